@@ -1,0 +1,53 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+SUBPACKAGES := io_connectors transforms pipelines loaders cli configs
+KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
+
+.PHONY: demo install dev kernels test lint lock
+
+demo: install
+	$(BIN)/recordmill run csv_to_tfrecord --set input=examples/trips.csv --set output=out/demo --overwrite
+	$(BIN)/recordmill inspect out/demo
+
+install: .venv/installed
+dev: .venv/installed .venv/developing
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: pyproject.toml setup.py $(KERNELS) | $(BIN)/uv
+	$(INSTALL) --constraint requirements/lock.txt --reinstall-package recordmill --editable .
+	touch $@
+
+# PyTorch goes through pip, whose settings can point it at a CPU build.
+.venv/developing: requirements/lock.txt | $(BIN)/uv
+	$(INSTALL) --requirement requirements/lock.txt
+	$(BIN)/pip install --quiet --constraint requirements/lock.txt torch==2.13.0
+	touch $@
+
+# Rebuilds only the Cython files that changed.
+kernels:
+	flock .venv $(BIN)/python setup.py --quiet build_ext --inplace
+
+test: dev
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# mypy and import-linter need the folders laid out as the installed package is.
+lint:
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(MAKE) --no-print-directory types
+
+types:
+	mkdir -p build/tree/recordmill
+	find build/tree/recordmill -xtype l -delete
+	ln -sfr core/*.py $(SUBPACKAGES) build/tree/recordmill
+	MYPYPATH=build/tree $(BIN)/mypy --package recordmill
+	PYTHONPATH=build/tree $(BIN)/lint-imports --no-cache
+
+lock: $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --group dev \
+		$(addprefix --extra ,dask s3 odps iceberg delta text image report) \
+		--output-file requirements/lock.txt

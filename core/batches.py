@@ -1,0 +1,66 @@
+"""Small operations on streams of Arrow batches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import pyarrow as pa
+
+# Large enough that Python's cost per batch vanishes, small enough to stay in the CPU's cache.
+BATCH_BYTES = 4 << 20
+
+
+def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+    """One batch from one or more, without a copy if there is only one."""
+    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def coalesce(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Joins neighbouring batches until they hold `size` bytes. Drops empty ones."""
+    held: list[pa.RecordBatch] = []
+    held_bytes = 0
+    for batch in batches:
+        if not batch.num_rows:
+            continue
+        held.append(batch)
+        held_bytes += batch.nbytes
+        if held_bytes >= size:
+            joined, held, held_bytes = concat(held), [], 0
+            yield joined
+    if held:
+        yield concat(held)
+
+
+def window(batches: Iterable[pa.RecordBatch], skip: int, take: int) -> Iterator[pa.RecordBatch]:
+    """`take` rows after the first `skip`. Pulls no batch that it does not need."""
+    if take <= 0:
+        return
+    for batch in batches:
+        if skip >= batch.num_rows:
+            skip -= batch.num_rows
+            continue
+        part = batch.slice(skip, take)
+        skip, take = 0, take - part.num_rows
+        yield part
+        if not take:
+            return
+
+
+class RowCursor:
+    """Hands out the rows of a stream in pieces of the caller's choosing."""
+
+    def __init__(self, batches: Iterable[pa.RecordBatch]) -> None:
+        self._batches = iter(batches)
+        self._rest: pa.RecordBatch | None = None
+
+    def take(self, rows: int) -> Iterator[pa.RecordBatch]:
+        """The next `rows` rows, or fewer at the end of the stream."""
+        while rows > 0:
+            batch = self._rest if self._rest is not None else next(self._batches, None)
+            if batch is None:
+                return
+            self._rest = batch.slice(rows) if batch.num_rows > rows else None
+            part = batch.slice(0, rows)
+            rows -= part.num_rows
+            if part.num_rows:
+                yield part

@@ -1,0 +1,171 @@
+"""What a connector must do. Nothing here knows Beam.
+
+Sources, sinks, splits, tickets and receipts are pickled and sent to workers, so they hold no
+open handle and no secret. Any call on a worker may be made twice, even at the same moment.
+"""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import pyarrow as pa
+
+from recordmill.errors import DataError, ShardingNotFoundError
+from recordmill.options import Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Split:
+    """A part of a source that one task reads. Connectors subclass it."""
+
+    size: int
+    """About how many bytes it holds once decompressed. Sizes the tasks and the progress bar."""
+    file: str | None = None
+    """The file that it is a part of, if any."""
+    rows: int | None = None
+    """The exact row count, where that is known without reading."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourcePlan:
+    """A source's schema and splits. It depends on the input alone, never on the workers."""
+
+    schema: pa.Schema
+    splits: Sequence[Split]
+    """In row order. Empty input may have none."""
+    inputs: Mapping[str, str]
+    """Each input's name and a text that changes when its content does."""
+    guessed: bool = False
+    """Whether the plan rests on a sample, so that `read` may raise `WrongGuessError`."""
+    warnings: Sequence[str] = ()
+
+
+class Context:
+    """How a connector reports to its caller. This default tolerates no bad row."""
+
+    def reject(self, error: DataError, content: bytes = b"") -> None:
+        """Reports one unreadable row. If this returns, leave the row out and go on."""
+        raise error
+
+    def advance(self, size: int) -> None:
+        """Reports progress through a split, in the units of `Split.size`."""
+
+    def warn(self, message: str, count: int = 1) -> None:
+        """Adds a warning. Equal messages are shown once, with `{count}` replaced by the total."""
+
+
+class Source(Options, abc.ABC):
+    """Rows to read: plan once on the driver, then read each split on any worker."""
+
+    @abc.abstractmethod
+    def plan(self) -> SourcePlan:
+        """Finds the schema and the splits, reading no more than a sample."""
+
+    @abc.abstractmethod
+    def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
+        """The split's rows, in order, in batches of a few megabytes.
+
+        `schema` is the planned one, or at least one of its columns in the planned order. Every
+        batch has exactly that schema, and the same split always gives the same batches.
+        """
+
+    def survey(self, split: Any) -> Any:
+        """Reads a whole split of a guessed plan and returns small findings for `revise`."""
+        raise NotImplementedError(f"{type(self).__name__} guesses its plan but has no survey")
+
+    def revise(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
+        """A better plan from each split's findings. If it is still guessed, it is surveyed too."""
+        raise NotImplementedError(f"{type(self).__name__} guesses its plan but cannot revise it")
+
+    def share(self, index: int, count: int) -> Self:
+        """A source for one of `count` disjoint shares, which never reads the other shares.
+
+        Raises `ShardingNotFoundError`, for every index alike, where that cannot be done.
+        """
+        raise ShardingNotFoundError("it does not read files")
+
+    def check_unchanged(self, plan: SourcePlan) -> None:
+        """Raises `DataError` if the input is no longer what was planned."""
+
+    @property
+    def reject_budget(self) -> int:
+        """How many rows may be rejected before the run fails."""
+        return 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Run:
+    """One attempt at a job."""
+
+    id: str
+    """32 hex digits, new for each attempt."""
+    fingerprint: str
+    """Equal for runs of the same config on the same input: a retry keeps it."""
+    overwrite: bool = False
+    """The user asked to replace existing output, whatever the sink's options say."""
+    inputs: Mapping[str, str] = field(default_factory=dict)
+    """The `SourcePlan.inputs` of all sources."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Ticket:
+    """A write in progress, made by `Sink.begin`. Connectors subclass it."""
+
+    run: Run
+    schema: pa.Schema
+
+
+@dataclass(frozen=True, kw_only=True)
+class Receipt:
+    """One staged shard. Connectors subclass it."""
+
+    shard: int
+    rows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Output:
+    """A published dataset."""
+
+    path: str
+    rows: int
+    shards: int
+
+
+class Sink(Options, abc.ABC):
+    """Somewhere to write: begin on the driver, write shards on workers, commit once."""
+
+    allow_empty: bool = False
+    """Publish the output even if it has no rows."""
+
+    @property
+    @abc.abstractmethod
+    def destination(self) -> str:
+        """Names the output in messages and summaries. Holds no secret."""
+
+    def check(self, schema: pa.Schema) -> None:
+        """Raises `ConfigError`, naming the column, if rows of `schema` cannot be written here."""
+
+    def published(self, fingerprint: str) -> Output | None:
+        """The output, if a run with this fingerprint has already published it whole."""
+        return None
+
+    @abc.abstractmethod
+    def begin(self, run: Run, schema: pa.Schema) -> Ticket:
+        """Prepares the write, or refuses it. Readers see no change."""
+
+    @abc.abstractmethod
+    def write(
+        self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> Receipt:
+        """Stages one shard, which may be empty. Shards count from 0. Readers see no change."""
+
+    @abc.abstractmethod
+    def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
+        """Publishes exactly the receipts' shards, given in order. A repeat changes nothing."""
+
+    def abort(self, ticket: Any) -> None:
+        """Drops what was staged and never published. Safe after a commit, whole or failed."""

@@ -1,0 +1,36 @@
+"""Maps the top-level folders into the one `recordmill` package and builds the Cython kernels."""
+
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+SUBPACKAGES = ["io_connectors", "transforms", "pipelines", "loaders", "cli", "configs"]
+
+
+def module_name(path: Path) -> str:
+    return ".".join(["recordmill", *path.with_suffix("").parts])
+
+
+def found(pattern: str) -> list[Path]:
+    return sorted(path for folder in SUBPACKAGES for path in Path(folder).rglob(pattern))
+
+
+kernels = [
+    Extension(
+        module_name(source),
+        [str(source)],
+        include_dirs=[str(source.parent)],
+        depends=[str(header) for header in source.parent.glob("*.h")],
+        extra_compile_args=["-O3", "-g0"],
+    )
+    for source in found("*.pyx")
+]
+
+setup(
+    packages=["recordmill", *(module_name(init.parent) for init in found("__init__.py"))],
+    package_dir={"recordmill": "core", **{f"recordmill.{name}": name for name in SUBPACKAGES}},
+    package_data={"": ["py.typed", "*.pyi", "*.yaml", "*.csv", "*.html"]},
+    include_package_data=False,
+    ext_modules=cythonize(kernels, build_dir="build/cython", language_level=3),
+)
