@@ -4,7 +4,10 @@ INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/pyth
 SUBPACKAGES := io_connectors transforms pipelines loaders cli configs
 KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 
-.PHONY: demo install dev kernels test lint lock
+-include tests/fuzz/fuzz.mk
+.DEFAULT_GOAL := demo
+
+.PHONY: demo install dev kernels test lint lock types
 
 demo: install
 	$(BIN)/recordmill run csv_to_tfrecord --set input=examples/trips.csv --set output=out/demo --overwrite

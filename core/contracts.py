@@ -108,6 +108,8 @@ class Run:
     """The user asked to replace existing output, whatever the sink's options say."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The `SourcePlan.inputs` of all sources."""
+    recipe: str | None = None
+    """Set only on an incremental run, which adds to its output: the config's own fingerprint."""
 
 
 @dataclass(frozen=True, kw_only=True)

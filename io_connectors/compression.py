@@ -1,0 +1,186 @@
+"""Whole-stream compression: telling it by content, reading it strictly, writing it repeatably."""
+
+from __future__ import annotations
+
+import bz2
+import io
+from collections.abc import Callable
+from typing import Annotated, Any, BinaryIO, Literal
+
+import pyarrow as pa
+import pydantic
+from isal import igzip_lib, isal_zlib
+
+from recordmill.errors import DataError
+
+Codec = Literal["none", "gzip", "zlib", "bzip2", "zstd"]
+SUFFIXES: dict[Codec, str] = {
+    "none": "",
+    "gzip": ".gz",
+    "zlib": ".zz",
+    "bzip2": ".bz2",
+    "zstd": ".zst",
+}
+LEVELS: dict[Codec, range] = {
+    "gzip": range(1, 10),
+    "zlib": range(1, 10),
+    "bzip2": range(1, 10),
+    "zstd": range(1, 20),
+}
+HEAD_BYTES = 4096
+_BLOCK_BYTES = 1 << 20
+
+
+def _codec_name(value: Any) -> Any:
+    # TensorFlow spells them "GZIP", "ZLIB" and "".
+    return (value.lower() or "none") if isinstance(value, str) else value
+
+
+Compression = Annotated[Codec, pydantic.BeforeValidator(_codec_name)]
+
+
+def detect(head: bytes) -> Codec:
+    """The codec of a file that starts with `head`, its first `HEAD_BYTES`."""
+    if head.startswith(b"\x1f\x8b\x08"):
+        return "gzip"
+    if head.startswith((b"\x28\xb5\x2f\xfd", b"\x50\x2a\x4d\x18")):
+        return "zstd"
+    if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
+        return "bzip2"
+    return "zlib" if _inflates(head) else "none"
+
+
+def _inflates(head: bytes) -> bool:
+    # zlib's two-byte header also starts ordinary text ("x^2,y"), so try the bytes behind it.
+    if len(head) < 8 or head[0] != 0x78 or int.from_bytes(head[:2]) % 31 or head[1] & 0x20:
+        return False
+    if head.isascii():
+        return False
+    try:
+        isal_zlib.decompressobj().decompress(head, _BLOCK_BYTES)
+    except isal_zlib.error:
+        return False
+    return True
+
+
+class _Inflater:
+    """Reads every member of a gzip or zlib stream, at twice the speed of Arrow's reader."""
+
+    def __init__(self, stored: BinaryIO, codec: Codec) -> None:
+        self._stored = stored
+        self._flag = igzip_lib.DECOMP_GZIP if codec == "gzip" else igzip_lib.DECOMP_ZLIB
+        self._member: Any = None
+        self._unused = b""
+
+    def read(self, size: int) -> bytes:
+        while True:
+            data = b""
+            if self._member is None or self._member.needs_input:
+                data, self._unused = self._unused or self._stored.read(_BLOCK_BYTES // 4), b""
+                if not data and self._member is None:
+                    return b""
+            if self._member is None:
+                self._member = igzip_lib.IgzipDecompressor(self._flag)
+            starved = self._member.needs_input and not data
+            plain: bytes = self._member.decompress(data, size)
+            if self._member.eof:
+                self._unused, self._member = self._member.unused_data, None
+            elif starved and not plain:
+                raise EOFError("it ends early")
+            if plain:
+                return plain
+
+
+class _Decompressed(io.RawIOBase):
+    def __init__(self, stored: BinaryIO, codec: Codec, file: str) -> None:
+        self._stored = stored
+        self._codec = codec
+        self._file = file
+        self._position = 0
+        self._reader = (
+            _Inflater(stored, codec)
+            if codec in ("gzip", "zlib")
+            else pa.CompressedInputStream(stored, "bz2" if codec == "bzip2" else codec)
+        )
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer).cast("B")
+        try:
+            plain = self._reader.read(min(len(view), _BLOCK_BYTES)) if len(view) else b""
+        except (EOFError, OSError, igzip_lib.IsalError) as failure:
+            if getattr(failure, "errno", None):
+                raise
+            raise DataError(
+                f"the {self._codec} stream is cut short or damaged after {self._position:,} bytes "
+                f"of content ({failure}). Copy the file again or, if it is not {self._codec}, "
+                "set `compression`.",
+                file=self._file,
+                offset=self._stored.tell(),
+            ) from failure
+        view[: len(plain)] = plain
+        self._position += len(plain)
+        return len(plain)
+
+    def close(self) -> None:
+        self._stored.close()
+        super().close()
+
+
+def decompressing(stored: BinaryIO, codec: Codec, file: str) -> BinaryIO:
+    """The content of `stored`, all members of it. A cut or damaged stream is a `DataError`."""
+    if codec == "none":
+        return stored
+    return io.BufferedReader(_Decompressed(stored, codec, file), 64 << 10)
+
+
+class Compressor:
+    """Compresses into `write`. The bytes do not depend on how the input was cut into writes."""
+
+    def __init__(self, write: Callable[[Any], Any], codec: Codec, level: int | None) -> None:
+        self._write = write
+        self._encoder = _encoder(codec, level)
+        self._held = bytearray()
+
+    def write(self, data: Any) -> None:
+        if self._encoder is None:
+            self._write(data)
+            return
+        view = memoryview(data).cast("B") if len(data) else memoryview(b"")
+        if self._held:
+            room = _BLOCK_BYTES - len(self._held)
+            self._held += view[:room]
+            view = view[room:]
+            if len(self._held) < _BLOCK_BYTES:
+                return
+            self._write(self._encoder.compress(self._held))
+        whole = len(view) - len(view) % _BLOCK_BYTES
+        for start in range(0, whole, _BLOCK_BYTES):
+            self._write(self._encoder.compress(view[start : start + _BLOCK_BYTES]))
+        self._held = bytearray(view[whole:])
+
+    def finish(self) -> None:
+        if self._encoder is not None:
+            self._write(self._encoder.compress(self._held) + self._encoder.flush())
+
+
+def _encoder(codec: Codec, level: int | None) -> Any:
+    if codec == "none":
+        return None
+    if codec == "bzip2":
+        return bz2.BZ2Compressor(level or 9)
+    if codec == "zstd":
+        import zstandard
+
+        return zstandard.ZstdCompressor(level or 3, write_checksum=True).compressobj()
+    window = 31 if codec == "gzip" else 15
+    if (level or 1) == 1:
+        return isal_zlib.compressobj(1, wbits=window)
+    from zlib_ng import zlib_ng
+
+    return zlib_ng.compressobj(level or 1, wbits=window)

@@ -1,0 +1,360 @@
+"""What all file formats share on the way out: staging, checksums, the manifest and reruns."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import dataclasses
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal, Self
+
+import crc32c
+import numpy as np
+import pyarrow as pa
+import pydantic
+
+from recordmill.contracts import Context, Output, Receipt, Run, Sink, Ticket
+from recordmill.errors import ConfigError, OutputConflictError
+from recordmill.io_connectors import commit as commits
+from recordmill.io_connectors import output_lock, storage
+from recordmill.io_connectors.compression import LEVELS, SUFFIXES, Compression, Compressor
+from recordmill.io_connectors.manifest import SUCCESS, Manifest, Shard, StoredFile, read_manifest
+from recordmill.options import Location
+from recordmill.schema import describe_schema
+
+INDEX_MAGIC = b"RMINDEX1"
+"""An offset index is this, then each record's start and the file's end as little-endian uint64."""
+
+
+class ChecksummedStream:
+    """A write-only stream that counts and checksums what passes through it."""
+
+    closed = False
+
+    def __init__(self, target: Any) -> None:
+        self._target = target
+        self.size = 0
+        self.checksum = 0
+
+    def write(self, data: Any) -> int:
+        written: int = self._target.write(data)
+        self.checksum = crc32c.crc32c(data, self.checksum)
+        self.size += written
+        return written
+
+    def tell(self) -> int:
+        return self.size
+
+    def flush(self) -> None:
+        """Nothing is visible before the file is complete, so there is nothing to flush."""
+
+
+@dataclass(frozen=True)
+class StagedFile:
+    path: str
+    size: int
+    checksum: str
+
+    def stored_as(self, name: str) -> StoredFile:
+        return StoredFile(path=name, bytes=self.size, crc32c=self.checksum)
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileReceipt(Receipt):
+    file: StagedFile
+    index: StagedFile | None = None
+
+
+class FileSink(Sink):
+    """A folder of shards with a manifest. A format subclasses this with `write_file`.
+
+    A format whose rows are encoded one by one subclasses `RowSink` instead.
+    """
+
+    format: ClassVar[str]
+    suffix: ClassVar[str]
+
+    path: Location
+    """The folder to write."""
+    compression: Compression = "none"
+    """`none`, `gzip`, `zlib`, `bzip2` or `zstd`."""
+    if_exists: Literal["error", "overwrite"] = "error"
+    """What to do if the folder holds a different dataset."""
+
+    @abc.abstractmethod
+    def write_file(
+        self,
+        stream: ChecksummedStream,
+        schema: pa.Schema,
+        batches: Iterable[pa.RecordBatch],
+        context: Context,
+    ) -> int:
+        """Writes one whole shard, compression included, and returns its row count."""
+
+    def shard_suffix(self) -> str:
+        return self.suffix
+
+    def manifest_options(self) -> dict[str, Any]:
+        """What the format's reader must know to read the shards back, as JSON values."""
+        return {}
+
+    @property
+    def destination(self) -> str:
+        return storage.display(self.path)
+
+    def staging_folder(self, run: Run) -> str:
+        # Named by fingerprint, so that a rerun after a crash finds the finished shards.
+        return f"{self.path}/{commits.STAGING}/{run.fingerprint[:32]}"
+
+    def published(self, fingerprint: str) -> Output | None:
+        manifest = read_manifest(self.path)
+        if manifest is None or manifest.fingerprint != fingerprint:
+            return None
+        if not commits.is_whole(self.path, manifest):
+            return None
+        entries = storage.children(self.path)
+        if SUCCESS not in entries or entries.keys() & {commits.STAGING, "_lock"}:
+            with self._locked(uuid.uuid4().hex):
+                commits.recover(self.path)
+                storage.remove_tree(f"{self.path}/{commits.STAGING}")
+                if read_manifest(self.path) != manifest:
+                    return None
+                storage.write_bytes(f"{self.path}/{SUCCESS}", b"")
+        return self._output(manifest)
+
+    def begin(self, run: Run, schema: pa.Schema) -> Ticket:
+        if (facts := storage.info(self.path)) and facts["type"] != "directory":
+            raise OutputConflictError(f"{self.destination} is a file. The output is a folder.")
+        output_lock.acquire(self.path, run.id)
+        try:
+            commits.recover(self.path)
+            self._refuse_other_data(run)
+            staging = self.staging_folder(run)
+            for name, facts in storage.children(storage.parent_of(staging)).items():
+                path = f"{storage.parent_of(staging)}/{name}"
+                if path != staging:
+                    (storage.remove if facts["type"] == "file" else storage.remove_tree)(path)
+            storage.make_folder(staging)
+        except BaseException:
+            output_lock.release(self.path, run.id)
+            raise
+        return Ticket(run=run, schema=schema)
+
+    def _refuse_other_data(self, run: Run) -> None:
+        if run.overwrite or self.if_exists == "overwrite":
+            return
+        if manifest := read_manifest(self.path):
+            if manifest.fingerprint == run.fingerprint:
+                return
+            if run.recipe and manifest.recipe == run.recipe:
+                return
+            found = "a dataset made from another config or input"
+        elif any(name.startswith("part-") for name in storage.children(self.path)):
+            found = "part-* files that recordmill did not write, and will not delete"
+        else:
+            return
+        raise OutputConflictError(
+            f"{self.destination} already holds {found}. "
+            "Choose another path, or use --overwrite or `if_exists: overwrite`."
+        )
+
+    @contextlib.contextmanager
+    def stage(self, ticket: Ticket) -> Iterator[_Staging]:
+        """A new staged file, under a name that no other attempt uses."""
+        path = f"{self.staging_folder(ticket.run)}/{uuid.uuid4().hex}"
+        with storage.create(path) as writer:
+            yield _Staging(path, writer)
+
+    def write(
+        self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> Receipt:
+        with self.stage(ticket) as stream:
+            rows = self.write_file(stream, ticket.schema, batches, context)
+        return FileReceipt(shard=shard, rows=rows, file=stream.staged)
+
+    def commit(
+        self,
+        ticket: Any,
+        receipts: Sequence[Any],
+        attachments: Sequence[tuple[str, StagedFile]] = (),
+    ) -> Output:
+        """Publishes the shards, and each attachment under its name with its checksum added."""
+        run: Run = ticket.run
+        with self._locked(run.id):
+            commits.recover(self.path)
+            old = read_manifest(self.path)
+            manifest, staged = self._assemble(ticket, receipts, attachments, old)
+            repeated = old is not None and (old == manifest or self._has_taken(old, run))
+            if old is not None and repeated and commits.is_whole(self.path, old):
+                manifest = old
+            else:
+                self._refuse_other_data(run)
+                commits.publish(
+                    self.path, manifest, staged, lambda: output_lock.acquire(self.path, run.id)
+                )
+            storage.remove_tree(f"{self.path}/{commits.STAGING}")
+        return self._output(manifest)
+
+    @staticmethod
+    def _has_taken(old: Manifest, run: Run) -> bool:
+        return bool(run.recipe) and old.fingerprint == run.fingerprint
+
+    def _assemble(
+        self,
+        ticket: Ticket,
+        receipts: Sequence[FileReceipt],
+        attachments: Sequence[tuple[str, StagedFile]],
+        old: Manifest | None,
+    ) -> tuple[Manifest, dict[str, str]]:
+        run = ticket.run
+        base = old if old and run.recipe and old.recipe == run.recipe else None
+        base = None if run.overwrite else base
+        shards = list(base.shards) if base else []
+        extras = {stored.path: stored for stored in (base.attachments if base else [])}
+        total = len(shards) + len(receipts)
+        staged = {}
+        for receipt in receipts:
+            file = receipt.file
+            stem = f"part-{len(shards):05}-of-{total:05}-{file.checksum}"
+            name, index = stem + self.shard_suffix(), None
+            staged[name] = file.path
+            if receipt.index:
+                index = receipt.index.stored_as(f"_index/{stem}.index")
+                staged[index.path] = receipt.index.path
+            stored = dataclasses.asdict(file.stored_as(name))
+            shards.append(Shard(**stored, rows=receipt.rows, index=index))
+        for name, file in attachments:
+            stem, _, extension = name.rpartition(".")
+            final = f"{stem}-{file.checksum}.{extension}"
+            staged[final], extras[final] = file.path, file.stored_as(final)
+        manifest = Manifest(
+            format=self.format,
+            compression=self.compression,
+            options=self.manifest_options(),
+            schema=describe_schema(ticket.schema),
+            rows=sum(shard.rows for shard in shards),
+            fingerprint=run.fingerprint,
+            shards=shards,
+            attachments=list(extras.values()),
+            recipe=run.recipe,
+            inputs={**(base.inputs if base else {}), **run.inputs} if run.recipe else {},
+        )
+        return manifest, staged
+
+    def abort(self, ticket: Any) -> None:
+        # If another run has the folder, what is staged there is for that run to clear.
+        with contextlib.suppress(OutputConflictError), self._locked(ticket.run.id):
+            commits.recover(self.path)
+            storage.remove_tree(f"{self.path}/{commits.STAGING}")
+
+    @contextlib.contextmanager
+    def _locked(self, owner: str) -> Iterator[None]:
+        try:
+            output_lock.acquire(self.path, owner)
+            yield
+        finally:
+            output_lock.release(self.path, owner)
+
+    def _output(self, manifest: Manifest) -> Output:
+        return Output(path=self.destination, rows=manifest.rows, shards=len(manifest.shards))
+
+
+class _Staging(ChecksummedStream):
+    def __init__(self, path: str, writer: storage.Writer) -> None:
+        super().__init__(writer)
+        self._path = path
+
+    @property
+    def staged(self) -> StagedFile:
+        return StagedFile(self._path, self.size, f"{self.checksum:08x}")
+
+
+class RowSink(FileSink):
+    """A format in which each row is encoded by itself, and the whole stream is compressed.
+
+    The exchange moves such rows already encoded, which costs less than moving their columns.
+    """
+
+    indexed: ClassVar[bool] = False
+    """Whether shards that are not compressed get an offset index."""
+
+    compression_level: int | None = None
+    """From 1, the fastest, to 9 (zstd: 19). By default 1 for gzip and zlib, and 3 for zstd."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_level(self) -> Self:
+        levels = LEVELS.get(self.compression, range(0))
+        if self.compression_level is not None and self.compression_level not in levels:
+            reason = f"goes from 1 to {levels[-1]}." if levels else "needs `compression`."
+            raise ConfigError(reason, key="compression_level")
+        return self
+
+    @abc.abstractmethod
+    def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
+        """Each row's bytes as they stand in the file, as a `large_binary` array with no null."""
+
+    def header(self, schema: pa.Schema) -> bytes:
+        return b""
+
+    def footer(self, schema: pa.Schema) -> bytes:
+        return b""
+
+    def shard_suffix(self) -> str:
+        return self.suffix + SUFFIXES[self.compression]
+
+    def write_file(
+        self,
+        stream: ChecksummedStream,
+        schema: pa.Schema,
+        batches: Iterable[pa.RecordBatch],
+        context: Context,
+    ) -> int:
+        return self._write_rows(stream, schema, self._encode_all(batches, context), None)
+
+    def write(
+        self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> Receipt:
+        return self.write_encoded(ticket, shard, self._encode_all(batches, context))
+
+    def _encode_all(
+        self, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> Iterator[pa.Array]:
+        return (self.encode(batch, context) for batch in batches if batch.num_rows)
+
+    def write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> Receipt:
+        """As `write`, for rows that have been through `encode`."""
+        indexed = self.indexed and self.compression == "none"
+        with (
+            self.stage(ticket) as stream,
+            self.stage(ticket) if indexed else contextlib.nullcontext() as index,
+        ):
+            rows = self._write_rows(stream, ticket.schema, encoded, index)
+        staged_index = index.staged if index else None
+        return FileReceipt(shard=shard, rows=rows, file=stream.staged, index=staged_index)
+
+    def _write_rows(
+        self,
+        stream: ChecksummedStream,
+        schema: pa.Schema,
+        encoded: Iterable[pa.Array],
+        index: ChecksummedStream | None,
+    ) -> int:
+        compressor = Compressor(stream.write, self.compression, self.compression_level)
+        compressor.write(self.header(schema))
+        if index:
+            index.write(INDEX_MAGIC + stream.size.to_bytes(8, "little"))
+        rows = 0
+        for records in encoded:
+            if not len(records):
+                continue
+            _, offset_buffer, data = records.buffers()
+            offsets = np.frombuffer(offset_buffer, "<i8", len(records) + 1, 8 * records.offset)
+            if index:
+                index.write((offsets[1:] + (stream.size - offsets[0])).tobytes())
+            compressor.write(memoryview(data)[offsets[0] : offsets[-1]])
+            rows += len(records)
+        compressor.write(self.footer(schema))
+        compressor.finish()
+        return rows

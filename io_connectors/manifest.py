@@ -1,0 +1,107 @@
+"""`_manifest.json`: what a written dataset holds."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+import pyarrow as pa
+
+from recordmill.errors import DataError
+from recordmill.io_connectors import storage
+from recordmill.schema import parse_type
+
+FORMAT_VERSION = 1
+MANIFEST = "_manifest.json"
+SUCCESS = "_SUCCESS"
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredFile:
+    path: str
+    """Relative to the dataset's folder."""
+    bytes: int
+    crc32c: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shard(StoredFile):
+    rows: int
+    index: StoredFile | None = None
+    """The shard's offset index, if it has one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    format_version: int = FORMAT_VERSION
+    format: str
+    compression: str
+    options: dict[str, Any] = field(default_factory=dict)
+    """What the format's reader must know to read the shards back."""
+    schema: dict[str, str]
+    rows: int
+    fingerprint: str
+    shards: list[Shard]
+    attachments: list[StoredFile] = field(default_factory=list)
+    """Rejected rows and fitted files."""
+    recipe: str | None = None
+    """In an incremental dataset, the fingerprint of the config alone."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """In an incremental dataset, the version of each input file that it has taken."""
+
+    @property
+    def arrow_schema(self) -> pa.Schema:
+        """Raises `ValueError` for a type that has no name in configs, such as a struct."""
+        return pa.schema([(name, parse_type(kind)) for name, kind in self.schema.items()])
+
+    @property
+    def files(self) -> list[StoredFile]:
+        """Every file that belongs to the dataset."""
+        indexes = [shard.index for shard in self.shards if shard.index]
+        return [*self.shards, *indexes, *self.attachments]
+
+    def to_json(self) -> bytes:
+        return (json.dumps(dataclasses.asdict(self), indent=1, ensure_ascii=False) + "\n").encode()
+
+
+def is_inside(path: str) -> bool:
+    """Whether a relative path stays in its folder. Listed files get read and deleted."""
+    return not {"", ".", ".."} & set(path.split("/"))
+
+
+def read_manifest(folder: str) -> Manifest | None:
+    """The manifest in a folder, or None if it has none."""
+    path = f"{folder}/{MANIFEST}"
+    content = storage.read_if_present(path)
+    if content is None:
+        return None
+    try:
+        return _parse(json.loads(content), path)
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as damage:
+        raise DataError(
+            f"this is not a recordmill manifest, or it is damaged ({type(damage).__name__}: "
+            f"{damage}). Restore it, or remove it and treat the shards as plain files.",
+            file=storage.display(path),
+        ) from damage
+
+
+def _parse(entries: dict[str, Any], path: str) -> Manifest:
+    if entries["format_version"] > FORMAT_VERSION:
+        raise DataError(
+            f"format version {entries['format_version']} is newer than this recordmill reads "
+            f"({FORMAT_VERSION}). Upgrade recordmill.",
+            file=storage.display(path),
+        )
+    shards = [
+        Shard(**shard | {"index": shard.get("index") and StoredFile(**shard["index"])})
+        for shard in entries["shards"]
+    ]
+    attachments = [StoredFile(**stored) for stored in entries.get("attachments", [])]
+    manifest = Manifest(**entries | {"shards": shards, "attachments": attachments})
+    if not all(is_inside(stored.path) for stored in manifest.files):
+        raise ValueError("it lists a file outside its folder")
+    if manifest.rows != sum(shard.rows for shard in shards):
+        raise ValueError("`rows` is not the sum of the shards' rows")
+    return manifest

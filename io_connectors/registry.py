@@ -1,0 +1,20 @@
+"""The connectors by format. A config calls them `read_<format>` and `write_<format>`."""
+
+_HERE = "recordmill.io_connectors"
+
+SOURCES = {
+    "csv": f"{_HERE}.csv.source:CsvSource",
+    "tfrecord": f"{_HERE}.tfrecord.source:TFRecordSource",
+    "fixed_length": f"{_HERE}.fixed_length.source:FixedLengthSource",
+    "parquet": f"{_HERE}.parquet:ParquetSource",
+    "jsonl": f"{_HERE}.jsonl:JsonlSource",
+    "files": f"{_HERE}.files:FilesSource",
+}
+
+SINKS = {
+    "csv": f"{_HERE}.csv.sink:CsvSink",
+    "tfrecord": f"{_HERE}.tfrecord.sink:TFRecordSink",
+    "fixed_length": f"{_HERE}.fixed_length.sink:FixedLengthSink",
+    "parquet": f"{_HERE}.parquet:ParquetSink",
+    "jsonl": f"{_HERE}.jsonl:JsonlSink",
+}

@@ -1,0 +1,264 @@
+"""Every operation on files, local or remote, through fsspec.
+
+Paths are absolute local paths or URLs. They are never expanded as patterns here. A failure is
+a `StorageError` that names the path.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import functools
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, BinaryIO, TypeVar
+
+import fsspec
+
+from recordmill.errors import ConfigError, RecordmillError, StorageError
+from recordmill.options import require_extra
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+_EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
+_REMOTE_BLOCK_BYTES = 8 << 20
+_REMOTE_THREADS = 16
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+def display(path: str) -> str:
+    """The path without the password or signed query that a URL may carry."""
+    if is_local(path):
+        return path
+    path = re.sub(r"(?<=://)[^/]*@", "", path)
+    return path.partition("?")[0] if path.startswith("http") else path
+
+
+def name_of(path: str) -> str:
+    return display(path).rpartition("/")[2]
+
+
+def parent_of(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+@functools.cache
+def _local() -> Any:
+    return fsspec.filesystem("file")
+
+
+def filesystem(path: str) -> Any:
+    if is_local(path):
+        return _local()
+    protocol = path.partition("://")[0]
+    if protocol in _EXTRAS:
+        require_extra(*_EXTRAS[protocol])
+    try:
+        # A cached listing would hide what other workers wrote.
+        return fsspec.core.url_to_fs(path, use_listings_cache=False)[0]
+    except (ImportError, ValueError) as unknown:
+        raise ConfigError(f"cannot open {display(path)}: {unknown}") from None
+
+
+@contextlib.contextmanager
+def reporting(action: str, path: str) -> Iterator[None]:
+    """Turns a failure of the storage into a `StorageError`."""
+    # Remote clients raise their own exception types for refused connections and the like.
+    try:
+        yield
+    except RecordmillError:
+        raise
+    except OSError if is_local(path) else Exception as failure:
+        raise StorageError(f"cannot {action} {display(path)}: {_cause(failure, path)}") from failure
+
+
+def _cause(failure: Exception, path: str) -> str:
+    if getattr(failure, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+        return "the disk is full. Free some space, or put spills elsewhere with --staging."
+    if isinstance(failure, FileNotFoundError):
+        return "it does not exist"
+    text = getattr(failure, "strerror", None) or str(failure) or type(failure).__name__
+    return text.replace(path, display(path))
+
+
+def in_parallel(
+    work: Callable[[_Item], _Result], items: Sequence[_Item], path: str
+) -> list[_Result]:
+    """Maps `work` over `items`, on threads if `path` is remote, where each call mostly waits."""
+    if is_local(path) or len(items) < 2:
+        return [work(item) for item in items]
+    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+        return list(pool.map(work, items))
+
+
+def info(path: str) -> dict[str, Any] | None:
+    """fsspec's facts about a file or folder, or None if there is none."""
+    with reporting("look at", path):
+        try:
+            facts = filesystem(path).info(path)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return _followed(path, facts)
+
+
+def _followed(path: str, facts: dict[str, Any]) -> dict[str, Any]:
+    # For a link, what counts is when its target changed.
+    return filesystem(path).info(os.path.realpath(path)) if facts.get("islink") else facts
+
+
+def exists(path: str) -> bool:
+    return info(path) is not None
+
+
+def version_of(facts: dict[str, Any]) -> str:
+    """A text that changes when the file that `facts` describe does."""
+    stamps = ("ETag", "generation", "etag", "mtime", "LastModified", "created")
+    return f"{facts['size']}:{next((facts[key] for key in stamps if facts.get(key)), '')}"
+
+
+def children(folder: str) -> dict[str, dict[str, Any]]:
+    """The facts about each entry of a folder, by name. Empty if there is no such folder."""
+    with reporting("list", folder):
+        files = filesystem(folder)
+        try:
+            entries = files.ls(folder, detail=True)
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        itself = files._strip_protocol(folder).rstrip("/")
+        return {
+            name.rpartition("/")[2]: _followed(name, facts)
+            for facts in entries
+            if (name := facts["name"].rstrip("/")) != itself
+        }
+
+
+def open_read(path: str) -> BinaryIO:
+    """The stored bytes, as a seekable stream. Read it inside `reporting`."""
+    with reporting("read", path):
+        if is_local(path):
+            return open(path, "rb")
+        return filesystem(path).open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)
+
+
+def read_bytes(path: str, start: int = 0, end: int | None = None) -> bytes:
+    """The whole file or a range of it, in one request."""
+    with reporting("read", path):
+        if not is_local(path):
+            whole = start == 0 and end is None
+            return filesystem(path).cat_file(path, start=None if whole else start, end=end)
+        with open(path, "rb") as stream:
+            stream.seek(start)
+            return stream.read(-1 if end is None else end - start)
+
+
+def read_if_present(path: str) -> bytes | None:
+    try:
+        return read_bytes(path)
+    except StorageError as failure:
+        if isinstance(failure.__cause__, FileNotFoundError | NotADirectoryError):
+            return None
+        raise
+
+
+class Writer:
+    """The writing end of `create`."""
+
+    def __init__(self, path: str, stream: Any) -> None:
+        self._path = path
+        self._stream = stream
+        self.size = 0
+
+    def write(self, data: Any) -> int:
+        """Appends bytes, or any contiguous buffer."""
+        view = memoryview(data).cast("B") if len(data) else memoryview(b"")
+        with reporting("write", self._path):
+            self._stream.write(view)
+        self.size += len(view)
+        return len(view)
+
+
+@contextlib.contextmanager
+def create(path: str) -> Iterator[Writer]:
+    """Writes a file that appears whole or not at all. Its folder must exist."""
+    local = is_local(path)
+    temporary = f"{parent_of(path)}/.{uuid.uuid4().hex}.tmp"
+    with reporting("write", path):
+        if local:
+            stream: Any = open(temporary, "wb")  # noqa: SIM115
+        else:
+            files = filesystem(path)
+            stream = files.open(path, "wb", block_size=2 * _REMOTE_BLOCK_BYTES, autocommit=False)
+    try:
+        yield Writer(path, stream)
+        with reporting("write", path):
+            stream.close()
+            if local:
+                os.replace(temporary, path)
+            else:
+                stream.commit()
+    except BaseException:
+        # The first failure is the one to report.
+        with contextlib.suppress(Exception):
+            os.unlink(temporary) if local else stream.discard()
+        with contextlib.suppress(Exception):
+            if local:
+                stream.close()
+            else:
+                stream.closed = True
+        raise
+
+
+def write_bytes(path: str, data: bytes) -> None:
+    """Replaces a small file in one step."""
+    if is_local(path):
+        with create(path) as writer:
+            writer.write(data)
+    else:
+        with reporting("write", path):
+            filesystem(path).pipe_file(path, data)
+
+
+def make_folder(path: str) -> None:
+    # Object stores have no folders, and fsspec would try to create the bucket.
+    if is_local(path):
+        with reporting("create the folder", path):
+            os.makedirs(path, exist_ok=True)
+
+
+def move(source: str, target: str) -> None:
+    """Puts a file in place in one step. On an object store the source stays, to be removed."""
+    with reporting("move a file to", target):
+        if is_local(target):
+            os.replace(source, target)
+        else:
+            filesystem(target).cp_file(source, target)
+
+
+def remove(path: str) -> None:
+    """Removes one file, if it is there."""
+    with reporting("remove", path), contextlib.suppress(FileNotFoundError):
+        filesystem(path).rm_file(path)
+
+
+def remove_tree(folder: str) -> None:
+    """Removes a folder and all in it, if it is there."""
+    with reporting("remove", folder), contextlib.suppress(FileNotFoundError):
+        if is_local(folder):
+            shutil.rmtree(folder)
+        else:
+            files = filesystem(folder)
+            in_parallel(files.rm_file, files.find(folder), folder)
+
+
+def remove_if_empty(folder: str) -> None:
+    if is_local(folder):
+        with contextlib.suppress(OSError):
+            os.rmdir(folder)
