@@ -1,0 +1,196 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True
+"""Says what each text cell is, and converts integers and dates without ever dropping a digit."""
+
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint64_t
+from libc.string cimport memcmp
+
+import numpy as np
+import pyarrow as pa
+
+cpdef enum Kind:
+    EMPTY = 0
+    MARKER = 1
+    WORD = 2
+    DIGITS = 3
+    BOOL = 4
+    INT = 5
+    WIDE_INT = 6
+    FLOAT = 7
+    NOT_FINITE = 8
+    POINT_THREE = 9
+    COMMA_THREE = 10
+    COMMA_GROUPS = 11
+    COMMA_GROUPS_FLOAT = 12
+    POINT_GROUPS = 13
+    COMMA_FLOAT = 14
+    SPACE_GROUPS = 15
+    DATE = 16
+    DAY_FIRST = 17
+    MONTH_FIRST = 18
+    EITHER_FIRST = 19
+    TIME = 20
+    DAY_FIRST_TIME = 21
+    MONTH_FIRST_TIME = 22
+    EITHER_FIRST_TIME = 23
+
+cdef struct Text:
+    const uint8_t* at
+    const uint8_t* end
+
+include "_numbers.pxi"
+include "_dates.pxi"
+
+
+cdef class Cells:
+    """The buffers of an Arrow string array, with every offset checked against the data."""
+
+    cdef const int32_t[::1] offset_view
+    cdef const uint8_t[::1] data_view
+    cdef const int32_t* offsets
+    cdef const uint8_t* data
+    cdef int64_t size
+
+    def __init__(self, array):
+        cdef int64_t i, first = array.offset
+        cdef bint disorder = False
+        if array.type.id != _STRING:
+            raise TypeError("expected a string array")
+        self.size = len(array)
+        if not self.size:
+            return
+        _, offsets, data = array.buffers()
+        self.offset_view = memoryview(offsets).cast("i")[first : first + self.size + 1]
+        self.data_view = memoryview(data if data else b"\0").cast("B")
+        if self.offset_view.shape[0] != self.size + 1:
+            raise ValueError("the offsets are cut short")
+        self.offsets, self.data = &self.offset_view[0], &self.data_view[0]
+        for i in range(self.size):
+            disorder |= self.offsets[i] > self.offsets[i + 1]
+        if disorder or self.offsets[0] < 0 or self.offsets[self.size] > self.data_view.shape[0]:
+            raise ValueError("the offsets leave the data")
+
+    cdef inline Text trimmed(self, int64_t row) noexcept nogil:
+        cdef Text text = Text(self.data + self.offsets[row], self.data + self.offsets[row + 1])
+        while text.at < text.end and (text.at[0] == c' ' or text.at[0] == c'\t'):
+            text.at += 1
+        while text.at < text.end and ((text.end - 1)[0] == c' ' or (text.end - 1)[0] == c'\t'):
+            text.end -= 1
+        return text
+
+
+cdef int _STRING = pa.string().id
+cdef object _INT64 = pa.int64()
+
+
+cdef inline bint is_digit(Text* text) noexcept nogil:
+    return text.at < text.end and c'0' <= text.at[0] <= c'9'
+
+
+cdef inline bint take(Text* text, uint8_t byte) noexcept nogil:
+    if text.at < text.end and text.at[0] == byte:
+        text.at += 1
+        return True
+    return False
+
+
+cdef bint take_word(Text* text, const char* word) noexcept nogil:
+    """Steps over a lower-case word, which the text may have in any case."""
+    cdef const uint8_t* at = text.at
+    cdef uint8_t byte
+    while word[0]:
+        if at == text.end:
+            return False
+        byte = at[0] | 32 if c'A' <= at[0] <= c'Z' else at[0]
+        if byte != <uint8_t>word[0]:
+            return False
+        at += 1
+        word += 1
+    text.at = at
+    return True
+
+
+cdef inline bint equals(Text text, const char* word) noexcept nogil:
+    return take_word(&text, word) and text.at == text.end
+
+
+cdef bint is_marker(Text text) noexcept nogil:
+    cdef int64_t size = text.end - text.at
+    if size == 2 and memcmp(text.at, b"\\N", 2) == 0:
+        return True
+    return size <= 6 and (
+        equals(text, b"na") or equals(text, b"n/a") or equals(text, b"#n/a")
+        or equals(text, b"<na>") or equals(text, b"null") or equals(text, b"(null)")
+        or equals(text, b"none") or equals(text, b"nat")
+    )
+
+
+cdef Kind kind_of(Text text) noexcept nogil:
+    cdef int64_t unused
+    cdef Kind kind
+    if text.at == text.end:
+        return MARKER
+    kind = number_kind(text)
+    if kind != WORD:
+        return kind
+    if is_marker(text):
+        return MARKER
+    if equals(text, b"true") or equals(text, b"false"):
+        return BOOL
+    return parse_moment(text, False, &unused)
+
+
+def classify(array):
+    cdef Cells cells = Cells(array)
+    kinds_array = np.empty(cells.size, np.uint8)
+    cdef uint8_t[::1] kinds = kinds_array
+    cdef int64_t row
+    with nogil:
+        for row in range(cells.size):
+            kinds[row] = kind_of(cells.trimmed(row))
+    if array.null_count:
+        valid = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+        kinds_array *= valid[array.offset : array.offset + cells.size]
+    return kinds_array
+
+
+def parse_moments(array, bint month_first):
+    cdef Cells cells = Cells(array)
+    moments_array = np.zeros(cells.size, np.int64)
+    cdef int64_t[::1] moments = moments_array
+    cdef int64_t row
+    with nogil:
+        for row in range(cells.size):
+            parse_moment(cells.trimmed(row), month_first, &moments[row])
+    return moments_array
+
+
+def parse_plain_integers(array):
+    cdef Cells cells = Cells(array)
+    buffer = pa.allocate_buffer(8 * cells.size + 8)
+    cdef uint8_t[::1] view = memoryview(buffer).cast("B")
+    cdef int64_t* values = <int64_t*>&view[0]
+    cdef int64_t row, size, i, empty = 0
+    cdef const uint8_t* at
+    cdef uint64_t value
+    cdef uint8_t digit
+    cdef bint negative, odd = False
+    with nogil:
+        for row in range(cells.size):
+            at = cells.data + cells.offsets[row]
+            size = cells.offsets[row + 1] - cells.offsets[row]
+            empty += size == 0
+            negative = size > 1 and at[0] == c'-'
+            at += negative
+            size -= negative
+            value = 0
+            for i in range(size):
+                digit = at[i] - 48
+                odd |= digit > 9
+                value = value * 10 + digit
+            if odd or size > 19 or value > <uint64_t>INT64_MAX or (size > 1 and at[0] == c'0'):
+                odd = True
+                break
+            values[row] = -<int64_t>value if negative else <int64_t>value
+    if odd or empty != array.null_count or array.offset:
+        return None
+    return pa.Array.from_buffers(_INT64, cells.size, [array.buffers()[0], buffer], empty)

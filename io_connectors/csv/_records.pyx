@@ -1,0 +1,233 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True
+"""Finds where CSV records end and checks their shape, so that the parser sees only sound ones.
+
+Arrow's parser forgives stray quotes, which merges rows, and it does not know line numbers.
+"""
+
+from libc.stdint cimport int64_t, uint8_t
+from libc.string cimport memchr, memcpy
+
+import numpy as np
+
+cdef enum:
+    LF = 10
+    CR = 13
+    QUOTE = 34
+    SPACE = 32
+    TAB = 9
+
+cpdef enum Fault:
+    NONE = 0
+    WRONG_WIDTH = 1
+    STRAY_QUOTE = 2
+    OPEN_QUOTE = 3
+    LONG_CELL = 4
+    LONG_LINE = 5
+    # The record is kept, but each of its lines would also pass for a whole row.
+    MAYBE_MERGED = 6
+    UNFINISHED = 7
+
+cdef struct Rules:
+    uint8_t delimiter
+    bint quoting
+    bint skip_space
+    bint final
+    int64_t width
+    int64_t spare
+    int64_t max_cell
+
+cdef struct Record:
+    int64_t end  # Of the content, before the line end.
+    int64_t cells
+    int64_t written
+    int64_t breaks  # Line breaks inside quotes.
+
+
+cdef inline int64_t find(const uint8_t* data, int64_t at, int64_t size, int byte) noexcept nogil:
+    cdef const uint8_t* found = <const uint8_t*>memchr(data + at, byte, size - at)
+    return size if found == NULL else found - data
+
+
+cdef inline int64_t count(const uint8_t* data, int64_t size, uint8_t byte) noexcept nogil:
+    # A one-byte sum lets the compiler use whole vector registers.
+    cdef int64_t total = 0, step, i
+    cdef uint8_t part
+    while size > 0:
+        step = min(size, 240)
+        part = 0
+        for i in range(step):
+            part += data[i] == byte
+        total += part
+        data += step
+        size -= step
+    return total
+
+
+cdef int64_t count_breaks(const uint8_t* data, int64_t size) noexcept nogil:
+    cdef int64_t total = count(data, size, LF), at = find(data, 0, size, CR)
+    while at < size:
+        total += at + 1 == size or data[at + 1] != LF
+        at = find(data, at + 1, size, CR)
+    return total
+
+
+cdef inline bint is_blank(const uint8_t* data, int64_t size, uint8_t delimiter) noexcept nogil:
+    cdef int64_t i
+    for i in range(size):
+        if data[i] != delimiter and data[i] != SPACE and data[i] != TAB:
+            return False
+    return True
+
+
+cdef bint lines_look_whole(const uint8_t* data, int64_t size, Rules* rules) noexcept nogil:
+    cdef int64_t at = 0, end
+    while at < size:
+        end = find(data, at, size, LF)
+        if count(data + at, end - at, rules.delimiter) + 1 != rules.width:
+            return False
+        at = end + 1
+    return True
+
+
+cdef Fault copy_cells(
+    const uint8_t* data, int64_t at, int64_t size, Rules* rules, uint8_t* out, Record* record
+) noexcept nogil:
+    """Copies one record cell by cell, without padding or spare cells. Never lengthens it."""
+    cdef int64_t first, last
+    cdef uint8_t delimiter = rules.delimiter
+    cdef Fault fault = NONE
+    record.cells = record.written = record.breaks = 0
+    while True:
+        if rules.skip_space:
+            while at < size and data[at] == SPACE:
+                at += 1
+        first = at
+        if rules.quoting and at < size and data[at] == QUOTE:
+            while True:
+                at = find(data, at + 1, size, QUOTE)
+                if at == size:
+                    return OPEN_QUOTE if rules.final else UNFINISHED
+                at += 1
+                if at == size or data[at] != QUOTE:
+                    break
+            last = at
+            record.breaks += count_breaks(data + first, last - first)
+            while at < size and data[at] == SPACE and delimiter != SPACE:
+                at += 1
+            if at < size and data[at] != delimiter and data[at] != LF and data[at] != CR:
+                return STRAY_QUOTE
+        else:
+            while at < size and data[at] != delimiter and data[at] != LF and data[at] != CR:
+                at += 1
+            last = at
+        if last - first > rules.max_cell:
+            fault = LONG_CELL
+        if record.cells < rules.width:
+            if record.cells:
+                out[record.written] = delimiter
+                record.written += 1
+            memcpy(out + record.written, data + first, last - first)
+            record.written += last - first
+        elif not is_blank(data + first, last - first, QUOTE):
+            fault = WRONG_WIDTH
+        record.cells += 1
+        if at == size or data[at] != delimiter:
+            break
+        at += 1
+    record.end = at
+    if record.cells < rules.width or record.cells > rules.width + rules.spare:
+        return WRONG_WIDTH
+    return fault
+
+
+def scan(
+    const uint8_t[::1] block,
+    uint8_t[::1] output,
+    *,
+    int64_t stop,
+    bint final,
+    uint8_t delimiter,
+    bint quoting,
+    bint skip_space,
+    bint keep_blank,
+    int64_t width,
+    int64_t spare,
+    int64_t max_line,
+    int64_t max_cell,
+):
+    cdef int64_t size = block.shape[0]
+    if output.shape[0] <= size or width < 1:
+        raise ValueError("the output must be longer than the block, and the width positive")
+    # A sound record holds a byte for each cell but the last, and one to end it.
+    rows_array = np.empty((size // width + 2, 2), np.int64)
+    cdef int64_t[:, ::1] rows = rows_array
+    cdef Rules rules = Rules(delimiter, quoting, skip_space, final, width, spare, max_cell)
+    cdef const uint8_t* data = &block[0] if size else <const uint8_t*>b""
+    cdef uint8_t* out = &output[0]
+    cdef int64_t at = 0, written = 0, kept = 0, line = 0, emptied = 0, line_end, after, i
+    cdef int64_t next_lf = -1, next_cr = -1, next_quote = -1 if quoting else size
+    cdef uint8_t bits = 0
+    cdef Record record
+    cdef Fault fault
+    faults = []
+    with nogil:
+        while at < size and at < stop:
+            if next_lf < at:
+                next_lf = find(data, at, size, LF)
+            if next_cr < at:
+                next_cr = find(data, at, size, CR)
+            if next_quote < at:
+                next_quote = find(data, at, size, QUOTE)
+            line_end = min(next_lf, next_cr)
+            record = Record(line_end, 0, line_end - at, 0)
+            fault = NONE
+            if line_end - at > max_line:
+                fault = LONG_LINE
+            elif not keep_blank and is_blank(data + at, line_end - at, delimiter):
+                record.written = -1
+            elif (
+                next_quote >= line_end
+                and not skip_space
+                and line_end - at <= max_cell
+                and count(data + at, line_end - at, delimiter) + 1 == width
+            ):
+                memcpy(out + written, data + at, line_end - at)
+            else:
+                fault = copy_cells(data, at, size, &rules, out + written, &record)
+                if fault == UNFINISHED:
+                    if size - at <= max_line:
+                        break
+                    fault = OPEN_QUOTE
+                if record.end - at > max_line:
+                    fault = OPEN_QUOTE
+                if fault == STRAY_QUOTE or fault == OPEN_QUOTE:
+                    # Only the line with the quote is bad. Those that it swallowed are rows.
+                    record.end, record.breaks = line_end, 0
+                elif fault == NONE and record.breaks and width > 1:
+                    if lines_look_whole(data + at, record.end - at, &rules):
+                        fault = MAYBE_MERGED
+
+            after = min(record.end + 1, size)
+            if not final and fault != LONG_LINE:
+                if record.end == size or (after == size and data[record.end] == CR):
+                    break
+            if after < size and data[record.end] == CR and data[after] == LF:
+                after += 1
+            if fault != NONE:
+                with gil:
+                    faults.append((fault, line, at, record.end, record.cells))
+                if fault == LONG_LINE:
+                    break
+            if record.written < 0:
+                emptied += width == 1 or find(data, at, line_end, delimiter) < line_end
+            elif fault == NONE or fault == MAYBE_MERGED:
+                rows[kept, 0], rows[kept, 1] = line, written
+                written += record.written + 1
+                out[written - 1] = LF
+                kept += 1
+            line += 1 + record.breaks
+            at = after
+        rows[kept, 0], rows[kept, 1] = line, written
+        for i in range(written):
+            bits |= out[i]
+    return at, rows_array[: kept + 1], faults, emptied, bits < 128

@@ -1,0 +1,37 @@
+"""Text input in an encoding other than UTF-8."""
+
+from __future__ import annotations
+
+import io
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from recordmill.errors import DataError
+
+
+class _Transcoded(io.RawIOBase):
+    def __init__(self, stored: BinaryIO, encoding: str, file: str) -> None:
+        self._reader = pa.transcoding_input_stream(pa.PythonFile(stored, "r"), encoding, "utf-8")
+        self._encoding = encoding
+        self._file = file
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        try:
+            data = self._reader.read(len(buffer))
+        except UnicodeError as failure:
+            raise DataError(
+                f"this is not {self._encoding} text ({getattr(failure, 'reason', failure)}). "
+                "Set `encoding` to the one it was saved in.",
+                file=self._file,
+            ) from None
+        memoryview(buffer).cast("B")[: len(data)] = data
+        return len(data)
+
+
+def as_utf8(stream: BinaryIO, encoding: str, file: str) -> BinaryIO:
+    """The stream's text in UTF-8. Text that is already so is passed on unchecked."""
+    return stream if encoding == "utf-8" else io.BufferedReader(_Transcoded(stream, encoding, file))
