@@ -1,0 +1,1 @@
+"""TFRecord files of tf.Example, tf.SequenceExample or raw records."""
