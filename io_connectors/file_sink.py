@@ -100,6 +100,10 @@ class FileSink(Sink):
         """What the format's reader must know to read the shards back, as JSON values."""
         return {}
 
+    def schema_options(self, schema: pa.Schema) -> dict[str, Any]:
+        """More of `manifest_options`, for what depends on the columns."""
+        return {}
+
     @property
     def destination(self) -> str:
         return storage.display(self.path)
@@ -232,7 +236,7 @@ class FileSink(Sink):
         manifest = Manifest(
             format=self.format,
             compression=self.compression,
-            options=self.manifest_options(),
+            options=self.manifest_options() | self.schema_options(ticket.schema),
             schema=describe_schema(ticket.schema),
             rows=sum(shard.rows for shard in shards),
             fingerprint=run.fingerprint,
@@ -311,7 +315,7 @@ class RowSink(FileSink):
         batches: Iterable[pa.RecordBatch],
         context: Context,
     ) -> int:
-        return self._write_rows(stream, schema, self._encode_all(batches, context), None)
+        return self.write_rows(stream, schema, self._encode_all(batches, context))
 
     def write(
         self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
@@ -330,17 +334,18 @@ class RowSink(FileSink):
             self.stage(ticket) as stream,
             self.stage(ticket) if indexed else contextlib.nullcontext() as index,
         ):
-            rows = self._write_rows(stream, ticket.schema, encoded, index)
+            rows = self.write_rows(stream, ticket.schema, encoded, index)
         staged_index = index.staged if index else None
         return FileReceipt(shard=shard, rows=rows, file=stream.staged, index=staged_index)
 
-    def _write_rows(
+    def write_rows(
         self,
         stream: ChecksummedStream,
         schema: pa.Schema,
         encoded: Iterable[pa.Array],
-        index: ChecksummedStream | None,
+        index: ChecksummedStream | None = None,
     ) -> int:
+        """Writes one whole shard of encoded rows, and returns their count."""
         compressor = Compressor(stream.write, self.compression, self.compression_level)
         compressor.write(self.header(schema))
         if index:

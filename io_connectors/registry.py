@@ -7,7 +7,7 @@ SOURCES = {
     "tfrecord": f"{_HERE}.tfrecord.source:TFRecordSource",
     "fixed_length": f"{_HERE}.fixed_length.source:FixedLengthSource",
     "parquet": f"{_HERE}.parquet:ParquetSource",
-    "jsonl": f"{_HERE}.jsonl:JsonlSource",
+    "jsonl": f"{_HERE}.jsonl.source:JsonlSource",
     "files": f"{_HERE}.files:FilesSource",
 }
 
@@ -16,5 +16,5 @@ SINKS = {
     "tfrecord": f"{_HERE}.tfrecord.sink:TFRecordSink",
     "fixed_length": f"{_HERE}.fixed_length.sink:FixedLengthSink",
     "parquet": f"{_HERE}.parquet:ParquetSink",
-    "jsonl": f"{_HERE}.jsonl:JsonlSink",
+    "jsonl": f"{_HERE}.jsonl.sink:JsonlSink",
 }

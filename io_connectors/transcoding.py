@@ -1,4 +1,4 @@
-"""Text input in an encoding other than UTF-8."""
+"""Text input in any encoding, and where such input can be cut."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from recordmill.errors import DataError
+from recordmill.io_connectors.compression import Codec
+from recordmill.io_connectors.listing import InputFile
 
 
 class _Transcoded(io.RawIOBase):
@@ -35,3 +37,12 @@ class _Transcoded(io.RawIOBase):
 def as_utf8(stream: BinaryIO, encoding: str, file: str) -> BinaryIO:
     """The stream's text in UTF-8. Text that is already so is passed on unchecked."""
     return stream if encoding == "utf-8" else io.BufferedReader(_Transcoded(stream, encoding, file))
+
+
+def byte_ranges(
+    file: InputFile, codec: Codec, encoding: str, size: int
+) -> list[tuple[int, int | None]]:
+    """Equal ranges of at most `size` bytes. Only plain UTF-8 can be read from the middle."""
+    parts = max(1, -(-file.size // size)) if codec == "none" and encoding == "utf-8" else 1
+    cuts = [file.size * part // parts for part in range(1, parts)]
+    return list(zip([0, *cuts], [*cuts, None], strict=True))

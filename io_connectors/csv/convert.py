@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import base64
-import binascii
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recordmill.errors import WrongGuessError
+from recordmill.io_connectors import _base64
 from recordmill.io_connectors.csv import kinds
 from recordmill.io_connectors.csv._cells import Kind, classify, parse_moments, parse_plain_integers
 from recordmill.io_connectors.csv.inference import Reading
@@ -52,7 +50,7 @@ def _scalars(cells: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
     if expected is not None and not seen <= expected:
         raise WrongGuessError("a column holds a kind of value that the sample did not show")
     if pa.types.is_null(kind):
-        return pa.nulls(len(cells)), _if_any(found > Kind.MARKER)
+        return pa.nulls(len(cells)), if_any(found > Kind.MARKER)
     if pa.types.is_boolean(kind):
         return _bools(cells, found, reading)
     if is_number(kind):
@@ -60,7 +58,7 @@ def _scalars(cells: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
     return _moments(cells, found, kind, reading)
 
 
-def _if_any(*masks: Mask | None) -> Mask | None:
+def if_any(*masks: Mask | None) -> Mask | None:
     given = [mask for mask in masks if mask is not None and mask.any()]
     return np.logical_or.reduce(given) if given else None
 
@@ -88,7 +86,7 @@ def _bools(cells: pa.Array, found: NDArray[np.uint8], reading: Reading) -> Conve
     spellings = 1 if reading.inferred else None
     true, false = (_mask(pc.is_in(words, pa.array(w[:spellings]))) for w in (_TRUE, _FALSE))
     neither = ~(true | false)
-    return pa.array(true, mask=neither), _if_any(neither & (found > Kind.MARKER))
+    return pa.array(true, mask=neither), if_any(neither & (found > Kind.MARKER))
 
 
 def _numbers(
@@ -121,12 +119,12 @@ def _numbers(
             if not seen - kinds.NULLS <= kinds.WHOLE[reading.decimal]:
                 text, misfit = _cast(text, pa.decimal128(38, 0))
         values, failed = _cast(text, kind)
-        misfit = _if_any(misfit, failed)
+        misfit = if_any(misfit, failed)
     if floating:
         infinite = pc.is_inf(values)
         if infinite.true_count:
-            misfit = _if_any(misfit, _mask(infinite) & (found != Kind.NOT_FINITE))
-    return values, _if_any(unreadable, misfit)
+            misfit = if_any(misfit, _mask(infinite) & (found != Kind.NOT_FINITE))
+    return values, if_any(unreadable, misfit)
 
 
 def _plain_numbers(cells: pa.Array, seen: kinds.Kinds, decimal: str) -> pa.Array:
@@ -151,7 +149,7 @@ def _moments(
     else:
         usable &= micros % _DAY == 0
         values = pa.array((micros // _DAY).astype(np.int32), kind, mask=~usable)
-    return values, _if_any(~usable & (found > Kind.MARKER))
+    return values, if_any(~usable & (found > Kind.MARKER))
 
 
 def _lists(cells: pa.Array, kind: pa.DataType, reading: Reading, delimiter: str) -> Converted:
@@ -174,10 +172,10 @@ def _lists(cells: pa.Array, kind: pa.DataType, reading: Reading, delimiter: str)
     bad = np.zeros(len(cells), bool)
     if bad_items is not None:
         bad[owners[bad_items]] = True
-    return _grouped(values, np.bincount(owners, minlength=len(cells)), missing, bad, kind)
+    return grouped(values, np.bincount(owners, minlength=len(cells)), missing, bad, kind)
 
 
-def _grouped(
+def grouped(
     values: pa.Array, lengths: NDArray[Any], missing: Mask, bad: Mask, kind: pa.DataType
 ) -> Converted:
     if pa.types.is_fixed_size_list(kind):
@@ -186,32 +184,18 @@ def _grouped(
     lists = pa.ListArray.from_arrays(offsets, values)
     if (absent := missing | bad).any():
         lists = lists.take(pa.array(np.arange(len(lists)), mask=absent))
-    return lists.cast(kind), _if_any(bad)
-
-
-def map_distinct(cells: pa.Array, function: Callable[[str], Any], kind: pa.DataType) -> pa.Array:
-    """Applies a Python function once to each distinct cell."""
-    coded = cells.dictionary_encode()
-    return pa.array(map(function, coded.dictionary.to_pylist()), kind).take(coded.indices)
-
-
-def _decoded(text: str) -> bytes | None:
-    text = text.strip().rstrip("=")
-    try:
-        return base64.b64decode(text + "=" * (-len(text) % 4), altchars=b"-_", validate=True)
-    except (binascii.Error, ValueError):
-        return None
+    return lists.cast(kind), if_any(bad)
 
 
 def _from_base64(cells: pa.Array, kind: pa.DataType) -> Converted:
-    raw = map_distinct(cells, _decoded, pa.binary())
+    raw = _base64.decode(pc.ascii_trim_whitespace(cells))
     missing = _mask(cells.is_null())
     bad = _mask(raw.is_null()) & ~missing
     if pa.types.is_binary(kind):
-        return raw, _if_any(bad)
+        return raw, if_any(bad)
     sizes = pc.binary_length(raw).fill_null(0).to_numpy()
     bad |= sizes % 4 != 0
     sizes = np.where(bad, 0, sizes)
     data = raw.filter(~bad).buffers()[2] or b""
     floats = pa.array(np.frombuffer(data, "<f4", int(sizes.sum()) // 4))
-    return _grouped(floats, sizes // 4, missing, bad, kind)
+    return grouped(floats, sizes // 4, missing, bad, kind)

@@ -60,7 +60,7 @@ class CsvOptions(FileSource):
     """Any encoding that Python knows, such as `utf-16` or `cp1252`."""
     skip_rows: pydantic.NonNegativeInt | None = None
     """Lines to skip at the top of each file. By default, a title above the header."""
-    null_values: _Markers = []
+    null_values: _Markers = pydantic.Field(default_factory=list)
     """Texts that mean null: a list for all columns, text ones too, or a map of column to list."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. The other one separates thousands. By default told from the values."""

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from recordmill.errors import DataError
 from recordmill.io_connectors.csv._records import Fault, scan
 from recordmill.io_connectors.csv.layout import ENCODING_ADVICE, Layout
 from recordmill.io_connectors.csv.options import CsvOptions
@@ -20,7 +21,7 @@ from recordmill.io_connectors.csv.options import CsvOptions
 BLOCK_BYTES = 2 << 20
 _LOOKAHEAD_BYTES = 64 << 10
 _MAX_BOUNDARY_TRIES = 200
-_LINE_END = re.compile(rb"\n|\r\n|\r(?=[^\n])")
+LINE_END = re.compile(rb"\n|\r\n|\r(?=[^\n])")
 _QUOTE_ADVICE = 'Mend it ("" stands for a quote), or set `quoting: false` if quotes are plain text.'
 
 
@@ -32,6 +33,9 @@ class BadRow:
     column: str | None = None
     fatal: bool = False
     """Nothing after it can be read."""
+
+    def error(self, file: str) -> DataError:
+        return DataError(self.reason, file=file, line=self.line, column=self.column)
 
 
 @dataclass(frozen=True)
@@ -154,7 +158,7 @@ class Scanner:
         """
         stream.seek(offset - 1)
         data = stream.read(_LOOKAHEAD_BYTES)
-        while not (found := _LINE_END.search(data)):
+        while not (found := LINE_END.search(data)):
             more = stream.read(len(data)) if len(data) <= self._options.max_line_bytes else b""
             if not more:
                 return offset - 1 + len(data)
@@ -162,7 +166,7 @@ class Scanner:
         first = found.end()
         if self._layout.quoting and b'"' in data:
             output = bytearray(len(data) + 1)
-            for _, end in zip(range(_MAX_BOUNDARY_TRIES), _LINE_END.finditer(data), strict=False):
+            for _, end in zip(range(_MAX_BOUNDARY_TRIES), LINE_END.finditer(data), strict=False):
                 rest = memoryview(data)[end.end() :]
                 size, _, faults, _, _ = self._scan(rest, output, stop=8192, final=False)
                 if size and all(fault[0] == Fault.MAYBE_MERGED for fault in faults):

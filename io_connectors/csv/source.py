@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 
 from recordmill.contracts import Context, SourcePlan
-from recordmill.errors import DataError, WrongGuessError
+from recordmill.errors import WrongGuessError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.compression import Codec
 from recordmill.io_connectors.csv.inference import Evidence
@@ -24,6 +24,7 @@ from recordmill.io_connectors.csv.table import BatchMaker, Table
 from recordmill.io_connectors.csv.written import table_from_manifest
 from recordmill.io_connectors.file_source import FileSplit
 from recordmill.io_connectors.listing import InputFile, Listing
+from recordmill.io_connectors.transcoding import byte_ranges
 
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_FILES = 64
@@ -108,21 +109,15 @@ class CsvSource(CsvOptions):
         return None
 
     def _cut(self, file: InputFile, codec: Codec, size: int, table: Table) -> Iterator[CsvSplit]:
-        parts = -(-file.size // size) if codec == "none" and self.encoding == "utf-8" else 1
-        if parts <= 1:
-            content, rows = self.content_size(file, codec), None if self.max_bad_rows else file.rows
-            yield CsvSplit(
-                input=file, file=file.name, codec=codec, size=content, rows=rows, table=table
-            )
-            return
-        for part in range(parts):
-            start, end = file.size * part // parts, file.size * (part + 1) // parts
+        for start, end in byte_ranges(file, codec, self.encoding, size):
             yield CsvSplit(
                 input=file,
                 file=file.name,
+                codec=codec,
                 start=start,
-                end=end if end < file.size else None,
-                size=end - start,
+                end=end,
+                size=(end or self.content_size(file, codec)) - start,
+                rows=None if start or end or self.max_bad_rows else file.rows,
                 table=table,
             )
 
@@ -200,7 +195,7 @@ class CsvSource(CsvOptions):
                         return _Findings(-1, -1, 0)
                     # Without this, a wrong delimiter or quote would show as a wrong type.
                     if bad.fatal or not (split.is_speculative or self.max_bad_rows):
-                        raise _error(bad, split)
+                        raise bad.error(split.input.name)
                 split.table.observe(block, stretch.layout, split.input.name, found.evidence)
                 found.stop, found.next_line = found.stop + block.size, int(block.lines[-1])
             found.whole = limit is None or found.stop - found.start < limit
@@ -235,17 +230,13 @@ def _absorb(evidence: dict[str, Evidence], found: _Findings, lines_before: int) 
         evidence.setdefault(name, Evidence()).absorb(column, lines_before)
 
 
-def _error(bad: BadRow, split: CsvSplit) -> DataError:
-    return DataError(bad.reason, file=split.input.name, line=bad.line, column=bad.column)
-
-
 def _report(split: CsvSplit, block: Block, unfit: list[BadRow], context: Context) -> None:
     for bad in sorted(block.bad_rows + unfit, key=lambda bad: bad.line):
         if split.is_speculative:
             raise WrongGuessError("a row looks bad, and only a survey can tell its line")
         if bad.fatal:
-            raise _error(bad, split)
-        context.reject(_error(bad, split), bad.content)
+            raise bad.error(split.input.name)
+        context.reject(bad.error(split.input.name), bad.content)
     if block.valueless_rows:
         context.warn("Skipped {count} row(s) that hold no value.", block.valueless_rows)
     if block.maybe_merged:

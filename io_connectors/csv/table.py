@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -141,8 +140,6 @@ class Table:
             return cells
         import pyarrow.compute as pc
 
-        from recordmill.io_connectors.csv.convert import map_distinct
-
         if self.guarded:
             cells = pc.replace_substring_regex(cells, "^'", "", max_replacements=1)
         if markers := self.markers.get(name):
@@ -160,9 +157,10 @@ class Table:
             dates = pc.if_else(numbers, pa.scalar(None, pa.string()), cells)
         else:
             dates = cells
-        return pc.coalesce(
-            map_distinct(dates, functools.partial(_iso, pattern), pa.string()), cells
-        )
+        # Arrow's strptime turns 31 February into March, so Python's reads each distinct cell.
+        coded = dates.dictionary_encode()
+        iso = pa.array([_iso(pattern, text) for text in coded.dictionary.to_pylist()], pa.string())
+        return pc.coalesce(iso.take(coded.indices), cells)
 
 
 def _iso(pattern: str, text: str) -> str | None:
