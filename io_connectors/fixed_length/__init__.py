@@ -1,0 +1,1 @@
+"""Files of fixed-length binary records, and fixed-width text."""
