@@ -1,8 +1,8 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
 """Says what each text cell is, and converts integers and dates without ever dropping a digit."""
 
-from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint64_t
-from libc.string cimport memcmp
+from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint64_t, uintptr_t
+from libc.string cimport memcmp, memcpy
 
 import numpy as np
 import pyarrow as pa
@@ -164,33 +164,53 @@ def parse_moments(array, bint month_first):
     return moments_array
 
 
+cdef inline bint parse_short(const uint8_t* at, int64_t size, uint64_t* value) noexcept nogil:
+    """Reads up to 8 digits at once, with no branch on how many. 8 bytes must be readable."""
+    cdef uint64_t digits
+    memcpy(&digits, at, 8)
+    # Two shifts, since one of 64 bits is undefined.
+    digits = (digits ^ 0x3030303030303030ULL) << (32 - 4 * size) << (32 - 4 * size)
+    cdef bint sound = not ((digits + 0x7676767676767676ULL) | digits) & 0x8080808080808080ULL
+    digits = (digits * 10 + (digits >> 8)) & 0x00FF00FF00FF00FFULL
+    digits = (digits * 100 + (digits >> 16)) & 0x0000FFFF0000FFFFULL
+    value[0] = (digits * 10000 + (digits >> 32)) & 0xFFFFFFFFULL
+    return sound & ((size < 2) | (at[0] != c'0'))
+
+
+cdef bint parse_long(const uint8_t* at, int64_t size, uint64_t* value) noexcept nogil:
+    cdef int64_t i
+    if size > 19 or (size > 1 and at[0] == c'0'):
+        return False
+    value[0] = 0
+    for i in range(size):
+        if not c'0' <= at[i] <= c'9':
+            return False
+        value[0] = value[0] * 10 + at[i] - 48
+    return value[0] <= <uint64_t>INT64_MAX
+
+
 def parse_plain_integers(array):
     cdef Cells cells = Cells(array)
-    buffer = pa.allocate_buffer(8 * cells.size + 8)
-    cdef uint8_t[::1] view = memoryview(buffer).cast("B")
-    cdef int64_t* values = <int64_t*>&view[0]
-    cdef int64_t row, size, i, empty = 0
-    cdef const uint8_t* at
-    cdef uint64_t value
-    cdef uint8_t digit
-    cdef bint negative, odd = False
+    buffer = pa.allocate_buffer(8 * cells.size)
+    cdef int64_t* values = <int64_t*><uintptr_t>buffer.address
+    cdef int64_t row, at, size, negative, empty = 0
+    cdef int64_t roomy = cells.data_view.shape[0] - 9 if cells.size else 0
+    cdef uint64_t value = 0
+    cdef bint sound = True
     with nogil:
         for row in range(cells.size):
-            at = cells.data + cells.offsets[row]
-            size = cells.offsets[row + 1] - cells.offsets[row]
+            at = cells.offsets[row]
+            size = cells.offsets[row + 1] - at
             empty += size == 0
-            negative = size > 1 and at[0] == c'-'
-            at += negative
-            size -= negative
-            value = 0
-            for i in range(size):
-                digit = at[i] - 48
-                odd |= digit > 9
-                value = value * 10 + digit
-            if odd or size > 19 or value > <uint64_t>INT64_MAX or (size > 1 and at[0] == c'0'):
-                odd = True
+            if size <= 8 and at <= roomy:
+                negative = (size > 1) & (cells.data[at] == c'-')
+                sound = parse_short(cells.data + at + negative, size - negative, &value)
+            else:
+                negative = size > 1 and cells.data[at] == c'-'
+                sound = parse_long(cells.data + at + negative, size - negative, &value)
+            if not sound:
                 break
-            values[row] = -<int64_t>value if negative else <int64_t>value
-    if odd or empty != array.null_count or array.offset:
+            values[row] = (<int64_t>value ^ -negative) + negative
+    if not sound or empty != array.null_count or array.offset:
         return None
     return pa.Array.from_buffers(_INT64, cells.size, [array.buffers()[0], buffer], empty)

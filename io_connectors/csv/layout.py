@@ -107,9 +107,12 @@ def _refuse_other_content(head: bytes, file: str) -> None:
 def _rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions) -> list[_Row]:
     """The first rows that hold a value."""
     texts = (line.decode(errors="surrogateescape") for line in lines[skipped:])
-    quoting = csv.QUOTE_NONE if options.quoting is False else csv.QUOTE_MINIMAL
     reader = csv.reader(
-        texts, delimiter=delimiter, quoting=quoting, skipinitialspace=delimiter != " ", strict=True
+        texts,
+        delimiter=delimiter,
+        quoting=csv.QUOTE_NONE if options.quoting is False else csv.QUOTE_MINIMAL,
+        skipinitialspace=delimiter != " ",
+        strict=True,
     )
     rows: list[_Row] = []
     while len(rows) < _SAMPLE_ROWS:

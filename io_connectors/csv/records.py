@@ -14,6 +14,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from recordmill.errors import DataError
+from recordmill.io_connectors.csv._columns import cut
 from recordmill.io_connectors.csv._records import Fault, scan
 from recordmill.io_connectors.csv.layout import ENCODING_ADVICE, Layout
 from recordmill.io_connectors.csv.options import CsvOptions
@@ -116,10 +117,11 @@ class Scanner:
         # Tab-separated text is seldom quoted, so there such a record is more likely two rows.
         distrust = self._layout.delimiter == "\t" and self._options.quoting is None
         distrust = distrust and not self._layout.verbatim
+        reasons = {key: self._reason(*key) for key in {(fault[0], fault[4]) for fault in faults}}
         bad_rows = [
             BadRow(
                 line + place,
-                self._reason(fault, cells),
+                reasons[fault, cells],
                 b"" if fault == Fault.LONG_LINE else bytes(data[start:end]),
                 fatal=fault in (Fault.LONG_LINE, Fault.MAYBE_MERGED),
             )
@@ -205,7 +207,13 @@ def _without_undecodable(block: Block) -> Block:
 
 def split_cells(block: Block, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
     """The columns at `places` as text. A bare empty cell is null."""
-    text = block.text
+    width, delimiter = len(layout.names), ord(layout.delimiter)
+    columns = cut(block.text, delimiter, layout.quoting, block.rows, width, places)
+    return parse_cells(block.text, layout, places) if columns is None else columns
+
+
+def parse_cells(text: pa.Buffer, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
+    """As `split_cells`, by Arrow's parser, which knows quotes."""
     if bytes(text[:3]) == b"\xef\xbb\xbf":
         # Arrow would take these bytes of the first cell for a byte order mark.
         text = pa.py_buffer(b"\xef\xbb\xbf" + text.to_pybytes())

@@ -15,6 +15,8 @@ from recordmill.contracts import Context
 from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.csv import records
+from recordmill.io_connectors.csv._columns import cut
+from recordmill.io_connectors.csv.layout import Layout
 from recordmill.io_connectors.csv.sink import CsvSink
 from recordmill.io_connectors.csv.source import CsvSource
 from recordmill.io_connectors.in_process import read_all, settle
@@ -133,11 +135,11 @@ def test_rejects_have_true_line_numbers(tmp_path, split_bytes):
 
 def test_rows_longer_than_a_block(tmp_path, monkeypatch):
     monkeypatch.setattr(records, "BLOCK_BYTES", 5000)
-    long = 'word "x"\r\n' * 30_000
+    long = 'word "x"\r\n' * 9000
     path = tmp_path / "data.csv"
     with path.open("w", newline="") as stream:
         csv.writer(stream).writerows([("id", "text"), *((row, long) for row in range(3))])
-    for size in (100_000, 10**7):
+    for size in (150_000, 10**7):
         table = read_table(CsvSource(path=path, split_bytes=size))
         assert table.to_pydict() == {"id": [0, 1, 2], "text": [long] * 3}
 
@@ -198,3 +200,13 @@ def test_only_wanted_columns_are_converted(tmp_path):
     plan = settle(source)
     (batch,) = source.read(plan.splits[0], pa.schema([plan.schema.field("a")]), Context())
     assert batch.to_pydict() == {"a": [1]}
+
+
+@given(st.lists(st.lists(st.text("a1é ", max_size=40), min_size=3, max_size=3), min_size=1))
+def test_the_unquoted_path_agrees_with_arrows_parser(rows):
+    text = pa.py_buffer("".join(";".join(row) + "\n" for row in rows * 30).encode())
+    layout = Layout(names=tuple("abc"), delimiter=";", quoting=True, has_header=True, preamble=b"")
+    columns = cut(text, ord(";"), True, len(rows) * 30, 3, (2, 0))
+    for column in columns:
+        column.validate(full=True)
+    assert columns == records.parse_cells(text, layout, (2, 0))

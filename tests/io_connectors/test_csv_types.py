@@ -2,6 +2,7 @@ import base64
 import datetime as dt
 import decimal
 import math
+import re
 import struct
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from hypothesis import strategies as st
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.csv import records, source
-from recordmill.io_connectors.csv._cells import parse_moments
+from recordmill.io_connectors.csv._cells import parse_moments, parse_plain_integers
 from recordmill.io_connectors.csv.sink import CsvSink
 from recordmill.io_connectors.csv.source import CsvSource
 from recordmill.schema import parse_type, type_name
@@ -174,6 +175,15 @@ def test_declared(column, kind, cells, values, bad):
 def test_any_date_format(column):
     assert column(["20240131"], date_format={"v": "%Y%m%d"}) == ("date", [JAN_31])
     assert column(["20240131"], date_format="%Y%m%d") == ("int64", [20240131])
+
+
+@given(st.text("-0189/:é ", max_size=10) | st.integers(-(2**64), 2**64).map(str))
+def test_plain_integers_agree_with_python(text):
+    plain = re.fullmatch(r"-?(0|[1-9][0-9]*)", text) and abs(int(text)) < 2**63
+    # A cell is read in one way with text behind it, and in another at the end of the buffer.
+    for behind in (["1234567890"], []):
+        parsed = parse_plain_integers(pa.array([text, *behind]))
+        assert (parsed and parsed[0].as_py()) == (int(text) if plain else None)
 
 
 @given(st.lists(st.datetimes()))

@@ -1,0 +1,6 @@
+import pyarrow as pa
+
+def cut(
+    text: pa.Buffer, delimiter: int, quoting: bool, rows: int, width: int, places: tuple[int, ...]
+) -> list[pa.Array] | None:
+    """The columns at `places` as text, with null for an empty cell. None if a quote may matter."""

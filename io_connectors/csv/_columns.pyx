@@ -1,0 +1,136 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True
+"""Cuts sound records with no quotes into columns, in a third of the time that a parser needs."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uintptr_t
+from libc.string cimport memchr, memcpy
+
+import numpy as np
+import pyarrow as pa
+
+cdef extern from *:
+    """
+    #ifdef __SSE2__
+    #include <emmintrin.h>
+    #endif
+    /* A bit for each of 16 bytes that ends a cell. */
+    static inline uint32_t cell_ends(const uint8_t* at, uint8_t delimiter) {
+    #ifdef __SSE2__
+        __m128i bytes = _mm_loadu_si128((const __m128i*)at);
+        return _mm_movemask_epi8(_mm_or_si128(
+            _mm_cmpeq_epi8(bytes, _mm_set1_epi8(delimiter)),
+            _mm_cmpeq_epi8(bytes, _mm_set1_epi8(10))));
+    #else
+        uint32_t bits = 0;
+        for (int i = 0; i < 16; i++) bits |= (uint32_t)(at[i] == delimiter || at[i] == 10) << i;
+        return bits;
+    #endif
+    }
+    """
+    uint32_t cell_ends(const uint8_t* at, uint8_t delimiter) nogil
+    int __builtin_ctzll(unsigned long long bits) nogil
+
+cdef enum:
+    # Short cells are copied as this many bytes, which takes one instruction and no branch.
+    SLACK = 16
+    # So many rows stay in the first cache while each of their columns is copied.
+    TILE_ROWS = 64
+
+cdef object _STRING = pa.string()
+
+
+cdef int64_t find_starts(
+    const uint8_t* data, int64_t size, uint8_t delimiter, int32_t* starts, int64_t room
+) noexcept nogil:
+    """Notes where each cell starts, and returns how many have ended. `starts` has 65 to spare."""
+    cdef int64_t at = 0, found = 0, part
+    cdef unsigned long long bits
+    starts[0] = 0
+    while at + 64 <= size and found <= room:
+        bits = 0
+        for part in range(0, 64, 16):
+            bits |= <unsigned long long>cell_ends(data + at + part, delimiter) << part
+        while bits:
+            found += 1
+            starts[found] = at + __builtin_ctzll(bits) + 1
+            bits &= bits - 1
+        at += 64
+    while at < size and found <= room:
+        if data[at] == delimiter or data[at] == 10:
+            found += 1
+            starts[found] = at + 1
+        at += 1
+    return found
+
+
+cdef void copy_tile(
+    const uint8_t* data, int64_t size, const int32_t* starts, int64_t width,
+    int64_t first, int64_t last, uint8_t* valid, int32_t* offsets, uint8_t* out,
+) noexcept nogil:
+    cdef int64_t row, start, length, written = offsets[first]
+    cdef unsigned long long filled = 0
+    for row in range(first, last):
+        start = starts[row * width]
+        length = starts[row * width + 1] - start - 1
+        if length <= SLACK and start + SLACK <= size:
+            memcpy(out + written, data + start, SLACK)
+        else:
+            memcpy(out + written, data + start, length)
+        written += length
+        offsets[row + 1] = written
+        filled |= <unsigned long long>(length > 0) << (row - first)
+    memcpy(valid + first // 8, &filled, 8)
+
+
+def cut(text, uint8_t delimiter, bint quoting, int64_t rows, int64_t width, tuple places):
+    cdef const uint8_t[::1] view = memoryview(text).cast("B")
+    cdef int64_t size = view.shape[0], cells = rows * width, row, column, first, found = -1
+    if not 0 < cells <= size < (1 << 31) - 64 or width < 1:
+        raise ValueError("the text cannot hold that many cells")
+    if not all(0 <= place < width for place in places):
+        raise ValueError("a column is outside the records")
+    cdef const uint8_t* data = &view[0]
+    scratch = pa.allocate_buffer(4 * (cells + 66))
+    cdef int32_t* starts = <int32_t*><uintptr_t>scratch.address
+    cdef int32_t[::1] sizes = np.zeros(width, np.int32)
+    with nogil:
+        if not (quoting and memchr(data, 34, size)):
+            found = find_starts(data, size, delimiter, starts, cells)
+        if found == cells:
+            for row in range(rows):
+                for column in range(width):
+                    first = row * width + column
+                    sizes[column] += starts[first + 1] - starts[first] - 1
+    if found != cells:
+        return None
+
+    # Each column gets one allocation: its validity bits, then its offsets, then its text.
+    cdef int64_t offsets_at = (rows + 511) // 512 * 64
+    cdef int64_t text_at = offsets_at + (4 * rows + 67) // 64 * 64
+    blocks = [pa.allocate_buffer(text_at + sizes[<int64_t>place] + SLACK) for place in places]
+    cdef uintptr_t[::1] bases = np.array([block.address for block in blocks], np.uintp)
+    cdef int64_t[::1] wanted = np.array(places, np.int64)
+    cdef uint8_t* base
+    with nogil:
+        for column in range(wanted.shape[0]):
+            (<int32_t*>(bases[column] + offsets_at))[0] = 0
+        first = 0
+        while first < rows:
+            for column in range(wanted.shape[0]):
+                base = <uint8_t*>bases[column]
+                copy_tile(
+                    data, size, starts + wanted[column], width, first,
+                    min(first + TILE_ROWS, rows), base, <int32_t*>(base + offsets_at), base + text_at,
+                )
+            first += TILE_ROWS
+    return [
+        pa.Array.from_buffers(
+            _STRING,
+            rows,
+            [
+                block.slice(0, offsets_at),
+                block.slice(offsets_at, 4 * rows + 4),
+                block.slice(text_at, block.size - text_at - SLACK),
+            ],
+        )
+        for block in blocks
+    ]
