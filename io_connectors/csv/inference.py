@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
@@ -81,6 +82,12 @@ def _odd_cells(counts: NDArray[np.int64]) -> tuple[str, int, int]:
     return family, values - sizes[family], values
 
 
+def _has_unit(example: Example) -> bool:
+    return bool(
+        re.fullmatch(r"'(-?[$€£¥] ?-?[\d.,]+|-?[\d.,]+( ?[%$€£]| [a-z]{1,2}))'", example.text)
+    )
+
+
 def _are_strays(odd: int, values: int) -> bool:
     return odd <= _MAX_STRAYS and odd <= values * _STRAY_SHARE
 
@@ -136,6 +143,11 @@ class Judge:
         if keeps_text(counts):
             if odd * 2 < values:
                 self._warn(name, _FAMILIES[family], f"most cells are {family}", "null_values")
+            elif odd and _has_unit(first := self._evidence[name].first(kinds.ALL)):
+                self.warnings.append(
+                    f"{first.file}, line {first.line}: column '{name}' is text, since {first.text} "
+                    "has a unit. If it should be a number, remove the unit with `derive`."
+                )
             return pa.string(), Reading(maybe_text=odd <= _MAX_STRAYS)
         if family == "true or false":
             return pa.bool_(), Reading(expected=kinds.NULLS | kinds.BOOLS, inferred=True)
@@ -177,11 +189,12 @@ class Judge:
         # Elsewhere than between semicolons, 1,2 is as likely a list as a number.
         if commas > points and counts[Kind.COMMA_FLOAT] and (self._semicolons or declared):
             return ","
-        doubtful = counts[Kind.COMMA_THREE] or (counts[Kind.POINT_THREE] and self._semicolons)
+        marks = [mark for mark in ".," if self._typed_kinds & kinds.PROVES[mark]]
+        point_may_group = self._semicolons or marks == [","]
+        doubtful = counts[Kind.COMMA_THREE] or (counts[Kind.POINT_THREE] and point_may_group)
         if points or commas or not doubtful:
             return "."
-        marks = [mark for mark in ".," if self._typed_kinds & kinds.PROVES[mark]]
-        return marks[0] if len(marks) == 1 else None
+        return marks[0] if marks == ["."] or (marks == [","] and self._semicolons) else None
 
     def _moment(self, name: str, declared: pa.DataType | None) -> tuple[pa.DataType, Reading]:
         counts = self._evidence[name].counts

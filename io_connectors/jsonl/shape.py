@@ -123,8 +123,9 @@ class Shape:
             for count, kind in enumerate(kinds, 1)
             if count > 1 and not any(set(kinds[:count]) <= held for held in HOLDS.values())
         )
-        file, line = self.firsts[odd]
+        (file, line), (first_file, first_line) = self.firsts[odd], self.firsts[kinds[0]]
+        earlier = f"line {first_line}" + ("" if first_file == file else f" of {first_file}")
         return (
-            f"{file}, line {line}: {DESCRIPTIONS[odd]} makes column '{path}' text, since its "
-            f"first value is {DESCRIPTIONS[kinds[0]]}. Mend it, or declare the type in `schema`."
+            f"{file}, line {line}: {DESCRIPTIONS[odd]} makes column '{path}' text, since {earlier} "
+            f"has {DESCRIPTIONS[kinds[0]]}. Mend one of them, or declare the type in `schema`."
         )

@@ -17,6 +17,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.csv.options import Encoding, SizeLimit
 from recordmill.io_connectors.csv.records import BadRow
 from recordmill.io_connectors.file_source import FileSource, FileSplit, open_input
+from recordmill.io_connectors.jsonl._spans import Value
 from recordmill.io_connectors.jsonl.convert import Converter
 from recordmill.io_connectors.jsonl.lines import Block, blocks, seek_line
 from recordmill.io_connectors.jsonl.shape import Shape
@@ -122,10 +123,9 @@ class JsonlSource(FileSource):
         if complete and not (types or declared):
             if shape.firsts:
                 file, line = next(iter(shape.firsts.values()))
-                raise DataError("no record has any key.", file=file, line=line)
-            if splits and not self.max_bad_rows:
+                raise DataError("no line holds a JSON object with a key.", file=file, line=line)
+            if splits:
                 warnings, splits = [f"{splits[0].file} is empty."], []
-        # A declared key that shows up late would change the order of the columns.
         keys, settled = None if complete else frozenset(types), frozenset([*declared, *mixed])
         return SourcePlan(
             schema=pa.schema([*types.items(), *((name, declared[name]) for name in absent)]),
@@ -180,6 +180,8 @@ class JsonlSource(FileSource):
             for bad in block.bad_rows if split.first_line else ():
                 if bad.fatal or not self.max_bad_rows:
                     raise bad.error(split.input.name)
+            for bad in block.bad_rows[:1]:
+                found.shape.firsts.setdefault(Value.INVALID, (split.input.name, bad.line))
             found.shape.observe(block.data, block.records, block.lines, split.input.name, ignored)
             found.size, found.next_line = found.size + block.size, block.next_line
             if budget is not None and found.size >= budget and (found.shape.keys or not needs_key):

@@ -121,6 +121,18 @@ def test_many_words_among_numbers_give_text_and_a_warning(source_of):
     assert "line 3: '?' makes column 'v' text" in plan.warnings[0]
 
 
+def test_numbers_with_a_unit_give_text_and_a_warning(source_of):
+    assert "'$1.50' has a unit" in source_of(["$1.50", "$2"]).plan().warnings[0]
+
+
+def test_commas_between_tabs_cast_doubt_on_points(tmp_path):
+    path = tmp_path / "data.tsv"
+    path.write_text("a\tb\n1,5\t12.000\n")
+    with pytest.raises(DataError, match=r"column 'b'.*`decimal`"):
+        read_table(CsvSource(path=path))
+    assert read_table(CsvSource(path=path, decimal=",")).to_pylist() == [{"a": 1.5, "b": 12000}]
+
+
 def test_null_markers_by_column(tmp_path):
     path = tmp_path / "data.csv"
     path.write_text("n,land\n1,NA\n?,?\n3,DE\n")

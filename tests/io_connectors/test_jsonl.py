@@ -104,8 +104,9 @@ def test_rejects_have_true_line_numbers(source_of, split_bytes):
         ('{"a": "' + "x" * 100 + '"}', {"max_line_bytes": 50}, "line 1: .*max_line_bytes"),
         ('{"a": 1}'.encode("utf-16"), {}, "line 1: .*`encoding`"),
         (json.dumps({"a": dict.fromkeys(range(10_001))}), {}, "different keys"),
+        ("oops\n{}", {"max_bad_rows": 5}, "line 1: no line holds"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_faults_are_named(source_of, content, options, message):
     with pytest.raises(DataError, match=message):
