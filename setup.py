@@ -22,7 +22,8 @@ kernels = [
         [str(source)],
         include_dirs=[str(source.parent)],
         depends=[str(header) for header in source.parent.glob("*.h")],
-        extra_compile_args=["-O3", "-g0"],
+        # Pairing struct fields into vector moves stalls on the stores just before them.
+        extra_compile_args=["-O3", "-g0", "-fno-tree-slp-vectorize"],
     )
     for source in found("*.pyx")
 ]

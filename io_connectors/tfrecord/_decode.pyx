@@ -113,59 +113,71 @@ cdef int read_cell(Batch* batch, Column* column, const Field* entry) except -1 n
     return NONE
 
 
-cdef inline int read_plain_scalar(Batch* batch, const Field* entry) except -1 nogil:
-    """The shortcut for a short key and one short value, written the usual way.
+cdef Bytes read_plain_scalars(const Batch* batch, Bytes p, Bytes end) noexcept nogil:
+    """The shortcut for entries of a short key and one short value, written the usual way.
 
-    Returns whether it applied. If not, it has changed nothing.
+    Returns the first entry to which it does not apply.
     """
-    cdef Bytes p = entry.start
-    cdef int64_t size = entry.end - p, row = batch.row, number
+    cdef Names names = batch.names[0]
+    cdef Column* columns = batch.columns
+    cdef Bytes limit = batch.limit, value, stop
+    cdef int64_t size, key_size, used, row = batch.row
     cdef uint64_t word
-    if not 8 <= size < 128 or p[0] != FIELD_1 or p[1] > size - 8 or batch.limit - entry.end < 16:
-        return False
-    cdef Slot* slot = find_slot(&batch.names[0], p + 2, p[1], batch.limit)
-    if slot.key == NULL or slot.index < 0:
-        return False
-    cdef Column* column = &batch.columns[slot.index]
-    cdef int kind = column.values.kind
-    size -= p[1] + 8
-    p += p[1] + 2
-    # Three tags and three lengths stand between the key and the value.
-    word = 0x000A02020412ULL + (<uint64_t> kind << 19) + size * 0x010001000100ULL
-    if (load64(p) ^ word) << 16 or column.depth or column.row == row:
-        return False
-    p += 6
-    if kind == BYTES_LIST:
-        if column.text and not is_utf8(p, entry.end):
-            return False
-        reserve(&column.values.data, size + 16)
-        open_cell(column, row)
-        if size <= 16:
-            memcpy(column.values.data.data + column.values.data.size, p, 16)
+    cdef Slot* slot
+    cdef Column* column
+    # Whole words are read, so 16 bytes after the entry must be readable.
+    end = min(end, limit - 16)
+    while end - p >= 10:
+        size, key_size = p[1], p[3]
+        if p[0] != FIELD_1 or p[2] != FIELD_1 or size >= 128 or size > end - p - 2:
+            break
+        stop = p + 2 + size
+        size -= key_size + 8
+        if size < 0:
+            break
+        slot = find_slot(&names, p + 4, key_size, limit)
+        if slot.key == NULL or slot.index < 0:
+            break
+        column = &columns[slot.index]
+        # Three tags and three lengths stand between the key and the value.
+        word = 0x000A02020412ULL + (<uint64_t> column.values.kind << 19) + size * 0x010001000100ULL
+        if (load64(p + 4 + key_size) ^ word) << 16 or column.depth or column.row == row:
+            break
+        value = stop - size
+        if column.values.kind == BYTES_LIST:
+            used = column.values.data.size
+            if column.values.data.capacity - used < 128:
+                break
+            if size <= 16:
+                if column.text and (load64(value) | load64(value + 8) * (size > 8)) & HIGH_BITS:
+                    if not is_utf8(value, stop):
+                        break
+                memcpy(column.values.data.data + used, value, 16)
+            elif not column.text or is_utf8(value, stop):
+                memcpy(column.values.data.data + used, value, size)
+            else:
+                break
+            column.data_mark, column.values.data.size = used, used + size
+            (<int32_t*> column.cells)[row + 1] = used + size
+        elif column.values.kind == INT64_LIST and size:
+            if size <= 8:
+                word = load64(value)
+                if (~word & HIGH_BITS) << (64 - 8 * size) != (<uint64_t> 1) << 63:
+                    break
+                word = varint_in_word(word, size)
+            elif get_varint(value, stop, &word) != stop:
+                break
+            if not column.low <= <int64_t> word <= column.high:
+                break
+            (<uint64_t*> column.cells)[row] = word
+        elif column.values.kind == FLOAT_LIST and size == 4:
+            memcpy(column.cells + 4 * row, value, 4)
         else:
-            memcpy(column.values.data.data + column.values.data.size, p, size)
-        column.values.data.size += size
-        (<int32_t*> column.cells)[row + 1] = column.values.data.size
-    elif kind == FLOAT_LIST and size == 4:
-        open_cell(column, row)
-        memcpy(column.cells + 4 * row, p, 4)
-    elif kind == INT64_LIST and size:
-        if size <= 8:
-            word = load64(p)
-            if (~word & HIGH_BITS) << (64 - 8 * size) != (<uint64_t> 1) << 63:
-                return False
-            word = varint_in_word(word, size)
-        elif get_varint(p, entry.end, &word) != entry.end:
-            return False
-        number = <int64_t> word
-        if not column.low <= number <= column.high:
-            return False
-        open_cell(column, row)
-        (<int64_t*> column.cells)[row] = number
-    else:
-        return False
-    column.validity[row >> 3] |= 1 << (row & 7)
-    return True
+            break
+        column.row = row
+        column.validity[row >> 3] |= 1 << (row & 7)
+        p = stop
+    return p
 
 
 cdef int read_entry(Batch* batch, const Field* entry, bint in_steps) except -1 nogil:
@@ -197,11 +209,15 @@ cdef int read_record(Batch* batch, Bytes p, Bytes end) except -1 nogil:
         if message.tag != FIELD_1 and not in_steps:
             continue
         q = message.start
-        while q < message.end:
+        while True:
+            if not in_steps:
+                q = read_plain_scalars(batch, q, message.end)
+            if q == message.end:
+                break
             q = next_field(q, message.end, &entry)
             if q == NULL:
                 return MALFORMED
-            if entry.tag != FIELD_1 or (not in_steps and read_plain_scalar(batch, &entry)):
+            if entry.tag != FIELD_1:
                 continue
             fault = read_entry(batch, &entry, in_steps)
             if fault == MALFORMED:
@@ -223,8 +239,8 @@ cdef report(Batch* batch, int fault, list faults):
 
 
 cdef object start_buffer(Growing* growing, int64_t capacity, int64_t zeroed):
-    buffer = pa.allocate_buffer(capacity + 64, resizable=True)
-    growing[0] = Growing(<PyObject*> buffer, address(buffer), zeroed, capacity + 64)
+    buffer = pa.allocate_buffer(capacity + 256, resizable=True)
+    growing[0] = Growing(<PyObject*> buffer, address(buffer), zeroed, capacity + 256)
     memset(growing.data, 0, zeroed)
     return buffer
 
@@ -233,8 +249,8 @@ cdef list start_column(Column* column, spec, int64_t rows, hint):
     column.depth, column.values.kind, column.text = spec.depth, spec.kind, spec.text
     column.low, column.high = spec.low, spec.high
     column.width = spec.width if column.depth else 1
-    column.row = -1
     cdef bint is_bytes = column.values.kind == BYTES_LIST
+    column.row, column.items_mark = -1, 4 * is_bytes
     buffers = [
         zeros((rows + 7) // 8),
         zeros(4 * (rows + 1) if column.depth or is_bytes else 8 * rows),
@@ -251,11 +267,13 @@ cdef list start_column(Column* column, spec, int64_t rows, hint):
 cdef finish_column(Column* column, list buffers, int64_t rows):
     cdef int32_t* offsets = <int32_t*> column.cells
     cdef int64_t row, steps = column.step_validity.size
+    cdef int32_t latest = 0
     cdef int kind = column.values.kind
     if column.depth or kind == BYTES_LIST:
         with nogil:
-            for row in range(rows):
-                offsets[row + 1] = max(offsets[row], offsets[row + 1])
+            for row in range(1, rows + 1):
+                latest = max(latest, offsets[row])
+                offsets[row] = latest
     if kind == NO_KIND:
         return pa.nulls(rows)
     if column.depth:
@@ -293,7 +311,7 @@ cdef class Kernel:
         keys += [(spec.key, spec.depth == 2, index) for index, spec in enumerate(specs)]
         if any(spec.depth and spec.kind == NO_KIND for spec in specs):
             raise ValueError("a list column needs a kind")
-        self.memory = [keys, new_names(&self.names[0], 2 * len(keys)),
+        self.memory = [keys, new_names(&self.names[0], 4 * len(keys)),
                        new_names(&self.names[1], len(keys))]
         for key, in_steps, index in keys:
             slot = find_slot(&self.names[<bint> in_steps], key, len(key), <Bytes> key + len(key))

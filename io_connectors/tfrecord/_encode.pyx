@@ -14,7 +14,8 @@ include "checksum.pxi"
 cdef enum:
     SLACK = 16
     # Rows are written and checksummed in blocks that stay in the CPU's nearest cache.
-    BLOCK_BYTES = 24 * 1024
+    BLOCK_BYTES = 32 * 1024
+    BLOCK_ROWS = 56
 
 cdef enum Item:
     I64, I32, I16, I8, U32, U16, U8, F32, BINARY
@@ -27,6 +28,12 @@ ctypedef fused Integer:
     uint32_t
     uint16_t
     uint8_t
+
+# The cells of a one-value column. For bytes these are the int32 offsets.
+ctypedef fused Scalar:
+    int64_t
+    float
+    int32_t
 
 cdef dict ITEMS = {
     pa.int64(): I64, pa.int32(): I32, pa.int16(): I16, pa.int8(): I8, pa.uint32(): U32,
@@ -160,23 +167,37 @@ cdef inline int64_t steps_size(const Column* column, int64_t row) noexcept nogil
     return size
 
 
-cdef inline int64_t scalar_size(const Column* column, int64_t row) noexcept nogil:
-    if column.item == BINARY:
-        return column.levels[0].offsets[row + 1] - column.levels[0].offsets[row]
-    if column.item == F32:
+cdef inline int64_t scalar_size(const Scalar* cells, int64_t row) noexcept nogil:
+    if Scalar is int32_t:
+        return cells[row + 1] - cells[row]
+    elif Scalar is float:
         return 4
-    return varint_size((<const int64_t*> column.data)[row])
+    else:
+        return varint_size(cells[row])
 
 
-cdef void measure_scalars(Column column, int64_t rows, int64_t* sizes) noexcept nogil:
-    cdef int64_t row, size
+cdef void measure_scalars(const Column* column, const Scalar* cells, int64_t rows,
+                          int64_t* sizes) noexcept nogil:
+    cdef Level level = column.levels[0]
+    cdef int64_t row, size, key_bytes = column.key_bytes
     for row in range(rows):
-        size = scalar_size(&column, row)
-        if column.key_bytes + 6 + size < 128:
-            size += column.key_bytes + 8
+        size = scalar_size(cells, row)
+        if key_bytes + 6 + size < 128:
+            size += key_bytes + 8
         else:
-            size = field_size(column.key_bytes + field_size(field_size(field_size(size))))
-        sizes[row] += size * is_valid(&column.levels[0], row)
+            size = field_size(key_bytes + field_size(field_size(field_size(size))))
+        sizes[row] += size & -<int64_t> is_valid(&level, row)
+
+
+cdef void measure_column(Column* column, int64_t rows, int64_t* sizes) noexcept nogil:
+    if column.depth:
+        measure_lists(column, rows, sizes)
+    elif column.item == BINARY:
+        measure_scalars[int32_t](column, column.levels[0].offsets, rows, sizes)
+    elif column.item == F32:
+        measure_scalars[float](column, <const float*> column.data, rows, sizes)
+    else:
+        measure_scalars[int64_t](column, <const int64_t*> column.data, rows, sizes)
 
 
 cdef void measure_lists(Column* column, int64_t rows, int64_t* sizes) noexcept nogil:
@@ -194,25 +215,39 @@ cdef void measure_lists(Column* column, int64_t rows, int64_t* sizes) noexcept n
         sizes[row] += field_size(column.key_bytes + field_size(size))
 
 
-cdef void write_scalars(Column column, int64_t first, int64_t stop,
+cdef inline uint64_t valid_rows(const Level* level, int64_t first, int64_t count) noexcept nogil:
+    """One bit for each of up to `BLOCK_ROWS` rows."""
+    cdef uint64_t bits = 0, every = ((<uint64_t> 1) << count) - 1
+    cdef int64_t i
+    if level.validity == NULL:
+        return every
+    first += level.shift
+    for i in range(((first & 7) + count + 7) >> 3):
+        bits |= (<uint64_t> level.validity[(first >> 3) + i]) << (8 * i)
+    return (bits >> (first & 7)) & every
+
+
+cdef void write_scalars(const Column* column, const Scalar* cells, int64_t first, int64_t stop,
                         uint8_t** cursors) noexcept nogil:
     cdef int64_t row, size, i, key_bytes = column.key_bytes
+    cdef Bytes prefix = column.prefix, data = column.data, data_end = column.data_end
     cdef uint8_t* p
-    cdef Bytes value
-    for row in range(first, stop):
-        if not is_valid(&column.levels[0], row):
-            continue
+    # Walking the set bits spares a branch on each null, which a CPU cannot predict.
+    cdef uint64_t rows = valid_rows(&column.levels[0], first, stop - first)
+    while rows:
+        row = first + trailing_zeros(rows)
+        rows &= rows - 1
         p = cursors[row]
-        size = scalar_size(&column, row)
+        size = scalar_size(cells, row)
         if key_bytes + 6 + size >= 128:
-            p = put_key(&column, p, field_size(field_size(size)))
-            size = field_size(size) if column.item == BINARY else size
-            cursors[row] = put_feature(&column, p, FIELD_2, row, 1, size)
+            p = put_key(column, p, field_size(field_size(size)))
+            size = field_size(size) if Scalar is int32_t else size
+            cursors[row] = put_feature(column, p, FIELD_2, row, 1, size)
             continue
-        memcpy(p, column.prefix, 16)
+        memcpy(p, prefix, 16)
         i = 16
         while i < key_bytes + 8:
-            memcpy(p + i, column.prefix + i, 16)
+            memcpy(p + i, prefix + i, 16)
             i += 16
         p[1] = key_bytes + 6 + size
         p[key_bytes + 3] = size + 4
@@ -220,16 +255,27 @@ cdef void write_scalars(Column column, int64_t first, int64_t stop,
         p[key_bytes + 7] = size
         p += key_bytes + 8
         cursors[row] = p + size
-        if column.item == BINARY:
-            value = column.data + column.levels[0].offsets[row]
-            if size <= 16 <= column.data_end - value:
-                memcpy(p, value, 16)
+        if Scalar is int32_t:
+            if size <= 16 <= data_end - data - cells[row]:
+                memcpy(p, data + cells[row], 16)
             elif size:
-                memcpy(p, value, size)
-        elif column.item == F32:
-            memcpy(p, column.data + 4 * row, 4)
+                memcpy(p, data + cells[row], size)
+        elif Scalar is float:
+            memcpy(p, cells + row, 4)
         else:
-            put_varint(p, (<const int64_t*> column.data)[row])
+            put_varint(p, cells[row])
+
+
+cdef void write_column(const Column* column, int64_t first, int64_t stop,
+                       uint8_t** cursors) noexcept nogil:
+    if column.depth:
+        write_lists(column, first, stop, cursors)
+    elif column.item == BINARY:
+        write_scalars[int32_t](column, column.levels[0].offsets, first, stop, cursors)
+    elif column.item == F32:
+        write_scalars[float](column, <const float*> column.data, first, stop, cursors)
+    else:
+        write_scalars[int64_t](column, <const int64_t*> column.data, first, stop, cursors)
 
 
 cdef void write_lists(const Column* column, int64_t first, int64_t stop,
@@ -305,10 +351,7 @@ cdef int64_t measure(Map* maps, int64_t rows, int64_t* ends) noexcept nogil:
     cdef int64_t row, i, m, total = 0
     for m in range(2):
         for i in range(maps[m].count):
-            if maps[m].columns[i].depth:
-                measure_lists(&maps[m].columns[i], rows, maps[m].sizes)
-            else:
-                measure_scalars(maps[m].columns[i], rows, maps[m].sizes)
+            measure_column(&maps[m].columns[i], rows, maps[m].sizes)
     ends[0] = 0
     for row in range(rows):
         total += FRAME_BYTES + field_size(maps[0].sizes[row])
@@ -323,7 +366,7 @@ cdef void write(Map* maps, int64_t rows, const int64_t* ends, uint8_t* out,
     cdef int64_t row, i, m, first = 0, stop
     while first < rows:
         stop = first + 1
-        while stop < rows and ends[stop] - ends[first] < BLOCK_BYTES:
+        while stop < min(rows, first + BLOCK_ROWS) and ends[stop] - ends[first] < BLOCK_BYTES:
             stop += 1
         for row in range(first, stop):
             cursors[row] = out + ends[row] + HEADER_BYTES
@@ -331,10 +374,7 @@ cdef void write(Map* maps, int64_t rows, const int64_t* ends, uint8_t* out,
             for row in range(first, stop):
                 cursors[row] = put_field(cursors[row], FIELD_2 if m else FIELD_1, maps[m].sizes[row])
             for i in range(maps[m].count):
-                if maps[m].columns[i].depth:
-                    write_lists(&maps[m].columns[i], first, stop, cursors)
-                else:
-                    write_scalars(maps[m].columns[i], first, stop, cursors)
+                write_column(&maps[m].columns[i], first, stop, cursors)
         for row in range(first, stop):
             seal_frame(out + ends[row], ends[row + 1] - ends[row] - FRAME_BYTES)
         first = stop

@@ -13,6 +13,7 @@ cdef extern from "wire.h" nogil:
     const uint64_t HIGH_BITS
     uint64_t load64(Bytes p)
     uint32_t load32(Bytes p)
+    int trailing_zeros "__builtin_ctzll" (uint64_t value)
     int64_t varint_size(uint64_t value)
     uint8_t* put_varint(uint8_t* p, uint64_t value)
     Bytes get_varint(Bytes p, Bytes end, uint64_t* out)

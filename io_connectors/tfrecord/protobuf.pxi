@@ -92,9 +92,11 @@ cdef struct Names:
 
 cdef inline uint64_t head_of(Bytes key, int64_t size, Bytes limit) noexcept nogil:
     cdef uint64_t word = 0
+    cdef int64_t i
     if size and limit - key >= 8:
         return load64(key) & (~(<uint64_t> 0) >> (64 - 8 * min(size, 8)))
-    memcpy(&word, key, size)
+    for i in range(size):
+        word |= (<uint64_t> key[i]) << (8 * i)
     return word
 
 
