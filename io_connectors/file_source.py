@@ -146,7 +146,7 @@ class FileSource(Source):
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
         own = _own_columns(schema)
-        if not own.names:
+        if schema.names and not own.names:
             # Only folder names are wanted, but the rows must still be counted.
             own = pa.ipc.read_schema(pa.py_buffer(schema.field(0).metadata[_STAND_IN]))
         rows = 0
