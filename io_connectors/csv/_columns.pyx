@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
-"""Cuts sound records with no quotes into columns, in a third of the time that a parser needs."""
+"""Cuts sound records with no quotes into columns, which needs no parser."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uintptr_t
 from libc.string cimport memchr, memcpy
@@ -118,8 +118,8 @@ def cut(text, uint8_t delimiter, bint quoting, int64_t rows, int64_t width, tupl
             for column in range(wanted.shape[0]):
                 base = <uint8_t*>bases[column]
                 copy_tile(
-                    data, size, starts + wanted[column], width, first,
-                    min(first + TILE_ROWS, rows), base, <int32_t*>(base + offsets_at), base + text_at,
+                    data, size, starts + wanted[column], width, first, min(first + TILE_ROWS, rows),
+                    base, <int32_t*>(base + offsets_at), base + text_at,
                 )
             first += TILE_ROWS
     return [

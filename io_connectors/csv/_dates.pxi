@@ -41,7 +41,8 @@ cdef int64_t days_since_1970(int year, int month, int day) noexcept nogil:
     # Years that begin in March end with the leap day.
     year -= month <= 2
     month = (month + 9) % 12
-    return 365 * year + year // 4 - year // 100 + year // 400 + (153 * month + 2) // 5 + day - 719469
+    cdef int leap_days = year // 4 - year // 100 + year // 400
+    return 365 * year + leap_days + (153 * month + 2) // 5 + day - 719469
 
 
 cdef Kind take_date(Text* text, bint month_first, int64_t* days) noexcept nogil:

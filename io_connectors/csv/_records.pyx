@@ -89,11 +89,24 @@ cdef bint lines_look_whole(const uint8_t* data, int64_t size, Rules* rules) noex
     return True
 
 
+cdef inline int64_t needless_quote_end(
+    const uint8_t* data, int64_t opening, int64_t size, uint8_t delimiter
+) noexcept nogil:
+    """Where a short cell's quotes close, if it means the same without them. Otherwise 0."""
+    cdef int64_t at = opening + 1, limit = min(size - 1, opening + 64)
+    while at < limit and data[at] != QUOTE and data[at] != delimiter and data[at] > CR:
+        at += 1
+    if at >= limit or at == opening + 1 or data[at] != QUOTE:
+        return 0
+    return at if data[at + 1] == delimiter or data[at + 1] == LF or data[at + 1] == CR else 0
+
+
 cdef Fault copy_cells(
     const uint8_t* data, int64_t at, int64_t size, Rules* rules, uint8_t* out, Record* record
 ) noexcept nogil:
-    """Copies one record cell by cell, without padding or spare cells. Never lengthens it."""
+    """Copies one record cell by cell, less padding, needless quotes and spare cells."""
     cdef int64_t first, last
+    cdef bint quoted
     cdef uint8_t delimiter = rules.delimiter
     cdef Fault fault = NONE
     record.cells = record.written = record.breaks = 0
@@ -102,7 +115,11 @@ cdef Fault copy_cells(
             while at < size and data[at] == SPACE:
                 at += 1
         first = at
-        if rules.quoting and at < size and data[at] == QUOTE:
+        quoted = rules.quoting and at < size and data[at] == QUOTE
+        last = needless_quote_end(data, at, size, delimiter) if quoted else 0
+        if last:
+            first, at = at + 1, last + 1
+        elif quoted:
             while True:
                 at = find(data, at + 1, size, QUOTE)
                 if at == size:

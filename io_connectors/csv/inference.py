@@ -42,7 +42,7 @@ class Evidence:
         counts = kinds.tally(found)
         self.counts += counts
         new = kinds.present(counts) - kinds.NULLS - self.examples.keys()
-        for row in sorted(int(np.argmax(found == kind)) for kind in new):
+        for row in sorted(map(found.tobytes().find, new)):
             self.examples[int(found[row])] = Example(file, int(lines[row]), shown(cells, row))
 
     def absorb(self, later: Evidence, lines_before: int) -> None:

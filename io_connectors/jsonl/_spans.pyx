@@ -63,7 +63,8 @@ def scan_lines(const uint8_t[::1] block, int64_t stop, bint final, int64_t max_l
     cdef int64_t size = block.shape[0]
     if size >= 1 << 31 or depth > MAX_DEPTH:
         raise ValueError("the block is too long, or the depth too great")
-    spans_array, lines_array = np.empty((size // 2 + 1, 3), np.int32), np.empty(size // 2 + 1, np.int32)
+    spans_array = np.empty((size // 2 + 1, 3), np.int32)
+    lines_array = np.empty(size // 2 + 1, np.int32)
     cdef int32_t[:, ::1] spans = spans_array
     cdef int32_t[::1] lines = lines_array
     cdef const uint8_t* data = &block[0] if size else <const uint8_t*>b""

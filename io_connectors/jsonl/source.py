@@ -92,8 +92,11 @@ class JsonlSource(FileSource):
             found = self._survey(dataclasses.replace(split, end=None), budget, not shape.keys)
             shape.absorb(found.shape, 0)
             budget, sampled = budget - found.size, sampled + 1
-        plan = self._decide(shape, splits, complete=budget > 0 and sampled == len(firsts))
-        return dataclasses.replace(plan, guessed=plan.guessed or lines_unknown)
+        complete = not shape.keys or (budget > 0 and sampled == len(firsts))
+        plan = self._decide(shape, splits, complete)
+        return dataclasses.replace(
+            plan, guessed=bool(plan.splits) and (plan.guessed or lines_unknown)
+        )
 
     def _stored_schema(self, manifest: Manifest) -> pa.Schema:
         try:

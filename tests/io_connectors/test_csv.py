@@ -82,15 +82,19 @@ _CELLS = st.text('a1,"\n\r é', max_size=6).map(lambda text: "x" * (not text.str
 @given(
     rows=st.lists(st.tuples(_CELLS, _CELLS), min_size=1, max_size=5),
     line_end=st.sampled_from(["\n", "\r\n", "\r"]),
+    quote_all=st.booleans(),
 )
-def test_any_split_size_gives_the_same_rows(tmp_path, rows, line_end):
+def test_any_split_size_gives_the_same_rows(tmp_path, rows, line_end, quote_all):
     def quoted(cell):
-        return '"' + cell.replace('"', '""') + '"' if set(cell) & set(',"\r\n') else cell
+        return (
+            '"' + cell.replace('"', '""') + '"' if quote_all or set(cell) & set(',"\r\n') else cell
+        )
 
     content = line_end.join(["a,b", *(",".join(map(quoted, row)) for row in rows)]).encode()
     path = tmp_path / "data.csv"
     path.write_bytes(content)
     assert list(map(tuple, csv.reader(io.StringIO(content.decode(), newline=""))))[1:] == rows
+    # Splits of one byte put a boundary at every place.
     for size in {1, 2, 3, 5, 8, len(content) // 2, len(content)}:
         source = CsvSource(path=path, schema={"a": "string", "b": "string"}, split_bytes=size)
         assert [tuple(row.values()) for row in read_table(source).to_pylist()] == rows

@@ -78,6 +78,11 @@ def test_a_key_after_the_sample_is_kept(source_of):
     assert read_table(rows)["late"].to_pylist() == [None] * 2500 + [1]
 
 
+def test_blank_input_has_no_rows(source_of, monkeypatch):
+    monkeypatch.setattr(source, "_SAMPLE_BYTES", 1)
+    assert read_table(source_of("\n \n\n", split_bytes=2)).shape == (0, 0)
+
+
 def test_mixed_values_are_reported(source_of):
     (warning,) = source_of('{"a": {"b": 1}}\n\n{"a": {"b": "n/a"}}\n').plan().warnings
     assert "line 3: a string makes column 'a.b' text" in warning
