@@ -22,12 +22,17 @@ from recordmill.io_connectors.listing import InputFile, Listing
 from recordmill.schema import (
     DeclaredSchema,
     first_repeat,
+    is_list,
     parse_schema,
+    parse_type,
     require_column,
     standard_schema,
     type_name,
 )
 
+# Field metadata that names a column's true type. pyarrow cannot read back a null list of fixed
+# size, so such lists are stored as ordinary ones.
+_TRUE_TYPE = b"recordmill.type"
 _PROBE_ROWS = 64
 _MAX_BATCH_ROWS = 65_536
 
@@ -141,7 +146,28 @@ def _plan(file: InputFile, split_bytes: int) -> tuple[pa.Schema, list[ParquetSpl
                 ParquetSplit(input=file, file=file.name, start=start, end=end, size=size, rows=rows)
             )
             start, size, rows = index + 1, 0, 0
-    return standard_schema(schema), splits
+    return standard_schema(pa.schema(map(_true_field, schema))), splits
+
+
+def _stored_field(field: pa.Field) -> pa.Field:
+    stored = _variable_lists(field.type)
+    if stored != field.type:
+        with contextlib.suppress(ValueError):
+            parse_type(name := type_name(field.type))
+            return pa.field(field.name, stored, metadata={_TRUE_TYPE: name})
+    return pa.field(field.name, stored)
+
+
+def _variable_lists(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_struct(kind):
+        return pa.struct(field.with_type(_variable_lists(field.type)) for field in kind)
+    return pa.list_(_variable_lists(kind.value_type)) if is_list(kind) else kind
+
+
+def _true_field(field: pa.Field) -> pa.Field:
+    with contextlib.suppress(KeyError, ValueError):
+        return field.with_type(parse_type((field.metadata or {})[_TRUE_TYPE].decode()))
+    return field
 
 
 def _common(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
@@ -212,11 +238,11 @@ class ParquetSink(FileSink):
         batches: Iterable[pa.RecordBatch],
         context: Context,
     ) -> int:
-        schema = pa.schema(field.remove_metadata() for field in schema)
+        schema = pa.schema(map(_stored_field, schema))
         options = {"compression": self.compression, "write_page_checksum": True}
         rows = 0
         with pq.ParquetWriter(stream, schema, **options) as writer:
             for group in coalesce(batches, self.row_group_bytes):
-                writer.write_batch(group, row_group_size=len(group))
+                writer.write_batch(group.cast(schema), row_group_size=len(group))
                 rows += len(group)
         return rows

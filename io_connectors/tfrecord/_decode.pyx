@@ -81,10 +81,10 @@ cdef void check_feature(Column* column, const Feature* feature) noexcept nogil:
 cdef int read_cell(Batch* batch, Column* column, const Field* entry) except -1 nogil:
     cdef Features cursor = features_of(entry, column.depth == 2)
     cdef Values* values = &column.values
-    cdef Feature feature = new_feature(values, column.text)
     cdef int64_t row = batch.row
     cdef uint8_t has_kind = False
     open_cell(column, row)
+    cdef Feature feature = new_feature(values, column.text)
     while next_feature(&cursor, batch.limit, &feature, values):
         has_kind = feature.kind != NO_KIND
         if has_kind and not column.fault:
