@@ -67,7 +67,7 @@ class ExampleDecoder:
     ) -> tuple[pa.RecordBatch, list[Fault]]:
         """The rows that decode, and a fault for each of the others, in order."""
         arrays, found = self._kernel.decode(records, framed)
-        faults = {row: self._fault(row, *rest) for row, *rest in found}
+        faults = {fault[0]: self._fault(*fault) for fault in found}
         while True:
             kept = np.delete(np.arange(len(records)), list(faults)) if faults else None
             columns = arrays if kept is None else [array.take(kept) for array in arrays]

@@ -16,6 +16,7 @@ from recordmill.schema import TIMESTAMP, is_list, standard_type
 _SCALARS = frozenset([pa.int64(), pa.float32(), pa.binary()])
 _ITEMS = _SCALARS | {pa.int8(), pa.int16(), pa.int32(), pa.uint8(), pa.uint16(), pa.uint32()}
 _STRING = pa.string()
+_READY = frozenset(kind.id for kind in (*_SCALARS, _STRING))
 # float32 holds every whole number up to this.
 _EXACT_IN_FLOAT32 = 2**24
 
@@ -26,6 +27,11 @@ def encode_examples(batch: pa.RecordBatch, context: Context | None = None) -> pa
     features: dict[bytes, pa.Array] = {}
     feature_lists: dict[bytes, pa.Array] = {}
     for column_name, column in zip(batch.schema.names, batch.columns, strict=True):
+        # Sparing the usual columns the tests below matters when rows are wide.
+        if column.type.id in _READY:
+            is_text = column.type.id == _STRING.id
+            features[column_name.encode()] = column.view(pa.binary()) if is_text else column
+            continue
         for name, array in flatten(column_name, column):
             if array.null_count == len(array) and not is_list(array.type):
                 continue
