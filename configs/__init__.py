@@ -1,0 +1,1 @@
+"""Ready-made configs, which `recordmill run` finds by name."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 # Large enough that Python's cost per batch vanishes, small enough to stay in the CPU's cache.
 BATCH_BYTES = 4 << 20
@@ -13,6 +15,17 @@ BATCH_BYTES = 4 << 20
 def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     """One batch from one or more, without a copy if there is only one."""
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+
+
+def value_offsets(values: pa.Array) -> NDArray[np.int64]:
+    """Where each value of a `large_binary` array starts in its buffer, and where the last ends."""
+    return np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
+
+
+def joined_bytes(values: pa.Array) -> memoryview:
+    """The values of a `large_binary` array, end to end, without a copy."""
+    offsets = value_offsets(values)
+    return memoryview(values.buffers()[2] or b"")[offsets[0] : offsets[-1]]
 
 
 def coalesce(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:

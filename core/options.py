@@ -15,6 +15,7 @@ OPTION_RULES = pydantic.ConfigDict(
     extra="forbid",
     defer_build=True,
     hide_input_in_errors=True,
+    coerce_numbers_to_str=True,
     arbitrary_types_allowed=True,
 )
 

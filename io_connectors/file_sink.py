@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self
 
 import crc32c
-import numpy as np
 import pyarrow as pa
 import pydantic
 
+from recordmill.batches import joined_bytes, value_offsets
 from recordmill.contracts import Context, Output, Receipt, Run, Sink, Ticket
 from recordmill.errors import ConfigError, OutputConflictError
 from recordmill.io_connectors import commit as commits
@@ -26,6 +26,13 @@ from recordmill.schema import describe_schema
 
 INDEX_MAGIC = b"RMINDEX1"
 """An offset index is this, then each record's start and the file's end as little-endian uint64."""
+
+
+class Nowhere:
+    """A target for a stream whose size or checksum is all that is wanted."""
+
+    def write(self, data: Any) -> int:
+        return memoryview(data).nbytes
 
 
 class ChecksummedStream:
@@ -152,7 +159,7 @@ class FileSink(Sink):
         if manifest := read_manifest(self.path):
             if manifest.fingerprint == run.fingerprint:
                 return
-            if run.recipe and manifest.recipe == run.recipe:
+            if run.recipe == manifest.recipe and run.recipe and self._can_add(manifest, run):
                 return
             found = "a dataset made from another config or input"
         elif any(name.startswith("part-") for name in storage.children(self.path)):
@@ -191,6 +198,11 @@ class FileSink(Sink):
             old = read_manifest(self.path)
             manifest, staged = self._assemble(ticket, receipts, attachments, old)
             repeated = old is not None and (old == manifest or self._has_taken(old, run))
+            # Asked to overwrite, we replace even equal files: they may be damaged.
+            if repeated and run.overwrite:
+                repeated = not all(
+                    storage.in_parallel(storage.exists, [*staged.values()], self.path)
+                )
             if old is not None and repeated and commits.is_whole(self.path, old):
                 manifest = old
             else:
@@ -200,6 +212,11 @@ class FileSink(Sink):
                 )
             storage.remove_tree(f"{self.path}/{commits.STAGING}")
         return self._output(manifest)
+
+    @staticmethod
+    def _can_add(old: Manifest, run: Run) -> bool:
+        # Another run may have taken the same files since this one was planned.
+        return old.inputs.keys().isdisjoint(run.inputs)
 
     @staticmethod
     def _has_taken(old: Manifest, run: Run) -> bool:
@@ -354,11 +371,10 @@ class RowSink(FileSink):
         for records in encoded:
             if not len(records):
                 continue
-            _, offset_buffer, data = records.buffers()
-            offsets = np.frombuffer(offset_buffer, "<i8", len(records) + 1, 8 * records.offset)
             if index:
+                offsets = value_offsets(records)
                 index.write((offsets[1:] + (stream.size - offsets[0])).tobytes())
-            compressor.write(memoryview(data)[offsets[0] : offsets[-1]])
+            compressor.write(joined_bytes(records))
             rows += len(records)
         compressor.write(self.footer(schema))
         compressor.finish()

@@ -23,6 +23,8 @@ _SIDE_FILE = re.compile(
     r"|(\.(crc|tmp|crdownload|inprogress)|_\$folder\$|~)$",
     re.IGNORECASE,
 )
+# A Hive folder, or a picture as cameras name them (_DSC0001.JPG).
+_DATA_DESPITE_UNDERSCORE = re.compile(r"_(\w+=|.*\.(jpe?g|png|tiff?|webp|heic)$)", re.IGNORECASE)
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MAX_DEPTH = 64
 
@@ -133,7 +135,7 @@ def _below(folder: str, root: str) -> Iterator[_Found]:
 
 
 def is_side_file(name: str) -> bool:
-    return bool(_SIDE_FILE.search(name)) and not re.match(r"_\w+=", name)
+    return bool(_SIDE_FILE.search(name)) and not _DATA_DESPITE_UNDERSCORE.match(name)
 
 
 def _within_depth(folder: str) -> str:
@@ -159,11 +161,17 @@ def _shards(
         yield _input_file(path, facts, root, shard.rows), manifest
 
 
-def _matches(pattern: str) -> Iterator[_Found]:
+def matching_paths(pattern: str) -> tuple[str, dict[str, dict[str, Any]]]:
+    """The folder at which a pattern's wildcards begin, and the facts about each match, sorted."""
     parts = pattern.split("/")
     fixed = next(number for number, part in enumerate(parts) if glob.has_magic(part))
     root = "/".join(parts[:fixed])
-    for path, facts in sorted(dict(_walk_pattern(root, parts[fixed:])).items()):
+    return root, dict(sorted(dict(_walk_pattern(root, parts[fixed:])).items()))
+
+
+def _matches(pattern: str) -> Iterator[_Found]:
+    root, matches = matching_paths(pattern)
+    for path, facts in matches.items():
         if facts["type"] == "directory":
             yield from _below(path, root)
         else:

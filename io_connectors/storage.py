@@ -18,6 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, TypeVar
 
 import fsspec
+import pyarrow as pa
 
 from recordmill.errors import ConfigError, RecordmillError, StorageError
 from recordmill.options import require_extra
@@ -72,11 +73,12 @@ def filesystem(path: str) -> Any:
 def reporting(action: str, path: str) -> Iterator[None]:
     """Turns a failure of the storage into a `StorageError`."""
     # Remote clients raise their own exception types for refused connections and the like.
+    failures = OSError if is_local(path) else Exception
     try:
         yield
     except RecordmillError:
         raise
-    except OSError if is_local(path) else Exception as failure:
+    except failures as failure:
         raise StorageError(f"cannot {action} {display(path)}: {_cause(failure, path)}") from failure
 
 
@@ -157,6 +159,21 @@ def read_bytes(path: str, start: int = 0, end: int | None = None) -> bytes:
         with open(path, "rb") as stream:
             stream.seek(start)
             return stream.read(-1 if end is None else end - start)
+
+
+def read_buffer(path: str, start: int, size: int) -> pa.Buffer:
+    """A range of a file. A local one lands in Arrow's pool, which spares the page faults."""
+    if not is_local(path):
+        return pa.py_buffer(read_bytes(path, start, start + size))
+    with reporting("read", path), pa.OSFile(path) as stream:
+        stream.seek(start)
+        return stream.read_buffer(size)
+
+
+def copy_into(path: str, target: Any) -> None:
+    """Passes a file's bytes to `target.write`, a block at a time."""
+    with reporting("read", path), open_read(path) as stream:
+        shutil.copyfileobj(stream, target, 1 << 20)
 
 
 def read_if_present(path: str) -> bytes | None:

@@ -5,8 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.cluster import dask_cluster
+from tests.workbench import Workbench
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-pytest.register_assert_rewrite("tests.contract", "tests.helpers")
+pytest.register_assert_rewrite("tests.contract")
 
 settings.register_profile(
     "quick",
@@ -39,3 +42,16 @@ def tf():
     import tensorflow
 
     return tensorflow
+
+
+@pytest.fixture(scope="session")
+def dask():
+    """A cluster of two worker processes. `dask.flags` are the Beam options that use it."""
+    with dask_cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Workbench(tmp_path)

@@ -15,7 +15,7 @@ def repickled(value):
 
 
 class SourceContract:
-    """Needs the fixtures `stored` (a table of what the input holds) and `make_source(**options)`."""
+    """Needs the fixtures `stored` (a table of the input) and `make_source(**options)`."""
 
     ordered = True
     """False where the store does not keep the order of rows."""

@@ -1,0 +1,1 @@
+"""Speed and memory, as ratios beside peers in one run. Start it with `make bench`."""

@@ -1,0 +1,210 @@
+"""The commands and their flags. Each imports what it needs, so that `--help` is instant."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated, Any
+
+import typer
+
+from recordmill.errors import ConfigError
+from recordmill.version import VERSION
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_WITH_BEAM_FLAGS = {"allow_extra_args": True}
+
+ConfigArgument = Annotated[str, typer.Argument(help="A YAML file, or a ready-made config's name.")]
+PathArgument = Annotated[str, typer.Argument(help="A file, folder, glob, URL or table.")]
+Set = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Set a parameter.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Local threads. Default: every core.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing output.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
+Staging = Annotated[str | None, typer.Option(help="Where to spill. Default: in the output.")]
+Trial = Annotated[int | None, typer.Option(min=1, help="Read only this many rows, as a trial.")]
+SummaryFile = Annotated[str | None, typer.Option(help="Also write the result to this JSON file.")]
+From = Annotated[str | None, typer.Option("--from", help="The format. Default: from the content.")]
+ReadOptions = Annotated[
+    list[str] | None,
+    typer.Option("--option", "-O", metavar="K=V", help="An option of the reader, as in a config."),
+]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"recordmill {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Prepare training datasets, without TensorFlow.
+
+    Exit codes: 0 done, 1 bad data or a failed run, 2 bad config or usage.
+    Add --debug to any command for logs and tracebacks.
+    """
+
+
+def _pairs(texts: list[str] | None, flag: str) -> dict[str, Any]:
+    from recordmill.pipelines.document import parse_document
+
+    pairs = {}
+    for text in texts or ():
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise ConfigError(f"{flag} takes KEY=VALUE, not '{text}'.")
+        structured = value[:1] + value[-1:] in ("[]", "{}")
+        pairs[key] = parse_document(value.encode(), flag).content if structured else value
+    return pairs
+
+
+def _beam_flags(context: typer.Context) -> list[str]:
+    if context.args and not context.args[0].startswith("--"):
+        raise ConfigError(
+            f"unexpected argument '{context.args[0]}'. Quote a glob, so that the shell leaves it "
+            "alone. Beam's options follow a lone --."
+        )
+    return list(context.args)
+
+
+@app.command(context_settings=_WITH_BEAM_FLAGS)
+def run(
+    context: typer.Context,
+    config: ConfigArgument,
+    params: Set = None,
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+    staging: Staging = None,
+    limit: Trial = None,
+    summary: SummaryFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a config. Beam's own options follow a lone --."""
+    from recordmill.cli.running import run_and_show
+    from recordmill.pipelines.config import load_config
+
+    run_and_show(
+        lambda: load_config(config, _pairs(params, "--set")),
+        as_json,
+        summary,
+        workers=workers,
+        overwrite=overwrite,
+        staging=staging,
+        limit=limit,
+        beam_options=_beam_flags(context),
+    )
+
+
+@app.command(context_settings=_WITH_BEAM_FLAGS)
+def convert(
+    context: typer.Context,
+    src: PathArgument,
+    dest: Annotated[str, typer.Argument(help="The folder or table to write.")],
+    to: Annotated[str | None, typer.Option(help="The format. Default: tfrecord.")] = None,
+    shards: Annotated[int | None, typer.Option(min=1, help="How many equal shards.")] = None,
+    shuffle: Annotated[bool, typer.Option("--shuffle", help="Shuffle all rows.")] = False,
+    seed: Annotated[int, typer.Option(help="The shuffle's seed.")] = 0,
+    compression: Annotated[str | None, typer.Option(help="gzip, zlib, bzip2 or zstd.")] = None,
+    source_format: From = None,
+    options: ReadOptions = None,
+    write_options: Annotated[
+        list[str] | None,
+        typer.Option("--write-option", "-W", metavar="K=V", help="An option of the writer."),
+    ] = None,
+    workers: Workers = None,
+    overwrite: Overwrite = False,
+    staging: Staging = None,
+    limit: Trial = None,
+    summary: SummaryFile = None,
+    as_json: AsJson = False,
+) -> None:
+    """Convert one format to another, with no config."""
+    from recordmill.cli.running import run_and_show
+    from recordmill.io_connectors.detect import reader_options, writer_options
+    from recordmill.pipelines.config import conversion
+
+    writing = _pairs(write_options, "-W") | ({"compression": compression} if compression else {})
+    run_and_show(
+        lambda: conversion(
+            reader_options(src, source_format, _pairs(options, "-O")),
+            writer_options(dest, to, writing),
+            shards,
+            shuffle,
+            seed,
+        ),
+        as_json,
+        summary,
+        workers=workers,
+        overwrite=overwrite,
+        staging=staging,
+        limit=limit,
+        beam_options=_beam_flags(context),
+    )
+
+
+@app.command()
+def plan(config: ConfigArgument, params: Set = None) -> None:
+    """Check a config and print its graph, schemas and splits. Writes nothing."""
+    from recordmill.pipelines.config import load_config
+
+    loaded = load_config(config, _pairs(params, "--set"))
+    from recordmill.pipelines.describe import describe
+
+    print("\n".join(describe(loaded)))
+
+
+@app.command()
+def cat(
+    path: PathArgument,
+    limit: Annotated[int | None, typer.Option("--limit", "-n", min=0, help="Stop here.")] = None,
+    source_format: From = None,
+    options: ReadOptions = None,
+) -> None:
+    """Print rows as JSON lines."""
+    from recordmill.cli.display import print_rows, print_warnings
+    from recordmill.io_connectors.detect import open_source
+    from recordmill.io_connectors.inspection import Notes, first_batches
+
+    _, source = open_source(path, source_format, _pairs(options, "-O"))
+    notes = Notes(source)
+    print_rows(first_batches(source, limit, notes), notes)
+    print_warnings(notes.messages)
+
+
+@app.command()
+def inspect(
+    path: PathArgument,
+    as_json: AsJson = False,
+    source_format: From = None,
+    options: ReadOptions = None,
+) -> None:
+    """Print the format, row count, shards and a schema to paste into a config."""
+    from recordmill.cli.display import print_description
+    from recordmill.io_connectors.detect import open_source
+    from recordmill.io_connectors.inspection import describe
+
+    facts = describe(*open_source(path, source_format, _pairs(options, "-O")))
+    if as_json:
+        print(json.dumps(facts))
+    else:
+        print_description(facts)
+
+
+@app.command()
+def verify(path: PathArgument, source_format: From = None, options: ReadOptions = None) -> None:
+    """Check every checksum and count."""
+    from recordmill.io_connectors import verify as checks
+    from recordmill.io_connectors.detect import open_source
+    from recordmill.options import absolute
+
+    _, source = open_source(path, source_format, _pairs(options, "-O"))
+    print(f"ok: {checks.verify(absolute(path), source):,} rows")

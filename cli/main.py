@@ -1,0 +1,51 @@
+"""The entry point: runs a command, and turns what it raises into a message and an exit code."""
+
+from __future__ import annotations
+
+import gc
+import logging
+import os
+import sys
+import traceback
+
+from recordmill.errors import RecordmillError
+
+_PIPE_CLOSED = 141
+
+
+def main() -> None:
+    # Importing Beam makes a million objects and no garbage; looking for some costs a third of it.
+    gc.set_threshold(200_000, 20, 20)
+    # NumPy's BLAS would start a thread for each core, and nothing here uses it.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    code = exit_code(sys.argv[1:])
+    try:
+        sys.stdout.flush()
+    except BrokenPipeError:
+        code = code or _PIPE_CLOSED
+    sys.stderr.flush()
+    # All is closed by now. Unloading Beam takes time, and after a failure its threads may hang.
+    os._exit(code)
+
+
+def exit_code(arguments: list[str]) -> int:
+    from recordmill.cli.commands import app
+
+    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    debug = "--debug" in own
+    if not debug:
+        logging.disable(logging.CRITICAL)
+    try:
+        app([word for word in own if word != "--debug"] + arguments[len(own) :], "recordmill")
+    except SystemExit as finished:
+        return finished.code if isinstance(finished.code, int) else int(bool(finished.code))
+    except BrokenPipeError:
+        return _PIPE_CLOSED
+    except Exception as failure:
+        if debug:
+            traceback.print_exception(failure)
+        known = isinstance(failure, RecordmillError)
+        message = failure if known else f"{type(failure).__name__}: {failure} (--debug shows where)"
+        print(f"error: {message}", file=sys.stderr)
+        return failure.exit_code if isinstance(failure, RecordmillError) else 1
+    return 0

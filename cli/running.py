@@ -1,0 +1,62 @@
+"""What `run` and `convert` show."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import signal
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from recordmill.cli.display import print_warnings
+from recordmill.cli.progress import ProgressDisplay
+from recordmill.errors import RecordmillError
+from recordmill.io_connectors import storage
+from recordmill.options import absolute
+from recordmill.pipelines.config import Config
+from recordmill.pipelines.summary import Summary
+
+
+def run_and_show(
+    load: Callable[[], Config], as_json: bool, summary_file: str | None, **settings: Any
+) -> None:
+    try:
+        summary = _run(load(), settings)
+    except RecordmillError as error:
+        _save(summary_file, {"status": "failed", "error": str(error)})
+        raise
+    except KeyboardInterrupt as interrupt:
+        _save(summary_file, {"status": "failed", "error": "stopped by a signal"})
+        print("stopped. Each output is whole, as it was before or as published.", file=sys.stderr)
+        raise SystemExit(128 + getattr(interrupt, "signal", signal.SIGINT)) from None
+    _save(summary_file, summary.to_dict())
+    print_warnings(summary.warnings)
+    print(json.dumps(summary.to_dict()) if as_json else _as_text(summary))
+
+
+def _run(config: Config, settings: dict[str, Any]) -> Summary:
+    from recordmill.pipelines.driver import Settings, run_config
+
+    with contextlib.closing(ProgressDisplay()) as display:
+        return run_config(config, Settings(**settings, on_progress=display))
+
+
+def _save(file: str | None, facts: dict[str, Any]) -> None:
+    if file:
+        storage.make_folder(storage.parent_of(absolute(file)))
+        storage.write_bytes(absolute(file), json.dumps(facts, indent=1).encode() + b"\n")
+
+
+def _as_text(summary: Summary) -> str:
+    lines = [
+        f"{summary.status}: {output.path} ({output.rows:,} rows in {output.shards:,} "
+        f"shard{'' if output.shards == 1 else 's'})"
+        for output in summary.outputs
+    ]
+    if summary.status == "written":
+        lines.append(
+            f"{summary.rows_read:,} rows read, {summary.rows_filtered:,} filtered, "
+            f"{summary.rows_rejected:,} rejected, in {summary.seconds:.1f} s"
+        )
+    return "\n".join(lines)

@@ -1,0 +1,3 @@
+from recordmill.cli.main import main
+
+main()

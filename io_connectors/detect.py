@@ -1,0 +1,82 @@
+"""Telling a path's format, for the commands that take a path and no config."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import crc32c
+
+from recordmill.contracts import Source
+from recordmill.errors import ConfigError, DataError, suggestion
+from recordmill.io_connectors import compression, storage
+from recordmill.io_connectors.listing import list_inputs
+from recordmill.io_connectors.registry import SINKS, SOURCES
+from recordmill.lazy import load
+
+_BY_NAME = {
+    "tfrecord": r"\.tfrec(ords?)?\b",
+    "parquet": r"\.(parquet|pq)$",
+    "jsonl": r"\.(jsonl|ndjson|json)\b",
+    "csv": r"\.(csv|tsv|txt)\b",
+}
+
+
+def detect_format(path: str) -> str:
+    listing = list_inputs([path])
+    if listing.manifest:
+        return listing.manifest.format
+    file = next((file for file in listing.files if file.size), listing.files[0])
+    head = storage.read_bytes(file.path, 0, compression.HEAD_BYTES) if file.size else b""
+    if not _starts_a_record(head):
+        stored = storage.open_read(file.path)
+        with compression.decompressing(stored, compression.detect(head), file.name) as stream:
+            head = stream.read1(compression.HEAD_BYTES)  # type: ignore[attr-defined]
+    if _starts_a_record(head):
+        return "tfrecord"
+    if head.startswith(b"PAR1") and b"\0" in head:
+        return "parquet"
+    for name, pattern in _BY_NAME.items():
+        if re.search(pattern, storage.name_of(file.path), re.IGNORECASE):
+            return name
+    if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*["}]', head):
+        return "jsonl"
+    if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise DataError(
+            "this is binary, but not TFRecord or Parquet, or its start is damaged. "
+            f"Name its format with --from: {', '.join(SOURCES)}.",
+            file=file.name,
+        )
+    return "csv"
+
+
+def _starts_a_record(head: bytes) -> bool:
+    checksum = crc32c.crc32c(head[:8])
+    masked = (((checksum >> 15) | (checksum << 17)) + 0xA282EAD8) & 0xFFFFFFFF
+    return head[8:12] == masked.to_bytes(4, "little")
+
+
+def reader_options(path: str, format: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The config step that reads `path`."""
+    format = format or detect_format(path)
+    if format not in SOURCES:
+        raise ConfigError(f"unknown format '{format}'. {suggestion(format, SOURCES)}")
+    return {"type": f"read_{format}", "path": path, **options}
+
+
+def writer_options(path: str, format: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The config step that writes `path`."""
+    format = format or "tfrecord"
+    if format not in SINKS:
+        raise ConfigError(f"unknown format '{format}'. {suggestion(format, SINKS)}")
+    return {"type": f"write_{format}", "path": path, **options}
+
+
+def open_source(
+    path: str, format: str | None = None, options: Mapping[str, Any] | None = None
+) -> tuple[str, Source]:
+    """The format of `path`, and a source that reads it."""
+    step = reader_options(path, format, options or {})
+    format = step.pop("type").removeprefix("read_")
+    return format, load(SOURCES[format])(**step)

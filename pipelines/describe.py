@@ -1,0 +1,51 @@
+"""What `recordmill plan` prints."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from recordmill.pipelines.config import Config, Node, Port
+from recordmill.pipelines.graph import Graph
+from recordmill.pipelines.incremental import check_incremental
+from recordmill.schema import describe_schema
+
+_SPLITS_SHOWN = 8
+
+
+def describe(config: Config) -> Iterator[str]:
+    if config.incremental:
+        check_incremental(config)
+    graph = Graph(config)
+    used = graph.columns_used()
+    for node in graph.nodes:
+        kind = "" if node.name == node.type else f" ({node.type})"
+        inputs = f" <- {', '.join(map(str, node.inputs))}" if node.inputs else ""
+        yield f"{node.name}{kind}{inputs}"
+        if node.note:
+            yield f"  {node.note}"
+        if node.is_source:
+            yield from _source_lines(graph, node, used[Port(node.name)])
+        elif node.is_sink:
+            yield f"  writes {node.spec.destination}"
+            continue
+        elif len(node.outputs) > 1:
+            yield f"  parts: {', '.join(port.part for port in node.outputs)}"
+        schema = graph.schemas[node.outputs[0]]
+        if node.is_source or schema != graph.schemas[node.inputs[0]]:
+            yield "  schema:"
+            yield from (f"    {name}: {kind}" for name, kind in describe_schema(schema).items())
+
+
+def _source_lines(graph: Graph, node: Node, used: set[str]) -> Iterator[str]:
+    plan = graph.plans[node.name]
+    size = sum(split.size for split in plan.splits)
+    yield f"  {len(plan.inputs):,} input(s), {len(plan.splits):,} split(s), about {size:,} bytes"
+    for split in plan.splits[:_SPLITS_SHOWN]:
+        yield f"    {split.file or 'split'}: {split.size:,} bytes"
+    if len(plan.splits) > _SPLITS_SHOWN:
+        yield f"    and {len(plan.splits) - _SPLITS_SHOWN:,} more"
+    if unused := [name for name in plan.schema.names if name not in used]:
+        yield f"  not parsed, because unused: {', '.join(unused)}"
+    if plan.guessed:
+        yield "  inferred from a sample; the run checks every value"
+    yield from (f"  warning: {warning}" for warning in plan.warnings)

@@ -1,0 +1,208 @@
+"""Running one pipeline under supervision: progress, failure, signals, the commit and clean-up."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import os
+import pickle
+import signal
+import tempfile
+import threading
+import uuid
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from recordmill.contracts import Output
+from recordmill.errors import RecordmillError, StorageError
+from recordmill.io_connectors import storage
+from recordmill.options import absolute
+from recordmill.pipelines.runners import Runner, choose_runner
+from recordmill.pipelines.summary import Progress
+from recordmill.transforms.engine import job as jobs
+from recordmill.transforms.engine.chunk import Chunk
+from recordmill.transforms.engine.flow import Collection, gather, start
+from recordmill.transforms.engine.ledger import Tally
+from recordmill.transforms.engine.workspace import Workspace
+from recordmill.transforms.write import balance_warnings
+
+OnProgress = Callable[[Progress], None]
+_STOP_SECONDS = 10.0
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which ends a run the way that Ctrl-C does."""
+
+    signal = signal.SIGTERM
+
+
+@contextlib.contextmanager
+def sigterm_as_interrupt() -> Iterator[None]:
+    def interrupt(*_: Any) -> None:
+        raise Terminated
+
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def scratch_folder(staging: str | os.PathLike[str] | None) -> str:
+    """A workspace folder that no other run uses."""
+    return f"{absolute(staging or tempfile.gettempdir())}/recordmill-{uuid.uuid4().hex}"
+
+
+class Execution:
+    """Build on `pipeline`, then `run` or `publish`. Leaving the block drops all that is staged."""
+
+    def __init__(
+        self, runner: Runner, folder: str, on_progress: OnProgress | None = None, **settings: Any
+    ) -> None:
+        self._runner = runner
+        self._on_progress = on_progress
+        self._opened = False
+        self.pipeline = runner.new_pipeline()
+        self.workspace = Workspace(folder, uuid.uuid4().hex)
+        self.job = jobs.Job(self.workspace, managed=True, lanes=runner.lanes, **settings)
+        self.job.attach_to(self.pipeline)
+
+    def __enter__(self) -> Execution:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # Until the outputs are locked, the folder may be another run's.
+        if self._opened:
+            with contextlib.suppress(StorageError):
+                self.workspace.remove()
+        jobs.abort(self.job.deliveries)
+
+    def run(self, results: Sequence[Collection]) -> list[list[Any]]:
+        """Runs the pipeline, and returns the values of each collection in index order."""
+        path = f"{self.workspace.folder}/{self.workspace.run_id}/results"
+        # Dask runs only a pipeline's last step, so everything ends in this one.
+        gather(results, "commit", functools.partial(_save, path))
+        self._opened = True
+        self.workspace.open()
+        self._runner.check_workers(self.workspace)
+        self._supervise()
+        values: list[list[Any]] = pickle.loads(storage.read_bytes(path))
+        return values
+
+    def publish(self, also_run: Sequence[Collection] = ()) -> tuple[list[Output], Tally]:
+        job = self.job
+        results = self.run([*(receipts for receipts, _ in job.receipts), *also_run])
+        receipts = [list(itertools.chain(*tasks)) for tasks in results[: len(job.receipts)]]
+        staged = list(zip(job.deliveries, receipts, strict=True))
+        for (delivery, own), (_, assignment) in zip(staged, job.receipts, strict=True):
+            for warning in balance_warnings(assignment, own, delivery.sink.destination):
+                job.warn(warning)
+        return jobs.publish(self.workspace, staged, job.checks)
+
+    def _supervise(self) -> None:
+        # Beam blocks, so it runs on a thread while this one reports progress and takes signals.
+        ended = threading.Event()
+        raised: list[BaseException] = []
+
+        def end(failure: BaseException | None) -> None:
+            raised.extend([failure] if failure else [])
+            ended.set()
+
+        def run() -> None:
+            try:
+                self._runner.run(self.pipeline)
+                end(None)
+            except BaseException as failure:
+                end(failure)
+
+        thread = threading.Thread(target=run, name="beam", daemon=True)
+        with self._runner.watching_workers(end):
+            try:
+                thread.start()
+                while not ended.wait(self.workspace.pulse_seconds):
+                    self._report_progress()
+            except BaseException:
+                self.workspace.cancel()
+                self._runner.cancel()
+                thread.join(_STOP_SECONDS)
+                raise
+        if raised:
+            error = self.workspace.failure() or _as_error(raised[0])
+            self.workspace.cancel()
+            raise error from None if error is raised[0] else raised[0]
+
+    def _report_progress(self) -> None:
+        if self._on_progress:
+            with contextlib.suppress(StorageError):
+                counts = self.workspace.progress()
+                self._on_progress(Progress(bytes_to_read=self.job.bytes_to_read, **counts))
+
+
+def _as_error(failure: BaseException) -> RecordmillError:
+    if isinstance(failure, RecordmillError):
+        return failure
+    # Beam sends a worker's whole traceback as the message; its last line is the cause.
+    last_line = (str(failure).strip().splitlines() or [""])[-1]
+    return RecordmillError(f"the run failed: {type(failure).__name__}: {last_line[:500]}")
+
+
+def _save(path: str, *results: list[Any]) -> list[Any]:
+    storage.write_bytes(path, pickle.dumps(list(results)))
+    return []
+
+
+@contextlib.contextmanager
+def pipeline(
+    *,
+    workers: int | None = None,
+    seed: int = 0,
+    overwrite: bool = False,
+    staging: str | os.PathLike[str] | None = None,
+    beam_options: Sequence[str] = (),
+) -> Iterator[beam.Pipeline]:
+    """A Beam pipeline that runs, as a config's does, when the block ends.
+
+    It uses the same runners, raises the same errors, and publishes no output until all are staged.
+    On a cluster, `staging` must be a folder that every worker reaches.
+    """
+    with (
+        sigterm_as_interrupt(),
+        choose_runner(beam_options, workers) as runner,
+        Execution(runner, scratch_folder(staging), seed=seed, overwrite=overwrite) as execution,
+    ):
+        yield execution.pipeline
+        _, tally = execution.publish(_loose_ends(execution))
+    for message in tally.messages():
+        warnings.warn(message, stacklevel=3)
+
+
+def _loose_ends(execution: Execution) -> list[Collection]:
+    """The user's own last steps, emptied, and one element that makes the final step run."""
+    ends = _Ends()
+    execution.pipeline.visit(ends)
+    ours = [receipts for receipts, _ in execution.job.receipts]
+    loose = [end for end in ends.made if end not in ends.used and end not in ours]
+    emptied = [end | f"(End {n})" >> beam.FlatMap(_nothing) for n, end in enumerate(loose)]
+    return [*emptied, start(execution.pipeline, [Chunk(0, ())])]
+
+
+def _nothing(_: Any) -> list[Any]:
+    return []
+
+
+class _Ends(beam.pipeline.PipelineVisitor):
+    def __init__(self) -> None:
+        self.made: list[Collection] = []
+        self.used: set[Collection] = set()
+
+    def visit_transform(self, node: Any) -> None:
+        self.made += [out for out in node.outputs.values() if isinstance(out, beam.PCollection)]
+        self.used.update([*node.inputs, *(side.pvalue for side in node.side_inputs)])

@@ -1,0 +1,77 @@
+"""Narrowing an incremental config to the input files that its outputs have yet to take."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass
+
+from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.file_sink import FileSink
+from recordmill.io_connectors.file_source import FileSource
+from recordmill.io_connectors.manifest import Manifest, read_manifest
+from recordmill.pipelines.config import Config
+from recordmill.pipelines.graph import Graph
+from recordmill.schema import describe_schema
+
+
+@dataclass(frozen=True)
+class Increment:
+    config: Config | None
+    """None if there is nothing new."""
+    manifests: list[Manifest | None]
+    catching_up: bool
+    """A run died between two commits. This one brings the other outputs level, and no further."""
+
+
+def check_incremental(config: Config) -> None:
+    for node in config.nodes:
+        with node.locating():
+            if node.is_source and node is not config.nodes[0]:
+                raise ConfigError("an incremental config has one reader.")
+            if node.is_source or node.is_sink:
+                if not isinstance(node.spec, FileSource | FileSink):
+                    raise ConfigError("an incremental config reads and writes files only.")
+            elif not node.spec._row_by_row:
+                raise ConfigError("this step needs all the rows, so it cannot be incremental.")
+
+
+def next_increment(config: Config, recipe: str) -> Increment:
+    reader = config.nodes[0]
+    found = [read_manifest(node.spec.path) for node in config.nodes if node.is_sink]
+    manifests = [one if one and one.recipe == recipe else None for one in found]
+    taken = [one.inputs if one else {} for one in manifests]
+    by_any = {name: version for inputs in taken for name, version in inputs.items()}
+    by_all = set(by_any).intersection(*taken)
+    files = reader.spec.list_files().files
+    for file in files:
+        if by_any.get(file.name, file.version) != file.version:
+            raise DataError(
+                "this file changed after it was added to the dataset. "
+                "Rebuild the dataset with --overwrite.",
+                file=file.name,
+            )
+    names = {file.name for file in files}
+    behind = by_any.keys() - by_all
+    new = names & behind if behind else names - by_all
+    if behind - names:
+        reason = "one output has this file and another lacks it, but it is gone. Use --overwrite."
+        raise DataError(reason, file=min(behind - names))
+    narrowed = dataclasses.replace(reader, spec=reader.spec._without(frozenset(names - new)))
+    rest = dataclasses.replace(config, nodes=[narrowed, *config.nodes[1:]])
+    return Increment(rest if new else None, manifests, bool(behind))
+
+
+def require_same_schemas(graph: Graph, manifests: list[Manifest | None]) -> None:
+    for node, manifest in zip(graph.sinks, manifests, strict=True):
+        schema = describe_schema(graph.schemas[node.inputs[0]])
+        if manifest is None or list(schema.items()) == list(manifest.schema.items()):
+            continue
+        names = [*manifest.schema, *schema]
+        name = next((n for n in names if schema.get(n) != manifest.schema.get(n)), names[0])
+        raise DataError(
+            f"the dataset has {manifest.schema.get(name, 'no such column')} and the new files "
+            f"have {schema.get(name, 'no such column')}, or the column order differs. Declare "
+            "`schema` on the reader, and rebuild with --overwrite.",
+            file=node.spec.destination,
+            column=name,
+        )

@@ -1,0 +1,181 @@
+"""Between our transforms and a user's own Beam steps.
+
+Here rows do travel through Beam, so the runner's memory and speed apply, and so does its lack of
+order: what comes back in is not the same bytes on every run.
+"""
+
+from __future__ import annotations
+
+import functools
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+import pyarrow as pa
+from apache_beam.transforms.window import GlobalWindows
+
+from recordmill.errors import DataError
+from recordmill.schema import parse_schema, standard_schema
+from recordmill.transforms.engine.assignment import settled
+from recordmill.transforms.engine.chunk import CHUNK_BYTES, Chunk, Rows, numbered
+from recordmill.transforms.engine.flow import Collection, Flow, barrier, flow_of, start
+from recordmill.transforms.engine.hashing import salt
+from recordmill.transforms.engine.job import job_of
+from recordmill.transforms.engine.materialize import rechunk, spill_in_order
+from recordmill.transforms.engine.spill import Pieces
+from recordmill.transforms.engine.task import Task, guarded
+from recordmill.transforms.engine.workspace import Workspace
+
+Schema = pa.Schema | Mapping[str, str] | str
+_ROWS_PER_BATCH = 4096
+# The real size is not known when the exchange is laid out; larger buckets take more passes.
+_ASSUMED_BYTES = 4 << 30
+
+
+class ToBatches(beam.PTransform):
+    """Gives the rows as `pyarrow.RecordBatch` elements."""
+
+    def expand(self, collection: Collection) -> Collection:
+        flow = settled(flow_of(collection))
+        job = flow.job
+        read = beam.FlatMap(_batches, job.workspace, job.next_stage(), job.unique(self.label))
+        return flow.chunks | read.with_output_types(Any)
+
+
+class ToRows(beam.PTransform):
+    """Gives each row as a dict."""
+
+    def expand(self, collection: Collection) -> Collection:
+        return collection | ToBatches() | beam.FlatMap(_rows).with_output_types(Any)
+
+
+class FromBatches(beam.PTransform):
+    """Takes `pyarrow.RecordBatch` elements with the columns of `schema`."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self._schema = _arrow_schema(schema)
+
+    def expand(self, batches: Collection) -> Collection:
+        job = job_of(batches.pipeline)
+        label = job.unique(self.label)
+        spills = batches | beam.ParDo(_Spill(job.workspace, label, self._schema))
+        # With no element at all the barrier would never run, so it gets one from here.
+        always = start(batches.pipeline, [Chunk(0, ())])
+        plan = functools.partial(_plan_chunks, schema=self._schema)
+        flow = Flow(
+            chunks=barrier([spills, always], label, plan),
+            schema=self._schema,
+            size=_ASSUMED_BYTES,
+            identity=uuid.uuid4().hex,
+            spilled=True,
+        )
+        return flow.as_collection()
+
+
+class FromRows(beam.PTransform):
+    """Takes dicts with the keys of `schema`. A missing key is null; an unknown one is an error."""
+
+    def __init__(self, schema: Schema) -> None:
+        super().__init__()
+        self._schema = _arrow_schema(schema)
+
+    def expand(self, rows: Collection) -> Collection:
+        workspace = job_of(rows.pipeline).workspace
+        batch = beam.ParDo(_Batch(workspace, self.label, self._schema)).with_output_types(Any)
+        return rows | batch | FromBatches(self._schema)
+
+
+def _arrow_schema(schema: Schema) -> pa.Schema:
+    return standard_schema(schema) if isinstance(schema, pa.Schema) else parse_schema(schema)
+
+
+def _batches(chunk: Chunk, workspace: Workspace, stage: str, label: str) -> Iterator[Any]:
+    with guarded(workspace, label) as task:
+        for rows in chunk.read(task):
+            yield rows.batch
+        workspace.save_result(stage, chunk.index, None, task.tally)
+
+
+def _rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
+    return list(batch.to_pylist())
+
+
+def _plan_chunks(spills: Sequence[Pieces], _: Any, schema: pa.Schema) -> list[Chunk]:
+    return rechunk(spills, schema, CHUNK_BYTES)
+
+
+class _Collector(beam.DoFn):
+    """Holds a bundle's elements, and gives one result whenever it is full and at the end."""
+
+    def __init__(self, workspace: Workspace, label: str, schema: pa.Schema) -> None:
+        super().__init__()
+        self.workspace = workspace
+        self.label = label
+        self.schema = schema
+
+    def start_bundle(self) -> None:
+        self.held: list[Any] = []
+        self.filled = 0.0
+
+    def share_of_full(self, element: Any) -> float:
+        raise NotImplementedError
+
+    def result(self, held: list[Any]) -> Any:
+        raise NotImplementedError
+
+    def process(self, element: Any) -> Iterator[Any]:
+        self.held.append(element)
+        self.filled += self.share_of_full(element)
+        if self.filled >= 1:
+            yield self._flush()
+
+    def finish_bundle(self) -> Iterator[Any]:
+        if self.held:
+            yield GlobalWindows.windowed_value(self._flush())
+
+    def _flush(self) -> Any:
+        held = self.held
+        self.start_bundle()
+        with guarded(self.workspace, self.label):
+            try:
+                return self.result(held)
+            except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as failure:
+                reason = f"step '{self.label}' got rows that do not fit its schema: {failure}"
+                raise DataError(reason) from failure
+
+    def require_known(self, names: Any) -> None:
+        if unknown := set(names) - set(self.schema.names):
+            reason = f"step '{self.label}' got a column that is not in its schema."
+            raise DataError(reason, column=str(min(unknown)))
+
+
+class _Batch(_Collector):
+    def share_of_full(self, element: Any) -> float:
+        return 1 / _ROWS_PER_BATCH
+
+    def result(self, held: list[Any]) -> pa.RecordBatch:
+        self.require_known(set().union(*held))
+        # Built straight into an integer column, 1.5 would become 1 without a word.
+        columns = {
+            field.name: pa.array(
+                [row.get(field.name) for row in held],
+                field.type if field.type == pa.uint64() else None,
+            )
+            for field in self.schema
+        }
+        return pa.record_batch(columns).cast(self.schema)
+
+
+class _Spill(_Collector):
+    def share_of_full(self, element: Any) -> float:
+        return float(element.nbytes / CHUNK_BYTES)
+
+    def result(self, held: list[Any]) -> tuple[str, Pieces]:
+        name, parts = uuid.uuid4().hex, []
+        for number, batch in enumerate(held):
+            self.require_known(batch.schema.names)
+            typed = batch.select(self.schema.names).cast(self.schema)
+            parts.append(Rows(typed, numbered(salt(name, number), batch.num_rows)))
+        return name, spill_in_order(parts, Task(self.workspace, self.label))

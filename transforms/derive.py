@@ -1,0 +1,57 @@
+"""`Derive`: new or changed columns from SQL expressions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import pyarrow as pa
+import pydantic
+
+from recordmill.schema import match_columns
+from recordmill.transforms.engine.chunk import Rows
+from recordmill.transforms.engine.task import Scope
+from recordmill.transforms.expressions import Expressions, Key, with_column
+from recordmill.transforms.step import RowFunction, RowStep, step, with_columns, with_fields
+
+
+def _as_sql(value: Any) -> Any:
+    # YAML has already turned a bare 1 or true into a value.
+    return str(value) if isinstance(value, int | float) else value
+
+
+Sql = Annotated[str, pydantic.BeforeValidator(_as_sql, json_schema_input_type=str | float | bool)]
+
+
+@step
+class Derive(RowStep):
+    """Adds or replaces columns. Every expression sees the row as it came in."""
+
+    columns: Annotated[dict[str, Sql], pydantic.Field(min_length=1)]
+    """Name to expression. With `_` in the expression, the name may be a range or a pattern."""
+
+    def _expressions(self, schema: pa.Schema) -> Expressions:
+        texts: dict[str, tuple[str, Key]] = {}
+        for selector, text in self.columns.items():
+            key = ("columns", selector)
+            if with_column(text, "") == text or "_" in schema.names:
+                texts[selector] = (text, key)
+            else:
+                names = match_columns(schema, [selector], "columns")
+                texts |= {name: (with_column(text, name), key) for name in names}
+        return Expressions.check(texts, schema)
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return with_fields(inputs[0], self._expressions(inputs[0]).schema)
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return self._expressions(schema).uses
+
+    def _function(self, schema: pa.Schema) -> RowFunction:
+        return functools.partial(_derive, self._expressions(schema), self._schema(schema))
+
+
+def _derive(expressions: Expressions, schema: pa.Schema, rows: Rows, scope: Scope) -> Rows:
+    values = expressions.evaluate(rows.batch, scope.label)
+    return with_columns(rows, schema, dict(zip(expressions.schema.names, values, strict=True)))

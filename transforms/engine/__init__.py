@@ -1,0 +1,1 @@
+"""How rows move: chunks, tasks, spills and the exchange. Private."""

@@ -1,0 +1,132 @@
+"""The only place where rows change workers: scatter into buckets, then read bucket by bucket."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.transforms.engine.chunk import Rows, coalesce, pack
+from recordmill.transforms.engine.flow import Collection, barrier, stage
+from recordmill.transforms.engine.spill import PIECE, Pieces, read_pieces, write_pieces
+from recordmill.transforms.engine.task import Task
+
+# How much a task holds before it writes a spill file, with one piece for each bucket.
+RUN_BYTES = 48 << 20
+# Above this many pieces, rows go through coarse buckets first.
+MAX_PIECES = 1_000_000
+_BUCKET = pa.field("bucket", pa.uint32())
+
+Routed = Iterable[tuple[Rows, NDArray[Any]]]
+"""Rows, and the bucket that each goes to."""
+
+
+class Scattered(NamedTuple):
+    pieces: Pieces
+    facts: Any
+    """Whatever the routing wants to tell the step that plans the next tasks."""
+
+
+def bucket_count(size: int) -> int:
+    """Enough buckets for each to be sorted in memory once `size` bytes of input are encoded."""
+    return max(1, min(size // (4 << 20), max(64, size // (24 << 20))))
+
+
+def scatter(routed: Routed, task: Task, group: int = 1) -> Pieces:
+    """Spills rows by bucket, keeping their order within each.
+
+    With a `group` above 1, that many buckets share a piece, and rows keep their bucket as a column.
+    """
+    tagged = (
+        Rows(rows.batch.append_column(_BUCKET, pa.array(buckets.astype(np.uint32))), rows.positions)
+        for rows, buckets in routed
+    )
+    spills = [np.empty(0, PIECE)]
+    for run in coalesce(tagged, RUN_BYTES):
+        spills.append(write_pieces(task, _by_bucket(run, group)))
+        del run
+    return np.concatenate(spills)
+
+
+def _untagged(rows: Rows) -> tuple[Rows, NDArray[Any]]:
+    last = rows.batch.num_columns - 1
+    return Rows(rows.batch.remove_column(last), rows.positions), rows.batch.column(last).to_numpy()
+
+
+def _by_bucket(run: Rows, group: int) -> Iterator[tuple[int, Rows]]:
+    plain, buckets = _untagged(run)
+    batch, buckets = (plain.batch, buckets) if group == 1 else (run.batch, buckets // group)
+    # NumPy's stable sort of 16-bit numbers is a radix sort.
+    order = np.argsort(
+        buckets.astype(np.uint16) if buckets.max() < 65536 else buckets, kind="stable"
+    )
+    numbers, starts = np.unique(buckets[order], return_index=True)
+    for number, picked in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
+        yield number, Rows(batch.take(pa.array(picked)), run.positions[picked])
+
+
+def by_bucket(spills: Iterable[Pieces]) -> dict[int, Pieces]:
+    """Each bucket's pieces, in bucket order, and within a bucket in the order of the tasks."""
+    pieces = np.concatenate([np.empty(0, PIECE), *spills])
+    pieces = pieces[np.argsort(pieces["bucket"], kind="stable")]
+    numbers, starts = np.unique(pieces["bucket"], return_index=True)
+    return dict(zip(numbers.tolist(), np.split(pieces, starts[1:]), strict=False))
+
+
+Route = Callable[[Any, Task], tuple[Routed, Any]]
+"""From a task's item to its routed rows and its `Scattered.facts`."""
+
+
+def exchange(
+    items: Collection, label: str, route: Route, schema: pa.Schema, size: int, buckets: int
+) -> Collection:
+    """Scatters every item's rows, and gives a `Scattered` for each task.
+
+    `size` and `buckets` are estimates that decide between one level and two.
+    """
+    runs = 2 * size // RUN_BYTES + 1
+    group = math.isqrt(buckets) if runs * buckets > MAX_PIECES else 1
+    scattered = stage(items, label, functools.partial(_scatter_item, route=route, group=group))
+    if group == 1:
+        return scattered
+    portions = barrier([scattered], label, _plan_second_level)
+    return stage(portions, label, functools.partial(_scatter_portion, schema=schema))
+
+
+def _scatter_item(item: Any, task: Task, route: Route, group: int) -> Scattered:
+    routed, facts = route(item, task)
+    return Scattered(scatter(routed, task, group), facts)
+
+
+@dataclass(frozen=True, eq=False)
+class _Portion:
+    """Some pieces of one coarse bucket, so its rows go to few of the fine ones."""
+
+    index: int
+    pieces: Pieces
+    facts: Any
+
+
+def _plan_second_level(results: Sequence[Scattered]) -> list[_Portion]:
+    portions = [
+        pieces[numbers]
+        for pieces in by_bucket(result.pieces for result in results).values()
+        for numbers in _runs(pieces)
+    ]
+    portions = portions or [np.empty(0, PIECE)]
+    return [_Portion(index, pieces, results[0].facts) for index, pieces in enumerate(portions)]
+
+
+def _runs(pieces: Pieces) -> list[list[int]]:
+    return pack(range(len(pieces)), lambda number: pieces["size"][number], 8 * RUN_BYTES)
+
+
+def _scatter_portion(portion: _Portion, task: Task, schema: pa.Schema) -> Scattered:
+    stream = read_pieces(task, portion.pieces, schema.append(_BUCKET))
+    return Scattered(scatter(map(_untagged, stream), task), portion.facts)

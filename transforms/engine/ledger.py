@@ -1,0 +1,52 @@
+"""What tasks counted, warned of and rejected, and how that adds up over a job."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+READ, REJECTED, FILTERED, WRITTEN = "rows_read", "rows_rejected", "rows_filtered", "rows_written"
+# Rows that a source gave but that are not this job's: another worker's, or past a trial's limit.
+SKIPPED = "rows_skipped"
+
+
+def part_count(name: str) -> str:
+    return f"rows_to_{name}"
+
+
+@dataclass
+class Tally:
+    """Keys start with the label of the step that they are about."""
+
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    warnings: Counter[tuple[str, str]] = field(default_factory=Counter)
+    seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
+    rejects: dict[tuple[str, int], str] = field(default_factory=dict)
+    """The file of rejected rows for each split that has some."""
+
+    def total(self, kind: str) -> int:
+        return sum(count for (_, counted), count in self.counts.items() if counted == kind)
+
+    def messages(self) -> list[str]:
+        warnings = sorted(self.warnings.items())
+        return [message.replace("{count}", f"{count:,}") for (_, message), count in warnings]
+
+
+def add_up(tasks: Iterable[tuple[str, Tally]]) -> Tally:
+    """The job's tally, from each task's stage and tally.
+
+    Two stages may run the same step over the same rows, so counts add up within a stage only.
+    """
+    job = Tally()
+    stages: defaultdict[str, Tally] = defaultdict(Tally)
+    for stage, tally in tasks:
+        stages[stage].counts.update(tally.counts)
+        stages[stage].warnings.update(tally.warnings)
+        job.rejects.update(tally.rejects)
+        for label, seconds in tally.seconds.items():
+            job.seconds[label] += seconds
+    for tally in stages.values():
+        job.counts |= tally.counts
+        job.warnings |= tally.warnings
+    return job

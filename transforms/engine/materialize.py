@@ -1,0 +1,62 @@
+"""Running a flow's waiting steps once and parking the rows, for steps that need them again."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pyarrow as pa
+
+from recordmill.batches import BATCH_BYTES
+from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, pack
+from recordmill.transforms.engine.flow import Flow, barrier, stage
+from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled, write_pieces
+from recordmill.transforms.engine.task import Task
+
+
+def spill_in_order(stream: Iterable[Rows], task: Task) -> Pieces:
+    return write_pieces(task, ((0, rows) for rows in coalesce(stream, BATCH_BYTES // 4)))
+
+
+def spill_chunk(chunk: Chunk, task: Task) -> Pieces:
+    return spill_in_order(chunk.read(task), task)
+
+
+def rechunk(spills: Sequence[Pieces], schema: pa.Schema, chunk_bytes: int) -> list[Chunk]:
+    """Chunks of one origin each, near-equal in size however uneven the spills were."""
+    pieces = np.concatenate([np.empty(0, PIECE), *spills])
+    # Arrow's columns take about twice the room of the text that they came from.
+    groups = pack(range(len(pieces)), lambda number: pieces["size"][number], 2 * chunk_bytes)
+    return [Chunk(i, (Spilled.whole(schema, pieces[group]),)) for i, group in enumerate(groups)]
+
+
+def unsharded(flow: Flow, label: str) -> Flow:
+    """The flow, for a step that regroups its rows."""
+    if flow.sharded:
+        flow.job.warn(
+            f"step '{label}' regroups the rows, so of the assign_shards above it only the order "
+            "remains. Put assign_shards after it to set the shards."
+        )
+    return flow.but(sharded=False, from_files=False)
+
+
+def materialize(flow: Flow, label: str) -> Flow:
+    """The same rows as plain spills, whose counts are known."""
+    if flow.spilled:
+        return flow
+    plan = functools.partial(rechunk, schema=flow.schema, chunk_bytes=flow.chunk_bytes)
+    chunks = barrier([stage(flow.chunks, label, spill_chunk)], label, plan)
+    return unsharded(flow, label).but(chunks=chunks, spilled=True)
+
+
+def shared(flow: Flow, label: str) -> Flow:
+    """A flow that several steps can read without parsing the input again."""
+    if flow.sharded or flow.assignment or (flow.from_files and flow.job.keeps_files):
+        return flow
+    return materialize(flow, label)
+
+
+def count_rows(chunk: Chunk, task: Task) -> tuple[Chunk, int]:
+    known = chunk.rows
+    return chunk, sum(rows.size for rows in chunk.read(task)) if known is None else known
