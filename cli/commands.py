@@ -208,3 +208,29 @@ def verify(path: PathArgument, source_format: From = None, options: ReadOptions 
 
     _, source = open_source(path, source_format, _pairs(options, "-O"))
     print(f"ok: {checks.verify(absolute(path), source):,} rows")
+
+
+@app.command()
+def report(
+    paths: Annotated[list[str], typer.Argument(help="Datasets to show side by side.")],
+    output: Annotated[str, typer.Option("--output", "-o", help="The HTML file to write.")],
+) -> None:
+    """Write one self-contained HTML page of statistics."""
+    from recordmill.io_connectors import storage
+    from recordmill.options import absolute, require_extra
+
+    require_extra("report", "jinja2", "matplotlib")
+    from recordmill.pipelines.report.page import render
+
+    page = render(paths)
+    storage.make_folder(storage.parent_of(absolute(output)))
+    storage.write_bytes(absolute(output), page.encode())
+    print(f"written: {storage.display(output)}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of configs, for completion in editors."""
+    from recordmill.pipelines.reference import json_schema
+
+    print(json.dumps(json_schema(), indent=1))

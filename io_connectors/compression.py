@@ -5,7 +5,7 @@ from __future__ import annotations
 import bz2
 import io
 from collections.abc import Callable
-from typing import Annotated, Any, BinaryIO, Literal
+from typing import Annotated, Any, BinaryIO, Literal, cast
 
 import pyarrow as pa
 import pydantic
@@ -29,6 +29,7 @@ LEVELS: dict[Codec, range] = {
 }
 HEAD_BYTES = 4096
 _BLOCK_BYTES = 1 << 20
+_IsalError = cast(type[Exception], igzip_lib.IsalError)
 
 
 def _codec_name(value: Any) -> Any:
@@ -58,7 +59,7 @@ def _inflates(head: bytes) -> bool:
         return False
     try:
         isal_zlib.decompressobj().decompress(head, _BLOCK_BYTES)
-    except isal_zlib.error:
+    except _IsalError:
         return False
     return True
 
@@ -113,7 +114,7 @@ class _Decompressed(io.RawIOBase):
         view = memoryview(buffer).cast("B")
         try:
             plain = self._reader.read(min(len(view), _BLOCK_BYTES)) if len(view) else b""
-        except (EOFError, OSError, igzip_lib.IsalError) as failure:
+        except (EOFError, OSError, pa.ArrowException, _IsalError) as failure:
             if getattr(failure, "errno", None):
                 raise
             raise DataError(

@@ -178,8 +178,7 @@ class FileIO:
 
     @staticmethod
     def copy(source: Path, target: Path, *, overwrite: bool = False) -> None:
-        with storage.create(_free(target, overwrite)) as writer:
-            storage.copy_into(absolute(source), writer)
+        storage.copy(absolute(source), _free(target, overwrite))
 
     @staticmethod
     def rename(source: Path, target: Path, *, overwrite: bool = False) -> None:

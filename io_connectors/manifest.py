@@ -99,7 +99,8 @@ def _parse(entries: dict[str, Any], path: str) -> Manifest:
         for shard in entries["shards"]
     ]
     attachments = [StoredFile(**stored) for stored in entries.get("attachments", [])]
-    manifest = Manifest(**entries | {"shards": shards, "attachments": attachments})
+    entries.update(shards=shards, attachments=attachments)
+    manifest = Manifest(**entries)
     if not all(is_inside(stored.path) for stored in manifest.files):
         raise ValueError("it lists a file outside its folder")
     if manifest.rows != sum(shard.rows for shard in shards):

@@ -176,6 +176,11 @@ def copy_into(path: str, target: Any) -> None:
         shutil.copyfileobj(stream, target, 1 << 20)
 
 
+def copy(source: str, target: str) -> None:
+    with create(target) as writer:
+        copy_into(source, writer)
+
+
 def read_if_present(path: str) -> bytes | None:
     try:
         return read_bytes(path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import importlib.resources
 import os
 import re
@@ -183,12 +184,29 @@ def _node(options: dict[str, Any], above: list[Node], document: Document, number
         if error.reason.startswith("unknown key. Choose"):
             error.reason += _nearest_wiring_key({str(error.key[0]): None})
         raise
+    spec = _with_earlier_fit(spec, above)
     taken = {node.name for node in above}
     if wiring.name in taken:
         raise ConfigError(f"another step is already called '{wiring.name}'.", key="name")
     default = wiring.type.rpartition(":")[2]
     name = wiring.name or (default if default not in taken else f"{default}_{number + 1}")
     return Node(name, wiring.type, spec, _inputs(spec, wiring.input, above), document, number)
+
+
+def _with_earlier_fit(spec: Any, above: list[Node]) -> Any:
+    """A step that applies the file which a step above fits must wait for that fit."""
+    for node in above if hasattr(spec, "fit_on") and spec.path else ():
+        if getattr(node.spec, "fit_on", None) and node.spec.path == spec.path:
+            repeats = spec.fit_on is None or spec._identity() == node.spec._identity()
+            if (
+                not repeats
+                or node.spec._kind != spec._kind
+                or spec.columns not in (None, node.spec.columns)
+            ):
+                reason = f"step '{node.name}' keeps another fit there. Give it the same columns."
+                raise ConfigError(reason, key="path")
+            return copy.copy(node.spec)
+    return spec
 
 
 def _nearest_wiring_key(options: Mapping[str, Any]) -> str:
@@ -218,7 +236,9 @@ def _inputs(spec: Any, given: list[str] | None, above: list[Node]) -> tuple[Port
         raise ConfigError("the first step must be a reader, such as read_csv.", key="type")
     if given is None:
         # Below a write, "the step above" means the same rows again.
-        ports = above[-1].inputs if above[-1].is_sink else (_port(above[-1].name, above, "input"),)
+        ports = (
+            above[-1].inputs[:1] if above[-1].is_sink else (_port(above[-1].name, above, "input"),)
+        )
     else:
         ports = tuple(_port(name, above, "input") for name in given)
     many = getattr(spec, "_many_inputs", False)

@@ -56,8 +56,9 @@ def read_document(path: str) -> Document:
 
 
 def parse_document(content: bytes, file: str | None = None) -> Document:
-    from ruamel.yaml import YAML, YAMLError
+    from ruamel.yaml import YAML
     from ruamel.yaml.composer import MaxDepthExceededError
+    from ruamel.yaml.error import YAMLError
 
     if len(content) > _limit("BYTES"):
         raise _over_limit("BYTES", file)

@@ -118,6 +118,9 @@ class _Driver:
                     self._survey(graph, node)
 
     def _published(self, graph: Graph) -> list[Output] | None:
+        fitted = [node.spec.path for node in graph.nodes if getattr(node.spec, "fit_on", None)]
+        if not all(storage.exists(path) for path in fitted if path):
+            return None
         outputs = []
         for number, node in enumerate(graph.sinks):
             output = node.spec.published(output_fingerprint(graph.fingerprint, number))

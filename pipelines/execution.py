@@ -91,7 +91,7 @@ class Execution:
         # Dask runs only a pipeline's last step, so everything ends in this one.
         gather(results, "commit", functools.partial(_save, path))
         self._opened = True
-        self.workspace.open()
+        self.job.open()
         self._runner.check_workers(self.workspace)
         self._supervise()
         values: list[list[Any]] = pickle.loads(storage.read_bytes(path))

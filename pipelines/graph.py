@@ -110,8 +110,10 @@ class Graph:
         wanted: defaultdict[Port, set[str]] = defaultdict(set)
         for node in reversed(self.nodes):
             below = {name for port in node.outputs for name in wanted[port]}
-            for port in node.inputs:
+            for number, port in enumerate(node.inputs):
                 schema = self.schemas[port]
+                if number and getattr(node.spec, "fit_on", None):
+                    below = set()
                 wanted[port] |= (
                     set(schema.names) if node.is_sink else node.spec._needs(schema, below)
                 )

@@ -88,7 +88,7 @@ from apache_beam.runners.portability import local_job_service_main
 from recordmill.pipelines.runners import listening_on_loopback
 
 with listening_on_loopback():
-    local_job_service_main.run(["job_service", "--port", sys.argv[1]])
+    local_job_service_main.run(["--port", sys.argv[1]])
 """
 
 

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 
 from recordmill.errors import ConfigError, ShardingNotFoundError
-from recordmill.transforms.engine.chunk import Chunk, Stream
-from recordmill.transforms.engine.flow import Collection, Flow, barrier, flow_of, stage
+from recordmill.transforms.engine.chunk import Stream
+from recordmill.transforms.engine.flow import Collection, Flow, flow_of
 from recordmill.transforms.engine.ledger import SKIPPED
-from recordmill.transforms.engine.materialize import count_rows, unsharded
+from recordmill.transforms.engine.materialize import with_first_row
 from recordmill.transforms.engine.task import Scope
 from recordmill.transforms.read import Read
 from recordmill.transforms.step import Step, step
@@ -88,7 +86,8 @@ class AutoShard(Step):
         if self.policy == "off":
             return collection
         by_position = ShardHint(num_workers=self.num_workers, index=self.index)
-        read, *steps = flow_of(collection).lineage or [None]
+        lineage: list[Any] = list(flow_of(collection).lineage) or [None]
+        read, *steps = lineage
         if self.policy == "hint":
             if not any(isinstance(one, ShardHint) for one in steps):
                 raise ShardingNotFoundError(
@@ -124,21 +123,8 @@ class AutoShard(Step):
 
 
 def _take_every_nth(flow: Flow, label: str, index: int, count: int) -> Flow:
-    plan = functools.partial(_number_chunks, label=label, index=index, count=count)
-    chunks = barrier([stage(flow.chunks, label, count_rows)], label, plan)
-    return unsharded(flow, label).but(chunks=chunks, spilled=False, size=flow.size // count)
-
-
-def _number_chunks(
-    counted: Sequence[tuple[Chunk, int]], label: str, index: int, count: int
-) -> list[Chunk]:
-    firsts = itertools.accumulate((rows for _, rows in counted), initial=0)
-    return [
-        chunk.only(chunk.origins).then(
-            label, functools.partial(_keep_share, first=first, index=index, count=count)
-        )
-        for (chunk, _), first in zip(counted, firsts, strict=False)
-    ]
+    keep = functools.partial(_keep_share, index=index, count=count)
+    return with_first_row(flow, label, keep).but(size=flow.size // count)
 
 
 def _keep_share(stream: Stream, scope: Scope, first: int, index: int, count: int) -> Stream:

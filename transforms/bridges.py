@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import apache_beam as beam
 import pyarrow as pa
@@ -27,7 +27,7 @@ from recordmill.transforms.engine.spill import Pieces
 from recordmill.transforms.engine.task import Task, guarded
 from recordmill.transforms.engine.workspace import Workspace
 
-Schema = pa.Schema | Mapping[str, str] | str
+Schema: TypeAlias = pa.Schema | Mapping[str, str] | str
 _ROWS_PER_BATCH = 4096
 # The real size is not known when the exchange is laid out; larger buckets take more passes.
 _ASSUMED_BYTES = 4 << 30

@@ -30,6 +30,7 @@ def _merged(flows: Sequence[Flow], chunks: Collection, schema: pa.Schema) -> Flo
         size=sum(flow.size for flow in flows),
         inputs={name: version for flow in flows for name, version in flow.inputs.items()},
         attachments={name: path for flow in flows for name, path in flow.attachments.items()},
+        exports={name: path for flow in flows for name, path in flow.exports.items()},
         draws=max(flow.draws for flow in flows),
         parts=tuple(part for flow in flows for part in flow.parts),
         from_files=all(flow.from_files for flow in flows),

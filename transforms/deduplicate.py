@@ -21,6 +21,7 @@ from recordmill.transforms.engine.exchange import (
     RUN_BYTES,
     Routed,
     Scattered,
+    bucket_chunks,
     bucket_count,
     by_bucket,
     exchange,
@@ -28,7 +29,7 @@ from recordmill.transforms.engine.exchange import (
 from recordmill.transforms.engine.flow import Flow, barrier
 from recordmill.transforms.engine.hashing import key_hash, salt
 from recordmill.transforms.engine.materialize import materialize
-from recordmill.transforms.engine.spill import Pieces, Spilled, read_pieces
+from recordmill.transforms.engine.spill import Pieces, read_pieces
 from recordmill.transforms.engine.task import Scope, Task
 from recordmill.transforms.filters import keep_counted
 from recordmill.transforms.step import Step, step
@@ -54,7 +55,7 @@ class Deduplicate(Step):
         buckets = bucket_count(flow.size)
         route = functools.partial(_route_hashes, key=self._uses(flow.schema), buckets=buckets)
         hashes = exchange(flow.chunks, label, route, _HASHES, flow.size, buckets)
-        groups = barrier([hashes], label, _plan_groups)
+        groups = barrier([hashes], label, functools.partial(bucket_chunks, schema=_HASHES))
         repeats = exchange(groups, label, _route_repeats, _HASHES, flow.size, buckets)
         plan = functools.partial(_plan_drops, label=label)
         return flow.but(chunks=barrier([flow.chunks, repeats], label, plan), spilled=False)
@@ -72,12 +73,6 @@ def _route_hashes(
             number += rows.size
 
     return routed(), None
-
-
-def _plan_groups(results: Sequence[Scattered]) -> list[Chunk]:
-    buckets = by_bucket(result.pieces for result in results).values()
-    groups = [Chunk(n, (Spilled.whole(_HASHES, pieces),)) for n, pieces in enumerate(buckets)]
-    return groups or [Chunk(0, ())]
 
 
 def _route_repeats(group: Chunk, task: Task) -> tuple[Routed, None]:

@@ -19,9 +19,8 @@ from recordmill.schema import standard_type
 
 Key = tuple[str | int, ...]
 
-_SETTINGS = {
+_SETTINGS: dict[str, Any] = {
     "threads": 1,
-    "enable_external_access": False,
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "python_enable_replacements": False,
@@ -40,11 +39,17 @@ _CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime"
 _threads = threading.local()
 
 
+def connect(**settings: str) -> duckdb.DuckDBPyConnection:
+    """A DuckDB with one thread, no access to files and no extension downloads."""
+    connection = duckdb.connect(config={**settings, **_SETTINGS})
+    connection.execute("SET enable_external_access = false; SET TimeZone = 'UTC'")
+    connection.execute("SET enable_progress_bar = false; SET lock_configuration = true")
+    return connection
+
+
 def _connection() -> duckdb.DuckDBPyConnection:
     if not hasattr(_threads, "connection"):
-        connection = duckdb.connect(config=dict(_SETTINGS))
-        connection.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
-        _threads.connection = connection
+        _threads.connection = connect()
     found: duckdb.DuckDBPyConnection = _threads.connection
     return found
 

@@ -14,9 +14,17 @@ STEPS = {
     "filter": f"{_HERE}.filters:Filter",
     "sample": f"{_HERE}.filters:Sample",
     "limit": f"{_HERE}.limit:Limit",
+    "row_number": f"{_HERE}.row_number:RowNumber",
     "concat": f"{_HERE}.combine:Concat",
     "zip": f"{_HERE}.combine:Zip",
     "deduplicate": f"{_HERE}.deduplicate:Deduplicate",
+    "hash": f"{_HERE}.hash:Hash",
+    "vocabulary": f"{_HERE}.fitted.vocabulary:Vocabulary",
+    "scale": f"{_HERE}.fitted.numbers:Scale",
+    "bucketize": f"{_HERE}.fitted.numbers:Bucketize",
+    "tokenize": f"{_HERE}.tokenize:Tokenize",
+    "image": f"{_HERE}.image:Image",
+    "check": f"{_HERE}.check:Check",
     "python": f"{_HERE}.python:Python",
 }
 

@@ -96,7 +96,9 @@ def _begin(job: Job, sink: Sink, flow: Flow) -> Delivery:
     allow_empty = sink.allow_empty or flow.allow_empty or job.recipe is not None
     if allow_empty:
         job.may_be_empty.update(flow.parts)
-    delivery = Delivery(sink, sink.begin(run, flow.schema), allow_empty, flow.attachments)
+    delivery = Delivery(
+        sink, sink.begin(run, flow.schema), allow_empty, flow.attachments, flow.exports
+    )
     job.deliveries.append(delivery)
     return delivery
 

@@ -44,7 +44,8 @@ def test_inspect_prints_a_schema_to_paste(dataset, tmp_path):
     facts = json.loads(command("inspect", dataset, "--json").stdout)
     assert (facts["format"], facts["rows"], len(facts["shards"])) == ("tfrecord", 400, 4)
     block = command("inspect", TRIPS).stdout.partition("schema:")[2].replace("\n", "\n    ")
-    config = f"steps:\n  - type: read_csv\n    path: {TRIPS}\n    schema:{block}\n  - {{type: write_csv, path: o}}"
+    config = f"steps:\n  - type: read_csv\n    path: {TRIPS}\n    schema:{block}\n"
+    config += "  - {type: write_csv, path: o}"
     (tmp_path / "job.yaml").write_text(config)
     planned = command("plan", "job.yaml", cwd=tmp_path)
     assert all(f"    {name}: {kind}\n" in planned.stdout for name, kind in facts["schema"].items())

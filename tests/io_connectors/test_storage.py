@@ -28,7 +28,8 @@ CONTENT = random.Random(0).randbytes(3000).hex().encode() * 400
 @pytest.fixture
 def tree(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    names = "b.csv a.csv x[1].csv sub/c.csv sub/deep/d.csv _SUCCESS .a.csv.crc ~$a.csv Thumbs.db _tmp/e.csv"
+    names = "b.csv a.csv x[1].csv sub/c.csv sub/deep/d.csv"
+    names += " _SUCCESS .a.csv.crc ~$a.csv Thumbs.db _tmp/e.csv"
     for name in names.split():
         (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "in" / name).write_text("id\n1\n")

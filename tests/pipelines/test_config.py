@@ -131,11 +131,11 @@ def test_a_missing_day_in_a_range_is_an_error(job):
         recordmill.run({"params": {"day": "2026-01-04"}, "steps": steps})
 
 
-@pytest.mark.parametrize("where", ["name = '${name}'", "name = ${name}"])
+@pytest.mark.parametrize("where", ["who = '${name}'", "who = ${name}"])
 def test_a_parameter_stays_text_in_sql_and_paths(job, where):
     hostile = "x' or '1'='1"
-    job.csv("data[1]/a.csv", id=[1, 2], name=[hostile, "other"])
-    job.csv("data1/a.csv", id=[3], name=[hostile])
+    job.csv("data[1]/a.csv", id=[1, 2], who=[hostile, "other"])
+    job.csv("data1/a.csv", id=[3], who=[hostile])
     steps = [
         {"type": "read_csv", "path": "${folder}/*.csv"},
         {"type": "filter", "where": where},

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.transforms.engine.chunk import Rows, coalesce, pack
+from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, pack
 from recordmill.transforms.engine.flow import Collection, barrier, stage
-from recordmill.transforms.engine.spill import PIECE, Pieces, read_pieces, write_pieces
+from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled, read_pieces, write_pieces
 from recordmill.transforms.engine.task import Task
 
 # How much a task holds before it writes a spill file, with one piece for each bucket.
@@ -77,6 +77,13 @@ def by_bucket(spills: Iterable[Pieces]) -> dict[int, Pieces]:
     pieces = pieces[np.argsort(pieces["bucket"], kind="stable")]
     numbers, starts = np.unique(pieces["bucket"], return_index=True)
     return dict(zip(numbers.tolist(), np.split(pieces, starts[1:]), strict=False))
+
+
+def bucket_chunks(results: Sequence[Scattered], schema: pa.Schema) -> list[Chunk]:
+    """One chunk for each bucket that has rows."""
+    buckets = by_bucket(result.pieces for result in results).values()
+    chunks = [Chunk(n, (Spilled.whole(schema, pieces),)) for n, pieces in enumerate(buckets)]
+    return chunks or [Chunk(0, ())]
 
 
 Route = Callable[[Any, Task], tuple[Routed, Any]]

@@ -49,6 +49,7 @@ class Flow:
     """The split steps upstream, and the part taken from each."""
     allow_empty: bool = False
     attachments: Mapping[str, str] = field(default_factory=dict)
+    exports: Mapping[str, str] = field(default_factory=dict)
     lineage: tuple[Any, ...] = ()
     """The Read and the row-by-row steps that led here. Empty once another kind of step has."""
 

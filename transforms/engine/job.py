@@ -18,6 +18,7 @@ from recordmill.contracts import Output, Receipt, Sink, Ticket
 from recordmill.errors import DataError, RecordmillError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.file_sink import FileSink, StagedFile
+from recordmill.transforms.engine.hashing import digest
 from recordmill.transforms.engine.ledger import REJECTED, Tally, add_up
 from recordmill.transforms.engine.workspace import Workspace
 
@@ -34,6 +35,8 @@ class Delivery:
     allow_empty: bool
     attachments: Mapping[str, str]
     """Files in the workspace to publish beside the shards, by the name that they get there."""
+    exports: Mapping[str, str]
+    """Files in the workspace to copy, once all is well, to the path that the user gave."""
 
 
 @dataclass
@@ -56,6 +59,9 @@ class Job:
     checks: list[Check] = field(default_factory=list)
     may_be_empty: set[tuple[str, str]] = field(default_factory=set)
     """The split parts that feed an output with `allow_empty`."""
+    fits: dict[str, Any] = field(default_factory=dict)
+    """For each fit so far, the collection that appears when its file is written."""
+    _shipped: dict[str, str] = field(default_factory=dict)
     _labels: set[str] = field(default_factory=set)
     _stages: int = 0
 
@@ -70,6 +76,18 @@ class Job:
     def next_stage(self) -> str:
         self._stages += 1
         return str(self._stages)
+
+    def ship(self, path: str) -> str:
+        """Where workers will find a copy of a file that may be on the driver alone."""
+        self._shipped[path] = f"{self.workspace.spills}/shipped-{digest(path)[:32]}"
+        if not self.managed:
+            storage.copy(path, self._shipped[path])
+        return self._shipped[path]
+
+    def open(self) -> None:
+        self.workspace.open()
+        for path, copy in self._shipped.items():
+            storage.copy(path, copy)
 
     def warn(self, message: str) -> None:
         self.checks.append(_Warning(message))
@@ -144,6 +162,9 @@ def publish(
             )
     # The workspace may lie in the first output's staging folder, which its commit removes.
     attached = [_stage_attachments(delivery, tally) for delivery, _ in staged]
+    for path, file in {p: f for one, _ in staged for p, f in one.exports.items()}.items():
+        storage.make_folder(storage.parent_of(path))
+        storage.copy(file, path)
     outputs = [
         delivery.sink.commit(delivery.ticket, receipts, attachments)
         if isinstance(delivery.sink, FileSink)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import BATCH_BYTES
-from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, pack
+from recordmill.transforms.engine.chunk import Chunk, Rows, Stream, coalesce, pack
 from recordmill.transforms.engine.flow import Flow, barrier, stage
 from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled, write_pieces
 from recordmill.transforms.engine.task import Task
@@ -57,6 +58,26 @@ def shared(flow: Flow, label: str) -> Flow:
     return materialize(flow, label)
 
 
-def count_rows(chunk: Chunk, task: Task) -> tuple[Chunk, int]:
+def with_first_row(flow: Flow, label: str, operation: Callable[..., Stream]) -> Flow:
+    """Adds an operation that is told, as `first`, the number of its chunk's first row.
+
+    Chunks that do not know their row count are read once to find it.
+    """
+    plan = functools.partial(_number_chunks, label=label, operation=operation)
+    chunks = barrier([stage(flow.chunks, label, _count_rows)], label, plan)
+    return unsharded(flow, label).but(chunks=chunks, spilled=False)
+
+
+def _count_rows(chunk: Chunk, task: Task) -> tuple[Chunk, int]:
     known = chunk.rows
     return chunk, sum(rows.size for rows in chunk.read(task)) if known is None else known
+
+
+def _number_chunks(
+    counted: Sequence[tuple[Chunk, int]], label: str, operation: Callable[..., Stream]
+) -> list[Chunk]:
+    firsts = itertools.accumulate((rows for _, rows in counted), initial=0)
+    return [
+        chunk.only(chunk.origins).then(label, functools.partial(operation, first=first))
+        for (chunk, _), first in zip(counted, firsts, strict=False)
+    ]

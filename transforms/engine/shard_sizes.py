@@ -81,7 +81,7 @@ class Scale:
 
 
 def _stop(ends: NDArray[np.float64], start: int, weight: float) -> int:
-    """Where the rows from `start` reach `weight`, given their running sum. At least one is taken."""
+    """Where the rows from `start` reach `weight`, given their running sum. At least one."""
     before = ends[start - 1] if start else 0
     return max(int(np.searchsorted(ends, before + weight, "right")), start + 1)
 

@@ -14,14 +14,16 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from recordmill.errors import RecordmillError, StorageError
 from recordmill.io_connectors import storage
 from recordmill.transforms.engine.ledger import Tally
 from recordmill.version import VERSION
+
+_Made = TypeVar("_Made")
 
 
 class CancelledError(RecordmillError):
@@ -60,6 +62,7 @@ class Workspace:
 
     def cancel(self) -> None:
         _pulse_of(self).cancelled = True
+        _pulse_of(self).made.clear()
         with contextlib.suppress(StorageError):
             storage.remove(self.marker)
 
@@ -70,6 +73,15 @@ class Workspace:
     def pulse(self, **progress: int) -> None:
         """Adds to this process's progress, and raises if the job has been stopped."""
         _pulse_of(self).beat(self, progress)
+
+    def once(self, name: str, make: Callable[[], _Made]) -> _Made:
+        """What `make` gives, made once in each process and shared by its threads."""
+        pulse = _pulse_of(self)
+        with pulse.making:
+            if name not in pulse.made:
+                pulse.made[name] = make()
+            made: _Made = pulse.made[name]
+            return made
 
     def progress(self) -> Counter[str]:
         total: Counter[str] = Counter()
@@ -123,17 +135,19 @@ class _Pulse:
     def __init__(self) -> None:
         self.cancelled = False
         self.failure: RecordmillError | None = None
+        self.made: dict[str, Any] = {}
+        self.making = threading.Lock()
         self._name = f"progress-{uuid.uuid4().hex}"
         self._progress: Counter[str] = Counter()
-        self._due = 0.0
+        self.due = 0.0
         self._lock = threading.Lock()
 
     def beat(self, workspace: Workspace, progress: dict[str, int]) -> None:
         report = None
         with self._lock:
             self._progress.update(progress)
-            if time.monotonic() >= self._due:
-                self._due = time.monotonic() + workspace.pulse_seconds
+            if time.monotonic() >= self.due:
+                self.due = time.monotonic() + workspace.pulse_seconds
                 report = json.dumps(self._progress).encode()
         if self.cancelled or (report and not storage.exists(workspace.marker)):
             self.cancelled = True
@@ -146,6 +160,7 @@ class _Pulse:
 
 
 _RUNS_REMEMBERED = 64
+_IDLE_SECONDS = 10
 _pulses: dict[Workspace, _Pulse] = {}
 
 
@@ -153,5 +168,9 @@ def _pulse_of(workspace: Workspace) -> _Pulse:
     if workspace not in _pulses:
         for old in list(_pulses)[:-_RUNS_REMEMBERED]:
             _pulses.pop(old, None)
+        # A cluster's worker is never told that a run is over, and a vocabulary can be large.
+        for other in list(_pulses.values()):
+            if time.monotonic() > other.due + _IDLE_SECONDS:
+                other.made.clear()
         _pulses.setdefault(workspace, _Pulse())
     return _pulses[workspace]

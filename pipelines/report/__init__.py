@@ -1,0 +1,1 @@
+"""`recordmill report`: statistics of datasets, side by side, as one HTML page."""

@@ -1,0 +1,153 @@
+"""One pass over a dataset: exact counts, and a bounded random sample of each column."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordmill.contracts import Context
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.detect import open_source
+from recordmill.io_connectors.in_process import settle
+from recordmill.io_connectors.manifest import read_manifest
+from recordmill.options import absolute
+from recordmill.schema import is_list, is_number, type_name
+
+SAMPLE_VALUES = 100_000
+_SHOWN_CHARACTERS = 60
+
+
+class Sample:
+    """An even random sample of all values added: those that drew the lowest numbers."""
+
+    def __init__(self) -> None:
+        self.seen = 0
+        self._random = np.random.default_rng(0)
+        self._parts: list[tuple[pa.Array, Any]] = []
+        self._held = 0
+        self._threshold = 1.0
+
+    def add(self, values: pa.Array) -> None:
+        self.seen += len(values)
+        draws = self._random.random(len(values))
+        low = draws < self._threshold
+        self._parts.append((values.filter(low), draws[low]))
+        self._held += int(low.sum())
+        if self._held > 2 * SAMPLE_VALUES or len(self._parts) > 256:
+            self._thin()
+
+    def _thin(self) -> None:
+        values = pa.concat_arrays([values for values, _ in self._parts])
+        draws = np.concatenate([draws for _, draws in self._parts])
+        if len(draws) > SAMPLE_VALUES:
+            self._threshold = float(np.partition(draws, SAMPLE_VALUES)[SAMPLE_VALUES])
+        low = draws < self._threshold
+        self._parts, self._held = [(values.filter(low), draws[low])], int(low.sum())
+
+    @property
+    def values(self) -> pa.Array:
+        if not self._parts:
+            return pa.array([], pa.float64())
+        self._thin()
+        return self._parts[0][0]
+
+
+@dataclass
+class ColumnProfile:
+    kind: pa.DataType
+    nulls: int = 0
+    not_finite: int = 0
+    low: float = np.inf
+    high: float = -np.inf
+    total: float = 0.0
+    numbers: Sample = field(default_factory=Sample)
+    """Numbers, times in seconds, or the sizes of bytes values."""
+    texts: Sample = field(default_factory=Sample)
+    lengths: Sample = field(default_factory=Sample)
+    """Of lists."""
+
+    @property
+    def type_name(self) -> str:
+        return type_name(self.kind)
+
+    @property
+    def item_kind(self) -> pa.DataType:
+        kind = self.kind
+        while is_list(kind):
+            kind = kind.value_type
+        return kind
+
+    def add(self, column: pa.Array) -> None:
+        self.nulls += column.null_count
+        if is_list(column.type):
+            self.lengths.add(column.value_lengths().drop_null().cast(pa.float64()))
+        while is_list(column.type):
+            column = column.flatten()
+        values, kind = column.drop_null(), column.type
+        if kind in (pa.string(), pa.bool_()):
+            self.texts.add(pc.utf8_slice_codeunits(values.cast(pa.string()), 0, _SHOWN_CHARACTERS))
+        elif kind == pa.binary():
+            self._add_numbers(pc.binary_length(values))
+        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
+            self._add_numbers(values.cast(pa.timestamp("s"), safe=False).cast(pa.int64()))
+        elif is_number(kind):
+            self._add_numbers(values)
+
+    def _add_numbers(self, values: pa.Array) -> None:
+        numbers = values.cast(pa.float64(), safe=False).to_numpy()
+        finite = numbers[np.isfinite(numbers)]
+        self.not_finite += len(numbers) - len(finite)
+        self.low, self.high = finite.min(initial=self.low), finite.max(initial=self.high)
+        self.total += finite.sum()
+        self.numbers.add(pa.array(finite))
+
+
+@dataclass
+class Profile:
+    path: str
+    format: str
+    columns: dict[str, ColumnProfile]
+    shard_rows: Counter[str] = field(default_factory=Counter)
+    shard_bytes: dict[str, int] = field(default_factory=dict)
+    rejects: Counter[str] = field(default_factory=Counter)
+    """By column, or under an empty name where a whole row was bad."""
+    first_rejects: list[dict[str, Any]] = field(default_factory=list)
+
+    @property
+    def rows(self) -> int:
+        return self.shard_rows.total()
+
+
+def profile_of(path: str) -> Profile:
+    format, source = open_source(path)
+    plan = settle(source)
+    columns = {field.name: ColumnProfile(field.type) for field in plan.schema}
+    profile = Profile(storage.display(path).rstrip("/"), format, columns)
+    for split in plan.splits:
+        shard = split.file or ""
+        profile.shard_bytes[shard] = split.input.size if hasattr(split, "input") else 0
+        profile.shard_rows[shard] += 0
+        for batch in source.read(split, plan.schema, Context()):
+            profile.shard_rows[shard] += batch.num_rows
+            for column, values in zip(columns.values(), batch.columns, strict=True):
+                column.add(values)
+    if (storage.info(absolute(path)) or {}).get("type") == "directory":
+        _add_rejects(profile, absolute(path))
+    return profile
+
+
+def _add_rejects(profile: Profile, folder: str) -> None:
+    manifest = read_manifest(folder)
+    for stored in manifest.attachments if manifest else ():
+        if stored.path.startswith("_rejects/"):
+            with storage.open_read(f"{folder}/{stored.path}") as lines:
+                for reject in map(json.loads, lines):
+                    profile.rejects[reject.get("column", "")] += 1
+                    if len(profile.first_rejects) < 5:
+                        profile.first_rejects.append(reject)

@@ -1,0 +1,54 @@
+"""Treating a column and the items of a list column alike."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.schema import is_list
+from recordmill.transforms.engine.chunk import Rows
+from recordmill.transforms.engine.task import Scope
+from recordmill.transforms.step import with_columns
+
+Mappers = Mapping[str, Callable[[pa.Array], pa.Array]]
+"""For each column, the function from its items to their replacements."""
+
+
+def item_type(kind: pa.DataType) -> pa.DataType:
+    return item_type(kind.value_type) if is_list(kind) else kind
+
+
+def with_item_type(kind: pa.DataType, item: pa.DataType) -> pa.DataType:
+    if not is_list(kind):
+        return item
+    return pa.list_(with_item_type(kind.value_type, item), getattr(kind, "list_size", -1))
+
+
+def items(column: pa.Array) -> pa.Array:
+    return items(column.flatten()) if is_list(column.type) else column
+
+
+def map_items(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """The column in the same shape, with `function` applied to its items."""
+    if not is_list(column.type):
+        return function(column)
+    mapped = map_items(column.flatten(), function)
+    lengths = column.value_lengths().fill_null(0).to_numpy()
+    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+    lists = pa.ListArray.from_arrays(offsets, mapped, mask=column.is_null())
+    return lists.cast(pa.list_(mapped.type, getattr(column.type, "list_size", -1)))
+
+
+def replace_items(mappers: Mappers, schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
+    columns = {name: map_items(rows.batch.column(name), own) for name, own in mappers.items()}
+    return with_columns(rows, schema, columns)
+
+
+def null_like(values: NDArray[Any], column: pa.Array) -> pa.Array:
+    """The values as an array that is null wherever `column` is."""
+    mask = column.is_null().to_numpy(zero_copy_only=False) if column.null_count else None
+    return pa.array(values, mask=mask)
