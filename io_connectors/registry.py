@@ -9,6 +9,7 @@ SOURCES = {
     "parquet": f"{_HERE}.parquet:ParquetSource",
     "jsonl": f"{_HERE}.jsonl.source:JsonlSource",
     "files": f"{_HERE}.files:FilesSource",
+    "odps": f"{_HERE}.tables.odps.source:OdpsSource",
 }
 
 SINKS = {
@@ -17,4 +18,5 @@ SINKS = {
     "fixed_length": f"{_HERE}.fixed_length.sink:FixedLengthSink",
     "parquet": f"{_HERE}.parquet:ParquetSink",
     "jsonl": f"{_HERE}.jsonl.sink:JsonlSink",
+    "odps": f"{_HERE}.tables.odps.sink:OdpsSink",
 }

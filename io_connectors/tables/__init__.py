@@ -1,0 +1,1 @@
+"""Sources and sinks for MaxCompute, Iceberg and Delta tables."""

@@ -1,0 +1,140 @@
+"""Fitting rows to a table's schema without changing a value."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordmill.errors import ConfigError, DataError, suggestion
+from recordmill.schema import is_list, is_number, standard_type, type_name
+
+_types = pa.types
+
+
+def check_fits(schema: pa.Schema, target: pa.Schema, table: str) -> None:
+    """Refuses what the two schemas already show to be impossible."""
+    for name in schema.names:
+        if name not in target.names:
+            raise ConfigError(
+                f"{table} has no column '{name}'. {suggestion(name, target.names)} "
+                "Rename it, or leave it out with `select`."
+            )
+    for field in target:
+        if field.name not in schema.names:
+            raise ConfigError(
+                f"{table} has a column '{field.name}' that the rows lack. Add it with `derive`."
+            )
+        kind = schema.field(field.name).type
+        if not _castable(standard_type(kind), standard_type(field.type)):
+            raise ConfigError(
+                f"column '{field.name}' is {type_name(kind)}, but {type_name(field.type)} in "
+                f"{table}. Convert it with `cast` or `derive`."
+            )
+
+
+def _castable(kind: pa.DataType, target: pa.DataType) -> bool:
+    if kind == target or _types.is_null(kind):
+        return True
+    if isinstance(target, pa.BaseExtensionType):
+        return _castable(kind, standard_type(target.storage_type))
+    if is_list(kind) and is_list(target):
+        return _castable(kind.value_type, target.value_type)
+    if _types.is_map(kind) and _types.is_map(target):
+        pairs = [(kind.key_type, target.key_type), (kind.item_type, target.item_type)]
+        return all(_castable(*map(standard_type, pair)) for pair in pairs)
+    if _types.is_struct(kind) and _types.is_struct(target):
+        return set(kind.names) == set(target.names) and all(
+            _castable(field.type, target.field(field.name).type) for field in kind
+        )
+    if _types.is_string(target):
+        return bool(_types.is_integer(kind) or _types.is_date(kind) or _types.is_binary(kind))
+    if _types.is_string(kind):
+        return bool(_types.is_date(target) or _types.is_binary(target))
+    if _types.is_boolean(kind):
+        return bool(_types.is_integer(target))
+    if _types.is_time(kind):
+        return bool(_types.is_time(target))
+    pair = (kind, target)
+    return all(map(is_number, pair)) or all(
+        _types.is_date(one) or _types.is_timestamp(one) for one in pair
+    )
+
+
+def fit(batch: pa.RecordBatch, target: pa.Schema, table: str) -> pa.RecordBatch:
+    """The batch with the target's columns, or a `DataError` that names the column."""
+    arrays = []
+    for field in target:
+        array = batch.column(field.name)
+        try:
+            arrays.append(_exactly(array, field))
+        except _NullError:
+            reason = "the table allows no null here. Use `fill_null` or `filter`."
+            raise DataError(reason, file=table, column=field.name) from None
+        except pa.ArrowException:
+            raise DataError(
+                f"a {type_name(array.type)} value does not fit the table's "
+                f"{type_name(field.type)} exactly. Convert it with `cast` or `derive`.",
+                file=table,
+                column=field.name,
+            ) from None
+    return pa.RecordBatch.from_arrays(arrays, schema=target)
+
+
+class _NullError(Exception):
+    pass
+
+
+def _exactly(array: pa.Array, field: pa.Field, absent: int = 0) -> pa.Array:
+    """`absent` of the nulls only stand in for the fields of a null struct."""
+    if not field.nullable and array.null_count > absent:
+        raise _NullError
+    target = field.type
+    if _types.is_null(array.type):
+        return pa.nulls(len(array), target)
+    if _types.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if _types.is_struct(target):
+        members = dict(zip(array.type.names, array.flatten(), strict=True))
+        children = [_exactly(members[one.name], one, array.null_count) for one in target]
+        return pa.StructArray.from_arrays(children, fields=list(target), mask=array.is_null())
+    if _types.is_nested(target):
+        return with_elements(array, target, _exactly)
+    if array.type == target:
+        return array
+    cast = _cast(array, target)
+    # Arrow's own checks let a float or a time be rounded.
+    if not _same(_cast(cast, array.type), array):
+        raise pa.ArrowInvalid("a value changed")
+    return cast
+
+
+def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
+    if _types.is_integer(array.type) and _types.is_decimal(target):
+        # Arrow would go by the widest integer of the type, not by the values.
+        array = array.cast(pa.decimal128(20, 0))
+    return array.cast(target)
+
+
+def _same(first: pa.Array, second: pa.Array) -> bool:
+    if not _types.is_floating(first.type):
+        return bool(first.equals(second))
+    return bool(pc.all(pc.or_(pc.equal(first, second), pc.is_nan(second)), min_count=0).as_py())
+
+
+def with_elements(
+    array: pa.Array, target: pa.DataType, convert: Callable[[pa.Array, pa.Field], pa.Array]
+) -> pa.Array:
+    """A list or map array of type `target`, its elements having gone through `convert`."""
+    if _types.is_map(array.type):
+        entries = pa.struct([array.type.key_field, array.type.item_field])
+        array = array.view(pa.list_(pa.field("entries", entries, nullable=False)))
+    lengths = pc.list_value_length(array).fill_null(0).cast(pa.int64())
+    offsets = pa.concat_arrays([pa.array([0], pa.int64()), pc.cumulative_sum(lengths)])
+    values, mask = array.flatten(), array.is_null() if array.null_count else None
+    if _types.is_map(target):
+        keys, items = map(convert, values.flatten(), (target.key_field, target.item_field))
+        return pa.MapArray.from_arrays(offsets.cast(pa.int32()), keys, items, target, mask=mask)
+    layout = pa.LargeListArray if _types.is_large_list(target) else pa.ListArray
+    return layout.from_arrays(offsets, convert(values, target.value_field), target, mask=mask)

@@ -1,0 +1,1 @@
+"""MaxCompute (ODPS) tables, through the Tunnel service."""
