@@ -1,6 +1,7 @@
 """Real servers on loopback: a Dask cluster, Beam's job service and an S3 stand-in."""
 
 import contextlib
+import json
 import os
 import signal
 import socket
@@ -119,3 +120,24 @@ def moto_server():
     with background(BIN / "moto_server", "-H", "127.0.0.1", "-p", port):
         wait_for(lambda: listening(port))
         yield s3_environment(port)
+
+
+@contextlib.contextmanager
+def seaweedfs_server(weed, folder):
+    """As `moto_server`, for the real server whose program is `weed`."""
+    # It also listens 10,000 above each port.
+    master, volume, filer, port = (free_port() % 10_000 + 10_000 for _ in range(4))
+    env = s3_environment(port)
+    keys = {"accessKey": env["AWS_ACCESS_KEY_ID"], "secretKey": env["AWS_SECRET_ACCESS_KEY"]}
+    user = {"name": "test", "credentials": [keys], "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [user]}))
+    flags = (
+        "-ip=127.0.0.1 -ip.bind=127.0.0.1 -master.telemetry=false -master.peers=none "
+        "-master.volumeSizeLimitMB=64 -volume.max=200 -s3 -s3.port.iceberg=0 "
+        f"-master.port={master} -volume.port={volume} -filer.port={filer} -s3.port={port}"
+    )
+    with background(
+        weed, "server", f"-dir={folder}", f"-s3.config={folder}/s3.json", *flags.split()
+    ):
+        wait_for(lambda: listening(port))
+        yield env

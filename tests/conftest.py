@@ -1,11 +1,12 @@
 import json
 import os
+import uuid
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.cluster import dask_cluster
+from tests.cluster import dask_cluster, moto_server, seaweedfs_server
 from tests.workbench import Workbench
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -55,3 +56,24 @@ def dask():
 def job(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Workbench(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    """The environment of a loopback S3: moto, or SeaweedFS if WEED names its program."""
+    import s3fs
+
+    weed = os.environ.get("WEED")
+    server = seaweedfs_server(weed, tmp_path_factory.mktemp("weed")) if weed else moto_server()
+    with server as env, pytest.MonkeyPatch.context() as patch:
+        for name, value in env.items():
+            patch.setenv(name, value)
+        s3fs.S3FileSystem.clear_instance_cache()
+        s3fs.S3FileSystem().call_s3("create_bucket", Bucket="bucket")
+        yield env
+
+
+@pytest.fixture
+def s3(s3_server):
+    """The URL of an empty folder."""
+    return f"s3://bucket/{uuid.uuid4().hex}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import importlib.resources
-import os
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -45,7 +45,8 @@ def render(paths: Sequence[str]) -> str:
 def _labels(profiles: Sequence[Profile]) -> list[str]:
     """The paths, less the folders that they share."""
     parts = [profile.path.split("/") for profile in profiles]
-    shared = len(os.path.commonprefix([own[:-1] for own in parts]))
+    levels = zip(*(own[:-1] for own in parts), strict=False)
+    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
     return ["/".join(own[shared:]) for own in parts]
 
 
