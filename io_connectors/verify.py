@@ -6,6 +6,7 @@ from recordmill.contracts import Source
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.file_sink import ChecksummedStream, Nowhere
+from recordmill.io_connectors.file_source import FileSource
 from recordmill.io_connectors.in_process import read_all, settle
 from recordmill.io_connectors.manifest import SUCCESS, Manifest, read_manifest
 
@@ -34,7 +35,7 @@ def verify(path: str, source: Source) -> int:
     """Reads everything, which checks each record and each shard's count. Returns the row count."""
     # Reading comes first: a reader can say where the damage is, and a file's checksum cannot.
     rows = sum(batch.num_rows for batch in read_all(source, settle(source)))
-    manifest = verify_checksums(path)
+    manifest = verify_checksums(path) if isinstance(source, FileSource) else None
     if manifest and manifest.rows != rows:
         reason = f"the manifest promises {manifest.rows:,} rows, but the shards hold {rows:,}."
         raise DataError(reason, file=storage.display(path))

@@ -124,7 +124,7 @@ class _Driver:
         outputs = []
         for number, node in enumerate(graph.sinks):
             output = node.spec.published(output_fingerprint(graph.fingerprint, number))
-            if output is None or (self._settings.overwrite and _is_damaged(node.spec)):
+            if output is None or (self._settings.overwrite and _needs_rewriting(node.spec)):
                 return None
             outputs.append(output)
         return outputs
@@ -222,10 +222,12 @@ class _Driver:
         )
 
 
-def _is_damaged(sink: Any) -> bool:
+def _needs_rewriting(sink: Any) -> bool:
+    if not isinstance(sink, FileSink):
+        # A table that a run appended to holds other rows too.
+        return True
     try:
-        if isinstance(sink, FileSink):
-            verify_checksums(sink.path)
+        verify_checksums(sink.path)
     except DataError:
         return True
     return False
