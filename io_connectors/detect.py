@@ -14,6 +14,7 @@ from recordmill.io_connectors import compression, storage
 from recordmill.io_connectors.listing import list_inputs
 from recordmill.io_connectors.registry import SINKS, SOURCES
 from recordmill.lazy import load
+from recordmill.options import absolute
 
 _BY_NAME = {
     "tfrecord": r"\.tfrec(ords?)?\b",
@@ -21,6 +22,26 @@ _BY_NAME = {
     "jsonl": r"\.(jsonl|ndjson|json)\b",
     "csv": r"\.(csv|tsv|txt)\b",
 }
+
+_TABLE_FORMATS = ("odps", "iceberg", "delta")
+
+
+def _table_format(path: str, options: Mapping[str, Any]) -> str | None:
+    if path.startswith("odps://"):
+        return "odps"
+    if "catalog" in options or path.endswith(".metadata.json"):
+        return "iceberg"
+    if path.startswith(("http://", "https://")):
+        return None
+    folder = absolute(path)
+    if storage.exists(f"{folder}/_delta_log"):
+        return "delta"
+    metadata = storage.children(f"{folder}/metadata")
+    return "iceberg" if any(name.endswith(".metadata.json") for name in metadata) else None
+
+
+def _location_key(format: str) -> str:
+    return "table" if format in _TABLE_FORMATS else "path"
 
 
 def detect_format(path: str) -> str:
@@ -59,18 +80,18 @@ def _starts_a_record(head: bytes) -> bool:
 
 def reader_options(path: str, format: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """The config step that reads `path`."""
-    format = format or detect_format(path)
+    format = format or _table_format(path, options) or detect_format(path)
     if format not in SOURCES:
         raise ConfigError(f"unknown format '{format}'. {suggestion(format, SOURCES)}")
-    return {"type": f"read_{format}", "path": path, **options}
+    return {"type": f"read_{format}", _location_key(format): path, **options}
 
 
 def writer_options(path: str, format: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """The config step that writes `path`."""
-    format = format or "tfrecord"
+    format = format or _table_format(path, options) or "tfrecord"
     if format not in SINKS:
         raise ConfigError(f"unknown format '{format}'. {suggestion(format, SINKS)}")
-    return {"type": f"write_{format}", "path": path, **options}
+    return {"type": f"write_{format}", _location_key(format): path, **options}
 
 
 def open_source(

@@ -10,6 +10,8 @@ SOURCES = {
     "jsonl": f"{_HERE}.jsonl.source:JsonlSource",
     "files": f"{_HERE}.files:FilesSource",
     "odps": f"{_HERE}.tables.odps.source:OdpsSource",
+    "iceberg": f"{_HERE}.tables.iceberg.source:IcebergSource",
+    "delta": f"{_HERE}.tables.delta.source:DeltaSource",
 }
 
 SINKS = {
@@ -19,4 +21,6 @@ SINKS = {
     "parquet": f"{_HERE}.parquet:ParquetSink",
     "jsonl": f"{_HERE}.jsonl.sink:JsonlSink",
     "odps": f"{_HERE}.tables.odps.sink:OdpsSink",
+    "iceberg": f"{_HERE}.tables.iceberg.sink:IcebergSink",
+    "delta": f"{_HERE}.tables.delta.sink:DeltaSink",
 }

@@ -1,0 +1,1 @@
+"""Delta tables: deltalake for the log, and our own path for the data files."""

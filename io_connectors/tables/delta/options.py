@@ -1,0 +1,77 @@
+"""Naming and opening a Delta table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+from urllib.parse import unquote
+
+import pyarrow as pa
+import pyarrow.fs
+import pydantic
+
+from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.tables.secrets import Properties, holds_secret, resolved
+from recordmill.io_connectors.tables.store import Store
+from recordmill.options import Location, Options, require_extra
+
+
+class DeltaOptions(Options, Store):
+    table: Location
+    """The table's folder, or its URL on an object store."""
+    storage_options: Properties = pydantic.Field(default_factory=dict)
+    """deltalake's options for an object store. Give a secret as `env:VARIABLE`."""
+
+    @pydantic.model_validator(mode="after")
+    def _usable(self) -> Self:
+        require_extra("delta", "deltalake")
+        if holds_secret(self.table):
+            reason = "the URL holds a secret. Give that in `storage_options`, as env:VARIABLE."
+            raise ConfigError(reason, key="table")
+        if self.table.startswith("odps://"):
+            raise ConfigError("this is a MaxCompute table. Its format is odps.", key="table")
+        return self
+
+    @property
+    def label(self) -> str:
+        return self.table
+
+    @property
+    def properties(self) -> Mapping[str, str]:
+        return self.storage_options
+
+    def open_table(self, version: int | None = None) -> Any:
+        """The table, or None if there is none."""
+        import deltalake
+
+        options = resolved(self.storage_options)
+        # Opening a missing local table would create its folder.
+        if not deltalake.DeltaTable.is_deltatable(self.table, options):
+            return None
+        return deltalake.DeltaTable(self.table, version, options)
+
+    def locate_remote(self, location: str) -> tuple[Any, str]:
+        from deltalake.fs import DeltaStorageHandler
+
+        inside = location.startswith(f"{self.table}/")
+        root = self.table if inside else location.rpartition("/")[0]
+        handler = DeltaStorageHandler(root, resolved(self.storage_options))
+        return pyarrow.fs.PyFileSystem(handler), location.removeprefix(f"{root}/")
+
+    def file_location(self, logged: str) -> str:
+        """Where a file is, from its path in the log, which is a URI."""
+        path = unquote(logged)
+        absolute = path.startswith(("/", "file:")) or "://" in path
+        return path if absolute else f"{self.table}/{path}"
+
+    def require_known(self, features: Iterable[str] | None, known: set[str]) -> None:
+        if unknown := sorted(set(features or ()) - known):
+            reason = f"the table uses {', '.join(unknown)}, which recordmill does not support."
+            raise DataError(reason, file=self.label)
+
+
+def live_files(table: Any) -> list[dict[str, Any]]:
+    """The log's facts about each data file of this version, without the statistics."""
+    actions = pa.table(table.get_add_actions())
+    wanted = ("path", "size_bytes", "num_records", "partition", "deletion_vector")
+    return actions.select([name for name in wanted if name in actions.column_names]).to_pylist()

@@ -1,0 +1,206 @@
+"""Reading a table whose rows lie in Parquet files, as Iceberg's and Delta's do."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import hashlib
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from recordmill.batches import BATCH_BYTES, window
+from recordmill.contracts import Context, SourcePlan
+from recordmill.errors import DataError
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.tables.columns import Column, stored_names
+from recordmill.io_connectors.tables.source import RowRange, TableSource
+from recordmill.io_connectors.tables.store import Store
+from recordmill.schema import type_name
+
+_ASSUMED_RATIO = 2
+_PROBE_ROWS = 64
+_MAX_BATCH_ROWS = 65_536
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataFile:
+    path: str
+    size: int
+    rows: int | None
+    """How many rows it stores, if the table says so. Deleted ones count."""
+    partition: Mapping[str, Any]
+    """The values of columns that are the same in all its rows, and need not be stored."""
+    deleted: Callable[[], NDArray[np.int64]] | None = None
+    """Gives the positions of its deleted rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSplit(RowRange):
+    path: str
+    stored_rows: int
+    groups: Sequence[int] | None
+    """Its row groups, or None for all."""
+    kept: bytes | None
+    """A compressed bit for each row of those groups, if any is deleted."""
+    partition: Mapping[str, Any]
+    columns: Mapping[str, Column]
+
+
+class FileTableSource(TableSource, Store, abc.ABC):
+    def plan_files(
+        self, files: Sequence[DataFile], columns: Sequence[Column], warnings: Sequence[str] = ()
+    ) -> SourcePlan:
+        """The plan for one version of the table, from the files of the wanted partitions."""
+        by_name = {column.name: column for column in columns}
+        chosen = {name: by_name[name] for name in self.chosen_columns(list(by_name))}
+        # Every job must agree on the order, or slices would overlap.
+        files = sorted(files, key=lambda file: file.path)
+        sizes = {file.path: _size(file.size, file.rows or 0, len(columns)) for file in files}
+        limit = self.split_size(sum(sizes.values()))
+        cut = storage.in_parallel(
+            lambda file: list(self._splits(file, sizes[file.path], limit, chosen)),
+            files,
+            files[0].path.removeprefix("file://") if files else "",
+        )
+        splits = [split for some in cut for split in some]
+        # Data files never change. Unlike the table's version, this ignores other partitions.
+        content = hashlib.sha256(repr(chosen).encode())
+        for split in splits:
+            content.update(repr((split.path, split.kept)).encode())
+        return SourcePlan(
+            schema=pa.schema((name, column.type) for name, column in chosen.items()),
+            splits=splits,
+            inputs={self.label: content.hexdigest()},
+            warnings=warnings,
+        )
+
+    def _splits(
+        self, file: DataFile, size: int, limit: int, columns: Mapping[str, Column]
+    ) -> Iterator[DataSplit]:
+        parts: list[tuple[Sequence[int] | None, int, int]] = [(None, file.rows or 0, size)]
+        if file.rows is None or size > limit:
+            with self._open(file.path, file.rows) as parquet:
+                parts = list(_packed_groups(parquet.metadata, limit))
+        stored_rows, start, kept = sum(rows for _, rows, _ in parts), 0, None
+        if file.deleted:
+            kept = np.ones(stored_rows, bool)
+            with self.reporting("read the deletes of"):
+                kept[file.deleted()] = False
+        for groups, rows, size in parts:
+            own = None if kept is None else kept[start : start + rows]
+            start += rows
+            yield DataSplit(
+                path=file.path,
+                file=storage.display(file.path),
+                size=size,
+                rows=rows if own is None else int(own.sum()),
+                stored_rows=stored_rows,
+                groups=groups,
+                kept=None if own is None else zlib.compress(np.packbits(own).tobytes(), 1),
+                partition=file.partition,
+                columns=columns,
+            )
+
+    @contextlib.contextmanager
+    def _open(self, path: str, rows: int | None) -> Iterator[pq.ParquetFile]:
+        name = storage.display(path)
+        with self.reporting("read"):
+            files, inner = self.locate(path)
+            try:
+                stream = files.open_input_file(inner)
+            except FileNotFoundError:
+                reason = "this data file is gone. Restore it, or read a version that is still kept."
+                raise DataError(reason, file=name) from None
+            try:
+                with stream:
+                    parquet = pq.ParquetFile(
+                        stream,
+                        # Reading through a buffer keeps a huge row group out of memory.
+                        buffer_size=256 << 10 if files.type_name == "local" else 2 << 20,
+                        pre_buffer=False,
+                        coerce_int96_timestamp_unit="us",
+                        page_checksum_verification=True,
+                    )
+                    if rows not in (None, found := parquet.metadata.num_rows):
+                        reason = f"it has {found:,} rows, but the table lists {rows:,}. Restore it."
+                        raise DataError(reason, file=name)
+                    yield parquet
+            except (pa.ArrowException, OSError) as damage:
+                if isinstance(damage, OSError) and (damage.errno or files.type_name != "local"):
+                    raise
+                cause = str(damage).partition("\n")[0][:200]
+                reason = f"this data file is damaged, or not Parquet ({cause}). Restore it."
+                raise DataError(reason, file=name) from None
+
+    def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
+        with contextlib.closing(self._live_rows(split, schema)) as batches:
+            for batch in window(batches, split.skip, split.rows):
+                context.advance(split.size * len(batch) // split.rows)
+                yield batch
+
+    def _live_rows(self, split: DataSplit, schema: pa.Schema) -> Any:
+        columns = [split.columns[name] for name in schema.names]
+        kept = split.kept and np.unpackbits(np.frombuffer(zlib.decompress(split.kept), np.uint8))
+        with self._open(split.path, split.stored_rows) as parquet:
+            varying = (column for column in columns if column.name not in split.partition)
+            stored = stored_names(varying, parquet.schema_arrow)
+            start = 0
+            for batch in _batches(parquet, split, list(stored.values())):
+                arrays = [_values(batch, stored.get(one.name), one, split) for one in columns]
+                rows = pa.RecordBatch.from_arrays(arrays, schema=schema)
+                if isinstance(kept, np.ndarray):
+                    rows = rows.filter(kept[start : start + len(batch)].view(bool))
+                start += len(batch)
+                yield rows
+
+
+def _size(stored: int, rows: int, columns: int) -> int:
+    # However well a value is encoded, it takes about a word once it is read.
+    return max(_ASSUMED_RATIO * stored, 8 * rows * columns)
+
+
+def _packed_groups(metadata: Any, limit: int) -> Iterator[tuple[Sequence[int], int, int]]:
+    """Runs of row groups, each with its row count and size."""
+    start, rows, size = 0, 0, 0
+    for index in range(metadata.num_row_groups):
+        group = metadata.row_group(index)
+        rows += group.num_rows
+        size += max(group.total_byte_size, 8 * group.num_rows * group.num_columns)
+        if size >= limit or index == metadata.num_row_groups - 1:
+            yield range(start, index + 1), rows, size
+            start, rows, size = index + 1, 0, 0
+
+
+def _batches(parquet: pq.ParquetFile, split: DataSplit, names: list[str]) -> Iterator[Any]:
+    groups = list(split.groups or range(parquet.num_row_groups))
+    reading = {"row_groups": groups, "columns": names, "use_threads": False}
+    # Stored sizes say little about dictionary-encoded values, so measure a few rows.
+    probe = next(parquet.iter_batches(_PROBE_ROWS, **reading))
+    row_bytes = max(probe.nbytes / len(probe), 1)
+    if len(names) == len(parquet.schema_arrow):
+        row_bytes = max(row_bytes, split.size / split.rows)
+    rows = max(1, min(int(BATCH_BYTES / row_bytes), _MAX_BATCH_ROWS))
+    return parquet.iter_batches(rows, **reading)
+
+
+def _values(batch: Any, stored: str | None, column: Column, split: DataSplit) -> pa.Array:
+    if column.name in split.partition:
+        return pa.repeat(pa.scalar(split.partition[column.name], column.type), len(batch))
+    if stored is None:
+        return pa.repeat(column.default, len(batch))
+    try:
+        return column.conform(batch.column(stored))
+    except pa.ArrowException:
+        raise DataError(
+            f"a stored {batch.column(stored).type} value does not fit {type_name(column.type)} "
+            "exactly. Leave the column out of `columns`, or rewrite the file.",
+            file=split.file,
+            column=column.name,
+        ) from None

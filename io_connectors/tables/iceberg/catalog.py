@@ -1,0 +1,146 @@
+"""Finding an Iceberg table. Import this module only when the table is needed."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import re
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any
+
+import pyarrow.fs
+from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+from pyiceberg.io.pyarrow import PyArrowFileIO
+from pyiceberg.table import StaticTable
+
+from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.tables.iceberg.options import SQLITE, IcebergOptions
+from recordmill.io_connectors.tables.secrets import resolved
+
+# A catalog may hand out credentials that expire.
+_CREDENTIAL_SECONDS = 300
+_METADATA_FILE = re.compile(r"v?(\d+)(-.*|\.gz)?\.metadata\.json")
+
+
+def _client_properties(options: IcebergOptions) -> dict[str, str]:
+    properties = resolved(options.properties)
+    if "s3.endpoint" in properties:
+        # Without a region pyiceberg would ask AWS for the bucket's, whatever the endpoint.
+        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+        properties.setdefault("s3.region", properties.get("client.region", region or "us-east-1"))
+    return properties
+
+
+def sqlite_file(options: IcebergOptions) -> Path | None:
+    uri = resolved(options.properties).get("uri", "")
+    return Path(uri.removeprefix(SQLITE)) if uri.startswith(SQLITE) else None
+
+
+def _sqlite_entry(options: IcebergOptions) -> tuple[str, str] | None:
+    """The catalog's name and the metadata file, where a SQLite catalog has the table.
+
+    SQLAlchemy takes longer to import than a small table takes to read, and pyiceberg would
+    create the file if it were missing.
+    """
+    file = sqlite_file(options)
+    if file is None or not file.is_file() or not file.stat().st_size:
+        return None
+    with contextlib.closing(sqlite3.connect(file, timeout=60)) as database:
+        entries = database.execute(
+            "select catalog_name, metadata_location from iceberg_tables "
+            "where table_namespace = ? and table_name = ?",
+            options.identifier.rsplit(".", 1),
+        ).fetchall()
+    entries = [one for one in entries if options.properties.get("name") in (None, one[0])]
+    if len(entries) > 1:
+        names = ", ".join(sorted(name for name, _ in entries))
+        raise ConfigError(f"several catalogs have this table ({names}). Set `name`.", key="catalog")
+    return entries[0] if entries else None
+
+
+def open_catalog(options: IcebergOptions) -> Any:
+    from pyiceberg.catalog import load_catalog
+
+    properties = _client_properties(options)
+    name = properties.pop("name", None)
+    if file := sqlite_file(options):
+        file.parent.mkdir(parents=True, exist_ok=True)
+        entry = _sqlite_entry(options)
+        name = entry[0] if entry else name
+        # `load_catalog` would mix in the settings of a catalog of the same name.
+        from pyiceberg.catalog.sql import SqlCatalog
+
+        return SqlCatalog(name or "default", **properties)
+    return load_catalog(name, **properties)
+
+
+def open_table(options: IcebergOptions) -> Any:
+    """The table that the catalog has under this name, if any. It may be read-only."""
+    if sqlite_file(options):
+        entry = _sqlite_entry(options)
+        return entry and StaticTable.from_metadata(entry[1], _client_properties(options))
+    try:
+        return open_catalog(options).load_table(options.identifier)
+    except (NoSuchTableError, NoSuchNamespaceError):
+        return None
+
+
+def find_table(options: IcebergOptions) -> tuple[Any, list[str]]:
+    """The table to read, and warnings about how it was found."""
+    if table := open_table(options):
+        return table, []
+    if not options.by_path:
+        where = sqlite_file(options) or "the catalog"
+        raise DataError(f"there is no such table in {where}. Check `catalog`.", file=options.label)
+    properties, names = _client_properties(options), metadata_names(options)
+    if options.table.endswith(".metadata.json") or "version-hint.text" in names:
+        return StaticTable.from_metadata(options.table, properties), []
+    numbered = sorted((int(n[1]), n[0]) for n in map(_METADATA_FILE.fullmatch, names) if n)
+    if not numbered:
+        raise DataError("there is no Iceberg table here. Check the path.", file=options.label)
+    number, name = numbered[-1]
+    if len(numbered) > 1 and numbered[-2][0] == number:
+        reason = "two metadata files are the newest. Name the table and its `catalog` instead."
+        raise DataError(reason, file=options.label)
+    warning = (
+        f"{options.label} was read as of its newest metadata file, {name}. Only its catalog "
+        "knows whether that was committed: to be sure, name the table and its `catalog`."
+    )
+    return StaticTable.from_metadata(f"{options.table}/metadata/{name}", properties), [warning]
+
+
+def metadata_names(options: IcebergOptions) -> list[str]:
+    """What is in the `metadata` folder of a table that is named by its path."""
+    if options.table.endswith(".metadata.json"):
+        return []
+    files, folder = options.locate(f"{options.table}/metadata")
+    found = files.get_file_info(pyarrow.fs.FileSelector(folder, allow_not_found=True))
+    return [file.base_name for file in found]
+
+
+def file_io(options: IcebergOptions) -> PyArrowFileIO:
+    """Access to the table's files, with any credentials that its catalog hands out."""
+    period = int(time.monotonic() // _CREDENTIAL_SECONDS)
+    properties = tuple(_client_properties(options).items())
+    if sqlite_file(options):
+        return _file_io(properties, None, period)
+    return _file_io(properties, options.identifier, period)
+
+
+@functools.lru_cache(maxsize=16)
+def _file_io(
+    properties: tuple[tuple[str, str], ...], identifier: str | None, period: int
+) -> PyArrowFileIO:
+    settings = dict(properties)
+    if identifier is None:
+        return PyArrowFileIO(settings)
+    from pyiceberg.catalog import load_catalog
+
+    catalog = load_catalog(settings.pop("name", None), **settings)
+    try:
+        return PyArrowFileIO(catalog.load_table(identifier).io.properties)
+    except NoSuchTableError:
+        return PyArrowFileIO(catalog.properties)

@@ -1,0 +1,134 @@
+"""`write_iceberg`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+import pyarrow as pa
+
+from recordmill.errors import ConfigError, DataError, OutputConflictError
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.tables.file_sink import (
+    FileTableSink,
+    LostRaceError,
+    Mark,
+    TableTicket,
+)
+from recordmill.io_connectors.tables.iceberg.options import IcebergOptions
+
+_FINGERPRINT = "recordmill.fingerprint"
+_MARK_KEYS = [f"recordmill.{field.name}" for field in dataclasses.fields(Mark)]
+_NEWEST_FORMAT = 2
+
+
+class IcebergSink(FileTableSink, IcebergOptions):
+    """Writes an Iceberg table, and creates it if it is missing. A run makes one commit.
+
+    `partition_by` takes columns, `year(c)`, `month(c)`, `day(c)`, `hour(c)`, `bucket(n, c)` and
+    `truncate(n, c)`.
+    """
+
+    def load(self) -> Any:
+        from recordmill.io_connectors.tables.iceberg import catalog
+
+        table = catalog.open_table(self)
+        if table is None and self.by_path:
+            file = catalog.sqlite_file(self)
+            by_folder = storage.is_local(self.table) and not self.table.endswith(".metadata.json")
+            if not by_folder or (catalog.metadata_names(self) and not (file and file.exists())):
+                reason = "only the table's catalog can commit to it. Give its name and `catalog`."
+                raise ConfigError(reason, key="table")
+        return table
+
+    def layout(self, table: Any, schema: pa.Schema) -> Any:
+        from recordmill.io_connectors.tables.iceberg.layout import layout_of, new_layout
+
+        if table is None:
+            return new_layout(schema, self.partition_by or [])
+        if table.format_version > _NEWEST_FORMAT:
+            reason = f"pyiceberg cannot write format version {table.format_version}."
+            raise ConfigError(reason, key="table")
+        return layout_of(table.schema(), table.spec(), table.properties)
+
+    def _creation(self, layout: Any) -> Any:
+        """A transaction that would create the table."""
+        from recordmill.io_connectors.tables.iceberg.catalog import open_catalog
+
+        catalog = open_catalog(self)
+        catalog.create_namespace_if_not_exists(self.identifier.rpartition(".")[0])
+        location = self.table if self.by_path else None
+        return catalog.create_table_transaction(
+            self.identifier, layout.table_schema, location, layout.spec
+        )
+
+    def data_folder(self, table: Any, layout: Any) -> str:
+        metadata = table.metadata if table else self._creation(layout).table_metadata
+        default = f"{metadata.location.rstrip('/')}/data"
+        return metadata.properties.get("write.data.path", default).rstrip("/")
+
+    def partition_values(self, layout: Any, batch: pa.RecordBatch) -> list[pa.Array]:
+        return layout.partition_values(batch)
+
+    def write_file(self, layout: Any, path: str, rows: pa.RecordBatch, partition: list[Any]) -> Any:
+        with self.create(path) as stream:
+            return layout.write(stream, path, rows, partition)
+
+    def find_mark(self, table: Any, fingerprint: str) -> tuple[Mark, bool] | None:
+        from pyiceberg.table.snapshots import ancestors_of
+
+        # A snapshot that was rolled back is not an ancestor, so its run may be repeated.
+        for age, snapshot in enumerate(ancestors_of(table.current_snapshot(), table.metadata)):
+            notes = snapshot.summary.additional_properties if snapshot.summary else {}
+            if notes.get(_FINGERPRINT) == fingerprint:
+                return Mark(*(int(notes[key]) for key in _MARK_KEYS)), age == 0
+        return None
+
+    def transact(self, table: Any, ticket: TableTicket, files: list[Any], mark: Mark) -> None:
+        from pyiceberg import exceptions
+        from pyiceberg.expressions import AlwaysTrue
+
+        transaction = self._transaction(table) if table else self._creation(ticket.layout)
+        metadata = transaction.table_metadata
+        if (metadata.schema(), metadata.spec()) != (ticket.layout.table_schema, ticket.layout.spec):
+            raise OutputConflictError(f"the catalog gave {self.label} another schema than asked.")
+        if table and ticket.mode == "overwrite":
+            with transaction.update_snapshot().delete() as deletion:
+                deletion.delete_by_predicate(AlwaysTrue())
+        elif table and ticket.mode == "overwrite_partitions" and (old := self._old(table, files)):
+            with transaction.update_snapshot().overwrite() as deletion:
+                for file in old:
+                    deletion.delete_data_file(file)
+        notes = dict(zip(_MARK_KEYS, map(str, dataclasses.astuple(mark)), strict=True))
+        notes[_FINGERPRINT] = ticket.run.fingerprint
+        with transaction.update_snapshot(notes).fast_append() as addition:
+            for file in files:
+                file.spec_id = ticket.layout.spec.spec_id
+                addition.append_data_file(file)
+        try:
+            transaction.commit_transaction()
+        except (exceptions.CommitFailedException, exceptions.TableAlreadyExistsError):
+            raise LostRaceError from None
+
+    def _transaction(self, seen: Any) -> Any:
+        from recordmill.io_connectors.tables.iceberg.catalog import open_catalog
+
+        table = open_catalog(self).load_table(self.identifier)
+        if table.metadata_location != seen.metadata_location:
+            raise LostRaceError
+        # pyiceberg would retry without looking for our mark. This copy is never stored.
+        properties = table.properties | {"commit.retry.num-retries": "0"}
+        table.metadata = table.metadata.model_copy(update={"properties": properties})
+        return table.transaction()
+
+    def _old(self, table: Any, files: list[Any]) -> list[Any]:
+        """The files that the table has in the partitions of the new ones."""
+        old = [task.file for task in table.scan().plan_files()]
+        if any(file.spec_id != table.spec().spec_id for file in old):
+            raise DataError(
+                "some rows were written under an earlier partitioning, so partitions cannot be "
+                "replaced one by one. Rewrite the table's data files first.",
+                file=self.label,
+            )
+        written = {file.partition for file in files}
+        return [file for file in old if file.partition in written]

@@ -1,0 +1,41 @@
+"""Reaching the files of an Iceberg or Delta table."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import pyarrow.fs
+
+from recordmill.io_connectors.tables import secrets
+
+
+def local_path(location: str) -> str | None:
+    path = re.sub(r"^file:(//)?", "", location)
+    return None if "://" in path else path
+
+
+class Store(abc.ABC):
+    @property
+    @abc.abstractmethod
+    def label(self) -> str:
+        """Names the table in messages."""
+
+    @property
+    @abc.abstractmethod
+    def properties(self) -> Mapping[str, str]:
+        """The options that the client is given, with secrets still as `env:NAME`."""
+
+    @abc.abstractmethod
+    def locate_remote(self, location: str) -> tuple[Any, str]: ...
+
+    def locate(self, location: str) -> tuple[Any, str]:
+        """An Arrow filesystem, and the path within it."""
+        path = local_path(location)
+        return (pyarrow.fs.LocalFileSystem(), path) if path else self.locate_remote(location)
+
+    def reporting(self, action: str) -> contextlib.AbstractContextManager[None]:
+        return secrets.reporting(action, self.label, self.properties.values())
