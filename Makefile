@@ -7,11 +7,15 @@ KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '
 -include tests/fuzz/fuzz.mk
 .DEFAULT_GOAL := demo
 
-.PHONY: demo install dev kernels test lint lock types
+.PHONY: demo cluster-demo install dev kernels test lint types wheel-test chaos bench docs lock
 
 demo: install
 	$(BIN)/recordmill run csv_to_tfrecord --set input=examples/trips.csv --set output=out/demo --overwrite
 	$(BIN)/recordmill inspect out/demo
+
+cluster-demo: install
+	$(INSTALL) --constraint requirements/lock.txt 'dask[distributed]'
+	bash examples/cluster_demo.sh $(BIN)
 
 install: .venv/installed
 dev: .venv/installed .venv/developing
@@ -35,7 +39,26 @@ kernels:
 	flock .venv $(BIN)/python setup.py --quiet build_ext --inplace
 
 test: dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
+
+# The main job from a built wheel, with no extras, outside the checkout.
+wheel-test: $(BIN)/uv
+	bash .ci/wheel-test $(BIN)/uv
+
+chaos: dev
+	$(BIN)/python -m tests.chaos
+
+# The peers pin their own TensorFlow, so they get an environment of their own.
+.venv-peers/installed: requirements/peers.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-peers
+	$(BIN)/uv pip install --quiet --python .venv-peers --requirement requirements/peers.txt
+	touch $@
+
+bench: dev .venv-peers/installed
+	$(BIN)/python -m benchmarks.run $(CASES)
+
+docs:
+	$(BIN)/python -c 'from recordmill.pipelines.reference import step_reference as text; print(text(), end="")' > docs/steps.md
 
 # mypy and import-linter need the folders laid out as the installed package is.
 lint:
@@ -54,3 +77,4 @@ lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --group dev \
 		$(addprefix --extra ,dask s3 odps iceberg delta text image report) \
 		--output-file requirements/lock.txt
+	echo tfx-bsl | $(BIN)/uv pip compile --quiet --no-header --no-annotate - --output-file requirements/peers.txt

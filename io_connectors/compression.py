@@ -64,12 +64,19 @@ def _inflates(head: bytes) -> bool:
     return True
 
 
-class _Inflater:
-    """Reads every member of a gzip or zlib stream, at twice the speed of Arrow's reader."""
+_MEMBER_READERS: dict[Codec, Callable[[], Any]] = {
+    "gzip": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP),
+    "zlib": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB),
+    "bzip2": bz2.BZ2Decompressor,
+}
+
+
+class _Members:
+    """Reads a stream member by member. Arrow's reader fails on some valid joined bzip2 streams."""
 
     def __init__(self, stored: BinaryIO, codec: Codec) -> None:
         self._stored = stored
-        self._flag = igzip_lib.DECOMP_GZIP if codec == "gzip" else igzip_lib.DECOMP_ZLIB
+        self._new_member = _MEMBER_READERS[codec]
         self._member: Any = None
         self._unused = b""
 
@@ -81,7 +88,7 @@ class _Inflater:
                 if not data and self._member is None:
                     return b""
             if self._member is None:
-                self._member = igzip_lib.IgzipDecompressor(self._flag)
+                self._member = self._new_member()
             starved = self._member.needs_input and not data
             plain: bytes = self._member.decompress(data, size)
             if self._member.eof:
@@ -99,9 +106,7 @@ class _Decompressed(io.RawIOBase):
         self._file = file
         self._position = 0
         self._reader = (
-            _Inflater(stored, codec)
-            if codec in ("gzip", "zlib")
-            else pa.CompressedInputStream(stored, "bz2" if codec == "bzip2" else codec)
+            pa.CompressedInputStream(stored, codec) if codec == "zstd" else _Members(stored, codec)
         )
 
     def readable(self) -> bool:

@@ -74,6 +74,11 @@ class Workspace:
         """Adds to this process's progress, and raises if the job has been stopped."""
         _pulse_of(self).beat(self, progress)
 
+    def report_progress(self) -> None:
+        """Writes this process's progress now, since it may have no more to do for a while."""
+        _pulse_of(self).due = time.monotonic()
+        self.pulse()
+
     def once(self, name: str, make: Callable[[], _Made]) -> _Made:
         """What `make` gives, made once in each process and shared by its threads."""
         pulse = _pulse_of(self)

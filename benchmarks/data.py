@@ -1,0 +1,196 @@
+"""Seeded inputs for the benchmark. Each is made once and kept."""
+
+import functools
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet as pq
+
+FOLDER = Path(__file__).resolve().parents[1] / "build/bench"
+COUNTS = [f"I{number}" for number in range(1, 14)]
+CATEGORIES = [f"C{number}" for number in range(1, 27)]
+_BLOCK_ROWS = 100_000
+_HEX = np.frombuffer(b"0123456789abcdef", np.uint8)
+_UNQUOTED = pyarrow.csv.WriteOptions(quoting_style="none", quoting_header="none")
+
+
+def kept(suffix):
+    """Turns `write(path, *arguments)` into `path_of(*arguments)`."""
+
+    def decorate(write):
+        @functools.wraps(write)
+        def path_of(*arguments):
+            path = FOLDER / ("-".join([write.__name__, *map(str, arguments)]) + suffix)
+            done = FOLDER / f".{path.name}.done"
+            if not done.exists():
+                FOLDER.mkdir(parents=True, exist_ok=True)
+                shutil.rmtree(path, ignore_errors=True)
+                write(path, *arguments)
+                done.touch()
+            return path
+
+        return path_of
+
+    return decorate
+
+
+def _hex_ids(numbers, null=None):
+    # An odd multiplier keeps different numbers different.
+    scrambled = numbers.astype(np.uint32) * np.uint32(0x9E3779B1)
+    digits = _HEX[(scrambled[:, None] >> np.arange(28, -4, -4, dtype=np.uint32)) & 15]
+    return pa.array(digits.view("S8").ravel(), mask=null).cast(pa.string())
+
+
+def click_batches(rows):
+    """A label, 13 counts (20% empty) and 26 ids (10% empty).
+
+    As in real logs, an id column has from 10 to 10 million values, and a few make most rows.
+    """
+    for start in range(0, rows, _BLOCK_ROWS):
+        draw, size = np.random.default_rng(start), min(_BLOCK_ROWS, rows - start)
+        columns = {"label": draw.integers(0, 2, size)}
+        for name in COUNTS:
+            columns[name] = pa.array(draw.integers(0, 200, size), mask=draw.random(size) < 0.2)
+        for number, (name, distinct) in enumerate(
+            zip(CATEGORIES, np.logspace(1, 7, 26), strict=True)
+        ):
+            ranks = distinct ** draw.random(size)
+            columns[name] = _hex_ids(ranks + number * 20_000_000, draw.random(size) < 0.1)
+        yield pa.record_batch(columns)
+
+
+def _write_csv(path, batches):
+    first = next(batches)
+    with pyarrow.csv.CSVWriter(path, first.schema, write_options=_UNQUOTED) as writer:
+        writer.write(first)
+        for batch in batches:
+            writer.write(batch)
+
+
+def _write_parquet(path, batches, **options):
+    first = next(batches)
+    with pq.ParquetWriter(path, first.schema, **options) as writer:
+        writer.write(first)
+        for batch in batches:
+            writer.write(batch)
+
+
+@kept(".csv")
+def clicks(path, rows):
+    _write_csv(path, click_batches(rows))
+
+
+@kept(".parquet")
+def clicks_parquet(path, rows):
+    _write_parquet(path, click_batches(rows))
+
+
+@kept("")
+def clicks_delta(path, rows):
+    import deltalake
+
+    path.mkdir()
+    (path / "data.parquet").hardlink_to(clicks_parquet(rows))
+    deltalake.convert_to_deltalake(path)
+
+
+@kept("")
+def clicks_iceberg(path, rows):
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    path.mkdir()
+    catalog = SqlCatalog("bench", uri=f"sqlite:///{path}/catalog.db", warehouse=f"file://{path}")
+    catalog.create_namespace("logs")
+    table = catalog.create_table("logs.clicks", pq.read_schema(clicks_parquet(rows)))
+    table.add_files([str(clicks_parquet(rows))])
+
+
+@kept(".bin")
+def clicks_fixed(path, rows):
+    """The click log as records of 14 int32 and 26 ids of 8 characters."""
+    layout = [(name, "<i4") for name in ["label", *COUNTS]] + [(name, "S8") for name in CATEGORIES]
+    with path.open("wb") as file:
+        for batch in click_batches(rows):
+            records = np.empty(batch.num_rows, layout)
+            for name, kind in layout:
+                column = batch[name].fill_null("00000000" if kind == "S8" else 0)
+                records[name] = np.frombuffer(
+                    column.buffers()[-1], "S8" if kind == "S8" else "<i8", len(column)
+                )
+            records.tofile(file)
+
+
+@kept("")
+def tiny_files(path, count):
+    path.mkdir()
+    for number in range(count):
+        rows = "".join(f"{5 * number + row},{row / 4},user{number}\n" for row in range(5))
+        (path / f"{number:05}.csv").write_text("id,score,user\n" + rows)
+
+
+@kept(".csv")
+def distinct_ids(path, rows):
+    starts = range(0, rows, _BLOCK_ROWS)
+    _write_csv(
+        path, (pa.record_batch({"id": _hex_ids(np.arange(s, s + _BLOCK_ROWS))}) for s in starts)
+    )
+
+
+def token_batches(rows):
+    for start in range(0, rows, 2000):
+        draw = np.random.default_rng(start)
+        real = np.arange(128) < draw.integers(20, 129, (2000, 1))
+        second = np.arange(128) >= real.sum(axis=1, keepdims=True) // 2
+        lists = {
+            "input_ids": draw.integers(1000, 30_000, real.shape) * real,
+            "input_mask": real * 1,
+            "segment_ids": (real & second) * 1,
+        }
+        yield pa.record_batch(
+            {n: pa.FixedSizeListArray.from_arrays(v.ravel(), 128) for n, v in lists.items()}
+        )
+
+
+def image_batches(rows):
+    draw = np.random.default_rng(0)
+    for _ in range(0, rows, 40):
+        images = pa.array([draw.bytes(100_000) for _ in range(40)])
+        yield pa.record_batch({"image": images, "label": draw.integers(0, 1000, 40)})
+
+
+@kept(".arrow")
+def in_arrow(path, kind, rows):
+    """Tokens or images, to be loaded before the clock starts."""
+    batches = list({"tokens": token_batches, "images": image_batches}[kind](rows))
+    with pa.ipc.new_file(path, batches[0].schema) as writer:
+        for batch in batches:
+            writer.write(batch)
+
+
+@kept(".parquet")
+def images_parquet(path, rows):
+    _write_parquet(path, image_batches(rows), compression="none", use_dictionary=False)
+
+
+@kept(".csv")
+def sentence_pairs(path, rows):
+    """Two sentences of 12 to 32 words, drawn by Zipf's law from BERT's own words."""
+    import pyarrow.compute as pc
+    import tokenizers
+
+    ids = (
+        tokenizers.Tokenizer.from_pretrained("google-bert/bert-base-uncased").compile().get_vocab()
+    )
+    words = pa.array([w for w in sorted(ids, key=ids.get) if w.isascii() and w.isalpha()])
+    draw = np.random.default_rng(0)
+
+    def sentences():
+        offsets = np.concatenate([[0], np.cumsum(draw.integers(12, 33, _BLOCK_ROWS))])
+        chosen = words.take((len(words) ** draw.random(offsets[-1])).astype(int))
+        return pc.binary_join(pa.ListArray.from_arrays(offsets.astype(np.int32), chosen), " ")
+
+    blocks = range(0, rows, _BLOCK_ROWS)
+    _write_csv(path, (pa.record_batch({"a": sentences(), "b": sentences()}) for _ in blocks))

@@ -1,0 +1,36 @@
+"""Ours as a library, timed as the peers are: library.py JOB ARGUMENTS."""
+
+import sys
+import uuid
+
+from clock import clock
+from peers import BATCH, loaded
+
+import recordmill
+from recordmill.io_connectors import TFRecordSink
+
+
+def encode(arrow_file, out):
+    batches, sink = loaded(arrow_file), TFRecordSink(path=out)
+    run = recordmill.Run(id=uuid.uuid4().hex, fingerprint=uuid.uuid4().hex)
+    with clock():
+        ticket = sink.begin(run, batches[0].schema)
+        sink.commit(ticket, [sink.write(ticket, 0, batches, recordmill.Context())])
+
+
+def batches(folder, batch):
+    data = recordmill.open_dataset(folder)
+    with clock():
+        for _ in data.batches(batch_size=int(batch)):
+            pass
+
+
+def record_input(folder, rows):
+    records = iter(recordmill.RecordInput(f"{folder}/part-*", batch_size=BATCH))
+    with clock():
+        for _ in range(int(rows) // BATCH):
+            next(records)
+
+
+if __name__ == "__main__":
+    globals()[sys.argv[1]](*sys.argv[2:])
