@@ -40,7 +40,7 @@ class DeltaOptions(Options, Store):
     def properties(self) -> Mapping[str, str]:
         return self.storage_options
 
-    def open_table(self, version: int | None = None) -> Any:
+    def open_table(self) -> Any:
         """The table, or None if there is none."""
         import deltalake
 
@@ -48,7 +48,7 @@ class DeltaOptions(Options, Store):
         # Opening a missing local table would create its folder.
         if not deltalake.DeltaTable.is_deltatable(self.table, options):
             return None
-        return deltalake.DeltaTable(self.table, version, options)
+        return deltalake.DeltaTable(self.table, storage_options=options)
 
     def locate_remote(self, location: str) -> tuple[Any, str]:
         from deltalake.fs import DeltaStorageHandler

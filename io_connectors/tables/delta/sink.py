@@ -201,7 +201,7 @@ def _partition_text(value: pa.Scalar) -> str | None:
 
 
 def _statistics(rows: pa.Table) -> str:
-    """What lets other engines skip the file. Bounds are given only where JSON holds them exactly."""
+    """What lets other engines skip the file, with only the bounds that JSON holds exactly."""
     flat = [field for field in list(rows.schema)[:32] if not pa.types.is_nested(field.type)]
     bounds = {
         field.name: pc.min_max(rows[field.name]).as_py()

@@ -13,7 +13,7 @@ import pydantic
 from numpy.typing import NDArray
 
 from recordmill.contracts import SourcePlan
-from recordmill.errors import DataError
+from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.tables.columns import column_of
 from recordmill.io_connectors.tables.delta.options import DeltaOptions, live_files
 from recordmill.io_connectors.tables.file_source import DataFile, FileTableSource
@@ -37,9 +37,14 @@ class DeltaSource(FileTableSource, DeltaOptions):
 
     def plan_table(self) -> SourcePlan:
         with self.reporting("read"):
-            table = self.open_table(self.version)
+            table = self.open_table()
             if table is None:
                 raise DataError("there is no Delta table here. Check the path.", file=self.label)
+            if self.version is not None:
+                if self.version > table.version():
+                    reason = f"the latest version of {self.label} is {table.version()}."
+                    raise ConfigError(reason, key="version")
+                table.load_as_version(self.version)
             self.require_known(table.protocol().reader_features, _READER_FEATURES)
             mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
             identify = functools.partial(_identify, mapping=mapping)

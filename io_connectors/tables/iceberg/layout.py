@@ -103,7 +103,7 @@ def _spelt(field: Any, schema: Any) -> str:
 def new_layout(rows: pa.Schema, partition_by: Sequence[str]) -> IcebergLayout:
     """With the same ids that a catalog gives a new table."""
     schema = assign_fresh_schema_ids(Catalog._convert_schema_if_needed(schema_for_new_table(rows)))
-    fields = []
+    fields: list[partitioning.PartitionField] = []
     for id, key in enumerate(partition_by, partitioning.PARTITION_FIELD_ID_START):
         column, name, text = key, key, "identity"
         if key not in rows.names and (parts := _TRANSFORMED.fullmatch(key)):

@@ -94,7 +94,7 @@ class Scan:
             simple = pa.types.is_integer(kind) or kind in (pa.string(), pa.date32())
             # pyiceberg binds a filter to the present schema, also for an old snapshot.
             if values and None not in values and simple and self._is_current(key):
-                terms.append(expressions.In(key, values))  # type: ignore[call-arg,arg-type,misc]
+                terms.append(expressions.In(key, values))  # type: ignore[call-arg,arg-type]
         return expressions.And(*terms)
 
     def _is_current(self, name: str) -> bool:
