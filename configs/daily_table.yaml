@@ -3,7 +3,7 @@ params:
   table: null
   day: null
   output: null
-  format: odps              # or iceberg, or delta. For odps, set ODPS_ENDPOINT.
+  format: delta             # or iceberg, or odps with ODPS_ENDPOINT set
   partition: ds=${day}
   user: user_id
   seed: 0
