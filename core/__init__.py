@@ -13,6 +13,8 @@ _EXPORTS = {
     "errors": "ConfigError DataError OutputConflictError RecordmillError ShardingNotFoundError "
     "StorageError WrongGuessError",
     "io_connectors.file_io": "CompressionType FileIO",
+    "loaders.dataset": "open_dataset",
+    "loaders.record_readers": "FixedLengthRecordReader RecordInput",
     "pipelines.driver": "run",
     "pipelines.execution": "pipeline",
     "pipelines.summary": "Summary",

@@ -1,0 +1,1 @@
+"""Reading for training, without Beam or TensorFlow."""

@@ -1,0 +1,91 @@
+"""The one NumPy form of each column type. It never depends on the values in a batch."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+
+class Ragged:
+    """Strings, bytes or lists: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
+
+    def __init__(self, arrow: pa.Array) -> None:
+        self.arrow = arrow
+
+    def __len__(self) -> int:
+        return len(self.arrow)
+
+    def __getitem__(self, rows: int | slice) -> Any:
+        return Ragged(self.arrow[rows]) if isinstance(rows, slice) else self.arrow[rows].as_py()
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        return np.asarray(self.arrow.to_numpy(zero_copy_only=False), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A slice would be pickled with the whole block that it was cut from.
+        return Ragged, (pa.concat_arrays([self.arrow]),)
+
+    @property
+    def mask(self) -> Any:
+        """True for each null row."""
+        return _nulls(self.arrow)
+
+    @property
+    def offsets(self) -> Any:
+        offsets = self._stored_offsets()
+        return offsets.astype(np.int64) - offsets[0]
+
+    @property
+    def values(self) -> Any:
+        """All rows joined: `uint8` for strings and bytes, else the form of the list's items."""
+        start, stop = map(int, self._stored_offsets()[[0, -1]])
+        if pa.types.is_nested(self.arrow.type):
+            return to_numpy(self.arrow.values[start:stop])
+        return np.frombuffer(self.arrow.buffers()[2] or b"", np.uint8)[start:stop]
+
+    def padded(self, fill: Any = 0) -> Any:
+        """Rows of numbers as a masked matrix, as wide as the longest. Padding is masked."""
+        lengths, values = np.diff(self.offsets), self.values
+        used = np.arange(lengths.max(initial=0)) < lengths[:, None]
+        matrix = np.ma.MaskedArray(np.full(used.shape, fill, values.dtype), ~used, fill_value=fill)
+        matrix[used] = values
+        return matrix
+
+    def tolist(self) -> list[Any]:
+        return self.arrow.to_pylist()
+
+    def _stored_offsets(self) -> Any:
+        width = np.int64 if str(self.arrow.type).startswith("large_") else np.int32
+        count = self.arrow.offset + len(self) + 1
+        return np.frombuffer(self.arrow.buffers()[1], width, count)[self.arrow.offset :]
+
+
+def _nulls(array: pa.Array) -> Any:
+    if not array.null_count:
+        return np.zeros(len(array), bool)
+    bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
+    return bits[array.offset : array.offset + len(array)] == 0
+
+
+def to_numpy(array: pa.Array) -> Any:
+    """A `Ragged` for values of varying length, else an array in which nulls are masked."""
+    kind = array.type
+    if pa.types.is_fixed_size_list(kind):
+        size = kind.list_size
+        items = to_numpy(array.values.slice(array.offset * size, len(array) * size))
+        if isinstance(items, Ragged):
+            return Ragged(array.cast(pa.list_(kind.value_type)))
+        matrix = items.reshape(len(array), size, *items.shape[1:])
+        matrix[_nulls(array)] = np.ma.masked
+        return matrix
+    if str(kind).removeprefix("large_").startswith(("string", "binary", "list<")):
+        return Ragged(array)
+    mask = _nulls(array)
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        bare = pa.Array.from_buffers(kind, len(array), [None, array.buffers()[1]], 0, array.offset)
+        return np.ma.MaskedArray(bare.to_numpy().copy(), mask)
+    if pa.types.is_boolean(kind):
+        array = array.fill_null(False)
+    return np.ma.MaskedArray(array.to_numpy(zero_copy_only=False, writable=True), mask)
