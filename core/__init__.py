@@ -12,8 +12,10 @@ _EXPORTS = {
     "contracts": "Context Output Receipt Run Sink Source SourcePlan Split Ticket",
     "errors": "ConfigError DataError OutputConflictError RecordmillError ShardingNotFoundError "
     "StorageError WrongGuessError",
+    "io_connectors.checkpoint.reader": "CheckpointReader",
     "io_connectors.file_io": "CompressionType FileIO",
     "loaders.dataset": "open_dataset",
+    "loaders.directory": "DirectoryLoader Loader",
     "loaders.record_readers": "FixedLengthRecordReader RecordInput",
     "pipelines.driver": "run",
     "pipelines.execution": "pipeline",

@@ -1,0 +1,155 @@
+"""The tensors of a checkpoint, one at a time, with checksums verified."""
+
+from __future__ import annotations
+
+import codecs
+import contextlib
+import io
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, Self
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow types)
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from recordmill.errors import ConfigError, DataError, suggestion
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.checkpoint.index import (
+    Message,
+    masked_crc,
+    piece_key,
+    read_table,
+    varint,
+)
+from recordmill.options import absolute
+
+_NAMES = (
+    "float32 float64 int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 "
+    "bfloat16 qint16 quint16 uint16 complex128 float16 resource variant uint32 uint64 float8_e5m2 "
+    "float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2fnuz int4 uint4 int2 uint2 "
+    "float4_e2m1fn"
+)
+_DTYPES = dict(enumerate(_NAMES.split(), 1))
+
+
+def _find_prefix(path: str) -> str:
+    for prefix in (path.removesuffix(".index"), f"{path}/variables/variables"):
+        if storage.exists(f"{prefix}.index"):
+            return prefix
+    entries = storage.children(path)
+    if "checkpoint" in entries:
+        state = storage.read_bytes(f"{path}/checkpoint")
+        if latest := re.search(rb'^model_checkpoint_path: *"(.*)"', state, re.MULTILINE):
+            name = codecs.decode(latest[1], "unicode_escape").encode("latin-1").decode()
+            return name if name.startswith("/") or "://" in name else f"{path}/{name}"
+    indexes = [name for name in entries if name.endswith(".index")]
+    if len(indexes) != 1:
+        reason = f"found {len(indexes)} checkpoints here. Give the prefix of one."
+        raise DataError(reason, file=storage.display(path))
+    return f"{path}/{indexes[0].removesuffix('.index')}"
+
+
+def _shape(entry: Message) -> tuple[int, ...]:
+    return tuple(dimension.one(1) for dimension in Message(entry.one(2, b"")).children(2))
+
+
+class CheckpointReader:
+    """Opens a prefix, an `.index` file, a folder of checkpoints or a SavedModel."""
+
+    def __init__(self, path: Any) -> None:
+        self._prefix = _find_prefix(absolute(str(path)))
+        self._closed = False
+        with self._reporting("the index"):
+            self._table = read_table(storage.read_bytes(f"{self._prefix}.index"))
+            header = self._table.pop(b"")
+            if header.one(2):
+                raise ValueError("it is big-endian")
+            if Message(header.one(3, b"")).one(2) > 1:
+                raise ValueError("its format is newer than version 1")
+            self._shards = header.one(1)
+            named = {key.decode(): entry for key, entry in self._table.items() if key[0]}
+            self._shapes = {name: _shape(entry) for name, entry in named.items()}
+            self._dtypes = {name: _DTYPES.get(e.one(1), "unknown") for name, e in named.items()}
+
+    @property
+    def variable_shapes(self) -> dict[str, tuple[int, ...]]:
+        self._check_open()
+        return dict(self._shapes)
+
+    @property
+    def variable_dtypes(self) -> dict[str, str]:
+        self._check_open()
+        return dict(self._dtypes)
+
+    def has_tensor(self, name: str) -> bool:
+        self._check_open()
+        return name in self._shapes
+
+    def get_tensor(self, name: str) -> Any:
+        """The tensor as a NumPy array. Strings are `bytes` objects."""
+        if not self.has_tensor(name):
+            raise ConfigError(f"no tensor '{name}'. {suggestion(name, self._shapes)}")
+        with self._reporting(f"tensor '{name}'"):
+            entry = self._table[name.encode()]
+            return self._joined(name, entry) if entry.all(7) else self._stored(entry)
+
+    def close(self) -> None:
+        self._closed = True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise ConfigError("the checkpoint reader is closed")
+
+    @contextlib.contextmanager
+    def _reporting(self, what: str) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, TypeError, OverflowError, DecodeError) as damage:
+            reason = f"{what} cannot be read: {damage}. Restore it, or save it again."
+            raise DataError(reason, file=storage.display(self._prefix)) from damage
+
+    def _joined(self, name: str, entry: Message) -> Any:
+        shape, pieces = self._shapes[name], []
+        for part in entry.children(7):
+            extents = [(extent.one(1), extent.one(2, -1)) for extent in part.children(1)]
+            if (piece := self._table.get(piece_key(name.encode(), extents))) is None:
+                raise ValueError(f"its piece {extents} is missing")
+            place = tuple(slice(at, None if size < 0 else at + size) for at, size in extents)
+            pieces.append((place, self._stored(piece)))
+        if sum(values.size for _, values in pieces) < math.prod(shape):
+            raise ValueError("its pieces leave a gap")
+        tensor, filled = np.empty(shape, pieces[0][1].dtype), np.zeros(shape, bool)
+        for place, values in pieces:
+            tensor[place], filled[place] = values, True
+        if not filled.all():
+            raise ValueError("its pieces leave a gap")
+        return tensor
+
+    def _stored(self, entry: Message) -> Any:
+        kind, shape = _DTYPES.get(entry.one(1), "unknown"), _shape(entry)
+        if kind in ("variant", "resource", "unknown"):
+            raise ConfigError(f"a tensor of type {kind} has no NumPy form")
+        path = f"{self._prefix}.data-{entry.one(3):05}-of-{self._shards:05}"
+        start, size = entry.one(4), entry.one(5)
+        if (facts := storage.info(path)) is None or start + size > facts["size"]:
+            raise ValueError(f"{storage.name_of(path)} is missing or cut short")
+        content = checked = storage.read_bytes(path, start, start + size) if size else b""
+        if kind == "string":
+            stream = io.BytesIO(content)
+            lengths = [varint(stream) for _ in range(math.prod(shape))]
+            checked = np.array(lengths, "<u4").tobytes() + content[stream.tell() :]
+        if masked_crc(checked) != entry.one(6):
+            raise ValueError(f"it fails its checksum at byte {start} of {storage.name_of(path)}")
+        if kind != "string":
+            return np.frombuffer(content, kind.removeprefix("q")).reshape(shape).copy()
+        edges = itertools.pairwise(itertools.accumulate(lengths, initial=stream.tell() + 4))
+        return np.array([content[first:last] for first, last in edges], object).reshape(shape)
