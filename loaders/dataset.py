@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import operator
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
@@ -14,10 +15,12 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.contracts import Context, Source, Split
-from recordmill.errors import ConfigError, suggestion
+from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors.detect import open_source
+from recordmill.io_connectors.file_source import FileSplit
 from recordmill.io_connectors.in_process import settle
 from recordmill.loaders.arrays import to_numpy
+from recordmill.loaders.random_access import RowFinder
 from recordmill.options import Options
 
 _STATE_VERSION = 1
@@ -63,6 +66,18 @@ class Dataset:
 
     def __len__(self) -> int:
         return sum(self._counts)
+
+    def __getitem__(self, row: int) -> dict[str, Any]:
+        """One row as Python values. A negative number counts from the end."""
+        split = self._finder.split_of(range(len(self))[operator.index(row)])
+        found = [values for batch in self._read(split) for values in batch.to_pylist()]
+        if len(found) != 1:
+            raise DataError("the offset index does not fit the shard. Restore it.", file=split.file)
+        return found[0]
+
+    @functools.cached_property
+    def _finder(self) -> RowFinder:
+        return RowFinder([split for split in self._plan.splits if isinstance(split, FileSplit)])
 
     def batches(self, batch_size: int, **options: Any) -> Batches:
         """One epoch of this rank's rows. The options are listed in docs/loading.md."""

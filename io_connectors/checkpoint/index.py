@@ -33,7 +33,7 @@ class Message:
     """A protobuf message's fields, by number."""
 
     def __init__(self, content: bytes) -> None:
-        fields = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(content))
+        fields: Any = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(content))
         self._fields = [(field.field_number, field.data) for field in fields]
 
     def all(self, number: int) -> list[Any]:

@@ -29,3 +29,17 @@ def test_pieces_and_damage(samples, tmp_path):
     (folder / "model.data-00000-of-00001").write_bytes(b"\xff" * 232)
     with pytest.raises(DataError, match="checksum"):
         list(map(reader.get_tensor, reader.variable_shapes))
+
+
+def test_what_tensorflow_writes(tf, tmp_path):
+    kinds = "float16 bfloat16 float32 float64 complex64 complex128 bool int8 int16 int32 int64"
+    kinds += " uint8 uint16 uint32 uint64"
+    tensors = {kind: tf.cast([[0.0, 1.0], [2.0, 99.0]], kind) for kind in kinds.split()}
+    tensors["string"] = tf.constant([b"ab", b"", b"c" * 300])
+    prefix, slices = str(tmp_path / "m"), [""] * len(tensors)
+    tf.raw_ops.SaveV2(
+        prefix=prefix, tensor_names=[*tensors], shape_and_slices=slices, tensors=[*tensors.values()]
+    )
+    for name, tensor in tensors.items():
+        found = CheckpointReader(prefix).get_tensor(name)
+        assert (found.dtype, found.tolist()) == (tensor.numpy().dtype, tensor.numpy().tolist())

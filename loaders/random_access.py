@@ -1,0 +1,44 @@
+"""One row by its number, through the offset index written with a shard."""
+
+from __future__ import annotations
+
+import bisect
+import dataclasses
+import itertools
+import struct
+
+from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.file_sink import INDEX_MAGIC
+from recordmill.io_connectors.file_source import FileSplit
+from recordmill.io_connectors.manifest import read_manifest
+
+
+class RowFinder:
+    """Makes splits of a single row."""
+
+    def __init__(self, splits: list[FileSplit]) -> None:
+        self._firsts = [split for split in splits if split.start == 0]
+        indexes: dict[str, tuple[str, int]] = {}
+        for folder in {storage.parent_of(split.input.path) for split in self._firsts}:
+            manifest = read_manifest(folder)
+            for shard in manifest.shards if manifest and manifest.format == "tfrecord" else ():
+                if shard.index:
+                    indexes[f"{folder}/{shard.path}"] = f"{folder}/{shard.index.path}", shard.rows
+        if not splits or any(split.input.path not in indexes for split in self._firsts):
+            raise ConfigError(
+                "`data[i]` needs uncompressed TFRecord shards that recordmill wrote. "
+                "Make them with `recordmill convert`, or use `batches`."
+            )
+        self._indexes = [indexes[split.input.path] for split in self._firsts]
+        self._starts = list(itertools.accumulate((rows for _, rows in self._indexes), initial=0))
+
+    def split_of(self, row: int) -> FileSplit:
+        shard = bisect.bisect_right(self._starts, row) - 1
+        path, at = self._indexes[shard][0], len(INDEX_MAGIC) + 8 * (row - self._starts[shard])
+        start, end = struct.unpack("<2Q", storage.read_bytes(path, at, at + 16).ljust(16, b"\0"))
+        if not start < end <= self._firsts[shard].input.size:
+            reason = "the offset index is damaged. Restore it or write the dataset again."
+            raise DataError(reason, file=storage.display(path), offset=at)
+        split = self._firsts[shard]
+        return dataclasses.replace(split, start=start, end=end, size=end - start, rows=1)
