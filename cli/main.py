@@ -35,7 +35,6 @@ def exit_code(arguments: list[str]) -> int:
     debug = "--debug" in own
     if not debug:
         logging.disable(logging.CRITICAL)
-        os.environ["RECORDMILL_QUIET_WORKERS"] = "1"
     try:
         app([word for word in own if word != "--debug"] + arguments[len(own) :], "recordmill")
     except SystemExit as finished:

@@ -34,10 +34,12 @@ class _FolderLock:
             self._descriptor = os.open(folder, os.O_RDONLY)
             try:
                 fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
+                self.confirm()
+            except BaseException as failure:
                 os.close(self._descriptor)
-                raise _busy(folder) from None
-            self.confirm()
+                if isinstance(failure, BlockingIOError):
+                    raise _busy(folder) from None
+                raise
 
     def confirm(self) -> None:
         # The last holder removes the folder if it is empty, and someone may have made a new one.

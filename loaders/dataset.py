@@ -16,6 +16,7 @@ import pydantic
 
 from recordmill.contracts import Context, Source, Split
 from recordmill.errors import ConfigError, DataError, suggestion
+from recordmill.io_connectors import storage
 from recordmill.io_connectors.detect import open_source
 from recordmill.io_connectors.file_source import FileSplit
 from recordmill.io_connectors.in_process import settle
@@ -65,7 +66,27 @@ class Dataset:
         )
 
     def __len__(self) -> int:
-        return sum(self._counts)
+        return self._promised_rows or sum(self._counts)
+
+    def __repr__(self) -> str:
+        # Grain compares this text when it restores a checkpoint.
+        return f"Dataset({self._identity[:16]})"
+
+    @functools.cached_property
+    def _promised_rows(self) -> int | None:
+        """The manifest's count, which holds also where a shard's splits do not know theirs."""
+        files = {getattr(split, "input", None) for split in self._plan.splits}
+        counts = [file and file.rows for file in files]
+        return None if None in counts else sum(count or 0 for count in counts)
+
+    @functools.cached_property
+    def _identity(self) -> str:
+        """Our shards' names hold their checksums, so a state also fits a copy of the dataset."""
+        splits = self._plan.splits
+        inputs = [(storage.name_of(split.file or ""), split.size) for split in splits]
+        versions = {} if self._promised_rows else self._plan.inputs
+        facts = json.dumps([inputs, versions, self.schema.names], sort_keys=True)
+        return hashlib.sha256(facts.encode()).hexdigest()
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         """One row as Python values. A negative number counts from the end."""
@@ -143,11 +164,9 @@ class Batches:
 
     def state_dict(self) -> dict[str, Any]:
         """The place reached, as plain JSON values."""
-        plan = self._data._plan
-        facts = [plan.inputs, [split.size for split in plan.splits], self._data.schema.names]
         return {
             "format_version": _STATE_VERSION,
-            "dataset": hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest(),
+            "dataset": self._data._identity,
             **self._options.model_dump(),
             "batches": self._given,
         }

@@ -52,7 +52,8 @@ def _or_parameter(schema: dict[str, Any]) -> dict[str, Any]:
 
 def json_schema() -> dict[str, Any]:
     wiring, top = _options(Wiring), _options(Top)
-    definitions, cases = {}, []
+    definitions: dict[str, Any] = {}
+    cases = []
     for name, reference in STEP_TYPES.items():
         options = _options(load(reference))
         definitions |= options.get("$defs", {})

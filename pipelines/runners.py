@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import re
+import shlex
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -78,12 +81,24 @@ class LocalRunner(Runner):
     is_local = True
 
     def __init__(self, flags: Sequence[str], workers: int | None) -> None:
-        super().__init__([f"--direct_num_workers={workers or cpu_count()}", *flags])
+        self._processes = flag_value(flags, "direct_running_mode") == "multi_processing"
+        # In that mode Beam would start the workers with a command of its own.
+        mode = ["--direct_running_mode=in_memory"] if self._processes else []
+        super().__init__([f"--direct_num_workers={workers or cpu_count()}", *flags, *mode])
 
     def beam_runner(self) -> Any:
-        from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+        from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner
+        from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
-        return FnApiRunner()
+        logging.getLogger(fn_runner.__name__).addFilter(_not_about_running_mode)
+        if not self._processes:
+            return FnApiRunner()
+        command = (
+            f"exec {shlex.quote(sys.executable)} -m apache_beam.runners.worker.sdk_worker_main"
+        )
+        # Each worker prints dozens of log lines, and every traceback.
+        quiet = "" if logging.getLogger().isEnabledFor(logging.ERROR) else " 2>/dev/null"
+        return FnApiRunner(SubprocessSDKEnvironment.from_command_string(command + quiet))
 
     @contextlib.contextmanager
     def watching_workers(self, on_death: Callable[[RecordmillError], None]) -> Iterator[None]:
@@ -101,6 +116,11 @@ class LocalRunner(Runner):
             yield
         finally:
             threading.excepthook = previous
+
+
+def _not_about_running_mode(record: logging.LogRecord) -> bool:
+    # Beam warns that threads gain nothing, which holds only for code that keeps the GIL.
+    return "direct_running_mode" not in str(record.msg)
 
 
 def choose_runner(flags: Sequence[str], workers: int | None) -> Runner:

@@ -24,6 +24,7 @@ from tests.cluster import dask_cluster
 from tests.pipelines.test_storage_faults import dataset_in
 from tests.workbench import Workbench, contents
 
+_TEST_MODULES = ["tests.pipelines.test_storage_faults", "tests.workbench", "psutil"]
 PROCESSES = ["--direct_running_mode=multi_processing"]
 # Of every ten kills. Worker processes are slow to start, so they get the fewest.
 TARGETS = ["local driver"] * 4 + ["local worker"] + ["dask driver"] * 3 + ["dask worker"] * 2
@@ -53,7 +54,7 @@ def snapshot(folder):
 def main(kills, seed, folder, cluster):
     starter = multiprocessing.get_context("forkserver")
     starter.set_forkserver_preload(
-        ["recordmill.pipelines.driver", "recordmill.pipelines.dask_runner", "tests.chaos"]
+        ["recordmill.pipelines.driver", "recordmill.pipelines.dask_runner", *_TEST_MODULES]
     )
     draw, out = random.Random(seed), folder / "out"
     reader = Workbench(folder).csv(
@@ -124,7 +125,5 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
-    from tests import chaos
-
     with tempfile.TemporaryDirectory() as scratch, dask_cluster() as dask:
-        chaos.main(given.kills, given.seed, Path(scratch), dask)
+        main(given.kills, given.seed, Path(scratch), dask)

@@ -17,6 +17,9 @@ cdef enum:
     BLOCK_BYTES = 32 * 1024
     BLOCK_ROWS = 56
 
+cdef extern from *:
+    void __builtin_prefetch(const void* address, int for_writing, int locality) nogil
+
 cdef enum Item:
     I64, I32, I16, I8, U32, U16, U8, F32, BINARY
 
@@ -363,18 +366,24 @@ cdef int64_t measure(Map* maps, int64_t rows, int64_t* ends) noexcept nogil:
 
 cdef void write(Map* maps, int64_t rows, const int64_t* ends, uint8_t* out,
                 uint8_t** cursors) noexcept nogil:
-    cdef int64_t row, i, m, first = 0, stop
+    cdef int64_t row, i, m, first = 0, stop, ahead, line
+    cdef int64_t lines = BLOCK_BYTES // 64 // max(maps[0].count + maps[1].count, 1) + 1
     while first < rows:
         stop = first + 1
         while stop < min(rows, first + BLOCK_ROWS) and ends[stop] - ends[first] < BLOCK_BYTES:
             stop += 1
         for row in range(first, stop):
             cursors[row] = out + ends[row] + HEADER_BYTES
+        ahead = ends[stop]
         for m in range(2 if maps[1].count else 1):
             for row in range(first, stop):
                 cursors[row] = put_field(cursors[row], FIELD_2 if m else FIELD_1, maps[m].sizes[row])
             for i in range(maps[m].count):
                 write_column(&maps[m].columns[i], first, stop, cursors)
+                # Writing by column looks random to the CPU, so it is told what the next block is.
+                for line in range(lines):
+                    __builtin_prefetch(out + ahead, 1, 2)
+                    ahead += 64
         for row in range(first, stop):
             seal_frame(out + ends[row], ends[row + 1] - ends[row] - FRAME_BYTES)
         first = stop

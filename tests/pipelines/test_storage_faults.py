@@ -88,4 +88,6 @@ def test_old_or_new_and_a_rerun_heals(job, request, monkeypatch, store, for_good
             assert shards <= dataset_in(left).keys(), first
         run(out, 2)
         assert snapshot(out) == new, first
+        # moto takes longer to list a bucket the more it holds.
+        storage.remove_tree(out)
     assert first > 50 and {is_new for is_new, _ in outcomes} == {False, True}

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import json
-import os
-import sys
 import time
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -108,10 +105,9 @@ def guarded(workspace: Workspace, label: str) -> Iterator[Task]:
                 f"a worker has recordmill {VERSION}, and the driver {workspace.version}."
             )
         yield task
+    except CancelledError:
+        raise
     except Exception as failure:
-        _silence_local_worker()
-        if isinstance(failure, CancelledError):
-            raise
         error = failure
         if not isinstance(error, RecordmillError):
             step = task.work_on(label)
@@ -119,12 +115,6 @@ def guarded(workspace: Workspace, label: str) -> Iterator[Task]:
         error.add_note("On the worker:\n" + "".join(traceback.format_exception(failure)))
         workspace.record_failure(error)
         raise
-
-
-def _silence_local_worker() -> None:
-    # A worker process that Beam starts shares our terminal, and prints each traceback there.
-    if "WORKER_ID" in os.environ and os.environ.get("RECORDMILL_QUIET_WORKERS"):
-        sys.stderr = io.StringIO()
 
 
 def run_task(

@@ -67,7 +67,7 @@ class FittedStep(Step):
     path: Location | None = None
     """Where the fitted file is kept. Without `fit_on`, it is read from there."""
 
-    _fitting: ClassVar[bool] = False
+    _fitting = False
 
     @staticmethod
     def _can_take(kind: pa.DataType) -> bool:
@@ -90,7 +90,7 @@ class FittedStep(Step):
         return self._fitting
 
     def expand(self, inputs: Any) -> Collection:
-        vars(self)["_fitting"] = isinstance(inputs, list | tuple) and len(inputs) == 2
+        self._fitting = isinstance(inputs, list | tuple) and len(inputs) == 2
         return super().expand(inputs)
 
     def _saved(self) -> dict[str, Any] | None:

@@ -173,7 +173,9 @@ class Bucketize(_NumberStep):
 
     def _fit(self, flow: Flow, label: str, names: Sequence[str], target: str) -> Collection:
         sketches = stage(flow.chunks, label, functools.partial(_chunk_sketches, names=names))
-        save = functools.partial(_save_edges, names=names, buckets=self.num_buckets, target=target)
+        save = functools.partial(
+            _save_edges, names=names, buckets=self.num_buckets or 0, target=target
+        )
         return stage(barrier([sketches], label, _one_task), label, save)
 
     @staticmethod
@@ -182,7 +184,7 @@ class Bucketize(_NumberStep):
         return {name: functools.partial(_bucket, own["edges"]) for name, own in columns.items()}
 
 
-Sketch = tuple[Floats, Floats]
+Sketch = tuple[NDArray[Any], NDArray[Any]]
 """Rising values, and how many rows each stands for."""
 _EMPTY: Sketch = (np.empty(0), np.empty(0))
 
