@@ -166,14 +166,23 @@ def plan(config: ConfigArgument, params: Set = None) -> None:
 def cat(
     path: PathArgument,
     limit: Annotated[int | None, typer.Option("--limit", "-n", min=0, help="Stop here.")] = None,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Wait for more records or events.")
+    ] = False,
     source_format: From = None,
     options: ReadOptions = None,
 ) -> None:
     """Print rows as JSON lines."""
-    from recordmill.cli.display import print_rows, print_warnings
+    from recordmill.cli.display import LiveWarnings, print_rows, print_warnings
     from recordmill.io_connectors.detect import open_source
     from recordmill.io_connectors.inspection import Notes, first_batches
 
+    if follow:
+        from recordmill.loaders import following
+
+        live = LiveWarnings()
+        print_rows(following.follow(path, source_format, _pairs(options, "-O"), limit, live), live)
+        return
     _, source = open_source(path, source_format, _pairs(options, "-O"))
     notes = Notes(source)
     print_rows(first_batches(source, limit, notes), notes)
@@ -189,10 +198,9 @@ def inspect(
 ) -> None:
     """Print the format, row count, shards and a schema to paste into a config."""
     from recordmill.cli.display import print_description
-    from recordmill.io_connectors.detect import open_source
-    from recordmill.io_connectors.inspection import describe
+    from recordmill.io_connectors.inspection import describe_path
 
-    facts = describe(*open_source(path, source_format, _pairs(options, "-O")))
+    facts = describe_path(path, source_format, _pairs(options, "-O"))
     if as_json:
         print(json.dumps(facts))
     else:
@@ -217,9 +225,7 @@ def report(
 ) -> None:
     """Write one self-contained HTML page of statistics."""
     from recordmill.io_connectors import storage
-    from recordmill.options import absolute, require_extra
-
-    require_extra("report", "jinja2", "matplotlib")
+    from recordmill.options import absolute
     from recordmill.pipelines.report.page import render
 
     page = render(paths)

@@ -21,6 +21,13 @@ def print_warnings(warnings: Iterable[str]) -> None:
         print(f"warning: {warning}", file=sys.stderr)
 
 
+class LiveWarnings(Context):
+    """Prints each warning at once, for a command that has no end."""
+
+    def warn(self, message: str, count: int = 1) -> None:
+        print_warnings([message.replace("{count}", f"{count:,}")])
+
+
 def print_rows(batches: Iterable[pa.RecordBatch], context: Context) -> None:
     from recordmill.io_connectors.jsonl.sink import JsonlSink
 
@@ -42,6 +49,10 @@ def print_description(facts: Mapping[str, Any]) -> None:
             print(f"  # {shard['path']}: {shard['rows']:,} rows, {shard['bytes']:,} bytes")
         if len(shards) > _SHARDS_SHOWN:
             print(f"  # and {len(shards) - _SHARDS_SHOWN:,} more")
+    if "tensors" in facts:
+        print("tensors:")
+        for name, tensor in facts["tensors"].items():
+            print(f"  {_yaml_key(name)}: {tensor['dtype']} {tensor['shape']}")
     if "schema" in facts:
         print("schema:")
         for name, kind in facts["schema"].items():

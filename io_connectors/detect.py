@@ -44,10 +44,40 @@ def _location_key(format: str) -> str:
     return "table" if format in _TABLE_FORMATS else "path"
 
 
+def _is_checkpoint(path: str) -> bool:
+    if path.startswith(("http://", "https://")):
+        return path.endswith(".index")
+    place = absolute(path)
+    facts = storage.info(place)
+    if facts and facts["type"] == "directory":
+        names = storage.children(place)
+        return "saved_model.pb" in names or bool(_checkpoints_among(names))
+    prefix = place.removesuffix(".index")
+    if not storage.exists(f"{prefix}.index"):
+        return False
+    return storage.name_of(prefix) in _checkpoints_among(storage.children(storage.parent_of(place)))
+
+
+def _checkpoints_among(names: Mapping[str, Any]) -> set[str]:
+    # Other tools keep an `.index` beside a TFRecord file, so a data file must be there too.
+    found = (re.fullmatch(r"(.*)\.data-\d{5}-of-\d{5}", name) for name in names)
+    return {match[1] for match in found if match and f"{match[1]}.index" in names}
+
+
+def format_of(path: str, format: str | None, options: Mapping[str, Any]) -> str:
+    """The format that was named, or else the one that `path` has."""
+    return format or _table_format(path, options) or detect_format(path)
+
+
 def detect_format(path: str) -> str:
+    if _is_checkpoint(path):
+        return "checkpoint"
     listing = list_inputs([path])
     if listing.manifest:
         return listing.manifest.format
+    names = [storage.name_of(file.path) for file in listing.files]
+    if any("tfevents" in name for name in names):
+        return "events"
     file = next((file for file in listing.files if file.size), listing.files[0])
     head = storage.read_bytes(file.path, 0, compression.HEAD_BYTES) if file.size else b""
     if not _starts_a_record(head):
@@ -80,9 +110,14 @@ def _starts_a_record(head: bytes) -> bool:
 
 def reader_options(path: str, format: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     """The config step that reads `path`."""
-    format = format or _table_format(path, options) or detect_format(path)
+    format = format_of(path, format, options)
     if format not in SOURCES:
         raise ConfigError(f"unknown format '{format}'. {suggestion(format, SOURCES)}")
+    if format == "checkpoint" and "tensor" not in options:
+        raise ConfigError(
+            "this is a checkpoint. Choose a tensor with -O tensor=NAME; `recordmill inspect` lists "
+            "them. For event files beside it, add --from events."
+        )
     return {"type": f"read_{format}", _location_key(format): path, **options}
 
 

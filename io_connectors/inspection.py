@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +10,7 @@ import pyarrow as pa
 from recordmill.batches import window
 from recordmill.contracts import Context, Source
 from recordmill.errors import DataError, WrongGuessError
+from recordmill.io_connectors.detect import format_of, open_source
 from recordmill.io_connectors.file_source import FileSource, FileSplit
 from recordmill.io_connectors.in_process import read_all, settle
 from recordmill.schema import describe_schema
@@ -53,6 +54,19 @@ def first_batches(source: Source, limit: int | None, notes: Notes) -> Iterator[p
         notes.warn(warning)
     batches = read_all(source, plan, notes)
     yield from batches if limit is None else window(batches, 0, limit)
+
+
+def describe_path(path: str, format: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    """As `describe`. For a checkpoint with no tensor chosen, the type and shape of each."""
+    format = format_of(path, format, options)
+    if format != "checkpoint" or options:
+        return describe(*open_source(path, format, options))
+    from recordmill.io_connectors.checkpoint.reader import CheckpointReader
+
+    with CheckpointReader(path) as reader:
+        kinds, shapes = reader.variable_dtypes, reader.variable_shapes
+    tensors = {name: {"dtype": kinds[name], "shape": list(shapes[name])} for name in kinds}
+    return {"format": format, "tensors": tensors}
 
 
 def describe(format: str, source: Source) -> dict[str, Any]:

@@ -9,6 +9,8 @@ SOURCES = {
     "parquet": f"{_HERE}.parquet:ParquetSource",
     "jsonl": f"{_HERE}.jsonl.source:JsonlSource",
     "files": f"{_HERE}.files:FilesSource",
+    "events": f"{_HERE}.events:EventsSource",
+    "checkpoint": f"{_HERE}.checkpoint.source:CheckpointSource",
     "odps": f"{_HERE}.tables.odps.source:OdpsSource",
     "iceberg": f"{_HERE}.tables.iceberg.source:IcebergSource",
     "delta": f"{_HERE}.tables.delta.source:DeltaSource",

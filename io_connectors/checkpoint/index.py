@@ -15,7 +15,10 @@ _MAX_BLOCK_BYTES = 256 << 20
 
 
 def masked_crc(data: Any) -> int:
-    checksum = crc32c.crc32c(data)
+    return masked(crc32c.crc32c(data))
+
+
+def masked(checksum: int) -> int:
     return (((checksum >> 15) | (checksum << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 

@@ -4,26 +4,17 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import io
-import itertools
 import math
 import re
 from collections.abc import Iterator
 from typing import Any, Self
 
-import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow types)
-import numpy as np
 from google.protobuf.message import DecodeError
 
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.checkpoint.index import (
-    Message,
-    masked_crc,
-    piece_key,
-    read_table,
-    varint,
-)
+from recordmill.io_connectors.checkpoint.index import Message, piece_key, read_table
+from recordmill.io_connectors.checkpoint.pieces import Piece, join
 from recordmill.options import absolute
 
 _NAMES = (
@@ -32,7 +23,7 @@ _NAMES = (
     "float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2fnuz int4 uint4 int2 uint2 "
     "float4_e2m1fn"
 )
-_DTYPES = dict(enumerate(_NAMES.split(), 1))
+DTYPES = dict(enumerate(_NAMES.split(), 1))
 
 
 def _find_prefix(path: str) -> str:
@@ -60,10 +51,10 @@ class CheckpointReader:
     """Opens a prefix, an `.index` file, a folder of checkpoints or a SavedModel."""
 
     def __init__(self, path: Any) -> None:
-        self._prefix = _find_prefix(absolute(str(path)))
+        self.prefix = _find_prefix(absolute(str(path)))
         self._closed = False
         with self._reporting("the index"):
-            self._table = read_table(storage.read_bytes(f"{self._prefix}.index"))
+            self._table = read_table(storage.read_bytes(f"{self.prefix}.index"))
             header = self._table.pop(b"")
             if header.one(2):
                 raise ValueError("it is big-endian")
@@ -72,7 +63,7 @@ class CheckpointReader:
             self._shards = header.one(1)
             named = {key.decode(): entry for key, entry in self._table.items() if key[0]}
             self._shapes = {name: _shape(entry) for name, entry in named.items()}
-            self._dtypes = {name: _DTYPES.get(e.one(1), "unknown") for name, e in named.items()}
+            self._dtypes = {name: DTYPES.get(e.one(1), "unknown") for name, e in named.items()}
 
     @property
     def variable_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -90,11 +81,26 @@ class CheckpointReader:
 
     def get_tensor(self, name: str) -> Any:
         """The tensor as a NumPy array. Strings are `bytes` objects."""
+        rows = math.prod(self._shapes.get(name, ())[:1])
+        return self.get_rows(name, 0, rows).reshape(self._shapes[name])
+
+    def get_rows(self, name: str, start: int, stop: int) -> Any:
+        """A range of the first axis. Only the range with a piece's first row verifies the piece."""
+        pieces = self.pieces(name)
+        rows, *rest = self._shapes[name] or (1,)
+        if not 0 <= start <= stop <= rows:
+            raise ConfigError(f"tensor '{name}' has no rows {start:,} to {stop:,}")
+        if self._dtypes[name] in ("variant", "resource", "unknown"):
+            raise ConfigError(f"a tensor of type {self._dtypes[name]} has no NumPy form")
+        with self._reporting(f"tensor '{name}'"):
+            return join(pieces, start, (stop - start, *rest))
+
+    def pieces(self, name: str) -> list[Piece]:
+        """Where the tensor is stored: in one piece, unless it is partitioned."""
         if not self.has_tensor(name):
             raise ConfigError(f"no tensor '{name}'. {suggestion(name, self._shapes)}")
         with self._reporting(f"tensor '{name}'"):
-            entry = self._table[name.encode()]
-            return self._joined(name, entry) if entry.all(7) else self._stored(entry)
+            return list(self._pieces(name))
 
     def close(self) -> None:
         self._closed = True
@@ -115,41 +121,25 @@ class CheckpointReader:
             yield
         except (ValueError, LookupError, TypeError, OverflowError, DecodeError) as damage:
             reason = f"{what} cannot be read: {damage}. Restore it, or save it again."
-            raise DataError(reason, file=storage.display(self._prefix)) from damage
+            raise DataError(reason, file=storage.display(self.prefix)) from damage
 
-    def _joined(self, name: str, entry: Message) -> Any:
-        shape, pieces = self._shapes[name], []
+    def _pieces(self, name: str) -> Iterator[Piece]:
+        entry, shape = self._table[name.encode()], self._shapes[name]
+        if not entry.all(7):
+            yield self._piece(entry, (0,) * len(shape))
         for part in entry.children(7):
             extents = [(extent.one(1), extent.one(2, -1)) for extent in part.children(1)]
-            if (piece := self._table.get(piece_key(name.encode(), extents))) is None:
+            if (stored := self._table.get(piece_key(name.encode(), extents))) is None:
                 raise ValueError(f"its piece {extents} is missing")
-            place = tuple(slice(at, None if size < 0 else at + size) for at, size in extents)
-            pieces.append((place, self._stored(piece)))
-        if sum(values.size for _, values in pieces) < math.prod(shape):
-            raise ValueError("its pieces leave a gap")
-        tensor, filled = np.empty(shape, pieces[0][1].dtype), np.zeros(shape, bool)
-        for place, values in pieces:
-            tensor[place], filled[place] = values, True
-        if not filled.all():
-            raise ValueError("its pieces leave a gap")
-        return tensor
+            yield self._piece(stored, tuple(at for at, _ in extents))
 
-    def _stored(self, entry: Message) -> Any:
-        kind, shape = _DTYPES.get(entry.one(1), "unknown"), _shape(entry)
-        if kind in ("variant", "resource", "unknown"):
-            raise ConfigError(f"a tensor of type {kind} has no NumPy form")
-        path = f"{self._prefix}.data-{entry.one(3):05}-of-{self._shards:05}"
-        start, size = entry.one(4), entry.one(5)
-        if (facts := storage.info(path)) is None or start + size > facts["size"]:
-            raise ValueError(f"{storage.name_of(path)} is missing or cut short")
-        content = checked = storage.read_bytes(path, start, start + size) if size else b""
-        if kind == "string":
-            stream = io.BytesIO(content)
-            lengths = [varint(stream) for _ in range(math.prod(shape))]
-            checked = np.array(lengths, "<u4").tobytes() + content[stream.tell() :]
-        if masked_crc(checked) != entry.one(6):
-            raise ValueError(f"it fails its checksum at byte {start} of {storage.name_of(path)}")
-        if kind != "string":
-            return np.frombuffer(content, kind.removeprefix("q")).reshape(shape).copy()
-        edges = itertools.pairwise(itertools.accumulate(lengths, initial=stream.tell() + 4))
-        return np.array([content[first:last] for first, last in edges], object).reshape(shape)
+    def _piece(self, entry: Message, corner: tuple[int, ...]) -> Piece:
+        return Piece(
+            path=f"{self.prefix}.data-{entry.one(3):05}-of-{self._shards:05}",
+            offset=entry.one(4),
+            size=entry.one(5),
+            checksum=entry.one(6),
+            kind=DTYPES.get(entry.one(1), "unknown"),
+            corner=corner or (0,),
+            shape=_shape(entry) or (1,),
+        )
