@@ -26,6 +26,7 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml setup.py $(KERNELS) | $(BIN)/uv
 	$(INSTALL) --constraint requirements/lock.txt --reinstall-package recordmill --editable .
+	$(BIN)/python -m compileall -q core $(SUBPACKAGES)
 	touch $@
 
 # PyTorch goes through pip, whose settings can point it at a CPU build.
@@ -55,6 +56,7 @@ chaos: dev
 	touch $@
 
 bench: dev .venv-peers/installed
+	$(BIN)/python -m compileall -q core $(SUBPACKAGES)
 	$(BIN)/python -m benchmarks.run $(CASES)
 
 docs:
@@ -75,6 +77,6 @@ types:
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --group dev \
-		$(addprefix --extra ,dask s3 odps iceberg delta text image report) \
+		$(addprefix --extra ,dask s3 odps iceberg delta text image) \
 		--output-file requirements/lock.txt
 	echo tfx-bsl | $(BIN)/uv pip compile --quiet --no-header --no-annotate - --output-file requirements/peers.txt

@@ -63,7 +63,7 @@ def convert():
 
 def beam():
     start_up, whole = (
-        peer("beam_own", data.clicks(rows), THEIRS, out=THEIRS, repeats=1)
+        peer("beam_own", data.clicks_in_halves(rows) / "*", THEIRS, out=THEIRS, repeats=1)
         for rows in (100, BEAM_ROWS)
     )
     ours = plain().wall / 3

@@ -83,6 +83,15 @@ def clicks(path, rows):
     _write_csv(path, click_batches(rows))
 
 
+@kept("")
+def clicks_in_halves(path, rows):
+    """Two files, because Beam would give one file of this size to one worker."""
+    path.mkdir()
+    table = pa.Table.from_batches(click_batches(rows))
+    for number, half in enumerate([table[: rows // 2], table[rows // 2 :]]):
+        _write_csv(path / f"{number}.csv", iter(half.to_batches()))
+
+
 @kept(".parquet")
 def clicks_parquet(path, rows):
     _write_parquet(path, click_batches(rows))

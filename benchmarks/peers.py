@@ -52,6 +52,8 @@ def write_with_tfx(batches, out, compression=""):
     # Level 1 is zlib's fastest.
     options = tf.io.TFRecordOptions(compression, compression_level=1 if compression else None)
     encoder = example_coder.RecordBatchToExamplesEncoder()
+    # The first call imports more.
+    encoder.encode(as_lists(next(iter(batches()))))
     with clock(), tf.io.TFRecordWriter(f"{out}/part-0", options) as writer:
         for batch in batches():
             for record in encoder.encode(as_lists(batch)):
@@ -63,9 +65,9 @@ def tfx_chain(source, out, compression=""):
 
 
 def example_of(cells):
-    from tensorflow.core.example.example_pb2 import Example
+    import tensorflow as tf
 
-    example = Example()
+    example = tf.train.Example()
     features = example.features.feature
     for name, cell in zip(INTEGERS, cells, strict=False):
         if cell:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import io
 import logging
 import os
 import sys
@@ -18,6 +19,9 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 20)
     # NumPy's BLAS would start a thread for each core, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A name that the terminal's encoding lacks must not fail a finished run.
+        sys.stdout.reconfigure(errors="backslashreplace")
     code = exit_code(sys.argv[1:])
     try:
         sys.stdout.flush()

@@ -9,6 +9,7 @@ from typing import Any
 
 from recordmill.pipelines.summary import Progress
 
+_FIRST_LINE_SECONDS = 2.0
 _LINE_SECONDS = 5.0
 # Until rows are written as fast as they are read, the exchange's second half is still to come.
 _READING_SHARE = 0.7
@@ -17,7 +18,7 @@ _READING_SHARE = 0.7
 class ProgressDisplay:
     def __init__(self) -> None:
         self._started = time.monotonic()
-        self._next_line = self._started + 1
+        self._next_line = self._started + _FIRST_LINE_SECONDS
         self._bar: Any = None
 
     def __call__(self, progress: Progress) -> None:

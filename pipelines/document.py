@@ -74,6 +74,8 @@ def parse_document(content: bytes, file: str | None = None) -> Document:
         if problem is None:
             raise ConfigError("this is not UTF-8 text. Save it as UTF-8.", file=file) from None
         advice = " Indent with spaces, not tabs." if "\\t" in problem else ""
+        if "\xa0".encode() in content:
+            advice += " The file has no-break spaces, which YAML does not take for spaces."
         reason = f"this is not valid YAML: {problem}.{advice}"
         raise ConfigError(reason, file=file, line=mark and mark.line + 1) from None
     converter = _Converter(file)

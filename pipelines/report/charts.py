@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from recordmill.pipelines.report.compare import Histogram
 
@@ -41,7 +41,7 @@ def histogram_chart(histogram: Histogram, label: str, *, times: bool = False) ->
         colour = COLOURS[number % len(COLOURS)]
         axes.stairs(shares, histogram.edges, color=colour, fill=True, alpha=0.25)
         axes.stairs(shares, histogram.edges, color=colour)
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     if times:
         axes.xaxis.set_major_locator(MaxNLocator(3))
         axes.xaxis.set_major_formatter(lambda seconds, _: as_time(seconds))

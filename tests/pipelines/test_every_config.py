@@ -54,13 +54,18 @@ def inputs(tmp_path_factory):
     (folder / "pairs").write_text(
         'Quality\t#1 String\t#2 String\n1\t"Hi\tHello there\n0\tYes\tNo\n'
     )
-    for name, size in {"cifar": 3 * 3073, "images": 16 + 2 * 784, "labels": 8 + 2}.items():
+    for name, size in {
+        "cifar": 3 * 3073,
+        "cifar100": 3 * 3074,
+        "images": 16 + 2 * 784,
+        "labels": 8 + 2,
+    }.items():
         (folder / name).write_bytes(bytes(n % 10 for n in range(size)))
     for number, name in enumerate(["train/cat/a", "train/dog/b", "val/dog/c"]):
         (folder / "pictures" / name).parent.mkdir(parents=True)
         PIL.Image.new("L", (4 + number, 4)).save(folder / "pictures" / f"{name}.png")
     simple = {"csv_to_tfrecord": TRIPS, "read_csv": TRIPS, "criteo": "clicks", "glue": "pairs"}
-    simple |= {"cifar10": "cifar", "read_fixed_length": "cifar", "read_parquet": "trips.parquet"}
+    simple |= {"cifar10": "cifar", "read_fixed_length": "cifar100", "read_parquet": "trips.parquet"}
     simple |= {"image_folder": "pictures", "read_files": "pictures", "read_jsonl": "lines"}
     simple |= {"tfrecord_to_csv": "records", "read_tfrecord": "records"}
     return {name: {"input": folder / path} for name, path in simple.items()} | {

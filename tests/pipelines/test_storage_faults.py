@@ -13,7 +13,9 @@ from recordmill.io_connectors import output_lock, storage
 
 def snapshot(url):
     files, root = fsspec.core.url_to_fs(url, use_listings_cache=False)
-    return {path[len(root) + 1 :]: files.cat_file(path) for path in files.find(root)}
+    # SeaweedFS, unlike S3, goes on listing a folder that has been emptied.
+    paths = [path for path in files.find(root) if path.rstrip("/") != root and path[-1] != "/"]
+    return {path[len(root) + 1 :]: files.cat_file(path) for path in paths}
 
 
 def restore(url, content):

@@ -86,9 +86,9 @@ def flow_of(collection: Collection) -> Flow:
 def start(pipeline: Any, items: Sequence[Any]) -> Collection:
     """A collection of the given tasks, spread over the workers."""
     lanes = job_of(pipeline.pipeline if hasattr(pipeline, "pipeline") else pipeline).lanes
-    groups = [items[lane::lanes] for lane in range(lanes)] if lanes else [[item] for item in items]
+    groups = [items[lane::lanes] for lane in range(lanes)] if lanes else items
     created = _apply(pipeline, "Create", beam.Create(groups).with_output_types(Any))
-    return _apply(created, "Tasks", _flat_map(_same))
+    return _apply(created, "Tasks", _flat_map(_same)) if lanes else created
 
 
 def stage(
