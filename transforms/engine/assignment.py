@@ -40,12 +40,12 @@ from recordmill.transforms.engine.exchange import (
 from recordmill.transforms.engine.flow import Collection, Flow, barrier, stage
 from recordmill.transforms.engine.hashing import key_hash
 from recordmill.transforms.engine.materialize import materialize, spill_in_order
+from recordmill.transforms.engine.pile import ENCODED
 from recordmill.transforms.engine.shard_sizes import Scale, ends_by_weight
 from recordmill.transforms.engine.spill import Shuffle, Spilled, cut
 from recordmill.transforms.engine.task import Scope, Task
 
 MAX_SHARDS = 99_999
-ENCODED = pa.schema([("record", pa.large_binary())])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,8 +12,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, pack
+from recordmill.transforms.engine.chunk import Chunk, Rows, pack
 from recordmill.transforms.engine.flow import Collection, barrier, stage
+from recordmill.transforms.engine.pile import Pile
 from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled, read_pieces, write_pieces
 from recordmill.transforms.engine.task import Task
 
@@ -21,6 +22,8 @@ from recordmill.transforms.engine.task import Task
 RUN_BYTES = 48 << 20
 # Above this many pieces, rows go through coarse buckets first.
 MAX_PIECES = 1_000_000
+# For each row held: its position, bucket, address and place in the order.
+_BOOKKEEPING_BYTES = 48
 _BUCKET = pa.field("bucket", pa.uint32())
 
 Routed = Iterable[tuple[Rows, NDArray[Any]]]
@@ -43,32 +46,38 @@ def scatter(routed: Routed, task: Task, group: int = 1) -> Pieces:
 
     With a `group` above 1, that many buckets share a piece, and rows keep their bucket as a column.
     """
-    tagged = (
-        Rows(rows.batch.append_column(_BUCKET, pa.array(buckets.astype(np.uint32))), rows.positions)
-        for rows, buckets in routed
-    )
     spills = [np.empty(0, PIECE)]
-    for run in coalesce(tagged, RUN_BYTES):
-        spills.append(write_pieces(task, _by_bucket(run, group)))
-        del run
+    held: list[tuple[Rows, NDArray[Any]]] = []
+    held_bytes = 0
+    for rows, buckets in routed:
+        if rows.size:
+            held.append((rows, buckets.astype(np.uint32)))
+            held_bytes += rows.batch.nbytes + _BOOKKEEPING_BYTES * rows.size
+        if held_bytes >= RUN_BYTES:
+            spills.append(write_pieces(task, _by_bucket(held, group)))
+            held, held_bytes = [], 0
+    if held:
+        spills.append(write_pieces(task, _by_bucket(held, group)))
     return np.concatenate(spills)
+
+
+def _by_bucket(run: Sequence[tuple[Rows, NDArray[Any]]], group: int) -> Iterator[tuple[int, Rows]]:
+    pile, fine = Pile([rows for rows, _ in run]), np.concatenate([own for _, own in run])
+    buckets = fine // group
+    # NumPy's stable sort of 16-bit numbers is a radix sort.
+    narrow = buckets.astype(np.uint16) if buckets.max() < 65536 else buckets
+    order = np.argsort(narrow, kind="stable")
+    numbers, starts = np.unique(buckets[order], return_index=True)
+    for number, picked in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
+        batch, positions = pile.take(picked)
+        if group > 1:
+            batch = batch.append_column(_BUCKET, pa.array(fine[picked]))
+        yield number, Rows(batch, positions)
 
 
 def _untagged(rows: Rows) -> tuple[Rows, NDArray[Any]]:
     last = rows.batch.num_columns - 1
     return Rows(rows.batch.remove_column(last), rows.positions), rows.batch.column(last).to_numpy()
-
-
-def _by_bucket(run: Rows, group: int) -> Iterator[tuple[int, Rows]]:
-    plain, buckets = _untagged(run)
-    batch, buckets = (plain.batch, buckets) if group == 1 else (run.batch, buckets // group)
-    # NumPy's stable sort of 16-bit numbers is a radix sort.
-    order = np.argsort(
-        buckets.astype(np.uint16) if buckets.max() < 65536 else buckets, kind="stable"
-    )
-    numbers, starts = np.unique(buckets[order], return_index=True)
-    for number, picked in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
-        yield number, Rows(batch.take(pa.array(picked)), run.positions[picked])
 
 
 def by_bucket(spills: Iterable[Pieces]) -> dict[int, Pieces]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES
 from recordmill.errors import StorageError
 from recordmill.io_connectors import storage
-from recordmill.transforms.engine.chunk import Rows, Stream, join, pack
+from recordmill.transforms.engine.chunk import Rows, Stream, pack
 from recordmill.transforms.engine.hashing import Hashes, scramble
+from recordmill.transforms.engine.pile import Pile
 from recordmill.transforms.engine.task import Task
 
 Pieces = NDArray[Any]
@@ -30,8 +30,10 @@ PIECE = np.dtype(
         ("crc32c", "u4"),
     ]
 )
-# A bucket is sorted in memory, which takes twice its size. A larger one takes several passes.
+# A bucket is sorted in memory, which can take twice its size. A larger one takes several passes.
 SORT_BYTES = 160 << 20
+# Rows taken in shuffled order are checksummed and written while still in the cache.
+_TAKE_BYTES = 512 << 10
 _READ_AHEAD_BYTES = 16 << 20
 _POSITION = pa.field("", pa.uint64())
 
@@ -80,7 +82,7 @@ class Shuffle:
     seed: int
     buckets: int
 
-    def keys(self, rows: Rows) -> Hashes:
+    def keys(self, rows: Rows | Pile) -> Hashes:
         return scramble(rows.positions, self.seed)
 
     def bucket_of(self, rows: Rows, parts: int = 1) -> Hashes:
@@ -117,45 +119,41 @@ class Spilled:
         return dataclasses.replace(self, pieces=pieces, skip=skip, rows=rows)
 
     def read(self, task: Task) -> Stream:
-        skip, wanted = self.skip, self.rows
-        for rows, order in self._ordered(task):
-            start, stop = min(skip, rows.size), min(skip + wanted, rows.size)
-            skip, wanted = skip - start, wanted - (stop - start)
-            if order is None:
-                yield rows.slice(start, stop - start)
-            else:
-                step = max(1, rows.size * BATCH_BYTES // max(rows.batch.nbytes, 1))
-                for first in range(start, stop, step):
-                    picked = order[first : min(first + step, stop)]
-                    yield Rows(rows.batch.take(pa.array(picked)), rows.positions[picked])
-                    task.workspace.pulse()
-            if not wanted:
-                return
-            del rows, order
-
-    def _ordered(self, task: Task) -> Iterator[tuple[Rows, NDArray[np.intp] | None]]:
+        skip, end = self.skip, self.skip + self.rows
         if self.shuffle is None:
             for rows in read_pieces(task, self.pieces, self.schema):
-                yield rows, None
+                start = min(max(skip, 0), rows.size)
+                yield rows.slice(start, max(min(end, rows.size) - start, 0))
+                skip, end = skip - rows.size, end - rows.size
             return
         passes = -(-int(self.pieces["size"].sum()) // SORT_BYTES)
         for part in range(passes):
-            # Small shards that follow each other in a task are cut from the same sorted bucket.
-            identity = (self.pieces[0].tobytes(), part)
-            if task.memo.get("sorted bucket") != identity:
-                task.memo["sorted rows"] = None
-                task.memo["sorted rows"] = self._sorted(task, self.shuffle, part, passes)
-                task.memo["sorted bucket"] = identity
-            yield task.memo["sorted rows"]
+            if end <= 0:
+                return
+            pile, order = self._sorted(task, self.shuffle, part, passes)
+            wanted = order[max(skip, 0) : end]
+            step = max(1, len(order) * _TAKE_BYTES // max(pile.nbytes, 1))
+            for first in range(0, len(wanted), step):
+                yield pile.take(wanted[first : first + step])
+                task.workspace.pulse()
+            skip, end = skip - len(order), end - len(order)
+            del pile
 
     def _sorted(
         self, task: Task, shuffle: Shuffle, part: int, passes: int
-    ) -> tuple[Rows, NDArray[np.intp]]:
-        stream = read_pieces(task, self.pieces, self.schema)
-        if passes > 1:
-            stream = (r.keep(shuffle.bucket_of(r, passes) % passes == part) for r in stream)
-        rows = join(list(stream))
-        return rows, np.argsort(shuffle.keys(rows))
+    ) -> tuple[Pile, NDArray[np.intp]]:
+        # Small shards that follow each other in a task are cut from the same sorted bucket.
+        identity = (self.pieces[0].tobytes(), part)
+        if task.memo.get("sorted bucket") != identity:
+            task.memo["sorted rows"] = None
+            stream = read_pieces(task, self.pieces, self.schema)
+            if passes > 1:
+                stream = (r.keep(shuffle.bucket_of(r, passes) % passes == part) for r in stream)
+            pile = Pile(list(stream))
+            task.memo["sorted rows"] = pile, np.argsort(shuffle.keys(pile))
+            task.memo["sorted bucket"] = identity
+        found: tuple[Pile, NDArray[np.intp]] = task.memo["sorted rows"]
+        return found
 
 
 def cut(origins: Sequence[Spilled], ends: Iterable[int]) -> list[list[Spilled]]:
