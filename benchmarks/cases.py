@@ -6,7 +6,16 @@ import sys
 from dataclasses import dataclass
 
 from benchmarks import data
-from benchmarks.measure import OUT, PEER_PYTHON, inside, process, recordmill, run_steps, size_of
+from benchmarks.measure import (
+    OUT,
+    PEER_PYTHON,
+    RECORDMILL,
+    inside,
+    process,
+    recordmill,
+    run_steps,
+    size_of,
+)
 
 MILLION = 1_000_000
 ROWS = 3 * MILLION
@@ -167,6 +176,9 @@ def start_up():
     one = recordmill("convert", data.clicks(ROWS), OUT, workers=1).wall - tiny().wall
     two = plain().wall - tiny().wall
     yield versus("2 workers, start-up left out", two, one, "1 worker", 1.8, unit="s")
+    mode = ["--workers", 2, "--", "--direct_running_mode=multi_processing"]
+    processes = process(RECORDMILL, "convert", data.clicks(ROWS), OUT, *mode, repeats=1).wall
+    yield versus("2 threads, wall time", plain().wall, processes, "2 processes", "", unit="s")
 
 
 def scaling():
