@@ -1,5 +1,6 @@
 """Maps the top-level folders into the one `recordmill` package and builds the Cython kernels."""
 
+import os
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -33,5 +34,6 @@ setup(
     package_dir={"recordmill": "core", **{f"recordmill.{name}": name for name in SUBPACKAGES}},
     package_data={"": ["py.typed", "*.pyi", "*.yaml", "*.csv", "*.html"]},
     include_package_data=False,
+    options={"build_ext": {"parallel": os.cpu_count()}},
     ext_modules=cythonize(kernels, build_dir="build/cython", language_level=3),
 )

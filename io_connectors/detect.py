@@ -6,13 +6,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import crc32c
-
 from recordmill.contracts import Source
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import compression, storage
 from recordmill.io_connectors.listing import list_inputs
 from recordmill.io_connectors.registry import SINKS, SOURCES
+from recordmill.io_connectors.tfrecord.framing import starts_with_frame
 from recordmill.lazy import load
 from recordmill.options import absolute
 
@@ -80,11 +79,11 @@ def detect_format(path: str) -> str:
         return "events"
     file = next((file for file in listing.files if file.size), listing.files[0])
     head = storage.read_bytes(file.path, 0, compression.HEAD_BYTES) if file.size else b""
-    if not _starts_a_record(head):
+    if not starts_with_frame(head):
         stored = storage.open_read(file.path)
         with compression.decompressing(stored, compression.detect(head), file.name) as stream:
             head = stream.read1(compression.HEAD_BYTES)  # type: ignore[attr-defined]
-    if _starts_a_record(head):
+    if starts_with_frame(head):
         return "tfrecord"
     if head.startswith(b"PAR1") and b"\0" in head:
         return "parquet"
@@ -100,12 +99,6 @@ def detect_format(path: str) -> str:
             file=file.name,
         )
     return "csv"
-
-
-def _starts_a_record(head: bytes) -> bool:
-    checksum = crc32c.crc32c(head[:8])
-    masked = (((checksum >> 15) | (checksum << 17)) + 0xA282EAD8) & 0xFFFFFFFF
-    return head[8:12] == masked.to_bytes(4, "little")
 
 
 def reader_options(path: str, format: str | None, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -8,64 +8,19 @@ import dataclasses
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
-import crc32c
 import pyarrow as pa
-import pydantic
 
-from recordmill.batches import joined_bytes, value_offsets
 from recordmill.contracts import Context, Output, Receipt, Run, Sink, Ticket
-from recordmill.errors import ConfigError, OutputConflictError
+from recordmill.errors import OutputConflictError
 from recordmill.io_connectors import commit as commits
 from recordmill.io_connectors import output_lock, storage
-from recordmill.io_connectors.compression import LEVELS, SUFFIXES, Compression, Compressor
-from recordmill.io_connectors.manifest import SUCCESS, Manifest, Shard, StoredFile, read_manifest
+from recordmill.io_connectors.compression import Compression
+from recordmill.io_connectors.manifest import SUCCESS, Manifest, Shard, read_manifest
+from recordmill.io_connectors.staged import ChecksummedStream, StagedFile, Staging
 from recordmill.options import Location
 from recordmill.schema import describe_schema
-
-INDEX_MAGIC = b"RMINDEX1"
-"""An offset index is this, then each record's start and the file's end as little-endian uint64."""
-
-
-class Nowhere:
-    """A target for a stream whose size or checksum is all that is wanted."""
-
-    def write(self, data: Any) -> int:
-        return memoryview(data).nbytes
-
-
-class ChecksummedStream:
-    """A write-only stream that counts and checksums what passes through it."""
-
-    closed = False
-
-    def __init__(self, target: Any) -> None:
-        self._target = target
-        self.size = 0
-        self.checksum = 0
-
-    def write(self, data: Any) -> int:
-        written: int = self._target.write(data)
-        self.checksum = crc32c.crc32c(data, self.checksum)
-        self.size += written
-        return written
-
-    def tell(self) -> int:
-        return self.size
-
-    def flush(self) -> None:
-        """Nothing is visible before the file is complete, so there is nothing to flush."""
-
-
-@dataclass(frozen=True)
-class StagedFile:
-    path: str
-    size: int
-    checksum: str
-
-    def stored_as(self, name: str) -> StoredFile:
-        return StoredFile(path=name, bytes=self.size, crc32c=self.checksum)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,7 +109,7 @@ class FileSink(Sink):
         return Ticket(run=run, schema=schema)
 
     def _refuse_other_data(self, run: Run) -> None:
-        if run.overwrite or self.if_exists == "overwrite":
+        if run.overwrite or (self.if_exists == "overwrite" and not run.recipe):
             return
         if manifest := read_manifest(self.path):
             if manifest.fingerprint == run.fingerprint:
@@ -172,11 +127,11 @@ class FileSink(Sink):
         )
 
     @contextlib.contextmanager
-    def stage(self, ticket: Ticket) -> Iterator[_Staging]:
+    def stage(self, ticket: Ticket) -> Iterator[Staging]:
         """A new staged file, under a name that no other attempt uses."""
         path = f"{self.staging_folder(ticket.run)}/{uuid.uuid4().hex}"
         with storage.create(path) as writer:
-            yield _Staging(path, writer)
+            yield Staging(path, writer)
 
     def write(
         self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
@@ -280,102 +235,3 @@ class FileSink(Sink):
 
     def _output(self, manifest: Manifest) -> Output:
         return Output(path=self.destination, rows=manifest.rows, shards=len(manifest.shards))
-
-
-class _Staging(ChecksummedStream):
-    def __init__(self, path: str, writer: storage.Writer) -> None:
-        super().__init__(writer)
-        self._path = path
-
-    @property
-    def staged(self) -> StagedFile:
-        return StagedFile(self._path, self.size, f"{self.checksum:08x}")
-
-
-class RowSink(FileSink):
-    """A format in which each row is encoded by itself, and the whole stream is compressed.
-
-    The exchange moves such rows already encoded, which costs less than moving their columns.
-    """
-
-    indexed: ClassVar[bool] = False
-    """Whether shards that are not compressed get an offset index."""
-
-    compression_level: int | None = None
-    """From 1, the fastest, to 9 (zstd: 19). By default 1 for gzip and zlib, and 3 for zstd."""
-
-    @pydantic.model_validator(mode="after")
-    def _check_level(self) -> Self:
-        levels = LEVELS.get(self.compression, range(0))
-        if self.compression_level is not None and self.compression_level not in levels:
-            reason = f"goes from 1 to {levels[-1]}." if levels else "needs `compression`."
-            raise ConfigError(reason, key="compression_level")
-        return self
-
-    @abc.abstractmethod
-    def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
-        """Each row's bytes as they stand in the file, as a `large_binary` array with no null."""
-
-    def header(self, schema: pa.Schema) -> bytes:
-        return b""
-
-    def footer(self, schema: pa.Schema) -> bytes:
-        return b""
-
-    def shard_suffix(self) -> str:
-        return self.suffix + SUFFIXES[self.compression]
-
-    def write_file(
-        self,
-        stream: ChecksummedStream,
-        schema: pa.Schema,
-        batches: Iterable[pa.RecordBatch],
-        context: Context,
-    ) -> int:
-        return self.write_rows(stream, schema, self._encode_all(batches, context))
-
-    def write(
-        self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
-    ) -> Receipt:
-        return self.write_encoded(ticket, shard, self._encode_all(batches, context))
-
-    def _encode_all(
-        self, batches: Iterable[pa.RecordBatch], context: Context
-    ) -> Iterator[pa.Array]:
-        return (self.encode(batch, context) for batch in batches if batch.num_rows)
-
-    def write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> Receipt:
-        """As `write`, for rows that have been through `encode`."""
-        indexed = self.indexed and self.compression == "none"
-        with (
-            self.stage(ticket) as stream,
-            self.stage(ticket) if indexed else contextlib.nullcontext() as index,
-        ):
-            rows = self.write_rows(stream, ticket.schema, encoded, index)
-        staged_index = index.staged if index else None
-        return FileReceipt(shard=shard, rows=rows, file=stream.staged, index=staged_index)
-
-    def write_rows(
-        self,
-        stream: ChecksummedStream,
-        schema: pa.Schema,
-        encoded: Iterable[pa.Array],
-        index: ChecksummedStream | None = None,
-    ) -> int:
-        """Writes one whole shard of encoded rows, and returns their count."""
-        compressor = Compressor(stream.write, self.compression, self.compression_level)
-        compressor.write(self.header(schema))
-        if index:
-            index.write(INDEX_MAGIC + stream.size.to_bytes(8, "little"))
-        rows = 0
-        for records in encoded:
-            if not len(records):
-                continue
-            if index:
-                offsets = value_offsets(records)
-                index.write((offsets[1:] + (stream.size - offsets[0])).tobytes())
-            compressor.write(joined_bytes(records))
-            rows += len(records)
-        compressor.write(self.footer(schema))
-        compressor.finish()
-        return rows

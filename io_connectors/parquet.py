@@ -16,9 +16,10 @@ from recordmill.batches import BATCH_BYTES, coalesce
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.file_sink import ChecksummedStream, FileSink
+from recordmill.io_connectors.file_sink import FileSink
 from recordmill.io_connectors.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.listing import InputFile, Listing
+from recordmill.io_connectors.staged import ChecksummedStream
 from recordmill.schema import (
     DeclaredSchema,
     first_repeat,

@@ -9,9 +9,9 @@ import struct
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.file_sink import INDEX_MAGIC
 from recordmill.io_connectors.file_source import FileSplit
 from recordmill.io_connectors.manifest import read_manifest
+from recordmill.io_connectors.row_sink import INDEX_MAGIC
 
 
 class RowFinder:

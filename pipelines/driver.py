@@ -2,26 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from recordmill.contracts import Output, Run
-from recordmill.errors import DataError, StorageError, WrongGuessError
+from recordmill.contracts import Output
+from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.file_sink import FileSink
 from recordmill.io_connectors.verify import verify_checksums
-from recordmill.options import absolute
-from recordmill.pipelines import incremental
+from recordmill.pipelines import incremental, staging
 from recordmill.pipelines.config import Config, ConfigSource, Node, load_config
 from recordmill.pipelines.execution import (
     Execution,
     OnProgress,
-    scratch_folder,
     sigterm_as_interrupt,
 )
 from recordmill.pipelines.graph import Graph, recipe_of
@@ -30,11 +27,9 @@ from recordmill.pipelines.summary import Summary
 from recordmill.transforms.engine import ledger
 from recordmill.transforms.engine.chunk import Chunk, SourceOrigin
 from recordmill.transforms.engine.flow import stage, start
-from recordmill.transforms.engine.hashing import digest
 from recordmill.transforms.engine.task import Task
 from recordmill.transforms.read import plan_chunks
 from recordmill.transforms.write import output_fingerprint
-from recordmill.version import VERSION
 
 
 def run(
@@ -131,7 +126,7 @@ class _Driver:
 
     def _attempt(self, graph: Graph, check: Callable[[], None] | None) -> Summary:
         with (
-            self._workspace_folder(graph) as (folder, claim),
+            staging.for_job(graph, self._settings.staging) as (folder, claim),
             Execution(
                 self._runner,
                 folder,
@@ -151,53 +146,15 @@ class _Driver:
             outputs, tally = execution.publish()
         return self._summary(outputs, tally, [node.name for node in graph.nodes])
 
-    @contextlib.contextmanager
-    def _workspace_folder(self, graph: Graph) -> Iterator[tuple[str, Any]]:
-        """The folder, and a call that clears what killed runs left, once the outputs are locked.
-
-        A rerun finds the same folder, and the finished tasks in it, only where an output's lock
-        keeps two runs apart.
-        """
-        staging = self._settings.staging
-        files = [
-            (n, node.spec) for n, node in enumerate(graph.sinks) if isinstance(node.spec, FileSink)
-        ]
-        if not files:
-            yield scratch_folder(staging), lambda: None
-            return
-        number, sink = files[0]
-        if staging:
-            parent = f"{absolute(staging)}/recordmill-{digest(sink.path)[:16]}"
-        else:
-            run = Run(id="", fingerprint=output_fingerprint(graph.fingerprint, number))
-            parent = f"{sink.staging_folder(run)}/work"
-        plans = [(str(plan.schema), repr(plan.splits)) for plan in graph.plans.values()]
-        name = digest(VERSION, graph.fingerprint, plans)[:16]
-        try:
-            yield f"{parent}/{name}", functools.partial(_clear_others, parent, name)
-        finally:
-            storage.remove_if_empty(parent)
-
     def _survey(self, graph: Graph, node: Node) -> None:
         plan = graph.plans[node.name]
-        with self._survey_folder(graph) as folder, Execution(self._runner, folder) as execution:
+        with (
+            staging.for_survey(graph, self._settings.staging, self._runner.is_local) as folder,
+            Execution(self._runner, folder) as execution,
+        ):
             chunks = start(execution.pipeline, plan_chunks(node.name, node.spec, plan, plan.schema))
             (findings,) = execution.run([stage(chunks, node.name, _survey_chunk)])
         graph.replan(node.name, node.spec.revise(plan, [one for some in findings for one in some]))
-
-    @contextlib.contextmanager
-    def _survey_folder(self, graph: Graph) -> Iterator[str]:
-        sink = next((node.spec for node in graph.sinks if isinstance(node.spec, FileSink)), None)
-        if self._settings.staging or self._runner.is_local or sink is None:
-            yield scratch_folder(self._settings.staging)
-            return
-        # The output is the one place that a cluster's workers are known to reach.
-        run = Run(id=os.urandom(16).hex(), fingerprint=graph.fingerprint, overwrite=True)
-        ticket = sink.begin(run, next(iter(graph.schemas.values())))
-        try:
-            yield scratch_folder(sink.staging_folder(run))
-        finally:
-            sink.abort(ticket)
 
     def _summary(
         self, outputs: list[Output], tally: ledger.Tally | None, names: list[str]
@@ -236,15 +193,6 @@ def _needs_rewriting(sink: Any) -> bool:
 def _require_unchanged(graph: Graph) -> None:
     for node in graph.sources:
         node.spec.check_unchanged(graph.plans[node.name])
-
-
-def _clear_others(parent: str, name: str) -> None:
-    # Task results are pickles, so a folder that someone else made in /tmp must not be trusted.
-    owner = (storage.info(parent) or {}).get("uid") if storage.is_local(parent) else None
-    if owner not in (None, os.getuid()):
-        raise StorageError(f"{parent} belongs to another user. Remove it, or change --staging.")
-    for other in storage.children(parent).keys() - {name}:
-        storage.remove_tree(f"{parent}/{other}")
 
 
 def _survey_chunk(chunk: Chunk, _: Task) -> list[Any]:

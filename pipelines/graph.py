@@ -9,8 +9,9 @@ from typing import Any
 import apache_beam as beam
 import pyarrow as pa
 
-from recordmill.contracts import SourcePlan
+from recordmill.contracts import Sink, SourcePlan
 from recordmill.errors import ConfigError
+from recordmill.io_connectors.file_sink import FileSink
 from recordmill.io_connectors.in_process import settle
 from recordmill.pipelines.auto_shard import place_auto_shards
 from recordmill.pipelines.config import Config, Node, Port
@@ -20,6 +21,7 @@ from recordmill.transforms.engine.hashing import digest
 from recordmill.transforms.engine.job import job_of
 from recordmill.transforms.engine.ledger import FILTERED, SKIPPED, Tally, part_count
 from recordmill.transforms.engine.materialize import shared
+from recordmill.transforms.limit import first_rows
 from recordmill.transforms.write import Write, sink_identity
 
 # Up to this much input is read whole to see whether a config error comes from a wrong guess.
@@ -131,7 +133,7 @@ class Graph:
                 if node.is_source:
                     built = self._read(node, pipeline, wanted[Port(node.name)])
                 elif node.is_sink:
-                    built = inputs[0] | node.name >> Write(node.spec)
+                    built = inputs[0] | node.name >> Write(self._sink(node))
                 else:
                     step = node.spec._for_fewer_columns(self.schemas[node.inputs[0]])
                     built = pipeline.apply(
@@ -145,13 +147,22 @@ class Graph:
                         collection = shared(flow_of(collection), node.name).as_collection()
                     collections[port] = collection
 
+    def _sink(self, node: Node) -> Sink:
+        sink: Sink = node.spec
+        if self.limit is None:
+            return sink
+        # A trial's few rows must not take the place of real data unless --overwrite says so.
+        if isinstance(sink, FileSink):
+            return sink.model_copy(update={"if_exists": "error"})
+        if getattr(sink, "mode", "append") != "append":
+            raise ConfigError("a trial with --limit would replace this table's rows.", key="mode")
+        return sink
+
     def _read(self, node: Node, pipeline: beam.Pipeline, columns: set[str]) -> Collection:
         plan = self.plans[node.name]
         flow = reading.read(pipeline, node.name, node.spec, plan, columns)
         if self.limit is None:
             return reading.spread(flow, node.name, plan).as_collection()
-        from recordmill.transforms.limit import first_rows
-
         return first_rows(flow, node.name, self.limit, SKIPPED).as_collection()
 
 

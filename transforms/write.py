@@ -14,7 +14,8 @@ import pyarrow as pa
 from recordmill.contracts import Output, Receipt, Run, Sink
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import output_lock, storage
-from recordmill.io_connectors.file_sink import FileReceipt, FileSink, RowSink
+from recordmill.io_connectors.file_sink import FileReceipt, FileSink
+from recordmill.io_connectors.row_sink import RowSink
 from recordmill.transforms.engine.assignment import Assignment, carry_out
 from recordmill.transforms.engine.chunk import Chunk
 from recordmill.transforms.engine.flow import Collection, Flow, flow_of, gather, stage

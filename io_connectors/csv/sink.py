@@ -15,7 +15,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import _base64
 from recordmill.io_connectors.csv.options import Delimiter
 from recordmill.io_connectors.csv.written import FORMULA_START, Dialect
-from recordmill.io_connectors.file_sink import RowSink
+from recordmill.io_connectors.row_sink import RowSink
 from recordmill.io_connectors.value_text import (
     has_text,
     joined,

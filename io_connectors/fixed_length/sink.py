@@ -11,10 +11,10 @@ import pydantic
 
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.file_sink import RowSink
 from recordmill.io_connectors.fixed_length import values
 from recordmill.io_connectors.fixed_length.fields import Placed, RecordField, RecordSize, place
 from recordmill.io_connectors.fixed_length.records import as_binary
+from recordmill.io_connectors.row_sink import RowSink
 from recordmill.schema import require_column, standard_type, type_name
 
 _Hex = Annotated[str, pydantic.Field(pattern=r"^( *[0-9a-fA-F]{2})*$")]

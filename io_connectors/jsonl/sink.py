@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError
-from recordmill.io_connectors.file_sink import RowSink
+from recordmill.io_connectors.row_sink import RowSink
 from recordmill.io_connectors.value_text import (
     TEXT,
     has_text,

@@ -10,7 +10,8 @@ import pyarrow as pa
 
 from recordmill.contracts import Context, Output
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.file_sink import RowSink, StagedFile
+from recordmill.io_connectors.row_sink import RowSink
+from recordmill.io_connectors.staged import StagedFile
 from recordmill.io_connectors.tfrecord.encoder import encode_examples
 from recordmill.io_connectors.tfrecord.features import RecordType, feature_spec
 from recordmill.io_connectors.tfrecord.flattening import flat_schema

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.file_sink import INDEX_MAGIC
 from recordmill.io_connectors.file_source import open_input
 from recordmill.io_connectors.listing import InputFile
+from recordmill.io_connectors.row_sink import INDEX_MAGIC
 from recordmill.io_connectors.tfrecord import _frames
 from recordmill.io_connectors.tfrecord.framing import FRAME_BYTES, HEADER_BYTES
 

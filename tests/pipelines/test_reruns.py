@@ -51,6 +51,24 @@ def test_overwrite_mends_a_damaged_shard(job):
     assert contents("out") == whole
 
 
+def test_a_trial_does_not_replace_real_data(job):
+    config = steps(job.csv(id=range(10)), if_exists="overwrite")
+    job.run(*config)
+    with pytest.raises(OutputConflictError):
+        job.run(*config, limit=3)
+    assert len(values("out")) == 10
+
+
+@pytest.mark.parametrize("to", ["parquet", "tfrecord", "csv", "jsonl"])
+def test_hive_columns_are_ordinary_once_written(job, to):
+    job.csv("in/day=7/a.csv", id=[1, 2])
+    reader = {"type": "read_csv", "path": "in"}
+    out = job.through(reader, to=to)
+    again = job.table({"type": f"read_{to}", "path": str(out)})
+    assert again.to_pydict() == {"id": [1, 2], "day": [7, 7]}
+    assert job.table(reader, {"type": "select", "columns": ["day"]}).to_pydict() == {"day": [7, 7]}
+
+
 def test_no_rows_fails_unless_allowed(job):
     reader, nothing = job.csv(id=[1]), {"type": "filter", "where": "false"}
     with pytest.raises(DataError, match="allow_empty"):

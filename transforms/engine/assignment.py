@@ -18,7 +18,8 @@ import pyarrow as pa
 
 from recordmill.contracts import Sink
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.file_sink import FileSink, RowSink
+from recordmill.io_connectors.file_sink import FileSink
+from recordmill.io_connectors.row_sink import RowSink
 from recordmill.transforms.engine.chunk import (
     CHUNK_BYTES,
     Chunk,

@@ -17,7 +17,8 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from recordmill.contracts import Output, Receipt, Sink, Ticket
 from recordmill.errors import DataError, RecordmillError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.file_sink import FileSink, StagedFile
+from recordmill.io_connectors.file_sink import FileSink
+from recordmill.io_connectors.staged import StagedFile
 from recordmill.transforms.engine.hashing import digest
 from recordmill.transforms.engine.ledger import REJECTED, Tally, add_up
 from recordmill.transforms.engine.workspace import Workspace

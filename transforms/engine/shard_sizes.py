@@ -12,7 +12,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recordmill.contracts import Context
-from recordmill.io_connectors.file_sink import ChecksummedStream, FileSink, Nowhere, RowSink
+from recordmill.io_connectors.file_sink import FileSink
+from recordmill.io_connectors.row_sink import RowSink
+from recordmill.io_connectors.staged import ChecksummedStream, Nowhere
 from recordmill.schema import is_list
 from recordmill.transforms.engine.chunk import Rows, coalesce
 
