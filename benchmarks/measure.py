@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RECORDMILL = Path(sys.executable).with_name("recordmill")
 PEER_PYTHON = ROOT / ".venv-peers/bin/python"
 OUT = FOLDER / "out"
-REPEATS = 3
+REPEATS = int(os.environ.get("REPEATS", "3"))
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TOKENIZERS_PARALLELISM": "false"}
 
 

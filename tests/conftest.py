@@ -77,3 +77,8 @@ def s3_server(tmp_path_factory):
 def s3(s3_server):
     """The URL of an empty folder."""
     return f"s3://bucket/{uuid.uuid4().hex}"
+
+
+def pytest_collection_modifyitems(items):
+    # The longest tests go first, so that no worker is left waiting for them at the end.
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
