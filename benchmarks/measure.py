@@ -16,7 +16,7 @@ RECORDMILL = Path(sys.executable).with_name("recordmill")
 PEER_PYTHON = ROOT / ".venv-peers/bin/python"
 OUT = FOLDER / "out"
 REPEATS = int(os.environ.get("REPEATS", "3"))
-_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3", "TOKENIZERS_PARALLELISM": "false"}
+_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3"}
 
 
 @dataclass(frozen=True)

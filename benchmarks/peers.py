@@ -181,6 +181,8 @@ def tokenize(source):
         pairs = list(map(tuple, csv.reader(file)))[1:]
     library = tokenizers.Tokenizer.from_pretrained("google-bert/bert-base-uncased").compile()
     settings = {"padding": tokenizers.Padding(length=128), "truncation": tokenizers.Truncation(128)}
+    # One thread costs it the least CPU time.
+    tokenizers.set_max_threads(1)
     gc.freeze()
     with clock():
         for start in range(0, len(pairs), BATCH):

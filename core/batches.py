@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+
+_Item = TypeVar("_Item")
 
 # Large enough that Python's cost per batch vanishes, small enough to stay in the CPU's cache.
 BATCH_BYTES = 4 << 20
@@ -28,20 +32,34 @@ def joined_bytes(values: pa.Array) -> memoryview:
     return memoryview(values.buffers()[2] or b"")[offsets[0] : offsets[-1]]
 
 
+def groups(
+    items: Iterable[_Item], size_of: Callable[[_Item], int], size: int
+) -> Iterator[list[_Item]]:
+    """Gathers neighbours until they hold `size` bytes. Each group lasts until the next is made."""
+    held: list[_Item] = []
+    held_bytes = 0
+    for item in items:
+        held.append(item)
+        held_bytes += size_of(item)
+        if held_bytes >= size:
+            yield held
+            held.clear()
+            held_bytes = 0
+    if held:
+        yield held
+
+
 def coalesce(batches: Iterable[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
     """Joins neighbouring batches until they hold `size` bytes. Drops empty ones."""
-    held: list[pa.RecordBatch] = []
-    held_bytes = 0
-    for batch in batches:
-        if not batch.num_rows:
-            continue
-        held.append(batch)
-        held_bytes += batch.nbytes
-        if held_bytes >= size:
-            joined, held, held_bytes = concat(held), [], 0
-            yield joined
-    if held:
-        yield concat(held)
+    filled = (batch for batch in batches if batch.num_rows)
+    return (concat(emptied(group)) for group in groups(filled, operator.attrgetter("nbytes"), size))
+
+
+def emptied(group: list[_Item]) -> list[_Item]:
+    """Takes a group's items, so that they are freed as soon as they have been joined."""
+    taken = group.copy()
+    group.clear()
+    return taken
 
 
 def window(batches: Iterable[pa.RecordBatch], skip: int, take: int) -> Iterator[pa.RecordBatch]:

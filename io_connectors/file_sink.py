@@ -130,7 +130,7 @@ class FileSink(Sink):
     def stage(self, ticket: Ticket) -> Iterator[Staging]:
         """A new staged file, under a name that no other attempt uses."""
         path = f"{self.staging_folder(ticket.run)}/{uuid.uuid4().hex}"
-        with storage.create(path) as writer:
+        with storage.create(path, cached=False) as writer:
             yield Staging(path, writer)
 
     def write(

@@ -29,6 +29,7 @@ _Result = TypeVar("_Result")
 _EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
 _REMOTE_BLOCK_BYTES = 8 << 20
 _REMOTE_THREADS = 16
+_WRITE_BEHIND_BYTES = 4 << 20
 
 
 def is_local(path: str) -> bool:
@@ -193,9 +194,11 @@ def read_if_present(path: str) -> bytes | None:
 class Writer:
     """The writing end of `create`."""
 
-    def __init__(self, path: str, stream: Any) -> None:
+    def __init__(self, path: str, stream: Any, write_behind: bool) -> None:
         self._path = path
         self._stream = stream
+        self._write_behind = write_behind and hasattr(os, "posix_fadvise")
+        self._advised = 0
         self.size = 0
 
     def write(self, data: Any) -> int:
@@ -203,13 +206,21 @@ class Writer:
         view = memoryview(data).cast("B") if len(data) else memoryview(b"")
         with reporting("write", self._path):
             self._stream.write(view)
-        self.size += len(view)
+            self.size += len(view)
+            if self._write_behind and self.size - self._advised >= _WRITE_BEHIND_BYTES:
+                # Starts writing to the disk without waiting, and frees the pages that are there.
+                self._advised = self.size - self.size % _WRITE_BEHIND_BYTES
+                os.posix_fadvise(self._stream.fileno(), 0, self._advised, os.POSIX_FADV_DONTNEED)
         return len(view)
 
 
 @contextlib.contextmanager
-def create(path: str) -> Iterator[Writer]:
-    """Writes a file that appears whole or not at all. Its folder must exist."""
+def create(path: str, *, cached: bool = True) -> Iterator[Writer]:
+    """Writes a file that appears whole or not at all. Its folder must exist.
+
+    Unless it is to stay `cached`, a large local file goes through the same few pages of the
+    system's cache, which costs less than filling fresh ones and evicts nothing.
+    """
     local = is_local(path)
     temporary = f"{parent_of(path)}/.{uuid.uuid4().hex}.tmp"
     with reporting("write", path):
@@ -219,7 +230,7 @@ def create(path: str) -> Iterator[Writer]:
             files = filesystem(path)
             stream = files.open(path, "wb", block_size=2 * _REMOTE_BLOCK_BYTES, autocommit=False)
     try:
-        yield Writer(path, stream)
+        yield Writer(path, stream, write_behind=local and not cached)
         with reporting("write", path):
             stream.close()
             if local:

@@ -20,16 +20,16 @@ from recordmill.transforms.engine.chunk import Rows, Stream
 from recordmill.transforms.engine.flow import Flow
 from recordmill.transforms.engine.hashing import salt
 from recordmill.transforms.engine.ledger import Tally, part_count
-from recordmill.transforms.engine.materialize import shared
+from recordmill.transforms.engine.materialize import materialize_apart, must_spill_to_share, shared
 from recordmill.transforms.engine.task import Scope
 from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.filters import draw, holds
-from recordmill.transforms.step import Step, each, random_salt, step
+from recordmill.transforms.step import Step, random_salt, step
 from recordmill.transforms.stratify import stratified
 
 _OTHERWISE = ("otherwise", "true")
 # Between choosing and keeping, each row's part is an extra last column.
-PART = pa.field("recordmill part", pa.int32())
+_PART = pa.field("recordmill part", pa.int32())
 PartName = Annotated[str, pydantic.Field(pattern=r"^[\w-]+$")]
 
 
@@ -82,42 +82,53 @@ class Split(Step):
 
     def _build(self, label: str, *flows: Flow) -> dict[str, Flow]:
         (flow,) = flows
-        chosen = self._choose(label, shared(flow, label))
+        keepers = [functools.partial(_keep_part, number) for number in range(len(self._parts))]
+        if must_spill_to_share(flow) and not self.stratify:
+            parts = materialize_apart(self._choose(label, flow), label, keepers)
+        else:
+            chosen = self._choose(label, shared(flow, label))
+            parts = [chosen.then(label, functools.partial(_map_rows, keep)) for keep in keepers]
         if not self.allow_empty:
             flow.job.checks.append(_NoEmptyPart(label, self._parts, flow.job.may_be_empty))
         return {
-            name: chosen.then(
-                label,
-                each(functools.partial(_keep_part, self._parts, number)),
+            name: part.but(
                 size=int(flow.size * (self.fractions or {}).get(name, 1)),
                 draws=flow.draws + 1,
                 parts=(*flow.parts, (label, name)),
                 allow_empty=flow.allow_empty or self.allow_empty,
             )
-            for number, name in enumerate(self._parts)
+            for name, part in zip(self._parts, parts, strict=True)
         }
 
     def _choose(self, label: str, flow: Flow) -> Flow:
         columns = self._uses(flow.schema)
         seed = random_salt("split", flow, self.seed)
+        mark = functools.partial(_mark, self._parts)
         if self.where:
             conditions = Expressions.conditions(self._conditions, flow.schema)
             choose = functools.partial(_by_condition, conditions, self._parts)
-            return flow.then(label, functools.partial(_mark, choose))
+            return flow.then(label, functools.partial(mark, choose))
         edges = np.cumsum(list((self.fractions or {}).values()))[:-1]
         if self.stratify:
-            return stratified(flow, label, columns, edges, seed, _mark)
+            return stratified(flow, label, columns, edges, seed, mark)
         if self.key:
             # A key's part must not change when a sample is added above; only splits nest.
             seed = salt("split", flow.job.seed if self.seed is None else self.seed, len(flow.parts))
         choose = functools.partial(_by_chance, columns, edges, seed)
-        return flow.then(label, functools.partial(_mark, choose))
+        return flow.then(label, functools.partial(mark, choose))
 
 
-def _mark(choose: Callable[[Rows, Scope], NDArray[Any]], stream: Stream, scope: Scope) -> Stream:
+def _mark(
+    names: Sequence[str],
+    choose: Callable[[Rows, Scope], NDArray[Any]],
+    stream: Stream,
+    scope: Scope,
+) -> Stream:
     for rows in stream:
-        parts = pa.array(choose(rows, scope).astype(np.int32))
-        yield Rows(rows.batch.append_column(PART, parts), rows.positions)
+        parts = choose(rows, scope).astype(np.int32)
+        for name, count in zip(names, np.bincount(parts, minlength=len(names)), strict=True):
+            scope.count(part_count(name), int(count))
+        yield Rows(rows.batch.append_column(_PART, pa.array(parts)), rows.positions)
 
 
 def _by_chance(key: Sequence[str], edges: Any, seed: int, rows: Rows, _: Scope) -> NDArray[Any]:
@@ -145,12 +156,14 @@ def _by_condition(
     return np.asarray(matches.argmax(axis=0))
 
 
-def _keep_part(names: Sequence[str], number: int, rows: Rows, scope: Scope) -> Rows:
+def _keep_part(number: int, rows: Rows) -> Rows:
     last = rows.batch.num_columns - 1
     parts = rows.batch.column(last).to_numpy()
-    for name, count in zip(names, np.bincount(parts, minlength=len(names)).tolist(), strict=True):
-        scope.count(part_count(name), count)
     return Rows(rows.batch.remove_column(last), rows.positions).keep(parts == number)
+
+
+def _map_rows(function: Callable[[Rows], Rows], stream: Stream, _: Scope) -> Stream:
+    return map(function, stream)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
-import os
 import re
 import tempfile
 from collections.abc import Sequence
@@ -21,6 +19,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute, require_extra
 from recordmill.schema import require_column, type_name
+from recordmill.transforms import _tokens
 from recordmill.transforms.engine.chunk import Rows, Stream
 from recordmill.transforms.engine.flow import Flow
 from recordmill.transforms.engine.hashing import digest
@@ -128,20 +127,15 @@ class Tokenize(Step):
 
 @functools.lru_cache(maxsize=2)
 def _load(content: bytes) -> tuple[Any, Any]:
-    # The job's workers already fill the cores.
-    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
     import tokenizers
 
+    # The job's workers already fill the cores, and the library's own pool costs a third more CPU.
+    tokenizers.set_max_threads(1)
     with tempfile.NamedTemporaryFile(suffix=".json") as copy:
         copy.write(content)
         copy.flush()
         loaded = tokenizers.Tokenizer.from_file(copy.name)
     return loaded, loaded.compile()
-
-
-def _field(encodings: Sequence[Any], name: str) -> NDArray[np.int64]:
-    # The library hands back one object for each row; DLPack spares an object for each token.
-    return np.concatenate(list(map(np.from_dlpack, map(operator.attrgetter(name), encodings))))
 
 
 @dataclass(frozen=True)
@@ -192,21 +186,18 @@ class _Encode:
                     f"step '{scope.label}' truncated {{count}} row(s) to {self.max_length} tokens.",
                     cut,
                 )
-        ids = _field(encodings, "ids_dlpack")
-        lists = self._lists(
-            lengths, [(ids, self.pad_id), (1, 0), (_field(encodings, "type_ids_dlpack"), 0)]
-        )
+        lists = self._lists(encodings, lengths)
         return with_columns(rows, self.schema, dict(zip(_OUTPUTS, lists, strict=True)))
 
-    def _lists(self, lengths: NDArray[np.int32], fields: list[tuple[Any, int]]) -> list[pa.Array]:
-        """Each field's tokens, given end to end with its padding value, as a list for each row."""
+    def _lists(self, encodings: list[Any], lengths: NDArray[np.int32]) -> list[pa.Array]:
+        offsets = np.zeros(len(lengths) + 1, np.int32)
+        np.cumsum(np.full_like(lengths, self.width) if self.width else lengths, out=offsets[1:])
+        ids, segments = np.full(offsets[-1], self.pad_id, np.int32), np.zeros(offsets[-1], np.int32)
+        _tokens.gather(encodings, "ids_dlpack", offsets, ids)
+        _tokens.gather(encodings, "type_ids_dlpack", offsets, segments)
         if self.width is None:
-            offsets = np.concatenate([[0], np.cumsum(lengths)]).astype(np.int32)
-            flat = (np.broadcast_to(tokens, offsets[-1]).astype(np.int32) for tokens, _ in fields)
-            return [pa.ListArray.from_arrays(offsets, tokens) for tokens in flat]
-        real, lists = (np.arange(self.width, dtype=np.int32) < lengths[:, None]).ravel(), []
-        for tokens, padding in fields:
-            padded = np.full(len(real), padding, np.int32)
-            padded[real] = tokens
-            lists.append(pa.FixedSizeListArray.from_arrays(padded, self.width))
-        return lists
+            return [
+                pa.ListArray.from_arrays(offsets, own) for own in (ids, np.ones_like(ids), segments)
+            ]
+        mask = (np.arange(self.width, dtype=np.int32) < lengths[:, None]).astype(np.int32).ravel()
+        return [pa.FixedSizeListArray.from_arrays(own, self.width) for own in (ids, mask, segments)]

@@ -38,3 +38,6 @@ def parse_moments(array: pa.Array, month_first: bool) -> NDArray[np.int64]:
 
 def parse_plain_integers(array: pa.Array) -> pa.Array | None:
     """The cells as int64, or None unless each is null or an integer in its shortest form."""
+
+def parse_plain_floats(array: pa.Array) -> tuple[pa.Array, frozenset[int]] | None:
+    """The cells as float64 and their kinds, or None unless each is null or such as -12.5."""

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
-"""Says what each text cell is, and converts integers and dates without ever dropping a digit."""
+"""Says what each text cell is, and converts numbers and dates without ever dropping a digit."""
 
 from libc.stdint cimport INT64_MAX, int32_t, int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcmp, memcpy
@@ -79,7 +79,7 @@ cdef class Cells:
 
 
 cdef int _STRING = pa.string().id
-cdef object _INT64 = pa.int64()
+cdef object _INT64 = pa.int64(), _FLOAT64 = pa.float64()
 
 
 cdef inline bint is_digit(Text* text) noexcept nogil:
@@ -214,3 +214,60 @@ def parse_plain_integers(array):
     if not sound or empty != array.null_count or array.offset:
         return None
     return pa.Array.from_buffers(_INT64, cells.size, [array.buffers()[0], buffer], empty)
+
+
+cdef double[16] TENS = [
+    1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15,
+]
+
+
+cdef inline Kind parse_decimal(const uint8_t* at, int64_t size, double* value) noexcept nogil:
+    """Reads such as 12.5. Up to 15 digits and their power of ten are exact, so one division
+    rounds as a full parser does. Gives WORD for any other spelling.
+    """
+    cdef int64_t i, digits = 0, whole = size
+    if size > 15:
+        return WORD
+    for i in range(size):
+        if c'0' <= at[i] <= c'9':
+            digits = digits * 10 + at[i] - 48
+        elif at[i] == c'.' and whole == size and 0 < i < size - 1:
+            whole = i
+        else:
+            return WORD
+    if whole > 1 and at[0] == c'0':
+        return WORD
+    value[0] = digits / TENS[max(size - whole - 1, 0)]
+    if whole == size:
+        return INT
+    return POINT_THREE if size - whole == 4 and whole <= 3 and at[0] != c'0' else FLOAT
+
+
+def parse_plain_floats(array):
+    cdef Cells cells = Cells(array)
+    buffer = pa.allocate_buffer(8 * cells.size)
+    cdef double* values = <double*><uintptr_t>buffer.address
+    cdef int64_t row, at, size, negative, empty = 0
+    cdef int64_t roomy = cells.data_view.shape[0] - 9 if cells.size else 0
+    cdef uint64_t whole = 0, seen = 0
+    cdef Kind kind = INT
+    with nogil:
+        for row in range(cells.size):
+            at = cells.offsets[row]
+            size = cells.offsets[row + 1] - at
+            empty += size == 0
+            negative = size > 1 and cells.data[at] == c'-'
+            at, size = at + negative, size - negative
+            if size <= 8 and at <= roomy and parse_short(cells.data + at, size, &whole):
+                kind, values[row] = INT, <int64_t>whole
+            else:
+                kind = parse_decimal(cells.data + at, size, &values[row])
+                if kind == WORD:
+                    break
+            seen |= <uint64_t>(size > 0) << kind
+            if negative:
+                values[row] = -values[row]
+    if kind == WORD or empty != array.null_count or array.offset:
+        return None
+    floats = pa.Array.from_buffers(_FLOAT64, cells.size, [array.buffers()[0], buffer], empty)
+    return floats, frozenset([kind for kind in (INT, FLOAT, POINT_THREE) if seen >> kind & 1])

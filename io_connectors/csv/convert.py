@@ -12,7 +12,13 @@ from numpy.typing import NDArray
 from recordmill.errors import WrongGuessError
 from recordmill.io_connectors import _base64
 from recordmill.io_connectors.csv import kinds
-from recordmill.io_connectors.csv._cells import Kind, classify, parse_moments, parse_plain_integers
+from recordmill.io_connectors.csv._cells import (
+    Kind,
+    classify,
+    parse_moments,
+    parse_plain_floats,
+    parse_plain_integers,
+)
 from recordmill.io_connectors.csv.inference import Reading
 from recordmill.schema import BASE64, TIMESTAMP, is_list, is_number
 
@@ -23,7 +29,7 @@ Converted = tuple[pa.Array, Mask | None]
 _NO_TEXT = pa.scalar(None, pa.string())
 _DAY = 86_400_000_000
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
-_INT64 = pa.int64()
+_INT64, _FLOAT64 = pa.int64(), pa.float64()
 _PLAIN = kinds.PLAIN_FLOATS | {Kind.EMPTY, Kind.WIDE_INT}
 
 
@@ -45,6 +51,10 @@ def _scalars(cells: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
     if plain and (integers := parse_plain_integers(cells)) is not None:
         return (integers, None) if kind == _INT64 else _cast(integers, kind)
 
+    if kind == _FLOAT64 and reading.decimal == "." and (parsed := parse_plain_floats(cells)):
+        floats, seen = parsed
+        if expected is None or (seen <= expected and Kind.EMPTY in expected):
+            return floats, None
     found = classify(cells)
     seen = kinds.present(kinds.tally(found))
     if expected is not None and not seen <= expected:

@@ -81,20 +81,35 @@ cdef inline uint8_t* put_field(uint8_t* p, uint8_t tag, int64_t size) noexcept n
 cdef inline int64_t integers(const Integer* values, int64_t count, uint8_t* p,
                              int64_t size) noexcept nogil:
     """Measures the values as varints if `p` is NULL; else writes their `size` bytes there."""
-    cdef int64_t i, union = 0
     if p == NULL:
+        return varints_size(values, count)
+    cdef uint8_t* end = p + size
+    cdef int64_t i, done = 0
+    # Once as many bytes are left as values, each takes one: a mask, or the padding after ids.
+    while end - p > count - done:
+        p = put_varint(p, <int64_t> values[done])
+        done += 1
+    for i in range(count - done):
+        p[i] = <uint8_t> values[done + i]
+    return size
+
+
+cdef inline int64_t varints_size(const Integer* values, int64_t count) noexcept nogil:
+    cdef Integer union = 0
+    cdef int64_t i, size = 0
+    cdef int32_t value, more = 0
+    for i in range(count):
+        union |= values[i]
+    if <uint64_t> <int64_t> union < 1 << 7:
+        return count
+    if <uint64_t> <int64_t> union < 1 << 21 and count < 1 << 30:
+        # Comparisons go into vector registers, where counting bits does not.
         for i in range(count):
-            union |= values[i]
-        if <uint64_t> union < 128:
-            return count
-        for i in range(count):
-            size += varint_size(<int64_t> values[i])
-    elif size == count:
-        for i in range(count):
-            p[i] = <uint8_t> values[i]
-    else:
-        for i in range(count):
-            p = put_varint(p, <int64_t> values[i])
+            value = <int32_t> values[i]
+            more += <int32_t> (value >= 1 << 7) + <int32_t> (value >= 1 << 14)
+        return count + more
+    for i in range(count):
+        size += varint_size(<int64_t> values[i])
     return size
 
 

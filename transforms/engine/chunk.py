@@ -54,20 +54,17 @@ def join(parts: Sequence[Rows]) -> Rows:
     return Rows(batches.concat([part.batch for part in parts]), positions)
 
 
+def grouped(stream: Iterable[Rows], size: int) -> Iterator[list[Rows]]:
+    """Neighbours that hold `size` bytes together. Drops empty ones."""
+    return batches.groups((rows for rows in stream if rows.size), _bytes_in, size)
+
+
+def _bytes_in(rows: Rows) -> int:
+    return int(rows.batch.nbytes) + rows.positions.nbytes
+
+
 def coalesce(stream: Iterable[Rows], size: int) -> Stream:
-    """Joins neighbours until they hold `size` bytes. Drops empty ones."""
-    held: list[Rows] = []
-    held_bytes = 0
-    for rows in stream:
-        if rows.size:
-            held.append(rows)
-            held_bytes += rows.batch.nbytes + 8 * rows.size
-        if held_bytes >= size:
-            ready, held, held_bytes = [join(held)], [], 0
-            yield ready.pop()
-    if held:
-        ready, held = [join(held)], []
-        yield ready.pop()
+    return (join(batches.emptied(group)) for group in grouped(stream, size))
 
 
 def numbered(start: int, count: int) -> Hashes:

@@ -62,8 +62,11 @@ class Flow:
 
     def then(self, label: str, operation: Operation, **changes: Any) -> Flow:
         """Adds a step to every chunk. It runs inside the task that next needs the rows."""
-        chunks = _apply(self.chunks, "Add", _map(_add_step, label=label, operation=operation))
-        return self.but(chunks=chunks, spilled=False, **changes)
+        add = functools.partial(Chunk.then, label=label, operation=operation)
+        return self.with_chunks(add).but(spilled=False, **changes)
+
+    def with_chunks(self, change: Callable[[Chunk], Chunk]) -> Flow:
+        return self.but(chunks=_apply(self.chunks, "Add", _map(change)))
 
     def as_collection(self) -> Collection:
         chunks = self.chunks
@@ -163,10 +166,6 @@ def _flat_map(function: Callable[..., Any], **fixed: Any) -> beam.PTransform:
 
 def _same(element: Any) -> Any:
     return element
-
-
-def _add_step(chunk: Chunk, label: str, operation: Operation) -> Chunk:
-    return chunk.then(label, operation)
 
 
 def _tag(element: Any, number: int) -> tuple[int, Any]:

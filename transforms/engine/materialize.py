@@ -15,12 +15,14 @@ from recordmill.transforms.engine.flow import Flow, barrier, stage
 from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled, write_pieces
 from recordmill.transforms.engine.task import Task
 
+_PIECE_BYTES = BATCH_BYTES // 4
+
 
 def spill_in_order(stream: Iterable[Rows], task: Task) -> Pieces:
-    return write_pieces(task, ((0, rows) for rows in coalesce(stream, BATCH_BYTES // 4)))
+    return write_pieces(task, ((0, rows) for rows in coalesce(stream, _PIECE_BYTES)))
 
 
-def spill_chunk(chunk: Chunk, task: Task) -> Pieces:
+def _spill_chunk(chunk: Chunk, task: Task) -> Pieces:
     return spill_in_order(chunk.read(task), task)
 
 
@@ -42,20 +44,48 @@ def unsharded(flow: Flow, label: str) -> Flow:
     return flow.but(sharded=False, from_files=False)
 
 
-def materialize(flow: Flow, label: str) -> Flow:
+def materialize(
+    flow: Flow, label: str, spill: Callable[[Chunk, Task], Pieces] = _spill_chunk
+) -> Flow:
     """The same rows as plain spills, whose counts are known."""
     if flow.spilled:
         return flow
     plan = functools.partial(rechunk, schema=flow.schema, chunk_bytes=flow.chunk_bytes)
-    chunks = barrier([stage(flow.chunks, label, spill_chunk)], label, plan)
+    chunks = barrier([stage(flow.chunks, label, spill)], label, plan)
     return unsharded(flow, label).but(chunks=chunks, spilled=True)
+
+
+def must_spill_to_share(flow: Flow) -> bool:
+    keeps_its_origins = (
+        flow.sharded or flow.assignment or (flow.from_files and flow.job.keeps_files)
+    )
+    return not (flow.spilled or keeps_its_origins)
 
 
 def shared(flow: Flow, label: str) -> Flow:
     """A flow that several steps can read without parsing the input again."""
-    if flow.sharded or flow.assignment or (flow.from_files and flow.job.keeps_files):
-        return flow
-    return materialize(flow, label)
+    return materialize(flow, label) if must_spill_to_share(flow) else flow
+
+
+def materialize_apart(
+    flow: Flow, label: str, parts: Sequence[Callable[[Rows], Rows]]
+) -> list[Flow]:
+    """What each of `parts` keeps of the rows, spilled in one pass but to be read by itself."""
+    spill = functools.partial(_spill_apart, parts=parts)
+    whole = materialize(flow.but(spilled=False), label, spill)
+    return [whole.with_chunks(functools.partial(_only_part, n)) for n in range(len(parts))]
+
+
+def _spill_apart(chunk: Chunk, task: Task, parts: Sequence[Callable[[Rows], Rows]]) -> Pieces:
+    stream = coalesce(chunk.read(task), _PIECE_BYTES)
+    return write_pieces(task, ((n, keep(rows)) for rows in stream for n, keep in enumerate(parts)))
+
+
+def _only_part(number: int, chunk: Chunk) -> Chunk:
+    (origin,) = chunk.origins
+    assert isinstance(origin, Spilled)
+    own = origin.pieces[origin.pieces["bucket"] == number]
+    return chunk.only([Spilled.whole(origin.schema, own)])
 
 
 def with_first_row(flow: Flow, label: str, operation: Callable[..., Stream]) -> Flow:

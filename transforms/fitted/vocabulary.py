@@ -22,21 +22,22 @@ from recordmill.batches import joined_bytes
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.transforms.engine import exchange
-from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, numbered
+from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, grouped, numbered
 from recordmill.transforms.engine.flow import Collection, Flow, barrier, stage
-from recordmill.transforms.engine.hashing import key_hash
 from recordmill.transforms.engine.materialize import spill_in_order
 from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled
 from recordmill.transforms.engine.task import Task
 from recordmill.transforms.expressions import connect
+from recordmill.transforms.fitted._text_table import TextTable
 from recordmill.transforms.fitted.base import VALUES_FOLLOW, FittedStep, file_header
 from recordmill.transforms.fitted.vocabulary_file import as_text, load_tables
 from recordmill.transforms.lists import Mappers, item_type, items
 from recordmill.transforms.step import step
 
 _COUNTS = pa.schema([("column", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
-# Counting takes several times the room of what is counted.
-_BLOCK_BYTES = 32 << 20
+# Counting and summing take several times the room of what they are given.
+_COUNT_BYTES = 64 << 20
+_SUM_BYTES = 32 << 20
 _SORT_MEMORY = "300MB"
 
 
@@ -114,21 +115,24 @@ class _Fit:
 
     def _counts(self, chunk: Chunk, task: Task) -> Iterator[tuple[Rows, Any]]:
         narrow = (Rows(rows.batch.select(self.names), rows.positions) for rows in chunk.read(task))
-        for rows in coalesce(narrow, _BLOCK_BYTES):
+        distinct = [0] * len(self.names)
+        for block in grouped(narrow, _COUNT_BYTES):
             for number, name in enumerate(self.names):
-                counted = pc.value_counts(items(rows.batch.column(name)))
-                counted = counted.filter(counted.field(0).is_valid())
-                texts = as_text(counted.field(0), name)
-                columns = [np.full(len(texts), number, np.int32), texts, counted.field(1)]
+                table = TextTable(distinct[number])
+                table.count([as_text(items(rows.batch.column(number)), name) for rows in block])
+                texts, counts, hashes = table.entries()
+                distinct[number] = len(texts)
+                columns = [np.full(len(texts), number, np.int32), texts, counts]
                 batch = pa.RecordBatch.from_arrays(columns, schema=_COUNTS)
-                yield _as_rows(batch), key_hash([texts], len(texts)) % np.uint64(self.buckets)
+                # The table gives its texts about in hash order, so each bucket's lie together.
+                yield _as_rows(batch), hashes * np.uint64(self.buckets) >> np.uint64(32)
 
     def total(self, bucket: Chunk, task: Task) -> tuple[Pieces, Any]:
         summed = _COUNTS.empty_table()
-        for rows in coalesce(bucket.read(task), _BLOCK_BYTES):
+        for rows in coalesce(bucket.read(task), _SUM_BYTES):
             both = pa.concat_tables([summed, pa.table(rows.batch)])
-            grouped = both.group_by(["column", "value"], use_threads=False)
-            summed = grouped.aggregate([("count", "sum")]).rename_columns(_COUNTS.names)
+            pairs = both.group_by(["column", "value"], use_threads=False)
+            summed = pairs.aggregate([("count", "sum")]).rename_columns(_COUNTS.names)
         kept = summed.filter(pc.greater_equal(summed["count"], self.min_count))
         sizes = np.bincount(kept["column"].to_numpy(), minlength=len(self.names))
         return spill_in_order(map(_as_rows, kept.to_batches()), task), sizes

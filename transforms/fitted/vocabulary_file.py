@@ -12,28 +12,24 @@ import pyarrow.json
 
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.transforms.engine.hashing import key_hash
-from recordmill.transforms.fitted import _value_table
+from recordmill.transforms.fitted._text_table import TextTable
 from recordmill.transforms.fitted.base import read_header
 from recordmill.transforms.lists import Mappers, null_like
 
 _BLOCK_BYTES = 8 << 20
-_ENTRY = pa.schema([("column", pa.string()), ("value", pa.string())])
+_TEXT = pa.string()
+_ENTRY = pa.schema([("column", _TEXT), ("value", _TEXT)])
 
 
 def as_text(values: pa.Array, column: str) -> pa.Array:
     """A value as the file spells it."""
+    if values.type == _TEXT:
+        return values
     try:
-        return values.cast(pa.string())
+        return values.cast(_TEXT)
     except pa.ArrowInvalid:
         reason = "a vocabulary holds text, and these bytes are not UTF-8. Use a hash step."
         raise DataError(reason, column=column) from None
-
-
-def _buffers(texts: pa.Array) -> tuple[Any, Any]:
-    _, offsets, data = texts.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset)
-    return np.frombuffer(data or b"", np.uint8), starts
 
 
 class _Table:
@@ -42,27 +38,17 @@ class _Table:
         self._column = column
         self._size = size
         self._unknown = unknown
-        self._slots = np.zeros(1 << (size * 3 // 2 + 1).bit_length(), np.uint32)
-        self._offsets = np.zeros(size + 1, np.int64)
-        self._known = bytearray()
+        self._ids = TextTable(size)
 
     def add(self, texts: pa.Array) -> None:
-        data, offsets = _buffers(texts)
-        end = self.filled + len(texts)
-        self._offsets[self.filled + 1 : end + 1] = (
-            offsets[1:] - offsets[0] + np.int64(len(self._known))
-        )
-        self._known += memoryview(data[offsets[0] : offsets[-1]])
-        _value_table.insert(self._slots, key_hash([texts], len(texts)), self.filled)
-        self.filled = end
+        if texts.null_count or self.filled + len(texts) > self._size:
+            raise ValueError("its values do not match its first line")
+        self._ids.number(texts, self.filled + 1)
+        self.filled += len(texts)
 
     def __call__(self, values: pa.Array) -> pa.Array:
-        if not len(values):
-            return pa.array([], pa.int64())
         texts = as_text(values, self._column)
-        ids = np.empty(len(texts), np.int64)
-        known, hashes = np.frombuffer(self._known, np.uint8), key_hash([texts], len(texts))
-        _value_table.find(self._slots, known, self._offsets, hashes, *_buffers(texts), ids)
+        ids = self._ids.find(texts)
         if self._unknown == "first":
             return null_like(ids, values)
         result = null_like(np.where(ids, ids - 1, self._size), values)
@@ -84,7 +70,7 @@ def load_tables(path: str) -> Mappers:
                 tables[name].add(batch["value"].filter(pc.equal(batch["column"], name)))
         if any(tables[name].filled != size for name, size in sizes.items()):
             raise ValueError("it has fewer values than its first line says")
-    except (ValueError, KeyError, TypeError) as damage:
+    except (ValueError, KeyError, TypeError, OverflowError) as damage:
         reason = f"the fitted vocabulary is damaged ({str(damage)[:200]}). Fit it again."
         raise DataError(reason) from damage
     return tables

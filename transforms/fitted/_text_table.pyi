@@ -1,0 +1,19 @@
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+class TextTable:
+    """A map from texts to positive 32-bit numbers. Threads may `find` together; no more."""
+
+    def __init__(self, expected: int) -> None:
+        """Makes room for `expected` texts. It grows past that."""
+    def count(self, arrays: Sequence[pa.Array]) -> None:
+        """Adds one to a text's number each time that it occurs. Nulls are passed over."""
+    def number(self, texts: pa.Array, first: int) -> None:
+        """Gives each new text its row's number, counted from `first`."""
+    def find(self, texts: pa.Array) -> NDArray[np.int64]:
+        """Each text's number, or 0."""
+    def entries(self) -> tuple[pa.Array, NDArray[np.int64], NDArray[np.uint32]]:
+        """The texts, their numbers and their hashes, which are the same in every process."""

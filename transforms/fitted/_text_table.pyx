@@ -1,0 +1,254 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
+"""An open-addressed table of texts. Arrow's would be built again for every batch.
+
+A text of up to 8 bytes lies in its slot, so finding it costs one cache miss.
+"""
+
+cimport cython
+from libc.stdint cimport (
+    INT32_MAX, UINT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t,
+)
+from libc.stdlib cimport calloc, free, realloc
+from libc.string cimport memcmp, memcpy
+
+import numpy as np
+import pyarrow as pa
+
+cdef extern from *:
+    void __builtin_prefetch(const void*) nogil
+
+cdef enum:
+    # So many slots are fetched from memory together.
+    GROUP = 32
+    INLINE_BYTES = 8
+    OFFSET_BITS = 40
+
+cdef object _STRING = pa.string()
+cdef uint64_t OFFSET_MASK = (1ULL << OFFSET_BITS) - 1
+
+cdef enum Action:
+    COUNT, NUMBER, FIND
+
+cdef struct Slot:
+    # A short text itself. For a longer one, some of its hash above its offset in the store.
+    uint64_t word
+    uint32_t size
+    # Zero in a free slot.
+    uint32_t number
+
+cdef struct Key:
+    const uint8_t* text
+    uint64_t word
+    uint32_t size
+    uint32_t hash
+    int64_t row
+
+cdef struct Texts:
+    const uint8_t* validity
+    const int32_t* offsets
+    const uint8_t* data
+    int64_t data_bytes
+    int64_t shift
+    int64_t rows
+
+
+cdef inline uintptr_t address(buffer) except? 0:
+    return 0 if buffer is None else buffer.address
+
+
+cdef Texts view(array) except *:
+    if array.type != _STRING:
+        raise TypeError("expected a string array")
+    validity, offsets, data = array.buffers()
+    cdef int64_t shift = array.offset
+    return Texts(
+        <const uint8_t*>address(validity if array.null_count else None),
+        <const int32_t*>address(offsets) + shift,
+        <const uint8_t*>address(data),
+        0 if data is None else data.size,
+        shift,
+        len(array),
+    )
+
+
+cdef inline int is_valid(const Texts* texts, int64_t row) noexcept nogil:
+    row += texts.shift
+    return 1 if texts.validity == NULL else (texts.validity[row >> 3] >> (row & 7)) & 1
+
+
+cdef inline uint64_t mix(uint64_t bits) noexcept nogil:
+    bits *= 0x9E3779B97F4A7C15ULL
+    return (bits ^ (bits >> 32)) * 0xD6E8FEB86659FD93ULL
+
+
+cdef inline void fill_key(
+    Key* key, const uint8_t* text, uint32_t size, int64_t readable
+) noexcept nogil:
+    cdef uint64_t word = 0, state = size
+    cdef uint32_t at = 0
+    key.text, key.size = text, size
+    if size > INLINE_BYTES:
+        while at + 8 < size:
+            memcpy(&word, text + at, 8)
+            state = mix(state ^ word)
+            state ^= state >> 29
+            at += 8
+        memcpy(&word, text + size - 8, 8)
+        state = mix(state ^ word)
+        key.word = (state >> 8) << OFFSET_BITS
+    else:
+        if readable >= 8:
+            memcpy(&word, text, 8)
+            # Two shifts, since one of 64 bits is undefined.
+            word &= ~(~0ULL << 4 * size << 4 * size)
+        elif size:
+            memcpy(&word, text, size)
+        key.word, state = word, mix(word + size)
+    key.hash = state >> 32
+
+
+@cython.final
+cdef class TextTable:
+    cdef Slot* slots
+    cdef uint64_t capacity, filled, text_bytes
+    # The longer texts, end to end.
+    cdef uint8_t* store
+    cdef uint64_t stored, store_capacity
+
+    def __cinit__(self, uint64_t expected):
+        # A sparse table is quicker, but a large one must spare memory.
+        self.resize(min(3 * expected, 3 * expected // 2 + (1 << 20)) + 2 * GROUP)
+
+    def __dealloc__(self):
+        free(self.slots)
+        free(self.store)
+
+    def count(self, arrays):
+        for array in arrays:
+            self.visit(array, COUNT, 0, NULL)
+
+    def number(self, texts, int64_t first):
+        if not 0 < first <= <int64_t>UINT32_MAX - len(texts):
+            raise ValueError("the numbers must be positive and fit 32 bits")
+        self.visit(texts, NUMBER, first, NULL)
+
+    def find(self, texts):
+        found = np.zeros(len(texts), np.int64)
+        cdef int64_t[::1] numbers = found
+        if len(texts):
+            self.visit(texts, FIND, 0, &numbers[0])
+        return found
+
+    def entries(self):
+        if self.text_bytes > INT32_MAX:
+            raise OverflowError("the texts do not fit one array")
+        ends, data = np.zeros(self.filled + 1, np.int32), pa.allocate_buffer(self.text_bytes + 8)
+        all_numbers, all_hashes = np.empty(self.filled, np.int64), np.empty(self.filled, np.uint32)
+        cdef int32_t[::1] offsets = ends
+        cdef int64_t[::1] numbers = all_numbers
+        cdef uint32_t[::1] hashes = all_hashes
+        cdef uint8_t* out = <uint8_t*>address(data)
+        cdef uint64_t place, row = 0
+        cdef Key key
+        with nogil:
+            for place in range(self.capacity):
+                if self.slots[place].number:
+                    self.key_of(&self.slots[place], &key)
+                    if key.size <= INLINE_BYTES:
+                        memcpy(out + offsets[row], key.text, INLINE_BYTES)
+                    else:
+                        memcpy(out + offsets[row], key.text, key.size)
+                    offsets[row + 1] = offsets[row] + key.size
+                    numbers[row], hashes[row] = self.slots[place].number, key.hash
+                    row += 1
+        texts = pa.Array.from_buffers(_STRING, self.filled, [None, pa.py_buffer(ends), data], 0)
+        return texts, all_numbers, all_hashes
+
+    cdef int visit(self, array, Action action, int64_t first, int64_t* found) except -1:
+        cdef Texts texts = view(array)
+        cdef Key[GROUP] keys
+        cdef int64_t row = 0, start, held, i
+        cdef Slot* slot
+        with nogil:
+            while row < texts.rows:
+                if action != FIND and 4 * (self.filled + GROUP) > 3 * self.capacity:
+                    self.resize(3 * self.capacity)
+                held = 0
+                while held < GROUP and row < texts.rows:
+                    start = texts.offsets[row]
+                    fill_key(
+                        &keys[held], texts.data + start, texts.offsets[row + 1] - start,
+                        texts.data_bytes - start,
+                    )
+                    keys[held].row = row
+                    __builtin_prefetch(self.home(&keys[held]))
+                    held += is_valid(&texts, row)
+                    row += 1
+                for i in range(held):
+                    slot = self.probe(&keys[i])
+                    if action == FIND:
+                        found[keys[i].row] = slot.number
+                    elif not slot.number:
+                        self.claim(slot, &keys[i], 1 if action == COUNT else first + keys[i].row)
+                    else:
+                        slot.number += action == COUNT
+        return 0
+
+    cdef inline Slot* home(self, const Key* key) noexcept nogil:
+        return self.slots + (key.hash * self.capacity >> 32)
+
+    cdef inline Slot* probe(self, const Key* key) noexcept nogil:
+        """The key's slot, or the free one where it belongs."""
+        cdef Slot* slot = self.home(key)
+        while slot.number and not self.holds(slot, key):
+            slot += 1
+            if slot == self.slots + self.capacity:
+                slot = self.slots
+        return slot
+
+    cdef inline bint holds(self, const Slot* slot, const Key* key) noexcept nogil:
+        if key.size <= INLINE_BYTES:
+            return (slot.word == key.word) & (slot.size == key.size)
+        return (
+            slot.size == key.size
+            and slot.word & ~OFFSET_MASK == key.word
+            and not memcmp(self.store + (slot.word & OFFSET_MASK), key.text, key.size)
+        )
+
+    cdef inline int claim(self, Slot* slot, const Key* key, uint32_t number) except -1 nogil:
+        cdef uint64_t word = key.word
+        cdef void* larger
+        if key.size > INLINE_BYTES:
+            if self.stored + key.size > self.store_capacity:
+                larger = realloc(self.store, 2 * (self.stored + key.size))
+                if larger == NULL:
+                    raise MemoryError
+                self.store, self.store_capacity = <uint8_t*>larger, 2 * (self.stored + key.size)
+            memcpy(self.store + self.stored, key.text, key.size)
+            word |= self.stored
+            self.stored += key.size
+        slot[0] = Slot(word, key.size, number)
+        self.filled += 1
+        self.text_bytes += key.size
+        return 0
+
+    cdef inline void key_of(self, const Slot* slot, Key* key) noexcept nogil:
+        if slot.size <= INLINE_BYTES:
+            fill_key(key, <const uint8_t*>&slot.word, slot.size, INLINE_BYTES)
+        else:
+            fill_key(key, self.store + (slot.word & OFFSET_MASK), slot.size, slot.size)
+
+    cdef int resize(self, uint64_t capacity) except -1 nogil:
+        cdef Slot* old = self.slots
+        cdef Slot* fresh = <Slot*>calloc(capacity, sizeof(Slot)) if capacity <= UINT32_MAX else NULL
+        cdef uint64_t place, old_capacity = self.capacity
+        cdef Key key
+        if fresh == NULL:
+            raise MemoryError
+        self.slots, self.capacity = fresh, capacity
+        for place in range(old_capacity):
+            if old[place].number:
+                self.key_of(&old[place], &key)
+                self.probe(&key)[0] = old[place]
+        free(old)
+        return 0
