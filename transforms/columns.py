@@ -6,6 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
@@ -27,6 +28,7 @@ from recordmill.transforms.step import RowFunction, RowStep, step, with_columns,
 
 _Value = TypeVar("_Value")
 _REFUSALS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
+_EMPTY_TEXT = pa.scalar("")
 
 
 def by_column(schema: pa.Schema, by_selector: Mapping[str, _Value]) -> dict[str, _Value]:
@@ -178,5 +180,20 @@ def _filler(value: Any, field: pa.Field) -> pa.Scalar:
 
 
 def _fill(fillers: Mapping[str, pa.Scalar], schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
-    columns = {n: rows.batch.column(n).cast(f.type).fill_null(f) for n, f in fillers.items()}
+    columns = {name: _filled(rows.batch.column(name), own) for name, own in fillers.items()}
     return with_columns(rows, schema, columns)
+
+
+def _filled(column: pa.Array, filler: pa.Scalar) -> pa.Array:
+    if column.type != filler.type:
+        column = column.cast(filler.type)
+    if not column.null_count:
+        return column
+    if filler == _EMPTY_TEXT:
+        # As a rule a null's place holds no bytes, and then nothing needs to be copied.
+        _, offsets, data = column.buffers()
+        ends = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
+        if pc.sum(pc.binary_length(column), min_count=0).as_py() == ends[-1] - ends[0]:
+            buffers = [None, offsets, data]
+            return pa.Array.from_buffers(filler.type, len(column), buffers, 0, column.offset)
+    return column.fill_null(filler)

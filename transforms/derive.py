@@ -10,10 +10,14 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.schema import match_columns
-from recordmill.transforms.engine.chunk import Rows
+from recordmill.transforms.engine.chunk import Stream, grouped
+from recordmill.transforms.engine.flow import Flow
 from recordmill.transforms.engine.task import Scope
 from recordmill.transforms.expressions import Expressions, Key, with_column
-from recordmill.transforms.step import RowFunction, RowStep, step, with_columns, with_fields
+from recordmill.transforms.step import Step, step, with_columns, with_fields
+
+# DuckDB takes milliseconds to plan a query, so several batches share one.
+_QUERY_BYTES = 16 << 20
 
 
 def _as_sql(value: Any) -> Any:
@@ -25,8 +29,10 @@ Sql = Annotated[str, pydantic.BeforeValidator(_as_sql, json_schema_input_type=st
 
 
 @step
-class Derive(RowStep):
+class Derive(Step):
     """Adds or replaces columns. Every expression sees the row as it came in."""
+
+    _row_by_row = True
 
     columns: Annotated[dict[str, Sql], pydantic.Field(min_length=1)]
     """Name to expression. With `_` in the expression, the name may be a range or a pattern."""
@@ -48,10 +54,18 @@ class Derive(RowStep):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return self._expressions(schema).uses
 
-    def _function(self, schema: pa.Schema) -> RowFunction:
-        return functools.partial(_derive, self._expressions(schema), self._schema(schema))
+    def _build(self, label: str, *flows: Flow) -> Flow:
+        (flow,) = flows
+        schema = self._schema(flow.schema)
+        derive = functools.partial(_derive, self._expressions(flow.schema), schema)
+        return flow.then(label, derive, schema=schema)
 
 
-def _derive(expressions: Expressions, schema: pa.Schema, rows: Rows, scope: Scope) -> Rows:
-    values = expressions.evaluate(rows.batch, scope.label)
-    return with_columns(rows, schema, dict(zip(expressions.schema.names, values, strict=True)))
+def _derive(expressions: Expressions, schema: pa.Schema, stream: Stream, scope: Scope) -> Stream:
+    for group in grouped(stream, _QUERY_BYTES):
+        values = expressions.evaluate([rows.batch for rows in group], scope.label)
+        columns, start = dict(zip(expressions.schema.names, values, strict=True)), 0
+        for rows in group:
+            own = {name: column.slice(start, rows.size) for name, column in columns.items()}
+            yield with_columns(rows, schema, own)
+            start += rows.size

@@ -6,7 +6,7 @@ import functools
 import json
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -185,9 +185,10 @@ class Expressions:
                 raise ConfigError("should be true or false for each row, as in `x > 0`.", key=key)
         return checked
 
-    def evaluate(self, batch: pa.RecordBatch, label: str) -> list[pa.Array]:
+    def evaluate(self, batches: Sequence[pa.RecordBatch], label: str) -> list[pa.Array]:
+        """One array for each expression, over all the batches' rows."""
         try:
-            table = _query(self.select_list, _only(batch, self.uses))
+            table = _query(self.select_list, concat([_only(one, self.uses) for one in batches]))
             columns = concat(table.to_batches()).columns
             return [column.cast(f.type) for column, f in zip(columns, self.schema, strict=True)]
         except (duckdb.Error, pa.ArrowInvalid, OSError) as failure:

@@ -74,7 +74,7 @@ def _condition(where: str, schema: pa.Schema) -> Expressions:
 
 def holds(conditions: Expressions, rows: Rows, scope: Scope) -> list[NDArray[np.bool_]]:
     """For each condition, the rows for which it is true."""
-    values = conditions.evaluate(rows.batch, scope.label)
+    values = conditions.evaluate([rows.batch], scope.label)
     return [value.fill_null(False).to_numpy(zero_copy_only=False) for value in values]
 
 

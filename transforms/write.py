@@ -22,6 +22,7 @@ from recordmill.transforms.engine.flow import Collection, Flow, flow_of, gather,
 from recordmill.transforms.engine.hashing import digest
 from recordmill.transforms.engine.job import Check, Delivery, Job, publish
 from recordmill.transforms.engine.ledger import WRITTEN
+from recordmill.transforms.engine.pile import ENCODED
 from recordmill.transforms.engine.task import Task
 from recordmill.transforms.engine.workspace import Workspace
 
@@ -55,10 +56,10 @@ class Write(beam.PTransform):
                 "Build the pipeline with recordmill.pipeline, which joins them."
             )
         delivery = _begin(job, sink, flow)
-        encoded = flow.assignment is not None and isinstance(sink, RowSink)
         assignment = flow.assignment
         if assignment:
             flow = carry_out(flow, sink, label)
+        encoded = assignment is not None and flow.schema is ENCODED
         work = functools.partial(_write_shards, delivery=delivery, encoded=encoded)
         receipts = stage(flow.chunks, label, work, reusable=_still_staged)
         job.receipts.append((receipts, assignment))

@@ -28,6 +28,7 @@ cdef extern from *:
     """
     uint32_t cell_ends(const uint8_t* at, uint8_t delimiter) nogil
     int __builtin_ctzll(unsigned long long bits) nogil
+    void __builtin_prefetch(const void* address, int for_writing, int locality) nogil
 
 cdef enum:
     # Short cells are copied as this many bytes, which takes one instruction and no branch.
@@ -49,10 +50,12 @@ cdef int64_t find_starts(
         bits = 0
         for part in range(0, 64, 16):
             bits |= <unsigned long long>cell_ends(data + at + part, delimiter) << part
+        # Four at a time, even past the last, since the CPU cannot predict how many there are.
         while bits:
-            found += 1
-            starts[found] = at + __builtin_ctzll(bits) + 1
-            bits &= bits - 1
+            for part in range(4):
+                starts[found + 1] = at + __builtin_ctzll(bits | (1ULL << 63)) + 1
+                found += bits != 0
+                bits &= bits - 1
         at += 64
     while at < size and found <= room:
         if data[at] == delimiter or data[at] == 10:
@@ -67,18 +70,30 @@ cdef void copy_tile(
     int64_t first, int64_t last, uint8_t* valid, int32_t* offsets, uint8_t* out,
 ) noexcept nogil:
     cdef int64_t row, start, length, written = offsets[first]
+    cdef int64_t short = SLACK if starts[(last - 1) * width] + SLACK <= size else -1
     cdef unsigned long long filled = 0
     for row in range(first, last):
         start = starts[row * width]
         length = starts[row * width + 1] - start - 1
-        if length <= SLACK and start + SLACK <= size:
+        if length <= short:
             memcpy(out + written, data + start, SLACK)
         else:
             memcpy(out + written, data + start, length)
         written += length
         offsets[row + 1] = written
-        filled |= <unsigned long long>(length > 0) << (row - first)
+        filled = (filled >> 1) | (<unsigned long long>-length & (1ULL << 63))
+    filled >>= TILE_ROWS - (last - first)
     memcpy(valid + first // 8, &filled, 8)
+    fetch(offsets + last, 4 * TILE_ROWS)
+    fetch(out + written, min(written - offsets[first], 16 * TILE_ROWS))
+
+
+cdef inline void fetch(const void* start, int64_t size) noexcept nogil:
+    """Asks for memory that the next tile needs. Going by column looks random to the CPU."""
+    cdef int64_t at = 0
+    while at < size:
+        __builtin_prefetch(<const uint8_t*>start + at, 0, 2)
+        at += 64
 
 
 def cut(text, uint8_t delimiter, bint quoting, int64_t rows, int64_t width, tuple places):
@@ -110,18 +125,23 @@ def cut(text, uint8_t delimiter, bint quoting, int64_t rows, int64_t width, tupl
     cdef uintptr_t[::1] bases = np.array([block.address for block in blocks], np.uintp)
     cdef int64_t[::1] wanted = np.array(places, np.int64)
     cdef uint8_t* base
+    # With each column, its share of the next tile's text is fetched.
+    cdef int64_t last, share = min(size // cells, 32) * TILE_ROWS + 64
     with nogil:
         for column in range(wanted.shape[0]):
             (<int32_t*>(bases[column] + offsets_at))[0] = 0
         first = 0
         while first < rows:
+            last = min(first + TILE_ROWS, rows)
             for column in range(wanted.shape[0]):
                 base = <uint8_t*>bases[column]
                 copy_tile(
-                    data, size, starts + wanted[column], width, first, min(first + TILE_ROWS, rows),
+                    data, size, starts + wanted[column], width, first, last,
                     base, <int32_t*>(base + offsets_at), base + text_at,
                 )
-            first += TILE_ROWS
+                fetch(data + starts[last * width] + column * share, share)
+                fetch(starts + last * width + column * TILE_ROWS, 4 * TILE_ROWS)
+            first = last
     return [
         pa.Array.from_buffers(
             _STRING,

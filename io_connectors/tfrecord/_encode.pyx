@@ -194,17 +194,54 @@ cdef inline int64_t scalar_size(const Scalar* cells, int64_t row) noexcept nogil
         return varint_size(cells[row])
 
 
+cdef inline int64_t entry_size(int64_t key_bytes, int64_t size) noexcept nogil:
+    if key_bytes + 6 + size < 128:
+        return key_bytes + 8 + size
+    return field_size(key_bytes + field_size(field_size(field_size(size))))
+
+
+cdef inline bint all_small(const Scalar* cells, int64_t rows, int64_t key_bytes) noexcept nogil:
+    """Whether every entry's lengths take one byte each, and every integer at most four."""
+    cdef int64_t row, union = 0
+    cdef int32_t sizes = 0
+    if Scalar is int32_t:
+        for row in range(rows):
+            sizes |= cells[row + 1] - cells[row]
+        return key_bytes + 6 + sizes < 128
+    elif Scalar is int64_t:
+        for row in range(rows):
+            union |= cells[row]
+    return <uint64_t> union < 1 << 28 and key_bytes + 10 < 128
+
+
 cdef void measure_scalars(const Column* column, const Scalar* cells, int64_t rows,
                           int64_t* sizes) noexcept nogil:
     cdef Level level = column.levels[0]
-    cdef int64_t row, size, key_bytes = column.key_bytes
+    cdef int64_t row, first = 0, count, key_bytes = column.key_bytes
+    cdef int32_t value, size
+    cdef uint64_t nulls
+    if not all_small(cells, rows, key_bytes):
+        for row in range(rows):
+            if is_valid(&level, row):
+                sizes[row] += entry_size(key_bytes, scalar_size(cells, row))
+        return
+    # With no branch this goes into vector registers. The few nulls are then taken off again.
     for row in range(rows):
-        size = scalar_size(cells, row)
-        if key_bytes + 6 + size < 128:
-            size += key_bytes + 8
+        if Scalar is int64_t:
+            value = <int32_t> cells[row]
+            size = 1 + <int32_t> (value >= 1 << 7) + <int32_t> (value >= 1 << 14)
+            size += <int32_t> (value >= 1 << 21)
         else:
-            size = field_size(key_bytes + field_size(field_size(field_size(size))))
-        sizes[row] += size & -<int64_t> is_valid(&level, row)
+            size = scalar_size(cells, row)
+        sizes[row] += key_bytes + 8 + <uint32_t> size
+    while level.validity != NULL and first < rows:
+        count = min(BLOCK_ROWS, rows - first)
+        nulls = valid_rows(&level, first, count) ^ (((<uint64_t> 1) << count) - 1)
+        while nulls:
+            row = first + trailing_zeros(nulls)
+            nulls &= nulls - 1
+            sizes[row] -= key_bytes + 8 + scalar_size(cells, row)
+        first += count
 
 
 cdef void measure_column(Column* column, int64_t rows, int64_t* sizes) noexcept nogil:

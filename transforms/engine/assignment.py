@@ -47,6 +47,7 @@ from recordmill.transforms.engine.spill import Shuffle, Spilled, cut
 from recordmill.transforms.engine.task import Scope, Task
 
 MAX_SHARDS = 99_999
+_FEW_COLUMNS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,10 +73,10 @@ def settled(flow: Flow) -> Flow:
 
 
 def carry_out(flow: Flow, sink: Sink | None, sink_label: str) -> Flow:
-    """Sharded chunks. For a `RowSink` their schema is `ENCODED`."""
+    """Sharded chunks. Their schema is `ENCODED` if they crossed the exchange in that form."""
     assignment: Assignment = flow.assignment
     scale = None
-    encoder = sink if isinstance(sink, RowSink) else None
+    encoder = _encoder(flow, sink)
     if assignment.bytes_per_shard:
         if not isinstance(sink, FileSink):
             raise ConfigError(
@@ -96,6 +97,16 @@ def carry_out(flow: Flow, sink: Sink | None, sink_label: str) -> Flow:
     return flow.but(
         chunks=chunks, schema=plan.schema, sharded=True, spilled=False, from_files=False
     )
+
+
+def _encoder(flow: Flow, sink: Sink | None) -> RowSink | None:
+    """The sink, if rows cost less to move once it has encoded them."""
+    if not isinstance(sink, RowSink):
+        return None
+    # A few plain numbers are quick to gather, and take half the room that they do with their names.
+    kinds = flow.schema.types
+    few_numbers = len(kinds) <= _FEW_COLUMNS and all(map(pa.types.is_primitive, kinds))
+    return None if few_numbers and not flow.assignment.bytes_per_shard else sink
 
 
 def encode(stream: Stream, scope: Scope, sink: RowSink) -> Stream:

@@ -63,16 +63,18 @@ def scatter(routed: Routed, task: Task, group: int = 1) -> Pieces:
 
 def _by_bucket(run: Sequence[tuple[Rows, NDArray[Any]]], group: int) -> Iterator[tuple[int, Rows]]:
     pile, fine = Pile([rows for rows, _ in run]), np.concatenate([own for _, own in run])
-    buckets = fine // group
+    buckets = fine // group if group > 1 else fine
     # NumPy's stable sort of 16-bit numbers is a radix sort.
     narrow = buckets.astype(np.uint16) if buckets.max() < 65536 else buckets
     order = np.argsort(narrow, kind="stable")
-    numbers, starts = np.unique(buckets[order], return_index=True)
-    for number, picked in zip(numbers.tolist(), np.split(order, starts[1:]), strict=True):
-        batch, positions = pile.take(picked)
+    counts = np.bincount(narrow)
+    numbers = counts.nonzero()[0]
+    ends = np.cumsum(counts[numbers]).tolist()
+    for number, end, rows in zip(numbers.tolist(), ends, pile.take(order, ends), strict=True):
         if group > 1:
-            batch = batch.append_column(_BUCKET, pa.array(fine[picked]))
-        yield number, Rows(batch, positions)
+            own = pa.array(fine[order[end - rows.size : end]])
+            rows = Rows(rows.batch.append_column(_BUCKET, own), rows.positions)
+        yield number, rows
 
 
 def _untagged(rows: Rows) -> tuple[Rows, NDArray[Any]]:

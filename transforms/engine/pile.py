@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ from recordmill.transforms.engine.chunk import Rows, join
 
 ENCODED = pa.schema([("record", pa.large_binary())])
 """The schema of rows that a sink has already encoded."""
+_TAKE_BYTES = 32 << 20
 
 
 class Pile:
@@ -31,9 +32,24 @@ class Pile:
             self._addresses = np.concatenate(empty + starts)
             self._sizes = np.concatenate(empty + [np.diff(value_offsets(own)) for own in records])
 
-    def take(self, picked: NDArray[np.intp]) -> Rows:
-        if not self._encoded:
-            return Rows(self._parts[0].batch.take(pa.array(picked)), self.positions[picked])
+    def take(self, order: NDArray[np.intp], ends: Iterable[int]) -> Iterator[Rows]:
+        """The rows in the given order, cut where the given counts of them are reached."""
+        step = max(1, len(self.positions) * _TAKE_BYTES // max(self.nbytes, 1))
+        start, first, taken = 0, 0, None
+        for end in ends:
+            if self._encoded:
+                yield self._gather(order[start:end])
+            else:
+                # A column is read from memory once for each take, however few rows are wanted.
+                if taken is None or end > first + taken.size:
+                    first, picked = start, order[start : max(end, start + step)]
+                    taken = Rows(
+                        self._parts[0].batch.take(pa.array(picked)), self.positions[picked]
+                    )
+                yield taken.slice(start - first, end - start)
+            start = end
+
+    def _gather(self, picked: NDArray[np.intp]) -> Rows:
         offsets = np.zeros(len(picked) + 1, np.int64)
         np.cumsum(self._sizes[picked], out=offsets[1:])
         data = pa.allocate_buffer(offsets[-1])

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill.batches import BATCH_BYTES
 from recordmill.errors import StorageError
 from recordmill.io_connectors import storage
 from recordmill.transforms.engine.chunk import Rows, Stream, pack
@@ -32,8 +33,8 @@ PIECE = np.dtype(
 )
 # A bucket is sorted in memory, which can take twice its size. A larger one takes several passes.
 SORT_BYTES = 160 << 20
-# Rows taken in shuffled order are checksummed and written while still in the cache.
-_TAKE_BYTES = 512 << 10
+# Rows taken in shuffled order are written while still in the cache, but each column costs a call.
+_SLICE_BYTES, _SLICE_BYTES_PER_COLUMN = 512 << 10, 32 << 10
 _READ_AHEAD_BYTES = 16 << 20
 _POSITION = pa.field("", pa.uint64())
 
@@ -126,15 +127,19 @@ class Spilled:
                 yield rows.slice(start, max(min(end, rows.size) - start, 0))
                 skip, end = skip - rows.size, end - rows.size
             return
+        slice_bytes = min(
+            max(_SLICE_BYTES, _SLICE_BYTES_PER_COLUMN * len(self.schema)), BATCH_BYTES
+        )
         passes = -(-int(self.pieces["size"].sum()) // SORT_BYTES)
         for part in range(passes):
             if end <= 0:
                 return
             pile, order = self._sorted(task, self.shuffle, part, passes)
             wanted = order[max(skip, 0) : end]
-            step = max(1, len(order) * _TAKE_BYTES // max(pile.nbytes, 1))
-            for first in range(0, len(wanted), step):
-                yield pile.take(wanted[first : first + step])
+            step = max(1, len(order) * slice_bytes // max(pile.nbytes, 1))
+            ends = (min(first + step, len(wanted)) for first in range(0, len(wanted), step))
+            for rows in pile.take(wanted, ends):
+                yield rows
                 task.workspace.pulse()
             skip, end = skip - len(order), end - len(order)
             del pile

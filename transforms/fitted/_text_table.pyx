@@ -8,8 +8,8 @@ cimport cython
 from libc.stdint cimport (
     INT32_MAX, UINT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t,
 )
-from libc.stdlib cimport calloc, free, realloc
-from libc.string cimport memcmp, memcpy
+from libc.stdlib cimport free, realloc
+from libc.string cimport memcmp, memcpy, memset
 
 import numpy as np
 import pyarrow as pa
@@ -109,6 +109,8 @@ cdef inline void fill_key(
 
 @cython.final
 cdef class TextTable:
+    # From Arrow's pool, which spares the page faults of a table made for each block.
+    cdef object slot_buffer
     cdef Slot* slots
     cdef uint64_t capacity, filled, text_bytes
     # The longer texts, end to end.
@@ -120,7 +122,6 @@ cdef class TextTable:
         self.resize(min(3 * expected, 3 * expected // 2 + (1 << 20)) + 2 * GROUP)
 
     def __dealloc__(self):
-        free(self.slots)
         free(self.store)
 
     def count(self, arrays):
@@ -172,7 +173,8 @@ cdef class TextTable:
         with nogil:
             while row < texts.rows:
                 if action != FIND and 4 * (self.filled + GROUP) > 3 * self.capacity:
-                    self.resize(3 * self.capacity)
+                    with gil:
+                        self.resize(3 * self.capacity)
                 held = 0
                 while held < GROUP and row < texts.rows:
                     start = texts.offsets[row]
@@ -238,17 +240,19 @@ cdef class TextTable:
         else:
             fill_key(key, self.store + (slot.word & OFFSET_MASK), slot.size, slot.size)
 
-    cdef int resize(self, uint64_t capacity) except -1 nogil:
-        cdef Slot* old = self.slots
-        cdef Slot* fresh = <Slot*>calloc(capacity, sizeof(Slot)) if capacity <= UINT32_MAX else NULL
+    cdef int resize(self, uint64_t capacity) except -1:
+        if capacity > UINT32_MAX:
+            raise OverflowError("the table is too large")
+        cdef const Slot* old = self.slots
         cdef uint64_t place, old_capacity = self.capacity
         cdef Key key
-        if fresh == NULL:
-            raise MemoryError
-        self.slots, self.capacity = fresh, capacity
-        for place in range(old_capacity):
-            if old[place].number:
-                self.key_of(&old[place], &key)
-                self.probe(&key)[0] = old[place]
-        free(old)
+        fresh = pa.allocate_buffer(capacity * sizeof(Slot))
+        self.slots, self.capacity = <Slot*>address(fresh), capacity
+        with nogil:
+            memset(self.slots, 0, capacity * sizeof(Slot))
+            for place in range(old_capacity):
+                if old[place].number:
+                    self.key_of(&old[place], &key)
+                    self.probe(&key)[0] = old[place]
+        self.slot_buffer = fresh
         return 0
