@@ -155,6 +155,10 @@ class _Call(beam.DoFn):
     def infer_output_type(self, _: Any) -> Any:
         return Any
 
+    def __dir__(self) -> list[str]:
+        # Looking for state and timers, Beam parses the signature of every method listed, often.
+        return ["process"]
+
 
 def _map(function: Callable[..., Any], **fixed: Any) -> beam.PTransform:
     return beam.ParDo(_Call(functools.partial(function, **fixed), many=False))

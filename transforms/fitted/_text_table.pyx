@@ -19,7 +19,7 @@ cdef extern from *:
 
 cdef enum:
     # So many slots are fetched from memory together.
-    GROUP = 32
+    GROUP = 128
     INLINE_BYTES = 8
     OFFSET_BITS = 40
 
@@ -42,6 +42,7 @@ cdef struct Key:
     uint32_t size
     uint32_t hash
     int64_t row
+    Slot* home
 
 cdef struct Texts:
     const uint8_t* validity
@@ -107,6 +108,30 @@ cdef inline void fill_key(
     key.hash = state >> 32
 
 
+cdef inline Slot* home_of(const Key* key, Slot* slots, uint64_t capacity) noexcept nogil:
+    return slots + (key.hash * capacity >> 32)
+
+
+cdef inline int is_inline_match(const Slot* slot, const Key* key) noexcept nogil:
+    return (slot.word == key.word) & (slot.size == key.size) & (key.size <= INLINE_BYTES)
+
+
+cdef inline int64_t fetch_keys(
+    Texts texts, int64_t first, Key* keys, Slot* slots, uint64_t capacity
+) noexcept nogil:
+    """Makes the keys of one group's texts, asks for their slots, and returns their count."""
+    cdef int64_t row, start, held = 0
+    cdef Key key
+    for row in range(first, min(first + GROUP, texts.rows)):
+        start = texts.offsets[row]
+        fill_key(&key, texts.data + start, texts.offsets[row + 1] - start, texts.data_bytes - start)
+        key.row, key.home = row, home_of(&key, slots, capacity)
+        __builtin_prefetch(key.home)
+        keys[held] = key
+        held += is_valid(&texts, row)
+    return held
+
+
 @cython.final
 cdef class TextTable:
     # From Arrow's pool, which spares the page faults of a table made for each block.
@@ -168,40 +193,43 @@ cdef class TextTable:
     cdef int visit(self, array, Action action, int64_t first, int64_t* found) except -1:
         cdef Texts texts = view(array)
         cdef Key[GROUP] keys
-        cdef int64_t row = 0, start, held, i
+        cdef Key* unsettled[GROUP]
+        cdef int64_t row = 0, held, left, i
+        cdef uint32_t number
+        cdef int hit
         cdef Slot* slot
         with nogil:
             while row < texts.rows:
                 if action != FIND and 4 * (self.filled + GROUP) > 3 * self.capacity:
                     with gil:
                         self.resize(3 * self.capacity)
-                held = 0
-                while held < GROUP and row < texts.rows:
-                    start = texts.offsets[row]
-                    fill_key(
-                        &keys[held], texts.data + start, texts.offsets[row + 1] - start,
-                        texts.data_bytes - start,
-                    )
-                    keys[held].row = row
-                    __builtin_prefetch(self.home(&keys[held]))
-                    held += is_valid(&texts, row)
-                    row += 1
+                held = fetch_keys(texts, row, keys, self.slots, self.capacity)
+                row, left = row + GROUP, 0
+                # Most keys are settled by their first slot, with no branch to mispredict.
                 for i in range(held):
-                    slot = self.probe(&keys[i])
+                    slot = keys[i].home
+                    number = slot.number
+                    hit = (number != 0) & is_inline_match(slot, &keys[i])
+                    unsettled[left] = &keys[i]
                     if action == FIND:
-                        found[keys[i].row] = slot.number
-                    elif not slot.number:
-                        self.claim(slot, &keys[i], 1 if action == COUNT else first + keys[i].row)
+                        found[keys[i].row] = number & -hit
+                        left += (number != 0) - hit
                     else:
+                        slot.number = number + (hit & (action == COUNT))
+                        left += 1 - hit
+                for i in range(left):
+                    slot = self.probe(unsettled[i], unsettled[i].home)
+                    if action == FIND:
+                        found[unsettled[i].row] = slot.number
+                    elif slot.number:
                         slot.number += action == COUNT
+                    else:
+                        number = 1 if action == COUNT else first + unsettled[i].row
+                        self.claim(slot, unsettled[i], number)
         return 0
 
-    cdef inline Slot* home(self, const Key* key) noexcept nogil:
-        return self.slots + (key.hash * self.capacity >> 32)
-
-    cdef inline Slot* probe(self, const Key* key) noexcept nogil:
-        """The key's slot, or the free one where it belongs."""
-        cdef Slot* slot = self.home(key)
+    cdef inline Slot* probe(self, const Key* key, Slot* slot) noexcept nogil:
+        """From its home on, the key's slot or the free one where it belongs."""
         while slot.number and not self.holds(slot, key):
             slot += 1
             if slot == self.slots + self.capacity:
@@ -210,7 +238,7 @@ cdef class TextTable:
 
     cdef inline bint holds(self, const Slot* slot, const Key* key) noexcept nogil:
         if key.size <= INLINE_BYTES:
-            return (slot.word == key.word) & (slot.size == key.size)
+            return is_inline_match(slot, key)
         return (
             slot.size == key.size
             and slot.word & ~OFFSET_MASK == key.word
@@ -253,6 +281,6 @@ cdef class TextTable:
             for place in range(old_capacity):
                 if old[place].number:
                     self.key_of(&old[place], &key)
-                    self.probe(&key)[0] = old[place]
+                    self.probe(&key, home_of(&key, self.slots, capacity))[0] = old[place]
         self.slot_buffer = fresh
         return 0
