@@ -1,27 +1,26 @@
-"""What is measured. Each case yields its results, and shares the runs that others need too."""
+"""What is measured. Each case yields its results."""
 
-import functools
 import shutil
-import sys
 from dataclasses import dataclass
 
 from benchmarks import data
 from benchmarks.measure import (
     OUT,
     PEER_PYTHON,
-    RECORDMILL,
+    in_turns,
     inside,
-    process,
+    python,
     recordmill,
-    run_steps,
     size_of,
+    steps,
 )
 
 MILLION = 1_000_000
 ROWS = 3 * MILLION
 # The peers' speed does not depend on the row count, so the slow ones get fewer.
-TFX_ROWS, BEAM_ROWS = 300_000, 200_000
+TFX_ROWS, BEAM_ROWS, PEER_PAIRS = 500_000, 200_000, MILLION
 RECORDS, THEIRS = data.FOLDER / "records", data.FOLDER / "theirs"
+PER_MILLION = "CPU s per million rows"
 
 
 @dataclass(frozen=True)
@@ -34,109 +33,100 @@ class Result:
     """Its label in the chart of speed-ups, if it belongs there."""
 
 
-def versus(what, ours, theirs, peer, target, chart="", unit="CPU s per million rows"):
+def versus(what, ours, theirs, peer, target="", chart="", unit=PER_MILLION):
+    """How many times as fast ours is."""
     figures = f"{ours:.3g} against {theirs:.3g} {unit} ({peer})"
     return Result(what, figures, theirs / ours, target and f"at least {target}", chart)
+
+
+def costs(what, more, less, unit, limit):
+    """How many times as much one of our jobs takes as something smaller."""
+    return Result(what, f"{more:.3g} against {less:.3g} {unit}", more / less, f"at most {limit}")
+
+
+def per_million(seconds, rows=ROWS):
+    return seconds / rows * MILLION
 
 
 def peer(*words, **options):
     return inside("peers.py", *words, **options)
 
 
-@functools.cache
-def plain():
-    return recordmill("convert", data.clicks(ROWS), RECORDS, out=RECORDS)
+def library(*words, **options):
+    return inside("library.py", *words, **options)
 
 
-@functools.cache
-def tiny():
-    return recordmill("convert", data.clicks(100), OUT, repeats=7)
+def plain(**options):
+    return recordmill("convert", data.clicks(ROWS), RECORDS, out=RECORDS, **options)
+
+
+def tfx_chain(*compression):
+    source = data.clicks(TFX_ROWS)
+    return peer("tfx_chain", source, THEIRS, *compression, python=PEER_PYTHON, out=THEIRS)
 
 
 def convert():
-    ours = plain().cpu / 3
-    chain = peer("tfx_chain", data.clicks(TFX_ROWS), THEIRS, python=PEER_PYTHON, out=THEIRS)
-    peer("same_data", RECORDS, THEIRS, repeats=1)
-    theirs = chain.cpu / TFX_ROWS * MILLION
-    yield versus(
-        "CSV to TFRecord",
-        ours,
-        theirs,
-        "pyarrow + tfx-bsl + TF writer",
-        6,
-        "CSV to TFRecord\nvs tfx-bsl",
-    )
-    parse = peer("parse_only", data.clicks(MILLION)).cpu
-    yield versus("The same", ours, parse, "pyarrow's parse alone", "")
+    ours, chain, parse = in_turns(plain(), tfx_chain(), peer("parse_only", data.clicks(MILLION)))
+    peer("same_data", RECORDS, THEIRS).run()
+    ours, chain = per_million(ours.cpu), per_million(chain.cpu, TFX_ROWS)
+    name, chart = "pyarrow + tfx-bsl + TF writer", "CSV to TFRecord\nvs tfx-bsl"
+    yield versus("CSV to TFRecord", ours, chain, name, 6, chart)
+    yield versus("The same", ours, parse.cpu, "pyarrow's parse alone")
 
 
 def beam():
-    start_up, whole = (
-        peer("beam_own", data.clicks_in_halves(rows) / "*", THEIRS, out=THEIRS, repeats=1)
+    theirs = [
+        peer("beam_own", data.clicks_in_halves(rows) / "*", THEIRS, out=THEIRS)
         for rows in (100, BEAM_ROWS)
-    )
-    ours = plain().wall / 3
-    peer("same_data", RECORDS, THEIRS, repeats=1)
-    theirs = (whole.wall - start_up.wall) / BEAM_ROWS * MILLION
-    name, chart = (
-        "Beam's own transforms, start-up left out",
-        "CSV to TFRecord, wall time\nvs Beam's transforms",
-    )
+    ]
+    ours, start_up, whole = in_turns(plain(), *theirs)
+    peer("same_data", RECORDS, THEIRS).run()
     yield versus(
-        "The same, wall time, 2 workers each", ours, theirs, name, 25, chart, "s per million rows"
+        "The same, wall time, 2 workers each",
+        per_million(ours.wall),
+        per_million(whole.wall - start_up.wall, BEAM_ROWS),
+        "Beam's own transforms, start-up left out",
+        25,
+        "CSV to TFRecord, wall time\nvs Beam's transforms",
+        "s per million rows",
     )
 
 
 def shuffle():
     flags = ["convert", data.clicks(ROWS), OUT, "--shuffle", "--shards", 16]
-    shuffled = recordmill(*flags).cpu
-    figures = f"{shuffled:.1f} against {plain().cpu:.1f} CPU s"
-    yield Result("Shuffled against plain", figures, shuffled / plain().cpu, "at most 2")
-    ours = recordmill(*flags, "--compression", "gzip").cpu / 3
-    chain = peer("tfx_chain", data.clicks(TFX_ROWS), THEIRS, "GZIP", python=PEER_PYTHON, out=THEIRS)
-    what, name = "Shuffled into 16 gzip shards", "the tfx-bsl chain, gzip level 1, unshuffled"
+    gzip = recordmill(*flags, "--compression", "gzip")
+    unshuffled, shuffled, ours, chain = in_turns(
+        plain(), recordmill(*flags), gzip, tfx_chain("GZIP")
+    )
+    yield costs("Shuffled against plain", shuffled.cpu, unshuffled.cpu, "CPU s", 2)
     yield versus(
-        what,
-        ours,
-        chain.cpu / TFX_ROWS * MILLION,
-        name,
+        "Shuffled into 16 gzip shards",
+        per_million(ours.cpu),
+        per_million(chain.cpu, TFX_ROWS),
+        "the tfx-bsl chain, gzip level 1, unshuffled",
         4,
         "Shuffled gzip shards\nvs tfx-bsl, unshuffled",
     )
-    yield Result(
-        "Their size",
-        f"{size_of(OUT) / ROWS:.0f} against {size_of(THEIRS) / TFX_ROWS:.0f} bytes a row",
-    )
+    sizes = f"{size_of(OUT) / ROWS:.0f} against {size_of(THEIRS) / TFX_ROWS:.0f} bytes a row"
+    yield Result("Their size", sizes)
 
 
 def loading():
-    folder = data.FOLDER / "million"
-    recordmill("convert", data.clicks(MILLION), folder, "--shards", 8, out=folder, repeats=1)
-    ours = inside("library.py", "batches", folder, 1024).cpu
-    theirs = peer("tf_data", folder, "clicks", 1024, "numpy").cpu
-    yield versus(
-        "TFRecord to NumPy batches",
-        ours,
-        theirs,
-        "tf.data + `parse_example`",
-        4,
-        "TFRecord to NumPy\nvs tf.data",
-    )
-    tensors = peer("tf_data", folder, "clicks", 1024, "tensors").cpu
-    yield versus("The same", ours, tensors, "tf.data, left as tensors", "")
-    ours = inside("library.py", "record_input", folder, MILLION).cpu
-    theirs = min(
-        peer("record_input", folder, MILLION, threads, repeats=1).cpu for threads in (1, 2, 16)
-    )
-    yield versus("`RecordInput`", ours, theirs, "TensorFlow's, at its best thread count", 1)
-    script = f"import recordmill; data = recordmill.open_dataset({str(folder)!r})"
+    recordmill("convert", data.clicks(MILLION), RECORDS, "--shards", 8, out=RECORDS).run()
+    theirs = [peer("tf_data", RECORDS, "clicks", 1024, form) for form in ("numpy", "tensors")]
+    ours, arrays, tensors = in_turns(library("batches", RECORDS, 1024), *theirs)
+    name, chart = "tf.data + `parse_example`", "TFRecord to NumPy\nvs tf.data"
+    yield versus("TFRecord to NumPy batches", ours.cpu, arrays.cpu, name, 4, chart)
+    yield versus("The same", ours.cpu, tensors.cpu, "tf.data, left as tensors")
+    theirs = [peer("record_input", RECORDS, MILLION, threads) for threads in (1, 2, 16)]
+    ours, *others = in_turns(library("record_input", RECORDS, MILLION), *theirs, repeats=1)
+    best = min(cost.cpu for cost in others)
+    yield versus("`RecordInput`", ours.cpu, best, "TensorFlow's, at its best thread count", 1)
+    script = f"import recordmill; data = recordmill.open_dataset({str(RECORDS)!r})"
     script += "; next(iter(data.batches(batch_size=256)))"
-    first, tensorflow = (
-        process(sys.executable, "-c", code).wall for code in (script, "import tensorflow")
-    )
-    yield versus(
-        "Process start to first batch", first, tensorflow, "`import tensorflow`", 3, unit="s"
-    )
+    ours, imported = in_turns(python(script), python("import tensorflow"))
+    what = "Process start to first batch"
+    yield versus(what, ours.wall, imported.wall, "`import tensorflow`", 3, unit="s")
 
 
 def shapes():
@@ -144,129 +134,115 @@ def shapes():
         ("tokens", "Token lists", 200_000, 1024, 3),
         ("images", "100 kB images", 10_000, 32, 1.5),
     ]:
-        source, scale = data.in_arrow(kind, rows), MILLION / rows
+        source = data.in_arrow(kind, rows)
         writers = {
-            "tfx-bsl": peer("tfx_encode", source, OUT, python=PEER_PYTHON, repeats=1).cpu,
-            "TensorFlow": peer("tf_encode", source, OUT, repeats=1).cpu,
+            "ours": library("encode", source, RECORDS, out=RECORDS),
+            "tfx-bsl": peer("tfx_encode", source, OUT, python=PEER_PYTHON),
+            "TensorFlow": peer("tf_encode", source, OUT),
         }
-        written = inside("library.py", "encode", source, THEIRS, out=THEIRS).cpu
-        read = inside("library.py", "batches", THEIRS, batch).cpu
         readers = {
-            "tfx-bsl": peer("tfx_decode", THEIRS, kind, batch, python=PEER_PYTHON, repeats=1).cpu,
-            "tf.data": peer("tf_data", THEIRS, kind, batch, "numpy").cpu,
+            "ours": library("batches", RECORDS, batch),
+            "tfx-bsl": peer("tfx_decode", RECORDS, kind, batch, python=PEER_PYTHON),
+            "tf.data": peer("tf_data", RECORDS, kind, batch, "numpy"),
         }
-        for way, ours, peers in ("written", written, writers), ("read", read, readers):
-            best = min(peers, key=peers.get)
-            yield versus(
-                f"{name} {way}",
-                ours * scale,
-                peers[best] * scale,
-                best,
-                target,
-                f"{name} {way}\nvs {best}",
-            )
+        for what, jobs in {f"{name} written": writers, f"{name} read": readers}.items():
+            times = [per_million(cost.cpu, rows) for cost in in_turns(*jobs.values())]
+            (_, ours), *peers = zip(jobs, times, strict=True)
+            best, theirs = min(peers, key=lambda pair: pair[1])
+            yield versus(what, ours, theirs, best, target, f"{what}\nvs {best}")
 
 
 def start_up():
-    imported = process(sys.executable, "-c", "import apache_beam", repeats=7).wall
-    figures = f"{tiny().wall:.2f} against {imported:.2f} s"
-    yield Result(
-        "A 100-row job against `import apache_beam`", figures, tiny().wall / imported, "at most 1.5"
+    tiny = recordmill("convert", data.clicks(100), OUT)
+    small, imported = in_turns(tiny, python("import apache_beam"), repeats=7)
+    yield costs("A 100-row job against `import apache_beam`", small.wall, imported.wall, "s", 1.5)
+    mode = ["--", "--direct_running_mode=multi_processing"]
+    small, one, two, processes = in_turns(
+        tiny, plain(workers=1), plain(), recordmill("convert", data.clicks(ROWS), OUT, *mode)
     )
-    one = recordmill("convert", data.clicks(ROWS), OUT, workers=1).wall - tiny().wall
-    two = plain().wall - tiny().wall
-    yield versus("2 workers, start-up left out", two, one, "1 worker", 1.8, unit="s")
-    mode = ["--workers", 2, "--", "--direct_running_mode=multi_processing"]
-    processes = process(RECORDMILL, "convert", data.clicks(ROWS), OUT, *mode, repeats=1).wall
-    yield versus("2 threads, wall time", plain().wall, processes, "2 processes", "", unit="s")
+    what = "2 workers, start-up left out"
+    yield versus(what, two.wall - small.wall, one.wall - small.wall, "1 worker", 1.8, unit="s")
+    yield versus("2 threads, wall time", two.wall, processes.wall, "2 processes", unit="s")
 
 
 def scaling():
-    variants = {
-        "plain": [],
-        "`--shards 1`": ["--shards", 1],
-        "shuffled, `--shards 1`": ["--shards", 1, "--shuffle"],
-    }
-    for name, flags in variants.items():
-        small, large = (
-            recordmill("convert", data.clicks(n * MILLION), OUT, *flags, repeats=1) for n in (1, 10)
-        )
+    for name, flags, options in [
+        ("plain", [], {}),
+        ("`--shards 1`", ["--shards", 1], {"repeats": 1}),
+        ("shuffled, `--shards 1`", ["--shards", 1, "--shuffle"], {"repeats": 1}),
+    ]:
+        jobs = (recordmill("convert", data.clicks(n * MILLION), OUT, *flags) for n in (1, 10))
+        small, large = in_turns(*jobs, **options)
         what = f"10 million rows against 1 million, {name}"
-        yield Result(
-            f"{what}: time",
-            f"{large.wall:.1f} against {small.wall:.1f} s",
-            large.wall / small.wall,
-            "at most 11",
-        )
-        figures = f"{large.megabytes:.0f} against {small.megabytes:.0f} MB"
-        yield Result(f"{what}: memory", figures, large.megabytes / small.megabytes, "at most 1.2")
-
-
-def _outcome(what, cost):
-    return Result(what, f"{cost.wall:.1f} s, {cost.megabytes:.0f} MB")
+        yield costs(f"{what}: time", large.wall, small.wall, "s", 11)
+        yield costs(f"{what}: memory", large.megabytes, small.megabytes, "MB", 1.2)
 
 
 def extremes():
-    blobs = recordmill(
-        "convert", data.images_parquet(40_000), OUT, "--shuffle", "--shards", 1, repeats=1
-    )
-    yield _outcome("4 GB of 100 kB records shuffled into one shard", blobs)
-    yield _outcome(
-        "20,000 tiny CSV files", recordmill("convert", data.tiny_files(20_000), OUT, repeats=1)
-    )
-    many = recordmill(
-        "convert", data.clicks(MILLION), OUT, "--shuffle", "--shards", 2000, repeats=1
-    )
-    yield _outcome("1 million rows shuffled into 2,000 shards", many)
-    reader = {
-        "type": "read_csv",
-        "path": data.distinct_ids(20 * MILLION),
-        "schema": {"id": "string"},
+    ids = {"type": "read_csv", "path": data.distinct_ids(20 * MILLION), "schema": {"id": "string"}}
+    jobs = {
+        "4 GB of 100 kB records shuffled into one shard": recordmill(
+            "convert", data.images_parquet(40_000), OUT, "--shuffle", "--shards", 1
+        ),
+        "20,000 tiny CSV files": recordmill("convert", data.tiny_files(20_000), OUT),
+        "1 million rows shuffled into 2,000 shards": recordmill(
+            "convert", data.clicks(MILLION), OUT, "--shuffle", "--shards", 2000
+        ),
+        "A vocabulary of 20 million values, fitted and applied": steps(
+            ids, {"type": "vocabulary", "columns": "id", "fit_on": "read_csv"}
+        ),
     }
-    fitted = run_steps(
-        reader, {"type": "vocabulary", "columns": "id", "fit_on": "read_csv"}, repeats=1
-    )
-    yield _outcome("A vocabulary of 20 million values, fitted and applied", fitted)
+    for what, job in jobs.items():
+        cost = job.run()
+        yield Result(what, f"{cost.wall:.1f} s, {cost.megabytes:.0f} MB")
 
 
 def sources():
     fields = [{"name": name, "type": "int32"} for name in ["label", *data.COUNTS]]
     fields += [{"name": name, "type": "bytes", "length": 8} for name in data.CATEGORIES]
-    fixed = {
-        "type": "read_fixed_length",
-        "path": data.clicks_fixed(ROWS),
-        "record_bytes": 264,
-        "fields": fields,
-    }
-    yield versus(
-        "Fixed-length to TFRecord", run_steps(fixed).cpu / 3, plain().cpu / 3, "ours from CSV", ""
-    )
-    parquet = recordmill("convert", data.clicks_parquet(ROWS), OUT).cpu / 3
-    yield versus("Parquet to TFRecord", parquet, plain().cpu / 3, "ours from CSV", "")
+    reader = {"type": "read_fixed_length", "record_bytes": 264, "fields": fields}
     metadata = max(data.clicks_iceberg(ROWS).rglob("*.metadata.json"))
-    for name, table in {"Delta": data.clicks_delta(ROWS), "Iceberg": metadata}.items():
-        cost = recordmill("convert", table, OUT)
+    tables = (data.clicks_parquet(ROWS), data.clicks_delta(ROWS), metadata)
+    csv, fixed, parquet, delta, iceberg = in_turns(
+        plain(),
+        steps(reader | {"path": data.clicks_fixed(ROWS)}),
+        *(recordmill("convert", table, OUT) for table in tables),
+    )
+    for name, cost in {"Fixed-length": fixed, "Parquet": parquet}.items():
+        what = f"{name} to TFRecord"
+        yield versus(what, per_million(cost.cpu), per_million(csv.cpu), "ours from CSV")
+    for name, cost in {"Delta": delta, "Iceberg": iceberg}.items():
         what = f"{name} to TFRecord, in {cost.megabytes:.0f} MB"
-        yield versus(what, cost.cpu / 3, parquet, "ours from Parquet", 0.8)
+        yield versus(
+            what, per_million(cost.cpu), per_million(parquet.cpu), "ours from Parquet", 0.8
+        )
 
 
-def features():
+def criteo():
     paths = ["--set", f"input={data.clicks(ROWS)}", "--set", f"output={OUT}"]
-    criteo = recordmill("run", "criteo", *paths, repeats=1)
-    figures = f"{criteo.cpu:.1f} against {plain().cpu:.1f} CPU s"
-    what = f"`criteo.yaml`, in {criteo.megabytes:.0f} MB, against a plain conversion"
-    yield Result(what, figures, criteo.cpu / plain().cpu, "at most 4")
-    pairs = data.sentence_pairs(MILLION)
+    converted, whole = in_turns(plain(), recordmill("run", "criteo", *paths))
+    what = f"`criteo.yaml`, in {whole.megabytes:.0f} MB, against a plain conversion"
+    yield costs(what, whole.cpu, converted.cpu, "CPU s", 4)
+
+
+def tokenize():
     step = {"type": "tokenize", "tokenizer": "google-bert/bert-base-uncased", "max_length": 128}
-    steps = [{"type": "read_csv", "path": pairs}, step | {"text": "a", "text_pair": "b"}]
-    ours = run_steps(*steps, {"type": "select", "drop": ["a", "b"]}, repeats=1).cpu
-    theirs = peer("tokenize", pairs, repeats=1).cpu
+    job = steps(
+        {"type": "read_csv", "path": data.sentence_pairs(ROWS)},
+        step | {"text": "a", "text_pair": "b"},
+        {"type": "select", "drop": ["a", "b"]},
+    )
+    ours, theirs = in_turns(job, peer("tokenize", data.sentence_pairs(PEER_PAIRS)))
+    ours, theirs = per_million(ours.cpu), per_million(theirs.cpu, PEER_PAIRS)
     yield versus("CSV, `tokenize`, TFRecord", ours, theirs, "`encode_batch` alone", 0.8)
 
 
 def clean_up():
-    for folder in (OUT, RECORDS, THEIRS, data.FOLDER / "million"):
+    for folder in (OUT, RECORDS, THEIRS):
         shutil.rmtree(folder, ignore_errors=True)
 
 
-CASES = [convert, beam, shuffle, loading, shapes, start_up, scaling, extremes, sources, features]
+CASES = [
+    *(convert, beam, shuffle, loading, shapes, start_up),
+    *(scaling, extremes, sources, criteo, tokenize),
+]

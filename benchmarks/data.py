@@ -1,6 +1,7 @@
 """Seeded inputs for the benchmark. Each is made once and kept."""
 
 import functools
+import itertools
 import shutil
 from pathlib import Path
 
@@ -62,20 +63,15 @@ def click_batches(rows):
         yield pa.record_batch(columns)
 
 
-def _write_csv(path, batches):
+def _write(writer_class, path, batches, **options):
     first = next(batches)
-    with pyarrow.csv.CSVWriter(path, first.schema, write_options=_UNQUOTED) as writer:
-        writer.write(first)
-        for batch in batches:
+    with writer_class(path, first.schema, **options) as writer:
+        for batch in itertools.chain([first], batches):
             writer.write(batch)
 
 
-def _write_parquet(path, batches, **options):
-    first = next(batches)
-    with pq.ParquetWriter(path, first.schema, **options) as writer:
-        writer.write(first)
-        for batch in batches:
-            writer.write(batch)
+_write_csv = functools.partial(_write, pyarrow.csv.CSVWriter, write_options=_UNQUOTED)
+_write_parquet = functools.partial(_write, pq.ParquetWriter)
 
 
 @kept(".csv")
@@ -173,10 +169,7 @@ def image_batches(rows):
 @kept(".arrow")
 def in_arrow(path, kind, rows):
     """Tokens or images, to be loaded before the clock starts."""
-    batches = list({"tokens": token_batches, "images": image_batches}[kind](rows))
-    with pa.ipc.new_file(path, batches[0].schema) as writer:
-        for batch in batches:
-            writer.write(batch)
+    _write(pa.ipc.new_file, path, {"tokens": token_batches, "images": image_batches}[kind](rows))
 
 
 @kept(".parquet")

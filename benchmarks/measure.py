@@ -6,7 +6,7 @@ import shutil
 import statistics
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 from benchmarks.data import FOLDER
@@ -15,6 +15,7 @@ ROOT = Path(__file__).resolve().parents[1]
 RECORDMILL = Path(sys.executable).with_name("recordmill")
 PEER_PYTHON = ROOT / ".venv-peers/bin/python"
 OUT = FOLDER / "out"
+CONFIG = FOLDER / "job.yaml"
 REPEATS = int(os.environ.get("REPEATS", "3"))
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3"}
 
@@ -28,43 +29,57 @@ class Cost:
     """Peak resident memory."""
 
 
-def _once(command, out):
-    shutil.rmtree(out, ignore_errors=True)
-    # Otherwise the kernel writes the last run's files back during this one.
-    os.sync()
-    timed = [sys.executable, "-S", Path(__file__).with_name("stopwatch.py"), *command]
-    done = subprocess.run(
-        list(map(str, timed)), capture_output=True, text=True, env=os.environ | _QUIET
-    )
-    if done.returncode:
-        raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
-    *printed, whole = done.stdout.splitlines()
-    inner = [json.loads(line) for line in printed if line.startswith('{"cpu"')]
-    return json.loads(whole) | (inner[-1] if inner else {})
+@dataclass(frozen=True)
+class Job:
+    command: list
+    out: Path = OUT
+    """Removed before each run."""
+    config: str = ""
+
+    def run(self):
+        """The cost of one run. If the command prints its own times, those count instead."""
+        shutil.rmtree(self.out, ignore_errors=True)
+        CONFIG.write_text(self.config)
+        # Otherwise the kernel writes the last run's files back during this one.
+        os.sync()
+        timed = [sys.executable, "-S", Path(__file__).with_name("stopwatch.py"), *self.command]
+        done = subprocess.run(
+            list(map(str, timed)), capture_output=True, text=True, env=os.environ | _QUIET
+        )
+        if done.returncode:
+            raise RuntimeError(f"{self.command} failed:\n{done.stderr[-3000:]}")
+        *printed, whole = done.stdout.splitlines()
+        inner = [json.loads(line) for line in printed if line.startswith('{"cpu"')]
+        return Cost(**json.loads(whole) | (inner[-1] if inner else {}))
 
 
-def process(*command, repeats=REPEATS, out=OUT):
-    """The median cost of a command. If it prints its own times, those count instead."""
-    runs = [_once(command, out) for _ in range(repeats)]
-    return Cost(**{key: statistics.median(run[key] for run in runs) for key in runs[0]})
+def in_turns(*jobs, repeats=REPEATS):
+    """Each job's median cost. They take turns, since a shared machine's speed drifts."""
+    rounds = [[astuple(job.run()) for job in jobs] for _ in range(repeats)]
+    return [
+        Cost(*map(statistics.median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)
+    ]
 
 
-def recordmill(*words, workers=2, **options):
+def python(code):
+    return Job([sys.executable, "-c", code])
+
+
+def recordmill(*words, workers=2, out=OUT):
     """Ours as a whole process, imports included."""
-    return process(RECORDMILL, *words, "--workers", workers, **options)
+    command, *rest = words
+    return Job([RECORDMILL, command, "--workers", workers, *rest], out)
 
 
-def run_steps(*steps, **options):
-    config = FOLDER / "job.yaml"
-    config.write_text(
-        json.dumps({"steps": [*steps, {"type": "write_tfrecord", "path": OUT}]}, default=str)
-    )
-    return recordmill("run", config, **options)
+def steps(*before_write, workers=2):
+    writer = {"type": "write_tfrecord", "path": OUT}
+    config = json.dumps({"steps": [*before_write, writer]}, default=str)
+    return replace(recordmill("run", CONFIG, workers=workers), config=config)
 
 
-def inside(script, *words, python=sys.executable, **options):
+def inside(script, *words, python=sys.executable, out=OUT):
     """A job in peers.py or library.py, which times itself after its imports."""
-    return process(python, Path(__file__).with_name(script), *words, **options)
+    return Job([python, Path(__file__).with_name(script), *words], out)
 
 
 def size_of(folder):
