@@ -130,26 +130,32 @@ def loading():
 
 
 def shapes():
-    for kind, name, rows, batch, target in [
-        ("tokens", "Token lists", 200_000, 1024, 3),
-        ("images", "100 kB images", 10_000, 32, 1.5),
+    for kind, name, rows, copies, batch, target in [
+        ("tokens", "Token lists", 200_000, 5, 1024, 3),
+        ("images", "100 kB images", 10_000, 2, 32, 1.5),
     ]:
         source = data.in_arrow(kind, rows)
         writers = {
-            "ours": library("encode", source, RECORDS, out=RECORDS),
+            "ours": library("encode", source, OUT),
             "tfx-bsl": peer("tfx_encode", source, OUT, python=PEER_PYTHON),
             "TensorFlow": peer("tf_encode", source, OUT),
         }
+        yield against_the_faster(f"{name} written", writers, rows, target)
+        # Reading the rows only once would be over before any reader had warmed up.
+        library("encode", source, RECORDS, copies, out=RECORDS).run()
         readers = {
             "ours": library("batches", RECORDS, batch),
             "tfx-bsl": peer("tfx_decode", RECORDS, kind, batch, python=PEER_PYTHON),
             "tf.data": peer("tf_data", RECORDS, kind, batch, "numpy"),
         }
-        for what, jobs in {f"{name} written": writers, f"{name} read": readers}.items():
-            times = [per_million(cost.cpu, rows) for cost in in_turns(*jobs.values())]
-            (_, ours), *peers = zip(jobs, times, strict=True)
-            best, theirs = min(peers, key=lambda pair: pair[1])
-            yield versus(what, ours, theirs, best, target, f"{what}\nvs {best}")
+        yield against_the_faster(f"{name} read", readers, rows * copies, target)
+
+
+def against_the_faster(what, jobs, rows, target):
+    times = [per_million(cost.cpu, rows) for cost in in_turns(*jobs.values())]
+    (_, ours), *peers = zip(jobs, times, strict=True)
+    best, theirs = min(peers, key=lambda pair: pair[1])
+    return versus(what, ours, theirs, best, target, f"{what}\nvs {best}")
 
 
 def start_up():

@@ -10,8 +10,8 @@ import recordmill
 from recordmill.io_connectors import TFRecordSink
 
 
-def encode(arrow_file, out):
-    batches, sink = loaded(arrow_file), TFRecordSink(path=out)
+def encode(arrow_file, out, copies=1):
+    batches, sink = loaded(arrow_file) * int(copies), TFRecordSink(path=out)
     run = recordmill.Run(id=uuid.uuid4().hex, fingerprint=uuid.uuid4().hex)
     with clock():
         ticket = sink.begin(run, batches[0].schema)

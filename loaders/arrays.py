@@ -78,14 +78,18 @@ def to_numpy(array: pa.Array) -> Any:
         if isinstance(items, Ragged):
             return Ragged(array.cast(pa.list_(kind.value_type)))
         matrix = items.reshape(len(array), size, *items.shape[1:])
-        matrix[_nulls(array)] = np.ma.masked
+        if array.null_count:
+            matrix[_nulls(array)] = np.ma.masked
         return matrix
     if str(kind).removeprefix("large_").startswith(("string", "binary", "list<")):
         return Ragged(array)
     mask = _nulls(array)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        bare = pa.Array.from_buffers(kind, len(array), [None, array.buffers()[1]], 0, array.offset)
-        return np.ma.MaskedArray(bare.to_numpy().copy(), mask)
+        dtype = pa.array([], kind).to_numpy().dtype
+        data = array.buffers()[1] or b""
+        values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
+        # A reader makes its buffers anew each time, so they can be handed over without a copy.
+        return np.ma.MaskedArray(np.require(values, requirements="WA"), mask)
     if pa.types.is_boolean(kind):
         array = array.fill_null(False)
     return np.ma.MaskedArray(array.to_numpy(zero_copy_only=False, writable=True), mask)

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
+from recordmill.batches import concat
 from recordmill.contracts import Context, Source, Split
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
@@ -200,27 +201,48 @@ def _share(rows: int, options: _Pass) -> tuple[int, int]:
 def _blocks(data: Dataset, options: _Pass) -> Iterator[pa.RecordBatch]:
     """Large blocks, each but the last a whole number of batches."""
     order = list(range(len(data._plan.splits)))
-    if options.shuffle:
-        np.random.default_rng([options.seed, options.epoch]).shuffle(order)
     start, stop = _share(len(data), options)
+    if not options.shuffle:
+        return _blocks_in_order(data._rows(order, start, stop), options.batch_size)
+    np.random.default_rng([options.seed, options.epoch]).shuffle(order)
     random = np.random.default_rng([options.seed, options.epoch, start + 1])
+    return _shuffled_blocks(data._rows(order, start, stop), options, random)
+
+
+def _blocks_in_order(stream: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
+    """Only a batch that spans two of the reader's is copied."""
+    held: list[pa.RecordBatch] = []
+    missing = 0
+    for batch in stream:
+        if missing:
+            held.append(batch[:missing])
+            batch, missing = batch[missing:], missing - held[-1].num_rows
+            if missing:
+                continue
+            yield concat(held)
+        whole = batch.num_rows // size * size
+        if whole:
+            yield batch[:whole]
+        held, missing = [batch[whole:]], -batch.num_rows % size
+    if missing:
+        yield concat(held)
+
+
+def _shuffled_blocks(
+    stream: Iterator[pa.RecordBatch], options: _Pass, random: np.random.Generator
+) -> Iterator[pa.RecordBatch]:
     held: list[pa.RecordBatch] = []
     rows = size = 0
-
-    def joined() -> pa.RecordBatch:
-        block = pa.concat_batches(held)
-        return block.take(random.permutation(rows)) if options.shuffle else block
-
-    for batch in data._rows(order, start, stop):
+    for batch in stream:
         held.append(batch)
-        rows += batch.num_rows
-        size += batch.nbytes if options.shuffle else options.shuffle_bytes
+        rows, size = rows + batch.num_rows, size + batch.nbytes
         if rows >= options.batch_size and size >= options.shuffle_bytes:
-            block, whole = joined(), rows - rows % options.batch_size
+            block = concat(held).take(random.permutation(rows))
+            whole = rows - rows % options.batch_size
             yield block[:whole]
             held, rows, size = [block[whole:]], rows - whole, 0
     if rows:
-        yield joined()
+        yield concat(held).take(random.permutation(rows))
 
 
 def _batches(data: Dataset, options: _Pass, skip: int) -> Iterator[Any]:

@@ -136,21 +136,21 @@ def _function_objection(name: str, arguments: int) -> str | None:
     return None
 
 
-class _Stream:
-    """A batch as a bare Arrow stream, which DuckDB reads without importing pyarrow.dataset."""
+class BareStream:
+    """Rows as a bare Arrow stream, which DuckDB reads without importing pyarrow.dataset."""
 
-    def __init__(self, batch: pa.RecordBatch) -> None:
-        self._batch = batch
+    def __init__(self, rows: pa.RecordBatch | pa.RecordBatchReader) -> None:
+        self._rows = rows
 
     def __arrow_c_schema__(self) -> Any:
-        return self._batch.schema.__arrow_c_schema__()
+        return self._rows.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        return self._batch.__arrow_c_stream__(requested_schema)
+        return self._rows.__arrow_c_stream__(requested_schema)
 
 
 def _query(select_list: str, batch: pa.RecordBatch) -> pa.Table:
-    return _connection().from_arrow(_Stream(batch)).project(select_list).to_arrow_table()
+    return _connection().from_arrow(BareStream(batch)).project(select_list).to_arrow_table()
 
 
 @dataclass(frozen=True)

@@ -277,7 +277,8 @@ cdef finish_column(Column* column, list buffers, int64_t rows):
     if kind == NO_KIND:
         return pa.nulls(rows)
     if column.depth:
-        length, parts = value_count(column), [None, buffers[2].slice(0, column.values.items.size)]
+        # A slice of the buffer would be read-only, and the loader would have to copy it.
+        length, parts = value_count(column), [None, buffers[2]]
     else:
         length, parts = rows, buffers[:2]
     if kind == BYTES_LIST:
@@ -330,7 +331,9 @@ cdef class Kernel:
         batch.sequence, batch.strict, batch.suspect = self.sequence, self.strict, False
         buffers = []
         for i, (items, data) in enumerate(self.ratios):
-            hint = int(1.1 * size * items), int(1.1 * size * data)
+            # A list of fixed length needs no earlier batch to tell its size.
+            known = 8 * min(self.specs[i].width * (rows + 8), int(size)) if self.specs[i].depth else 0
+            hint = max(int(1.1 * size * items), known), int(1.1 * size * data)
             buffers.append(start_column(&batch.columns[i], self.specs[i], rows, hint))
         with nogil:
             for row in range(rows):

@@ -74,19 +74,25 @@ static inline int64_t get_varints(const uint8_t *p, const uint8_t *end, const ui
             ends |= ((~load64(p + 8 * i) & HIGH_BITS) * 0x0002040810204081ull >> 56) << 8 * i;
         ends &= whole;
         if (!ends) return -1;
-        if (ends == whole) {
-            for (; start < span; start++) *out++ = p[start];
-        } else {
-            for (; ends; ends &= ends - 1) {
-                int64_t stop = __builtin_ctzll(ends) + 1;
-                if (__builtin_expect(stop - start <= 8, 1))
-                    v = varint_in_word(load64(p + start), stop - start);
-                else if (!get_varint(p + start, end, &v))
-                    return -1;
-                *out++ = (int64_t)v;
-                start = stop;
+        /* After the last value of several bytes come masks or padding, of one byte each. */
+        uint64_t several = ends ^ whole;
+        int64_t singles = several ? 65 - __builtin_clzll(several) : 0;
+        if (singles < 64) ends &= (1ull << singles) - 1;
+        for (; ends; ends &= ends - 1) {
+            int64_t stop = __builtin_ctzll(ends) + 1;
+            if (__builtin_expect(stop - start <= 3, 1)) {
+                uint32_t x = load32(p + start) & (0x7f7f7fu >> (24 - 8 * (stop - start)));
+                v = (x & 0x7f) | (x >> 1 & 0x3f80) | (x >> 2 & 0x1fc000);
+            } else if (stop - start <= 8) {
+                v = varint_in_word(load64(p + start), stop - start);
+            } else if (!get_varint(p + start, end, &v)) {
+                return -1;
             }
+            *out++ = (int64_t)v;
+            start = stop;
         }
+        if (start == singles)
+            for (; start < span; start++) *out++ = p[start];
         p += start;
     }
     while (p < end) {

@@ -7,12 +7,17 @@ import struct
 
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.csv import records, source
-from recordmill.io_connectors.csv._cells import parse_moments, parse_plain_integers
+from recordmill.io_connectors.csv._cells import (
+    classify,
+    parse_moments,
+    parse_plain_floats,
+    parse_plain_integers,
+)
 from recordmill.io_connectors.csv.sink import CsvSink
 from recordmill.io_connectors.csv.source import CsvSource
 from recordmill.schema import parse_type, type_name
@@ -196,6 +201,21 @@ def test_plain_integers_agree_with_python(text):
     for behind in (["1234567890"], []):
         parsed = parse_plain_integers(pa.array([text, *behind]))
         assert (parsed and parsed[0].as_py()) == (int(text) if plain else None)
+
+
+@settings(max_examples=400)
+@given(
+    st.text("-.019e ", max_size=8) | st.from_regex(r"-?[0-9]{1,9}(\.[0-9]{1,9})?", fullmatch=True)
+)
+def test_plain_floats_agree_with_python_and_with_the_classifier(text):
+    plain = re.fullmatch(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?", text) and len(text.lstrip("-")) <= 15
+    for cells in (pa.array([text, None, "1234567890"]), pa.array([text])):
+        parsed = parse_plain_floats(cells)
+        assert bool(parsed) == bool(plain)
+        if parsed:
+            assert parsed[0][0].as_py().hex() == float(text).hex()
+            assert parsed[0].null_count == cells.null_count
+            assert parsed[1] == set(classify(cells.drop_null()).tolist())
 
 
 @given(st.lists(st.datetimes()))

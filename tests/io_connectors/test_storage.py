@@ -161,3 +161,11 @@ def test_file_functions(tmp_path, root):
     assert FileIO.glob(f"{root}/*/?") == [f"{root}/d/b"]
     FileIO.delete(f"{root}/d", recursive=True)
     assert FileIO.list_directory(root) == ["c"]
+
+
+def test_a_file_written_behind_the_cache_is_whole(tmp_path):
+    blocks = [random.Random(size).randbytes(size) for size in (5, 5 << 20, 100, 4 << 20, 7)]
+    with storage.create(f"{tmp_path}/shard", cached=False) as writer:
+        for block in blocks:
+            writer.write(block)
+    assert (tmp_path / "shard").read_bytes() == b"".join(blocks)

@@ -86,6 +86,36 @@ def as_message(tf, row, columns):
     )
 
 
+@given(
+    st.lists(
+        st.tuples(
+            st.lists(
+                st.builds(
+                    lambda bits, off: 2**bits + off,
+                    st.sampled_from([0, 7, 14, 21, 28]),
+                    st.integers(-1, 0),
+                ),
+                max_size=70,
+            ),
+            st.integers(0, 90),
+        ),
+        min_size=1,
+        max_size=70,
+    )
+)
+def test_padded_ids_at_each_varint_length(tf, rows):
+    lists = [ids + [0] * padding for ids, padding in rows]
+    columns = {"ids": lists, "first": [ids[0] if ids else None for ids, _ in rows]}
+    schema = pa.schema({"first": pa.int64(), "ids": pa.list_(pa.int32())})
+    batch = pa.RecordBatch.from_pydict(columns, schema)
+    shapes = {"first": ("int64", 0, None), "ids": ("int64", 1, None)}
+    theirs = [
+        tf.train.Example(features=as_message(tf, row, shapes).context) for row in batch.to_pylist()
+    ]
+    assert list(map(tf.train.Example.FromString, encoded(batch))) == theirs
+    assert decoded([one.SerializeToString() for one in theirs], schema).equals(batch)
+
+
 @given(batches())
 def test_agrees_with_protobuf_both_ways(tf, drawn):
     batch, columns = drawn

@@ -33,6 +33,21 @@ def test_numpy_forms(data):
     assert batch["items"].padded().tolist() == [[None, None], [4, None], [5, 5]]
 
 
+@pytest.mark.parametrize("size", [1, 7, 40, 50, 200])
+def test_batches_are_full_and_in_order_across_files(data, size):
+    wanted = [list(range(start, min(start + size, 101))) for start in range(0, 101, size)]
+    assert [batch["id"].tolist() for batch in data.batches(size)] == wanted
+
+
+def test_a_batch_can_be_changed_in_place_and_no_other_sees_it(data):
+    for _ in range(2):
+        seen = []
+        for batch in data.batches(7):
+            seen += batch["id"].tolist()
+            batch["id"][:] = -1
+        assert seen == list(range(101))
+
+
 @pytest.mark.parametrize(("remainder", "rows"), [("keep", 101), ("pad", 120), ("drop", 80)])
 def test_ranks_share_the_rows(data, remainder, rows):
     options = {"shuffle": True, "world_size": 5, "remainder": remainder}

@@ -9,7 +9,7 @@ from scipy import stats
 
 from recordmill import ConfigError, StorageError
 from recordmill.io_connectors import storage
-from recordmill.transforms.engine import exchange, spill
+from recordmill.transforms.engine import assignment, exchange, pile, spill
 from recordmill.transforms.engine.hashing import key_hash
 from tests.workbench import contents, manifest, shard_tables, shard_values, values
 
@@ -171,7 +171,9 @@ def test_large_rows_survive_the_shuffle(job):
 
 def test_spills_go_to_staging_and_are_removed(job, thousand, monkeypatch):
     created, create = [], storage.create
-    monkeypatch.setattr(storage, "create", lambda path: created.append(path) or create(path))
+    monkeypatch.setattr(
+        storage, "create", lambda path, **how: created.append(path) or create(path, **how)
+    )
     out = job.through(thousand, assign(num_shards=2, shuffle=True), staging="scratch")
     spills = [path for path in created if "/spill/" in path]
     assert spills and all(path.startswith(str(job.folder / "scratch")) for path in spills)
@@ -215,3 +217,16 @@ def test_one_huge_compressed_file_is_spread_over_tasks(job):
 def test_bad_options(job, thousand, options, message):
     with pytest.raises(ConfigError, match=message):
         job.through(thousand, assign(**options))
+
+
+@pytest.mark.parametrize("by", [{}, {"by": "key", "key": "id"}])
+def test_numbers_give_the_same_bytes_as_columns_and_encoded(job, monkeypatch, by):
+    reader = job.csv(
+        id=range(3000), x=[n / 4 if n % 5 else None for n in range(3000)], split_bytes=4000
+    )
+    step = assign(num_shards=3, shuffle=True, **by)
+    monkeypatch.setattr(pile, "_TAKE_BYTES", 4000)
+    monkeypatch.setattr(spill, "BATCH_BYTES", 1500)
+    as_columns = contents(job.through(reader, step, to="tfrecord"))
+    monkeypatch.setattr(assignment, "_FEW_COLUMNS", 0)
+    assert contents(job.through(reader, step, to="tfrecord")) == as_columns

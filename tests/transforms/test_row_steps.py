@@ -4,6 +4,7 @@ import pyarrow as pa
 import pytest
 
 from recordmill import ConfigError, DataError
+from recordmill.transforms.columns import _filled
 from recordmill.transforms.engine.chunk import SourceOrigin
 from tests.workbench import values
 
@@ -46,6 +47,22 @@ def test_fill_null(job, small):
     assert table.to_pylist()[1] == {"id": 2, "I1": 0, "I2": 2, "text": ""}
     with pytest.raises(ConfigError, match="0.5 is no value for column 'I1'"):
         job.table(small, {"type": "fill_null", "columns": {"I1": 0.5}})
+
+
+def test_an_empty_filler_does_not_uncover_the_bytes_under_a_null():
+    hidden = pa.array(["a", "secret", "c", ""]).buffers()[1:]
+    for nulls, wanted in {0b1101: ["", "c", ""], 0b0111: ["secret", "c", ""]}.items():
+        column = pa.Array.from_buffers(pa.string(), 4, [pa.py_buffer(bytes([nulls])), *hidden])
+        assert _filled(column[1:], pa.scalar("")).to_pylist() == wanted
+
+
+def test_derive_keeps_rows_together_when_batches_share_a_query(job):
+    path = job.folder / "in.csv"
+    path.write_text("id,text\n" + "".join(f"{n},{'x' * 300}\n" for n in range(20_000)))
+    reader = {"type": "read_csv", "path": str(path)}
+    table = job.table(reader, {"type": "derive", "columns": {"twice": "2 * id", "text": "'x'"}})
+    assert table["id"].to_pylist() == list(range(20_000))
+    assert table["twice"].to_pylist() == list(range(0, 40_000, 2))
 
 
 def test_filter_drops_null_and_counts(job, small):

@@ -27,7 +27,7 @@ from recordmill.transforms.engine.flow import Collection, Flow, barrier, stage
 from recordmill.transforms.engine.materialize import spill_in_order
 from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled
 from recordmill.transforms.engine.task import Task
-from recordmill.transforms.expressions import connect
+from recordmill.transforms.expressions import BareStream, connect
 from recordmill.transforms.fitted._text_table import TextTable
 from recordmill.transforms.fitted.base import VALUES_FOLLOW, FittedStep, file_header
 from recordmill.transforms.fitted.vocabulary_file import as_text, load_tables
@@ -36,7 +36,7 @@ from recordmill.transforms.step import step
 
 _COUNTS = pa.schema([("column", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
 # Counting and summing take several times the room of what they are given.
-_COUNT_BYTES = 64 << 20
+_COUNT_BYTES, _COUNT_BYTES_PER_COLUMN = 64 << 20, 8 << 20
 _SUM_BYTES = 32 << 20
 _SORT_MEMORY = "300MB"
 
@@ -116,7 +116,8 @@ class _Fit:
     def _counts(self, chunk: Chunk, task: Task) -> Iterator[tuple[Rows, Any]]:
         narrow = (Rows(rows.batch.select(self.names), rows.positions) for rows in chunk.read(task))
         distinct = [0] * len(self.names)
-        for block in grouped(narrow, _COUNT_BYTES):
+        block_bytes = min(_COUNT_BYTES, _COUNT_BYTES_PER_COLUMN * len(self.names))
+        for block in grouped(narrow, block_bytes):
             for number, name in enumerate(self.names):
                 table = TextTable(distinct[number])
                 table.count([as_text(items(rows.batch.column(number)), name) for rows in block])
@@ -166,10 +167,13 @@ class _Fit:
             ORDER BY "column", CASE WHEN $order = 'count' THEN "count" END DESC,
                 CASE WHEN list_contains($numeric::INT[], "column") THEN value::HUGEINT END, value
         """
+        # DuckDB cannot reuse what counting left in Arrow's pool.
+        pa.default_memory_pool().release_unused()
         with tempfile.TemporaryDirectory() as scratch:
             connection = connect(memory_limit=_SORT_MEMORY, temp_directory=scratch)
             with connection:
-                connection.register("counts", pa.RecordBatchReader.from_batches(_COUNTS, batches))
+                counts = pa.RecordBatchReader.from_batches(_COUNTS, batches)
+                connection.register("counts", BareStream(counts))
                 arguments = {
                     "names": list(self.names),
                     "numeric": list(self.numeric),
