@@ -233,14 +233,19 @@ def criteo():
 
 def tokenize():
     step = {"type": "tokenize", "tokenizer": "google-bert/bert-base-uncased", "max_length": 128}
-    job = steps(
-        {"type": "read_csv", "path": data.sentence_pairs(ROWS)},
-        step | {"text": "a", "text_pair": "b"},
-        {"type": "select", "drop": ["a", "b"]},
-    )
-    ours, theirs = in_turns(job, peer("tokenize", data.sentence_pairs(PEER_PAIRS)))
-    ours, theirs = per_million(ours.cpu), per_million(theirs.cpu, PEER_PAIRS)
-    yield versus("CSV, `tokenize`, TFRecord", ours, theirs, "`encode_batch` alone", 0.8)
+    for what, accented, target, options in [
+        ("CSV, `tokenize`, TFRecord; 10% of the pairs not ASCII", 0.1, 0.8, {}),
+        ("The same; none of them ASCII", 1, "", {"repeats": 1}),
+    ]:
+        job = steps(
+            {"type": "read_csv", "path": data.sentence_pairs(ROWS, accented)},
+            step | {"text": "a", "text_pair": "b"},
+            {"type": "select", "drop": ["a", "b"]},
+        )
+        alone = peer("tokenize", data.sentence_pairs(PEER_PAIRS, accented))
+        ours, theirs = in_turns(job, alone, **options)
+        ours, theirs = per_million(ours.cpu), per_million(theirs.cpu, PEER_PAIRS)
+        yield versus(what, ours, theirs, "`encode_batch` alone, on one thread", target)
 
 
 def clean_up():

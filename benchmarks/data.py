@@ -178,8 +178,11 @@ def images_parquet(path, rows):
 
 
 @kept(".csv")
-def sentence_pairs(path, rows):
-    """Two sentences of 12 to 32 words, drawn by Zipf's law from BERT's own words."""
+def sentence_pairs(path, rows, accented):
+    """Two sentences of 12 to 32 words, drawn by Zipf's law from BERT's own words.
+
+    In the `accented` share of the pairs, the first ends in a word that is not ASCII.
+    """
     import pyarrow.compute as pc
     import tokenizers
 
@@ -194,5 +197,9 @@ def sentence_pairs(path, rows):
         chosen = words.take((len(words) ** draw.random(offsets[-1])).astype(int))
         return pc.binary_join(pa.ListArray.from_arrays(offsets.astype(np.int32), chosen), " ")
 
-    blocks = range(0, rows, _BLOCK_ROWS)
-    _write_csv(path, (pa.record_batch({"a": sentences(), "b": sentences()}) for _ in blocks))
+    def pairs():
+        endings = pc.if_else(draw.random(_BLOCK_ROWS) < accented, " café", "")
+        first = pc.binary_join_element_wise(sentences(), endings, "")
+        return pa.record_batch({"a": first, "b": sentences()})
+
+    _write_csv(path, (pairs() for _ in range(0, rows, _BLOCK_ROWS)))

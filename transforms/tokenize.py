@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import functools
 import re
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +24,9 @@ from recordmill.transforms.engine.flow import Flow
 from recordmill.transforms.engine.hashing import digest
 from recordmill.transforms.engine.task import Scope
 from recordmill.transforms.step import Step, step, with_columns, with_fields
+
+if TYPE_CHECKING:
+    from recordmill.transforms.batch_tokenizer import BatchTokenizer
 
 _OUTPUTS = ("input_ids", "input_mask", "segment_ids")
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>")
@@ -99,15 +101,11 @@ class Tokenize(Step):
 
     def _padding(self) -> int:
         try:
-            loaded, compiled = _load(storage.read_bytes(self._file))
+            loaded = _load(storage.read_bytes(self._file))
         except ValueError as invalid:
             reason = f"this is not a tokenizer.json that can be used: {str(invalid)[:200]}"
             raise ConfigError(reason, key="tokenizer") from None
-        own = [
-            self.pad_id,
-            loaded.padding and loaded.padding.pad_id,
-            *map(compiled.token_to_id, _PAD_TOKENS),
-        ]
+        own = [self.pad_id, loaded.pad_id, *map(loaded.compiled.token_to_id, _PAD_TOKENS)]
         pad_id = next((one for one in own if one is not None), None)
         if pad_id is None and self._width:
             raise ConfigError(
@@ -126,16 +124,10 @@ class Tokenize(Step):
 
 
 @functools.lru_cache(maxsize=2)
-def _load(content: bytes) -> tuple[Any, Any]:
-    import tokenizers
+def _load(content: bytes) -> BatchTokenizer:
+    from recordmill.transforms.batch_tokenizer import BatchTokenizer
 
-    # The job's workers already fill the cores, and the library's own pool costs a third more CPU.
-    tokenizers.set_max_threads(1)
-    with tempfile.NamedTemporaryFile(suffix=".json") as copy:
-        copy.write(content)
-        copy.flush()
-        loaded = tokenizers.Tokenizer.from_file(copy.name)
-    return loaded, loaded.compile()
+    return BatchTokenizer(content)
 
 
 @dataclass(frozen=True)
@@ -148,7 +140,7 @@ class _Encode:
     schema: pa.Schema
 
     def __call__(self, stream: Stream, scope: Scope) -> Stream:
-        _, tokenizer = scope.task.workspace.once(
+        tokenizer = scope.task.workspace.once(
             self.file, lambda: _load(storage.read_bytes(self.file))
         )
         size = max(1, min(BATCH_BYTES // (12 * (self.width or 1)), 4096))
@@ -156,21 +148,13 @@ class _Encode:
             for start in range(0, rows.size, size):
                 yield self._tokenized(tokenizer, rows.slice(start, size), scope)
 
-    def _encodings(self, tokenizer: Any, batch: pa.RecordBatch, limit: int | None) -> Any:
-        import tokenizers
-
-        texts = [
-            column.to_numpy(zero_copy_only=False).tolist()
-            for column in map(batch.column, self.columns)
-        ]
-        encodings = tokenizer.encode_batch(
-            texts[0] if len(texts) == 1 else list(zip(*texts, strict=True)),
-            padding=None,
-            truncation=tokenizers.Truncation(limit) if limit else None,
-        )
+    def _encodings(
+        self, tokenizer: BatchTokenizer, batch: pa.RecordBatch, limit: int | None
+    ) -> tuple[list[Any], NDArray[np.int32]]:
+        encodings = tokenizer.encode([batch.column(name) for name in self.columns], limit)
         return encodings, np.fromiter(map(len, encodings), np.int32, len(encodings))
 
-    def _tokenized(self, tokenizer: Any, rows: Rows, scope: Scope) -> Rows:
+    def _tokenized(self, tokenizer: BatchTokenizer, rows: Rows, scope: Scope) -> Rows:
         for name in self.columns:
             if rows.batch.column(name).null_count:
                 reason = f"step '{scope.label}' met a null text. Use fill_null or filter before it."

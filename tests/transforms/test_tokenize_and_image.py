@@ -1,13 +1,19 @@
+import functools
 import io
 import json
 import shutil
+from pathlib import Path
 
 import huggingface_hub
 import PIL.Image
+import pyarrow as pa
 import pytest
 import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
 
 from recordmill import ConfigError, DataError
+from recordmill.transforms.batch_tokenizer import BatchTokenizer
 from tests.workbench import shard_tables
 
 BERT = "google-bert/bert-base-uncased"
@@ -24,13 +30,39 @@ def test_tokenize_agrees_with_the_library(job, pad, pair):
     library = tokenizers.Tokenizer.from_pretrained(BERT).compile()
     padding = tokenizers.Padding(length=8) if pad else None
     for row, text in zip(rows, TEXTS, strict=True):
-        given = (text, "yes") if pair else text
-        wanted = library.encode(given, padding=padding, truncation=tokenizers.Truncation(8))
+        texts = (text, "yes") if pair else text
+        wanted = library.encode(texts, padding=padding, truncation=tokenizers.Truncation(8))
         found = row["input_ids"], row["input_mask"], row["segment_ids"]
         assert found == (wanted.ids, wanted.attention_mask, wanted.type_ids)
     assert job.summary.warnings == [
         f"step 'tokenize' truncated {2 if pair else 1} row(s) to 8 tokens."
     ]
+
+
+@functools.cache
+def both_tokenizers(model, added):
+    saved = json.loads(Path(huggingface_hub.hf_hub_download(model, "tokenizer.json")).read_text())
+    token = saved["added_tokens"][0] | {"id": len(saved["model"]["vocab"]), "content": added}
+    saved["added_tokens"].append(token | {"normalized": True, "special": False})
+    text = json.dumps(saved)
+    return BatchTokenizer(text.encode()), tokenizers.Tokenizer.from_str(text).compile()
+
+
+WORDS = st.sampled_from(["[SEP]", "[sep]", "CAFE", "cafe", "Café", "CoViD", "a\tb", "\x7f", "中文"])
+SENTENCES = st.lists(
+    WORDS | st.text(st.characters(min_codepoint=32, max_codepoint=126)), max_size=4
+).map(" ".join)
+
+
+@pytest.mark.parametrize(
+    ("model", "added"),
+    [(BERT, "Covid"), (BERT, "café"), ("google-bert/bert-base-cased", "CoViD")],
+)
+@given(pairs=st.lists(st.tuples(SENTENCES, SENTENCES), min_size=1, max_size=6))
+def test_the_shortcut_for_ascii_rows_changes_no_token(model, added, pairs):
+    ours, library = both_tokenizers(model, added)
+    columns = [pa.array(texts) for texts in zip(*pairs, strict=True)]
+    assert ours.encode(columns, None) == library.encode_batch(pairs)
 
 
 def test_tokenize_refusals(job):
@@ -39,6 +71,10 @@ def test_tokenize_refusals(job):
         job.table(job.parquet(a=["x", None]), step)
     with pytest.raises(ConfigError, match="no such tokenizer.json"):
         job.table(job.parquet(a=["x"]), step | {"tokenizer": "./missing.json"})
+    for content in (b'{"model": 1}', b"\xff"):
+        (job.folder / "other.json").write_bytes(content)
+        with pytest.raises(ConfigError, match="not a tokenizer.json that can be used"):
+            job.table(job.parquet(a=["x"]), step | {"tokenizer": "other.json"})
 
 
 def picture(mode, format, size=(40, 20)):
