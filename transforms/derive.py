@@ -62,7 +62,7 @@ class Derive(Step):
 
 
 def _derive(expressions: Expressions, schema: pa.Schema, stream: Stream, scope: Scope) -> Stream:
-    for group in grouped(stream, _QUERY_BYTES):
+    for group in grouped(stream, 1 if scope.task.stops_early else _QUERY_BYTES):
         values = expressions.evaluate([rows.batch for rows in group], scope.label)
         columns, start = dict(zip(expressions.schema.names, values, strict=True)), 0
         for rows in group:

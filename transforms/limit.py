@@ -38,6 +38,7 @@ def _as_one(chunks: Sequence[Chunk]) -> list[Chunk]:
 
 
 def _head(stream: Stream, scope: Scope, wanted: int, surplus: str) -> Stream:
+    scope.task.stops_early = True
     while wanted and (rows := next(stream, None)) is not None:
         kept = rows.slice(0, wanted)
         scope.count(surplus, rows.size - kept.size)

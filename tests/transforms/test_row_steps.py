@@ -142,6 +142,8 @@ def test_limit_and_trial_runs_stop_reading(job, monkeypatch):
     assert job.summary.rows_read - job.summary.rows_filtered == 25
     assert values(job.through(reader, limit=25)) == list(range(25))
     assert (job.summary.rows_read, job.summary.rows_filtered) == (25, 0)
+    job.through(reader, {"type": "derive", "columns": {"n": "id"}}, {"type": "limit", "rows": 25})
+    assert job.summary.rows_read - job.summary.rows_filtered == 25
     assert splits == {0}
 
 

@@ -27,6 +27,8 @@ class Task:
         self.tally = Tally()
         self.memo: dict[str, Any] = {}
         """What one origin or step keeps for the next in the same task."""
+        self.stops_early = False
+        """Whether a later step may leave rows unread, so that none should read ahead."""
         self._working_on = label
         self._since = time.perf_counter()
 
