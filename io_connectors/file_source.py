@@ -43,6 +43,10 @@ class FileSplit(Split):
         return self.start == 0 and self.end is None
 
 
+def usual_split_size(total: int) -> int:
+    return max(_SPLIT_BYTES, total // _MAX_SPLITS)
+
+
 @contextlib.contextmanager
 def open_input(file: InputFile, codec: Codec) -> Iterator[BinaryIO]:
     """The file's content, decompressed. Only a file that is not compressed can seek."""
@@ -100,8 +104,7 @@ class FileSource(Source):
         return "none" if self.looks_plain(head) else codecs.detect(head)
 
     def split_size(self, listing: Listing) -> int:
-        total = sum(file.size for file in listing.files)
-        return self.split_bytes or max(_SPLIT_BYTES, total // _MAX_SPLITS)
+        return self.split_bytes or usual_split_size(sum(file.size for file in listing.files))
 
     @staticmethod
     def content_size(file: InputFile, codec: Codec) -> int:

@@ -15,18 +15,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES, window
+from recordmill.batches import window
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.parquet.row_groups import open_parquet, packed_groups, read_groups
 from recordmill.io_connectors.tables.columns import Column, stored_names
 from recordmill.io_connectors.tables.source import RowRange, TableSource
 from recordmill.io_connectors.tables.store import Store
 from recordmill.schema import type_name
 
 _ASSUMED_RATIO = 2
-_PROBE_ROWS = 64
-_MAX_BATCH_ROWS = 65_536
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,7 +86,7 @@ class FileTableSource(TableSource, Store, abc.ABC):
         parts: list[tuple[Sequence[int] | None, int, int]] = [(None, file.rows or 0, size)]
         if file.rows is None or size > limit:
             with self._open(file.path, file.rows) as parquet:
-                parts = list(_packed_groups(parquet.metadata, limit))
+                parts = list(packed_groups(parquet.metadata, limit))
         stored_rows, start, kept = sum(rows for _, rows, _ in parts), 0, None
         if file.deleted:
             kept = np.ones(stored_rows, bool)
@@ -120,14 +119,8 @@ class FileTableSource(TableSource, Store, abc.ABC):
                 raise DataError(reason, file=name) from None
             try:
                 with stream:
-                    parquet = pq.ParquetFile(
-                        stream,
-                        # Reading through a buffer keeps a huge row group out of memory.
-                        buffer_size=256 << 10 if files.type_name == "local" else 2 << 20,
-                        pre_buffer=False,
-                        coerce_int96_timestamp_unit="us",
-                        page_checksum_verification=True,
-                    )
+                    local = files.type_name == "local"
+                    parquet = open_parquet(stream) if local else open_parquet(stream, 2 << 20)
                     if rows not in (None, found := parquet.metadata.num_rows):
                         reason = f"it has {found:,} rows, but the table lists {rows:,}. Restore it."
                         raise DataError(reason, file=name)
@@ -151,8 +144,10 @@ class FileTableSource(TableSource, Store, abc.ABC):
         with self._open(split.path, split.stored_rows) as parquet:
             varying = (column for column in columns if column.name not in split.partition)
             stored = stored_names(varying, parquet.schema_arrow)
-            start = 0
-            for batch in _batches(parquet, split, list(stored.values())):
+            start, groups = 0, split.groups or range(parquet.num_row_groups)
+            for batch in read_groups(
+                parquet, groups, list(stored.values()), split.size / split.rows
+            ):
                 arrays = [_values(batch, stored.get(one.name), one, split) for one in columns]
                 rows = pa.RecordBatch.from_arrays(arrays, schema=schema)
                 if isinstance(kept, np.ndarray):
@@ -164,30 +159,6 @@ class FileTableSource(TableSource, Store, abc.ABC):
 def _size(stored: int, rows: int, columns: int) -> int:
     # However well a value is encoded, it takes about a word once it is read.
     return max(_ASSUMED_RATIO * stored, 8 * rows * columns)
-
-
-def _packed_groups(metadata: Any, limit: int) -> Iterator[tuple[Sequence[int], int, int]]:
-    """Runs of row groups, each with its row count and size."""
-    start, rows, size = 0, 0, 0
-    for index in range(metadata.num_row_groups):
-        group = metadata.row_group(index)
-        rows += group.num_rows
-        size += max(group.total_byte_size, 8 * group.num_rows * group.num_columns)
-        if size >= limit or index == metadata.num_row_groups - 1:
-            yield range(start, index + 1), rows, size
-            start, rows, size = index + 1, 0, 0
-
-
-def _batches(parquet: pq.ParquetFile, split: DataSplit, names: list[str]) -> Iterator[Any]:
-    groups = list(split.groups or range(parquet.num_row_groups))
-    reading = {"row_groups": groups, "columns": names, "use_threads": False}
-    # Stored sizes say little about dictionary-encoded values, so measure a few rows.
-    probe = next(parquet.iter_batches(_PROBE_ROWS, **reading))
-    row_bytes = max(probe.nbytes / len(probe), 1)
-    if len(names) == len(parquet.schema_arrow):
-        row_bytes = max(row_bytes, split.size / split.rows)
-    rows = max(1, min(int(BATCH_BYTES / row_bytes), _MAX_BATCH_ROWS))
-    return parquet.iter_batches(rows, **reading)
 
 
 def _values(batch: Any, stored: str | None, column: Column, split: DataSplit) -> pa.Array:

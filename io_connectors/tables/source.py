@@ -13,12 +13,10 @@ import pydantic
 
 from recordmill.contracts import Source, SourcePlan, Split
 from recordmill.errors import ConfigError
+from recordmill.io_connectors.file_source import usual_split_size
 from recordmill.io_connectors.tables.partitions import Partitions
 from recordmill.options import Names
 from recordmill.schema import match_columns
-
-_SPLIT_BYTES = 32 << 20
-_MAX_SPLITS = 40_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +70,7 @@ class TableSource(Source, abc.ABC):
         return match_columns(pa.schema(dict.fromkeys(names, pa.null())), self.columns, "columns")
 
     def split_size(self, total: int) -> int:
-        return self.split_bytes or max(_SPLIT_BYTES, total // _MAX_SPLITS)
+        return self.split_bytes or usual_split_size(total)
 
     def _own_slice(self, ranges: Sequence[RowRange]) -> Iterator[RowRange]:
         total = sum(piece.rows for piece in ranges)

@@ -5,8 +5,8 @@ import pytest
 
 from recordmill.batches import BATCH_BYTES
 from recordmill.errors import DataError
+from recordmill.io_connectors import ParquetSink, ParquetSource
 from recordmill.io_connectors.in_process import read_all
-from recordmill.io_connectors.parquet import ParquetSink, ParquetSource
 from tests.contract import ConnectorContract
 from tests.helpers import read_table, write_table
 

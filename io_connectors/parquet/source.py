@@ -1,9 +1,9 @@
-"""`read_parquet` and `write_parquet`."""
+"""`read_parquet`."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -12,30 +12,21 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pydantic
 
-from recordmill.batches import BATCH_BYTES, coalesce
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.file_sink import FileSink
 from recordmill.io_connectors.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.listing import InputFile, Listing
-from recordmill.io_connectors.staged import ChecksummedStream
+from recordmill.io_connectors.parquet.row_groups import open_parquet, packed_groups, read_groups
+from recordmill.io_connectors.parquet.stored_types import true_field
 from recordmill.schema import (
     DeclaredSchema,
     first_repeat,
-    is_list,
     parse_schema,
-    parse_type,
     require_column,
     standard_schema,
     type_name,
 )
-
-# Field metadata that names a column's true type. pyarrow cannot read back a null list of fixed
-# size, so such lists are stored as ordinary ones.
-_TRUE_TYPE = b"recordmill.type"
-_PROBE_ROWS = 64
-_MAX_BATCH_ROWS = 65_536
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,14 +38,7 @@ class ParquetSplit(FileSplit):
 def _open(file: InputFile) -> Iterator[pq.ParquetFile]:
     with open_input(file, "none") as stream:
         try:
-            # Reading through a small buffer keeps a huge row group out of memory.
-            yield pq.ParquetFile(
-                stream,
-                buffer_size=256 << 10,
-                pre_buffer=False,
-                coerce_int96_timestamp_unit="us",
-                page_checksum_verification=True,
-            )
+            yield open_parquet(stream)
         except (pa.ArrowException, OSError) as damage:
             if getattr(damage, "errno", None):
                 raise
@@ -106,18 +90,12 @@ class ParquetSource(FileSource):
         with _open(split.input) as file:
             present = set(file.schema_arrow.names)
             end = file.num_row_groups if split.end is None else split.end
-            groups = [i for i in range(split.start, end) if file.metadata.row_group(i).num_rows]
-            if not groups:
+            if not split.rows:
                 return
             columns = [name for name in schema.names if name in present]
-            reading = {"row_groups": groups, "columns": columns, "use_threads": False}
-            # Stored sizes say little about dictionary-encoded values, so measure a few rows.
-            probe = next(file.iter_batches(_PROBE_ROWS, **reading))
-            row_bytes = max(probe.nbytes / len(probe), 1)
-            if len(columns) == len(present):
-                row_bytes = max(row_bytes, split.size / split.rows)
-            rows = max(1, min(int(BATCH_BYTES / row_bytes), _MAX_BATCH_ROWS))
-            for batch in file.iter_batches(rows, **reading):
+            for batch in read_groups(
+                file, range(split.start, end), columns, split.size / split.rows
+            ):
                 arrays = [
                     _cast(batch.column(field.name), field, field.name in declared, split)
                     if field.name in present
@@ -135,40 +113,18 @@ def _plan(file: InputFile, split_bytes: int) -> tuple[pa.Schema, list[ParquetSpl
     if repeated := first_repeat(schema.names):
         reason = "two columns have this name. Write the file again with distinct names."
         raise DataError(reason, file=file.name, column=repeated)
-    splits, start, size, rows = [], 0, 0, 0
-    for index in range(metadata.num_row_groups):
-        group, last = metadata.row_group(index), index == metadata.num_row_groups - 1
-        # However well a value is encoded, it takes about a word once it is read.
-        size += max(group.total_byte_size, 8 * group.num_rows * group.num_columns)
-        rows += group.num_rows
-        if size >= split_bytes or last:
-            end = None if last else index + 1
-            splits.append(
-                ParquetSplit(input=file, file=file.name, start=start, end=end, size=size, rows=rows)
-            )
-            start, size, rows = index + 1, 0, 0
-    return standard_schema(pa.schema(map(_true_field, schema))), splits
-
-
-def _stored_field(field: pa.Field) -> pa.Field:
-    stored = _variable_lists(field.type)
-    if stored != field.type:
-        with contextlib.suppress(ValueError):
-            parse_type(name := type_name(field.type))
-            return pa.field(field.name, stored, metadata={_TRUE_TYPE: name})
-    return pa.field(field.name, stored)
-
-
-def _variable_lists(kind: pa.DataType) -> pa.DataType:
-    if pa.types.is_struct(kind):
-        return pa.struct(field.with_type(_variable_lists(field.type)) for field in kind)
-    return pa.list_(_variable_lists(kind.value_type)) if is_list(kind) else kind
-
-
-def _true_field(field: pa.Field) -> pa.Field:
-    with contextlib.suppress(KeyError, ValueError):
-        return field.with_type(parse_type((field.metadata or {})[_TRUE_TYPE].decode()))
-    return field
+    splits = [
+        ParquetSplit(
+            input=file,
+            file=file.name,
+            start=groups.start,
+            end=None if groups.stop == metadata.num_row_groups else groups.stop,
+            size=size,
+            rows=rows,
+        )
+        for groups, rows, size in packed_groups(metadata, split_bytes)
+    ]
+    return standard_schema(pa.schema(map(true_field, schema))), splits
 
 
 def _common(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
@@ -209,41 +165,3 @@ def _cast(array: pa.Array, field: pa.Field, declared: bool, split: ParquetSplit)
             column=field.name,
         ) from None
     return array
-
-
-class ParquetSink(FileSink):
-    """Writes Parquet shards, with a checksum on every page."""
-
-    format: ClassVar[str] = "parquet"
-    suffix: ClassVar[str] = ".parquet"
-
-    compression: Literal["none", "snappy", "gzip", "zstd", "lz4", "brotli"] = "snappy"  # type: ignore[assignment]
-    """How pages are compressed: `none`, `snappy`, `gzip`, `zstd`, `lz4` or `brotli`."""
-    row_group_bytes: pydantic.PositiveInt = 32 << 20
-    """About how much goes into a row group, before compression. A worker holds one in memory."""
-
-    def check(self, schema: pa.Schema) -> None:
-        for field in schema:
-            try:
-                pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([field])).close()
-            except pa.ArrowException:
-                raise ConfigError(
-                    f"column '{field.name}' has type {type_name(field.type)}, which Parquet "
-                    "cannot hold. Cast it, or leave it out with `select`."
-                ) from None
-
-    def write_file(
-        self,
-        stream: ChecksummedStream,
-        schema: pa.Schema,
-        batches: Iterable[pa.RecordBatch],
-        context: Context,
-    ) -> int:
-        schema = pa.schema(map(_stored_field, schema))
-        options = {"compression": self.compression, "write_page_checksum": True}
-        rows = 0
-        with pq.ParquetWriter(stream, schema, **options) as writer:
-            for group in coalesce(batches, self.row_group_bytes):
-                writer.write_batch(group.cast(schema), row_group_size=len(group))
-                rows += len(group)
-        return rows
