@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill.schema import is_list
+
 _Item = TypeVar("_Item")
 
 # Large enough that Python's cost per batch vanishes, small enough to stay in the CPU's cache.
@@ -32,13 +34,31 @@ def joined_bytes(values: pa.Array) -> memoryview:
     return memoryview(values.buffers()[2] or b"")[offsets[0] : offsets[-1]]
 
 
+def items(column: pa.Array) -> pa.Array:
+    """A list column's innermost items, or else the column itself."""
+    return items(column.flatten()) if is_list(column.type) else column
+
+
+def list_offsets(lists: pa.Array) -> NDArray[np.int64]:
+    """Where each list starts in `lists.flatten()`, and where the last ends."""
+    offsets = np.zeros(len(lists) + 1, np.int64)
+    np.cumsum(lists.value_lengths().fill_null(0).to_numpy(), out=offsets[1:])
+    return offsets
+
+
+def with_values(lists: pa.Array, values: pa.Array) -> pa.ListArray:
+    """Plain lists shaped like `lists`, which hold `values` in place of `lists.flatten()`."""
+    mask = lists.is_null() if lists.null_count else None
+    return pa.ListArray.from_arrays(pa.array(list_offsets(lists), pa.int32()), values, mask=mask)
+
+
 def groups(
-    items: Iterable[_Item], size_of: Callable[[_Item], int], size: int
+    stream: Iterable[_Item], size_of: Callable[[_Item], int], size: int
 ) -> Iterator[list[_Item]]:
     """Gathers neighbours until they hold `size` bytes. Each group lasts until the next is made."""
     held: list[_Item] = []
     held_bytes = 0
-    for item in items:
+    for item in stream:
         held.append(item)
         held_bytes += size_of(item)
         if held_bytes >= size:

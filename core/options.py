@@ -91,6 +91,13 @@ Locations = Annotated[list[Location], pydantic.Field(min_length=1), _ONE_OR_MORE
 Names = Annotated[list[str], pydantic.Field(min_length=1), _ONE_OR_MORE]
 
 
+def require_at_least(least: int, **arguments: int) -> None:
+    """For the classes that take plain arguments, as those that they stand in for did."""
+    for key, value in arguments.items():
+        if not isinstance(value, int) or value < least:
+            raise ConfigError(f"must be a whole number of at least {least}", key=key)
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Fails with the install command unless the modules of an optional extra are installed."""
     for module in modules:

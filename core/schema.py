@@ -65,6 +65,11 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind))
 
 
+def item_type(kind: pa.DataType) -> pa.DataType:
+    """The type of a list's innermost items, or else the type itself."""
+    return item_type(kind.value_type) if is_list(kind) else kind
+
+
 def is_number(kind: pa.DataType) -> bool:
     types = pa.types
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))

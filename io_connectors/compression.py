@@ -11,7 +11,7 @@ import pyarrow as pa
 import pydantic
 from isal import igzip_lib, isal_zlib
 
-from recordmill.errors import DataError
+from recordmill.errors import ConfigError, DataError
 
 Codec = Literal["none", "gzip", "zlib", "bzip2", "zstd"]
 SUFFIXES: dict[Codec, str] = {
@@ -38,6 +38,14 @@ def _codec_name(value: Any) -> Any:
 
 
 Compression = Annotated[Codec, pydantic.BeforeValidator(_codec_name)]
+
+
+def codec_named(name: Any, key: str) -> Codec:
+    """The codec that an argument called `key` names, in our spelling or TensorFlow's."""
+    for codec in SUFFIXES:
+        if codec == _codec_name(getattr(name, "value", name)):
+            return codec
+    raise ConfigError(f"should be one of {', '.join(SUFFIXES)}.", key=key)
 
 
 def detect(head: bytes) -> Codec:

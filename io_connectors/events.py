@@ -143,8 +143,7 @@ class EventsSource(FileSource):
         files = found
         if any(is_event_file(file.path) for file in found):
             files = [file for file in found if is_event_file(file.path) or file.path in self.path]
-        index, count = self._share
-        return Listing([f for f in files if f.name not in self._skipped][index::count], None)
+        return Listing(self._own_share(files), None)
 
     def plan_files(self, listing: Listing) -> SourcePlan:
         size = self.split_size(listing)

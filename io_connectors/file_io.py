@@ -194,7 +194,9 @@ class FileIO:
         path = absolute(path)
         with (
             storage.reporting("read", path),
-            codecs.decompressing(storage.open_read(path), _codec(compression), path) as stream,
+            codecs.decompressing(
+                storage.open_read(path), codecs.codec_named(compression, "compression"), path
+            ) as stream,
         ):
             return stream.read()
 
@@ -212,16 +214,11 @@ class FileIO:
     ) -> None:
         """Writes a file that appears whole or not at all."""
         with storage.create(_free(path, overwrite)) as writer:
-            compressor = codecs.Compressor(writer.write, _codec(compression), None)
+            compressor = codecs.Compressor(
+                writer.write, codecs.codec_named(compression, "compression"), None
+            )
             compressor.write(_encoded(content))
             compressor.finish()
-
-
-def _codec(name: str) -> codecs.Codec:
-    for codec in codecs.SUFFIXES:
-        if codec == (name.lower() or "none"):
-            return codec
-    raise ConfigError(f"should be one of {', '.join(codecs.SUFFIXES)}.", key="compression")
 
 
 def _free(path: Path, overwrite: bool) -> str:

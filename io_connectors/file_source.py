@@ -117,10 +117,12 @@ class FileSource(Source):
 
     def list_files(self) -> Listing:
         listing = list_inputs(self.path)
-        index, count = self._share
-        files = [file for file in listing.files if file.name not in self._skipped][index::count]
-        manifest = listing.manifest
+        files, manifest = self._own_share(listing.files), listing.manifest
         return Listing(files, manifest if manifest and manifest.format == self.format else None)
+
+    def _own_share(self, files: list[InputFile]) -> list[InputFile]:
+        index, count = self._share
+        return [file for file in files if file.name not in self._skipped][index::count]
 
     def share(self, index: int, count: int) -> Self:
         found = len(self.list_files().files)

@@ -1,4 +1,4 @@
-"""Columns as text, for the formats that write text. Every result is a `large_string` array."""
+"""Columns to and from text. Text that is made here is always a `large_string` array."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill.batches import list_offsets
 from recordmill.io_connectors import _base64
 from recordmill.schema import TIMESTAMP
 
@@ -50,11 +51,16 @@ def scalar_text(values: pa.Array) -> pa.Array:
     return text
 
 
+def parse_timestamps(texts: pa.Array) -> pa.Array:
+    """ISO times, in UTC unless they have an offset. Arrow wants one on all values or on none."""
+    zoned = pc.match_substring_regex(texts, r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$")
+    naive = pc.if_else(zoned, None, texts).cast(pa.timestamp("us")).cast(TIMESTAMP)
+    return pc.coalesce(naive, pc.if_else(zoned, texts, None).cast(TIMESTAMP))
+
+
 def joined_items(lists: pa.Array, items: pa.Array, separator: str) -> pa.Array:
     """Joins each list's texts. `items` has one for each value of `lists.flatten()`."""
-    lengths = pc.list_value_length(lists).fill_null(0).to_numpy()
-    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)]))
-    texts = pa.LargeListArray.from_arrays(offsets, items, mask=lists.is_null())
+    texts = pa.LargeListArray.from_arrays(list_offsets(lists), items, mask=lists.is_null())
     return pc.binary_join(texts, literal(separator))
 
 

@@ -11,17 +11,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
+from recordmill.batches import items
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.manifest import read_manifest
 from recordmill.options import Location, Options
-from recordmill.schema import describe_schema, is_number, type_name
+from recordmill.schema import describe_schema, is_number, item_type, type_name
 from recordmill.transforms.columns import by_column, convert
 from recordmill.transforms.engine.chunk import Rows
 from recordmill.transforms.engine.flow import Flow
 from recordmill.transforms.engine.ledger import Tally
 from recordmill.transforms.engine.task import Scope
-from recordmill.transforms.lists import item_type, items
 from recordmill.transforms.step import Step, each, step
 
 _ROWS = "rows_checked"

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pydantic
 
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.value_text import parse_timestamps
 from recordmill.options import Names
 from recordmill.schema import (
     TypeName,
@@ -121,10 +122,7 @@ class Cast(RowStep):
 
 def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_string(values.type) and pa.types.is_timestamp(kind):
-        # Arrow wants a zone offset on all values or on none. No offset means UTC.
-        zoned = pc.match_substring_regex(values, r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$")
-        naive = pc.if_else(zoned, None, values).cast(pa.timestamp("us")).cast(kind)
-        return pc.if_else(zoned, pc.if_else(zoned, values, None).cast(kind), naive)
+        return parse_timestamps(values).cast(kind)
     item = kind.value_type if is_list(kind) else kind
     return values.cast(kind, safe=not pa.types.is_floating(item))
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill.batches import with_values
 from recordmill.schema import is_list
 from recordmill.transforms.engine.chunk import Rows
 from recordmill.transforms.engine.task import Scope
@@ -18,18 +18,10 @@ Mappers = Mapping[str, Callable[[pa.Array], pa.Array]]
 """For each column, the function from its items to their replacements."""
 
 
-def item_type(kind: pa.DataType) -> pa.DataType:
-    return item_type(kind.value_type) if is_list(kind) else kind
-
-
 def with_item_type(kind: pa.DataType, item: pa.DataType) -> pa.DataType:
     if not is_list(kind):
         return item
     return pa.list_(with_item_type(kind.value_type, item), getattr(kind, "list_size", -1))
-
-
-def items(column: pa.Array) -> pa.Array:
-    return items(column.flatten()) if is_list(column.type) else column
 
 
 def map_items(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -37,10 +29,9 @@ def map_items(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.
     if not is_list(column.type):
         return function(column)
     mapped = map_items(column.flatten(), function)
-    lengths = column.value_lengths().fill_null(0).to_numpy()
-    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
-    lists = pa.ListArray.from_arrays(offsets, mapped, mask=column.is_null())
-    return lists.cast(pa.list_(mapped.type, getattr(column.type, "list_size", -1)))
+    return with_values(column, mapped).cast(
+        pa.list_(mapped.type, getattr(column.type, "list_size", -1))
+    )
 
 
 def replace_items(mappers: Mappers, schema: pa.Schema, rows: Rows, _: Scope) -> Rows:

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
+from recordmill.batches import list_offsets
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import _base64
@@ -137,9 +138,8 @@ class CsvSink(RowSink):
 
 
 def _raw_floats(lists: pa.Array, items: pa.Array) -> pa.Array:
-    sizes = pc.multiply(pc.list_value_length(lists).fill_null(0).cast(pa.int64()), 4)
-    offsets = pa.concat_arrays([pa.array([0]), pc.cumulative_sum(sizes)])
-    buffers = [lists.is_valid().buffers()[1], offsets.buffers()[1], pa.py_buffer(items.to_numpy())]
+    offsets = pa.py_buffer(4 * list_offsets(lists))
+    buffers = [lists.is_valid().buffers()[1], offsets, pa.py_buffer(items.to_numpy())]
     return pa.Array.from_buffers(pa.large_binary(), len(lists), buffers)
 
 

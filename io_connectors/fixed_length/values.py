@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from recordmill.contracts import Context
 from recordmill.io_connectors.fixed_length.fields import Placed
 from recordmill.io_connectors.fixed_length.records import Matrix, as_binary
+from recordmill.io_connectors.value_text import parse_timestamps
 from recordmill.schema import is_list, is_number
 
 _PADDING = " \0"
@@ -37,9 +38,7 @@ def parse_text(cells: pa.Array, kind: pa.DataType) -> pa.Array:
             raise ValueError("not an integer")
         cells = pc.ascii_ltrim(cells, "+")
     if pa.types.is_timestamp(kind):
-        zoned = pc.match_substring_regex(cells, r":\d\d.*(Z|[+-]\d\d(:?\d\d)?)$")
-        naive = pc.if_else(zoned, None, cells).cast(pa.timestamp("us")).cast(kind)
-        return pc.coalesce(naive, pc.if_else(zoned, cells, None).cast(kind))
+        return parse_timestamps(cells)
     parsed = cells.cast(kind)
     if pa.types.is_floating(kind):
         spelt_out = pc.match_substring(cells, "inf", ignore_case=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill.batches import list_offsets
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.schema import is_list, is_number, standard_type, type_name
 
@@ -130,8 +131,7 @@ def with_elements(
     if _types.is_map(array.type):
         entries = pa.struct([array.type.key_field, array.type.item_field])
         array = array.view(pa.list_(pa.field("entries", entries, nullable=False)))
-    lengths = pc.list_value_length(array).fill_null(0).cast(pa.int64())
-    offsets = pa.concat_arrays([pa.array([0], pa.int64()), pc.cumulative_sum(lengths)])
+    offsets = pa.array(list_offsets(array))
     values, mask = array.flatten(), array.is_null() if array.null_count else None
     if _types.is_map(target):
         keys, items = map(convert, values.flatten(), (target.key_field, target.item_field))

@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill.batches import with_values
 from recordmill.errors import DataError
 from recordmill.io_connectors.tfrecord import _decode
 from recordmill.io_connectors.tfrecord.features import KIND_NAMES, feature_spec
-from recordmill.io_connectors.tfrecord.flattening import with_values
 from recordmill.schema import is_list, type_name
 
 NOT_AN_EXAMPLE = "this is not a tf.Example. To read each record as bytes, set `record: raw`."

@@ -6,11 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill.batches import with_values
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors.tfrecord import _encode
 from recordmill.io_connectors.tfrecord.features import FEATURE_LIST_PREFIX
-from recordmill.io_connectors.tfrecord.flattening import flatten, with_values
+from recordmill.io_connectors.tfrecord.flattening import flatten
 from recordmill.schema import TIMESTAMP, is_list, standard_type
 
 _SCALARS = frozenset([pa.int64(), pa.float32(), pa.binary()])

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
+from recordmill.batches import with_values
 from recordmill.schema import is_list
 
 
@@ -36,11 +35,3 @@ def has_struct(kind: pa.DataType) -> bool:
     while is_list(kind):
         kind = kind.value_type
     return bool(pa.types.is_struct(kind) and kind.num_fields)
-
-
-def with_values(lists: pa.Array, values: pa.Array) -> pa.ListArray:
-    """Plain lists shaped like `lists`, which hold `values` in place of `lists.flatten()`."""
-    offsets = np.zeros(len(lists) + 1, np.int32)
-    np.cumsum(pc.list_value_length(lists).fill_null(0).to_numpy(), out=offsets[1:])
-    mask = lists.is_null() if lists.null_count else None
-    return pa.ListArray.from_arrays(offsets, values, mask=mask)

@@ -28,10 +28,6 @@ def length_of(field: pa.Field) -> int:
     return field.type.list_size if is_list(field.type) else 1
 
 
-def item_type(kind: pa.DataType) -> pa.DataType:
-    return kind.value_type if is_list(kind) else kind
-
-
 def parsed(cells: pa.Array, field: pa.Field, file: str, before: int) -> pa.Array:
     """The values of text cells, which follow `before` rows of `file`."""
     cells = cells.fill_null("")

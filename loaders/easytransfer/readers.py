@@ -17,7 +17,8 @@ from recordmill.io_connectors.in_process import read_all
 from recordmill.io_connectors.tables.odps.source import OdpsSource
 from recordmill.loaders.easytransfer import cells, inputs
 from recordmill.loaders.easytransfer.mixing import interleaved, shuffled
-from recordmill.loaders.easytransfer.stages import EndOfDataError, Row, Stage, require_positive
+from recordmill.loaders.easytransfer.stages import EndOfDataError, Row, Stage
+from recordmill.options import require_at_least
 
 _SHUFFLE_ROWS = 100_000
 # These tuned tf.data and never changed the rows.
@@ -51,8 +52,8 @@ class _Reader(Stage):
         if unknown := options.keys() - _TUNING:
             raise ConfigError("there is no such option", key=min(unknown))
         self._buffer_rows = _SHUFFLE_ROWS if shuffle_buffer_size is None else shuffle_buffer_size
-        require_positive(batch_size=batch_size, num_micro_batches=num_micro_batches)
-        require_positive(shuffle_buffer_size=self._buffer_rows)
+        require_at_least(1, batch_size=batch_size, num_micro_batches=num_micro_batches)
+        require_at_least(1, shuffle_buffer_size=self._buffer_rows)
         if distribution_strategy == "ExascaleStrategy":
             batch_size *= num_micro_batches
         self.batch_size, self.is_training = batch_size, is_training

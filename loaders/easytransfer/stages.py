@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from recordmill.errors import ConfigError
+from recordmill.options import require_at_least
 
 _POLL_SECONDS = 0.05
 # A failure spreads from stage to stage along their queues, so other chains never see it.
@@ -34,12 +35,6 @@ class Row(dict[str, Any]):
     """One row from a reader, which a writer must not take for a batch."""
 
 
-def require_positive(**options: int) -> None:
-    for key, value in options.items():
-        if not isinstance(value, int) or value < 1:
-            raise ConfigError("must be a whole number of at least 1", key=key)
-
-
 class Stage(abc.ABC):
     """Calls `process` on each item, or on lists of up to `batch_size`, and forwards results."""
 
@@ -51,7 +46,7 @@ class Stage(abc.ABC):
         output_queue: Any = None,
         batch_size: int = 1,
     ) -> None:
-        require_positive(thread_num=thread_num, batch_size=batch_size)
+        require_at_least(1, thread_num=thread_num, batch_size=batch_size)
         self.job_name, self.input_queue, self.output_queue = job_name, input_queue, output_queue
         self._queues = [one for one in (input_queue, output_queue) if one is not None]
         self._gathered, self._running = batch_size, thread_num

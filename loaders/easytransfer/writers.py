@@ -24,7 +24,7 @@ from recordmill.io_connectors.value_text import joined, may_hold
 from recordmill.loaders.easytransfer import cells
 from recordmill.loaders.easytransfer.stages import Row, Stage
 from recordmill.options import absolute
-from recordmill.schema import first_repeat, is_list, is_number, type_name
+from recordmill.schema import first_repeat, is_list, is_number, item_type, type_name
 
 
 class _Warning(Context):
@@ -131,7 +131,7 @@ class TFRecordWriter(_FileWriter):
             raise DataError(f"a feature cannot hold items of {type_name(kind)}.", column=name)
         if (field := self._declared.get(name)) is None:
             return column
-        wanted = cells.item_type(field.type)
+        wanted = item_type(field.type)
         if kind == pa.binary() and wanted == pa.string():
             wanted = kind
         elif column.type == pa.string():

@@ -11,13 +11,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill.batches import items
 from recordmill.contracts import Context
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.detect import open_source
 from recordmill.io_connectors.in_process import settle
 from recordmill.io_connectors.manifest import read_manifest
 from recordmill.options import absolute
-from recordmill.schema import is_list, is_number, type_name
+from recordmill.schema import is_list, is_number, item_type, type_name
 
 SAMPLE_VALUES = 100_000
 _SHOWN_CHARACTERS = 60
@@ -78,18 +79,13 @@ class ColumnProfile:
 
     @property
     def item_kind(self) -> pa.DataType:
-        kind = self.kind
-        while is_list(kind):
-            kind = kind.value_type
-        return kind
+        return item_type(self.kind)
 
     def add(self, column: pa.Array) -> None:
         self.nulls += column.null_count
         if is_list(column.type):
             self.lengths.add(column.value_lengths().drop_null().cast(pa.float64()))
-        while is_list(column.type):
-            column = column.flatten()
-        values, kind = column.drop_null(), column.type
+        values, kind = items(column).drop_null(), self.item_kind
         if kind in (pa.string(), pa.bool_()):
             self.texts.add(pc.utf8_slice_codeunits(values.cast(pa.string()), 0, _SHOWN_CHARACTERS))
         elif kind == pa.binary():

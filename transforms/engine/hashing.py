@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill.batches import list_offsets
 from recordmill.schema import is_list
 from recordmill.transforms.engine import _xxh64
 
@@ -74,10 +75,8 @@ def _value_bytes(column: pa.Array, seed: int) -> tuple[NDArray[Any], NDArray[np.
     if types.is_map(kind):
         return _value_bytes(column.cast(pa.list_(kind.field(0).type)), seed)
     if is_list(kind):
-        lengths = column.value_lengths().fill_null(0).to_numpy()
         items = column.flatten()
-        offsets = np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
-        return key_hash([items], len(items), seed), 8 * offsets
+        return key_hash([items], len(items), seed), 8 * list_offsets(column)
     if types.is_decimal(kind):
         column = column.cast(pa.string())
     if types.is_string(column.type) or types.is_binary(column.type):

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
+from recordmill.batches import items
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.schema import is_number
@@ -22,7 +23,7 @@ from recordmill.transforms.engine.flow import Collection, Flow, barrier, gather,
 from recordmill.transforms.engine.spill import Pieces, Spilled, write_pieces
 from recordmill.transforms.engine.task import Task
 from recordmill.transforms.fitted.base import FittedStep, file_header, read_header
-from recordmill.transforms.lists import Mappers, items, null_like, replace_items
+from recordmill.transforms.lists import Mappers, null_like, replace_items
 from recordmill.transforms.step import each, step
 
 Floats = NDArray[np.float64]

@@ -18,9 +18,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from recordmill.batches import joined_bytes
+from recordmill.batches import items, joined_bytes
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
+from recordmill.schema import item_type
 from recordmill.transforms.engine import exchange
 from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, grouped, numbered
 from recordmill.transforms.engine.flow import Collection, Flow, barrier, stage
@@ -31,7 +32,7 @@ from recordmill.transforms.expressions import BareStream, connect
 from recordmill.transforms.fitted._text_table import TextTable
 from recordmill.transforms.fitted.base import VALUES_FOLLOW, FittedStep, file_header
 from recordmill.transforms.fitted.vocabulary_file import as_text, load_tables
-from recordmill.transforms.lists import Mappers, item_type, items
+from recordmill.transforms.lists import Mappers
 from recordmill.transforms.step import step
 
 _COUNTS = pa.schema([("column", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
