@@ -16,10 +16,9 @@ from google.protobuf.message import DecodeError
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.checkpoint.index import Message
-from recordmill.io_connectors.checkpoint.reader import DTYPES
 from recordmill.io_connectors.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.listing import InputFile, Listing, list_inputs
+from recordmill.io_connectors.tf_messages import DTYPES, Message
 from recordmill.io_connectors.tfrecord import framing
 from recordmill.io_connectors.tfrecord.splitting import find_cuts
 

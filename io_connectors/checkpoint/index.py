@@ -8,7 +8,8 @@ from typing import Any
 
 import crc32c
 import pyarrow as pa
-from google.protobuf import empty_pb2, unknown_fields
+
+from recordmill.io_connectors.tf_messages import Message
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
 _MAX_BLOCK_BYTES = 256 << 20
@@ -30,23 +31,6 @@ def varint(stream: io.BytesIO) -> int:
         if byte < 128:
             return value
     raise ValueError("a number is too long")
-
-
-class Message:
-    """A protobuf message's fields, by number."""
-
-    def __init__(self, content: bytes) -> None:
-        fields: Any = unknown_fields.UnknownFieldSet(empty_pb2.Empty.FromString(content))
-        self._fields = [(field.field_number, field.data) for field in fields]
-
-    def all(self, number: int) -> list[Any]:
-        return [value for field, value in self._fields if field == number]
-
-    def one(self, number: int, default: Any = 0) -> Any:
-        return [default, *self.all(number)][-1]
-
-    def children(self, number: int) -> list[Message]:
-        return list(map(Message, self.all(number)))
 
 
 def read_table(content: bytes) -> dict[bytes, Message]:

@@ -13,17 +13,10 @@ from google.protobuf.message import DecodeError
 
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.checkpoint.index import Message, piece_key, read_table
+from recordmill.io_connectors.checkpoint.index import piece_key, read_table
 from recordmill.io_connectors.checkpoint.pieces import Piece, join
+from recordmill.io_connectors.tf_messages import DTYPES, Message
 from recordmill.options import absolute
-
-_NAMES = (
-    "float32 float64 int32 uint8 int16 int8 string complex64 int64 bool qint8 quint8 qint32 "
-    "bfloat16 qint16 quint16 uint16 complex128 float16 resource variant uint32 uint64 float8_e5m2 "
-    "float8_e4m3fn float8_e4m3fnuz float8_e4m3b11fnuz float8_e5m2fnuz int4 uint4 int2 uint2 "
-    "float4_e2m1fn"
-)
-DTYPES = dict(enumerate(_NAMES.split(), 1))
 
 
 def _find_prefix(path: str) -> str:

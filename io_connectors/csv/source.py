@@ -15,12 +15,13 @@ from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import WrongGuessError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.compression import Codec
+from recordmill.io_connectors.csv.batch_maker import BatchMaker
 from recordmill.io_connectors.csv.inference import Evidence
 from recordmill.io_connectors.csv.layout import Layout
 from recordmill.io_connectors.csv.opened import open_table
 from recordmill.io_connectors.csv.options import CsvOptions
 from recordmill.io_connectors.csv.records import BadRow, Block, Scanner
-from recordmill.io_connectors.csv.table import BatchMaker, Table
+from recordmill.io_connectors.csv.table import Table
 from recordmill.io_connectors.csv.written import table_from_manifest
 from recordmill.io_connectors.file_source import FileSplit
 from recordmill.io_connectors.listing import InputFile, Listing

@@ -11,7 +11,7 @@ from recordmill import ConfigError, DataError
 from recordmill.io_connectors import CsvSource, ParquetSink
 from recordmill.transforms import Filter, Read, Scale, Write
 from recordmill.transforms.engine import exchange
-from recordmill.transforms.fitted import numbers, vocabulary
+from recordmill.transforms.fitted import bucketize, vocabulary
 from tests.transforms.test_hashing import by_the_manual
 from tests.workbench import contents, manifest, values
 
@@ -135,7 +135,7 @@ def test_bucketize_by_exact_quantiles_and_by_edges(job):
 
 
 def test_quantiles_stay_close_past_the_sketch_size(job, monkeypatch):
-    monkeypatch.setattr(numbers, "SKETCH_POINTS", 200)
+    monkeypatch.setattr(bucketize, "SKETCH_POINTS", 200)
     reader = rows(job.csv(x=np.random.default_rng(0).lognormal(size=20_000), split_bytes=20_000))
     counts = np.bincount(values(job.through(reader, fit("bucketize", "x", num_buckets=10)), "x"))
     assert len(counts) == 10 and np.abs(counts - 2000).max() <= 20_000 / 200
