@@ -12,6 +12,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.file_source import FileSplit
 from recordmill.io_connectors.manifest import read_manifest
 from recordmill.io_connectors.row_sink import INDEX_MAGIC
+from recordmill.io_connectors.tfrecord.source import TFRecordSplit
 
 
 class RowFinder:
@@ -25,7 +26,10 @@ class RowFinder:
             for shard in manifest.shards if manifest and manifest.format == "tfrecord" else ():
                 if shard.index:
                     indexes[f"{folder}/{shard.path}"] = f"{folder}/{shard.index.path}", shard.rows
-        if not splits or any(split.input.path not in indexes for split in self._firsts):
+        records = all(isinstance(split, TFRecordSplit) for split in splits)
+        if not (splits and records) or any(
+            split.input.path not in indexes for split in self._firsts
+        ):
             raise ConfigError(
                 "`data[i]` needs uncompressed TFRecord shards that recordmill wrote. "
                 "Make them with `recordmill convert`, or use `batches`."
@@ -35,10 +39,14 @@ class RowFinder:
 
     def split_of(self, row: int) -> FileSplit:
         shard = bisect.bisect_right(self._starts, row) - 1
-        path, at = self._indexes[shard][0], len(INDEX_MAGIC) + 8 * (row - self._starts[shard])
+        record = row - self._starts[shard]
+        path, at = self._indexes[shard][0], len(INDEX_MAGIC) + 8 * record
         start, end = struct.unpack("<2Q", storage.read_bytes(path, at, at + 16).ljust(16, b"\0"))
         if not start < end <= self._firsts[shard].input.size:
             reason = "the offset index is damaged. Restore it or write the dataset again."
             raise DataError(reason, file=storage.display(path), offset=at)
         split = self._firsts[shard]
-        return dataclasses.replace(split, start=start, end=end, size=end - start, rows=1)
+        assert isinstance(split, TFRecordSplit)
+        return dataclasses.replace(
+            split, start=start, end=end, size=end - start, rows=1, first_record=record
+        )

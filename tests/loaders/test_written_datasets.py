@@ -38,6 +38,16 @@ def test_len_needs_no_scan_and_a_missing_shard_fails_at_once(gzipped, monkeypatc
         recordmill.open_dataset(gzipped)
 
 
+def test_a_damaged_row_is_named_by_its_number_in_the_shard(tmp_path):
+    write_table(TFRecordSink(path=tmp_path), TABLE[:10], shards=2)
+    shard = max(tmp_path.glob("part-*"))
+    shard.write_bytes(shard.read_bytes()[:-4] + bytes(4))
+    data = recordmill.open_dataset(tmp_path)
+    assert data[8]["id"] == 8
+    with pytest.raises(recordmill.DataError, match=f"{shard.name}, record 5, "):
+        data[9]
+
+
 def test_shapes_and_resuming_on_compressed_shards(gzipped):
     def batches():
         return recordmill.open_dataset(gzipped).batches(10, shuffle=True, seed=3, shuffle_bytes=1)
