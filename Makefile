@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 SUBPACKAGES := io_connectors transforms pipelines loaders cli configs
 KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
+
+# Compiling modules as they are first imported is far quicker than compiling all at install.
+unexport PYTHONDONTWRITEBYTECODE
 
 -include tests/fuzz/fuzz.mk
 .DEFAULT_GOAL := demo
@@ -24,15 +27,14 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
 
-.venv/installed: pyproject.toml setup.py $(KERNELS) | $(BIN)/uv
+.venv/installed: pyproject.toml setup.py core/version.py $(KERNELS) | $(BIN)/uv
 	$(INSTALL) --constraint requirements/lock.txt --reinstall-package recordmill --editable .
-	$(BIN)/python -m compileall -q core $(SUBPACKAGES)
 	touch $@
 
 # PyTorch goes through pip, whose settings can point it at a CPU build.
 .venv/developing: requirements/lock.txt | $(BIN)/uv
 	$(INSTALL) --requirement requirements/lock.txt
-	$(BIN)/pip install --quiet --constraint requirements/lock.txt torch==2.13.0
+	$(BIN)/pip install --quiet --no-compile --constraint requirements/lock.txt torch==2.13.0
 	touch $@
 
 # Rebuilds only the Cython files that changed.
@@ -56,7 +58,6 @@ chaos: dev
 	touch $@
 
 bench: dev .venv-peers/installed
-	$(BIN)/python -m compileall -q core $(SUBPACKAGES)
 	$(BIN)/python -m benchmarks.run $(CASES)
 
 docs:

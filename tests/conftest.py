@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import uuid
@@ -10,6 +11,8 @@ from tests.cluster import dask_cluster, moto_server, seaweedfs_server
 from tests.workbench import Workbench
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# With TensorFlow and Beam loaded, each search for garbage walks millions of objects.
+gc.set_threshold(50_000, 20, 20)
 pytest.register_assert_rewrite("tests.contract")
 
 settings.register_profile(
