@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,11 @@ def _nulls(array: pa.Array) -> Any:
     return bits[array.offset : array.offset + len(array)] == 0
 
 
+@functools.cache
+def _dtype(kind: pa.DataType) -> Any:
+    return pa.array([], kind).to_numpy().dtype
+
+
 def to_numpy(array: pa.Array) -> Any:
     """A `Ragged` for values of varying length, else an array in which nulls are masked."""
     kind = array.type
@@ -85,11 +91,11 @@ def to_numpy(array: pa.Array) -> Any:
         return Ragged(array)
     mask = _nulls(array)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
-        dtype = pa.array([], kind).to_numpy().dtype
+        dtype = _dtype(kind)
         data = array.buffers()[1] or b""
         values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
         # A reader makes its buffers anew each time, so they can be handed over without a copy.
-        return np.ma.MaskedArray(np.require(values, requirements="WA"), mask)
+        return np.ma.MaskedArray(np.require(values, requirements=["W", "A"]), mask)
     if pa.types.is_boolean(kind):
         array = array.fill_null(False)
     return np.ma.MaskedArray(array.to_numpy(zero_copy_only=False, writable=True), mask)

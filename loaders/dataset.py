@@ -26,6 +26,7 @@ from recordmill.loaders.random_access import RowFinder
 from recordmill.options import Options
 
 _STATE_VERSION = 1
+_LARGE_COLUMN_BYTES = 512 << 10
 
 
 class _Pass(Options):
@@ -210,13 +211,15 @@ def _blocks(data: Dataset, options: _Pass) -> Iterator[pa.RecordBatch]:
 
 
 def _blocks_in_order(stream: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    """Only a batch that spans two of the reader's is copied."""
     held: list[pa.RecordBatch] = []
     missing = 0
     for batch in stream:
         if missing:
-            held.append(batch[:missing])
-            batch, missing = batch[missing:], missing - held[-1].num_rows
+            # Large columns are spared a copy. For small ones, another block would cost more.
+            large = batch.nbytes > _LARGE_COLUMN_BYTES * batch.num_columns
+            joined = missing + (0 if large else max(batch.num_rows - missing, 0) // size * size)
+            held.append(batch[:joined])
+            batch, missing = batch[joined:], joined - held[-1].num_rows
             if missing:
                 continue
             yield concat(held)
