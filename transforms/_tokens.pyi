@@ -1,9 +1,12 @@
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-def gather(
-    encodings: list[Any], field: str, offsets: NDArray[np.int32], tokens: NDArray[np.int32]
-) -> None:
-    """Copies each encoding's DLPack `field` to its offset in `tokens`."""
+_Numbers: TypeAlias = NDArray[np.int32]
+
+def copy_ids(encodings: list[Any], starts: _Numbers, counts: _Numbers, tokens: _Numbers) -> None:
+    """Copies the first `counts[row]` ids of each encoding to `starts[row]` in `tokens`."""
+
+def fill(value: int, starts: _Numbers, counts: _Numbers, tokens: _Numbers) -> None:
+    """Sets `counts[row]` of the `tokens` from each of the `starts` on."""

@@ -22,15 +22,39 @@ cdef struct Tensor:
     uint64_t byte_offset
 
 
-def gather(list encodings, str field, const int32_t[::1] offsets, int32_t[::1] tokens):
+cdef int check_places(const int32_t[::1] starts, const int32_t[::1] counts, int64_t room) except -1:
+    cdef int64_t row
+    if starts.shape[0] != counts.shape[0]:
+        raise ValueError("the arrays differ in length")
+    for row in range(starts.shape[0]):
+        if starts[row] < 0 or not 0 <= counts[row] <= room - starts[row]:
+            raise ValueError("a row's tokens do not fit their place")
+    return 0
+
+
+def fill(int32_t value, const int32_t[::1] starts, const int32_t[::1] counts, int32_t[::1] tokens):
+    cdef int32_t* out
+    cdef int64_t row, i
+    check_places(starts, counts, tokens.shape[0])
+    with nogil:
+        for row in range(starts.shape[0]):
+            out = &tokens[starts[row]]
+            for i in range(counts[row]):
+                out[i] = value
+
+
+def copy_ids(
+    list encodings, const int32_t[::1] starts, const int32_t[::1] counts, int32_t[::1] tokens
+):
     cdef const Tensor* tensor
     cdef const int64_t* values
     cdef int32_t* out
-    cdef int64_t row, i, size, union = 0
-    if offsets.shape[0] != len(encodings) + 1:
+    cdef int64_t row, i, union = 0
+    if starts.shape[0] != len(encodings):
         raise ValueError("the arrays differ in length")
+    check_places(starts, counts, tokens.shape[0])
     for row in range(len(encodings)):
-        capsule = getattr(encodings[row], field).__dlpack__()
+        capsule = encodings[row].ids_dlpack.__dlpack__()
         tensor = <const Tensor*>PyCapsule_GetPointer(capsule, "dltensor")
         if not (
             tensor.device_type == ON_CPU and tensor.dimensions == 1
@@ -38,11 +62,10 @@ def gather(list encodings, str field, const int32_t[::1] offsets, int32_t[::1] t
             and (tensor.strides == NULL or tensor.strides[0] == 1 or tensor.shape[0] < 2)
         ):
             raise TypeError("expected a plain vector of int64")
-        size = tensor.shape[0]
-        if offsets[row] < 0 or not offsets[row] + size <= offsets[row + 1] <= tokens.shape[0]:
-            raise ValueError("a row's tokens do not fit its place")
-        values, out = <const int64_t*>(tensor.data + tensor.byte_offset), &tokens[offsets[row]]
-        for i in range(size):
+        if counts[row] > tensor.shape[0]:
+            raise ValueError("an encoding has fewer tokens than are wanted")
+        values, out = <const int64_t*>(tensor.data + tensor.byte_offset), &tokens[starts[row]]
+        for i in range(counts[row]):
             union |= values[i]
             out[i] = <int32_t>values[i]
     if <uint64_t>union > INT32_MAX:

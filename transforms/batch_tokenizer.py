@@ -1,15 +1,44 @@
-"""A Hugging Face tokenizer that takes Arrow columns."""
+"""A Hugging Face tokenizer that takes and gives Arrow columns.
+
+The library gets each text by itself, and pairs are put together here. Given pairs, it raises an
+exception inside for every one and lets go of the GIL twice, which stalls the other workers.
+"""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import tokenizers
+from numpy.typing import NDArray
+
+from recordmill.transforms import _tokens
+from recordmill.transforms.token_template import Template
+
+_Numbers = NDArray[np.int32]
+
+
+class Tokens(NamedTuple):
+    lists: list[pa.Array]
+    """The ids, the mask and the segment ids."""
+    truncated: int
+
+
+class _Column:
+    """The library's encodings of one column's texts, in groups that know their rows."""
+
+    def __init__(self, groups: Sequence[tuple[NDArray[np.intp], list[Any]]]) -> None:
+        self._groups = groups
+        self.lengths = np.empty(sum(len(rows) for rows, _ in groups), np.int32)
+        for rows, encodings in groups:
+            self.lengths[rows] = np.fromiter(map(len, encodings), np.int32, len(rows))
+
+    def copy(self, starts: _Numbers, counts: _Numbers, ids: _Numbers) -> None:
+        for rows, encodings in self._groups:
+            _tokens.copy_ids(encodings, starts[rows], counts[rows], ids)
 
 
 class BatchTokenizer:
@@ -21,6 +50,7 @@ class BatchTokenizer:
         loaded = tokenizers.Tokenizer.from_str(content.decode())
         self.pad_id = loaded.padding and loaded.padding.pad_id
         self.compiled = loaded.compile()
+        self.templates = {texts: Template(loaded.post_processor, texts) for texts in (1, 2)}
         self._for_ascii = self._compile_for_ascii(loaded)
 
     def _compile_for_ascii(self, loaded: Any) -> Any:
@@ -34,22 +64,49 @@ class BatchTokenizer:
         loaded.normalizer = tokenizers.normalizers.Lowercase() if lowers else None
         return loaded.compile()
 
-    def encode(self, columns: Sequence[pa.Array], limit: int | None) -> list[Any]:
-        """The library's unpadded encoding of each text, or of each pair of texts."""
+    def encode(
+        self, texts: Sequence[pa.Array], limit: int | None, width: int | None, pad_id: int
+    ) -> Tokens:
+        """Each row's one or two texts in at most `limit` tokens, padded to `width`."""
+        template, columns = self.templates[len(texts)], [self._column(own) for own in texts]
+        whole = [column.lengths for column in columns]
+        kept = template.truncated(whole, limit) if limit else whole
+        lengths = sum(kept, np.full_like(kept[0], template.added))
+        offsets = np.zeros(len(lengths) + 1, np.int32)
+        np.cumsum(np.full_like(lengths, width) if width else lengths, out=offsets[1:])
+        ids = np.full(offsets[-1], pad_id, np.int32)
+        mask, segments = np.zeros_like(ids), np.zeros_like(ids)
+        starts = offsets[:-1].copy()
+        _tokens.fill(1, starts, lengths, mask)
+        for slot in template.slots:
+            if slot.text is None:
+                counts = np.ones_like(starts)
+                ids[starts] = slot.token
+            else:
+                counts = kept[slot.text]
+                columns[slot.text].copy(starts, counts, ids)
+            _tokens.fill(slot.segment, starts, counts, segments)
+            starts += counts
+        lists = [
+            pa.FixedSizeListArray.from_arrays(own, width)
+            if width
+            else pa.ListArray.from_arrays(offsets, own)
+            for own in (ids, mask, segments)
+        ]
+        return Tokens(lists, int(np.not_equal(kept, whole).any(axis=0).sum()))
+
+    def _column(self, texts: pa.Array) -> _Column:
         if self._for_ascii is None:
-            return _encode(self.compiled, columns, limit)
-        plain = functools.reduce(pc.and_, map(pc.ascii_is_printable, columns))
-        encodings = np.empty(len(plain), object)
-        for compiled, chosen in (self._for_ascii, plain), (self.compiled, pc.invert(plain)):
-            own = _encode(compiled, [column.filter(chosen) for column in columns], limit)
-            encodings[chosen.to_numpy(zero_copy_only=False)] = np.fromiter(own, object, len(own))
-        return encodings.tolist()
+            return _Column([(np.arange(len(texts)), _bare(self.compiled, texts))])
+        plain = pc.ascii_is_printable(texts).to_numpy(zero_copy_only=False)
+        choices = (self._for_ascii, plain), (self.compiled, ~plain)
+        return _Column(
+            [(own.nonzero()[0], _bare(compiled, texts.filter(own))) for compiled, own in choices]
+        )
 
 
-def _encode(compiled: Any, columns: Sequence[pa.Array], limit: int | None) -> list[Any]:
-    texts = [column.to_pylist() for column in columns]
-    return compiled.encode_batch(
-        texts[0] if len(texts) == 1 else list(zip(*texts, strict=True)),
-        padding=None,
-        truncation=tokenizers.Truncation(limit) if limit else None,
+def _bare(compiled: Any, texts: pa.Array) -> list[Any]:
+    encodings: list[Any] = compiled.encode_batch(
+        texts.to_pylist(), add_special_tokens=False, padding=None, truncation=None
     )
+    return encodings

@@ -8,17 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
 import pyarrow as pa
 import pydantic
-from numpy.typing import NDArray
 
 from recordmill.batches import BATCH_BYTES
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute, require_extra
 from recordmill.schema import require_column, type_name
-from recordmill.transforms import _tokens
 from recordmill.transforms.engine.chunk import Rows, Stream
 from recordmill.transforms.engine.flow import Flow
 from recordmill.transforms.engine.hashing import digest
@@ -99,12 +96,14 @@ class Tokenize(Step):
         kind = pa.list_(pa.int32(), self._width or -1)
         return with_fields(inputs[0], [pa.field(name, kind) for name in _OUTPUTS])
 
-    def _padding(self) -> int:
+    def _loaded(self) -> BatchTokenizer:
         try:
-            loaded = _load(storage.read_bytes(self._file))
+            return _load(storage.read_bytes(self._file))
         except ValueError as invalid:
             reason = f"this is not a tokenizer.json that can be used: {str(invalid)[:200]}"
             raise ConfigError(reason, key="tokenizer") from None
+
+    def _padding(self, loaded: BatchTokenizer) -> int:
         own = [self.pad_id, loaded.pad_id, *map(loaded.compiled.token_to_id, _PAD_TOKENS)]
         pad_id = next((one for one in own if one is not None), None)
         if pad_id is None and self._width:
@@ -116,9 +115,12 @@ class Tokenize(Step):
     def _build(self, label: str, *flows: Flow) -> Flow:
         (flow,) = flows
         schema, file = self._schema(flow.schema), flow.job.ship(self._file)
-        encode = _Encode(
-            file, self._uses(flow.schema), self.max_length, self._width, self._padding(), schema
-        )
+        loaded, columns = self._loaded(), self._uses(flow.schema)
+        added = loaded.templates[len(columns)].added
+        if self.max_length and self.max_length < added:
+            reason = f"should be at least {added}, the number of this tokenizer's special tokens."
+            raise ConfigError(reason, key="max_length")
+        encode = _Encode(file, columns, self.max_length, self._width, self._padding(loaded), schema)
         # Padding makes rows several times larger than their text.
         return flow.then(label, encode, schema=schema, size=4 * flow.size)
 
@@ -148,40 +150,17 @@ class _Encode:
             for start in range(0, rows.size, size):
                 yield self._tokenized(tokenizer, rows.slice(start, size), scope)
 
-    def _encodings(
-        self, tokenizer: BatchTokenizer, batch: pa.RecordBatch, limit: int | None
-    ) -> tuple[list[Any], NDArray[np.int32]]:
-        encodings = tokenizer.encode([batch.column(name) for name in self.columns], limit)
-        return encodings, np.fromiter(map(len, encodings), np.int32, len(encodings))
-
     def _tokenized(self, tokenizer: BatchTokenizer, rows: Rows, scope: Scope) -> Rows:
         for name in self.columns:
             if rows.batch.column(name).null_count:
                 reason = f"step '{scope.label}' met a null text. Use fill_null or filter before it."
                 raise DataError(reason, column=name)
-        encodings, lengths = self._encodings(tokenizer, rows.batch, self.max_length)
-        if self.max_length and (full := lengths == self.max_length).any():
-            # The library does not say what it cut, so the full rows get room for one more token.
-            suspects = rows.batch.select(list(dict.fromkeys(self.columns))).filter(pa.array(full))
-            _, longer = self._encodings(tokenizer, suspects, self.max_length + 1)
-            if cut := int((longer > self.max_length).sum()):
-                scope.count("rows_truncated", cut)
-                scope.warn(
-                    f"step '{scope.label}' truncated {{count}} row(s) to {self.max_length} tokens.",
-                    cut,
-                )
-        lists = self._lists(encodings, lengths)
+        texts = [rows.batch.column(name) for name in self.columns]
+        lists, truncated = tokenizer.encode(texts, self.max_length, self.width, self.pad_id)
+        if truncated:
+            scope.count("rows_truncated", truncated)
+            scope.warn(
+                f"step '{scope.label}' truncated {{count}} row(s) to {self.max_length} tokens.",
+                truncated,
+            )
         return with_columns(rows, self.schema, dict(zip(_OUTPUTS, lists, strict=True)))
-
-    def _lists(self, encodings: list[Any], lengths: NDArray[np.int32]) -> list[pa.Array]:
-        offsets = np.zeros(len(lengths) + 1, np.int32)
-        np.cumsum(np.full_like(lengths, self.width) if self.width else lengths, out=offsets[1:])
-        ids, segments = np.full(offsets[-1], self.pad_id, np.int32), np.zeros(offsets[-1], np.int32)
-        _tokens.gather(encodings, "ids_dlpack", offsets, ids)
-        _tokens.gather(encodings, "type_ids_dlpack", offsets, segments)
-        if self.width is None:
-            return [
-                pa.ListArray.from_arrays(offsets, own) for own in (ids, np.ones_like(ids), segments)
-            ]
-        mask = (np.arange(self.width, dtype=np.int32) < lengths[:, None]).astype(np.int32).ravel()
-        return [pa.FixedSizeListArray.from_arrays(own, self.width) for own in (ids, mask, segments)]

@@ -1,0 +1,135 @@
+import functools
+import json
+import shutil
+from pathlib import Path
+
+import huggingface_hub
+import pyarrow as pa
+import pytest
+import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recordmill import ConfigError, DataError
+from recordmill.transforms.batch_tokenizer import BatchTokenizer
+
+BERT = "google-bert/bert-base-uncased"
+TEXTS = ["Hello, World!", "", "one two three four five six", "one two three four five six seven"]
+
+
+@pytest.mark.parametrize("pad", [True, False])
+@pytest.mark.parametrize("pair", [False, True])
+def test_tokenize_agrees_with_the_library(job, pad, pair):
+    shutil.copy(huggingface_hub.hf_hub_download(BERT, "tokenizer.json"), job.folder / "local.json")
+    step = {"type": "tokenize", "tokenizer": BERT if pad else "local.json", "text": "a", "pad": pad}
+    step |= {"max_length": 8, "text_pair": "b" if pair else None}
+    rows = job.table(job.parquet(a=TEXTS, b=["yes"] * 4), step).to_pylist()
+    library = tokenizers.Tokenizer.from_pretrained(BERT).compile()
+    padding = tokenizers.Padding(length=8) if pad else None
+    for row, text in zip(rows, TEXTS, strict=True):
+        texts = (text, "yes") if pair else text
+        wanted = library.encode(texts, padding=padding, truncation=tokenizers.Truncation(8))
+        found = row["input_ids"], row["input_mask"], row["segment_ids"]
+        assert found == (wanted.ids, wanted.attention_mask, wanted.type_ids)
+    assert job.summary.warnings == [
+        f"step 'tokenize' truncated {2 if pair else 1} row(s) to 8 tokens."
+    ]
+
+
+def saved(model):
+    return json.loads(Path(huggingface_hub.hf_hub_download(model, "tokenizer.json")).read_text())
+
+
+def with_added(model, content):
+    own = saved(model)
+    token = own["added_tokens"][0] | {"id": len(own["model"]["vocab"]), "content": content}
+    own["added_tokens"].append(token | {"normalized": True, "special": False})
+    return own
+
+
+def with_template(pair):
+    own = tokenizers.Tokenizer.from_str(json.dumps(saved(BERT)))
+    own.post_processor = tokenizers.processors.TemplateProcessing(single=[{"seq": "A"}], pair=pair)
+    return json.loads(own.to_str())
+
+
+def with_own_lengths():
+    own = tokenizers.Tokenizer.from_str(json.dumps(saved(BERT)))
+    own.padding, own.truncation = tokenizers.Padding(length=9), tokenizers.Truncation(5)
+    return json.loads(own.to_str())
+
+
+UNUSUAL = [{"seq": "A", "type_id": 3}, {"ids": [0, 1, 1, 3, 9], "type_id": 2}, {"seq": "B"}]
+TOKENIZERS = {
+    "an added word": lambda: with_added(BERT, "Covid"),
+    "an added word with an accent": lambda: with_added(BERT, "café"),
+    "cased": lambda: with_added("google-bert/bert-base-cased", "CoViD"),
+    "RoBERTa": lambda: saved("FacebookAI/roberta-base"),
+    "GPT-2": lambda: saved("openai-community/gpt2"),
+    "T5": lambda: saved("google-t5/t5-small"),
+    "a template of its own": lambda: with_template(UNUSUAL),
+    "no post-processor": lambda: saved(BERT) | {"post_processor": None},
+    "saved with padding and truncation": with_own_lengths,
+}
+
+
+@functools.cache
+def ours_and_the_library(name):
+    text = json.dumps(TOKENIZERS[name]())
+    return BatchTokenizer(text.encode()), tokenizers.Tokenizer.from_str(text).compile()
+
+
+WORDS = st.sampled_from(["[SEP]", "[sep]", "CAFE", "cafe", "Café", "CoViD", "a\tb", "\x7f", "中文"])
+SENTENCES = st.lists(
+    WORDS | st.text(st.characters(min_codepoint=32, max_codepoint=126)), max_size=4
+).map(" ".join)
+
+
+@pytest.mark.parametrize("name", TOKENIZERS)
+@given(
+    pairs=st.lists(st.tuples(SENTENCES, SENTENCES), min_size=1, max_size=6),
+    texts=st.sampled_from([1, 2]),
+    limit=st.none() | st.integers(5, 24),
+    pad=st.booleans(),
+)
+def test_every_kind_of_tokenizer_gives_the_librarys_tokens(name, pairs, texts, limit, pad):
+    ours, library = ours_and_the_library(name)
+    width = limit if pad else None
+    columns = [pa.array(own) for own in zip(*pairs, strict=True)][:texts]
+    found = ours.encode(columns, limit, width, 7)
+    inputs = pairs if texts == 2 else [first for first, _ in pairs]
+    wanted = library.encode_batch(
+        inputs,
+        padding=width and tokenizers.Padding(length=width, pad_id=7),
+        truncation=limit and tokenizers.Truncation(limit),
+    )
+    assert [own.to_pylist() for own in found.lists] == [
+        [getattr(row, part) for row in wanted] for part in ("ids", "attention_mask", "type_ids")
+    ]
+    whole = library.encode_batch(inputs, padding=None, truncation=None)
+    assert found.truncated == sum(len(row) > (limit or len(row)) for row in whole)
+
+
+@pytest.mark.parametrize("limit", [4, 9, 10])
+def test_a_pair_is_cut_where_the_library_cuts_it(limit):
+    ours, library = ours_and_the_library("cased")
+    pairs = [("a " * first, "b " * second) for first in range(12) for second in range(12)]
+    found = ours.encode([pa.array(own) for own in zip(*pairs, strict=True)], limit, None, 0)
+    wanted = library.encode_batch(pairs, truncation=tokenizers.Truncation(limit))
+    assert found.lists[0].to_pylist() == [row.ids for row in wanted]
+
+
+def test_tokenize_refusals(job):
+    step = {"type": "tokenize", "tokenizer": BERT, "text": "a"}
+    with pytest.raises(DataError, match="column 'a'.*null text"):
+        job.table(job.parquet(a=["x", None]), step)
+    with pytest.raises(ConfigError, match="no such tokenizer.json"):
+        job.table(job.parquet(a=["x"]), step | {"tokenizer": "./missing.json"})
+    for content in (b'{"model": 1}', b"\xff"):
+        (job.folder / "other.json").write_bytes(content)
+        with pytest.raises(ConfigError, match="not a tokenizer.json that can be used"):
+            job.table(job.parquet(a=["x"]), step | {"tokenizer": "other.json"})
+    (job.folder / "other.json").write_text(json.dumps(with_template(UNUSUAL)))
+    too_short = {"tokenizer": "other.json", "text_pair": "a", "max_length": 4}
+    with pytest.raises(ConfigError, match="at least 5, the number of this tokenizer's special"):
+        job.table(job.parquet(a=["x"]), step | too_short)

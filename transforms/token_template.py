@@ -1,0 +1,51 @@
+"""Where a tokenizer puts its special tokens around a row's texts, and how long those may be."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import tokenizers
+from numpy.typing import NDArray
+
+
+class Slot(NamedTuple):
+    text: int | None
+    """Which of the row's texts goes here, if `token` does not."""
+    token: int
+    segment: int
+
+
+class Template:
+    """Learnt from what the post-processor makes of texts that are one known token each."""
+
+    def __init__(self, post_processor: Any, texts: int) -> None:
+        special = _probe(post_processor, [0, 1], ["", ""][:texts]).ids
+        markers = sorted(set(range(len(special) + 2)) - set(special))[:2]
+        probed = _probe(post_processor, markers, ["a", "b"][:texts])
+        self.added = len(special)
+        self.slots = [
+            Slot(markers.index(token) if token in markers else None, token, segment)
+            for token, segment in zip(probed.ids, probed.type_ids, strict=True)
+        ]
+
+    def truncated(
+        self, lengths: Sequence[NDArray[np.int32]], limit: int
+    ) -> list[NDArray[np.int32]]:
+        """How many tokens each text keeps, by the library's rule `longest_first`."""
+        room = limit - self.added
+        if len(lengths) == 1:
+            return [np.minimum(lengths[0], room)]
+        first, second = lengths
+        # Where both are cut, an odd token goes to the longer, or else to the second.
+        half = (room + (first > second).astype(np.int32)) // 2
+        kept = np.minimum(first, np.maximum(room - second, half))
+        return [kept, np.minimum(second, room - kept)]
+
+
+def _probe(post_processor: Any, markers: Sequence[int], texts: Sequence[str]) -> Any:
+    words = tokenizers.models.WordLevel(dict(zip("ab", markers, strict=True)), unk_token="a")
+    probe = tokenizers.Tokenizer(words)
+    probe.post_processor = post_processor
+    return probe.compile().encode(texts[0] if len(texts) == 1 else (texts[0], texts[1]))
