@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ _Item = TypeVar("_Item")
 
 # Large enough that Python's cost per batch vanishes, small enough to stay in the CPU's cache.
 BATCH_BYTES = 4 << 20
+_LARGE = (pa.large_binary(), pa.large_string())
 
 
 def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
@@ -23,9 +24,10 @@ def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
-def value_offsets(values: pa.Array) -> NDArray[np.int64]:
-    """Where each value of a `large_binary` array starts in its buffer, and where the last ends."""
-    return np.frombuffer(values.buffers()[1], np.int64, len(values) + 1, 8 * values.offset)
+def value_offsets(values: pa.Array) -> NDArray[Any]:
+    """Where each string or binary value starts in its buffer, and where the last ends."""
+    kind = np.dtype(np.int64 if values.type in _LARGE else np.int32)
+    return np.frombuffer(values.buffers()[1], kind, len(values) + 1, kind.itemsize * values.offset)
 
 
 def joined_bytes(values: pa.Array) -> memoryview:

@@ -6,9 +6,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pydantic
 
 from recordmill.errors import ConfigError, DataError
@@ -23,9 +21,10 @@ from recordmill.schema import (
     require_column,
     type_name,
 )
-from recordmill.transforms.engine.chunk import Rows
+from recordmill.transforms import _nulls
+from recordmill.transforms.engine.chunk import RowFunction, Rows
 from recordmill.transforms.engine.task import Scope
-from recordmill.transforms.step import RowFunction, RowStep, step, with_columns, with_fields
+from recordmill.transforms.step import RowStep, step, with_columns, with_fields
 
 _Value = TypeVar("_Value")
 _REFUSALS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
@@ -95,6 +94,8 @@ def _select(pairs: Sequence[tuple[str, str]], rows: Rows, _: Scope) -> Rows:
 class Cast(RowStep):
     """Changes column types. Only a cast to a float may round; any other loss fails the run."""
 
+    _column_by_column = True
+
     columns: Annotated[dict[str, TypeName], pydantic.Field(min_length=1)]
     """Name, range or pattern to type."""
 
@@ -146,6 +147,8 @@ def _cast(names: Sequence[str], schema: pa.Schema, rows: Rows, scope: Scope) -> 
 class FillNull(RowStep):
     """Replaces nulls with a value."""
 
+    _column_by_column = True
+
     columns: Annotated[dict[str, Any], pydantic.Field(min_length=1)]
     """Name, range or pattern to value. A column of unknown type takes the value's type."""
 
@@ -187,11 +190,8 @@ def _filled(column: pa.Array, filler: pa.Scalar) -> pa.Array:
         column = column.cast(filler.type)
     if not column.null_count:
         return column
-    if filler == _EMPTY_TEXT:
-        # As a rule a null's place holds no bytes, and then nothing needs to be copied.
-        _, offsets, data = column.buffers()
-        ends = np.frombuffer(offsets, np.int32, len(column) + 1, 4 * column.offset)
-        if pc.sum(pc.binary_length(column), min_count=0).as_py() == ends[-1] - ends[0]:
-            buffers = [None, offsets, data]
-            return pa.Array.from_buffers(filler.type, len(column), buffers, 0, column.offset)
+    # As a rule a null's place holds no bytes, and then nothing needs to be copied.
+    if filler == _EMPTY_TEXT and _nulls.hold_no_bytes(column):
+        buffers = [None, *column.buffers()[1:]]
+        return pa.Array.from_buffers(filler.type, len(column), buffers, 0, column.offset)
     return column.fill_null(filler)

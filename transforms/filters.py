@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from recordmill.options import Names
 from recordmill.schema import match_columns
 from recordmill.transforms.derive import Sql
-from recordmill.transforms.engine.chunk import Rows
+from recordmill.transforms.engine.chunk import RowFunction, Rows
 from recordmill.transforms.engine.flow import Flow
 from recordmill.transforms.engine.hashing import key_hash, scramble, uniform
 from recordmill.transforms.engine.ledger import FILTERED
 from recordmill.transforms.engine.task import Scope
 from recordmill.transforms.expressions import Expressions
-from recordmill.transforms.step import RowFunction, RowStep, Step, each, random_salt, step
+from recordmill.transforms.step import RowStep, Step, each, random_salt, step
 
 
 @step

@@ -12,14 +12,17 @@ import pydantic
 
 from recordmill.options import Names
 from recordmill.schema import match_columns
+from recordmill.transforms.engine.chunk import RowFunction
 from recordmill.transforms.engine.hashing import key_hash
 from recordmill.transforms.lists import null_like, replace_items, with_item_type
-from recordmill.transforms.step import RowFunction, RowStep, step, with_fields
+from recordmill.transforms.step import RowStep, step, with_fields
 
 
 @step
 class Hash(RowStep):
     """Replaces each value, or each item of a list, with its key hash modulo `buckets`."""
+
+    _column_by_column = True
 
     columns: Names
     """Names, ranges or patterns. Null stays null."""

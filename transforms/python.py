@@ -17,11 +17,11 @@ from recordmill.batches import concat
 from recordmill.errors import ConfigError, DataError
 from recordmill.lazy import load
 from recordmill.schema import DeclaredSchema, describe_schema, parse_schema, standard_schema
-from recordmill.transforms.engine.chunk import Rows, numbered
+from recordmill.transforms.engine.chunk import RowFunction, Rows, numbered
 from recordmill.transforms.engine.hashing import digest, scramble
 from recordmill.transforms.engine.ledger import FILTERED
 from recordmill.transforms.engine.task import Scope
-from recordmill.transforms.step import RowFunction, RowStep, step
+from recordmill.transforms.step import RowStep, step
 
 
 def load_user_code(reference: str, folder: str, key: str) -> Any:

@@ -24,7 +24,7 @@ from recordmill.transforms.engine.materialize import materialize_apart, must_spi
 from recordmill.transforms.engine.task import Scope
 from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.filters import draw, holds
-from recordmill.transforms.step import Step, random_salt, step
+from recordmill.transforms.step import Step, each, random_salt, step
 from recordmill.transforms.stratify import stratified
 
 _OTHERWISE = ("otherwise", "true")
@@ -87,7 +87,7 @@ class Split(Step):
             parts = materialize_apart(self._choose(label, flow), label, keepers)
         else:
             chosen = self._choose(label, shared(flow, label))
-            parts = [chosen.then(label, functools.partial(_map_rows, keep)) for keep in keepers]
+            parts = [chosen.then(label, each(keep)) for keep in keepers]
         if not self.allow_empty:
             flow.job.checks.append(_NoEmptyPart(label, self._parts, flow.job.may_be_empty))
         return {
@@ -156,14 +156,10 @@ def _by_condition(
     return np.asarray(matches.argmax(axis=0))
 
 
-def _keep_part(number: int, rows: Rows) -> Rows:
+def _keep_part(number: int, rows: Rows, _: Scope) -> Rows:
     last = rows.batch.num_columns - 1
     parts = rows.batch.column(last).to_numpy()
     return Rows(rows.batch.remove_column(last), rows.positions).keep(parts == number)
-
-
-def _map_rows(function: Callable[[Rows], Rows], stream: Stream, _: Scope) -> Stream:
-    return map(function, stream)
 
 
 @dataclass(frozen=True)

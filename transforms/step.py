@@ -14,7 +14,7 @@ import pydantic
 from recordmill.errors import ConfigError
 from recordmill.options import OPTION_RULES, as_config_error
 from recordmill.transforms.engine.assignment import settled
-from recordmill.transforms.engine.chunk import Rows, Stream
+from recordmill.transforms.engine.chunk import RowFunction, Rows, Stream, coalesce
 from recordmill.transforms.engine.flow import Collection, Flow, flow_of
 from recordmill.transforms.engine.hashing import digest, salt
 from recordmill.transforms.engine.task import Scope
@@ -22,7 +22,8 @@ from recordmill.transforms.engine.task import Scope
 _StepClass = TypeVar("_StepClass", bound="type[Step]")
 # Building later would put pydantic's own __init__ back.
 _RULES = OPTION_RULES | pydantic.ConfigDict(defer_build=False)
-RowFunction = Callable[[Rows, Scope], Rows]
+# Calls for dozens of columns cost more than joining batches, so that fewer are needed.
+_JOIN_BYTES, _JOIN_BYTES_PER_COLUMN = 6 << 20, 256 << 10
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -102,6 +103,7 @@ class RowStep(Step):
     """A step that turns each batch into another, by itself."""
 
     _row_by_row = True
+    _column_by_column: ClassVar[bool] = False
 
     def _function(self, schema: pa.Schema) -> RowFunction:
         """The picklable function for batches of `schema`."""
@@ -109,15 +111,21 @@ class RowStep(Step):
 
     def _build(self, label: str, *flows: Flow) -> Flow:
         (flow,) = flows
-        operation = each(self._function(flow.schema))
+        columns = len(self._uses(flow.schema)) if self._column_by_column else 0
+        operation = each(self._function(flow.schema), columns)
         return flow.then(label, operation, schema=self._schema(flow.schema))
 
 
-def each(function: RowFunction) -> Callable[[Stream, Scope], Stream]:
-    return functools.partial(_each, function)
+def each(function: RowFunction, columns: int = 0) -> Callable[[Stream, Scope], Stream]:
+    """`columns` is how many the function works on one by one. Many get larger batches."""
+    size = min(_JOIN_BYTES, _JOIN_BYTES_PER_COLUMN * columns)
+    return functools.partial(_each, function, size)
 
 
-def _each(function: RowFunction, stream: Stream, scope: Scope) -> Stream:
+def _each(function: RowFunction, size: int, stream: Stream, scope: Scope) -> Stream:
+    if size and not scope.task.stops_early:
+        scope.task.wanted_bytes = max(scope.task.wanted_bytes, size)
+        stream = coalesce(stream, size)
     return (function(rows, scope) for rows in stream)
 
 

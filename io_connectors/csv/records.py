@@ -64,7 +64,8 @@ class Block:
 class Scanner:
     """Reads the records of files that have one layout."""
 
-    def __init__(self, layout: Layout, options: CsvOptions) -> None:
+    def __init__(self, layout: Layout, options: CsvOptions, wanted_bytes: int = 0) -> None:
+        self._block_bytes = max(BLOCK_BYTES, wanted_bytes)
         self._layout = layout
         self._options = options
         self._scan = functools.partial(
@@ -90,7 +91,7 @@ class Scanner:
         window = np.empty(0, np.uint8)
         while left > 0:
             # A record longer than a block doubles the next read, so rescanning stays linear.
-            usual = min(BLOCK_BYTES, min(left, max(expected, 0) or BLOCK_BYTES) + 4096)
+            usual = min(self._block_bytes, min(left, max(expected, 0) or left) + 4096)
             wanted = len(held) + max(usual - len(held), len(held), 4096)
             if len(window) < wanted:
                 window = np.empty(wanted, np.uint8)

@@ -123,13 +123,15 @@ class CsvSource(CsvOptions):
             )
 
     @contextlib.contextmanager
-    def _open(self, split: CsvSplit, limit: int | None = None) -> Iterator[_Stretch]:
+    def _open(
+        self, split: CsvSplit, limit: int | None = None, wanted_bytes: int = 0
+    ) -> Iterator[_Stretch]:
         with open_table(split.input, split.codec, self, split.table.layout) as opened:
             layout, stream, held = opened.layout, opened.stream, opened.held
             if layout is None:
                 yield _Stretch()
                 return
-            scanner, top = Scanner(layout, self), len(layout.preamble)
+            scanner, top = Scanner(layout, self, wanted_bytes), len(layout.preamble)
 
             def boundary(offset: int) -> int:
                 return top if offset <= top else scanner.likely_boundary(stream, offset)
@@ -153,7 +155,8 @@ class CsvSource(CsvOptions):
         self, split: Any, schema: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
         file, reported = split.input.name, 0
-        with self._open(split) as stretch:
+        # Only a pipeline's context knows of steps that would join the batches anyway.
+        with self._open(split, wanted_bytes=getattr(context, "wanted_bytes", 0)) as stretch:
             if (layout := stretch.layout) is None:
                 context.warn("{count} file(s) are empty.")
                 return

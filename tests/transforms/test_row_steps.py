@@ -56,6 +56,33 @@ def test_an_empty_filler_does_not_uncover_the_bytes_under_a_null():
         assert _filled(column[1:], pa.scalar("")).to_pylist() == wanted
 
 
+@pytest.fixture
+def wide(job):
+    """4 MB of CSV, so two of the reader's usual blocks, and a last row that is bad."""
+    path = job.folder / "wide.csv"
+    header = ",".join(["id", *(f"c{n}" for n in range(30))])
+    path.write_text(header + "\n" + "".join(f"{n}{',,abcdefghijk' * 15}\n" for n in range(20_000)))
+    with path.open("a") as file:
+        file.write("1," * 40 + "1\n")
+    return {"type": "read_csv", "path": str(path), "schema": {"id": "int64", "c0..c29": "string"}}
+
+
+FILL_ALL = {"type": "fill_null", "columns": {"c*": "-"}}
+
+
+def test_larger_batches_for_many_columns_change_no_row(job, wide):
+    reader, half = wide | {"max_bad_rows": 1}, {"type": "sample", "fraction": 0.5}
+    table = job.table(reader, FILL_ALL, half)
+    assert table["id"].equals(job.table(reader, half)["id"])
+    assert {tuple(row.values())[1:] for row in table.to_pylist()} == {("-", "abcdefghijk") * 15}
+
+
+def test_larger_batches_do_not_read_on_past_a_limit(job, wide):
+    assert len(job.table(wide, FILL_ALL, {"type": "limit", "rows": 5})) == 5
+    with pytest.raises(DataError, match="line 20002"):
+        job.table(wide, FILL_ALL)
+
+
 def test_derive_keeps_rows_together_when_batches_share_a_query(job):
     path = job.folder / "in.csv"
     path.write_text("id,text\n" + "".join(f"{n},{'x' * 300}\n" for n in range(20_000)))

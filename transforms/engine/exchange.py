@@ -52,7 +52,7 @@ def scatter(routed: Routed, task: Task, group: int = 1) -> Pieces:
     for rows, buckets in routed:
         if rows.size:
             held.append((rows, buckets.astype(np.uint32)))
-            held_bytes += rows.batch.nbytes + _BOOKKEEPING_BYTES * rows.size
+            held_bytes += rows.nbytes + _BOOKKEEPING_BYTES * rows.size
         if held_bytes >= RUN_BYTES:
             spills.append(write_pieces(task, _by_bucket(held, group)))
             held, held_bytes = [], 0

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import list_offsets
+from recordmill.batches import list_offsets, value_offsets
 from recordmill.schema import is_list
 from recordmill.transforms.engine import _xxh64
 
@@ -80,9 +80,8 @@ def _value_bytes(column: pa.Array, seed: int) -> tuple[NDArray[Any], NDArray[np.
     if types.is_decimal(kind):
         column = column.cast(pa.string())
     if types.is_string(column.type) or types.is_binary(column.type):
-        _, offset_buffer, data = column.buffers()
-        narrow = np.frombuffer(offset_buffer, np.int32, rows + 1, 4 * column.offset)
-        return np.frombuffer(data or b"", np.uint8), narrow.astype(np.int64)
+        data = np.frombuffer(column.buffers()[2] or b"", np.uint8)
+        return data, value_offsets(column).astype(np.int64)
     words: NDArray[Any]
     if types.is_struct(kind):
         words = key_hash(column.flatten(), rows, seed)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import BATCH_BYTES
-from recordmill.transforms.engine.chunk import Chunk, Rows, Stream, coalesce, pack
+from recordmill.transforms.engine.chunk import Chunk, RowFunction, Rows, Stream, coalesce, pack
 from recordmill.transforms.engine.flow import Flow, barrier, stage
 from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled, write_pieces
 from recordmill.transforms.engine.task import Task
@@ -67,18 +67,17 @@ def shared(flow: Flow, label: str) -> Flow:
     return materialize(flow, label) if must_spill_to_share(flow) else flow
 
 
-def materialize_apart(
-    flow: Flow, label: str, parts: Sequence[Callable[[Rows], Rows]]
-) -> list[Flow]:
+def materialize_apart(flow: Flow, label: str, parts: Sequence[RowFunction]) -> list[Flow]:
     """What each of `parts` keeps of the rows, spilled in one pass but to be read by itself."""
     spill = functools.partial(_spill_apart, parts=parts)
     whole = materialize(flow.but(spilled=False), label, spill)
     return [whole.with_chunks(functools.partial(_only_part, n)) for n in range(len(parts))]
 
 
-def _spill_apart(chunk: Chunk, task: Task, parts: Sequence[Callable[[Rows], Rows]]) -> Pieces:
-    stream = coalesce(chunk.read(task), _PIECE_BYTES)
-    return write_pieces(task, ((n, keep(rows)) for rows in stream for n, keep in enumerate(parts)))
+def _spill_apart(chunk: Chunk, task: Task, parts: Sequence[RowFunction]) -> Pieces:
+    stream, scope = coalesce(chunk.read(task), _PIECE_BYTES), task.scope()
+    kept = ((n, keep(rows, scope)) for rows in stream for n, keep in enumerate(parts))
+    return write_pieces(task, kept)
 
 
 def _only_part(number: int, chunk: Chunk) -> Chunk:

@@ -24,7 +24,7 @@ class Pile:
         self._encoded = parts[0].batch.schema == ENCODED
         self._parts = list(parts) if self._encoded else [join(parts)]
         self.positions = np.concatenate([rows.positions for rows in self._parts])
-        self.nbytes = sum(rows.batch.nbytes for rows in self._parts)
+        self.nbytes = sum(rows.nbytes for rows in self._parts)
         if self._encoded:
             records = [rows.batch.column(0) for rows in parts if rows.size]
             empty = [np.empty(0, np.int64)]
@@ -43,9 +43,7 @@ class Pile:
                 # A column is read from memory once for each take, however few rows are wanted.
                 if taken is None or end > first + taken.size:
                     first, picked = start, order[start : max(end, start + step)]
-                    taken = Rows(
-                        self._parts[0].batch.take(pa.array(picked)), self.positions[picked]
-                    )
+                    taken = self._parts[0].take(picked)
                 yield taken.slice(start - first, end - start)
             start = end
 

@@ -29,6 +29,8 @@ class Task:
         """What one origin or step keeps for the next in the same task."""
         self.stops_early = False
         """Whether a later step may leave rows unread, so that none should read ahead."""
+        self.wanted_bytes = 0
+        """How large a later step makes its batches. A source may spare it the copy."""
         self._working_on = label
         self._since = time.perf_counter()
 
@@ -58,6 +60,10 @@ class Scope(Context):
     def __init__(self, task: Task, label: str) -> None:
         self.task = task
         self.label = label
+
+    @property
+    def wanted_bytes(self) -> int:
+        return self.task.wanted_bytes
 
     def count(self, kind: str, rows: int) -> None:
         self.task.tally.counts[self.label, kind] += rows

@@ -163,7 +163,7 @@ class FittedStep(Step):
         )
 
     def _operation(self, file: str, names: Sequence[str], schema: pa.Schema) -> Operation:
-        return each(functools.partial(_apply, self._load, file, names, schema))
+        return each(functools.partial(_apply, self._load, file, names, schema), len(names))
 
 
 def _with_file(attachments: Mapping[str, str], kind: str, file: str) -> dict[str, str]:

@@ -23,7 +23,7 @@ from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.schema import item_type
 from recordmill.transforms.engine import exchange
-from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, grouped, numbered
+from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, grouped
 from recordmill.transforms.engine.flow import Collection, Flow, barrier, stage
 from recordmill.transforms.engine.materialize import spill_in_order
 from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled
@@ -96,7 +96,8 @@ def _one_task(totals: Sequence[tuple[Pieces, Any]]) -> list[_Survivors]:
 
 
 def _as_rows(batch: pa.RecordBatch) -> Rows:
-    return Rows(batch, numbered(0, batch.num_rows))
+    # Nothing is drawn at random for counts, so they need no positions of their own.
+    return Rows(batch, np.zeros(batch.num_rows, np.uint64))
 
 
 @dataclass(frozen=True)
