@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill.batches import value_offsets
 from recordmill.contracts import Context
 from recordmill.io_connectors.fixed_length.fields import Placed
 from recordmill.io_connectors.fixed_length.records import Matrix, as_binary
@@ -86,6 +87,5 @@ def encode(field: Placed, column: pa.Array, context: Context) -> Matrix:
 def as_matrix(values: pa.Array, length: int) -> Matrix:
     if pc.any(pc.not_equal(pc.binary_length(values), length)).as_py():
         raise ValueError(f"a value is not {length:,} bytes long")
-    _, offsets, data = values.buffers()
-    start = int(np.frombuffer(offsets, np.int32)[values.offset])
+    data, start = values.buffers()[2], int(value_offsets(values)[0])
     return np.frombuffer(data, np.uint8, len(values) * length, start).reshape(-1, length)
