@@ -64,9 +64,8 @@ class Bucketize(NumberStep):
             return super()._build(label, *flows)
         names, schema = self._uses(flows[0].schema), self._schema(flows[0].schema)
         mappers = dict.fromkeys(names, functools.partial(_bucket, self.edges))
-        return flows[0].then(
-            label, each(functools.partial(replace_items, mappers, schema)), schema=schema
-        )
+        operation = each(functools.partial(replace_items, mappers, schema), len(names))
+        return flows[0].then(label, operation, schema=schema)
 
     def _fit(self, flow: Flow, label: str, names: Sequence[str], target: str) -> Collection:
         sketches = stage(flow.chunks, label, functools.partial(_chunk_sketches, names=names))
