@@ -1,0 +1,48 @@
+"""Programs, command lines and configs written against a release keep working."""
+
+import json
+
+import pytest
+
+from tests.released import surface
+from tests.released.jobs import RELEASES
+
+pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
+
+
+def recorded(release, name):
+    return json.loads((release / f"{name}.json").read_text())
+
+
+def assert_callable_as_before(old, new, where):
+    def by_position(parameters):
+        return [one for one in parameters if one.split()[1].startswith("positional")]
+
+    assert set(old) <= set(new), where
+    assert by_position(new)[: len(by_position(old))] == by_position(old), where
+    assert not [one for one in set(new) - set(old) if one.endswith(" required")], where
+
+
+def test_names_and_signatures(release):
+    now = surface.names()
+    for name, old in recorded(release, "names").items():
+        new = now[name]
+        assert_callable_as_before(old.get("parameters", []), new.get("parameters", []), name)
+        assert set(old.get("bases", [])) <= set(new.get("bases", [])), name
+        for member, parameters in old.get("members", {}).items():
+            assert_callable_as_before(
+                parameters or [], new["members"][member] or [], (name, member)
+            )
+
+
+def test_flags(release):
+    now = surface.flags()
+    for command, flags in recorded(release, "flags").items():
+        assert set(flags) <= set(now[command]), command
+
+
+def test_config_keys(release):
+    now = surface.config_keys()
+    for step, old in recorded(release, "config_keys").items():
+        assert set(old["keys"]) <= set(now[step]["keys"]), step
+        assert set(now[step]["required"]) <= set(old["required"]), step
