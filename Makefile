@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
-SUBPACKAGES := io_connectors transforms pipelines loaders cli configs
+SUBPACKAGES := engine io_connectors transforms pipelines loaders cli configs
 KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
 
 # Compiling modules as they are first imported is far quicker than compiling all at install.
@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 -include tests/fuzz/fuzz.mk
 .DEFAULT_GOAL := demo
 
-.PHONY: demo cluster-demo install dev kernels test lint types wheel-test chaos bench docs lock
+.PHONY: demo cluster-demo install dev kernels test lint wheel-test chaos bench docs lock
 
 demo: install
 	$(BIN)/recordmill run csv_to_tfrecord --set input=examples/trips.csv --set output=out/demo --overwrite
@@ -27,7 +27,7 @@ $(BIN)/uv:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet uv
 
-.venv/installed: pyproject.toml setup.py core/version.py $(KERNELS) | $(BIN)/uv
+.venv/installed: pyproject.toml setup.py recordmill/version.py $(KERNELS) | $(BIN)/uv
 	$(INSTALL) --constraint requirements/lock.txt --reinstall-package recordmill --editable .
 	touch $@
 
@@ -61,20 +61,13 @@ bench: dev .venv-peers/installed
 	$(BIN)/python -m benchmarks.run $(CASES)
 
 docs:
-	$(BIN)/python -c 'from recordmill.pipelines.reference import step_reference as text; print(text(), end="")' > docs/steps.md
+	$(BIN)/python -c 'from recordmill.pipelines.config.reference import step_reference as text; print(text(), end="")' > docs/steps.md
 
-# mypy and import-linter need the folders laid out as the installed package is.
 lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(MAKE) --no-print-directory types
-
-types:
-	mkdir -p build/tree/recordmill
-	find build/tree/recordmill -xtype l -delete
-	ln -sfr core/*.py $(SUBPACKAGES) build/tree/recordmill
-	MYPYPATH=build/tree $(BIN)/mypy --package recordmill
-	PYTHONPATH=build/tree $(BIN)/lint-imports --no-cache
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --group dev \

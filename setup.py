@@ -6,7 +6,8 @@ from pathlib import Path
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-SUBPACKAGES = ["io_connectors", "transforms", "pipelines", "loaders", "cli", "configs"]
+# `recordmill/` has a link to each, so that tools find them in a checkout.
+SUBPACKAGES = ["engine", "io_connectors", "transforms", "pipelines", "loaders", "cli", "configs"]
 
 
 def module_name(path: Path) -> str:
@@ -31,7 +32,7 @@ kernels = [
 
 setup(
     packages=["recordmill", *(module_name(init.parent) for init in found("__init__.py"))],
-    package_dir={"recordmill": "core", **{f"recordmill.{name}": name for name in SUBPACKAGES}},
+    package_dir={"recordmill": "recordmill"} | {f"recordmill.{name}": name for name in SUBPACKAGES},
     package_data={"": ["py.typed", "*.pyi", "*.yaml", "*.csv", "*.html"]},
     include_package_data=False,
     options={"build_ext": {"parallel": os.cpu_count()}},

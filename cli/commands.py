@@ -55,7 +55,7 @@ def _top(
 
 
 def _pairs(texts: list[str] | None, flag: str) -> dict[str, Any]:
-    from recordmill.pipelines.document import parse_document
+    from recordmill.pipelines.config.document import parse_document
 
     pairs = {}
     for text in texts or ():
@@ -90,7 +90,7 @@ def run(
 ) -> None:
     """Run a config. Beam's own options follow a lone --."""
     from recordmill.cli.running import run_and_show
-    from recordmill.pipelines.config import load_config
+    from recordmill.pipelines.config.loading import load_config
 
     run_and_show(
         lambda: load_config(config, _pairs(params, "--set")),
@@ -130,7 +130,7 @@ def convert(
     """Convert one format to another, with no config."""
     from recordmill.cli.running import run_and_show
     from recordmill.io_connectors.detect import reader_options, writer_options
-    from recordmill.pipelines.config import conversion
+    from recordmill.pipelines.config.loading import conversion
 
     writing = _pairs(write_options, "-W") | ({"compression": compression} if compression else {})
     run_and_show(
@@ -154,7 +154,7 @@ def convert(
 @app.command()
 def plan(config: ConfigArgument, params: Set = None) -> None:
     """Check a config and print its graph, schemas and splits. Writes nothing."""
-    from recordmill.pipelines.config import load_config
+    from recordmill.pipelines.config.loading import load_config
 
     loaded = load_config(config, _pairs(params, "--set"))
     from recordmill.pipelines.describe import describe
@@ -237,6 +237,6 @@ def report(
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of configs, for completion in editors."""
-    from recordmill.pipelines.reference import json_schema
+    from recordmill.pipelines.config.reference import json_schema
 
     print(json.dumps(json_schema(), indent=1))

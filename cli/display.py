@@ -29,7 +29,7 @@ class LiveWarnings(Context):
 
 
 def print_rows(batches: Iterable[pa.RecordBatch], context: Context) -> None:
-    from recordmill.io_connectors.jsonl.sink import JsonlSink
+    from recordmill.io_connectors.formats.jsonl.sink import JsonlSink
 
     sink = JsonlSink(path="-")
     for batch in batches:

@@ -14,7 +14,7 @@ from recordmill.cli.progress import ProgressDisplay
 from recordmill.errors import RecordmillError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute
-from recordmill.pipelines.config import Config
+from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.summary import Summary
 
 

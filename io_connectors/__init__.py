@@ -1,6 +1,5 @@
 """Sources and sinks. Each is imported on first use."""
 
-from recordmill.io_connectors.registry import SINKS, SOURCES
-from recordmill.lazy import lazy_exports
+from recordmill.lazy import lazy_exports, stub_exports
 
-__all__, __getattr__ = lazy_exports(__name__, [*SOURCES.values(), *SINKS.values()])
+__all__, __getattr__ = lazy_exports(__name__, stub_exports(__file__))

@@ -8,10 +8,11 @@ from typing import Any
 
 from recordmill.contracts import Source
 from recordmill.errors import ConfigError, DataError, suggestion
-from recordmill.io_connectors import compression, storage
-from recordmill.io_connectors.listing import list_inputs
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.inputs import list_inputs
+from recordmill.io_connectors.formats.tfrecord.framing import starts_with_frame
 from recordmill.io_connectors.registry import SINKS, SOURCES
-from recordmill.io_connectors.tfrecord.framing import starts_with_frame
+from recordmill.io_connectors.storage import compression
 from recordmill.lazy import load
 from recordmill.options import absolute
 

@@ -10,8 +10,8 @@ import pyarrow as pa
 from recordmill.batches import window
 from recordmill.contracts import Context, Source
 from recordmill.errors import DataError, WrongGuessError
+from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit
 from recordmill.io_connectors.detect import format_of, open_source
-from recordmill.io_connectors.file_source import FileSource, FileSplit
 from recordmill.io_connectors.in_process import read_all, settle
 from recordmill.schema import describe_schema
 
@@ -61,7 +61,7 @@ def describe_path(path: str, format: str | None, options: Mapping[str, Any]) -> 
     format = format_of(path, format, options)
     if format != "checkpoint" or options:
         return describe(*open_source(path, format, options))
-    from recordmill.io_connectors.checkpoint.reader import CheckpointReader
+    from recordmill.io_connectors.formats.checkpoint.reader import CheckpointReader
 
     with CheckpointReader(path) as reader:
         kinds, shapes = reader.variable_dtypes, reader.variable_shapes

@@ -5,10 +5,10 @@ from __future__ import annotations
 from recordmill.contracts import Source
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.file_source import FileSource
+from recordmill.io_connectors.datasets.file_source import FileSource
+from recordmill.io_connectors.datasets.manifest import SUCCESS, Manifest, read_manifest
+from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
 from recordmill.io_connectors.in_process import read_all, settle
-from recordmill.io_connectors.manifest import SUCCESS, Manifest, read_manifest
-from recordmill.io_connectors.staged import ChecksummedStream, Nowhere
 
 
 def verify_checksums(folder: str) -> Manifest | None:

@@ -18,8 +18,8 @@ from recordmill.batches import concat
 from recordmill.contracts import Context, Source, Split
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.file_source import FileSplit
 from recordmill.io_connectors.detect import open_source
-from recordmill.io_connectors.file_source import FileSplit
 from recordmill.io_connectors.in_process import settle
 from recordmill.loaders.arrays import to_numpy
 from recordmill.loaders.random_access import RowFinder

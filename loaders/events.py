@@ -7,8 +7,8 @@ from typing import Any
 
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.events import Event, is_event_file, parse_event
-from recordmill.loaders.directory import TFRecordLoader
+from recordmill.io_connectors.formats.tfrecord.events import Event, is_event_file, parse_event
+from recordmill.loaders.compat.directory import TFRecordLoader
 
 __all__ = ["Event", "EventLoader", "is_event_file"]
 

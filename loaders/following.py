@@ -12,13 +12,13 @@ from recordmill.batches import BATCH_BYTES, window
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.events import Event, is_event_file, scalar_rows
-from recordmill.io_connectors.listing import is_side_file
-from recordmill.io_connectors.tfrecord import framing
-from recordmill.io_connectors.tfrecord.decoder import NOT_AN_EXAMPLE, ExampleDecoder
-from recordmill.io_connectors.tfrecord.inference import Findings
-from recordmill.io_connectors.tfrecord.source import RAW_COLUMN, TFRecordSource
-from recordmill.loaders.directory import DirectoryLoader, TFRecordLoader
+from recordmill.io_connectors.formats.tfrecord import framing
+from recordmill.io_connectors.formats.tfrecord.decoder import NOT_AN_EXAMPLE, ExampleDecoder
+from recordmill.io_connectors.formats.tfrecord.events import Event, is_event_file, scalar_rows
+from recordmill.io_connectors.formats.tfrecord.inference import Findings
+from recordmill.io_connectors.formats.tfrecord.source import RAW_COLUMN, TFRecordSource
+from recordmill.io_connectors.storage.listing import is_side_file
+from recordmill.loaders.compat.directory import DirectoryLoader, TFRecordLoader
 from recordmill.loaders.events import EventLoader
 from recordmill.options import absolute
 from recordmill.schema import parse_schema

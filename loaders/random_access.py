@@ -9,10 +9,10 @@ import struct
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.file_source import FileSplit
-from recordmill.io_connectors.manifest import read_manifest
-from recordmill.io_connectors.row_sink import INDEX_MAGIC
-from recordmill.io_connectors.tfrecord.source import TFRecordSplit
+from recordmill.io_connectors.datasets.file_source import FileSplit
+from recordmill.io_connectors.datasets.manifest import read_manifest
+from recordmill.io_connectors.datasets.row_sink import INDEX_MAGIC
+from recordmill.io_connectors.formats.tfrecord.source import TFRecordSplit
 
 
 class RowFinder:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.manifest import read_manifest
+from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.options import absolute
 from recordmill.schema import is_list, require_column
 

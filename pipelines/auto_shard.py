@@ -6,8 +6,8 @@ import dataclasses
 from collections.abc import Iterator
 
 from recordmill.errors import ConfigError, ShardingNotFoundError
-from recordmill.pipelines.config import Node, Port
-from recordmill.transforms.auto_shard import AutoShard, ShardHint
+from recordmill.pipelines.config.loading import Node, Port
+from recordmill.transforms.sharding.auto_shard import AutoShard, ShardHint
 
 
 def place_auto_shards(nodes: list[Node]) -> list[Node]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from recordmill.pipelines.config import Config, Node, Port
+from recordmill.pipelines.config.loading import Config, Node, Port
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.incremental import check_incremental
 from recordmill.schema import describe_schema

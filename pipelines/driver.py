@@ -10,24 +10,24 @@ from dataclasses import dataclass
 from typing import Any
 
 from recordmill.contracts import Output
+from recordmill.engine import ledger
+from recordmill.engine.chunk import Chunk, SourceOrigin
+from recordmill.engine.flow import stage, start
+from recordmill.engine.task import Task
 from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.file_sink import FileSink
+from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.verify import verify_checksums
 from recordmill.pipelines import incremental, staging
-from recordmill.pipelines.config import Config, ConfigSource, Node, load_config
+from recordmill.pipelines.config.loading import Config, ConfigSource, Node, load_config
 from recordmill.pipelines.execution import (
     Execution,
     OnProgress,
     sigterm_as_interrupt,
 )
 from recordmill.pipelines.graph import Graph, recipe_of
-from recordmill.pipelines.runners import Runner, choose_runner
+from recordmill.pipelines.runners.base import Runner, choose_runner
 from recordmill.pipelines.summary import Summary
-from recordmill.transforms.engine import ledger
-from recordmill.transforms.engine.chunk import Chunk, SourceOrigin
-from recordmill.transforms.engine.flow import stage, start
-from recordmill.transforms.engine.task import Task
 from recordmill.transforms.read import plan_chunks
 from recordmill.transforms.write import output_fingerprint
 

@@ -18,16 +18,16 @@ from typing import Any
 import apache_beam as beam
 
 from recordmill.contracts import Output
+from recordmill.engine import job as jobs
+from recordmill.engine.chunk import Chunk
+from recordmill.engine.flow import Collection, gather, start
+from recordmill.engine.ledger import Tally
+from recordmill.engine.workspace import Workspace
 from recordmill.errors import RecordmillError, StorageError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute
-from recordmill.pipelines.runners import Runner, choose_runner
+from recordmill.pipelines.runners.base import Runner, choose_runner
 from recordmill.pipelines.summary import Progress
-from recordmill.transforms.engine import job as jobs
-from recordmill.transforms.engine.chunk import Chunk
-from recordmill.transforms.engine.flow import Collection, gather, start
-from recordmill.transforms.engine.ledger import Tally
-from recordmill.transforms.engine.workspace import Workspace
 from recordmill.transforms.write import balance_warnings
 
 OnProgress = Callable[[Progress], None]

@@ -10,18 +10,18 @@ import apache_beam as beam
 import pyarrow as pa
 
 from recordmill.contracts import Sink, SourcePlan
+from recordmill.engine.flow import Collection, flow_of
+from recordmill.engine.hashing import digest
+from recordmill.engine.job import job_of
+from recordmill.engine.ledger import FILTERED, SKIPPED, Tally, part_count
+from recordmill.engine.materialize import shared
 from recordmill.errors import ConfigError
-from recordmill.io_connectors.file_sink import FileSink
+from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.in_process import settle
 from recordmill.pipelines.auto_shard import place_auto_shards
-from recordmill.pipelines.config import Config, Node, Port
+from recordmill.pipelines.config.loading import Config, Node, Port
 from recordmill.transforms import read as reading
-from recordmill.transforms.engine.flow import Collection, flow_of
-from recordmill.transforms.engine.hashing import digest
-from recordmill.transforms.engine.job import job_of
-from recordmill.transforms.engine.ledger import FILTERED, SKIPPED, Tally, part_count
-from recordmill.transforms.engine.materialize import shared
-from recordmill.transforms.limit import first_rows
+from recordmill.transforms.rows.limit import first_rows
 from recordmill.transforms.write import Write, sink_identity
 
 # Up to this much input is read whole to see whether a config error comes from a wrong guess.
@@ -41,7 +41,7 @@ def _identity(node: Node) -> Any:
         with node.locating():
             own = spec._identity()
     if ":" in node.type:
-        from recordmill.transforms.python import code_identity
+        from recordmill.transforms.rows.python import code_identity
 
         own = [own, code_identity(type(spec))]
     return [node.name, [str(port) for port in node.inputs], own]

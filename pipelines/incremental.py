@@ -6,10 +6,10 @@ import dataclasses
 from dataclasses import dataclass
 
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.file_sink import FileSink
-from recordmill.io_connectors.file_source import FileSource
-from recordmill.io_connectors.manifest import Manifest, read_manifest
-from recordmill.pipelines.config import Config
+from recordmill.io_connectors.datasets.file_sink import FileSink
+from recordmill.io_connectors.datasets.file_source import FileSource
+from recordmill.io_connectors.datasets.manifest import Manifest, read_manifest
+from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
 from recordmill.schema import describe_schema
 

@@ -8,15 +8,15 @@ import os
 from collections.abc import Callable, Iterator
 
 from recordmill.contracts import Run
+from recordmill.engine.hashing import digest
 from recordmill.errors import StorageError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.file_sink import FileSink
+from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.options import absolute
 from recordmill.pipelines.execution import (
     scratch_folder,
 )
 from recordmill.pipelines.graph import Graph
-from recordmill.transforms.engine.hashing import digest
 from recordmill.transforms.write import output_fingerprint
 from recordmill.version import VERSION
 

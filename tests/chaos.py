@@ -54,7 +54,7 @@ def snapshot(folder):
 def main(kills, seed, folder, cluster):
     starter = multiprocessing.get_context("forkserver")
     starter.set_forkserver_preload(
-        ["recordmill.pipelines.driver", "recordmill.pipelines.dask_runner", *_TEST_MODULES]
+        ["recordmill.pipelines.driver", "recordmill.pipelines.runners.dask", *_TEST_MODULES]
     )
     draw, out = random.Random(seed), folder / "out"
     reader = Workbench(folder).csv(

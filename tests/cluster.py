@@ -86,7 +86,7 @@ def dask_cluster(workers=2, env=None):
 _JOB_SERVICE = """
 import sys
 from apache_beam.runners.portability import local_job_service_main
-from recordmill.pipelines.runners import listening_on_loopback
+from recordmill.pipelines.runners.base import listening_on_loopback
 
 with listening_on_loopback():
     local_job_service_main.run(["--port", sys.argv[1]])

@@ -1,6 +1,5 @@
 """The Beam transforms. Each is imported on first use."""
 
-from recordmill.lazy import lazy_exports
-from recordmill.transforms.registry import PYTHON_ONLY, STEPS
+from recordmill.lazy import lazy_exports, stub_exports
 
-__all__, __getattr__ = lazy_exports(__name__, [*STEPS.values(), *PYTHON_ONLY])
+__all__, __getattr__ = lazy_exports(__name__, stub_exports(__file__))

@@ -15,17 +15,17 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
+from recordmill.engine.assignment import settled
+from recordmill.engine.chunk import CHUNK_BYTES, Chunk, Rows, numbered
+from recordmill.engine.flow import Collection, Flow, barrier, flow_of, start
+from recordmill.engine.hashing import salt
+from recordmill.engine.job import job_of
+from recordmill.engine.materialize import rechunk, spill_in_order
+from recordmill.engine.spill import Pieces
+from recordmill.engine.task import Task, guarded
+from recordmill.engine.workspace import Workspace
 from recordmill.errors import DataError
 from recordmill.schema import parse_schema, standard_schema
-from recordmill.transforms.engine.assignment import settled
-from recordmill.transforms.engine.chunk import CHUNK_BYTES, Chunk, Rows, numbered
-from recordmill.transforms.engine.flow import Collection, Flow, barrier, flow_of, start
-from recordmill.transforms.engine.hashing import salt
-from recordmill.transforms.engine.job import job_of
-from recordmill.transforms.engine.materialize import rechunk, spill_in_order
-from recordmill.transforms.engine.spill import Pieces
-from recordmill.transforms.engine.task import Task, guarded
-from recordmill.transforms.engine.workspace import Workspace
 
 Schema: TypeAlias = pa.Schema | Mapping[str, str] | str
 _ROWS_PER_BATCH = 4096

@@ -9,9 +9,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import with_values
+from recordmill.engine.chunk import Rows
+from recordmill.engine.task import Scope
 from recordmill.schema import is_list
-from recordmill.transforms.engine.chunk import Rows
-from recordmill.transforms.engine.task import Scope
 from recordmill.transforms.step import with_columns
 
 Mappers = Mapping[str, Callable[[pa.Array], pa.Array]]

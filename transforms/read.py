@@ -9,13 +9,13 @@ import apache_beam as beam
 import pyarrow as pa
 
 from recordmill.contracts import Source, SourcePlan
+from recordmill.engine.chunk import CHUNK_BYTES, Chunk, SourceOrigin, chunks_of
+from recordmill.engine.flow import Collection, Flow, start
+from recordmill.engine.hashing import digest
+from recordmill.engine.job import RejectBudget, job_of
+from recordmill.engine.materialize import materialize
 from recordmill.io_connectors.in_process import settle
 from recordmill.schema import match_columns
-from recordmill.transforms.engine.chunk import CHUNK_BYTES, Chunk, SourceOrigin, chunks_of
-from recordmill.transforms.engine.flow import Collection, Flow, start
-from recordmill.transforms.engine.hashing import digest
-from recordmill.transforms.engine.job import RejectBudget, job_of
-from recordmill.transforms.engine.materialize import materialize
 
 # A split this many times the usual size could not be cut, as happens with compressed files.
 _OVERSIZE = 8

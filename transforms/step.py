@@ -11,13 +11,13 @@ import apache_beam as beam
 import pyarrow as pa
 import pydantic
 
+from recordmill.engine.assignment import settled
+from recordmill.engine.chunk import RowFunction, Rows, Stream, coalesce
+from recordmill.engine.flow import Collection, Flow, flow_of
+from recordmill.engine.hashing import digest, salt
+from recordmill.engine.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.options import OPTION_RULES, as_config_error
-from recordmill.transforms.engine.assignment import settled
-from recordmill.transforms.engine.chunk import RowFunction, Rows, Stream, coalesce
-from recordmill.transforms.engine.flow import Collection, Flow, flow_of
-from recordmill.transforms.engine.hashing import digest, salt
-from recordmill.transforms.engine.task import Scope
 
 _StepClass = TypeVar("_StepClass", bound="type[Step]")
 # Building later would put pydantic's own __init__ back.

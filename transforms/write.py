@@ -12,19 +12,20 @@ import apache_beam as beam
 import pyarrow as pa
 
 from recordmill.contracts import Output, Receipt, Run, Sink
+from recordmill.engine.assignment import Assignment, carry_out
+from recordmill.engine.chunk import Chunk
+from recordmill.engine.flow import Collection, Flow, flow_of, gather, stage
+from recordmill.engine.hashing import digest
+from recordmill.engine.job import Check, Delivery, Job, publish
+from recordmill.engine.ledger import WRITTEN
+from recordmill.engine.pile import ENCODED
+from recordmill.engine.task import Task
+from recordmill.engine.workspace import Workspace
 from recordmill.errors import ConfigError
-from recordmill.io_connectors import output_lock, storage
-from recordmill.io_connectors.file_sink import FileReceipt, FileSink
-from recordmill.io_connectors.row_sink import RowSink
-from recordmill.transforms.engine.assignment import Assignment, carry_out
-from recordmill.transforms.engine.chunk import Chunk
-from recordmill.transforms.engine.flow import Collection, Flow, flow_of, gather, stage
-from recordmill.transforms.engine.hashing import digest
-from recordmill.transforms.engine.job import Check, Delivery, Job, publish
-from recordmill.transforms.engine.ledger import WRITTEN
-from recordmill.transforms.engine.pile import ENCODED
-from recordmill.transforms.engine.task import Task
-from recordmill.transforms.engine.workspace import Workspace
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets import output_lock
+from recordmill.io_connectors.datasets.file_sink import FileReceipt, FileSink
+from recordmill.io_connectors.datasets.row_sink import RowSink
 
 # A shard this many times the mean size holds up whoever reads it.
 _HEAVY_SKEW = 2.0

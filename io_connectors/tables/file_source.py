@@ -19,7 +19,11 @@ from recordmill.batches import window
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.parquet.row_groups import open_parquet, packed_groups, read_groups
+from recordmill.io_connectors.formats.parquet.row_groups import (
+    open_parquet,
+    packed_groups,
+    read_groups,
+)
 from recordmill.io_connectors.tables.columns import Column, stored_names
 from recordmill.io_connectors.tables.source import RowRange, TableSource
 from recordmill.io_connectors.tables.store import Store

@@ -13,7 +13,7 @@ import pydantic
 
 from recordmill.contracts import Source, SourcePlan, Split
 from recordmill.errors import ConfigError
-from recordmill.io_connectors.file_source import usual_split_size
+from recordmill.io_connectors.datasets.file_source import usual_split_size
 from recordmill.io_connectors.tables.partitions import Partitions
 from recordmill.options import Names
 from recordmill.schema import match_columns

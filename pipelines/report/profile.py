@@ -14,9 +14,9 @@ import pyarrow.compute as pc
 from recordmill.batches import items
 from recordmill.contracts import Context
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.io_connectors.detect import open_source
 from recordmill.io_connectors.in_process import settle
-from recordmill.io_connectors.manifest import read_manifest
 from recordmill.options import absolute
 from recordmill.schema import is_list, is_number, item_type, type_name
 

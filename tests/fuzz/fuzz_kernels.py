@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pyarrow as pa
 
-import recordmill.io_connectors.tfrecord as package
+import recordmill.io_connectors.formats.tfrecord as package
 from recordmill.schema import is_list, parse_type
 from tests.helpers import Recorder
 
@@ -83,7 +83,13 @@ def unpadded_array(payloads):
 def fuzz_once(rng):
     """Returns how many damaged inputs it tried."""
     # Imported late, so that `main` can put the sanitized kernels first on the package's path.
-    from recordmill.io_connectors.tfrecord import _frames, _survey, decoder, encoder, framing
+    from recordmill.io_connectors.formats.tfrecord import (
+        _frames,
+        _survey,
+        decoder,
+        encoder,
+        framing,
+    )
 
     batch = random_batch(rng)
     stream = b"".join(encoder.encode_examples(batch).to_pylist())
@@ -119,7 +125,7 @@ def main():
     parser.add_argument("--kernels", required=True, help="the folder of the sanitized build")
     arguments = parser.parse_args()
     package.__path__.insert(0, arguments.kernels)
-    from recordmill.io_connectors.tfrecord import _decode
+    from recordmill.io_connectors.formats.tfrecord import _decode
 
     print(f"seed {arguments.seed}, on {_decode.__file__}", flush=True)
     rng, batches, inputs = random.Random(arguments.seed), 0, 0

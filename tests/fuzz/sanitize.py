@@ -6,9 +6,9 @@ import sys
 import sysconfig
 from pathlib import Path
 
-SOURCES = Path("io_connectors/tfrecord")
+SOURCES = Path("io_connectors/formats/tfrecord")
 BUILD = Path("build/fuzz")
-PACKAGE = "recordmill.io_connectors.tfrecord"
+PACKAGE = "recordmill.io_connectors.formats.tfrecord"
 COMPILER = os.environ.get("CC", "gcc")
 FLAGS = "-O1 -g -shared -fPIC -fwrapv -fsanitize=address -fno-omit-frame-pointer"
 

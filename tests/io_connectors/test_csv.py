@@ -14,11 +14,11 @@ from hypothesis import strategies as st
 from recordmill.contracts import Context
 from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.csv import records
-from recordmill.io_connectors.csv._columns import cut
-from recordmill.io_connectors.csv.layout import Layout
-from recordmill.io_connectors.csv.sink import CsvSink
-from recordmill.io_connectors.csv.source import CsvSource
+from recordmill.io_connectors.formats.csv import records
+from recordmill.io_connectors.formats.csv._columns import cut
+from recordmill.io_connectors.formats.csv.layout import Layout
+from recordmill.io_connectors.formats.csv.sink import CsvSink
+from recordmill.io_connectors.formats.csv.source import CsvSource
 from recordmill.io_connectors.in_process import read_all, settle
 from tests.contract import ConnectorContract
 from tests.helpers import Recorder, read_table

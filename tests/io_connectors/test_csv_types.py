@@ -11,15 +11,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.csv import records, source
-from recordmill.io_connectors.csv._cells import (
+from recordmill.io_connectors.codecs._cells import (
     classify,
     parse_moments,
     parse_plain_floats,
     parse_plain_integers,
 )
-from recordmill.io_connectors.csv.sink import CsvSink
-from recordmill.io_connectors.csv.source import CsvSource
+from recordmill.io_connectors.formats.csv import records, source
+from recordmill.io_connectors.formats.csv.sink import CsvSink
+from recordmill.io_connectors.formats.csv.source import CsvSource
 from recordmill.schema import parse_type, type_name
 from tests.helpers import Recorder, read_table, write_table
 

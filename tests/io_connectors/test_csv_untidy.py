@@ -1,7 +1,7 @@
 import pytest
 
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.csv.source import CsvSource
+from recordmill.io_connectors.formats.csv.source import CsvSource
 from tests.helpers import Recorder, read_table
 
 CLEAN = "id,name,price\n1,Zoë,2.5\n2,Bob,3\n"

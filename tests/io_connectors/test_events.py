@@ -7,8 +7,8 @@ import pytest
 
 from recordmill import DataError, DirectoryLoader
 from recordmill.io_connectors import EventsSource
-from recordmill.io_connectors.events import SCHEMA, parse_event
-from recordmill.io_connectors.tfrecord import framing
+from recordmill.io_connectors.formats.tfrecord import framing
+from recordmill.io_connectors.formats.tfrecord.events import SCHEMA, parse_event
 from recordmill.loaders.events import EventLoader, is_event_file
 from tests.contract import SourceContract
 from tests.helpers import Recorder, read_table

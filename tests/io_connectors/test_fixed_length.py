@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.fixed_length import records
-from recordmill.io_connectors.fixed_length.sink import FixedLengthSink
-from recordmill.io_connectors.fixed_length.source import FixedLengthSource
+from recordmill.io_connectors.formats.fixed_length import records
+from recordmill.io_connectors.formats.fixed_length.sink import FixedLengthSink
+from recordmill.io_connectors.formats.fixed_length.source import FixedLengthSource
 from tests.contract import ConnectorContract
 from tests.helpers import Recorder, read_table, write_table
 

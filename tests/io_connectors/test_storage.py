@@ -12,8 +12,9 @@ import pytest
 import zstandard
 
 from recordmill import CompressionType, DataError, FileIO, StorageError
-from recordmill.io_connectors import CsvSink, CsvSource, compression, storage
-from recordmill.io_connectors.listing import list_inputs
+from recordmill.io_connectors import CsvSink, CsvSource, storage
+from recordmill.io_connectors.datasets.inputs import list_inputs
+from recordmill.io_connectors.storage import compression
 from tests.helpers import read_table, write_table
 
 PACKERS = {

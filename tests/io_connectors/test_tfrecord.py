@@ -7,11 +7,11 @@ import pyarrow.compute as pc
 import pytest
 
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.tfrecord import splitting
-from recordmill.io_connectors.tfrecord.encoder import encode_examples
-from recordmill.io_connectors.tfrecord.framing import frame
-from recordmill.io_connectors.tfrecord.sink import TFRecordSink
-from recordmill.io_connectors.tfrecord.source import TFRecordSource
+from recordmill.io_connectors.formats.tfrecord import splitting
+from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
+from recordmill.io_connectors.formats.tfrecord.framing import frame
+from recordmill.io_connectors.formats.tfrecord.sink import TFRecordSink
+from recordmill.io_connectors.formats.tfrecord.source import TFRecordSource
 from recordmill.schema import describe_schema, is_list
 from tests.contract import ConnectorContract
 from tests.helpers import Recorder, read_table, write_table

@@ -14,10 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill.errors import DataError
-from recordmill.io_connectors.tfrecord import _frames
-from recordmill.io_connectors.tfrecord.decoder import ExampleDecoder
-from recordmill.io_connectors.tfrecord.encoder import encode_examples
-from recordmill.io_connectors.tfrecord.framing import frame, read_payloads
+from recordmill.io_connectors.formats.tfrecord import _frames
+from recordmill.io_connectors.formats.tfrecord.decoder import ExampleDecoder
+from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
+from recordmill.io_connectors.formats.tfrecord.framing import frame, read_payloads
 from recordmill.schema import parse_schema, parse_type
 from tests.fuzz.fuzz_kernels import fuzz_once, mutated
 from tests.helpers import Recorder

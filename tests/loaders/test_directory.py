@@ -5,11 +5,11 @@ import pyarrow as pa
 import pytest
 
 from recordmill import DirectoryLoader, StorageError
-from recordmill.io_connectors.tfrecord.framing import frame
+from recordmill.io_connectors.formats.tfrecord.framing import frame
 
 WRITER = """
 import sys, time, pyarrow as pa
-from recordmill.io_connectors.tfrecord.framing import frame
+from recordmill.io_connectors.formats.tfrecord.framing import frame
 for i, record in enumerate(frame(pa.array([b"%d" % i for i in range(300)])).tolist()):
     for half in (record[:14], record[14:]):
         with open(f"{sys.argv[1]}/{i // 10:03}", "ab") as file:

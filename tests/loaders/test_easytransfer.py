@@ -73,7 +73,7 @@ def test_a_bad_line_is_located(text, line, length):
 
 
 def test_lines_span_blocks(text, monkeypatch):
-    monkeypatch.setattr("recordmill.loaders.easytransfer.inputs.BATCH_BYTES", 3)
+    monkeypatch.setattr("recordmill.loaders.compat.easytransfer.inputs.BATCH_BYTES", 3)
     reader = text(b"1234567\n8\r\n90", "n:int:1", 2)
     assert [batch["n"].tolist() for batch in reader] == [[1234567, 8], [90]]
     assert reader.count() == 3

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import recordmill
-from recordmill.io_connectors.tfrecord.framing import frame
+from recordmill.io_connectors.formats.tfrecord.framing import frame
 
 
 @pytest.fixture

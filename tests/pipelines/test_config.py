@@ -4,8 +4,8 @@ import pytest
 
 import recordmill
 from recordmill import ConfigError, DataError
-from recordmill.pipelines.config import load_config
-from recordmill.pipelines.params import as_sql, resolve, substitute
+from recordmill.pipelines.config.loading import load_config
+from recordmill.pipelines.config.params import as_sql, resolve, substitute
 from tests.workbench import contents, values
 
 GOOD = """\

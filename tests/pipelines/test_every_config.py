@@ -15,9 +15,9 @@ import pytest
 
 import recordmill
 from recordmill.io_connectors import JsonlSink, TFRecordSink
-from recordmill.pipelines.config import ready_made
-from recordmill.pipelines.document import parse_document
-from recordmill.pipelines.reference import step_reference
+from recordmill.pipelines.config.document import parse_document
+from recordmill.pipelines.config.loading import ready_made
+from recordmill.pipelines.config.reference import step_reference
 from tests.cluster import ROOT, job_service
 from tests.helpers import write_table
 from tests.workbench import command, contents, manifest

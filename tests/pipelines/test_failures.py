@@ -12,8 +12,9 @@ import pytest
 
 import recordmill
 from recordmill import DataError, OutputConflictError, RecordmillError
-from recordmill.io_connectors import output_lock, storage
-from recordmill.pipelines.config import load_config
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets import output_lock
+from recordmill.pipelines.config.loading import load_config
 from recordmill.pipelines.driver import Settings, run_config
 from tests.cluster import BIN, ROOT, dask_cluster, wait_for
 from tests.pipelines.test_storage_faults import snapshot
@@ -219,7 +220,7 @@ def test_workers_are_checked_before_the_job_starts(job, dask, monkeypatch):
     reader = job.csv(id=[1])
     with pytest.raises(RecordmillError, match="the worker .* cannot see memory://"):
         job.through(reader, staging="memory://only-here", beam_options=dask.flags)
-    monkeypatch.setattr("recordmill.pipelines.dask_runner.VERSION", "99")
+    monkeypatch.setattr("recordmill.pipelines.runners.dask.VERSION", "99")
     with pytest.raises(RecordmillError, match="has recordmill .* Install 99"):
         job.through(reader, beam_options=dask.flags)
     assert set(contents(job.folder)) == {"in.csv"}

@@ -132,7 +132,7 @@ class TestIncremental:
             self.run()
 
     def test_catches_up_after_dying_between_two_commits(self, job, monkeypatch):
-        from recordmill.io_connectors.file_sink import FileSink
+        from recordmill.io_connectors.datasets.file_sink import FileSink
 
         job.csv("in/a.csv", id=[0, 1])
         self.run()

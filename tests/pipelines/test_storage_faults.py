@@ -8,7 +8,8 @@ import fsspec
 import pytest
 
 from recordmill import StorageError
-from recordmill.io_connectors import output_lock, storage
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets import output_lock
 
 
 def snapshot(url):
@@ -49,6 +50,7 @@ def failing(monkeypatch, folder, first, for_good):
 
     with monkeypatch.context() as patch:
         patch.setattr(storage, "reporting", faulty)
+        patch.setattr(storage.files, "reporting", faulty)
         yield failed
 
 

@@ -8,9 +8,9 @@ import pytest
 from scipy import stats
 
 from recordmill import ConfigError, StorageError
+from recordmill.engine import assignment, exchange, pile, spill
+from recordmill.engine.hashing import key_hash
 from recordmill.io_connectors import storage
-from recordmill.transforms.engine import assignment, exchange, pile, spill
-from recordmill.transforms.engine.hashing import key_hash
 from tests.workbench import contents, manifest, shard_tables, shard_values, values
 
 
@@ -148,7 +148,7 @@ def test_the_seed_decides_the_shuffle(job, thousand):
 )
 @pytest.mark.parametrize("to", ["tfrecord", "csv"])
 def test_memory_limits_and_two_levels_do_not_change_the_bytes(job, monkeypatch, step, to):
-    from recordmill.transforms.engine import assignment
+    from recordmill.engine import assignment
 
     reader = job.csv(id=range(6000), text=["x" * 50] * 6000, split_bytes=60_000)
     usual = contents(job.through(reader, step, to=to))

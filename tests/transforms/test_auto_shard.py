@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill import ConfigError, ShardingNotFoundError
-from recordmill.pipelines.config import load_config
+from recordmill.pipelines.config.loading import load_config
 from recordmill.pipelines.describe import describe
 from tests.workbench import Workbench, shard_values, values
 

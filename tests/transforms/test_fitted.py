@@ -8,9 +8,9 @@ import pytest
 
 import recordmill
 from recordmill import ConfigError, DataError
+from recordmill.engine import exchange
 from recordmill.io_connectors import CsvSource, ParquetSink
 from recordmill.transforms import Filter, Read, Scale, Write
-from recordmill.transforms.engine import exchange
 from recordmill.transforms.fitted import bucketize, vocabulary
 from tests.transforms.test_hashing import by_the_manual
 from tests.workbench import contents, manifest, values

@@ -9,7 +9,7 @@ import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recordmill.transforms.engine.hashing import key_hash, permute
+from recordmill.engine.hashing import key_hash, permute
 
 ALL_ONES = 2**64 - 1
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recordmill import ConfigError, DataError
-from recordmill.transforms.batch_tokenizer import BatchTokenizer
+from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 
 BERT = "google-bert/bert-base-uncased"
 TEXTS = ["Hello, World!", "", "one two three four five six", "one two three four five six seven"]

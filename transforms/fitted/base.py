@@ -10,14 +10,14 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from recordmill.engine.chunk import Chunk, Operation, Rows
+from recordmill.engine.flow import Collection, Flow, barrier
+from recordmill.engine.hashing import digest
+from recordmill.engine.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names
 from recordmill.schema import item_type, match_columns, type_name
-from recordmill.transforms.engine.chunk import Chunk, Operation, Rows
-from recordmill.transforms.engine.flow import Collection, Flow, barrier
-from recordmill.transforms.engine.hashing import digest
-from recordmill.transforms.engine.task import Scope
 from recordmill.transforms.lists import Mappers, replace_items, with_item_type
 from recordmill.transforms.step import Step, each, step, with_fields
 

@@ -12,11 +12,11 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
+from recordmill.engine.chunk import Chunk, Rows, coalesce, numbered
+from recordmill.engine.flow import Collection, Flow, barrier, stage
+from recordmill.engine.spill import Pieces, Spilled, write_pieces
+from recordmill.engine.task import Task
 from recordmill.errors import ConfigError
-from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, numbered
-from recordmill.transforms.engine.flow import Collection, Flow, barrier, stage
-from recordmill.transforms.engine.spill import Pieces, Spilled, write_pieces
-from recordmill.transforms.engine.task import Task
 from recordmill.transforms.fitted.base import file_header, read_header
 from recordmill.transforms.fitted.numbers import (
     NumberStep,

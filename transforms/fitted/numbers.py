@@ -10,10 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import items
+from recordmill.engine.chunk import Rows
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.schema import is_number
-from recordmill.transforms.engine.chunk import Rows
 from recordmill.transforms.fitted.base import FittedStep
 from recordmill.transforms.step import step
 

@@ -10,9 +10,9 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
-from recordmill.transforms.engine.chunk import Chunk
-from recordmill.transforms.engine.flow import Collection, Flow, gather, stage
-from recordmill.transforms.engine.task import Task
+from recordmill.engine.chunk import Chunk
+from recordmill.engine.flow import Collection, Flow, gather, stage
+from recordmill.engine.task import Task
 from recordmill.transforms.fitted.base import file_header, read_header
 from recordmill.transforms.fitted.numbers import (
     NumberStep,

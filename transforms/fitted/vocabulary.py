@@ -19,15 +19,15 @@ import pyarrow.compute as pc
 import pydantic
 
 from recordmill.batches import items, joined_bytes
+from recordmill.engine import exchange
+from recordmill.engine.chunk import Chunk, Rows, coalesce, grouped
+from recordmill.engine.flow import Collection, Flow, barrier, stage
+from recordmill.engine.materialize import spill_in_order
+from recordmill.engine.spill import PIECE, Pieces, Spilled
+from recordmill.engine.task import Task
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.schema import item_type
-from recordmill.transforms.engine import exchange
-from recordmill.transforms.engine.chunk import Chunk, Rows, coalesce, grouped
-from recordmill.transforms.engine.flow import Collection, Flow, barrier, stage
-from recordmill.transforms.engine.materialize import spill_in_order
-from recordmill.transforms.engine.spill import PIECE, Pieces, Spilled
-from recordmill.transforms.engine.task import Task
 from recordmill.transforms.expressions import BareStream, connect
 from recordmill.transforms.fitted._text_table import TextTable
 from recordmill.transforms.fitted.base import VALUES_FOLLOW, FittedStep, file_header

@@ -1,0 +1,57 @@
+"""Rows held in memory, to be taken in another order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.batches import value_offsets
+from recordmill.engine import _gather
+from recordmill.engine.chunk import Rows, join
+
+ENCODED = pa.schema([("record", pa.large_binary())])
+"""The schema of rows that a sink has already encoded."""
+_TAKE_BYTES = 32 << 20
+
+
+class Pile:
+    """Arrow takes from one array only. Encoded rows are taken from where they lie, unjoined."""
+
+    def __init__(self, parts: Sequence[Rows]) -> None:
+        self._encoded = parts[0].batch.schema == ENCODED
+        self._parts = list(parts) if self._encoded else [join(parts)]
+        self.positions = np.concatenate([rows.positions for rows in self._parts])
+        self.nbytes = sum(rows.nbytes for rows in self._parts)
+        if self._encoded:
+            records = [rows.batch.column(0) for rows in parts if rows.size]
+            empty = [np.empty(0, np.int64)]
+            starts = [value_offsets(own)[:-1] + own.buffers()[2].address for own in records]
+            self._addresses = np.concatenate(empty + starts)
+            self._sizes = np.concatenate(empty + [np.diff(value_offsets(own)) for own in records])
+
+    def take(self, order: NDArray[np.intp], ends: Iterable[int]) -> Iterator[Rows]:
+        """The rows in the given order, cut where the given counts of them are reached."""
+        step = max(1, len(self.positions) * _TAKE_BYTES // max(self.nbytes, 1))
+        start, first, taken = 0, 0, None
+        for end in ends:
+            if self._encoded:
+                yield self._gather(order[start:end])
+            else:
+                # A column is read from memory once for each take, however few rows are wanted.
+                if taken is None or end > first + taken.size:
+                    first, picked = start, order[start : max(end, start + step)]
+                    taken = self._parts[0].take(picked)
+                yield taken.slice(start - first, end - start)
+            start = end
+
+    def _gather(self, picked: NDArray[np.intp]) -> Rows:
+        offsets = np.zeros(len(picked) + 1, np.int64)
+        np.cumsum(self._sizes[picked], out=offsets[1:])
+        data = pa.allocate_buffer(offsets[-1])
+        _gather.gather(self._addresses[picked], offsets, data.address)
+        buffers = [None, pa.py_buffer(offsets), data]
+        records = pa.Array.from_buffers(pa.large_binary(), len(picked), buffers, 0)
+        return Rows(pa.RecordBatch.from_arrays([records], schema=ENCODED), self.positions[picked])

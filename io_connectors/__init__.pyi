@@ -1,0 +1,22 @@
+# The registry of connectors. `FixedLengthSource` is `read_fixed_length` in a config.
+from recordmill.io_connectors.formats.checkpoint.source import CheckpointSource as CheckpointSource
+from recordmill.io_connectors.formats.csv.sink import CsvSink as CsvSink
+from recordmill.io_connectors.formats.csv.source import CsvSource as CsvSource
+from recordmill.io_connectors.formats.files import FilesSource as FilesSource
+from recordmill.io_connectors.formats.fixed_length.sink import FixedLengthSink as FixedLengthSink
+from recordmill.io_connectors.formats.fixed_length.source import (
+    FixedLengthSource as FixedLengthSource,
+)
+from recordmill.io_connectors.formats.jsonl.sink import JsonlSink as JsonlSink
+from recordmill.io_connectors.formats.jsonl.source import JsonlSource as JsonlSource
+from recordmill.io_connectors.formats.parquet.sink import ParquetSink as ParquetSink
+from recordmill.io_connectors.formats.parquet.source import ParquetSource as ParquetSource
+from recordmill.io_connectors.formats.tfrecord.events import EventsSource as EventsSource
+from recordmill.io_connectors.formats.tfrecord.sink import TFRecordSink as TFRecordSink
+from recordmill.io_connectors.formats.tfrecord.source import TFRecordSource as TFRecordSource
+from recordmill.io_connectors.tables.delta.sink import DeltaSink as DeltaSink
+from recordmill.io_connectors.tables.delta.source import DeltaSource as DeltaSource
+from recordmill.io_connectors.tables.iceberg.sink import IcebergSink as IcebergSink
+from recordmill.io_connectors.tables.iceberg.source import IcebergSource as IcebergSource
+from recordmill.io_connectors.tables.odps.sink import OdpsSink as OdpsSink
+from recordmill.io_connectors.tables.odps.source import OdpsSource as OdpsSource

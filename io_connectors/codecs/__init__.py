@@ -1,0 +1,1 @@
+"""Spellings of values and lines that several formats share."""

@@ -1,0 +1,45 @@
+"""What the readers of lines share: line ends, encodings, limits and bad rows."""
+
+from __future__ import annotations
+
+import codecs
+import re
+from dataclasses import dataclass
+from typing import Annotated
+
+import pydantic
+
+from recordmill.errors import DataError
+
+LINE_END = re.compile(rb"\n|\r\n|\r(?=[^\n])")
+ENCODING_ADVICE = "Set `encoding` to the one it was saved in, such as cp1252 or utf-16."
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+        found = codecs.lookup(name).name
+    except LookupError:
+        raise ValueError(f"unknown encoding '{name}'. Try utf-8, utf-16 or cp1252.") from None
+    return "utf-8" if found == "utf-8-sig" else found
+
+
+Encoding = Annotated[str, pydantic.AfterValidator(_encoding)]
+SizeLimit = Annotated[int, pydantic.Field(gt=0, le=1 << 29)]
+
+
+@dataclass(frozen=True)
+class BadRow:
+    line: int
+    reason: str
+    content: bytes
+    column: str | None = None
+    fatal: bool = False
+    """Nothing after it can be read."""
+
+    def error(self, file: str) -> DataError:
+        return DataError(self.reason, file=file, line=self.line, column=self.column)
+
+
+def too_long(limit: int) -> str:
+    return f"the line is longer than {limit:,} bytes. If that is meant, raise `max_line_bytes`."

@@ -1,0 +1,1 @@
+"""Folders of files as datasets: finding inputs, the manifest, the lock and the commit."""

@@ -1,0 +1,219 @@
+"""What all file formats share on the way in: listing, compression, Hive columns and counts."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+import dataclasses
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, BinaryIO, ClassVar, Self
+
+import pyarrow as pa
+import pydantic
+
+from recordmill.contracts import Context, Source, SourcePlan, Split
+from recordmill.errors import DataError, ShardingNotFoundError
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
+from recordmill.io_connectors.storage import compression as codecs
+from recordmill.io_connectors.storage.compression import Codec, Compression
+from recordmill.options import Locations
+
+_SPLIT_BYTES = 32 << 20
+_MAX_SPLITS = 40_000
+_ASSUMED_RATIO = 4
+# Marks a column made from folder names. Its value is the schema of one column of the files.
+_STAND_IN = b"recordmill.stand_in"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileSplit(Split):
+    """The rows that start in a range of one file. Formats subclass it to add their own facts."""
+
+    input: InputFile
+    codec: Codec = "none"
+    start: int = 0
+    end: int | None = None
+    """None for the end of the file."""
+
+    @property
+    def is_whole_file(self) -> bool:
+        return self.start == 0 and self.end is None
+
+
+def usual_split_size(total: int) -> int:
+    return max(_SPLIT_BYTES, total // _MAX_SPLITS)
+
+
+@contextlib.contextmanager
+def open_input(file: InputFile, codec: Codec) -> Iterator[BinaryIO]:
+    """The file's content, decompressed. Only a file that is not compressed can seek."""
+    with (
+        storage.reporting("read", file.path),
+        codecs.decompressing(storage.open_read(file.path), codec, file.name) as stream,
+    ):
+        yield stream
+
+
+class FileSource(Source):
+    """A format subclasses this with `plan_files` and `read_split`."""
+
+    format: ClassVar[str]
+
+    path: Locations
+    """A file, folder, glob, list file or URL, or a list of these."""
+    compression: Compression | None = None
+    """`none`, `gzip`, `zlib`, `bzip2` or `zstd`. By default it is told from the content."""
+    max_bad_rows: pydantic.NonNegativeInt = 0
+    """How many unreadable rows may go to `_rejects/` before the run fails."""
+    split_bytes: pydantic.PositiveInt | None = None
+    """How much input one task reads. By default 32 MiB, or more above 1.2 TiB of input."""
+
+    _share: tuple[int, int] = (0, 1)
+    _skipped: frozenset[str] = frozenset()
+
+    @abc.abstractmethod
+    def plan_files(self, listing: Listing) -> SourcePlan:
+        """Plans `FileSplit`s for the files. Leave `inputs` empty: `plan` fills it.
+
+        `listing.manifest` is None unless the files are our own shards in this format.
+        """
+
+    @abc.abstractmethod
+    def read_split(
+        self, split: Any, schema: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        """As `Source.read`, for the columns that the file itself holds."""
+
+    def revise_files(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
+        """As `Source.revise`, for the columns that the files themselves hold."""
+        return super().revise(plan, findings)
+
+    def looks_plain(self, head: bytes) -> bool:
+        """Whether the format can vouch that a file starting with `head` is not compressed."""
+        return False
+
+    def codec_of(self, file: InputFile, head: bytes | None = None) -> Codec:
+        """The file's compression. Pass its first `HEAD_BYTES` if they are at hand."""
+        if self.compression:
+            return self.compression
+        if head is None:
+            head = storage.read_bytes(file.path, 0, codecs.HEAD_BYTES) if file.size else b""
+        return "none" if self.looks_plain(head) else codecs.detect(head)
+
+    def split_size(self, listing: Listing) -> int:
+        return self.split_bytes or usual_split_size(sum(file.size for file in listing.files))
+
+    @staticmethod
+    def content_size(file: InputFile, codec: Codec) -> int:
+        """An estimate of the file's size once decompressed, for `Split.size`."""
+        return file.size if codec == "none" else file.size * _ASSUMED_RATIO
+
+    @property
+    def reject_budget(self) -> int:
+        return self.max_bad_rows
+
+    def list_files(self) -> Listing:
+        listing = list_inputs(self.path)
+        files, manifest = self._own_share(listing.files), listing.manifest
+        return Listing(files, manifest if manifest and manifest.format == self.format else None)
+
+    def _own_share(self, files: list[InputFile]) -> list[InputFile]:
+        index, count = self._share
+        return [file for file in files if file.name not in self._skipped][index::count]
+
+    def share(self, index: int, count: int) -> Self:
+        found = len(self.list_files().files)
+        if found < count:
+            raise ShardingNotFoundError(f"it reads {found} file(s), fewer than the {count} workers")
+        shared = self.model_copy()
+        shared._share = (index, count)
+        return shared
+
+    def _without(self, names: frozenset[str]) -> Self:
+        """This source, less the named files."""
+        rest = self.model_copy()
+        rest._skipped = names
+        return rest
+
+    def plan(self) -> SourcePlan:
+        listing = self.list_files()
+        inputs = {file.name: file.version for file in listing.files}
+        plan = dataclasses.replace(self.plan_files(listing), inputs=inputs)
+        return _with_partition_columns(plan)
+
+    def revise(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
+        own = dataclasses.replace(plan, schema=_own_columns(plan.schema))
+        revised = dataclasses.replace(self.revise_files(own, findings), inputs=plan.inputs)
+        return _with_partition_columns(revised)
+
+    def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
+        own = _own_columns(schema)
+        if schema.names and not own.names:
+            # Only folder names are wanted, but the rows must still be counted.
+            own = pa.ipc.read_schema(pa.py_buffer(schema.field(0).metadata[_STAND_IN]))
+        rows = 0
+        try:
+            for batch in self.read_split(split, own, context):
+                rows += batch.num_rows
+                yield batch if own.names == schema.names else _add_partition(batch, split, schema)
+        except DataError:
+            _check_version(split.input)
+            raise
+        _check_version(split.input)
+        promised = split.input.rows
+        if split.is_whole_file and promised not in (None, rows) and not self.max_bad_rows:
+            raise DataError(
+                f"the manifest promises {promised:,} rows, but the shard holds {rows:,}. "
+                "Restore it or write the dataset again.",
+                file=split.input.name,
+            )
+
+    def check_unchanged(self, plan: SourcePlan) -> None:
+        files = list({split.input for split in plan.splits if isinstance(split, FileSplit)})
+        storage.in_parallel(_check_version, files, self.path[0])
+
+
+def _check_version(file: InputFile) -> None:
+    facts = storage.info(file.path)
+    if facts is None or storage.version_of(facts) != file.version:
+        reason = "the file changed during the run. Run again once it is complete."
+        raise DataError(reason, file=file.name)
+
+
+def _is_partition(field: pa.Field) -> bool:
+    return _STAND_IN in (field.metadata or {})
+
+
+def _own_columns(schema: pa.Schema) -> pa.Schema:
+    if not len(schema) or not _is_partition(schema.field(-1)):
+        return schema
+    return pa.schema([field for field in schema if not _is_partition(field)], schema.metadata)
+
+
+def _with_partition_columns(plan: SourcePlan) -> SourcePlan:
+    values: dict[str, set[str]] = {}
+    for split in plan.splits:
+        for key, value in split.input.partition if isinstance(split, FileSplit) else ():
+            values.setdefault(key, set()).update([] if value is None else [value])
+    schema = plan.schema
+    for key, seen in values.items():
+        if key not in plan.schema.names and plan.schema.names:
+            whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value) for value in seen)
+            stand_in = pa.schema([plan.schema.field(0)]).serialize().to_pybytes()
+            kind = pa.int64() if whole and seen else pa.string()
+            schema = schema.append(pa.field(key, kind, metadata={_STAND_IN: stand_in}))
+    return dataclasses.replace(plan, schema=schema)
+
+
+def _add_partition(batch: pa.RecordBatch, split: FileSplit, schema: pa.Schema) -> pa.RecordBatch:
+    values = dict(split.input.partition)
+    columns = [
+        pa.repeat(pa.scalar(values.get(field.name), pa.string()).cast(field.type), batch.num_rows)
+        if _is_partition(field)
+        else batch.column(field.name)
+        for field in schema
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)

@@ -1,0 +1,110 @@
+"""File formats whose rows are encoded one by one."""
+
+from __future__ import annotations
+
+import abc
+import contextlib
+from collections.abc import Iterable, Iterator
+from typing import Any, ClassVar, Self
+
+import pyarrow as pa
+import pydantic
+
+from recordmill.batches import joined_bytes, value_offsets
+from recordmill.contracts import Context, Receipt, Ticket
+from recordmill.errors import ConfigError
+from recordmill.io_connectors.datasets.file_sink import FileReceipt, FileSink
+from recordmill.io_connectors.datasets.staged import ChecksummedStream
+from recordmill.io_connectors.storage.compression import LEVELS, SUFFIXES, Compressor
+
+INDEX_MAGIC = b"RMINDEX1"
+"""An offset index is this, then each record's start and the file's end as little-endian uint64."""
+
+
+class RowSink(FileSink):
+    """A format in which each row is encoded by itself, and the whole stream is compressed.
+
+    The exchange moves such rows already encoded, which costs less than moving their columns.
+    """
+
+    indexed: ClassVar[bool] = False
+    """Whether shards that are not compressed get an offset index."""
+
+    compression_level: int | None = None
+    """From 1, the fastest, to 9 (zstd: 19). By default 1 for gzip and zlib, and 3 for zstd."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_level(self) -> Self:
+        levels = LEVELS.get(self.compression, range(0))
+        if self.compression_level is not None and self.compression_level not in levels:
+            reason = f"goes from 1 to {levels[-1]}." if levels else "needs `compression`."
+            raise ConfigError(reason, key="compression_level")
+        return self
+
+    @abc.abstractmethod
+    def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
+        """Each row's bytes as they stand in the file, as a `large_binary` array with no null."""
+
+    def header(self, schema: pa.Schema) -> bytes:
+        return b""
+
+    def footer(self, schema: pa.Schema) -> bytes:
+        return b""
+
+    def shard_suffix(self) -> str:
+        return self.suffix + SUFFIXES[self.compression]
+
+    def write_file(
+        self,
+        stream: ChecksummedStream,
+        schema: pa.Schema,
+        batches: Iterable[pa.RecordBatch],
+        context: Context,
+    ) -> int:
+        return self.write_rows(stream, schema, self._encode_all(batches, context))
+
+    def write(
+        self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> Receipt:
+        return self.write_encoded(ticket, shard, self._encode_all(batches, context))
+
+    def _encode_all(
+        self, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> Iterator[pa.Array]:
+        return (self.encode(batch, context) for batch in batches if batch.num_rows)
+
+    def write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> Receipt:
+        """As `write`, for rows that have been through `encode`."""
+        indexed = self.indexed and self.compression == "none"
+        with (
+            self.stage(ticket) as stream,
+            self.stage(ticket) if indexed else contextlib.nullcontext() as index,
+        ):
+            rows = self.write_rows(stream, ticket.schema, encoded, index)
+        staged_index = index.staged if index else None
+        return FileReceipt(shard=shard, rows=rows, file=stream.staged, index=staged_index)
+
+    def write_rows(
+        self,
+        stream: ChecksummedStream,
+        schema: pa.Schema,
+        encoded: Iterable[pa.Array],
+        index: ChecksummedStream | None = None,
+    ) -> int:
+        """Writes one whole shard of encoded rows, and returns their count."""
+        compressor = Compressor(stream.write, self.compression, self.compression_level)
+        compressor.write(self.header(schema))
+        if index:
+            index.write(INDEX_MAGIC + stream.size.to_bytes(8, "little"))
+        rows = 0
+        for records in encoded:
+            if not len(records):
+                continue
+            if index:
+                offsets = value_offsets(records)
+                index.write((offsets[1:] + (stream.size - offsets[0])).tobytes())
+            compressor.write(joined_bytes(records))
+            rows += len(records)
+        compressor.write(self.footer(schema))
+        compressor.finish()
+        return rows

@@ -1,0 +1,231 @@
+"""Turns a stream into blocks of sound records, and those into columns of text."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, LINE_END, BadRow, too_long
+from recordmill.io_connectors.formats.csv._columns import cut
+from recordmill.io_connectors.formats.csv._records import Fault, scan
+from recordmill.io_connectors.formats.csv.layout import Layout
+from recordmill.io_connectors.formats.csv.options import CsvOptions
+
+BLOCK_BYTES = 2 << 20
+_LOOKAHEAD_BYTES = 64 << 10
+_MAX_BOUNDARY_TRIES = 200
+_QUOTE_ADVICE = 'Mend it ("" stands for a quote), or set `quoting: false` if quotes are plain text.'
+
+
+@dataclass(frozen=True)
+class Block:
+    text: pa.Buffer
+    """The sound records, each ended by LF."""
+    starts: NDArray[np.int64]
+    """Where each record starts in `text`, and then where the last one ends."""
+    lines: NDArray[np.int64]
+    """Each record's line, and then the line that follows the block."""
+    size: int
+    """The bytes of input that it stands for."""
+    bad_rows: list[BadRow]
+    valueless_rows: int
+    maybe_merged: int
+
+    @property
+    def rows(self) -> int:
+        return len(self.starts) - 1
+
+    def record(self, row: int) -> bytes:
+        return bytes(self.text[int(self.starts[row]) : int(self.starts[row + 1]) - 1])
+
+
+class Scanner:
+    """Reads the records of files that have one layout."""
+
+    def __init__(self, layout: Layout, options: CsvOptions, wanted_bytes: int = 0) -> None:
+        self._block_bytes = max(BLOCK_BYTES, wanted_bytes)
+        self._layout = layout
+        self._options = options
+        self._scan = functools.partial(
+            scan,
+            delimiter=ord(layout.delimiter),
+            quoting=layout.quoting,
+            skip_space=layout.skip_space,
+            keep_blank=layout.verbatim,
+            width=len(layout.names),
+            spare=layout.spare,
+            max_line=options.max_line_bytes,
+            max_cell=options.max_cell_bytes,
+        )
+
+    def blocks(
+        self, stream: BinaryIO, held: bytes, line: int, limit: int | None, expected: int
+    ) -> Iterator[Block]:
+        """The records that start in the first `limit` bytes of `held` and then the stream.
+
+        `line` is the first one's line. `expected` is about how many bytes the stream has left.
+        """
+        left = limit if limit is not None else 1 << 62
+        window = np.empty(0, np.uint8)
+        while left > 0:
+            # A record longer than a block doubles the next read, so rescanning stays linear.
+            usual = min(self._block_bytes, min(left, max(expected, 0) or left) + 4096)
+            wanted = len(held) + max(usual - len(held), len(held), 4096)
+            if len(window) < wanted:
+                window = np.empty(wanted, np.uint8)
+            view = window.data
+            view[: len(held)] = held
+            filled = len(held)
+            while filled < wanted and (got := stream.readinto(view[filled:wanted])):  # type: ignore[attr-defined]
+                filled += got
+            expected -= filled - len(held)
+            block = self._block(view[:filled], line, left, final=filled < wanted)
+            yield block
+            if filled < wanted or any(bad.fatal for bad in block.bad_rows):
+                return
+            held = bytes(view[block.size : filled])
+            line, left = int(block.lines[-1]), left - block.size
+
+    def _block(self, data: memoryview, line: int, stop: int, final: bool) -> Block:
+        output = pa.allocate_buffer(len(data) + 1)
+        size, rows, faults, valueless, is_ascii = self._scan(
+            data, memoryview(output).cast("B"), stop=stop, final=final
+        )
+        lines, starts = rows[:, 0] + line, np.ascontiguousarray(rows[:, 1])
+        text = output[: int(starts[-1])]
+        # Tab-separated text is seldom quoted, so there such a record is more likely two rows.
+        distrust = self._layout.delimiter == "\t" and self._options.quoting is None
+        distrust = distrust and not self._layout.verbatim
+        reasons = {key: self._reason(*key) for key in {(fault[0], fault[4]) for fault in faults}}
+        bad_rows = [
+            BadRow(
+                line + place,
+                reasons[fault, cells],
+                b"" if fault == Fault.LONG_LINE else bytes(data[start:end]),
+                fatal=fault in (Fault.LONG_LINE, Fault.MAYBE_MERGED),
+            )
+            for fault, place, start, end, cells in faults
+            if fault != Fault.MAYBE_MERGED or distrust
+        ]
+        trusted = self._options.quoting or self._layout.verbatim
+        merged = 0 if trusted else len(faults) - len(bad_rows)
+        block = Block(text, starts, lines, size, bad_rows, valueless, merged)
+        return block if is_ascii else _without_undecodable(block)
+
+    def _reason(self, fault: Fault, cells: int) -> str:
+        options = self._options
+        if fault == Fault.WRONG_WIDTH:
+            width = len(self._layout.names)
+            advice = "A cell that holds the delimiter needs quotes. " if cells > width else ""
+            return (
+                f"the row has {cells} cell(s), but the table has {width} column(s). "
+                f"{advice}Mend the row, or set `max_bad_rows` to leave such rows out."
+            )
+        return {
+            Fault.STRAY_QUOTE: f"a cell opens with a quote that does not close it. {_QUOTE_ADVICE}",
+            Fault.OPEN_QUOTE: "a cell opens with a quote that is not closed before the file "
+            f"ends or the row passes `max_line_bytes`. {_QUOTE_ADVICE}",
+            Fault.LONG_CELL: f"a cell is longer than {options.max_cell_bytes:,} bytes. "
+            "If that is meant, raise `max_cell_bytes`.",
+            Fault.LONG_LINE: too_long(options.max_line_bytes),
+            Fault.MAYBE_MERGED: "a quote joins this line to the next, but each is a whole row by "
+            "itself. Set `quoting: false` to keep them apart, or `quoting: true` to join them.",
+        }[fault]
+
+    def likely_boundary(self, stream: BinaryIO, offset: int) -> int:
+        """A line start at or after `offset` from which the records look sound.
+
+        Only a scan from the top can tell that it is outside quotes, so the caller must check.
+        """
+        stream.seek(offset - 1)
+        data = stream.read(_LOOKAHEAD_BYTES)
+        while not (found := LINE_END.search(data)):
+            more = stream.read(len(data)) if len(data) <= self._options.max_line_bytes else b""
+            if not more:
+                return offset - 1 + len(data)
+            data += more
+        first = found.end()
+        if self._layout.quoting and b'"' in data:
+            output = bytearray(len(data) + 1)
+            for _, end in zip(range(_MAX_BOUNDARY_TRIES), LINE_END.finditer(data), strict=False):
+                rest = memoryview(data)[end.end() :]
+                size, _, faults, _, _ = self._scan(rest, output, stop=8192, final=False)
+                if size and all(fault[0] == Fault.MAYBE_MERGED for fault in faults):
+                    return offset - 1 + end.end()
+        return offset - 1 + first
+
+
+def _without_undecodable(block: Block) -> Block:
+    buffers = [None, pa.py_buffer(block.starts), block.text]
+    try:
+        pa.Array.from_buffers(pa.large_string(), block.rows, buffers).validate(full=True)
+        return block
+    except pa.ArrowInvalid:
+        pass
+    kept, records, bad_rows = [], [], list(block.bad_rows)
+    for row in range(block.rows):
+        record = block.record(row)
+        try:
+            record.decode()
+        except UnicodeDecodeError:
+            reason = f"this is not UTF-8 text. {ENCODING_ADVICE}"
+            bad_rows.append(BadRow(int(block.lines[row]), reason, record))
+        else:
+            kept.append(row)
+            records.append(record + b"\n")
+    starts = np.cumsum([0, *map(len, records)])
+    text, lines = pa.py_buffer(b"".join(records)), block.lines[[*kept, block.rows]]
+    return Block(
+        text, starts, lines, block.size, bad_rows, block.valueless_rows, block.maybe_merged
+    )
+
+
+def split_cells(block: Block, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
+    """The columns at `places` as text. A bare empty cell is null."""
+    width, delimiter = len(layout.names), ord(layout.delimiter)
+    columns = cut(block.text, delimiter, layout.quoting, block.rows, width, places)
+    return parse_cells(block.text, layout, places) if columns is None else columns
+
+
+def parse_cells(text: pa.Buffer, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
+    """As `split_cells`, by Arrow's parser, which knows quotes."""
+    if bytes(text[:3]) == b"\xef\xbb\xbf":
+        # Arrow would take these bytes of the first cell for a byte order mark.
+        text = pa.py_buffer(b"\xef\xbb\xbf" + text.to_pybytes())
+    options = _arrow_options(
+        len(layout.names), layout.delimiter, layout.quoting, places, max(text.size, 4 * BLOCK_BYTES)
+    )
+    table = pyarrow.csv.read_csv(pa.BufferReader(text), *options)
+    return [
+        column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        for column in table.columns
+    ]
+
+
+@functools.lru_cache(maxsize=32)
+def _arrow_options(
+    width: int, delimiter: str, quoting: bool, places: tuple[int, ...], block_size: int
+) -> tuple[object, object, object]:
+    names = [str(place) for place in range(width)]
+    wanted = [names[place] for place in places]
+    return (
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=block_size),
+        pyarrow.csv.ParseOptions(
+            delimiter=delimiter, quote_char='"' if quoting else False, ignore_empty_lines=False
+        ),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(wanted, pa.string()),
+            include_columns=wanted,
+            check_utf8=False,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )

@@ -1,0 +1,147 @@
+"""`write_csv`: delimited text that reads back as the same values."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from typing import Any, ClassVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pydantic
+
+from recordmill.batches import list_offsets
+from recordmill.contracts import Context
+from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.codecs import _base64
+from recordmill.io_connectors.codecs.value_text import (
+    has_text,
+    joined,
+    joined_items,
+    literal,
+    may_hold,
+    scalar_text,
+)
+from recordmill.io_connectors.datasets.row_sink import RowSink
+from recordmill.io_connectors.formats.csv.options import Delimiter
+from recordmill.io_connectors.formats.csv.written import FORMULA_START, Dialect
+from recordmill.schema import is_list, require_column, standard_type, type_name
+
+
+class CsvSink(RowSink):
+    """Writes UTF-8 with LF line ends. Null is a bare empty cell, and the empty string is `""`."""
+
+    format: ClassVar[str] = "csv"
+    suffix: ClassVar[str] = ".csv"
+
+    with_header: bool = pydantic.Field(default=True, alias="header")
+    """Start each shard with the column names."""
+    delimiter: Delimiter = ","
+    """One character, or `tab`."""
+    quoting: bool = True
+    """Quote the cells that need it. If false, such a cell is an error."""
+    list_delimiter: str = pydantic.Field(default=",", min_length=1)
+    """What separates the items in a cell of a list column."""
+    base64: list[str] = pydantic.Field(default_factory=list)
+    """Columns of `float32` lists to write as URL-safe base64, as EasyTransfer does."""
+    escape_formulas: bool = False
+    """Put `'` before text that a spreadsheet would run as a formula."""
+
+    @property
+    def _dialect(self) -> Dialect:
+        return Dialect(
+            delimiter=self.delimiter,
+            header=self.with_header,
+            quoting=self.quoting,
+            list_delimiter=self.list_delimiter,
+            escape_formulas=self.escape_formulas,
+            base64=self.base64,
+        )
+
+    def manifest_options(self) -> dict[str, Any]:
+        return dataclasses.asdict(self._dialect)
+
+    def check(self, schema: pa.Schema) -> None:
+        for field in schema:
+            kind = standard_type(field.type)
+            listed = is_list(kind) and kind.value_type != pa.binary()
+            if not has_text(kind.value_type if listed else kind):
+                raise ConfigError(
+                    f"column '{field.name}' is {type_name(kind)}, which a CSV cell cannot hold. "
+                    "Leave it out with `select`, or write JSON Lines or Parquet."
+                )
+            bare_header = self.with_header and not self.quoting
+            if bare_header and set(field.name) & set(self._dialect.specials):
+                raise ConfigError(f"the column name {field.name!r} needs quotes.", key="quoting")
+        for name in self.base64:
+            kind = require_column(schema, name, "base64").type
+            if not is_list(kind) or kind.value_type != pa.float32():
+                reason = f"column '{name}' is {type_name(kind)}. Cast it to a list of float32."
+                raise ConfigError(reason, key="base64")
+        if re.search(r"[\w.+:-]", self.list_delimiter):
+            raise ConfigError("must not be part of a number or a date.", key="list_delimiter")
+
+    def header(self, schema: pa.Schema) -> bytes:
+        return self._dialect.header_line(schema.names)
+
+    def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
+        cells = [
+            self._quoted(name, self._text(name, column), context)
+            for name, column in zip(batch.schema.names, batch.columns, strict=True)
+        ]
+        cells[-1] = joined(cells[-1], "\n")
+        return joined(*cells, separator=self.delimiter).view(pa.large_binary())
+
+    def _text(self, name: str, values: pa.Array) -> pa.Array:
+        values = values.cast(standard_type(values.type))
+        kind = values.type
+        text = self._list_text(name, values) if is_list(kind) else scalar_text(values)
+        if self.escape_formulas and (kind.value_type if is_list(kind) else kind) == pa.string():
+            text = pc.replace_substring_regex(text, FORMULA_START, r"'\1", max_replacements=1)
+        return text
+
+    def _list_text(self, name: str, lists: pa.Array) -> pa.Array:
+        items = lists.flatten()
+        if items.null_count:
+            raise _unwritable(name, "a list holds a null, which a cell cannot show")
+        if name in self.base64:
+            return _base64.encode(_raw_floats(lists, items), url_safe=True)
+        texts = scalar_text(items)
+        cells = joined_items(lists, texts, self.list_delimiter)
+        if items.type == pa.string():
+            if pc.match_substring(texts, self.list_delimiter).true_count:
+                problem = f"a list item holds {self.list_delimiter!r}"
+                raise _unwritable(name, problem, "Set another `list_delimiter`")
+            if pc.and_(pc.equal(cells, ""), pc.equal(pc.list_value_length(lists), 1)).true_count:
+                raise _unwritable(name, "a list of one empty string would read back as empty")
+        return cells
+
+    def _quoted(self, name: str, text: pa.Array, context: Context) -> pa.Array:
+        specials = self._dialect.specials
+        needed = empty = pc.equal(pc.binary_length(text), 0)
+        if may_hold(text, specials):
+            pattern = "[" + "".join(f"\\x{ord(special):02x}" for special in specials) + "]"
+            special = pc.match_substring_regex(text, pattern)
+            if special.true_count and not self.quoting:
+                problem = "a value holds the delimiter or a line break"
+                raise _unwritable(name, problem, "Set `quoting: true`")
+            needed = pc.or_(empty, special)
+        if needed.true_count and self.quoting:
+            text = pc.if_else(needed, joined('"', pc.replace_substring(text, '"', '""'), '"'), text)
+        elif needed.true_count:
+            context.warn(
+                f"{{count}} empty value(s) in column '{name}' will read back as null, "
+                "since `quoting` is off.",
+                needed.true_count,
+            )
+        return text.fill_null(literal(""))
+
+
+def _raw_floats(lists: pa.Array, items: pa.Array) -> pa.Array:
+    offsets = pa.py_buffer(4 * list_offsets(lists))
+    buffers = [lists.is_valid().buffers()[1], offsets, pa.py_buffer(items.to_numpy())]
+    return pa.Array.from_buffers(pa.large_binary(), len(lists), buffers)
+
+
+def _unwritable(column: str, problem: str, fix: str = "Replace it") -> DataError:
+    return DataError(f"{problem}. {fix}, or write JSON Lines or Parquet.", column=column)

@@ -1,0 +1,162 @@
+"""`read_files`: one row per file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import pyarrow as pa
+import pydantic
+
+from recordmill.batches import BATCH_BYTES
+from recordmill.contracts import Context, SourcePlan
+from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
+from recordmill.io_connectors.datasets.inputs import InputFile, Listing
+from recordmill.io_connectors.storage.compression import Compression
+from recordmill.options import Names
+
+# Opening a file costs about as much as reading this many bytes of it.
+_OPENING_BYTES = 8 << 10
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class FilesSplit(FileSplit):
+    members: tuple[InputFile, ...]
+    """Neighbouring files with the same `key=value` folders. `input` is the first."""
+
+
+class FilesSource(FileSource):
+    """Reads each file as one row, with the columns `path` and `content`."""
+
+    format: ClassVar[str] = "files"
+
+    compression: Compression | None = None
+    """Decompress every file with this codec. By default the bytes are kept as they are."""
+    pattern: str | None = None
+    """Matches the end of each path, and makes a column of each named part: `{label}/*.jpg`.
+    A regular expression with `(?P<name>...)` groups also works."""
+    extensions: Names | None = None
+    """Read only files with one of these endings, in any letter case."""
+    max_file_bytes: Annotated[int, pydantic.Field(ge=1, le=2**31 - 2 * BATCH_BYTES)] = 256 << 20
+    """The largest file to accept. By default 256 MiB."""
+
+    def _matcher(self) -> re.Pattern[str]:
+        pattern = self.pattern or ""
+        if pattern and "(?P<" not in pattern:
+            parts = re.split(r"(\{\w+\}|\*\*/|\*\*|\*|\?)", pattern.lstrip("/"))
+            pattern = f"(?:^|/){''.join(map(_as_regex, parts))}$"
+        try:
+            matcher = re.compile(pattern)
+        except re.error as invalid:
+            raise ConfigError(
+                f"this is not a valid pattern: {invalid.msg}.", key="pattern"
+            ) from None
+        if matcher.groupindex.keys() & {"path", "content"}:
+            raise ConfigError("a part cannot be named `path` or `content`.", key="pattern")
+        return matcher
+
+    def list_files(self) -> Listing:
+        listing = super().list_files()
+        if not self.extensions:
+            return listing
+        endings = tuple("." + ending.lstrip(".").lower() for ending in self.extensions)
+        files = [file for file in listing.files if file.name.lower().endswith(endings)]
+        if listing.files and not files:
+            reason = f"no file ends in {' or '.join(endings)}. Check `extensions`."
+            raise DataError(reason, file=storage.display(self.path[0]))
+        return Listing(files, None)
+
+    def plan_files(self, listing: Listing) -> SourcePlan:
+        matcher = self._matcher()
+        parts = [(name, pa.string()) for name in matcher.groupindex]
+        schema = pa.schema([("path", pa.string()), ("content", pa.binary()), *parts])
+        if not self.max_bad_rows:
+            for file in listing.files:
+                self._parts_of(file, matcher)
+        splits = [
+            FilesSplit(
+                input=members[0],
+                file=members[0].name,
+                members=members,
+                size=sum(file.size + _OPENING_BYTES for file in members),
+                rows=None if self.max_bad_rows else len(members),
+            )
+            for members in _packed(listing.files, self.split_size(listing))
+        ]
+        return SourcePlan(schema=schema, splits=splits, inputs={})
+
+    def _parts_of(self, file: InputFile, matcher: re.Pattern[str]) -> dict[str, Any]:
+        """The row without its content. Raises `DataError` for a file that cannot be one."""
+        if file.size > self.max_file_bytes:
+            raise self._too_large(file)
+        if re.search("[\ud800-\udfff]", file.name):
+            raise DataError("the file's name is not UTF-8. Rename it.", file=ascii(file.name))
+        if not (match := matcher.search(file.name)):
+            reason = "the path does not match `pattern`. Change that, or narrow `path`."
+            raise DataError(reason, file=file.name)
+        return {"path": file.name, **match.groupdict()}
+
+    def _too_large(self, file: InputFile) -> DataError:
+        reason = f"the file is larger than {self.max_file_bytes:,} bytes. Raise `max_file_bytes`."
+        return DataError(reason, file=file.name)
+
+    def _content(self, file: InputFile) -> bytes:
+        if self.compression in (None, "none"):
+            content = storage.read_bytes(file.path)
+            if storage.is_local(file.path) and len(content) != file.size:
+                reason = "the file changed during the run. Run again once it is complete."
+                raise DataError(reason, file=file.name)
+            return content
+        parts, size = [], 0
+        with open_input(file, self.compression or "none") as stream:
+            while part := stream.read(256 << 10):
+                parts.append(part)
+                if (size := size + len(part)) > self.max_file_bytes:
+                    raise self._too_large(file)
+        return b"".join(parts)
+
+    def read_split(
+        self, split: Any, schema: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        matcher, wants_content = self._matcher(), "content" in schema.names
+
+        def load(file: InputFile) -> dict[str, Any] | DataError:
+            try:
+                row = self._parts_of(file, matcher)
+                return row | {"content": self._content(file)} if wants_content else row
+            except DataError as error:
+                return error
+
+        # How far a compressed file expands is unknown, so each is a batch of its own.
+        batch_bytes = BATCH_BYTES if self.compression in (None, "none") else 1
+        for files in _packed(split.members, batch_bytes):
+            rows = []
+            for row in storage.in_parallel(load, files, files[0].path):
+                context.reject(row) if isinstance(row, DataError) else rows.append(row)
+            context.advance(sum(file.size + _OPENING_BYTES for file in files))
+            if rows:
+                yield pa.RecordBatch.from_pylist(rows, schema=schema)
+
+
+def _as_regex(part: str) -> str:
+    if re.fullmatch(r"\{\w+\}", part):
+        return f"(?P<{part[1:-1]}>[^/]+)"
+    return _WILDCARDS.get(part, re.escape(part))
+
+
+def _packed(files: Sequence[InputFile], size: int) -> Iterator[tuple[InputFile, ...]]:
+    held: list[InputFile] = []
+    held_bytes = 0
+    for file in files:
+        if held and (held_bytes >= size or file.partition != held[0].partition):
+            yield tuple(held)
+            held, held_bytes = [], 0
+        held.append(file)
+        held_bytes += file.size + _OPENING_BYTES
+    if held:
+        yield tuple(held)

@@ -1,0 +1,102 @@
+"""Turns a range of a file into blocks of lines that are known to be JSON objects."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, LINE_END, BadRow, too_long
+from recordmill.io_connectors.formats.jsonl._spans import Value, scan_lines
+from recordmill.io_connectors.formats.jsonl.shape import DESCRIPTIONS, Numbers
+
+_BLOCK_BYTES = 2 << 20
+_STEP_BYTES = 64 << 10
+_FORM = "JSON Lines has one whole object on each line"
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes
+    records: Numbers
+    lines: NDArray[np.int64]
+    bad_rows: list[BadRow]
+    size: int
+    next_line: int
+
+
+def seek_line(stream: BinaryIO, offset: int, end: int | None) -> int:
+    """Moves to the first line that starts at or after `offset`, or to `end` if none does before."""
+    position = offset - 1
+    while end is None or position < end:
+        stream.seek(position)
+        data = stream.read(_STEP_BYTES)
+        found = LINE_END.search(data)
+        if found or len(data) < _STEP_BYTES:
+            position += found.end() if found else len(data)
+            break
+        position += len(data) - 1
+    return stream.seek(position)
+
+
+def blocks(
+    stream: BinaryIO, line: int, limit: int | None, max_line: int, max_depth: int
+) -> Iterator[Block]:
+    """The lines that start in the stream's next `limit` bytes. `line` is the first one's number."""
+    left, held = limit if limit is not None else 1 << 62, b""
+    while left > 0:
+        wanted = max(min(_BLOCK_BYTES, left + 4096), len(held))
+        more = stream.read(wanted)
+        data, final = held + more, len(more) < wanted
+        size, count, spans, places = scan_lines(data, left, final, max_line, max_depth)
+        lines, sound = places.astype(np.int64) + line, spans[:, 2] == Value.OBJECT
+        if not data.isascii() and not _is_utf8(data[:size]):
+            sound &= [_is_utf8(data[start:end]) for start, end, _ in spans.tolist()]
+        bad_rows = [
+            _bad_row(data[start:end], kind, int(number), max_line, max_depth)
+            for (start, end, kind), number in zip(spans[~sound], lines[~sound], strict=True)
+        ]
+        line, left, held = line + count, left - size, data[size:]
+        yield Block(data, spans[sound], lines[sound], bad_rows, size, line)
+        if final or any(bad.fatal for bad in bad_rows):
+            return
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _bad_row(text: bytes, kind: int, line: int, max_line: int, max_depth: int) -> BadRow:
+    if kind == Value.TOO_LONG:
+        return BadRow(line, too_long(max_line), b"", fatal=True)
+    if not _is_utf8(text) or b"\0" in text[:4]:
+        reason = f"this is not UTF-8 text. {ENCODING_ADVICE}"
+    elif kind == Value.TOO_DEEP:
+        reason = f"the value nests deeper than {max_depth}. If that is meant, raise `max_depth`."
+    elif text.startswith(b"["):
+        reason = f"this is a JSON array, but {_FORM}. `jq -c '.[]'` converts it."
+    elif text.strip() == b"{":
+        reason = f"this object spans lines, but {_FORM}. `jq -c .` converts it."
+    elif kind == Value.INVALID:
+        reason = f"this is not valid JSON ({_syntax_error(text)}). Mend it, or set `max_bad_rows`."
+    else:
+        reason = f"this is {DESCRIPTIONS[kind]}, but {_FORM}."
+    return BadRow(line, reason, text)
+
+
+def _syntax_error(text: bytes) -> str:
+    try:
+        json.loads(text.decode(), parse_int=str, strict=False)
+    except json.JSONDecodeError as error:
+        return f"{error.msg.removesuffix(' at')} at character {error.colno}"
+    except RecursionError:
+        return "it nests too deeply"
+    return "a \\u escape is half of a surrogate pair"

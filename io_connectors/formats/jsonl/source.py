@@ -1,0 +1,207 @@
+"""`read_jsonl`: plans splits from a sample, and checks the plan as it reads them."""
+
+from __future__ import annotations
+
+import base64
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pyarrow as pa
+import pydantic
+
+from recordmill.contracts import Context, SourcePlan
+from recordmill.errors import DataError, WrongGuessError, suggestion
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs.text_lines import BadRow, Encoding, SizeLimit
+from recordmill.io_connectors.codecs.transcoding import as_utf8, byte_ranges
+from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
+from recordmill.io_connectors.datasets.inputs import Listing
+from recordmill.io_connectors.datasets.manifest import Manifest
+from recordmill.io_connectors.formats.jsonl._spans import Value
+from recordmill.io_connectors.formats.jsonl.convert import Converter
+from recordmill.io_connectors.formats.jsonl.lines import Block, blocks, seek_line
+from recordmill.io_connectors.formats.jsonl.shape import Shape
+from recordmill.schema import DeclaredSchema, parse_schema, require_column
+
+_SAMPLE_BYTES = 1 << 20
+_SAMPLE_FILES = 64
+# Sparse records make far more cells than bytes, so a batch is capped by its cells too.
+_BATCH_CELLS = 2 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonlSplit(FileSplit):
+    first_line: int | None
+    """None until a survey has counted the lines before it."""
+    guessed_keys: frozenset[str] | None = None
+    settled: frozenset[str] = frozenset()
+    """The columns whose type no value can change."""
+
+
+@dataclass
+class _Findings:
+    shape: Shape
+    next_line: int
+    size: int = 0
+
+
+class JsonlSource(FileSource):
+    """Reads one JSON object a line. Types that `schema` does not give are inferred without loss."""
+
+    format: ClassVar[str] = "jsonl"
+
+    declared: DeclaredSchema | None = pydantic.Field(default=None, alias="schema")
+    """Types by top-level key. Other keys are inferred."""
+    encoding: Encoding = "utf-8"
+    """Any encoding that Python knows, such as `utf-16` or `cp1252`."""
+    max_line_bytes: SizeLimit = 64 << 20
+    """The longest line. At most 512 MiB."""
+    max_depth: int = pydantic.Field(default=32, ge=1, le=60)
+    """How deeply objects and arrays may nest. At most 60."""
+
+    def plan_files(self, listing: Listing) -> SourcePlan:
+        codecs = storage.in_parallel(self.codec_of, listing.files, self.path[0])
+        size = self.split_size(listing)
+        splits = [
+            JsonlSplit(
+                input=file,
+                file=file.name,
+                codec=codec,
+                start=start,
+                end=end,
+                size=(end or self.content_size(file, codec)) - start,
+                first_line=None if start else 1,
+            )
+            for file, codec in zip(listing.files, codecs, strict=True)
+            for start, end in byte_ranges(file, codec, self.encoding, size)
+        ]
+        firsts = [split for split in splits if not split.start]
+        lines_unknown = len(firsts) < len(splits)
+        if listing.manifest:
+            schema = self._stored_schema(listing.manifest)
+            return SourcePlan(schema=schema, splits=splits, inputs={}, guessed=lines_unknown)
+
+        shape, budget, sampled = Shape(), _SAMPLE_BYTES, 0
+        for split in firsts:
+            # A guess needs at least one column, however much is blank at the start.
+            if (budget <= 0 or sampled >= _SAMPLE_FILES) and shape.keys:
+                break
+            found = self._survey(dataclasses.replace(split, end=None), budget, not shape.keys)
+            shape.absorb(found.shape, 0)
+            budget, sampled = budget - found.size, sampled + 1
+        complete = not shape.keys or (budget > 0 and sampled == len(firsts))
+        plan = self._decide(shape, splits, complete)
+        return dataclasses.replace(
+            plan, guessed=bool(plan.splits) and (plan.guessed or lines_unknown)
+        )
+
+    def _stored_schema(self, manifest: Manifest) -> pa.Schema:
+        try:
+            stored = base64.b64decode(manifest.options["arrow_schema"])
+            schema = pa.ipc.read_schema(pa.py_buffer(stored))
+        except (KeyError, TypeError, ValueError, OSError):
+            raise DataError("the manifest's schema is damaged.", file=self.path[0]) from None
+        declared = self._declared_types()
+        for name in declared:
+            require_column(schema, name, ("schema", name))
+        return pa.schema([(f.name, declared.get(f.name, f.type)) for f in schema])
+
+    def _declared_types(self) -> dict[str, pa.DataType]:
+        return {field.name: field.type for field in parse_schema(self.declared or {})}
+
+    def _decide(self, shape: Shape, splits: Sequence[Any], complete: bool) -> SourcePlan:
+        declared = self._declared_types()
+        mixed: dict[str, str | None] = {}
+        types = {
+            name: declared[name] if name in declared else child.type(name, mixed)
+            for name, child in shape.keys.items()
+        }
+        warnings = [warning for warning in mixed.values() if warning]
+        absent = [name for name in declared if name not in types]
+        if complete and types:
+            warnings += [f"No record has the key '{n}'. {suggestion(n, types)}" for n in absent]
+        if complete and not (types or declared):
+            if shape.firsts:
+                file, line = next(iter(shape.firsts.values()))
+                raise DataError("no line holds a JSON object with a key.", file=file, line=line)
+            if splits:
+                warnings, splits = [f"{splits[0].file} is empty."], []
+        keys, settled = None if complete else frozenset(types), frozenset([*declared, *mixed])
+        return SourcePlan(
+            schema=pa.schema([*types.items(), *((name, declared[name]) for name in absent)]),
+            splits=[dataclasses.replace(s, guessed_keys=keys, settled=settled) for s in splits],
+            inputs={},
+            guessed=not complete,
+            warnings=warnings,
+        )
+
+    def _blocks(self, split: JsonlSplit) -> Iterator[Block]:
+        with open_input(split.input, split.codec) as stored:
+            stream = as_utf8(stored, self.encoding, split.input.name)
+            start = seek_line(stream, split.start, split.end) if split.start else 0
+            limit = None if split.end is None else split.end - start
+            line = split.first_line or 0
+            yield from blocks(stream, line, limit, self.max_line_bytes, self.max_depth)
+
+    def read_split(
+        self, split: Any, schema: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
+        step = max(1, _BATCH_CELLS // max(1, sum(map(_leaves, schema.types))))
+        reported = 0
+        for block in self._blocks(split):
+            bad_rows = list(block.bad_rows)
+            for first in range(0, len(block.records), step):
+                records = block.records[first : first + step]
+                converter = Converter(block.data, split.guessed_keys, split.settled)
+                batch = converter.batch(records, schema)
+                for row, (column, reason) in converter.problems.items():
+                    content = block.data[records[row, 0] : records[row, 1]]
+                    bad_rows.append(BadRow(int(block.lines[first + row]), reason, content, column))
+                if batch.num_rows:
+                    yield batch
+            for bad in sorted(bad_rows, key=lambda bad: bad.line):
+                if split.first_line is None:
+                    raise WrongGuessError("a row is bad, and only a survey can tell its line")
+                if bad.fatal:
+                    raise bad.error(split.input.name)
+                context.reject(bad.error(split.input.name), bad.content)
+            advance = min(block.size, split.size - reported)
+            context.advance(advance)
+            reported += advance
+        context.advance(split.size - reported)
+
+    def survey(self, split: Any) -> Any:
+        return self._survey(split, None, False)
+
+    def _survey(self, split: JsonlSplit, budget: int | None, needs_key: bool) -> _Findings:
+        found = _Findings(Shape(), split.first_line or 0)
+        ignored = frozenset(self._declared_types())
+        for block in self._blocks(split):
+            for bad in block.bad_rows if split.first_line else ():
+                if bad.fatal or not self.max_bad_rows:
+                    raise bad.error(split.input.name)
+            for bad in block.bad_rows[:1]:
+                found.shape.firsts.setdefault(Value.INVALID, (split.input.name, bad.line))
+            found.shape.observe(block.data, block.records, block.lines, split.input.name, ignored)
+            found.size, found.next_line = found.size + block.size, block.next_line
+            if budget is not None and found.size >= budget and (found.shape.keys or not needs_key):
+                break
+        return found
+
+    def revise_files(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
+        shape, splits, line = Shape(), [], 1
+        for split, found in zip(plan.splits, findings, strict=True):
+            assert isinstance(split, JsonlSplit)
+            before = 0 if split.first_line else line
+            splits.append(dataclasses.replace(split, first_line=split.first_line or line))
+            shape.absorb(found.shape, before)
+            line = found.next_line + before
+        if splits[0].guessed_keys is None:
+            return dataclasses.replace(plan, splits=splits, guessed=False)
+        return self._decide(shape, splits, complete=True)
+
+
+def _leaves(kind: pa.DataType) -> int:
+    return max(1, sum(_leaves(kind.field(index).type) for index in range(kind.num_fields)))

@@ -1,0 +1,58 @@
+"""`write_parquet`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import ClassVar, Literal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pydantic
+
+from recordmill.batches import coalesce
+from recordmill.contracts import Context
+from recordmill.errors import ConfigError
+from recordmill.io_connectors.datasets.file_sink import FileSink
+from recordmill.io_connectors.datasets.staged import ChecksummedStream
+from recordmill.io_connectors.formats.parquet.stored_types import stored_field
+from recordmill.schema import (
+    type_name,
+)
+
+
+class ParquetSink(FileSink):
+    """Writes Parquet shards, with a checksum on every page."""
+
+    format: ClassVar[str] = "parquet"
+    suffix: ClassVar[str] = ".parquet"
+
+    compression: Literal["none", "snappy", "gzip", "zstd", "lz4", "brotli"] = "snappy"  # type: ignore[assignment]
+    """How pages are compressed: `none`, `snappy`, `gzip`, `zstd`, `lz4` or `brotli`."""
+    row_group_bytes: pydantic.PositiveInt = 32 << 20
+    """About how much goes into a row group, before compression. A worker holds one in memory."""
+
+    def check(self, schema: pa.Schema) -> None:
+        for field in schema:
+            try:
+                pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([field])).close()
+            except pa.ArrowException:
+                raise ConfigError(
+                    f"column '{field.name}' has type {type_name(field.type)}, which Parquet "
+                    "cannot hold. Cast it, or leave it out with `select`."
+                ) from None
+
+    def write_file(
+        self,
+        stream: ChecksummedStream,
+        schema: pa.Schema,
+        batches: Iterable[pa.RecordBatch],
+        context: Context,
+    ) -> int:
+        schema = pa.schema(map(stored_field, schema))
+        options = {"compression": self.compression, "write_page_checksum": True}
+        rows = 0
+        with pq.ParquetWriter(stream, schema, **options) as writer:
+            for group in coalesce(batches, self.row_group_bytes):
+                writer.write_batch(group.cast(schema), row_group_size=len(group))
+                rows += len(group)
+        return rows

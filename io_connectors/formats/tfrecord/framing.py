@@ -1,0 +1,164 @@
+"""Reading and writing the frames of a TFRecord stream. Both checksums are always verified."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from recordmill.batches import BATCH_BYTES
+from recordmill.contracts import Context
+from recordmill.errors import DataError
+from recordmill.io_connectors.formats.tfrecord import _frames
+from recordmill.io_connectors.storage import compression
+
+HEADER_BYTES = 12
+FRAME_BYTES = 16
+MAX_RECORD_BYTES = 256 << 20
+LARGEST_LIMIT = 2**31 - 1 - FRAME_BYTES
+# Tiny records of a wide schema decode to far more than their own size.
+_BATCH_RECORDS = 32_768
+
+
+@dataclass(frozen=True)
+class Frames:
+    """Neighbouring records whose checksums hold."""
+
+    array: pa.BinaryArray
+    """Each value is a whole frame, as it was read."""
+    file: str | None
+    record: int
+    """How many records come before these in the file."""
+    offset: int
+    """Where in the file's content the array's data buffer starts."""
+
+    def payloads(self) -> pa.BinaryArray:
+        return _frames.unframe(self.array)
+
+    def reject(self, row: int, reason: str, column: str | None, context: Context) -> None:
+        start = memoryview(self.array.buffers()[1]).cast("B").cast("i")[self.array.offset + row]
+        place = {"record": self.record + row + 1, "offset": self.offset + start}
+        error = DataError(reason, file=self.file, column=column, **place)
+        context.reject(error, self.array[row].as_py()[HEADER_BYTES:-4])
+
+
+def frame(payloads: pa.Array) -> pa.LargeBinaryArray:
+    """Each string or bytes value as a record stands in a file."""
+    return _frames.frame(payloads.cast(pa.binary()))
+
+
+def starts_with_frame(head: bytes) -> bool:
+    """Whether `head` starts with a length and its checksum, even one that looks like gzip."""
+    return _frames.payload_size(head) is not None
+
+
+def read_payloads(stream: BinaryIO, **options: Any) -> Iterator[pa.BinaryArray]:
+    """The verified payloads of a stream, in batches. Takes the options of `read_frames`."""
+    return (frames.payloads() for frames in read_frames(stream, **options))
+
+
+def read_frames(
+    stream: BinaryIO,
+    *,
+    file: str | None = None,
+    context: Context | None = None,
+    max_record_bytes: int = MAX_RECORD_BYTES,
+    record: int = 0,
+    offset: int = 0,
+    end: int | None = None,
+    block_bytes: int = BATCH_BYTES,
+) -> Iterator[Frames]:
+    """The records of a decompressed stream, in batches that are not copied after the read.
+
+    The stream stands at byte `offset`, after `record` records, and is read up to byte `end`.
+    Damage goes to `context.reject`. Nothing can be read after a damaged length.
+    """
+    context = context or Context()
+    rest = memoryview(b"")
+    size = block_bytes
+    while True:
+        if end is not None:
+            size = min(size, end - offset)
+        block = _read_block(stream, rest, size)
+        exhausted = len(block) < size or offset + len(block) == end
+        while True:
+            view = memoryview(block).cast("B") if len(block) else memoryview(b"")
+            offsets, damaged = _frames.scan(view, max_record_bytes, _BATCH_RECORDS, True)
+            count, used = len(offsets) // 4 - 1, int.from_bytes(offsets[-4:], "little")
+            array = pa.Array.from_buffers(pa.binary(), count, [None, offsets, block], 0)
+            yield from _sound_runs(Frames(array, file, record, offset), damaged, context)
+            context.advance(used)
+            record, offset, block = record + count, offset + used, block[used:]
+            if count < _BATCH_RECORDS:
+                break
+        rest = view[used:]
+        if exhausted and not rest:
+            return
+        length = _frames.payload_size(rest)
+        if length is not None and length > max_record_bytes:
+            raise DataError(
+                f"the record has {length:,} bytes, past the limit of {max_record_bytes:,}. "
+                "Raise `max_record_bytes`.",
+                file=file,
+                record=record + 1,
+                offset=offset,
+            )
+        if exhausted or (length is None and len(rest) >= HEADER_BYTES):
+            reason = _why_lost(bytes(rest[: compression.HEAD_BYTES]), offset, end)
+            context.reject(DataError(reason, file=file, record=record + 1, offset=offset))
+            lost = len(rest) + _drain(stream) if end is None else end - offset
+            context.warn(f"{file}: {{count}} bytes after record {record:,} were lost.", lost)
+            return
+        size = max(block_bytes, (length or 0) + FRAME_BYTES)
+
+
+def _read_block(stream: Any, rest: memoryview, size: int) -> pa.Buffer:
+    """`rest`, then as much of the stream as makes `size` bytes."""
+    block = pa.allocate_buffer(max(size, 1))
+    view = memoryview(block).cast("B")[:size]
+    filled = len(rest)
+    view[:filled] = rest
+    while filled < size and (more := stream.readinto(view[filled:])):
+        filled += more
+    return block[:filled]
+
+
+def _sound_runs(frames: Frames, damaged: list[int], context: Context) -> Iterator[Frames]:
+    start = 0
+    for stop in [*damaged, len(frames.array)]:
+        if stop > start:
+            yield Frames(
+                frames.array[start:stop], frames.file, frames.record + start, frames.offset
+            )
+        if stop < len(frames.array):
+            reason = (
+                "the record fails its checksum. Restore the file, or skip such records with "
+                "`max_bad_rows`."
+            )
+            frames.reject(stop, reason, None, context)
+        start = stop + 1
+
+
+def _why_lost(head: bytes, offset: int, end: int | None) -> str:
+    if not offset and not starts_with_frame(head):
+        codec = compression.detect(head)
+        if codec != "none":
+            return f"this looks like {codec} data, not a TFRecord. Set `compression: {codec}`."
+        if len(head) >= HEADER_BYTES:
+            return (
+                "the first length fails its checksum, so this is not a TFRecord file, or it is "
+                "damaged. Check the path and the format."
+            )
+    lost = "the rest of the file" if end is None else f"the last {end - offset:,} bytes"
+    cut = len(head) < HEADER_BYTES or starts_with_frame(head)
+    cause = "the file ends inside a record" if cut else "the record's length fails its checksum"
+    return (
+        f"{cause}, so {lost} cannot be read. Restore the file, or keep the earlier records with "
+        "`max_bad_rows`."
+    )
+
+
+def _drain(stream: BinaryIO) -> int:
+    return sum(map(len, iter(lambda: stream.read(BATCH_BYTES), b"")))

@@ -1,0 +1,74 @@
+"""`write_tfrecord`."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+
+from recordmill.contracts import Context, Output
+from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.datasets.row_sink import RowSink
+from recordmill.io_connectors.datasets.staged import StagedFile
+from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
+from recordmill.io_connectors.formats.tfrecord.features import RecordType, feature_spec
+from recordmill.io_connectors.formats.tfrecord.flattening import flat_schema
+from recordmill.io_connectors.formats.tfrecord.framing import frame
+from recordmill.schema import first_repeat, standard_type
+
+
+class TFRecordSink(RowSink):
+    """Writes TFRecord shards, one record per row."""
+
+    format: ClassVar[str] = "tfrecord"
+    suffix: ClassVar[str] = ".tfrecord"
+    indexed: ClassVar[bool] = True
+
+    record: RecordType | None = None
+    """`example`, `sequence_example`, or `raw` for the bytes of the only column. By default
+    `example`, or `sequence_example` if a column is a list of lists."""
+
+    def check(self, schema: pa.Schema) -> None:
+        if self.record == "raw":
+            if list(map(standard_type, schema.types)) not in ([pa.binary()], [pa.string()]):
+                raise ConfigError(
+                    "`raw` writes one column, of bytes or strings. Choose it with `select`.",
+                    key="record",
+                )
+            return
+        schema = flat_schema(schema)
+        specs = [feature_spec(field) for field in schema]
+        lists = [name for name, spec in zip(schema.names, specs, strict=True) if spec.depth == 2]
+        if lists and self.record == "example":
+            raise ConfigError(
+                f"column '{lists[0]}' is a list of lists, which a tf.Example cannot hold. "
+                "Write `sequence_example`, or leave it out with `select`.",
+                key="record",
+            )
+        list_keys = (spec.key.decode() for spec in specs if spec.depth == 2)
+        if repeated := first_repeat(schema.names) or first_repeat(list_keys):
+            raise ConfigError(f"two columns would be the feature '{repeated}'. Rename one.")
+
+    def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
+        if self.record != "raw":
+            return encode_examples(batch, context)
+        payloads = batch.column(0).cast(pa.binary())
+        if payloads.null_count:
+            reason = "a raw record cannot be null. Use `filter` or `fill_null` first."
+            raise DataError(reason, column=batch.schema.names[0])
+        return frame(payloads)
+
+    def manifest_options(self) -> dict[str, Any]:
+        return {"record": self.record} if self.record else {}
+
+    def commit(
+        self,
+        ticket: Any,
+        receipts: Sequence[Any],
+        attachments: Sequence[tuple[str, StagedFile]] = (),
+    ) -> Output:
+        # The manifest describes the features, in which structs are flat.
+        flat = dataclasses.replace(ticket, schema=flat_schema(ticket.schema))
+        return super().commit(flat, receipts, attachments)

@@ -1,0 +1,1 @@
+"""Stand-ins for TensorFlow's and EasyTransfer's classes."""

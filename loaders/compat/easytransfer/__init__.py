@@ -1,0 +1,1 @@
+"""What `recordmill.loaders.easytransfer` exports."""

@@ -1,0 +1,272 @@
+"""A config as a list of checked steps."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import importlib.resources
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import pydantic
+
+from recordmill.contracts import Sink, Source
+from recordmill.errors import ConfigError, suggestion
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.registry import SINKS, SOURCES
+from recordmill.lazy import load
+from recordmill.options import Names, Options, absolute
+from recordmill.pipelines.config import params as parameters
+from recordmill.pipelines.config.document import Document, parse_document, read_document
+from recordmill.transforms.registry import STEPS
+
+STEP_TYPES = {
+    **{f"read_{name}": reference for name, reference in SOURCES.items()},
+    **STEPS,
+    **{f"write_{name}": reference for name, reference in SINKS.items()},
+}
+# Options whose text is SQL, so that a parameter in it must become a literal.
+_SQL = {("filter", "where"), ("sample", "where"), ("split", "where"), ("derive", "columns")}
+# For a shuffle with no shard count.
+_ROWS_PER_SHARD = 250_000
+_CODE_REFERENCE = re.compile(r"[\w.]+:\w+")
+
+ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+
+class Top(Options):
+    """The keys at the top of a config."""
+
+    params: dict[str, Any] | None = None
+    """Each parameter's default, or null if it is required."""
+    seed: int = 0
+    """The seed of every random step that has none of its own."""
+    incremental: bool = False
+    """Add the input files that are new since the last run to the outputs."""
+    steps: Annotated[list[dict[str, Any]], pydantic.Field(min_length=1)]
+    """The graph. A step reads the one above it, unless it has `input`."""
+
+
+class Wiring(Options):
+    """The keys that every step has."""
+
+    type: str
+    """The kind of step, or `module:Class` for your own source or sink."""
+    name: Annotated[str, pydantic.Field(pattern=r"^[\w-]+$")] | None = None
+    """What other steps and messages call it. By default, its type."""
+    input: Names | None = None
+    """The step or steps that it reads, as `name` or `name.part`. By default, the step above."""
+
+
+@dataclass(frozen=True)
+class Port:
+    """A step's output, or one part of a split."""
+
+    step: str
+    part: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.step}.{self.part}" if self.part else self.step
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    name: str
+    type: str
+    spec: Any
+    """A `Source`, a `Step` or a `Sink`."""
+    inputs: tuple[Port, ...]
+    document: Document
+    number: int
+    note: str = ""
+
+    @property
+    def is_source(self) -> bool:
+        return isinstance(self.spec, Source)
+
+    @property
+    def is_sink(self) -> bool:
+        return isinstance(self.spec, Sink)
+
+    @property
+    def outputs(self) -> list[Port]:
+        parts = self.spec._parts if self.type == "split" else [""]
+        return [] if self.is_sink else [Port(self.name, part) for part in parts]
+
+    def locating(self) -> contextlib.AbstractContextManager[None]:
+        return self.document.locating("steps", self.number)
+
+
+@dataclass(frozen=True)
+class Config:
+    nodes: list[Node]
+    seed: int
+    incremental: bool
+
+
+def ready_made() -> dict[str, Any]:
+    files = importlib.resources.files("recordmill.configs").iterdir()
+    return {file.name[:-5]: file for file in sorted(files, key=str) if file.name.endswith(".yaml")}
+
+
+def _document(config: ConfigSource) -> Document:
+    if isinstance(config, Mapping):
+        return Document(dict(config))
+    given = os.fspath(config)
+    facts = storage.info(absolute(given)) if given else None
+    if facts and facts["type"] == "file":
+        return read_document(given)
+    name = given.removeprefix("configs/").removesuffix(".yaml")
+    if name not in ready_made():
+        hint = suggestion(name, ready_made())
+        raise ConfigError(f"no such file, and no ready-made config. {hint}", file=given)
+    return parse_document(ready_made()[name].read_bytes(), f"{name}.yaml")
+
+
+def load_config(config: ConfigSource, params: Mapping[str, Any] | None = None) -> Config:
+    document = _document(config)
+    with document.locating():
+        if not isinstance(document.content, dict):
+            raise ConfigError("a config is a mapping with a list of `steps`.")
+        declared = document.content.get("params") or {}
+        if not isinstance(declared, dict):
+            raise ConfigError("should map each name to its default.", key="params")
+        with document.locating("params"):
+            values = parameters.resolve(declared, params or {})
+        settings = {k: v for k, v in document.content.items() if k not in ("params", "steps")}
+        top = Top(**document.content | parameters.substitute(settings, values, ()))
+    nodes: list[Node] = []
+    for number, options in enumerate(top.steps):
+        with document.locating("steps", number):
+            nodes.append(_node(_with_params(options, values), nodes, document, number))
+    _require_every_step_used(nodes)
+    return Config(nodes, top.seed, top.incremental)
+
+
+def conversion(
+    reader: dict[str, Any], writer: dict[str, Any], shards: int | None, shuffle: bool, seed: int
+) -> Config:
+    """The config for `recordmill convert`."""
+    size = {"num_shards": shards} if shards else {"rows_per_shard": _ROWS_PER_SHARD}
+    assign = [{"type": "assign_shards", "shuffle": shuffle, **size}] if shards or shuffle else []
+    nodes: list[Node] = []
+    for number, options in enumerate([reader, *assign, writer]):
+        nodes.append(_node(options, nodes, Document(None), number))
+    return Config(nodes, seed, incremental=False)
+
+
+def _with_params(options: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
+    kind = str(parameters.substitute(options.get("type"), values, ("type",)))
+
+    def escape(key: str) -> parameters.Escape:
+        if (kind, key) in _SQL:
+            return parameters.as_sql
+        reads_paths = kind.startswith("read_") and key == "path"
+        return parameters.as_path if reads_paths else parameters.as_text
+
+    return {k: parameters.substitute(v, values, (k,), escape(k)) for k, v in options.items()}
+
+
+def _node(options: dict[str, Any], above: list[Node], document: Document, number: int) -> Node:
+    try:
+        wiring = Wiring(**{key: options[key] for key in Wiring.model_fields if key in options})
+    except ConfigError as error:
+        error.reason += _nearest_wiring_key(options)
+        raise
+    kind = _step_class(wiring.type)
+    own = {key: value for key, value in options.items() if key not in Wiring.model_fields}
+    try:
+        spec = kind(**own)
+    except ConfigError as error:
+        if error.reason.startswith("unknown key. Choose"):
+            error.reason += _nearest_wiring_key({str(error.key[0]): None})
+        raise
+    spec = _with_earlier_fit(spec, above)
+    taken = {node.name for node in above}
+    if wiring.name in taken:
+        raise ConfigError(f"another step is already called '{wiring.name}'.", key="name")
+    default = wiring.type.rpartition(":")[2]
+    name = wiring.name or (default if default not in taken else f"{default}_{number + 1}")
+    return Node(name, wiring.type, spec, _inputs(spec, wiring.input, above), document, number)
+
+
+def _with_earlier_fit(spec: Any, above: list[Node]) -> Any:
+    """A step that applies the file which a step above fits must wait for that fit."""
+    for node in above if hasattr(spec, "fit_on") and spec.path else ():
+        if getattr(node.spec, "fit_on", None) and node.spec.path == spec.path:
+            repeats = spec.fit_on is None or spec._identity() == node.spec._identity()
+            if (
+                not repeats
+                or node.spec._kind != spec._kind
+                or spec.columns not in (None, node.spec.columns)
+            ):
+                reason = f"step '{node.name}' keeps another fit there. Give it the same columns."
+                raise ConfigError(reason, key="path")
+            return copy.copy(node.spec)
+    return spec
+
+
+def _nearest_wiring_key(options: Mapping[str, Any]) -> str:
+    hints = (suggestion(key, Wiring.model_fields) for key in options.keys() - Wiring.model_fields)
+    return next((f" {hint}" for hint in hints if hint.startswith("Did")), "")
+
+
+def _step_class(kind: str) -> Any:
+    if kind in STEP_TYPES:
+        return load(STEP_TYPES[kind])
+    if not _CODE_REFERENCE.fullmatch(kind):
+        raise ConfigError(f"unknown step type '{kind}'. {suggestion(kind, STEP_TYPES)}", key="type")
+    from recordmill.transforms.rows.python import load_user_code
+
+    found = load_user_code(kind, os.getcwd(), "type")
+    if not (isinstance(found, type) and issubclass(found, Source | Sink)):
+        raise ConfigError(f"{kind} is not a subclass of recordmill.Source or Sink.", key="type")
+    return found
+
+
+def _inputs(spec: Any, given: list[str] | None, above: list[Node]) -> tuple[Port, ...]:
+    if isinstance(spec, Source):
+        if given:
+            raise ConfigError("a reader takes no input.", key="input")
+        return ()
+    if not above:
+        raise ConfigError("the first step must be a reader, such as read_csv.", key="type")
+    if given is None:
+        # Below a write, "the step above" means the same rows again.
+        ports = (
+            above[-1].inputs[:1] if above[-1].is_sink else (_port(above[-1].name, above, "input"),)
+        )
+    else:
+        ports = tuple(_port(name, above, "input") for name in given)
+    many = getattr(spec, "_many_inputs", False)
+    if many != (len(ports) > 1):
+        reason = (
+            "should list two steps or more." if many else "takes one step. Use concat for more."
+        )
+        raise ConfigError(reason, key="input")
+    fit_on = getattr(spec, "fit_on", None)
+    return (*ports, _port(fit_on, above, "fit_on")) if fit_on else ports
+
+
+def _port(name: str, above: list[Node], key: str) -> Port:
+    ports = {str(port): port for node in above for port in node.outputs}
+    if name in ports:
+        return ports[name]
+    if parts := [text for text, port in ports.items() if port.step == name]:
+        raise ConfigError(f"'{name}' is a split. Choose one of: {', '.join(parts)}.", key=key)
+    raise ConfigError(f"no step above gives '{name}'. {suggestion(name, ports)}", key=key)
+
+
+def _require_every_step_used(nodes: list[Node]) -> None:
+    used = {port.step for node in nodes for port in node.inputs}
+    written: dict[str, str] = {}
+    for node in nodes:
+        with node.locating():
+            if not node.is_sink and node.name not in used:
+                raise ConfigError(f"the rows of '{node.name}' go nowhere. Add a write step.")
+            if node.is_sink and written.setdefault(node.spec.destination, node.name) != node.name:
+                other = written[node.spec.destination]
+                raise ConfigError(f"step '{other}' already writes there.", key="path")

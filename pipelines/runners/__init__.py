@@ -1,0 +1,1 @@
+"""Choosing and preparing the Beam runner."""

@@ -1,0 +1,31 @@
+from recordmill.contracts import Context as Context
+from recordmill.contracts import Output as Output
+from recordmill.contracts import Receipt as Receipt
+from recordmill.contracts import Run as Run
+from recordmill.contracts import Sink as Sink
+from recordmill.contracts import Source as Source
+from recordmill.contracts import SourcePlan as SourcePlan
+from recordmill.contracts import Split as Split
+from recordmill.contracts import Ticket as Ticket
+from recordmill.errors import ConfigError as ConfigError
+from recordmill.errors import DataError as DataError
+from recordmill.errors import OutputConflictError as OutputConflictError
+from recordmill.errors import RecordmillError as RecordmillError
+from recordmill.errors import ShardingNotFoundError as ShardingNotFoundError
+from recordmill.errors import StorageError as StorageError
+from recordmill.errors import WrongGuessError as WrongGuessError
+from recordmill.io_connectors.formats.checkpoint.reader import CheckpointReader as CheckpointReader
+from recordmill.io_connectors.storage.file_io import CompressionType as CompressionType
+from recordmill.io_connectors.storage.file_io import FileIO as FileIO
+from recordmill.loaders.compat.directory import DirectoryLoader as DirectoryLoader
+from recordmill.loaders.compat.directory import Loader as Loader
+from recordmill.loaders.compat.fixed_length_reader import (
+    FixedLengthRecordReader as FixedLengthRecordReader,
+)
+from recordmill.loaders.compat.record_input import RecordInput as RecordInput
+from recordmill.loaders.dataset import open_dataset as open_dataset
+from recordmill.pipelines.driver import run as run
+from recordmill.pipelines.execution import pipeline as pipeline
+from recordmill.pipelines.summary import Summary as Summary
+
+__version__: str

@@ -1,0 +1,1 @@
+"""Steps that relate rows to each other."""

@@ -1,0 +1,1 @@
+"""Steps that change, keep or count rows one by one."""

@@ -1,0 +1,71 @@
+"""`Derive`: new or changed columns from SQL expressions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import pyarrow as pa
+import pydantic
+
+from recordmill.engine.chunk import Stream, grouped
+from recordmill.engine.flow import Flow
+from recordmill.engine.task import Scope
+from recordmill.schema import match_columns
+from recordmill.transforms.expressions import Expressions, Key, with_column
+from recordmill.transforms.step import Step, step, with_columns, with_fields
+
+# DuckDB takes milliseconds to plan a query, so several batches share one.
+_QUERY_BYTES = 16 << 20
+
+
+def _as_sql(value: Any) -> Any:
+    # YAML has already turned a bare 1 or true into a value.
+    return str(value) if isinstance(value, int | float) else value
+
+
+Sql = Annotated[str, pydantic.BeforeValidator(_as_sql, json_schema_input_type=str | float | bool)]
+
+
+@step
+class Derive(Step):
+    """Adds or replaces columns. Every expression sees the row as it came in."""
+
+    _row_by_row = True
+
+    columns: Annotated[dict[str, Sql], pydantic.Field(min_length=1)]
+    """Name to expression. With `_` in the expression, the name may be a range or a pattern."""
+
+    def _expressions(self, schema: pa.Schema) -> Expressions:
+        texts: dict[str, tuple[str, Key]] = {}
+        for selector, text in self.columns.items():
+            key = ("columns", selector)
+            if with_column(text, "") == text or "_" in schema.names:
+                texts[selector] = (text, key)
+            else:
+                names = match_columns(schema, [selector], "columns")
+                texts |= {name: (with_column(text, name), key) for name in names}
+        return Expressions.check(texts, schema)
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return with_fields(inputs[0], self._expressions(inputs[0]).schema)
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return self._expressions(schema).uses
+
+    def _build(self, label: str, *flows: Flow) -> Flow:
+        (flow,) = flows
+        schema = self._schema(flow.schema)
+        derive = functools.partial(_derive, self._expressions(flow.schema), schema)
+        return flow.then(label, derive, schema=schema)
+
+
+def _derive(expressions: Expressions, schema: pa.Schema, stream: Stream, scope: Scope) -> Stream:
+    for group in grouped(stream, 1 if scope.task.stops_early else _QUERY_BYTES):
+        values = expressions.evaluate([rows.batch for rows in group], scope.label)
+        columns, start = dict(zip(expressions.schema.names, values, strict=True)), 0
+        for rows in group:
+            own = {name: column.slice(start, rows.size) for name, column in columns.items()}
+            yield with_columns(rows, schema, own)
+            start += rows.size

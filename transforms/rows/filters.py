@@ -1,0 +1,109 @@
+"""Steps that keep some rows, each judged by itself."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+from numpy.typing import NDArray
+
+from recordmill.engine.chunk import RowFunction, Rows
+from recordmill.engine.flow import Flow
+from recordmill.engine.hashing import key_hash, scramble, uniform
+from recordmill.engine.ledger import FILTERED
+from recordmill.engine.task import Scope
+from recordmill.options import Names
+from recordmill.schema import match_columns
+from recordmill.transforms.expressions import Expressions
+from recordmill.transforms.rows.derive import Sql
+from recordmill.transforms.step import RowStep, Step, each, random_salt, step
+
+
+@step
+class Filter(RowStep):
+    """Keeps the rows for which a condition is true."""
+
+    where: Sql
+    """A SQL condition. A row for which it is null is dropped."""
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return _condition(self.where, schema).uses
+
+    def _function(self, schema: pa.Schema) -> RowFunction:
+        return functools.partial(_filter, _condition(self.where, schema))
+
+
+@step
+class Sample(Step):
+    """Keeps each row, or each key with all its rows, by a seeded chance."""
+
+    _row_by_row = True
+
+    fraction: Annotated[float, pydantic.Field(ge=0, le=1)]
+    """The chance of being kept."""
+    key: Names | None = None
+    """Rows that agree in these columns are kept or dropped together."""
+    where: Sql | None = None
+    """Only rows for which this is true can be dropped, as in `label = 0`."""
+    seed: int | None = None
+    """By default, the job's seed."""
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        condition = _condition(self.where, schema).uses if self.where else ()
+        return [*match_columns(schema, self.key or [], "key"), *condition]
+
+    def _build(self, label: str, *flows: Flow) -> Flow:
+        (flow,) = flows
+        sample = functools.partial(
+            _sample,
+            self.fraction,
+            match_columns(flow.schema, self.key or [], "key"),
+            _condition(self.where, flow.schema) if self.where else None,
+            random_salt("sample", flow, self.seed),
+        )
+        return flow.then(label, each(sample), draws=flow.draws + 1)
+
+
+def _condition(where: str, schema: pa.Schema) -> Expressions:
+    return Expressions.conditions({"where": (where, ("where",))}, schema)
+
+
+def holds(conditions: Expressions, rows: Rows, scope: Scope) -> list[NDArray[np.bool_]]:
+    """For each condition, the rows for which it is true."""
+    values = conditions.evaluate([rows.batch], scope.label)
+    return [value.fill_null(False).to_numpy(zero_copy_only=False) for value in values]
+
+
+def draw(rows: Rows, key: Sequence[str], seed: int) -> NDArray[np.float64]:
+    """A number in [0, 1) for each row, decided by its key or else by its position."""
+    if key:
+        return uniform(key_hash(map(rows.batch.column, key), rows.size, seed))
+    return uniform(scramble(rows.positions, seed))
+
+
+def keep_counted(rows: Rows, mask: NDArray[np.bool_], scope: Scope) -> Rows:
+    kept = rows.keep(mask)
+    scope.count(FILTERED, rows.size - kept.size)
+    return kept
+
+
+def _filter(condition: Expressions, rows: Rows, scope: Scope) -> Rows:
+    return keep_counted(rows, holds(condition, rows, scope)[0], scope)
+
+
+def _sample(
+    fraction: float,
+    key: Sequence[str],
+    condition: Expressions | None,
+    seed: int,
+    rows: Rows,
+    scope: Scope,
+) -> Rows:
+    mask = draw(rows, key, seed) < fraction
+    return keep_counted(
+        rows, mask | ~holds(condition, rows, scope)[0] if condition else mask, scope
+    )

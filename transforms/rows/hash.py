@@ -1,0 +1,50 @@
+"""`Hash`: values to bucket numbers, with nothing to fit."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+
+from recordmill.engine.chunk import RowFunction
+from recordmill.engine.hashing import key_hash
+from recordmill.options import Names
+from recordmill.schema import match_columns
+from recordmill.transforms.lists import null_like, replace_items, with_item_type
+from recordmill.transforms.step import RowStep, step, with_fields
+
+
+@step
+class Hash(RowStep):
+    """Replaces each value, or each item of a list, with its key hash modulo `buckets`."""
+
+    _column_by_column = True
+
+    columns: Names
+    """Names, ranges or patterns. Null stays null."""
+    buckets: Annotated[int, pydantic.Field(ge=1, le=2**63)]
+    """How many buckets there are."""
+    seed: Annotated[int, pydantic.Field(ge=0, lt=2**64)] = 0
+    """The hash's seed. It does not follow the job's, so that serving can repeat it."""
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return match_columns(schema, self.columns, "columns")
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        (schema,) = inputs
+        kinds = {n: with_item_type(schema.field(n).type, pa.int64()) for n in self._uses(schema)}
+        return with_fields(schema, pa.schema(kinds))
+
+    def _function(self, schema: pa.Schema) -> RowFunction:
+        bucket = functools.partial(_bucket, self.buckets, self.seed)
+        mappers = dict.fromkeys(self._uses(schema), bucket)
+        return functools.partial(replace_items, mappers, self._schema(schema))
+
+
+def _bucket(buckets: int, seed: int, values: pa.Array) -> pa.Array:
+    hashes = key_hash([values], len(values), seed)
+    return null_like((hashes % np.uint64(buckets)).astype(np.int64), values)

@@ -1,0 +1,1 @@
+"""Steps that divide rows into shards, parts and shares."""

@@ -1,0 +1,179 @@
+"""`Split`: every row goes to exactly one named part."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+from numpy.typing import NDArray
+
+from recordmill.engine.chunk import Rows, Stream
+from recordmill.engine.flow import Flow
+from recordmill.engine.hashing import salt
+from recordmill.engine.ledger import Tally, part_count
+from recordmill.engine.materialize import materialize_apart, must_spill_to_share, shared
+from recordmill.engine.task import Scope
+from recordmill.errors import ConfigError, DataError
+from recordmill.options import Names
+from recordmill.schema import match_columns
+from recordmill.transforms.expressions import Expressions
+from recordmill.transforms.rows.derive import Sql
+from recordmill.transforms.rows.filters import draw, holds
+from recordmill.transforms.sharding.stratify import stratified
+from recordmill.transforms.step import Step, each, random_salt, step
+
+_OTHERWISE = ("otherwise", "true")
+# Between choosing and keeping, each row's part is an extra last column.
+_PART = pa.field("recordmill part", pa.int32())
+PartName = Annotated[str, pydantic.Field(pattern=r"^[\w-]+$")]
+
+
+@step
+class Split(Step):
+    """Divides the rows into named parts. In Python it gives a dict of collections."""
+
+    fractions: dict[PartName, Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
+    """Part to its share. The shares add up to 1."""
+    key: Names | None = None
+    """Rows that agree in these columns share a part, whatever else the data holds."""
+    stratify: Names | None = None
+    """Each value of these columns is divided by the fractions, exactly to one row."""
+    where: dict[PartName, Sql] | None = None
+    """Part to SQL condition. One must hold for each row; `otherwise` takes the rest."""
+    seed: int | None = None
+    """By default, the job's seed."""
+    allow_empty: bool = False
+    """Accept a part with no rows, and write it."""
+
+    def __post_init__(self) -> None:
+        if bool(self.fractions) == bool(self.where):
+            raise ConfigError("give either fractions or where.")
+        if self.fractions and abs(sum(self.fractions.values()) - 1) > 1e-6:
+            total = sum(self.fractions.values())
+            raise ConfigError(f"should add up to 1, not {total:g}.", key="fractions")
+        if sum(map(bool, (self.key, self.stratify, self.where))) > 1:
+            raise ConfigError("give at most one of key, stratify and where.")
+        if len(self._parts) - len(self._conditions) > 1 and self.where:
+            raise ConfigError("only one part can take the rest.", key="where")
+
+    @property
+    def _row_by_row(self) -> bool:  # type: ignore[override]
+        return not self.stratify
+
+    @property
+    def _parts(self) -> list[str]:
+        return list(self.fractions or self.where or ())
+
+    @property
+    def _conditions(self) -> dict[str, tuple[str, tuple[str | int, ...]]]:
+        conditions = (self.where or {}).items()
+        return {n: (sql, ("where", n)) for n, sql in conditions if sql.lower() not in _OTHERWISE}
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        if self.where:
+            return Expressions.conditions(self._conditions, schema).uses
+        option = "key" if self.key else "stratify"
+        return match_columns(schema, self.key or self.stratify or [], option)
+
+    def _build(self, label: str, *flows: Flow) -> dict[str, Flow]:
+        (flow,) = flows
+        keepers = [functools.partial(_keep_part, number) for number in range(len(self._parts))]
+        if must_spill_to_share(flow) and not self.stratify:
+            parts = materialize_apart(self._choose(label, flow), label, keepers)
+        else:
+            chosen = self._choose(label, shared(flow, label))
+            parts = [chosen.then(label, each(keep)) for keep in keepers]
+        if not self.allow_empty:
+            flow.job.checks.append(_NoEmptyPart(label, self._parts, flow.job.may_be_empty))
+        return {
+            name: part.but(
+                size=int(flow.size * (self.fractions or {}).get(name, 1)),
+                draws=flow.draws + 1,
+                parts=(*flow.parts, (label, name)),
+                allow_empty=flow.allow_empty or self.allow_empty,
+            )
+            for name, part in zip(self._parts, parts, strict=True)
+        }
+
+    def _choose(self, label: str, flow: Flow) -> Flow:
+        columns = self._uses(flow.schema)
+        seed = random_salt("split", flow, self.seed)
+        mark = functools.partial(_mark, self._parts)
+        if self.where:
+            conditions = Expressions.conditions(self._conditions, flow.schema)
+            choose = functools.partial(_by_condition, conditions, self._parts)
+            return flow.then(label, functools.partial(mark, choose))
+        edges = np.cumsum(list((self.fractions or {}).values()))[:-1]
+        if self.stratify:
+            return stratified(flow, label, columns, edges, seed, mark)
+        if self.key:
+            # A key's part must not change when a sample is added above; only splits nest.
+            seed = salt("split", flow.job.seed if self.seed is None else self.seed, len(flow.parts))
+        choose = functools.partial(_by_chance, columns, edges, seed)
+        return flow.then(label, functools.partial(mark, choose))
+
+
+def _mark(
+    names: Sequence[str],
+    choose: Callable[[Rows, Scope], NDArray[Any]],
+    stream: Stream,
+    scope: Scope,
+) -> Stream:
+    for rows in stream:
+        parts = choose(rows, scope).astype(np.int32)
+        for name, count in zip(names, np.bincount(parts, minlength=len(names)), strict=True):
+            scope.count(part_count(name), int(count))
+        yield Rows(rows.batch.append_column(_PART, pa.array(parts)), rows.positions)
+
+
+def _by_chance(key: Sequence[str], edges: Any, seed: int, rows: Rows, _: Scope) -> NDArray[Any]:
+    return np.searchsorted(edges, draw(rows, key, seed), "right")
+
+
+def _by_condition(
+    conditions: Expressions, parts: list[str], rows: Rows, scope: Scope
+) -> NDArray[Any]:
+    names = conditions.schema.names
+    rest = [number for number, name in enumerate(parts) if name not in names]
+    matches = np.zeros((len(parts), rows.size), bool)
+    if names:
+        matches[[parts.index(name) for name in names]] = holds(conditions, rows, scope)
+    matches[rest] = ~matches.any(axis=0)
+    if len(wrong := np.flatnonzero(matches.sum(axis=0) != 1)):
+        met = [name for name, holding in zip(parts, matches[:, wrong[0]], strict=True) if holding]
+        values = str(rows.batch.select(conditions.uses).slice(wrong[0], 1).to_pylist()[0])[:200]
+        problem = (
+            f"meets the conditions of both {met[0]} and {met[1]}. Make them exclusive"
+            if met
+            else "meets no condition. Add a part whose condition is `otherwise`, or filter first"
+        )
+        raise DataError(f"step '{scope.label}': the row with {values} {problem}.")
+    return np.asarray(matches.argmax(axis=0))
+
+
+def _keep_part(number: int, rows: Rows, _: Scope) -> Rows:
+    last = rows.batch.num_columns - 1
+    parts = rows.batch.column(last).to_numpy()
+    return Rows(rows.batch.remove_column(last), rows.positions).keep(parts == number)
+
+
+@dataclass(frozen=True)
+class _NoEmptyPart:
+    label: str
+    parts: Sequence[str]
+    excused: set[tuple[str, str]]
+
+    def __call__(self, tally: Tally) -> None:
+        counts = {name: tally.counts[self.label, part_count(name)] for name in self.parts}
+        for name, count in counts.items():
+            # With no rows at all, the write has the better message.
+            if not count and any(counts.values()) and (self.label, name) not in self.excused:
+                raise DataError(
+                    f"step '{self.label}': the part '{name}' is empty ({sum(counts.values()):,} "
+                    "rows in all). Set `allow_empty: true` on the split if that is expected."
+                )
