@@ -1,200 +1,224 @@
-"""A Beam collection of chunks with what is known about its rows, and the two ways to advance it.
-
-Every step is built from stages, which do one task per element, and barriers, which see all of a
-stage's small results and plan the next tasks. These use only the part of Beam that gives right
-answers on every runner: Create, single-output ParDo, Flatten and GroupByKey.
-"""
+"""What a step builds with: its inputs as flows, and the four operators as their methods."""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+import pickle
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-import apache_beam as beam
 import pyarrow as pa
 
-from recordmill.engine.chunk import CHUNK_BYTES, Chunk, Operation
-from recordmill.engine.job import Job, job_of
-from recordmill.engine.task import Task, guarded, run_task
-from recordmill.engine.workspace import Workspace
-from recordmill.errors import ConfigError
+from recordmill.engine import operators
+from recordmill.engine.exchange.ordering import Order
+from recordmill.engine.exchange.partitioning import Balanced, Partitioning, Single
+from recordmill.engine.hashing import digest, salt
+from recordmill.engine.lineage import Lineage, merged
+from recordmill.engine.plan import Check, Duties, Export
+from recordmill.engine.relation import Operator, Relation
+from recordmill.engine.rows import Rows, Stream
+from recordmill.engine.tasks.chunk import Operation
+from recordmill.engine.tasks.ledger import Notice
+from recordmill.engine.tasks.partition import Partition, PartitionFunction, SideFile
+from recordmill.engine.tasks.task import Scope
+from recordmill.io_connectors import storage
 
-Collection = Any
-"""A Beam PCollection."""
+# Calls for dozens of columns cost more than joining batches, so that fewer are needed.
+_JOIN_BYTES, _JOIN_BYTES_PER_COLUMN = 6 << 20, 256 << 10
 
 
-@dataclass(frozen=True, kw_only=True)
-class Flow:
-    chunks: Collection
-    schema: pa.Schema
-    size: int
-    """A rough size in bytes. It shapes the exchange, never the result."""
-    identity: str
-    """A fingerprint of the inputs and steps so far."""
-    inputs: Mapping[str, str] = field(default_factory=dict)
-    chunk_bytes: int = CHUNK_BYTES
-    spilled: bool = False
-    """Whether the chunks are plain spills in order, with no step waiting."""
-    from_files: bool = False
-    """Whether the chunks' origins are still the splits of input files."""
-    sharded: bool = False
-    assignment: Any = None
-    """An `Assignment` that is yet to be carried out, by the step that takes the rows."""
-    draws: int = 0
-    """How many random choices lie upstream, so that the next is independent of them."""
-    parts: tuple[tuple[str, str], ...] = ()
-    """The split steps upstream, and the part taken from each."""
-    allow_empty: bool = False
-    attachments: Mapping[str, str] = field(default_factory=dict)
-    exports: Mapping[str, str] = field(default_factory=dict)
-    lineage: tuple[Any, ...] = ()
-    """The Read and the row-by-row steps that led here. Empty once another kind of step has."""
+@dataclass(frozen=True)
+class Side:
+    """A file that each worker process loads once. Pass it to an operator as `using`."""
+
+    file: SideFile
+    made_by: tuple[Relation, ...] = ()
+
+
+class Site:
+    """One step's place in the plan."""
+
+    def __init__(self, label: str, seed: int, duties: Duties, shared: dict[str, Side]) -> None:
+        self.label = self._prefix = label
+        self._seed = seed
+        self._duties = duties
+        self._shared = shared
+        self._made = 0
+
+    def seed(self, own: int | None) -> int:
+        return self._seed if own is None else own
 
     @property
-    def job(self) -> Job:
-        return job_of(self.chunks.pipeline)
+    def may_be_empty(self) -> set[tuple[str, str]]:
+        """Once the plan is whole: the steps and parts that feed an output with `allow_empty`."""
+        return self._duties.may_be_empty
 
-    def but(self, **changes: Any) -> Flow:
-        return dataclasses.replace(self, **changes)
+    def check(self, check: Check) -> None:
+        self._duties.checks[self._next_name()] = check
 
-    def then(self, label: str, operation: Operation, **changes: Any) -> Flow:
-        """Adds a step to every chunk. It runs inside the task that next needs the rows."""
-        add = functools.partial(Chunk.then, label=label, operation=operation)
-        return self.with_chunks(add).but(spilled=False, **changes)
+    def warn(self, message: str) -> None:
+        self.check(Notice(message))
 
-    def with_chunks(self, change: Callable[[Chunk], Chunk]) -> Flow:
-        return self.but(chunks=_apply(self.chunks, "Add", _map(change)))
+    def ship(self, path: str, load: Callable[[str], Any]) -> Side:
+        """A file that may be on the driver alone."""
+        name = f"shipped-{digest(path)[:32]}"
+        self._duties.shipped[name] = path
+        return Side(SideFile(name, load))
 
-    def as_collection(self) -> Collection:
-        chunks = self.chunks
-        if hasattr(chunks, "_recordmill_flow"):
-            chunks = _apply(chunks, "Pass", _map(_same))
-        chunks._recordmill_flow = self.but(chunks=chunks)
-        return chunks
+    def export(self, side: Side, path: str, recognise: Callable[[str], Any]) -> None:
+        """Publishes the file at `path` too. `recognise` raises for a file of another kind."""
+        self._duties.exports[path] = Export(side.file.name, recognise)
+
+    def begin(self, operator: Operator, schema: pa.Schema, size: int, chunk_bytes: int) -> Flow:
+        """The flow of an operator with no input."""
+        relation = Relation(self._next_name(), self.label, operator, (), schema, size, chunk_bytes)
+        return Flow(self, relation, Lineage())
+
+    def _next_name(self) -> str:
+        self._made += 1
+        return f"{self._prefix}/{self._made}"
 
 
-def flow_of(collection: Collection) -> Flow:
-    if not hasattr(collection, "_recordmill_flow"):
-        raise ConfigError(
-            "a recordmill transform needs the output of another one. "
-            "Bring in your own elements with FromRows or FromBatches."
+@dataclass(frozen=True)
+class Flow:
+    """Functions given to its methods are pickled, and must give the same rows every time."""
+
+    site: Site
+    relation: Relation
+    lineage: Lineage
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self.relation.schema
+
+    @property
+    def size(self) -> int:
+        return self.relation.size
+
+    def map(
+        self,
+        operation: Operation | Callable[..., Stream],
+        schema: pa.Schema | None = None,
+        *,
+        using: Side | None = None,
+        **traits: Any,
+    ) -> Flow:
+        """`operation(stream, scope)` runs on any run of rows. `operators.Map` has the traits."""
+        function = functools.partial(using.file.call, operation) if using else operation
+        return self._then(operators.Map(function, **traits), schema, using.made_by if using else ())
+
+    def map_batches(
+        self,
+        function: Callable[..., Rows],
+        schema: pa.Schema | None = None,
+        *,
+        columns: int = 0,
+        **traits: Any,
+    ) -> Flow:
+        """A map by `function(rows, scope)`. If it works on many `columns`, batches are larger."""
+        size = min(_JOIN_BYTES, _JOIN_BYTES_PER_COLUMN * columns)
+        return self.map(functools.partial(_each, function), schema, batch_bytes=size, **traits)
+
+    def repartition(self, to: Partitioning) -> Flow:
+        return self._then(operators.Repartition(to), None, ())
+
+    def map_partitions(
+        self,
+        function: PartitionFunction,
+        schema: pa.Schema | None = None,
+        *,
+        beside: Sequence[Flow] = (),
+        needs: Partitioning | None = None,
+        order: Order | None = None,
+        using: Side | None = None,
+    ) -> Flow:
+        """`function(*partitions, scope)` runs on one whole partition of this and each `beside` it.
+
+        The planner meets what it `needs`. With an `order`, each is sorted in bounded memory.
+        """
+        assert needs or not beside, "partitions of several inputs line up only by a partitioning"
+        awaited = using.made_by if using else ()
+        function = functools.partial(using.file.call, function) if using else function
+        operator = operators.MapPartitions(function, 1 + len(beside), needs, order)
+        flow = self._then(operator, schema, (*(one.relation for one in beside), *awaited))
+        return flow.with_lineage(merged([one.lineage for one in (self, *beside)]))
+
+    def broadcast(
+        self, write: Callable[[Partition, Scope, str], None], load: Callable[[str], Any]
+    ) -> Side:
+        """`write(all rows, scope, path)` runs once, and `load(path)` once in each process."""
+        whole = self.repartition(Single())
+        file = SideFile(f"broadcast-{digest(whole.relation.name)[:32]}", load)
+        return Side(file, (whole._then(operators.Broadcast(file, write), None, ()).relation,))
+
+    def broadcast_value(self, compute: Callable[[Partition, Scope], Any]) -> Side:
+        """A broadcast of what `compute(all rows, scope)` returns."""
+        return self.broadcast(functools.partial(_save_value, compute), _load_value)
+
+    def once(self, identity: Any, make: Callable[[Flow], Side]) -> Side:
+        """Steps that make a broadcast with one `identity` of the same rows share it."""
+        name, shared = digest(identity, self.lineage.identity), self.site._shared
+        if name not in shared:
+            site = copy.copy(self.site)
+            site._prefix, site._made = name, 0
+            shared[name] = make(dataclasses.replace(self, site=site))
+        return shared[name]
+
+    def divide(self, count: int) -> list[Flow]:
+        """The rows of each tag, given a flow whose last map gives `Rows.tagged` ones."""
+        return [self._then(operators.Part(number, count), None, ()) for number in range(count)]
+
+    def followed_by(self, others: Sequence[Flow]) -> Flow:
+        flow = self._then(operators.Union(), None, [one.relation for one in others])
+        flow = flow.sized(sum(one.size for one in (self, *others)))
+        return flow.with_lineage(merged([one.lineage for one in (self, *others)]))
+
+    def head(self, rows: int, surplus: str) -> Flow:
+        """The first rows. Those that were read and are not kept are counted as `surplus`."""
+        head = functools.partial(_head, rows, surplus)
+        return self.map_partitions(head, needs=Single(stops_early=True)).repartition(Balanced())
+
+    def sized(self, size: float) -> Flow:
+        """With a better guess at the size of what was just added."""
+        return dataclasses.replace(self, relation=self.relation.but(size=int(size)))
+
+    def with_lineage(self, lineage: Lineage | None = None, **changes: Any) -> Flow:
+        return dataclasses.replace(self, lineage=(lineage or self.lineage).but(**changes))
+
+    def random_salt(self, purpose: str, seed: int | None) -> int:
+        """The seed for a random choice that is independent of all those above."""
+        return salt(purpose, self.site.seed(seed), self.lineage.draws)
+
+    def _then(self, operator: Operator, schema: pa.Schema | None, more: Sequence[Relation]) -> Flow:
+        relation = self.relation.but(
+            name=self.site._next_name(),
+            label=self.site.label,
+            operator=operator,
+            inputs=(self.relation, *more),
+            schema=self.schema if schema is None else schema,
         )
-    flow: Flow = collection._recordmill_flow
-    return flow
+        return dataclasses.replace(self, relation=relation)
 
 
-def start(pipeline: Any, items: Sequence[Any]) -> Collection:
-    """A collection of the given tasks, spread over the workers."""
-    lanes = job_of(pipeline.pipeline if hasattr(pipeline, "pipeline") else pipeline).lanes
-    groups = [items[lane::lanes] for lane in range(lanes)] if lanes else items
-    created = _apply(pipeline, "Create", beam.Create(groups).with_output_types(Any))
-    return _apply(created, "Tasks", _flat_map(_same)) if lanes else created
+def _each(function: Callable[..., Rows], stream: Stream, scope: Scope, **side: Any) -> Stream:
+    return (function(rows, scope, **side) for rows in stream)
 
 
-def stage(
-    items: Collection,
-    label: str,
-    work: Callable[[Any, Task], Any],
-    reusable: Callable[[Any], bool] | None = None,
-) -> Collection:
-    """Runs one task for each item, and gives pairs of the item's index and the result."""
-    job = job_of(items.pipeline)
-    task = _map(
-        run_task,
-        workspace=job.workspace,
-        stage=job.next_stage(),
-        label=label,
-        work=work,
-        reusable=reusable,
-    )
-    return _apply(items, "Work", task)
+def _save_value(compute: Callable[..., Any], rows: Partition, scope: Scope, path: str) -> None:
+    storage.write_bytes(path, pickle.dumps(compute(rows, scope)))
 
 
-def gather(inputs: Sequence[Collection], label: str, finish: Callable[..., Any]) -> Collection:
-    """Calls `finish` once, with each input's values in index order, and gives what it yields."""
-    tagged = [
-        _apply(values, "Tag", _map(_tag, number=number).with_output_types(tuple[int, Any]))
-        for number, values in enumerate(inputs)
-    ]
-    merged = tagged[0] if len(tagged) == 1 else _apply(tagged, "Merge", beam.Flatten())
-    workspace = job_of(merged.pipeline).workspace
-    call = _flat_map(_finish, workspace=workspace, label=label, finish=finish, inputs=len(inputs))
-    return _apply(_apply(merged, "Gather", beam.GroupByKey()), "Plan", call)
+def _load_value(path: str) -> Any:
+    return pickle.loads(storage.read_bytes(path))
 
 
-def barrier(
-    inputs: Sequence[Collection], label: str, plan: Callable[..., Iterable[Any]]
-) -> Collection:
-    """As `gather`, where `plan` gives the next tasks, which are spread over the workers again."""
-    planned = gather(inputs, label, plan)
-    keyed = _apply(planned, "Key", _map(_by_index).with_output_types(tuple[int, Any]))
-    return _apply(_apply(keyed, "Spread", beam.GroupByKey()), "Tasks", _map(_first))
-
-
-def _apply(inputs: Any, name: str, transform: beam.PTransform) -> Collection:
-    holder = inputs[0] if isinstance(inputs, list) else inputs
-    job = job_of(getattr(holder, "pipeline", holder))
-    return inputs | job.unique(f"({name})") >> transform
-
-
-class _Call(beam.DoFn):
-    """A plain DoFn: Beam's Map would spend start-up time inferring types from bytecode."""
-
-    def __init__(self, function: Callable[[Any], Any], *, many: bool) -> None:
-        super().__init__()
-        self._function = function
-        self._many = many
-
-    def process(self, element: Any) -> Any:
-        result = self._function(element)
-        return result if self._many else [result]
-
-    def infer_output_type(self, _: Any) -> Any:
-        return Any
-
-    def __dir__(self) -> list[str]:
-        # Looking for state and timers, Beam parses the signature of every method listed, often.
-        return ["process"]
-
-
-def _map(function: Callable[..., Any], **fixed: Any) -> beam.PTransform:
-    return beam.ParDo(_Call(functools.partial(function, **fixed), many=False))
-
-
-def _flat_map(function: Callable[..., Any], **fixed: Any) -> beam.PTransform:
-    return beam.ParDo(_Call(functools.partial(function, **fixed), many=True))
-
-
-def _same(element: Any) -> Any:
-    return element
-
-
-def _tag(element: Any, number: int) -> tuple[int, Any]:
-    index, value = element if isinstance(element, tuple) else (element.index, element)
-    return 0, (number, index, value)
-
-
-def _by_index(item: Any) -> tuple[int, Any]:
-    return item.index, item
-
-
-def _first(group: tuple[int, Iterable[Any]]) -> Any:
-    return next(iter(group[1]))
-
-
-def _finish(
-    group: tuple[int, Iterable[Any]],
-    workspace: Workspace,
-    label: str,
-    finish: Callable[..., Any],
-    inputs: int,
-) -> Iterator[Any]:
-    # Keyed by index, so that a task that ran twice counts once.
-    found: list[dict[int, Any]] = [{} for _ in range(inputs)]
-    for number, index, value in group[1]:
-        found[number][index] = value
-    with guarded(workspace, label):
-        return iter(list(finish(*([values[i] for i in sorted(values)] for values in found))))
+def _head(wanted: int, surplus: str, partition: Partition, scope: Scope) -> Stream:
+    stream, seen, kept = iter(partition), 0, 0
+    while kept < wanted and (rows := next(stream, None)) is not None:
+        yield rows.slice(0, wanted - kept)
+        seen += rows.size
+        kept = min(seen, wanted)
+    scope.count(surplus, (partition.spilled_rows or seen) - kept)

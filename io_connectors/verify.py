@@ -5,30 +5,10 @@ from __future__ import annotations
 from recordmill.contracts import Source
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.checksums import verify_checksums
 from recordmill.io_connectors.datasets.file_source import FileSource
-from recordmill.io_connectors.datasets.manifest import SUCCESS, Manifest, read_manifest
-from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
+from recordmill.io_connectors.datasets.manifest import SUCCESS
 from recordmill.io_connectors.in_process import read_all, settle
-
-
-def verify_checksums(folder: str) -> Manifest | None:
-    """Checks every file that the folder's manifest lists, and returns that if there is one."""
-    manifest = read_manifest(folder)
-    for stored in manifest.files if manifest else ():
-        path, stream = f"{folder}/{stored.path}", ChecksummedStream(Nowhere())
-        if not storage.exists(path):
-            raise DataError(
-                "the manifest lists this file, but it is missing.", file=storage.display(path)
-            )
-        storage.copy_into(path, stream)
-        if (stream.size, f"{stream.checksum:08x}") != (stored.bytes, stored.crc32c):
-            raise DataError(
-                f"the file has {stream.size:,} bytes with checksum {stream.checksum:08x}, but the "
-                f"manifest lists {stored.bytes:,} with {stored.crc32c}. "
-                "Restore it, or run the job again with --overwrite.",
-                file=storage.display(path),
-            )
-    return manifest
 
 
 def verify(path: str, source: Source) -> int:

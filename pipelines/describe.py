@@ -1,10 +1,13 @@
-"""What `recordmill plan` prints."""
+"""What `recordmill plan` prints: the plan after its passes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from recordmill.pipelines.config.loading import Config, Node, Port
+from recordmill.engine.operators import Broadcast, Repartition, Spill
+from recordmill.engine.plan import Node
+from recordmill.engine.relation import walk
+from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.incremental import check_incremental
 from recordmill.schema import describe_schema
@@ -16,7 +19,10 @@ def describe(config: Config) -> Iterator[str]:
     if config.incremental:
         check_incremental(config)
     graph = Graph(config)
-    used = graph.columns_used()
+    plan = graph.plan
+    moves = [
+        one for one in walk(plan.roots) if isinstance(one.operator, Repartition | Spill | Broadcast)
+    ]
     for node in graph.nodes:
         kind = "" if node.name == node.type else f" ({node.type})"
         inputs = f" <- {', '.join(map(str, node.inputs))}" if node.inputs else ""
@@ -24,14 +30,15 @@ def describe(config: Config) -> Iterator[str]:
         if node.note:
             yield f"  {node.note}"
         if node.is_source:
-            yield from _source_lines(graph, node, used[Port(node.name)])
+            yield from _source_lines(graph, node, plan.columns[node.name])
         elif node.is_sink:
             yield f"  writes {node.spec.destination}"
             continue
         elif len(node.outputs) > 1:
             yield f"  parts: {', '.join(port.part for port in node.outputs)}"
-        schema = graph.schemas[node.outputs[0]]
-        if node.is_source or schema != graph.schemas[node.inputs[0]]:
+        yield from (f"  {one.operator}" for one in moves if one.label == node.name)
+        schema = plan.schemas[node.outputs[0]]
+        if node.is_source or schema != plan.schemas[node.inputs[0]]:
             yield "  schema:"
             yield from (f"    {name}: {kind}" for name, kind in describe_schema(schema).items())
 

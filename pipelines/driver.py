@@ -9,17 +9,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from recordmill.contracts import Output
-from recordmill.engine import ledger
-from recordmill.engine.chunk import Chunk, SourceOrigin
-from recordmill.engine.flow import stage, start
-from recordmill.engine.task import Task
+from recordmill.contracts import Output, Source, Split
+from recordmill.engine.exports import is_as_published
+from recordmill.engine.job import output_fingerprint
+from recordmill.engine.operators import Deliver
+from recordmill.engine.plan import Node
+from recordmill.engine.tasks import ledger
+from recordmill.engine.tasks.chunk import CHUNK_BYTES, pack
+from recordmill.engine.tasks.stages import Items
+from recordmill.engine.tasks.task import Task
 from recordmill.errors import DataError, WrongGuessError
-from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.file_sink import FileSink
-from recordmill.io_connectors.verify import verify_checksums
 from recordmill.pipelines import incremental, staging
-from recordmill.pipelines.config.loading import Config, ConfigSource, Node, load_config
+from recordmill.pipelines.config.loading import Config, ConfigSource, load_config
 from recordmill.pipelines.execution import (
     Execution,
     OnProgress,
@@ -28,8 +29,6 @@ from recordmill.pipelines.execution import (
 from recordmill.pipelines.graph import Graph, recipe_of
 from recordmill.pipelines.runners.base import Runner, choose_runner
 from recordmill.pipelines.summary import Summary
-from recordmill.transforms.read import plan_chunks
-from recordmill.transforms.write import output_fingerprint
 
 
 def run(
@@ -91,7 +90,7 @@ class _Driver:
             if not all(outputs):
                 raise DataError("an output has lost a shard. Rebuild it with --overwrite.")
             return self._summary([output for output in outputs if output], None, [])
-        graph = Graph(increment.config, limit)
+        graph = Graph(increment.config, limit, increment.first_split)
         check = functools.partial(incremental.require_same_schemas, graph, increment.manifests)
         summary = self.run(graph, check)
         if increment.catching_up and incremental.next_increment(config, graph.recipe).config:
@@ -99,11 +98,12 @@ class _Driver:
         return summary
 
     def run(self, graph: Graph, check: Callable[[], None] | None = None) -> Summary:
-        if outputs := self._published(graph):
+        outputs = self._published(graph)
+        if outputs and _exports_are_as_published(graph):
             return self._summary(outputs, None, [])
         while True:
             try:
-                return self._attempt(graph, check)
+                return self._attempt(graph, check, owns_exports=bool(outputs))
             except WrongGuessError:
                 guessed = [node for node in graph.sources if graph.plans[node.name].guessed]
                 if not guessed:
@@ -113,37 +113,38 @@ class _Driver:
                     self._survey(graph, node)
 
     def _published(self, graph: Graph) -> list[Output] | None:
-        fitted = [node.spec.path for node in graph.nodes if getattr(node.spec, "fit_on", None)]
-        if not all(storage.exists(path) for path in fitted if path):
-            return None
         outputs = []
         for number, node in enumerate(graph.sinks):
             output = node.spec.published(output_fingerprint(graph.fingerprint, number))
-            if output is None or (self._settings.overwrite and _needs_rewriting(node.spec)):
+            if output is None or (self._settings.overwrite and not node.spec._is_intact()):
                 return None
             outputs.append(output)
         return outputs
 
-    def _attempt(self, graph: Graph, check: Callable[[], None] | None) -> Summary:
+    def _attempt(
+        self, graph: Graph, check: Callable[[], None] | None, owns_exports: bool
+    ) -> Summary:
         with (
             staging.for_job(graph, self._settings.staging) as (folder, claim),
             Execution(
                 self._runner,
                 folder,
                 self._settings.on_progress,
-                seed=graph.config.seed,
                 overwrite=self._settings.overwrite,
                 fingerprint=graph.fingerprint,
                 recipe=graph.recipe if graph.config.incremental else None,
+                split_range=graph.split_range,
+                owns_exports=owns_exports,
             ) as execution,
         ):
-            graph.build(execution.pipeline)
+            job = execution.job
+            job.duties.checks["unchanged input"] = lambda _: _require_unchanged(graph)
+            receipts = job.add(graph.plan)
             claim()
-            execution.job.checks.insert(0, lambda _: _require_unchanged(graph))
             if check:
                 # Only once all rows are read is a guessed schema known to be right.
-                execution.job.checks.append(lambda _: check())
-            outputs, tally = execution.publish()
+                job.duties.checks["same schemas"] = lambda _: check()
+            outputs, tally = execution.publish(receipts)
         return self._summary(outputs, tally, [node.name for node in graph.nodes])
 
     def _survey(self, graph: Graph, node: Node) -> None:
@@ -152,8 +153,9 @@ class _Driver:
             staging.for_survey(graph, self._settings.staging, self._runner.is_local) as folder,
             Execution(self._runner, folder) as execution,
         ):
-            chunks = start(execution.pipeline, plan_chunks(node.name, node.spec, plan, plan.schema))
-            (findings,) = execution.run([stage(chunks, node.name, _survey_chunk)])
+            tasks = Items(given=pack(plan.splits, lambda split: split.size, CHUNK_BYTES))
+            survey = functools.partial(_survey_splits, node.spec)
+            (findings,) = execution.run([execution.job.stages.run(tasks, node.name, survey)])
         graph.replan(node.name, node.spec.revise(plan, [one for some in findings for one in some]))
 
     def _summary(
@@ -179,15 +181,21 @@ class _Driver:
         )
 
 
-def _needs_rewriting(sink: Any) -> bool:
-    if not isinstance(sink, FileSink):
-        # A table that a run appended to holds other rows too.
-        return True
-    try:
-        verify_checksums(sink.path)
-    except DataError:
-        return True
-    return False
+def _exports_are_as_published(graph: Graph) -> bool:
+    delivers = [root.operator for root in graph.plan.roots if isinstance(root.operator, Deliver)]
+    first = output_fingerprint(graph.fingerprint, 0)
+    for path, export in graph.plan.duties.exports.items():
+        checksums = [
+            checksum
+            for deliver in delivers
+            for name, file in deliver.lineage.attachments_by_name().items()
+            if file == export.file
+            and deliver.sink
+            and (checksum := deliver.sink._attached_checksum(name))
+        ]
+        if not is_as_published(path, checksums, first):
+            return False
+    return True
 
 
 def _require_unchanged(graph: Graph) -> None:
@@ -195,6 +203,5 @@ def _require_unchanged(graph: Graph) -> None:
         node.spec.check_unchanged(graph.plans[node.name])
 
 
-def _survey_chunk(chunk: Chunk, _: Task) -> list[Any]:
-    origins = [origin for origin in chunk.origins if isinstance(origin, SourceOrigin)]
-    return [origin.source.survey(origin.split) for origin in origins]
+def _survey_splits(source: Source, splits: Sequence[Split], _: Task) -> list[Any]:
+    return [source.survey(split) for split in splits]

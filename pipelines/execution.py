@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import os
 import pickle
 import signal
@@ -18,17 +17,18 @@ from typing import Any
 import apache_beam as beam
 
 from recordmill.contracts import Output
-from recordmill.engine import job as jobs
-from recordmill.engine.chunk import Chunk
-from recordmill.engine.flow import Collection, gather, start
-from recordmill.engine.ledger import Tally
-from recordmill.engine.workspace import Workspace
+from recordmill.engine import commit
+from recordmill.engine.job import Job
+from recordmill.engine.lowering import Collection, Lowering, flat_map
+from recordmill.engine.tasks.ledger import Tally
+from recordmill.engine.tasks.stages import Items, barrier
+from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import RecordmillError, StorageError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute
 from recordmill.pipelines.runners.base import Runner, choose_runner
 from recordmill.pipelines.summary import Progress
-from recordmill.transforms.write import balance_warnings
+from recordmill.transforms.building import Builder, nothing
 
 OnProgress = Callable[[Progress], None]
 _STOP_SECONDS = 10.0
@@ -62,7 +62,7 @@ def scratch_folder(staging: str | os.PathLike[str] | None) -> str:
 
 
 class Execution:
-    """Build on `pipeline`, then `run` or `publish`. Leaving the block drops all that is staged."""
+    """Add to `job`, then `run` or `publish`. Leaving the block drops all that is staged."""
 
     def __init__(
         self, runner: Runner, folder: str, on_progress: OnProgress | None = None, **settings: Any
@@ -72,8 +72,8 @@ class Execution:
         self._opened = False
         self.pipeline = runner.new_pipeline()
         self.workspace = Workspace(folder, uuid.uuid4().hex)
-        self.job = jobs.Job(self.workspace, managed=True, lanes=runner.lanes, **settings)
-        self.job.attach_to(self.pipeline)
+        self.job = Job(self.workspace, **settings)
+        self.lowering = Lowering(self.job.stages, runner.lanes)
 
     def __enter__(self) -> Execution:
         return self
@@ -83,29 +83,29 @@ class Execution:
         if self._opened:
             with contextlib.suppress(StorageError):
                 self.workspace.remove()
-        jobs.abort(self.job.deliveries)
+        commit.abort(self.job.deliveries)
 
-    def run(self, results: Sequence[Collection]) -> list[list[Any]]:
-        """Runs the pipeline, and returns the values of each collection in index order."""
+    def run(self, results: Sequence[Items]) -> list[list[Any]]:
+        """Runs the pipeline, and returns each of the `results`."""
         path = f"{self.workspace.folder}/{self.workspace.run_id}/results"
+        self.lowering.close()
         # Dask runs only a pipeline's last step, so everything ends in this one.
-        gather(results, "commit", functools.partial(_save, path))
+        self.lowering.once(
+            self.pipeline, barrier(functools.partial(_save, path), *results), "commit"
+        )
         self._opened = True
-        self.job.open()
+        self.workspace.open()
+        self.job.ship()
         self._runner.check_workers(self.workspace)
         self._supervise()
         values: list[list[Any]] = pickle.loads(storage.read_bytes(path))
         return values
 
-    def publish(self, also_run: Sequence[Collection] = ()) -> tuple[list[Output], Tally]:
-        job = self.job
-        results = self.run([*(receipts for receipts, _ in job.receipts), *also_run])
-        receipts = [list(itertools.chain(*tasks)) for tasks in results[: len(job.receipts)]]
-        staged = list(zip(job.deliveries, receipts, strict=True))
-        for (delivery, own), (_, assignment) in zip(staged, job.receipts, strict=True):
-            for warning in balance_warnings(assignment, own, delivery.sink.destination):
-                job.warn(warning)
-        return jobs.publish(self.workspace, staged, job.checks)
+    def publish(
+        self, receipts: Sequence[Items], also_run: Sequence[Items] = ()
+    ) -> tuple[list[Output], Tally]:
+        results = self.run([*receipts, *also_run])[: len(receipts)]
+        return commit.publish(self.workspace, self.job.deliveries, results, self.job.duties)
 
     def _supervise(self) -> None:
         # Beam blocks, so it runs on a thread while this one reports progress and takes signals.
@@ -127,7 +127,7 @@ class Execution:
         with self._runner.watching_workers(end):
             try:
                 thread.start()
-                while not ended.wait(self.workspace.pulse_seconds):
+                while not ended.wait(self.workspace.heartbeat_seconds):
                     self._report_progress()
             except BaseException:
                 self.workspace.cancel()
@@ -176,26 +176,26 @@ def pipeline(
     with (
         sigterm_as_interrupt(),
         choose_runner(beam_options, workers) as runner,
-        Execution(runner, scratch_folder(staging), seed=seed, overwrite=overwrite) as execution,
+        Execution(runner, scratch_folder(staging), overwrite=overwrite) as execution,
     ):
+        builder = Builder(execution.pipeline, execution.job, execution.lowering, seed, managed=True)
         yield execution.pipeline
-        _, tally = execution.publish(_loose_ends(execution))
+        loose = _loose_ends(execution)
+        writes = [node for node in builder.nodes if node.is_sink and node.spec]
+        _, tally = execution.publish(builder.lower(writes, whole=True)[1], loose)
     for message in tally.messages():
         warnings.warn(message, stacklevel=3)
 
 
-def _loose_ends(execution: Execution) -> list[Collection]:
-    """The user's own last steps, emptied, and one element that makes the final step run."""
+def _loose_ends(execution: Execution) -> list[Items]:
+    """The user's own last steps, emptied, and a task that makes the final step run."""
     ends = _Ends()
     execution.pipeline.visit(ends)
-    ours = [receipts for receipts, _ in execution.job.receipts]
-    loose = [end for end in ends.made if end not in ends.used and end not in ours]
-    emptied = [end | f"(End {n})" >> beam.FlatMap(_nothing) for n, end in enumerate(loose)]
-    return [*emptied, start(execution.pipeline, [Chunk(0, ())])]
-
-
-def _nothing(_: Any) -> list[Any]:
-    return []
+    loose = [
+        end for end in ends.made if end not in ends.used and not hasattr(end, "_recordmill_port")
+    ]
+    emptied = (end | f"(End {n})" >> flat_map(nothing) for n, end in enumerate(loose))
+    return [*(execution.lowering.take_in(end, "") for end in emptied), execution.job.stages.tick()]
 
 
 class _Ends(beam.pipeline.PipelineVisitor):

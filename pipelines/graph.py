@@ -1,28 +1,22 @@
-"""A config's steps with their sources planned and every schema known, ready to become Beam's."""
+"""A config's plan: its sources planned, every pass run, and the fingerprints of the job."""
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import apache_beam as beam
-import pyarrow as pa
-
-from recordmill.contracts import Sink, SourcePlan
-from recordmill.engine.flow import Collection, flow_of
+from recordmill.contracts import SourcePlan
 from recordmill.engine.hashing import digest
-from recordmill.engine.job import job_of
-from recordmill.engine.ledger import FILTERED, SKIPPED, Tally, part_count
-from recordmill.engine.materialize import shared
+from recordmill.engine.passes.find_identities import sink_identity, source_identity
+from recordmill.engine.passes.place_shares import place_shares
+from recordmill.engine.plan import Node, Plan, Port
+from recordmill.engine.planner import planned
+from recordmill.engine.tasks.ledger import FILTERED, Notice, Tally, part_count
 from recordmill.errors import ConfigError
-from recordmill.io_connectors.datasets.file_sink import FileSink
+from recordmill.io_connectors import storage
 from recordmill.io_connectors.in_process import settle
-from recordmill.pipelines.auto_shard import place_auto_shards
-from recordmill.pipelines.config.loading import Config, Node, Port
-from recordmill.transforms import read as reading
-from recordmill.transforms.rows.limit import first_rows
-from recordmill.transforms.write import Write, sink_identity
+from recordmill.pipelines.config.loading import Config
 
 # Up to this much input is read whole to see whether a config error comes from a wrong guess.
 _QUICK_SURVEY_BYTES = 128 << 20
@@ -35,11 +29,11 @@ def recipe_of(config: Config, limit: int | None) -> str:
 
 def _identity(node: Node) -> Any:
     spec = node.spec
-    if node.is_source or node.is_sink:
-        own = reading.source_identity(spec) if node.is_source else sink_identity(spec)
-    else:
+    if node.is_step:
         with node.locating():
             own = spec._identity()
+    else:
+        own = source_identity(spec) if node.is_source else sink_identity(spec)
     if ":" in node.type:
         from recordmill.transforms.rows.python import code_identity
 
@@ -48,16 +42,17 @@ def _identity(node: Node) -> Any:
 
 
 class Graph:
-    def __init__(self, config: Config, limit: int | None = None) -> None:
+    def __init__(self, config: Config, limit: int | None = None, first_split: int = 0) -> None:
         self.config = config
-        self.limit = limit
         self.recipe = recipe_of(config, limit)
-        self.nodes = place_auto_shards(config.nodes)
+        self._limit = limit
+        self._first_split = first_split
+        self.nodes = place_shares(config.nodes if limit is None else _for_trial(config.nodes))
         self.plans: dict[str, SourcePlan] = {}
         for node in self.sources:
             with node.locating():
                 self.plans[node.name] = node.spec.plan()
-        self.schemas = self._checked_schemas()
+        self.plan = self._checked_plan()
 
     @property
     def sources(self) -> list[Node]:
@@ -69,15 +64,30 @@ class Graph:
 
     @property
     def fingerprint(self) -> str:
-        return digest(self.recipe, [plan.inputs for plan in self.plans.values()])
+        # A job that rewrites its input in place is done once that is its own output.
+        inputs = (
+            {
+                name: own
+                for name, own in self.plans[n.name].inputs.items()
+                if not n.spec._is_own(name)
+            }
+            for n in self.sources
+        )
+        return digest(self.recipe, list(inputs))
+
+    @property
+    def split_range(self) -> list[int]:
+        """The numbers that an incremental run's splits take."""
+        count = sum(len(plan.splits) for plan in self.plans.values())
+        return [self._first_split, self._first_split + count] if self.config.incremental else []
 
     def replan(self, name: str, plan: SourcePlan) -> None:
         self.plans[name] = plan
-        self.schemas = self._checked_schemas()
+        self.plan = self._checked_plan()
 
-    def _checked_schemas(self) -> dict[Port, pa.Schema]:
+    def _checked_plan(self) -> Plan:
         try:
-            return self._schemas()
+            return self._planned()
         except ConfigError as error:
             guessed = [node for node in self.sources if self.plans[node.name].guessed]
             if not guessed:
@@ -91,79 +101,33 @@ class Graph:
                 raise
         for node in guessed:
             self.plans[node.name] = settle(node.spec, self.plans[node.name])
-        return self._schemas()
+        return self._planned()
 
-    def _schemas(self) -> dict[Port, pa.Schema]:
-        schemas: dict[Port, pa.Schema] = {}
-        for node in self.nodes:
-            inputs = [schemas[port] for port in node.inputs]
-            with node.locating():
-                if node.is_source:
-                    schemas[Port(node.name)] = self.plans[node.name].schema
-                elif node.is_sink:
-                    node.spec.check(inputs[0])
-                else:
-                    node.spec._uses(inputs[0])
-                    schemas |= dict.fromkeys(node.outputs, node.spec._schema(*inputs))
-        return schemas
+    def _planned(self) -> Plan:
+        plan = planned(
+            Plan(
+                nodes=self.nodes,
+                sources=dict(self.plans),
+                seed=self.config.seed,
+                trial_rows=self._limit,
+                first_split=self._first_split,
+                allow_empty=self.config.incremental,
+            )
+        )
+        checks, exports = plan.duties.checks, plan.duties.exports
+        read = {port for node in self.nodes for port in node.inputs}
+        for port in (port for node in self.nodes for port in node.outputs if port not in read):
+            checks[f"{port} unused"] = _UnusedPart(port)
+        for path in [path for path in exports if self._limit is not None and storage.exists(path)]:
+            del exports[path]
+            checks[path] = Notice(
+                f"a trial replaces no fitted file: {storage.display(path)} stays."
+            )
+        return plan
 
-    def columns_used(self) -> dict[Port, set[str]]:
-        """For each output of a step, the columns that anything below it needs."""
-        wanted: defaultdict[Port, set[str]] = defaultdict(set)
-        for node in reversed(self.nodes):
-            below = {name for port in node.outputs for name in wanted[port]}
-            for number, port in enumerate(node.inputs):
-                schema = self.schemas[port]
-                if number and getattr(node.spec, "fit_on", None):
-                    below = set()
-                wanted[port] |= (
-                    set(schema.names) if node.is_sink else node.spec._needs(schema, below)
-                )
-        return wanted
 
-    def build(self, pipeline: beam.Pipeline) -> None:
-        job = job_of(pipeline)
-        job.keeps_files = any(getattr(node.spec, "by", None) == "file" for node in self.nodes)
-        readers = Counter(port for node in self.nodes for port in node.inputs)
-        wanted = self.columns_used()
-        collections: dict[Port, Collection] = {}
-        for node in self.nodes:
-            with node.locating():
-                inputs = [collections[port] for port in node.inputs]
-                if node.is_source:
-                    built = self._read(node, pipeline, wanted[Port(node.name)])
-                elif node.is_sink:
-                    built = inputs[0] | node.name >> Write(self._sink(node))
-                else:
-                    step = node.spec._for_fewer_columns(self.schemas[node.inputs[0]])
-                    built = pipeline.apply(
-                        step, inputs if len(inputs) > 1 else inputs[0], node.name
-                    )
-                for port in node.outputs:
-                    collection = built[port.part] if port.part else built
-                    if not readers[port]:
-                        job.checks.append(_UnusedPart(port))
-                    elif readers[port] > 1:
-                        collection = shared(flow_of(collection), node.name).as_collection()
-                    collections[port] = collection
-
-    def _sink(self, node: Node) -> Sink:
-        sink: Sink = node.spec
-        if self.limit is None:
-            return sink
-        # A trial's few rows must not take the place of real data unless --overwrite says so.
-        if isinstance(sink, FileSink):
-            return sink.model_copy(update={"if_exists": "error"})
-        if getattr(sink, "mode", "append") != "append":
-            raise ConfigError("a trial with --limit would replace this table's rows.", key="mode")
-        return sink
-
-    def _read(self, node: Node, pipeline: beam.Pipeline, columns: set[str]) -> Collection:
-        plan = self.plans[node.name]
-        flow = reading.read(pipeline, node.name, node.spec, plan, columns)
-        if self.limit is None:
-            return reading.spread(flow, node.name, plan).as_collection()
-        return first_rows(flow, node.name, self.limit, SKIPPED).as_collection()
+def _for_trial(nodes: Sequence[Node]) -> list[Node]:
+    return [node.but(spec=node.spec._for_trial()) if node.is_sink else node for node in nodes]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import dataclasses
 from dataclasses import dataclass
 
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.io_connectors.datasets.manifest import Manifest, read_manifest
 from recordmill.pipelines.config.loading import Config
@@ -21,6 +20,7 @@ class Increment:
     manifests: list[Manifest | None]
     catching_up: bool
     """A run died between two commits. This one brings the other outputs level, and no further."""
+    first_split: int
 
 
 def check_incremental(config: Config) -> None:
@@ -28,8 +28,12 @@ def check_incremental(config: Config) -> None:
         with node.locating():
             if node.is_source and node is not config.nodes[0]:
                 raise ConfigError("an incremental config has one reader.")
-            if node.is_source or node.is_sink:
-                if not isinstance(node.spec, FileSource | FileSink):
+            if not node.is_step:
+                if not (
+                    node.spec._abilities.adds_files
+                    if node.is_sink
+                    else isinstance(node.spec, FileSource)
+                ):
                     raise ConfigError("an incremental config reads and writes files only.")
             elif not node.spec._row_by_row:
                 raise ConfigError("this step needs all the rows, so it cannot be incremental.")
@@ -56,14 +60,29 @@ def next_increment(config: Config, recipe: str) -> Increment:
     if behind - names:
         reason = "one output has this file and another lacks it, but it is gone. Use --overwrite."
         raise DataError(reason, file=min(behind - names))
-    narrowed = dataclasses.replace(reader, spec=reader.spec._without(frozenset(names - new)))
+    narrowed = reader.but(spec=reader.spec._without(frozenset(names - new)))
     rest = dataclasses.replace(config, nodes=[narrowed, *config.nodes[1:]])
-    return Increment(rest if new else None, manifests, bool(behind))
+    return Increment(
+        rest if new else None, manifests, bool(behind), _first_split(manifests, bool(behind))
+    )
+
+
+def _first_split(manifests: list[Manifest | None], catching_up: bool) -> int:
+    """Row ids come from split numbers, so each run takes new ones, as one run of it all would.
+
+    A run that catches up repeats the numbers of the run that died, and so its choices.
+    """
+    leader = max(filter(None, manifests), key=lambda one: len(one.inputs), default=None)
+    if leader is None:
+        return 0
+    # In format version 1 every run counted from 0, and how far is not known.
+    first, end = leader.split_range or (0, len(leader.inputs) << 32)
+    return first if catching_up else end
 
 
 def require_same_schemas(graph: Graph, manifests: list[Manifest | None]) -> None:
     for node, manifest in zip(graph.sinks, manifests, strict=True):
-        schema = describe_schema(graph.schemas[node.inputs[0]])
+        schema = describe_schema(graph.plan.schemas[node.inputs[0]])
         if manifest is None or list(schema.items()) == list(manifest.schema.items()):
             continue
         names = [*manifest.schema, *schema]

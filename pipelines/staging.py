@@ -7,17 +7,16 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 
-from recordmill.contracts import Run
+from recordmill.contracts import Run, Sink
 from recordmill.engine.hashing import digest
+from recordmill.engine.job import output_fingerprint
 from recordmill.errors import StorageError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.options import absolute
 from recordmill.pipelines.execution import (
     scratch_folder,
 )
 from recordmill.pipelines.graph import Graph
-from recordmill.transforms.write import output_fingerprint
 from recordmill.version import VERSION
 
 Folder = str | os.PathLike[str] | None
@@ -30,18 +29,18 @@ def for_job(graph: Graph, asked: Folder) -> Iterator[tuple[str, Callable[[], Non
     A rerun finds the same folder, and the finished tasks in it, only where an output's lock keeps
     two runs apart.
     """
-    first = _first_file_sink(graph)
+    first = _first_with_staging(graph)
     if first is None:
         yield scratch_folder(asked), lambda: None
         return
     number, sink = first
     if asked:
-        parent = f"{absolute(asked)}/recordmill-{digest(sink.path)[:16]}"
+        parent = f"{absolute(asked)}/recordmill-{digest(sink._folder)[:16]}"
     else:
         run = Run(id="", fingerprint=output_fingerprint(graph.fingerprint, number))
-        parent = f"{sink.staging_folder(run)}/work"
+        parent = f"{sink._staging_folder(run)}/work"
     plans = [(str(plan.schema), repr(plan.splits)) for plan in graph.plans.values()]
-    name = digest(VERSION, graph.fingerprint, plans)[:16]
+    name = digest(VERSION, graph.fingerprint, graph.split_range, plans)[:16]
     try:
         yield f"{parent}/{name}", functools.partial(_clear_others, parent, name)
     finally:
@@ -50,23 +49,24 @@ def for_job(graph: Graph, asked: Folder) -> Iterator[tuple[str, Callable[[], Non
 
 @contextlib.contextmanager
 def for_survey(graph: Graph, asked: Folder, is_local: bool) -> Iterator[str]:
-    first = _first_file_sink(graph)
+    first = _first_with_staging(graph)
     if asked or is_local or first is None:
         yield scratch_folder(asked)
         return
     # The output is the one place that a cluster's workers are known to reach.
     _, sink = first
     run = Run(id=os.urandom(16).hex(), fingerprint=graph.fingerprint, overwrite=True)
-    ticket = sink.begin(run, next(iter(graph.schemas.values())))
+    ticket = sink.begin(run, next(iter(graph.plan.schemas.values())))
     try:
-        yield scratch_folder(sink.staging_folder(run))
+        yield scratch_folder(sink._staging_folder(run))
     finally:
         sink.abort(ticket)
 
 
-def _first_file_sink(graph: Graph) -> tuple[int, FileSink] | None:
+def _first_with_staging(graph: Graph) -> tuple[int, Sink] | None:
     sinks = enumerate(node.spec for node in graph.sinks)
-    return next(((number, sink) for number, sink in sinks if isinstance(sink, FileSink)), None)
+    run = Run(id="", fingerprint=graph.fingerprint)
+    return next(((number, sink) for number, sink in sinks if sink._staging_folder(run)), None)
 
 
 def _clear_others(parent: str, name: str) -> None:

@@ -7,7 +7,8 @@ open handle and no secret. Any call on a worker may be made twice, even at the s
 from __future__ import annotations
 
 import abc
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -95,6 +96,18 @@ class Source(Options, abc.ABC):
         """How many rows may be rejected before the run fails."""
         return 0
 
+    def _apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
+        """This source, for a job that itself writes these paths and sinks."""
+        return self
+
+    def _would_plan(self, inputs: Mapping[str, str]) -> bool:
+        """Whether a plan with these inputs, made before `_apart_from`, still holds."""
+        return True
+
+    def _is_own(self, input: str) -> bool:
+        """Whether the job rewrites this input in place."""
+        return False
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -110,6 +123,8 @@ class Run:
     """The `SourcePlan.inputs` of all sources."""
     recipe: str | None = None
     """Set only on an incremental run, which adds to its output: the config's own fingerprint."""
+    split_range: Sequence[int] = ()
+    """On an incremental run: the number of its first split, and the one after its last."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,6 +150,22 @@ class Output:
     path: str
     rows: int
     shards: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Abilities:
+    """What a sink can do beyond the public contract. The planner goes by this, never by class."""
+
+    keeps_attachments: bool = False
+    """It publishes fitted files and rejected rows with the shards."""
+    adds_files: bool = False
+    """It records the inputs that it has taken, so that an incremental job can add to it."""
+    measures: bool = False
+    """It has `_measure`."""
+    encodes_rows: bool = False
+    """It has `_encode` and `_write_encoded`."""
+    stores_rows_as_encoded: bool = False
+    """An encoded row takes exactly its own bytes on disk."""
 
 
 class Sink(Options, abc.ABC):
@@ -171,3 +202,51 @@ class Sink(Options, abc.ABC):
 
     def abort(self, ticket: Any) -> None:
         """Drops what was staged and never published. Safe after a commit, whole or failed."""
+
+    @property
+    def _abilities(self) -> Abilities:
+        return Abilities()
+
+    @property
+    def _folder(self) -> str | None:
+        """The folder that holds what it writes, which the same job must not read."""
+        return None
+
+    def _staging_folder(self, run: Run) -> str | None:
+        """A folder that is this run's alone once it has begun, and that a rerun finds again."""
+        return None
+
+    def _for_trial(self) -> Sink:
+        """The sink for a few rows, which must not take the place of real data."""
+        return self
+
+    def _hand_over(self, ticket: Ticket) -> None:
+        """Lets another process commit."""
+
+    def _is_staged(self, receipt: Any) -> bool:
+        """Whether a receipt from an earlier attempt can still be committed."""
+        return False
+
+    def _is_intact(self) -> bool:
+        """Whether overwriting what it has published with the same rows would change nothing."""
+        return False
+
+    def _attached_checksum(self, name: str) -> tuple[int, str] | None:
+        """The size and CRC-32C of a published attachment."""
+        return None
+
+    def _prepare_commit(
+        self, ticket: Ticket, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
+    ) -> Callable[[], Output]:
+        """Stages the attachments, each joined from the given files, and gives the commit."""
+        return functools.partial(self.commit, ticket, receipts)
+
+    def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
+        """The size of a shard that holds just these rows."""
+        raise NotImplementedError
+
+    def _encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
+        raise NotImplementedError
+
+    def _write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> Receipt:
+        raise NotImplementedError

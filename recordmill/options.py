@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import os
+import typing
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -85,9 +86,36 @@ def absolute(path: str | os.PathLike[str]) -> str:
     return str(_absolute(path))
 
 
+# An option's type says what its text means, so that no one needs to know options by name.
+SQL, PATTERN, STEP_NAME = "SQL", "path pattern", "step name"
+
+
+def options_holding(kind: Any, meaning: str) -> list[str]:
+    """The options of a class whose type is marked with `meaning`, however deep."""
+
+    def is_marked(annotation: Any) -> bool:
+        return annotation is meaning or any(map(is_marked, typing.get_args(annotation)))
+
+    return [
+        field.alias or name
+        for name, field in kind.__pydantic_fields__.items()
+        if any(map(is_marked, [field.annotation, *field.metadata]))
+    ]
+
+
+def _as_sql(value: Any) -> Any:
+    # YAML has already turned a bare 1 or true into a value.
+    return str(value) if isinstance(value, int | float) else value
+
+
+Sql = Annotated[
+    str, pydantic.BeforeValidator(_as_sql, json_schema_input_type=str | float | bool), SQL
+]
+StepName = Annotated[str, STEP_NAME]
 Location = Annotated[str, pydantic.BeforeValidator(_absolute)]
 _ONE_OR_MORE = pydantic.BeforeValidator(_as_list, json_schema_input_type=str | list[str])
-Locations = Annotated[list[Location], pydantic.Field(min_length=1), _ONE_OR_MORE]
+Pattern = Annotated[Location, PATTERN]
+Locations = Annotated[list[Pattern], pydantic.Field(min_length=1), _ONE_OR_MORE]
 Names = Annotated[list[str], pydantic.Field(min_length=1), _ONE_OR_MORE]
 
 

@@ -1,1 +1,1 @@
-VERSION = "0.2.1"
+VERSION = "0.3.0.dev1"

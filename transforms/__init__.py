@@ -1,5 +1,12 @@
 """The Beam transforms. Each is imported on first use."""
 
-from recordmill.lazy import lazy_exports, stub_exports
+from typing import Any
 
-__all__, __getattr__ = lazy_exports(__name__, stub_exports(__file__))
+from recordmill.lazy import lazy_exports, load, stub_exports
+
+
+def _transform(reference: str) -> Any:
+    return load(f"{__name__}.as_transform:as_transform")(reference)
+
+
+__all__, __getattr__ = lazy_exports(__name__, stub_exports(__file__), _transform)

@@ -11,6 +11,8 @@ from recordmill.transforms.read import Read as Read
 from recordmill.transforms.relational.combine import Concat as Concat
 from recordmill.transforms.relational.combine import Zip as Zip
 from recordmill.transforms.relational.deduplicate import Deduplicate as Deduplicate
+from recordmill.transforms.relational.group_by import GroupBy as GroupBy
+from recordmill.transforms.relational.sort import Sort as Sort
 from recordmill.transforms.rows.check import Check as Check
 from recordmill.transforms.rows.columns import Cast as Cast
 from recordmill.transforms.rows.columns import FillNull as FillNull

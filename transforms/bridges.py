@@ -8,28 +8,33 @@ from __future__ import annotations
 
 import functools
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeAlias
 
 import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
-from recordmill.engine.assignment import settled
-from recordmill.engine.chunk import CHUNK_BYTES, Chunk, Rows, numbered
-from recordmill.engine.flow import Collection, Flow, barrier, flow_of, start
+from recordmill.engine.exchange.in_place import spill_runs
+from recordmill.engine.exchange.partitioning import balanced
+from recordmill.engine.exchange.spilled import Spilled
+from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import salt
-from recordmill.engine.job import job_of
-from recordmill.engine.materialize import rechunk, spill_in_order
-from recordmill.engine.spill import Pieces
-from recordmill.engine.task import Task, guarded
-from recordmill.engine.workspace import Workspace
+from recordmill.engine.lowering import Collection
+from recordmill.engine.operators import Received
+from recordmill.engine.rows import Rows, numbered
+from recordmill.engine.step import Step
+from recordmill.engine.tasks.chunk import CHUNK_BYTES, Chunk
+from recordmill.engine.tasks.stages import Items, barrier
+from recordmill.engine.tasks.task import Task, guarded
+from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import DataError
 from recordmill.schema import parse_schema, standard_schema
+from recordmill.transforms.building import builder_of, port_of
 
 Schema: TypeAlias = pa.Schema | Mapping[str, str] | str
 _ROWS_PER_BATCH = 4096
-# The real size is not known when the exchange is laid out; larger buckets take more passes.
+# The real size is not known when an exchange is laid out. It corrects itself as it measures.
 _ASSUMED_BYTES = 4 << 30
 
 
@@ -37,10 +42,14 @@ class ToBatches(beam.PTransform):
     """Gives the rows as `pyarrow.RecordBatch` elements."""
 
     def expand(self, collection: Collection) -> Collection:
-        flow = settled(flow_of(collection))
-        job = flow.job
-        read = beam.FlatMap(_batches, job.workspace, job.next_stage(), job.unique(self.label))
-        return flow.chunks | read.with_output_types(Any)
+        port, builder = port_of(collection), builder_of(collection.pipeline)
+        node = builder.add(self.label, None, [port])
+        plan, (chunks,) = builder.lower([node], whole=False)
+        builder.bridged |= plan.duties
+        read = functools.partial(
+            _batches, builder.job.workspace, f"out{len(builder.nodes)}", node.name
+        )
+        return builder.lowering.each(collection.pipeline, chunks, node.name, read)
 
 
 class ToRows(beam.PTransform):
@@ -58,20 +67,30 @@ class FromBatches(beam.PTransform):
         self._schema = _arrow_schema(schema)
 
     def expand(self, batches: Collection) -> Collection:
-        job = job_of(batches.pipeline)
-        label = job.unique(self.label)
-        spills = batches | beam.ParDo(_Spill(job.workspace, label, self._schema))
-        # With no element at all the barrier would never run, so it gets one from here.
-        always = start(batches.pipeline, [Chunk(0, ())])
-        plan = functools.partial(_plan_chunks, schema=self._schema)
-        flow = Flow(
-            chunks=barrier([spills, always], label, plan),
-            schema=self._schema,
-            size=_ASSUMED_BYTES,
-            identity=uuid.uuid4().hex,
-            spilled=True,
+        builder = builder_of(batches.pipeline)
+        spills = batches | beam.ParDo(_Spill(builder.job.workspace, self.label, self._schema))
+        taken = builder.lowering.take_in(spills, self.label)
+        chunks = barrier(
+            functools.partial(balanced, 2 * CHUNK_BYTES), taken, builder.job.stages.tick()
         )
-        return flow.as_collection()
+        (port,) = builder.add(self.label, _Spilled(self._schema, chunks), ()).outputs
+        return builder.collection(batches.pipeline, port)
+
+
+class _Spilled(Step):
+    def __init__(self, schema: pa.Schema, chunks: Items) -> None:
+        self._own_schema = schema
+        self._chunks = chunks
+        self._name = uuid.uuid4().hex
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return self._own_schema
+
+    def _identity(self) -> Any:
+        return self._name
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        return site.begin(Received(self._chunks), self._own_schema, _ASSUMED_BYTES, CHUNK_BYTES)
 
 
 class FromRows(beam.PTransform):
@@ -82,7 +101,7 @@ class FromRows(beam.PTransform):
         self._schema = _arrow_schema(schema)
 
     def expand(self, rows: Collection) -> Collection:
-        workspace = job_of(rows.pipeline).workspace
+        workspace = builder_of(rows.pipeline).job.workspace
         batch = beam.ParDo(_Batch(workspace, self.label, self._schema)).with_output_types(Any)
         return rows | batch | FromBatches(self._schema)
 
@@ -91,19 +110,18 @@ def _arrow_schema(schema: Schema) -> pa.Schema:
     return standard_schema(schema) if isinstance(schema, pa.Schema) else parse_schema(schema)
 
 
-def _batches(chunk: Chunk, workspace: Workspace, stage: str, label: str) -> Iterator[Any]:
-    with guarded(workspace, label) as task:
-        for rows in chunk.read(task):
-            yield rows.batch
-        workspace.save_result(stage, chunk.index, None, task.tally)
+def _batches(
+    workspace: Workspace, stage: str, label: str, chunks: Iterable[tuple[int, Chunk]]
+) -> Iterator[pa.RecordBatch]:
+    for index, chunk in chunks:
+        with guarded(workspace, label) as task:
+            for rows in chunk.read(task):
+                yield rows.batch
+            workspace.save_result(stage, index, None, task.tally)
 
 
 def _rows(batch: pa.RecordBatch) -> list[dict[str, Any]]:
     return list(batch.to_pylist())
-
-
-def _plan_chunks(spills: Sequence[Pieces], _: Any, schema: pa.Schema) -> list[Chunk]:
-    return rechunk(spills, schema, CHUNK_BYTES)
 
 
 class _Collector(beam.DoFn):
@@ -172,10 +190,10 @@ class _Spill(_Collector):
     def share_of_full(self, element: Any) -> float:
         return float(element.nbytes / CHUNK_BYTES)
 
-    def result(self, held: list[Any]) -> tuple[str, Pieces]:
+    def result(self, held: list[Any]) -> tuple[str, list[Spilled]]:
         name, parts = uuid.uuid4().hex, []
         for number, batch in enumerate(held):
             self.require_known(batch.schema.names)
             typed = batch.select(self.schema.names).cast(self.schema)
             parts.append(Rows(typed, numbered(salt(name, number), batch.num_rows)))
-        return name, spill_in_order(parts, Task(self.workspace, self.label))
+        return name, spill_runs(parts, Task(self.workspace, self.label), self.schema, CHUNK_BYTES)

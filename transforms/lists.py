@@ -9,10 +9,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import with_values
-from recordmill.engine.chunk import Rows
-from recordmill.engine.task import Scope
+from recordmill.engine.rows import (
+    Rows,
+    with_columns,
+)
+from recordmill.engine.tasks.task import Scope
 from recordmill.schema import is_list
-from recordmill.transforms.step import with_columns
 
 Mappers = Mapping[str, Callable[[pa.Array], pa.Array]]
 """For each column, the function from its items to their replacements."""

@@ -5,29 +5,33 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
+import functools
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 
-from recordmill.contracts import Context, Output, Receipt, Run, Sink, Ticket
-from recordmill.errors import OutputConflictError
+from recordmill.contracts import Abilities, Context, Output, Receipt, Run, Sink, Ticket
+from recordmill.errors import DataError, OutputConflictError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import commit as commits
 from recordmill.io_connectors.datasets import output_lock
+from recordmill.io_connectors.datasets.checksums import verify_checksums
 from recordmill.io_connectors.datasets.manifest import SUCCESS, Manifest, Shard, read_manifest
-from recordmill.io_connectors.datasets.staged import ChecksummedStream, StagedFile, Staging
+from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere, StagedFile, Staging
 from recordmill.io_connectors.storage.compression import Compression
 from recordmill.options import Location
 from recordmill.schema import describe_schema
 
+DATA, INDEX = "data", "index"
+
 
 @dataclass(frozen=True, kw_only=True)
 class FileReceipt(Receipt):
-    file: StagedFile
-    index: StagedFile | None = None
+    files: Mapping[str, StagedFile]
+    """By role: `DATA`, perhaps `INDEX`, and any other by the suffix that it gets."""
 
 
 class FileSink(Sink):
@@ -71,9 +75,44 @@ class FileSink(Sink):
     def destination(self) -> str:
         return storage.display(self.path)
 
-    def staging_folder(self, run: Run) -> str:
+    def _staging_folder(self, run: Run) -> str:
         # Named by fingerprint, so that a rerun after a crash finds the finished shards.
         return f"{self.path}/{commits.STAGING}/{run.fingerprint[:32]}"
+
+    @property
+    def _abilities(self) -> Abilities:
+        return Abilities(keeps_attachments=True, adds_files=True, measures=True)
+
+    @property
+    def _folder(self) -> str:
+        return self.path
+
+    def _for_trial(self) -> Sink:
+        return self.model_copy(update={"if_exists": "error"})
+
+    def _hand_over(self, ticket: Ticket) -> None:
+        output_lock.release(self.path, ticket.run.id)
+
+    def _is_staged(self, receipt: FileReceipt) -> bool:
+        return all(storage.exists(file.path) for file in receipt.files.values())
+
+    def _is_intact(self) -> bool:
+        try:
+            return verify_checksums(self.path) is not None
+        except DataError:
+            return False
+
+    def _attached_checksum(self, name: str) -> tuple[int, str] | None:
+        manifest = read_manifest(self.path)
+        for stored in manifest.attachments if manifest else ():
+            if stored.path == _with_checksum(name, stored.crc32c):
+                return stored.bytes, stored.crc32c
+        return None
+
+    def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
+        stream = ChecksummedStream(Nowhere())
+        self.write_file(stream, schema, [batch], Context())
+        return stream.size
 
     def published(self, fingerprint: str) -> Output | None:
         manifest = read_manifest(self.path)
@@ -98,7 +137,7 @@ class FileSink(Sink):
         try:
             commits.recover(self.path)
             self._refuse_other_data(run)
-            staging = self.staging_folder(run)
+            staging = self._staging_folder(run)
             for name, facts in storage.children(storage.parent_of(staging)).items():
                 path = f"{storage.parent_of(staging)}/{name}"
                 if path != staging:
@@ -130,7 +169,7 @@ class FileSink(Sink):
     @contextlib.contextmanager
     def stage(self, ticket: Ticket) -> Iterator[Staging]:
         """A new staged file, under a name that no other attempt uses."""
-        path = f"{self.staging_folder(ticket.run)}/{uuid.uuid4().hex}"
+        path = f"{self._staging_folder(ticket.run)}/{uuid.uuid4().hex}"
         with storage.create(path, cached=False) as writer:
             yield Staging(path, writer)
 
@@ -139,7 +178,18 @@ class FileSink(Sink):
     ) -> Receipt:
         with self.stage(ticket) as stream:
             rows = self.write_file(stream, ticket.schema, batches, context)
-        return FileReceipt(shard=shard, rows=rows, file=stream.staged)
+        return FileReceipt(shard=shard, rows=rows, files={DATA: stream.staged})
+
+    def _prepare_commit(
+        self, ticket: Ticket, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
+    ) -> Callable[[], Output]:
+        staged = []
+        for name, paths in attachments.items():
+            with self.stage(ticket) as stream:
+                for path in paths:
+                    storage.copy_into(path, stream)
+            staged.append((name, stream.staged))
+        return functools.partial(self.commit, ticket, receipts, staged)
 
     def commit(
         self,
@@ -193,18 +243,16 @@ class FileSink(Sink):
         total = len(shards) + len(receipts)
         staged = {}
         for receipt in receipts:
-            file = receipt.file
-            stem = f"part-{len(shards):05}-of-{total:05}-{file.checksum}"
-            name, index = stem + self.shard_suffix(), None
-            staged[name] = file.path
-            if receipt.index:
-                index = receipt.index.stored_as(f"_index/{stem}.index")
-                staged[index.path] = receipt.index.path
-            stored = dataclasses.asdict(file.stored_as(name))
-            shards.append(Shard(**stored, rows=receipt.rows, index=index))
+            stem = f"part-{len(shards):05}-of-{total:05}-{receipt.files[DATA].checksum}"
+            usual = {DATA: stem + self.shard_suffix(), INDEX: f"_index/{stem}.index"}
+            stored = {}
+            for role, file in receipt.files.items():
+                stored[role] = file.stored_as(usual.get(role, f"{stem}.{role}"))
+                staged[stored[role].path] = file.path
+            data, index = dataclasses.asdict(stored.pop(DATA)), stored.pop(INDEX, None)
+            shards.append(Shard(**data, rows=receipt.rows, index=index, companions=stored))
         for name, file in attachments:
-            stem, _, extension = name.rpartition(".")
-            final = f"{stem}-{file.checksum}.{extension}"
+            final = _with_checksum(name, file.checksum)
             staged[final], extras[final] = file.path, file.stored_as(final)
         manifest = Manifest(
             format=self.format,
@@ -217,6 +265,7 @@ class FileSink(Sink):
             attachments=list(extras.values()),
             recipe=run.recipe,
             inputs={**(base.inputs if base else {}), **run.inputs} if run.recipe else {},
+            split_range=list(run.split_range),
         )
         return manifest, staged
 
@@ -236,3 +285,8 @@ class FileSink(Sink):
 
     def _output(self, manifest: Manifest) -> Output:
         return Output(path=self.destination, rows=manifest.rows, shards=len(manifest.shards))
+
+
+def _with_checksum(name: str, checksum: str) -> str:
+    stem, _, extension = name.rpartition(".")
+    return f"{stem}-{checksum}.{extension}"

@@ -6,17 +6,18 @@ import abc
 import contextlib
 import dataclasses
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar, Self
 
 import pyarrow as pa
 import pydantic
 
-from recordmill.contracts import Context, Source, SourcePlan, Split
+from recordmill.contracts import Context, Sink, Source, SourcePlan, Split
 from recordmill.errors import DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
+from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
 from recordmill.io_connectors.storage import compression as codecs
 from recordmill.io_connectors.storage.compression import Codec, Compression
 from recordmill.options import Locations
@@ -73,6 +74,7 @@ class FileSource(Source):
 
     _share: tuple[int, int] = (0, 1)
     _skipped: frozenset[str] = frozenset()
+    _outputs: OwnOutputs = NO_OUTPUTS
 
     @abc.abstractmethod
     def plan_files(self, listing: Listing) -> SourcePlan:
@@ -116,7 +118,7 @@ class FileSource(Source):
         return self.max_bad_rows
 
     def list_files(self) -> Listing:
-        listing = list_inputs(self.path)
+        listing = list_inputs(self.path, self._outputs)
         files, manifest = self._own_share(listing.files), listing.manifest
         return Listing(files, manifest if manifest and manifest.format == self.format else None)
 
@@ -137,6 +139,17 @@ class FileSource(Source):
         rest = self.model_copy()
         rest._skipped = names
         return rest
+
+    def _apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
+        apart = self.model_copy()
+        apart._outputs = OwnOutputs.of(paths, sinks)
+        return apart
+
+    def _would_plan(self, inputs: Mapping[str, str]) -> bool:
+        return {file.name for file in self.list_files().files} >= inputs.keys()
+
+    def _is_own(self, input: str) -> bool:
+        return self._outputs.holds_shard(input)
 
     def plan(self) -> SourcePlan:
         listing = self.list_files()

@@ -9,9 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from recordmill.errors import DataError
+from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.manifest import MANIFEST, Manifest, read_manifest
+from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
 from recordmill.io_connectors.storage.listing import is_side_file, matching_paths, within_depth
 from recordmill.options import absolute
 
@@ -46,14 +47,15 @@ class Listing:
 _Found = tuple[InputFile, Manifest | None]
 
 
-def list_inputs(paths: Sequence[str]) -> Listing:
+def list_inputs(paths: Sequence[str], own: OwnOutputs = NO_OUTPUTS) -> Listing:
     """Expands files, folders, globs and list files. Each must give at least one file.
 
-    What one path matches is sorted; the paths keep their order; no file comes twice.
+    What one path matches is sorted; the paths keep their order; no file comes twice. The job's
+    `own` outputs are left out of folders and globs, unless a path names exactly one of them.
     """
     found: dict[str, _Found] = {}
     for path in paths:
-        for file, manifest in _expand(absolute(path)):
+        for file, manifest in _expand(absolute(path), own):
             found.setdefault(file.path, (file, manifest))
     manifests = [manifest for _, manifest in found.values()]
     first = manifests[0] if manifests else None
@@ -67,17 +69,20 @@ def _same_layout(one: Manifest | None, other: Manifest | None) -> bool:
     return (one.format, one.options, one.schema) == (other.format, other.options, other.schema)
 
 
-def _expand(path: str, *, follow_lists: bool = True) -> list[_Found]:
+def _expand(path: str, own: OwnOutputs, *, follow_lists: bool = True) -> list[_Found]:
     facts = storage.info(path)
     if facts is None:
-        found = list(_matches(path)) if glob.has_magic(path) else []
+        found = list(_matches(path, own)) if glob.has_magic(path) else []
         problem = "no file matches this pattern" if glob.has_magic(path) else "no such file"
     elif facts["type"] == "directory":
-        found, problem = list(_below(path, path)), "this folder holds no data file"
+        if own.is_dataset(path) or own.holds(path, below=path):
+            _require_dataset(path)
+            own = NO_OUTPUTS
+        found, problem = list(_below(path, path, own)), "this folder holds no data file"
     elif facts["type"] != "file":
         found, problem = [], "this is a pipe or a device, and only files can be split and reread"
     elif follow_lists and _LIST_FILE.search(storage.name_of(path)):
-        found, problem = _listed(path), "this list file names no file"
+        found, problem = _listed(path, own), "this list file names no file"
     else:
         return [(_input_file(path, facts, path), None)]
     if not found:
@@ -85,12 +90,22 @@ def _expand(path: str, *, follow_lists: bool = True) -> list[_Found]:
     return found
 
 
-def _listed(list_file: str) -> list[_Found]:
+def _require_dataset(folder: str) -> None:
+    """A dataset can be rewritten in place. Among other files, the output would hide the input."""
+    if read_manifest(folder) is None:
+        raise ConfigError(
+            f"{storage.display(folder)} is both the input and the output of this job. "
+            "Write to another folder.",
+            key="path",
+        )
+
+
+def _listed(list_file: str, own: OwnOutputs) -> list[_Found]:
     text = storage.read_bytes(list_file).decode("utf-8-sig", "surrogateescape")
     lines = (line.strip() for line in text.splitlines())
     # A line of digits is a record count, which is not needed.
     paths = [absolute(line) for line in lines if line and not line.isdigit()]
-    return [found for path in paths for found in _expand(path, follow_lists=False)]
+    return [found for path in paths for found in _expand(path, own, follow_lists=False)]
 
 
 def _input_file(path: str, facts: dict[str, Any], root: str, rows: int | None = None) -> InputFile:
@@ -104,8 +119,10 @@ def _input_file(path: str, facts: dict[str, Any], root: str, rows: int | None = 
     return InputFile(path=path, size=facts["size"], version=version, rows=rows, partition=partition)
 
 
-def _below(folder: str, root: str) -> Iterator[_Found]:
+def _below(folder: str, root: str, own: OwnOutputs) -> Iterator[_Found]:
     entries = storage.children(folder)
+    if own.is_dataset(folder):
+        entries = {name: facts for name, facts in entries.items() if not is_side_file(name)}
     if MANIFEST in entries and (manifest := read_manifest(folder)):
         yield from _shards(folder, root, manifest, entries)
         return
@@ -115,11 +132,11 @@ def _below(folder: str, root: str) -> Iterator[_Found]:
             file=storage.display(folder),
         )
     for name, facts in sorted(entries.items()):
-        if is_side_file(name):
-            continue
         path = f"{folder}/{name}"
+        if is_side_file(name) or own.holds(path, below=root):
+            continue
         if facts["type"] == "directory":
-            yield from _below(within_depth(path), root)
+            yield from _below(within_depth(path), root, own)
         else:
             yield _input_file(path, facts, root), None
 
@@ -140,10 +157,12 @@ def _shards(
         yield _input_file(path, facts, root, shard.rows), manifest
 
 
-def _matches(pattern: str) -> Iterator[_Found]:
+def _matches(pattern: str, own: OwnOutputs) -> Iterator[_Found]:
     root, matches = matching_paths(pattern)
     for path, facts in matches.items():
+        if own.holds(path, below=root):
+            continue
         if facts["type"] == "directory":
-            yield from _below(path, root)
+            yield from _below(path, root, own)
         else:
             yield _input_file(path, facts, root), None

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import json
 from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+import pydantic
 
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.schema import parse_type
 
-FORMAT_VERSION = 1
+# A manifest has the lowest version that can hold it, so that older releases read all they can.
+FORMAT_VERSION = 2
 MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
 
@@ -31,11 +34,12 @@ class Shard(StoredFile):
     rows: int
     index: StoredFile | None = None
     """The shard's offset index, if it has one."""
+    companions: dict[str, StoredFile] = field(default_factory=dict)
+    """By role, the other files that make up the shard. Since version 2."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
-    format_version: int = FORMAT_VERSION
     format: str
     compression: str
     options: dict[str, Any] = field(default_factory=dict)
@@ -50,6 +54,8 @@ class Manifest:
     """In an incremental dataset, the fingerprint of the config alone."""
     inputs: dict[str, str] = field(default_factory=dict)
     """In an incremental dataset, the version of each input file that it has taken."""
+    split_range: list[int] = field(default_factory=list)
+    """And the numbers that its last run's splits took, from and before. Since version 2."""
 
     @property
     def arrow_schema(self) -> pa.Schema:
@@ -60,10 +66,18 @@ class Manifest:
     def files(self) -> list[StoredFile]:
         """Every file that belongs to the dataset."""
         indexes = [shard.index for shard in self.shards if shard.index]
-        return [*self.shards, *indexes, *self.attachments]
+        companions = [file for shard in self.shards for file in shard.companions.values()]
+        return [*self.shards, *indexes, *companions, *self.attachments]
 
     def to_json(self) -> bytes:
-        return (json.dumps(dataclasses.asdict(self), indent=1, ensure_ascii=False) + "\n").encode()
+        entries = dataclasses.asdict(self)
+        newer = [(entries, "split_range"), *((own, "companions") for own in entries["shards"])]
+        version = 2 if any(holder[key] for holder, key in newer) else 1
+        for holder, key in newer:
+            if not holder[key]:
+                del holder[key]
+        text = json.dumps({"format_version": version} | entries, indent=1, ensure_ascii=False)
+        return (text + "\n").encode()
 
 
 def is_inside(path: str) -> bool:
@@ -81,10 +95,22 @@ def read_manifest(folder: str) -> Manifest | None:
         return _parse(json.loads(content), path)
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as damage:
         raise DataError(
-            f"this is not a recordmill manifest, or it is damaged ({type(damage).__name__}: "
-            f"{damage}). Restore it, or remove it and treat the shards as plain files.",
+            f"this is not a recordmill manifest, or it is damaged ({_cause(damage)}). "
+            "Restore it, or remove it and treat the shards as plain files.",
             file=storage.display(path),
         ) from damage
+
+
+def _cause(damage: Exception) -> str:
+    if isinstance(damage, pydantic.ValidationError):
+        first = damage.errors()[0]
+        return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    return f"{type(damage).__name__}: {damage}"
+
+
+@functools.cache
+def _validator() -> pydantic.TypeAdapter[Manifest]:
+    return pydantic.TypeAdapter(Manifest)
 
 
 def _parse(entries: dict[str, Any], path: str) -> Manifest:
@@ -94,15 +120,9 @@ def _parse(entries: dict[str, Any], path: str) -> Manifest:
             f"({FORMAT_VERSION}). Upgrade recordmill.",
             file=storage.display(path),
         )
-    shards = [
-        Shard(**shard | {"index": shard.get("index") and StoredFile(**shard["index"])})
-        for shard in entries["shards"]
-    ]
-    attachments = [StoredFile(**stored) for stored in entries.get("attachments", [])]
-    entries.update(shards=shards, attachments=attachments)
-    manifest = Manifest(**entries)
+    manifest = _validator().validate_python(entries)
     if not all(is_inside(stored.path) for stored in manifest.files):
         raise ValueError("it lists a file outside its folder")
-    if manifest.rows != sum(shard.rows for shard in shards):
+    if manifest.rows != sum(shard.rows for shard in manifest.shards):
         raise ValueError("`rows` is not the sum of the shards' rows")
     return manifest

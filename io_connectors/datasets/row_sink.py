@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar, Self
 
@@ -11,10 +12,10 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.batches import joined_bytes, value_offsets
-from recordmill.contracts import Context, Receipt, Ticket
+from recordmill.contracts import Abilities, Context, Receipt, Ticket
 from recordmill.errors import ConfigError
-from recordmill.io_connectors.datasets.file_sink import FileReceipt, FileSink
-from recordmill.io_connectors.datasets.staged import ChecksummedStream
+from recordmill.io_connectors.datasets.file_sink import DATA, INDEX, FileReceipt, FileSink
+from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
 from recordmill.io_connectors.storage.compression import LEVELS, SUFFIXES, Compressor
 
 INDEX_MAGIC = b"RMINDEX1"
@@ -54,6 +55,22 @@ class RowSink(FileSink):
     def shard_suffix(self) -> str:
         return self.suffix + SUFFIXES[self.compression]
 
+    @property
+    def _abilities(self) -> Abilities:
+        plain = self.compression == "none"
+        return dataclasses.replace(
+            super()._abilities, encodes_rows=True, stores_rows_as_encoded=plain
+        )
+
+    def _encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
+        return self.encode(batch, context)
+
+    def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
+        stream = ChecksummedStream(Nowhere())
+        records = [batch.column(0)] if encoded else self._encode_all([batch], Context())
+        self.write_rows(stream, schema, records)
+        return stream.size
+
     def write_file(
         self,
         stream: ChecksummedStream,
@@ -66,14 +83,14 @@ class RowSink(FileSink):
     def write(
         self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
     ) -> Receipt:
-        return self.write_encoded(ticket, shard, self._encode_all(batches, context))
+        return self._write_encoded(ticket, shard, self._encode_all(batches, context))
 
     def _encode_all(
         self, batches: Iterable[pa.RecordBatch], context: Context
     ) -> Iterator[pa.Array]:
         return (self.encode(batch, context) for batch in batches if batch.num_rows)
 
-    def write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> Receipt:
+    def _write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> Receipt:
         """As `write`, for rows that have been through `encode`."""
         indexed = self.indexed and self.compression == "none"
         with (
@@ -81,8 +98,8 @@ class RowSink(FileSink):
             self.stage(ticket) if indexed else contextlib.nullcontext() as index,
         ):
             rows = self.write_rows(stream, ticket.schema, encoded, index)
-        staged_index = index.staged if index else None
-        return FileReceipt(shard=shard, rows=rows, file=stream.staged, index=staged_index)
+        files = {DATA: stream.staged} | ({INDEX: index.staged} if index else {})
+        return FileReceipt(shard=shard, rows=rows, files=files)
 
     def write_rows(
         self,

@@ -19,6 +19,7 @@ from recordmill.batches import coalesce
 from recordmill.contracts import Context, Output, Receipt, Run, Sink, Ticket
 from recordmill.errors import ConfigError, OutputConflictError
 from recordmill.io_connectors.tables.casting import check_fits, fit
+from recordmill.io_connectors.tables.rehearsal import Rehearsal
 from recordmill.io_connectors.tables.store import Store
 from recordmill.options import Names
 from recordmill.schema import is_list, standard_type, type_name
@@ -103,6 +104,9 @@ class FileTableSink(Sink, Store, abc.ABC):
     @property
     def destination(self) -> str:
         return self.label
+
+    def _for_trial(self) -> Sink:
+        return Rehearsal(table=self, allow_empty=self.allow_empty)
 
     def _checked_layout(self, table: Any, schema: pa.Schema) -> Layout:
         layout: Layout = self.layout(table, schema)

@@ -11,7 +11,7 @@ from typing import Self
 import pyarrow as pa
 import pydantic
 
-from recordmill.contracts import Source, SourcePlan, Split
+from recordmill.contracts import Sink, Source, SourcePlan, Split
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.datasets.file_source import usual_split_size
 from recordmill.io_connectors.tables.partitions import Partitions
@@ -43,6 +43,8 @@ class TableSource(Source, abc.ABC):
     split_bytes: pydantic.PositiveInt | None = None
     """About how much one task reads. By default 32 MiB, or more above 1.2 TiB of input."""
 
+    _rewritten: bool = False
+
     @pydantic.model_validator(mode="after")
     def _slice_exists(self) -> Self:
         if self.slice_id >= self.slice_count:
@@ -64,6 +66,23 @@ class TableSource(Source, abc.ABC):
         finer = {"slice_id": self.slice_id * count + index, "slice_count": self.slice_count * count}
         return self.model_copy(update=finer)
 
+    def _apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
+        apart = self.model_copy()
+        for sink in sinks if not self.partition else ():
+            if _table_of(sink) == _table_of(self):
+                mode = getattr(sink, "mode", None)
+                if mode == "append":
+                    raise ConfigError(
+                        "this job appends to the table that it reads, so each run would read what "
+                        "the last one wrote. Read one `partition`, or write elsewhere.",
+                        key="table",
+                    )
+                apart._rewritten = mode == "overwrite"
+        return apart
+
+    def _is_own(self, input: str) -> bool:
+        return self._rewritten
+
     def chosen_columns(self, names: Sequence[str]) -> list[str]:
         if not self.columns:
             return list(names)
@@ -79,3 +98,7 @@ class TableSource(Source, abc.ABC):
             if max(start, 0) < min(stop, piece.rows):
                 yield piece.part(max(start, 0), min(stop, piece.rows))
             start, stop = start - piece.rows, stop - piece.rows
+
+
+def _table_of(connector: Source | Sink) -> list[object]:
+    return [getattr(connector, key, None) for key in ("table", "catalog", "endpoint")]

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import copy
+import functools
 import importlib.resources
 import os
 import re
@@ -14,11 +13,13 @@ from typing import Annotated, Any
 import pydantic
 
 from recordmill.contracts import Sink, Source
+from recordmill.engine.plan import Node, Port
+from recordmill.engine.step import Step
 from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.registry import SINKS, SOURCES
 from recordmill.lazy import load
-from recordmill.options import Names, Options, absolute
+from recordmill.options import PATTERN, SQL, Names, Options, absolute, options_holding
 from recordmill.pipelines.config import params as parameters
 from recordmill.pipelines.config.document import Document, parse_document, read_document
 from recordmill.transforms.registry import STEPS
@@ -28,8 +29,6 @@ STEP_TYPES = {
     **STEPS,
     **{f"write_{name}": reference for name, reference in SINKS.items()},
 }
-# Options whose text is SQL, so that a parameter in it must become a literal.
-_SQL = {("filter", "where"), ("sample", "where"), ("split", "where"), ("derive", "columns")}
 # For a shuffle with no shard count.
 _ROWS_PER_SHARD = 250_000
 _CODE_REFERENCE = re.compile(r"[\w.]+:\w+")
@@ -59,45 +58,6 @@ class Wiring(Options):
     """What other steps and messages call it. By default, its type."""
     input: Names | None = None
     """The step or steps that it reads, as `name` or `name.part`. By default, the step above."""
-
-
-@dataclass(frozen=True)
-class Port:
-    """A step's output, or one part of a split."""
-
-    step: str
-    part: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.step}.{self.part}" if self.part else self.step
-
-
-@dataclass(frozen=True, eq=False)
-class Node:
-    name: str
-    type: str
-    spec: Any
-    """A `Source`, a `Step` or a `Sink`."""
-    inputs: tuple[Port, ...]
-    document: Document
-    number: int
-    note: str = ""
-
-    @property
-    def is_source(self) -> bool:
-        return isinstance(self.spec, Source)
-
-    @property
-    def is_sink(self) -> bool:
-        return isinstance(self.spec, Sink)
-
-    @property
-    def outputs(self) -> list[Port]:
-        parts = self.spec._parts if self.type == "split" else [""]
-        return [] if self.is_sink else [Port(self.name, part) for part in parts]
-
-    def locating(self) -> contextlib.AbstractContextManager[None]:
-        return self.document.locating("steps", self.number)
 
 
 @dataclass(frozen=True)
@@ -143,7 +103,7 @@ def load_config(config: ConfigSource, params: Mapping[str, Any] | None = None) -
         with document.locating("steps", number):
             nodes.append(_node(_with_params(options, values), nodes, document, number))
     _require_every_step_used(nodes)
-    return Config(nodes, top.seed, top.incremental)
+    return Config(_apart_from_outputs(nodes), top.seed, top.incremental)
 
 
 def conversion(
@@ -155,17 +115,29 @@ def conversion(
     nodes: list[Node] = []
     for number, options in enumerate([reader, *assign, writer]):
         nodes.append(_node(options, nodes, Document(None), number))
-    return Config(nodes, seed, incremental=False)
+    return Config(_apart_from_outputs(nodes), seed, incremental=False)
+
+
+def _apart_from_outputs(nodes: list[Node]) -> list[Node]:
+    sinks = [node.spec for node in nodes if node.is_sink]
+    paths = [path for node in nodes if node.is_step for path in node.spec._exported()]
+
+    def apart(node: Node) -> Node:
+        with node.locating():
+            return node.but(spec=node.spec._apart_from(paths, sinks))
+
+    return [apart(node) if node.is_source else node for node in nodes]
 
 
 def _with_params(options: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
-    kind = str(parameters.substitute(options.get("type"), values, ("type",)))
+    name = parameters.substitute(options.get("type"), values, ("type",))
+    kind = _step_class(name) if isinstance(name, str) else Wiring
+    sql, patterns = options_holding(kind, SQL), options_holding(kind, PATTERN)
 
     def escape(key: str) -> parameters.Escape:
-        if (kind, key) in _SQL:
+        if key in sql:
             return parameters.as_sql
-        reads_paths = kind.startswith("read_") and key == "path"
-        return parameters.as_path if reads_paths else parameters.as_text
+        return parameters.as_path if key in patterns else parameters.as_text
 
     return {k: parameters.substitute(v, values, (k,), escape(k)) for k, v in options.items()}
 
@@ -184,29 +156,15 @@ def _node(options: dict[str, Any], above: list[Node], document: Document, number
         if error.reason.startswith("unknown key. Choose"):
             error.reason += _nearest_wiring_key({str(error.key[0]): None})
         raise
-    spec = _with_earlier_fit(spec, above)
+    if isinstance(spec, Step):
+        spec = spec._after({node.name: node.spec for node in above})
     taken = {node.name for node in above}
     if wiring.name in taken:
         raise ConfigError(f"another step is already called '{wiring.name}'.", key="name")
     default = wiring.type.rpartition(":")[2]
     name = wiring.name or (default if default not in taken else f"{default}_{number + 1}")
-    return Node(name, wiring.type, spec, _inputs(spec, wiring.input, above), document, number)
-
-
-def _with_earlier_fit(spec: Any, above: list[Node]) -> Any:
-    """A step that applies the file which a step above fits must wait for that fit."""
-    for node in above if hasattr(spec, "fit_on") and spec.path else ():
-        if getattr(node.spec, "fit_on", None) and node.spec.path == spec.path:
-            repeats = spec.fit_on is None or spec._identity() == node.spec._identity()
-            if (
-                not repeats
-                or node.spec._kind != spec._kind
-                or spec.columns not in (None, node.spec.columns)
-            ):
-                reason = f"step '{node.name}' keeps another fit there. Give it the same columns."
-                raise ConfigError(reason, key="path")
-            return copy.copy(node.spec)
-    return spec
+    locating = functools.partial(document.locating, "steps", number)
+    return Node(name, wiring.type, spec, _inputs(spec, wiring.input, above), locating)
 
 
 def _nearest_wiring_key(options: Mapping[str, Any]) -> str:
@@ -222,7 +180,7 @@ def _step_class(kind: str) -> Any:
     from recordmill.transforms.rows.python import load_user_code
 
     found = load_user_code(kind, os.getcwd(), "type")
-    if not (isinstance(found, type) and issubclass(found, Source | Sink)):
+    if not (isinstance(found, type) and issubclass(found, Source | Sink | Step)):
         raise ConfigError(f"{kind} is not a subclass of recordmill.Source or Sink.", key="type")
     return found
 
@@ -241,14 +199,14 @@ def _inputs(spec: Any, given: list[str] | None, above: list[Node]) -> tuple[Port
         )
     else:
         ports = tuple(_port(name, above, "input") for name in given)
-    many = getattr(spec, "_many_inputs", False)
+    many = isinstance(spec, Step) and spec._many_inputs
     if many != (len(ports) > 1):
         reason = (
             "should list two steps or more." if many else "takes one step. Use concat for more."
         )
         raise ConfigError(reason, key="input")
-    fit_on = getattr(spec, "fit_on", None)
-    return (*ports, _port(fit_on, above, "fit_on")) if fit_on else ports
+    named = spec._named_inputs() if isinstance(spec, Step) else {}
+    return (*ports, *(_port(name, above, key) for key, name in named.items()))
 
 
 def _port(name: str, above: list[Node], key: str) -> Port:

@@ -15,7 +15,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 
-from recordmill.engine.workspace import Workspace
+from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import ConfigError, RecordmillError
 
 _LOCAL = ("direct", "switchingdirect", "fnapi", "bundlebaseddirect")

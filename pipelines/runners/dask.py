@@ -10,7 +10,7 @@ import apache_beam as beam
 import distributed
 from apache_beam.runners.dask.dask_runner import DaskRunner
 
-from recordmill.engine.workspace import Workspace
+from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import RecordmillError
 from recordmill.io_connectors import storage
 from recordmill.pipelines.runners.base import Runner, cpu_count, flag_value

@@ -8,8 +8,9 @@ import pytest
 from scipy import stats
 
 from recordmill import ConfigError, StorageError
-from recordmill.engine import assignment, exchange, pile, spill
+from recordmill.engine.exchange import buckets, ordering, row_buffer, scatter
 from recordmill.engine.hashing import key_hash
+from recordmill.engine.passes import encode_early
 from recordmill.io_connectors import storage
 from tests.workbench import contents, manifest, shard_tables, shard_values, values
 
@@ -148,17 +149,15 @@ def test_the_seed_decides_the_shuffle(job, thousand):
 )
 @pytest.mark.parametrize("to", ["tfrecord", "csv"])
 def test_memory_limits_and_two_levels_do_not_change_the_bytes(job, monkeypatch, step, to):
-    from recordmill.engine import assignment
-
     reader = job.csv(id=range(6000), text=["x" * 50] * 6000, split_bytes=60_000)
     usual = contents(job.through(reader, step, to=to))
-    monkeypatch.setattr(spill, "SORT_BYTES", 20_000)
+    monkeypatch.setattr(ordering, "SORT_BYTES", 20_000)
     assert contents(job.through(reader, step, to=to)) == usual
-    monkeypatch.setattr(assignment, "bucket_count", lambda size: 30)
-    monkeypatch.setattr(exchange, "RUN_BYTES", 20_000)
-    monkeypatch.setattr(exchange, "MAX_PIECES", 10)
-    second_level, scatter = [], exchange.by_bucket
-    monkeypatch.setattr(exchange, "by_bucket", lambda s: second_level.append(1) or scatter(s))
+    monkeypatch.setattr(buckets, "bucket_count", lambda size: 30)
+    monkeypatch.setattr(scatter, "RUN_BYTES", 20_000)
+    monkeypatch.setattr(buckets, "MAX_BUCKETS", 4)
+    second_level, divide = [], scatter.divide
+    monkeypatch.setattr(scatter, "divide", lambda *a: second_level.append(1) or divide(*a))
     assert contents(job.through(reader, step, to=to)) == usual
     assert second_level
 
@@ -225,8 +224,8 @@ def test_numbers_give_the_same_bytes_as_columns_and_encoded(job, monkeypatch, by
         id=range(3000), x=[n / 4 if n % 5 else None for n in range(3000)], split_bytes=4000
     )
     step = assign(num_shards=3, shuffle=True, **by)
-    monkeypatch.setattr(pile, "_TAKE_BYTES", 4000)
-    monkeypatch.setattr(spill, "BATCH_BYTES", 1500)
+    monkeypatch.setattr(row_buffer, "_TAKE_BYTES", 4000)
+    monkeypatch.setattr(ordering, "BATCH_BYTES", 1500)
     as_columns = contents(job.through(reader, step, to="tfrecord"))
-    monkeypatch.setattr(assignment, "_FEW_COLUMNS", 0)
+    monkeypatch.setattr(encode_early, "_FEW_COLUMNS", 0)
     assert contents(job.through(reader, step, to="tfrecord")) == as_columns

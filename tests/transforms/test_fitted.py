@@ -8,7 +8,7 @@ import pytest
 
 import recordmill
 from recordmill import ConfigError, DataError
-from recordmill.engine import exchange
+from recordmill.engine.exchange import buckets
 from recordmill.io_connectors import CsvSource, ParquetSink
 from recordmill.transforms import Filter, Read, Scale, Write
 from recordmill.transforms.fitted import bucketize, vocabulary
@@ -25,7 +25,7 @@ def rows(reader):
 
 
 def test_vocabulary_orders_by_count_then_value_across_chunks_and_buckets(job, monkeypatch):
-    monkeypatch.setattr(exchange, "bucket_count", lambda size: 7)
+    monkeypatch.setattr(buckets, "bucket_count", lambda size: 7)
     draw = random.Random(0)
     awkward = ['say "hi",\nthen', "größe", "", "]}", "x\\"]
     words = [draw.choice([*awkward, None, f"w{int(draw.paretovariate(0.4))}"]) for _ in range(4000)]

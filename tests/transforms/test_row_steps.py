@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from recordmill import ConfigError, DataError
-from recordmill.engine.chunk import SourceOrigin
+from recordmill.engine.tasks.chunk import SourceOrigin
 from recordmill.transforms.rows.columns import _filled
 from tests.workbench import values
 
@@ -200,7 +200,7 @@ def test_zip_pairs_by_position(job):
 
 
 def test_deduplicate_keeps_the_first_in_order(job, monkeypatch):
-    monkeypatch.setattr("recordmill.transforms.relational.deduplicate.bucket_count", lambda size: 5)
+    monkeypatch.setattr("recordmill.engine.exchange.buckets.bucket_count", lambda size: 5)
     keys = [None if n % 50 == 0 else f"k{n * n % 211}" for n in range(3000)]
     reader = job.csv(id=range(3000), key=keys, split_bytes=2000)
     firsts = sorted(keys.index(key) for key in set(keys))

@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from recordmill import ConfigError, DataError
-from recordmill.engine.chunk import SourceOrigin
+from recordmill.engine.tasks.chunk import SourceOrigin
 from tests.workbench import contents, manifest, values
 
 TENTH = {"train": 0.9, "eval": 0.1}

@@ -1,30 +1,34 @@
-"""What the fitted steps share: fitting once, the fitted file, and applying it to chunks."""
+"""What the fitted steps share: fitting once, the fitted file, and applying it to rows."""
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from recordmill.engine.chunk import Chunk, Operation, Rows
-from recordmill.engine.flow import Collection, Flow, barrier
-from recordmill.engine.hashing import digest
-from recordmill.engine.task import Scope
+from recordmill.engine.flow import Flow, Side, Site
+from recordmill.engine.rows import (
+    Rows,
+    with_fields,
+)
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.options import Location, Names
+from recordmill.options import Location, Names, StepName
 from recordmill.schema import item_type, match_columns, type_name
 from recordmill.transforms.lists import Mappers, replace_items, with_item_type
-from recordmill.transforms.step import Step, each, step, with_fields
 
 FORMAT_VERSION = 1
 # A vocabulary's file is too large to parse whole, so its first line ends where its values begin.
 VALUES_FOLLOW = ', "values": ['
 _MAX_HEADER_BYTES = 256 << 20
+_NOT_OF_THE_FIT = ("columns", "fit_on", "path")
 
 
 def file_header(kind: str, columns: Mapping[str, Any], **settings: Any) -> dict[str, Any]:
@@ -62,7 +66,7 @@ class FittedStep(Step):
 
     columns: Names | None = None
     """Names, ranges or patterns, replaced in place. With `path` alone: all that the file has."""
-    fit_on: str | None = None
+    fit_on: StepName | None = None
     """The step whose rows are learnt from, such as `parts.train`."""
     path: Location | None = None
     """Where the fitted file is kept. Without `fit_on`, it is read from there."""
@@ -73,8 +77,8 @@ class FittedStep(Step):
     def _can_take(kind: pa.DataType) -> bool:
         raise NotImplementedError
 
-    def _fit(self, flow: Flow, label: str, names: Sequence[str], target: str) -> Collection:
-        """Writes the fitted file at `target`, and gives a collection that appears when it has."""
+    def _fit(self, flow: Flow, names: Sequence[str]) -> Side:
+        """A broadcast of the fitted file, which `_load` reads."""
         raise NotImplementedError
 
     @staticmethod
@@ -85,13 +89,33 @@ class FittedStep(Step):
     def _row_by_row(self) -> bool:  # type: ignore[override]
         return not (self.fit_on or self._fitting)
 
-    @property
-    def _many_inputs(self) -> bool:  # type: ignore[override]
-        return self._fitting
+    def _given(self, inputs: int) -> Step:
+        if inputs != 2:
+            return super()._given(inputs)
+        fitting = copy.copy(self)
+        fitting._fitting = True
+        return fitting
 
-    def expand(self, inputs: Any) -> Collection:
-        self._fitting = isinstance(inputs, list | tuple) and len(inputs) == 2
-        return super().expand(inputs)
+    def _after(self, earlier: Mapping[str, Any]) -> Step:
+        """A step that applies the file which a step above fits must wait for that fit."""
+        for name, other in earlier.items():
+            if isinstance(other, FittedStep) and self.path in other._exported():
+                repeats = self.fit_on is None or self._identity() == other._identity()
+                if (
+                    not repeats
+                    or other._kind != self._kind
+                    or self.columns not in (None, other.columns)
+                ):
+                    reason = f"step '{name}' keeps another fit there. Give it the same columns."
+                    raise ConfigError(reason, key="path")
+                return copy.copy(other)
+        return self
+
+    def _exported(self) -> list[str]:
+        return [self.path] if self.path and (self.fit_on or self._fitting) else []
+
+    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
+        return [*super()._needs(wanted, inputs[0]), *super()._needs(set(), *inputs[1:])]
 
     def _saved(self) -> dict[str, Any] | None:
         """The header of the file to apply, unless this step fits."""
@@ -134,56 +158,26 @@ class FittedStep(Step):
         applied = not (self.fit_on or self._fitting) and self.path and storage.info(self.path)
         return [super()._identity(), applied and storage.version_of(applied)]
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        flow, job = flows[0], flows[0].job
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        flow = inputs[0]
         names, schema = self._uses(flow.schema), self._schema(flow.schema)
-        if len(flows) == 1:
+        if len(inputs) == 1:
             assert self.path is not None
-            file = job.ship(self.path)
-            applied = flow.then(label, self._operation(file, names, schema), schema=schema)
-            return applied.but(attachments=_with_file(flow.attachments, self._kind, file))
-        # Equal steps on other branches share the fit.
-        unshared = ("columns", "fit_on", "path")
-        options = {
-            f.name: getattr(self, f.name)
-            for f in dataclasses.fields(self)
-            if f.name not in unshared
-        }
-        identity = digest(self._kind, options, names, flows[1].identity)
-        file = f"{job.workspace.spills}/fitted-{identity[:32]}"
-        if identity not in job.fits:
-            job.fits[identity] = self._fit(flows[1], label, names, file)
-        plan = functools.partial(_add_once_fitted, label, self._operation(file, names, schema))
-        return flow.but(
-            chunks=barrier([flow.chunks, job.fits[identity]], label, plan),
-            schema=schema,
-            spilled=False,
-            attachments=_with_file(flow.attachments, self._kind, file),
-            exports={**flow.exports, **({self.path: file} if self.path else {})},
-        )
-
-    def _operation(self, file: str, names: Sequence[str], schema: pa.Schema) -> Operation:
-        return each(functools.partial(_apply, self._load, file, names, schema), len(names))
-
-
-def _with_file(attachments: Mapping[str, str], kind: str, file: str) -> dict[str, str]:
-    earlier = sum(name.startswith(f"_fitted/{kind}") for name in attachments)
-    return {**attachments, f"_fitted/{kind}{f'_{earlier + 1}' if earlier else ''}.json": file}
-
-
-def _add_once_fitted(
-    label: str, operation: Operation, chunks: Sequence[Chunk], _: Any
-) -> list[Chunk]:
-    return [chunk.then(label, operation) for chunk in chunks]
+            fitted = site.ship(self.path, self._load)
+        else:
+            fields = (field.name for field in dataclasses.fields(self))
+            options = {name: getattr(self, name) for name in fields if name not in _NOT_OF_THE_FIT}
+            fit = functools.partial(self._fit, names=names)
+            fitted = inputs[1].once([self._kind, options, names], fit)
+            if self.path:
+                site.export(fitted, self.path, functools.partial(read_header, kind=self._kind))
+        apply = functools.partial(_apply, names, schema)
+        attachment = f"_fitted/{self._kind}.json", fitted.file.name
+        applied = flow.map_batches(apply, schema, columns=len(names), using=fitted)
+        return applied.with_lineage(attachments=(*flow.lineage.attachments, attachment))
 
 
 def _apply(
-    load: Callable[[str], Mappers],
-    file: str,
-    names: Sequence[str],
-    schema: pa.Schema,
-    rows: Rows,
-    scope: Scope,
+    names: Sequence[str], schema: pa.Schema, rows: Rows, scope: Scope, side: Mappers
 ) -> Rows:
-    mappers = scope.task.workspace.once(file, functools.partial(load, file))
-    return replace_items({name: mappers[name] for name in names}, schema, rows, scope)
+    return replace_items({name: side[name] for name in names}, schema, rows, scope)

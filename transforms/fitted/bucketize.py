@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -12,10 +12,19 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.chunk import Chunk, Rows, coalesce, numbered
-from recordmill.engine.flow import Collection, Flow, barrier, stage
-from recordmill.engine.spill import Pieces, Spilled, write_pieces
-from recordmill.engine.task import Task
+from recordmill.engine.exchange.ordering import ByIds
+from recordmill.engine.exchange.partitioning import ByHash
+from recordmill.engine.flow import Flow, Side, Site
+from recordmill.engine.hashing import scramble
+from recordmill.engine.rows import (
+    Rows,
+    Stream,
+    anonymous,
+    coalesce,
+)
+from recordmill.engine.step import step
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.transforms.fitted.base import file_header, read_header
 from recordmill.transforms.fitted.numbers import (
@@ -26,12 +35,15 @@ from recordmill.transforms.fitted.numbers import (
     save_fit,
 )
 from recordmill.transforms.lists import Mappers, replace_items
-from recordmill.transforms.step import each, step
 
 # Quantiles are exact up to this many distinct values in a column, and near it beyond.
 SKETCH_POINTS = 1 << 16
 _BLOCK_BYTES = 32 << 20
-_SKETCH = pa.schema([("value", pa.float64()), ("weight", pa.float64())])
+# The id of such a row is a hash of its column's number.
+_SKETCH = pa.schema([("column", pa.int64()), ("value", pa.float64()), ("weight", pa.float64())])
+_EDGES = pa.schema(
+    [("column", pa.int64()), ("count", pa.int64()), ("edges", pa.list_(pa.float64()))]
+)
 
 
 @step
@@ -59,20 +71,19 @@ class Bucketize(NumberStep):
             raise ConfigError("give `num_buckets` to fit edges, or give `edges`.")
         return super()._schema(*inputs)
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
         if not self.edges:
-            return super()._build(label, *flows)
-        names, schema = self._uses(flows[0].schema), self._schema(flows[0].schema)
+            return super()._build(site, *inputs)
+        names, schema = self._uses(inputs[0].schema), self._schema(inputs[0].schema)
         mappers = dict.fromkeys(names, functools.partial(_bucket, self.edges))
-        operation = each(functools.partial(replace_items, mappers, schema), len(names))
-        return flows[0].then(label, operation, schema=schema)
+        replace = functools.partial(replace_items, mappers, schema)
+        return inputs[0].map_batches(replace, schema, columns=len(names))
 
-    def _fit(self, flow: Flow, label: str, names: Sequence[str], target: str) -> Collection:
-        sketches = stage(flow.chunks, label, functools.partial(_chunk_sketches, names=names))
-        save = functools.partial(
-            _save_edges, names=names, buckets=self.num_buckets or 0, target=target
-        )
-        return stage(barrier([sketches], label, _one_task), label, save)
+    def _fit(self, flow: Flow, names: Sequence[str]) -> Side:
+        sketches = flow.map_partitions(functools.partial(_sketches, names), _SKETCH)
+        find = functools.partial(_edges, self.num_buckets or 0)
+        edges = sketches.map_partitions(find, _EDGES, needs=ByHash(), order=ByIds())
+        return edges.broadcast(functools.partial(_save_edges, names), self._load)
 
     @staticmethod
     def _load(path: str) -> Mappers:
@@ -97,41 +108,44 @@ def _merge_sketches(sketches: Iterable[Sketch], points: int) -> Sketch:
     return values[kept], np.diff(ranks[kept], prepend=0)
 
 
-def _chunk_sketches(chunk: Chunk, task: Task, names: Sequence[str]) -> Pieces:
+def _sketches(names: Sequence[str], partition: Partition, scope: Scope) -> Stream:
     sketches = dict.fromkeys(names, _EMPTY)
-    for rows in coalesce(chunk.read(task), _BLOCK_BYTES):
+    for rows in coalesce(partition, _BLOCK_BYTES):
         for name in names:
-            values, counts = np.unique(known_values(rows, name, task.label), return_counts=True)
+            values, counts = np.unique(known_values(rows, name, scope.label), return_counts=True)
             sketches[name] = _merge_sketches(
                 [sketches[name], (values, counts * 1.0)], SKETCH_POINTS
             )
-    batches = (pa.RecordBatch.from_arrays(list(own), schema=_SKETCH) for own in sketches.values())
-    return write_pieces(task, enumerate(Rows(batch, numbered(0, len(batch))) for batch in batches))
+    for number, (values, weights) in enumerate(sketches.values()):
+        numbers = np.full(len(values), number)
+        batch = pa.RecordBatch.from_arrays([numbers, values, weights], schema=_SKETCH)
+        yield Rows(batch, scramble(numbers.astype(np.uint64), 0))
 
 
-def _one_task(spills: Sequence[Pieces]) -> list[Chunk]:
-    pieces = np.concatenate(spills)
-    columns = range(len(spills[0]))
-    return [Chunk(0, tuple(Spilled.whole(_SKETCH, pieces[pieces["bucket"] == n]) for n in columns))]
+def _column_by_column(sketches: Partition) -> Iterator[tuple[int, Sketch]]:
+    for rows in coalesce(sketches, _BLOCK_BYTES):
+        numbers, values, weights = (column.to_numpy() for column in rows.batch.columns)
+        starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
+        for start, stop in itertools.pairwise([*starts, rows.size]):
+            yield int(numbers[start]), (values[start:stop], weights[start:stop])
 
 
-def _save_edges(chunk: Chunk, task: Task, names: Sequence[str], buckets: int, target: str) -> None:
-    columns = {}
-    for name, origin in zip(names, chunk.origins, strict=True):
+def _edges(buckets: int, sketches: Partition, scope: Scope) -> Stream:
+    for number, parts in itertools.groupby(_column_by_column(sketches), lambda part: part[0]):
         sketch = _EMPTY
-        for rows in coalesce(origin.read(task), _BLOCK_BYTES):
-            own = rows.batch.column(0).to_numpy(), rows.batch.column(1).to_numpy()
-            sketch = _merge_sketches([sketch, own], 16 * SKETCH_POINTS)
-        values, weights = sketch
-        if not len(values):
-            raise nothing_to_fit(task.label, name)
-        ranks = np.cumsum(weights)
+        for _, part in parts:
+            sketch = _merge_sketches([sketch, part], 16 * SKETCH_POINTS)
+        values, ranks = sketch[0], np.cumsum(sketch[1])
         places = np.searchsorted(ranks, np.arange(1, buckets) * ranks[-1] // buckets, "right")
-        columns[name] = {
-            "count": int(ranks[-1]),
-            "edges": values[np.unique(places[places > 0])].tolist(),
-        }
-    save_fit(target, file_header("bucketize", columns))
+        row = [number], [int(ranks[-1])], [values[np.unique(places[places > 0])]]
+        yield anonymous(pa.RecordBatch.from_arrays(list(row), schema=_EDGES))
+
+
+def _save_edges(names: Sequence[str], edges: Partition, scope: Scope, target: str) -> None:
+    found = {names[own.pop("column")]: own for rows in edges for own in rows.batch.to_pylist()}
+    if missing := [name for name in names if name not in found]:
+        raise nothing_to_fit(scope.label, missing[0])
+    save_fit(target, file_header("bucketize", {name: found[name] for name in names}))
 
 
 def _bucket(edges: Sequence[float], values: pa.Array) -> pa.Array:

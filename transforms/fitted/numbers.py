@@ -10,12 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import items
-from recordmill.engine.chunk import Rows
+from recordmill.engine.rows import (
+    Rows,
+)
+from recordmill.engine.step import step
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.schema import is_number
 from recordmill.transforms.fitted.base import FittedStep
-from recordmill.transforms.step import step
 
 Floats = NDArray[np.float64]
 
@@ -37,9 +39,8 @@ def nothing_to_fit(label: str, name: str) -> DataError:
     return DataError(f"step '{label}' found no value to fit on. Check `fit_on`.", column=name)
 
 
-def save_fit(target: str, header: dict[str, Any]) -> list[tuple[int, None]]:
+def save_fit(target: str, header: dict[str, Any]) -> None:
     storage.write_bytes(target, (json.dumps(header, indent=1, ensure_ascii=False) + "\n").encode())
-    return [(0, None)]
 
 
 @step

@@ -5,14 +5,19 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 
-from recordmill.engine.chunk import Chunk
-from recordmill.engine.flow import Collection, Flow, gather, stage
-from recordmill.engine.task import Task
+from recordmill.engine.flow import Flow, Side
+from recordmill.engine.rows import (
+    Stream,
+    anonymous,
+)
+from recordmill.engine.step import step
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
 from recordmill.transforms.fitted.base import file_header, read_header
 from recordmill.transforms.fitted.numbers import (
     NumberStep,
@@ -22,7 +27,6 @@ from recordmill.transforms.fitted.numbers import (
     save_fit,
 )
 from recordmill.transforms.lists import Mappers, null_like
-from recordmill.transforms.step import step
 
 
 @step
@@ -35,11 +39,9 @@ class Scale(NumberStep):
     method: Literal["z_score", "min_max"] = "z_score"
     """To mean 0 and (population) deviation 1, or to the range from 0 to 1."""
 
-    def _fit(self, flow: Flow, label: str, names: Sequence[str], target: str) -> Collection:
-        moments = stage(flow.chunks, label, functools.partial(_chunk_moments, names=names))
-        return gather(
-            [moments], label, functools.partial(_save_scales, label, names, self.method, target)
-        )
+    def _fit(self, flow: Flow, names: Sequence[str]) -> Side:
+        moments = flow.map_partitions(functools.partial(_moments, names), _MOMENTS)
+        return moments.broadcast(functools.partial(_save_scales, names, self.method), self._load)
 
     @staticmethod
     def _load(path: str) -> Mappers:
@@ -52,6 +54,10 @@ class Scale(NumberStep):
 Moments = tuple[int, float, float, float, float]
 """Count, mean, sum of squared deviations, minimum and maximum."""
 _NO_MOMENTS: Moments = (0, 0.0, 0.0, math.inf, -math.inf)
+# Each partition gives one such row for each column, in order.
+_MOMENTS = pa.schema(
+    [("count", pa.int64()), *((name, pa.float64()) for name in ("mean", "squares", "min", "max"))]
+)
 
 
 def _merge_moments(one: Moments, other: Moments) -> Moments:
@@ -68,33 +74,35 @@ def _merge_moments(one: Moments, other: Moments) -> Moments:
     )
 
 
-def _chunk_moments(chunk: Chunk, task: Task, names: Sequence[str]) -> dict[str, Moments]:
+def _moments(names: Sequence[str], partition: Partition, scope: Scope) -> Stream:
     moments = dict.fromkeys(names, _NO_MOMENTS)
-    for rows in chunk.read(task):
+    for rows in partition:
         for name in names:
-            if len(values := known_values(rows, name, task.label)):
+            if len(values := known_values(rows, name, scope.label)):
                 mean = float(values.mean())
                 squares = float(np.square(values - mean).sum())
                 own = len(values), mean, squares, float(values.min()), float(values.max())
                 moments[name] = _merge_moments(moments[name], own)
-    return moments
+    columns = [list(column) for column in zip(*moments.values(), strict=True)]
+    yield anonymous(pa.RecordBatch.from_arrays(columns, schema=_MOMENTS))
 
 
 def _save_scales(
-    label: str, names: Sequence[str], method: str, target: str, chunks: Sequence[dict[str, Moments]]
-) -> list[tuple[int, None]]:
+    names: Sequence[str], method: str, moments: Partition, scope: Scope, target: str
+) -> None:
+    found: list[Any] = [tuple(one.values()) for rows in moments for one in rows.batch.to_pylist()]
     columns = {}
-    for name in names:
+    for number, name in enumerate(names):
         count, mean, squares, low, high = functools.reduce(
-            _merge_moments, (c[name] for c in chunks)
+            _merge_moments, found[number :: len(names)]
         )
         if not count:
-            raise nothing_to_fit(label, name)
+            raise nothing_to_fit(scope.label, name)
         deviation = math.sqrt(squares / count)
         subtract, divide = (mean, deviation) if method == "z_score" else (low, high - low)
         facts = {"count": count, "mean": mean, "std": deviation, "min": low, "max": high}
         columns[name] = facts | {"subtract": subtract, "divide": divide if low < high else 1.0}
-    return save_fit(target, file_header("scale", columns, method=method))
+    save_fit(target, file_header("scale", columns, method=method))
 
 
 def _scale(subtract: float, divide: float, values: pa.Array) -> pa.Array:

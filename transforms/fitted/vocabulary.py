@@ -1,17 +1,16 @@
 """`Vocabulary`: values to ids, most frequent first.
 
-Chunks count their values, the exchange brings equal values together, and one task sorts the
+Partitions count their values, the exchange brings equal values together, and one task sorts the
 survivors on disk into the file.
 """
 
 from __future__ import annotations
 
-import functools
+import itertools
 import json
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -19,27 +18,31 @@ import pyarrow.compute as pc
 import pydantic
 
 from recordmill.batches import items, joined_bytes
-from recordmill.engine import exchange
-from recordmill.engine.chunk import Chunk, Rows, coalesce, grouped
-from recordmill.engine.flow import Collection, Flow, barrier, stage
-from recordmill.engine.materialize import spill_in_order
-from recordmill.engine.spill import PIECE, Pieces, Spilled
-from recordmill.engine.task import Task
+from recordmill.engine import duck
+from recordmill.engine.exchange.partitioning import ByHash
+from recordmill.engine.flow import Flow, Side
+from recordmill.engine.rows import (
+    Rows,
+    Stream,
+    anonymous,
+    coalesce,
+    grouped,
+)
+from recordmill.engine.step import step
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.schema import item_type
-from recordmill.transforms.expressions import BareStream, connect
 from recordmill.transforms.fitted._text_table import TextTable
 from recordmill.transforms.fitted.base import VALUES_FOLLOW, FittedStep, file_header
 from recordmill.transforms.fitted.vocabulary_file import as_text, load_tables
 from recordmill.transforms.lists import Mappers
-from recordmill.transforms.step import step
 
 _COUNTS = pa.schema([("column", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
 # Counting and summing take several times the room of what they are given.
 _COUNT_BYTES, _COUNT_BYTES_PER_COLUMN = 64 << 20, 8 << 20
 _SUM_BYTES = 32 << 20
-_SORT_MEMORY = "300MB"
 
 
 @step
@@ -67,37 +70,16 @@ class Vocabulary(FittedStep):
     def _can_take(kind: pa.DataType) -> bool:
         return pa.types.is_integer(kind) or kind in (pa.string(), pa.binary(), pa.bool_())
 
-    def _fit(self, flow: Flow, label: str, names: Sequence[str], target: str) -> Collection:
+    def _fit(self, flow: Flow, names: Sequence[str]) -> Side:
         kinds = [item_type(flow.schema.field(name).type) for name in names]
         numeric = [number for number, kind in enumerate(kinds) if pa.types.is_integer(kind)]
-        buckets = exchange.bucket_count(flow.size)
-        fit = _Fit(
-            names, numeric, buckets, self.min_count, self.top_k, self.order, self.unknown, target
-        )
-        counts = exchange.exchange(flow.chunks, label, fit.count, _COUNTS, flow.size, buckets)
-        groups = barrier([counts], label, functools.partial(exchange.bucket_chunks, schema=_COUNTS))
-        return stage(barrier([stage(groups, label, fit.total)], label, _one_task), label, fit.save)
+        fit = _Fit(names, numeric, self.min_count, self.top_k, self.order, self.unknown)
+        totals = flow.map_partitions(fit.count, _COUNTS).map_partitions(fit.total, needs=ByHash())
+        return totals.broadcast(fit.save, self._load)
 
     @staticmethod
     def _load(path: str) -> Mappers:
         return load_tables(path)
-
-
-@dataclass(frozen=True, eq=False)
-class _Survivors:
-    index: int
-    pieces: Pieces
-    sizes: list[int]
-
-
-def _one_task(totals: Sequence[tuple[Pieces, Any]]) -> list[_Survivors]:
-    pieces = np.concatenate([np.empty(0, PIECE), *(own for own, _ in totals)])
-    return [_Survivors(0, pieces, np.sum([sizes for _, sizes in totals], axis=0).tolist())]
-
-
-def _as_rows(batch: pa.RecordBatch) -> Rows:
-    # Nothing is drawn at random for counts, so they need no positions of their own.
-    return Rows(batch, np.zeros(batch.num_rows, np.uint64))
 
 
 @dataclass(frozen=True)
@@ -105,18 +87,13 @@ class _Fit:
     names: Sequence[str]
     numeric: Sequence[int]
     """The columns whose ties are ordered by number, not as text."""
-    buckets: int
     min_count: int
     top_k: int | None
     order: str
     unknown: str
-    target: str
 
-    def count(self, chunk: Chunk, task: Task) -> tuple[exchange.Routed, None]:
-        return self._counts(chunk, task), None
-
-    def _counts(self, chunk: Chunk, task: Task) -> Iterator[tuple[Rows, Any]]:
-        narrow = (Rows(rows.batch.select(self.names), rows.positions) for rows in chunk.read(task))
+    def count(self, partition: Partition, _: Scope) -> Stream:
+        narrow = (Rows(rows.batch.select(self.names), rows.ids) for rows in partition)
         distinct = [0] * len(self.names)
         block_bytes = min(_COUNT_BYTES, _COUNT_BYTES_PER_COLUMN * len(self.names))
         for block in grouped(narrow, block_bytes):
@@ -128,27 +105,36 @@ class _Fit:
                 columns = [np.full(len(texts), number, np.int32), texts, counts]
                 batch = pa.RecordBatch.from_arrays(columns, schema=_COUNTS)
                 # The table gives its texts about in hash order, so each bucket's lie together.
-                yield _as_rows(batch), hashes * np.uint64(self.buckets) >> np.uint64(32)
+                yield Rows(batch, hashes.astype(np.uint64) << np.uint64(32))
 
-    def total(self, bucket: Chunk, task: Task) -> tuple[Pieces, Any]:
+    def total(self, counts: Partition, _: Scope) -> Stream:
         summed = _COUNTS.empty_table()
-        for rows in coalesce(bucket.read(task), _SUM_BYTES):
+        for rows in coalesce(counts, _SUM_BYTES):
             both = pa.concat_tables([summed, pa.table(rows.batch)])
             pairs = both.group_by(["column", "value"], use_threads=False)
             summed = pairs.aggregate([("count", "sum")]).rename_columns(_COUNTS.names)
         kept = summed.filter(pc.greater_equal(summed["count"], self.min_count))
-        sizes = np.bincount(kept["column"].to_numpy(), minlength=len(self.names))
-        return spill_in_order(map(_as_rows, kept.to_batches()), task), sizes
+        return map(anonymous, kept.to_batches())
 
-    def save(self, survivors: _Survivors, task: Task) -> None:
-        sizes = [min(size, self.top_k or size) for size in survivors.sizes]
+    def save(self, totals: Partition, scope: Scope, target: str) -> None:
+        found = np.zeros(len(self.names), np.int64)
+
+        def counted() -> Iterator[pa.RecordBatch]:
+            for rows in totals:
+                found[:] += np.bincount(rows.batch.column(0).to_numpy(), minlength=len(found))
+                yield rows.batch
+
+        sorted_lines = self._sorted_lines(counted())
+        # A sort has read all its input before it gives a line, so only now are the sizes known.
+        head = list(itertools.islice(sorted_lines, 1))
+        sizes = np.minimum(found, self.top_k or found).tolist()
         columns = {name: {"size": size} for name, size in zip(self.names, sizes, strict=True)}
         header = json.dumps(file_header("vocabulary", columns, unknown=self.unknown))
-        starts = np.cumsum([0, *survivors.sizes])
-        with storage.create(self.target) as writer:
+        starts = np.cumsum([0, *found])
+        with storage.create(target) as writer:
             writer.write((header[:-1] + VALUES_FOLLOW).encode())
             seen, first = 0, True
-            for batch in self._sorted_lines(survivors.pieces, task):
+            for batch in itertools.chain(head, sorted_lines):
                 numbers = batch.column(0).to_numpy()
                 ranks = np.arange(seen, seen + batch.num_rows) - starts[numbers]
                 lines = batch.column(1).filter(ranks < np.take(sizes, numbers))
@@ -157,28 +143,17 @@ class _Fit:
                     # Each line begins with the comma that ends the one before.
                     writer.write(joined_bytes(lines.cast(pa.large_binary()))[int(first) :])
                     first = False
-                task.workspace.pulse()
+                scope.task.workspace.heartbeat()
             writer.write(b"\n]}\n")
 
-    def _sorted_lines(self, pieces: Pieces, task: Task) -> Iterator[pa.RecordBatch]:
-        batches = (rows.batch for rows in Spilled.whole(_COUNTS, pieces).read(task))
+    def _sorted_lines(self, counts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         query = """
             SELECT "column", ',' || chr(10) ||
                 to_json({'column': $names["column" + 1], 'value': value, 'count': "count"})
-            FROM counts
+            FROM input
             ORDER BY "column", CASE WHEN $order = 'count' THEN "count" END DESC,
                 CASE WHEN list_contains($numeric::INT[], "column") THEN value::HUGEINT END, value
         """
-        # DuckDB cannot reuse what counting left in Arrow's pool.
-        pa.default_memory_pool().release_unused()
-        with tempfile.TemporaryDirectory() as scratch:
-            connection = connect(memory_limit=_SORT_MEMORY, temp_directory=scratch)
-            with connection:
-                counts = pa.RecordBatchReader.from_batches(_COUNTS, batches)
-                connection.register("counts", BareStream(counts))
-                arguments = {
-                    "names": list(self.names),
-                    "numeric": list(self.numeric),
-                    "order": self.order,
-                }
-                yield from connection.execute(query, arguments).to_arrow_reader(1 << 16)
+        arguments = {"names": list(self.names), "numeric": list(self.numeric), "order": self.order}
+        with duck.Session() as session:
+            yield from session.query(query, _COUNTS, counts, arguments)

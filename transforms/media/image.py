@@ -11,14 +11,18 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.chunk import Stream
-from recordmill.engine.flow import Flow
-from recordmill.engine.job import RejectBudget
-from recordmill.engine.task import RejectingScope, Scope
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.rows import (
+    Stream,
+    with_columns,
+    with_fields,
+)
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.rejects import RejectBudget
+from recordmill.engine.tasks.task import RejectingScope, Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import require_extra
 from recordmill.schema import require_column, type_name
-from recordmill.transforms.step import Step, step, with_columns, with_fields
 
 _FACTS = pa.schema(
     {"format": pa.string(), "height": pa.int64(), "width": pa.int64(), "channels": pa.int64()}
@@ -61,14 +65,12 @@ class Image(Step):
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         return with_fields(inputs[0], _FACTS)
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        (flow,) = flows
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
         schema = self._schema(flow.schema)
-        flow.job.checks.append(RejectBudget(label, self.max_bad_rows))
+        site.check(RejectBudget(site.label, self.max_bad_rows))
         options = self.resize, self.rgb, self.encode_as, self.quality, self.max_pixels
-        return flow.then(
-            label, _Decode(self.column, schema, self.max_bad_rows, *options), schema=schema
-        )
+        return flow.map(_Decode(self.column, schema, self.max_bad_rows, *options), schema)
 
 
 @dataclass(frozen=True)
@@ -84,16 +86,14 @@ class _Decode:
 
     def __call__(self, stream: Stream, scope: Scope) -> Stream:
         for rows in stream:
-            with RejectingScope(
-                scope.task, scope.label, self.budget, int(rows.positions[0])
-            ) as own:
+            with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
                 # Pillow takes one picture at a time, and decoding dwarfs the loop.
                 results = [self._row(rows.batch, row, own) for row in range(rows.size)]
             good = [result for result in results if result]
             fields = [self.schema.field(self.column), *_FACTS]
             columns = {f.name: pa.array([r[n] for r in good], f.type) for n, f in enumerate(fields)}
             kept = rows.keep(np.array([result is not None for result in results]))
-            scope.task.workspace.pulse()
+            scope.task.workspace.heartbeat()
             yield with_columns(kept, self.schema, columns)
 
     def _row(self, batch: pa.RecordBatch, row: int, scope: Scope) -> tuple[Any, ...] | None:

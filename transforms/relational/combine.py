@@ -2,41 +2,25 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
 
 from recordmill.batches import RowCursor, concat
-from recordmill.engine.chunk import Chunk, Rows, Stream
-from recordmill.engine.flow import Collection, Flow, barrier
+from recordmill.engine.exchange.partitioning import SameRows
+from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import salt, scramble
-from recordmill.engine.materialize import materialize, unsharded
-from recordmill.engine.spill import cut
-from recordmill.engine.task import Scope, Task
-from recordmill.errors import ConfigError, DataError
+from recordmill.engine.rows import (
+    Rows,
+    Stream,
+)
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.errors import ConfigError
 from recordmill.schema import first_repeat, type_name
-from recordmill.transforms.step import Step, each, step
-
-
-def _merged(flows: Sequence[Flow], chunks: Collection, schema: pa.Schema) -> Flow:
-    return flows[0].but(
-        chunks=chunks,
-        schema=schema,
-        size=sum(flow.size for flow in flows),
-        inputs={name: version for flow in flows for name, version in flow.inputs.items()},
-        attachments={name: path for flow in flows for name, path in flow.attachments.items()},
-        exports={name: path for flow in flows for name, path in flow.exports.items()},
-        draws=max(flow.draws for flow in flows),
-        parts=tuple(part for flow in flows for part in flow.parts),
-        from_files=all(flow.from_files for flow in flows),
-        spilled=False,
-        sharded=False,
-    )
 
 
 @step
@@ -70,19 +54,17 @@ class Concat(Step):
                 )
         return pa.schema(fields.values())
 
-    def _for_fewer_columns(self, schema: pa.Schema) -> Concat:
+    def _for_fewer_columns(self, *inputs: pa.Schema) -> Concat:
         # A column that only one branch used for itself is wanted by no later step.
         return Concat(fill_missing=True)
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        schema = self._schema(*(flow.schema for flow in flows))
-        aligned = [
-            flow.then(label, each(functools.partial(_align, schema, salt("concat", number))))
-            for number, flow in enumerate(flows)
-        ]
-        aligned = [unsharded(flow, label) if flow.sharded else flow for flow in aligned]
-        chunks = barrier([flow.chunks for flow in aligned], label, _renumber)
-        return _merged(aligned, chunks, schema)
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        schema = self._schema(*(flow.schema for flow in inputs))
+        first, *others = (
+            flow.map_batches(functools.partial(_align, schema, salt("concat", number)), schema)
+            for number, flow in enumerate(inputs)
+        )
+        return first.followed_by(others)
 
 
 def _align(schema: pa.Schema, seed: int, rows: Rows, _: Scope) -> Rows:
@@ -91,18 +73,13 @@ def _align(schema: pa.Schema, seed: int, rows: Rows, _: Scope) -> Rows:
         rows.batch.column(f.name).cast(f.type) if f.name in present else pa.nulls(rows.size, f.type)
         for f in schema
     ]
-    # Rows of different inputs may share a position, and would then share every random choice.
-    return Rows(pa.RecordBatch.from_arrays(columns, schema=schema), scramble(rows.positions, seed))
-
-
-def _renumber(*inputs: Sequence[Chunk]) -> list[Chunk]:
-    chunks = enumerate(itertools.chain(*inputs))
-    return [dataclasses.replace(chunk, index=index, shard_lengths=()) for index, chunk in chunks]
+    # Rows of different inputs may share an id, and would then share every random choice.
+    return Rows(pa.RecordBatch.from_arrays(columns, schema=schema), scramble(rows.ids, seed))
 
 
 @step
 class Zip(Step):
-    """Joins the inputs' columns by row position. Their row counts must be equal."""
+    """Puts the inputs' columns side by side, by row position. Their row counts must be equal."""
 
     _many_inputs = True
 
@@ -113,46 +90,17 @@ class Zip(Step):
             raise ConfigError(reason, key="input")
         return pa.schema(fields)
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        schema = self._schema(*(flow.schema for flow in flows))
-        spilled = [materialize(flow, label) for flow in flows]
-        plan = functools.partial(_pair, label=label, schema=schema)
-        return _merged(spilled, barrier([flow.chunks for flow in spilled], label, plan), schema)
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        schema = self._schema(*(flow.schema for flow in inputs))
+        pair = functools.partial(_side_by_side, schema)
+        zipped = inputs[0].map_partitions(pair, schema, beside=inputs[1:], needs=SameRows())
+        return zipped.sized(sum(flow.size for flow in inputs))
 
 
-@dataclass(frozen=True)
-class _Zipped:
-    schema: pa.Schema
-    sides: tuple[Chunk, ...]
-
-    @property
-    def size(self) -> int:
-        return sum(side.size for side in self.sides)
-
-    @property
-    def rows(self) -> int | None:
-        return self.sides[0].rows
-
-    def read(self, task: Task) -> Stream:
-        first, *others = self.sides
-        cursors = [RowCursor(rows.batch for rows in side.read(task)) for side in others]
-        for rows in first.read(task):
-            beside = [concat(list(cursor.take(rows.size))) for cursor in cursors]
-            columns = [column for batch in [rows.batch, *beside] for column in batch.columns]
-            yield Rows(pa.RecordBatch.from_arrays(columns, schema=self.schema), rows.positions)
-
-
-def _pair(*inputs: Sequence[Any], label: str, schema: pa.Schema) -> list[Chunk]:
-    ends = [list(itertools.accumulate(chunk.rows for chunk in chunks)) for chunks in inputs]
-    if len({own[-1] for own in ends}) > 1:
-        counts = " and ".join(f"{own[-1]:,}" for own in ends)
-        raise DataError(
-            f"step '{label}' pairs rows by position, but its inputs have {counts} rows."
-        )
-    # The input with the most chunks is the bulkiest, so its cuts suit all.
-    cuts = max(ends, key=len)
-    sides = [cut([chunk.origins[0] for chunk in chunks], cuts) for chunks in inputs]
-    return [
-        Chunk(index, (_Zipped(schema, tuple(Chunk(index, tuple(part)) for part in parts)),))
-        for index, parts in enumerate(zip(*sides, strict=True))
-    ]
+def _side_by_side(schema: pa.Schema, first: Partition, *rest: Any) -> Stream:
+    *others, _scope = rest
+    cursors = [RowCursor(rows.batch for rows in side) for side in others]
+    for rows in first:
+        beside = [concat(list(cursor.take(rows.size))) for cursor in cursors]
+        columns = [column for batch in [rows.batch, *beside] for column in batch.columns]
+        yield Rows(pa.RecordBatch.from_arrays(columns, schema=schema), rows.ids)

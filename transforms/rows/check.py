@@ -12,17 +12,19 @@ import pyarrow.compute as pc
 import pydantic
 
 from recordmill.batches import items
-from recordmill.engine.chunk import Rows
-from recordmill.engine.flow import Flow
-from recordmill.engine.ledger import Tally
-from recordmill.engine.task import Scope
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.rows import (
+    Rows,
+)
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.ledger import Tally
+from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.options import Location, Options
 from recordmill.schema import describe_schema, is_number, item_type, type_name
 from recordmill.transforms.rows.columns import by_column, convert
-from recordmill.transforms.step import Step, each, step
 
 _ROWS = "rows_checked"
 Rate = Annotated[float, pydantic.Field(ge=0, le=1)]
@@ -77,12 +79,13 @@ class Check(Step):
         tested = list(self._tests(schema))
         return list(schema.names) if self.like else tested
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        (flow,) = flows
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
         limits = {key: getattr(self, key) for key in _Verdict.LIMITS}
         rules = by_column(flow.schema, self.columns or {})
-        flow.job.checks.append(_Verdict(label, describe_schema(flow.schema), rules, **limits))
-        return flow.then(label, each(functools.partial(_count, self._tests(flow.schema))))
+        site.check(_Verdict(site.label, describe_schema(flow.schema), rules, **limits))
+        count = functools.partial(_count, self._tests(flow.schema))
+        return flow.map_batches(count, sees_every_row=True)
 
 
 def _typed(rule: Rule, field: pa.Field) -> dict[str, pa.Array]:

@@ -9,8 +9,13 @@ from typing import Annotated, Any, TypeVar
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.chunk import RowFunction, Rows
-from recordmill.engine.task import Scope
+from recordmill.engine.rows import (
+    Rows,
+    with_columns,
+    with_fields,
+)
+from recordmill.engine.step import RowFunction, RowStep, step
+from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.value_text import parse_timestamps
 from recordmill.options import Names
@@ -24,7 +29,6 @@ from recordmill.schema import (
     type_name,
 )
 from recordmill.transforms.rows import _nulls
-from recordmill.transforms.step import RowStep, step, with_columns, with_fields
 
 _Value = TypeVar("_Value")
 _REFUSALS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
@@ -75,11 +79,11 @@ class Select(RowStep):
         (schema,) = inputs
         return pa.schema([schema.field(old).with_name(new) for old, new in self._pairs(schema)])
 
-    def _needs(self, schema: pa.Schema, wanted: set[str]) -> set[str]:
-        return {old for old, _ in self._pairs(schema)}
+    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
+        return [{old for old, _ in self._pairs(inputs[0])}]
 
-    def _for_fewer_columns(self, schema: pa.Schema) -> Select:
-        return Select(columns=[{new: old} for old, new in self._pairs(schema)])
+    def _for_fewer_columns(self, *inputs: pa.Schema) -> Select:
+        return Select(columns=[{new: old} for old, new in self._pairs(inputs[0])])
 
     def _function(self, schema: pa.Schema) -> RowFunction:
         return functools.partial(_select, self._pairs(schema))
@@ -87,7 +91,7 @@ class Select(RowStep):
 
 def _select(pairs: Sequence[tuple[str, str]], rows: Rows, _: Scope) -> Rows:
     batch = rows.batch.select([old for old, _ in pairs]).rename_columns([new for _, new in pairs])
-    return Rows(batch, rows.positions)
+    return Rows(batch, rows.ids)
 
 
 @step

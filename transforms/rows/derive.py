@@ -4,28 +4,26 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.chunk import Stream, grouped
-from recordmill.engine.flow import Flow
-from recordmill.engine.task import Scope
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.rows import (
+    Stream,
+    grouped,
+    with_columns,
+    with_fields,
+)
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.task import Scope
+from recordmill.options import Sql
 from recordmill.schema import match_columns
 from recordmill.transforms.expressions import Expressions, Key, with_column
-from recordmill.transforms.step import Step, step, with_columns, with_fields
 
 # DuckDB takes milliseconds to plan a query, so several batches share one.
 _QUERY_BYTES = 16 << 20
-
-
-def _as_sql(value: Any) -> Any:
-    # YAML has already turned a bare 1 or true into a value.
-    return str(value) if isinstance(value, int | float) else value
-
-
-Sql = Annotated[str, pydantic.BeforeValidator(_as_sql, json_schema_input_type=str | float | bool)]
 
 
 @step
@@ -54,15 +52,15 @@ class Derive(Step):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return self._expressions(schema).uses
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        (flow,) = flows
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
         schema = self._schema(flow.schema)
         derive = functools.partial(_derive, self._expressions(flow.schema), schema)
-        return flow.then(label, derive, schema=schema)
+        return flow.map(derive, schema)
 
 
 def _derive(expressions: Expressions, schema: pa.Schema, stream: Stream, scope: Scope) -> Stream:
-    for group in grouped(stream, 1 if scope.task.stops_early else _QUERY_BYTES):
+    for group in grouped(stream, _QUERY_BYTES if scope.reads_ahead else 1):
         values = expressions.evaluate([rows.batch for rows in group], scope.label)
         columns, start = dict(zip(expressions.schema.names, values, strict=True)), 0
         for rows in group:

@@ -11,16 +11,17 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.chunk import RowFunction, Rows
-from recordmill.engine.flow import Flow
+from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import key_hash, scramble, uniform
-from recordmill.engine.ledger import FILTERED
-from recordmill.engine.task import Scope
-from recordmill.options import Names
+from recordmill.engine.rows import (
+    Rows,
+)
+from recordmill.engine.step import RowFunction, RowStep, Step, step
+from recordmill.engine.tasks.ledger import FILTERED
+from recordmill.engine.tasks.task import Scope
+from recordmill.options import Names, Sql
 from recordmill.schema import match_columns
 from recordmill.transforms.expressions import Expressions
-from recordmill.transforms.rows.derive import Sql
-from recordmill.transforms.step import RowStep, Step, each, random_salt, step
 
 
 @step
@@ -56,16 +57,16 @@ class Sample(Step):
         condition = _condition(self.where, schema).uses if self.where else ()
         return [*match_columns(schema, self.key or [], "key"), *condition]
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        (flow,) = flows
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
         sample = functools.partial(
             _sample,
             self.fraction,
             match_columns(flow.schema, self.key or [], "key"),
             _condition(self.where, flow.schema) if self.where else None,
-            random_salt("sample", flow, self.seed),
+            flow.random_salt("sample", self.seed),
         )
-        return flow.then(label, each(sample), draws=flow.draws + 1)
+        return flow.map_batches(sample).with_lineage(draws=flow.lineage.draws + 1)
 
 
 def _condition(where: str, schema: pa.Schema) -> Expressions:
@@ -79,10 +80,10 @@ def holds(conditions: Expressions, rows: Rows, scope: Scope) -> list[NDArray[np.
 
 
 def draw(rows: Rows, key: Sequence[str], seed: int) -> NDArray[np.float64]:
-    """A number in [0, 1) for each row, decided by its key or else by its position."""
+    """A number in [0, 1) for each row, decided by its key or else by its id."""
     if key:
         return uniform(key_hash(map(rows.batch.column, key), rows.size, seed))
-    return uniform(scramble(rows.positions, seed))
+    return uniform(scramble(rows.ids, seed))
 
 
 def keep_counted(rows: Rows, mask: NDArray[np.bool_], scope: Scope) -> Rows:

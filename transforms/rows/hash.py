@@ -10,12 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.chunk import RowFunction
 from recordmill.engine.hashing import key_hash
+from recordmill.engine.rows import (
+    with_fields,
+)
+from recordmill.engine.step import RowFunction, RowStep, step
 from recordmill.options import Names
 from recordmill.schema import match_columns
 from recordmill.transforms.lists import null_like, replace_items, with_item_type
-from recordmill.transforms.step import RowStep, step, with_fields
 
 
 @step

@@ -14,14 +14,18 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.batches import concat
-from recordmill.engine.chunk import RowFunction, Rows, numbered
+from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import digest, scramble
-from recordmill.engine.ledger import FILTERED
-from recordmill.engine.task import Scope
+from recordmill.engine.rows import (
+    Rows,
+    numbered,
+)
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.ledger import FILTERED
+from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.lazy import load
 from recordmill.schema import DeclaredSchema, describe_schema, parse_schema, standard_schema
-from recordmill.transforms.step import RowStep, step
 
 
 def load_user_code(reference: str, folder: str, key: str) -> Any:
@@ -42,8 +46,10 @@ def code_identity(code: Any) -> str:
 
 
 @step
-class Python(RowStep):
+class Python(Step):
     """Calls a function with each `pyarrow.RecordBatch`. It returns a batch, table or dict."""
+
+    _row_by_row = True
 
     function: Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]
     """`module:function`, importable on every worker or found in the working directory."""
@@ -82,11 +88,10 @@ class Python(RowStep):
                 )
         return standard_schema(result.schema)
 
-    def _function(self, schema: pa.Schema) -> RowFunction:
-        arguments = self.arguments or {}
-        return functools.partial(
-            _apply, self.function, os.getcwd(), arguments, self._schema(schema)
-        )
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        schema = self._schema(inputs[0].schema)
+        apply = functools.partial(_apply, self.function, os.getcwd(), self.arguments or {}, schema)
+        return inputs[0].map_batches(apply, schema, fixed_batches=True)
 
 
 def _call(
@@ -119,7 +124,8 @@ def _apply(
         ) from failure
     change = batch.num_rows - rows.size
     if not change:
-        return Rows(batch, rows.positions)
+        return Rows(batch, rows.ids)
     scope.count("rows_added" if change > 0 else FILTERED, abs(change))
-    first = int(scramble(rows.positions[:1], 1)[0])
+    # Which rows were kept cannot be told, so the new ones descend from the batch's first.
+    first = int(scramble(rows.ids[:1], 1)[0])
     return Rows(batch, numbered(first, batch.num_rows))

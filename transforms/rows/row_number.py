@@ -7,11 +7,17 @@ import functools
 import numpy as np
 import pyarrow as pa
 
-from recordmill.engine.chunk import Stream
-from recordmill.engine.flow import Flow
-from recordmill.engine.materialize import materialize, with_first_row
-from recordmill.engine.task import Scope
-from recordmill.transforms.step import Step, step, with_columns, with_fields
+from recordmill.engine.exchange.partitioning import Numbered
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.rows import (
+    Stream,
+    with_columns,
+    with_fields,
+    with_places,
+)
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
 
 
 @step
@@ -24,13 +30,12 @@ class RowNumber(Step):
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         return with_fields(inputs[0], [pa.field(self.column, pa.int64())])
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        schema = self._schema(flows[0].schema)
-        number = functools.partial(_number, column=self.column, schema=schema)
-        return with_first_row(materialize(flows[0], label), label, number).but(schema=schema)
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        schema = self._schema(inputs[0].schema)
+        number = functools.partial(_number, self.column, schema)
+        return inputs[0].map_partitions(number, schema, needs=Numbered())
 
 
-def _number(stream: Stream, _: Scope, first: int, column: str, schema: pa.Schema) -> Stream:
-    for rows in stream:
-        yield with_columns(rows, schema, {column: pa.array(np.arange(first, first + rows.size))})
-        first += rows.size
+def _number(column: str, schema: pa.Schema, partition: Partition, _: Scope) -> Stream:
+    for rows, numbers in with_places(partition, partition.first_row):
+        yield with_columns(rows, schema, {column: pa.array(numbers.view(np.int64))})

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.assignment import MAX_SHARDS, Assignment
-from recordmill.engine.flow import Flow
+from recordmill.engine.exchange.partitioning import AtRandom
+from recordmill.engine.exchange.sharding import MAX_SHARDS, Dealt, Runs, WholeFiles
+from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import salt
+from recordmill.engine.step import Step, step
 from recordmill.errors import ConfigError
 from recordmill.options import Names
 from recordmill.schema import match_columns
-from recordmill.transforms.step import Step, step
 
 
 @step
@@ -22,6 +23,7 @@ class AssignShards(Step):
     """Assigns every row to a shard. Give one of the three sizes."""
 
     _row_by_row = True
+    _assigns_shards = True
 
     num_shards: Annotated[int, pydantic.Field(ge=1, le=MAX_SHARDS)] | None = None
     """How many shards to write."""
@@ -48,22 +50,20 @@ class AssignShards(Step):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return match_columns(schema, self.key or [], "key")
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        (flow,) = flows
-        if self.by == "file" and not flow.from_files:
-            raise ConfigError(
-                "`by: file` needs to know each row's input file, but these rows come from no "
-                "files, or a step above has regrouped them.",
-                key="by",
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
+        seed = salt("shuffle", site.seed(self.seed)) if self.shuffle else None
+        size: dict[str, Any] = {
+            "count": self.num_shards,
+            "rows": self.rows_per_shard,
+            "bytes": self.bytes_per_shard,
+        }
+        if self.by == "order":
+            return (flow if seed is None else flow.repartition(AtRandom(seed))).repartition(
+                Runs(**size)
             )
-        seed = flow.job.seed if self.seed is None else self.seed
-        assignment = Assignment(
-            label=label,
-            by=self.by,
-            key=self._uses(flow.schema),
-            num_shards=self.num_shards,
-            rows_per_shard=self.rows_per_shard,
-            bytes_per_shard=self.bytes_per_shard,
-            shuffle_seed=salt("shuffle", seed) if self.shuffle else None,
-        )
-        return flow.but(assignment=assignment)
+        if self.by != "file":
+            return flow.repartition(Dealt(key=tuple(self._uses(flow.schema)), seed=seed, **size))
+        if not flow.relation.properties.from_files:
+            raise WholeFiles.refusal()
+        return flow.repartition(WholeFiles(seed=seed, **size))

@@ -12,24 +12,23 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.chunk import Rows, Stream
-from recordmill.engine.flow import Flow
+from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import salt
-from recordmill.engine.ledger import Tally, part_count
-from recordmill.engine.materialize import materialize_apart, must_spill_to_share, shared
-from recordmill.engine.task import Scope
+from recordmill.engine.rows import (
+    Rows,
+    Stream,
+)
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.ledger import Tally, part_count
+from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
-from recordmill.options import Names
+from recordmill.options import Names, Sql
 from recordmill.schema import match_columns
 from recordmill.transforms.expressions import Expressions
-from recordmill.transforms.rows.derive import Sql
 from recordmill.transforms.rows.filters import draw, holds
 from recordmill.transforms.sharding.stratify import stratified
-from recordmill.transforms.step import Step, each, random_salt, step
 
 _OTHERWISE = ("otherwise", "true")
-# Between choosing and keeping, each row's part is an extra last column.
-_PART = pa.field("recordmill part", pa.int32())
 PartName = Annotated[str, pydantic.Field(pattern=r"^[\w-]+$")]
 
 
@@ -80,42 +79,36 @@ class Split(Step):
         option = "key" if self.key else "stratify"
         return match_columns(schema, self.key or self.stratify or [], option)
 
-    def _build(self, label: str, *flows: Flow) -> dict[str, Flow]:
-        (flow,) = flows
-        keepers = [functools.partial(_keep_part, number) for number in range(len(self._parts))]
-        if must_spill_to_share(flow) and not self.stratify:
-            parts = materialize_apart(self._choose(label, flow), label, keepers)
-        else:
-            chosen = self._choose(label, shared(flow, label))
-            parts = [chosen.then(label, each(keep)) for keep in keepers]
+    def _build(self, site: Site, *inputs: Flow) -> dict[str, Flow]:
+        (flow,) = inputs
         if not self.allow_empty:
-            flow.job.checks.append(_NoEmptyPart(label, self._parts, flow.job.may_be_empty))
+            site.check(_NoEmptyPart(site.label, self._parts, site.may_be_empty))
+        above = flow.lineage
         return {
-            name: part.but(
-                size=int(flow.size * (self.fractions or {}).get(name, 1)),
-                draws=flow.draws + 1,
-                parts=(*flow.parts, (label, name)),
-                allow_empty=flow.allow_empty or self.allow_empty,
+            name: part.sized(flow.size * (self.fractions or {}).get(name, 1)).with_lineage(
+                draws=above.draws + 1,
+                parts=(*above.parts, (site.label, name)),
+                allow_empty=above.allow_empty or self.allow_empty,
             )
-            for name, part in zip(self._parts, parts, strict=True)
+            for name, part in zip(
+                self._parts, self._tagged(flow).divide(len(self._parts)), strict=True
+            )
         }
 
-    def _choose(self, label: str, flow: Flow) -> Flow:
-        columns = self._uses(flow.schema)
-        seed = random_salt("split", flow, self.seed)
+    def _tagged(self, flow: Flow) -> Flow:
+        columns, seed = self._uses(flow.schema), flow.random_salt("split", self.seed)
         mark = functools.partial(_mark, self._parts)
+        edges = np.cumsum(list((self.fractions or {}).values()))[:-1]
+        if self.stratify:
+            return stratified(flow, columns, edges, seed, mark)
+        if self.key:
+            # A key's part must not change when a sample is added above; only splits nest.
+            seed = salt("split", flow.site.seed(self.seed), len(flow.lineage.parts))
+        choose = functools.partial(_by_chance, columns, edges, seed)
         if self.where:
             conditions = Expressions.conditions(self._conditions, flow.schema)
             choose = functools.partial(_by_condition, conditions, self._parts)
-            return flow.then(label, functools.partial(mark, choose))
-        edges = np.cumsum(list((self.fractions or {}).values()))[:-1]
-        if self.stratify:
-            return stratified(flow, label, columns, edges, seed, mark)
-        if self.key:
-            # A key's part must not change when a sample is added above; only splits nest.
-            seed = salt("split", flow.job.seed if self.seed is None else self.seed, len(flow.parts))
-        choose = functools.partial(_by_chance, columns, edges, seed)
-        return flow.then(label, functools.partial(mark, choose))
+        return flow.map(functools.partial(mark, choose), sees_every_row=True)
 
 
 def _mark(
@@ -125,10 +118,10 @@ def _mark(
     scope: Scope,
 ) -> Stream:
     for rows in stream:
-        parts = choose(rows, scope).astype(np.int32)
+        parts = choose(rows, scope)
         for name, count in zip(names, np.bincount(parts, minlength=len(names)), strict=True):
             scope.count(part_count(name), int(count))
-        yield Rows(rows.batch.append_column(_PART, pa.array(parts)), rows.positions)
+        yield rows.tagged(parts)
 
 
 def _by_chance(key: Sequence[str], edges: Any, seed: int, rows: Rows, _: Scope) -> NDArray[Any]:
@@ -154,12 +147,6 @@ def _by_condition(
         )
         raise DataError(f"step '{scope.label}': the row with {values} {problem}.")
     return np.asarray(matches.argmax(axis=0))
-
-
-def _keep_part(number: int, rows: Rows, _: Scope) -> Rows:
-    last = rows.batch.num_columns - 1
-    parts = rows.batch.column(last).to_numpy()
-    return Rows(rows.batch.remove_column(last), rows.positions).keep(parts == number)
 
 
 @dataclass(frozen=True)

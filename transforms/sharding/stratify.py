@@ -1,49 +1,52 @@
 """A split that is exact within each class, without moving a row.
 
-A first pass counts each class in each chunk. A row then knows its rank in its class, and a seeded
-permutation of the ranks says which part it is in.
+A first pass counts each class in each partition. A row then knows its rank in its class, and a
+seeded permutation of the ranks says which part it is in.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.engine.chunk import Chunk, Rows, Stream
-from recordmill.engine.flow import Flow, barrier, stage
+from recordmill.engine.flow import Flow
 from recordmill.engine.hashing import Hashes, key_hash, permute, scramble, uniform
-from recordmill.engine.materialize import unsharded
-from recordmill.engine.task import Scope, Task
+from recordmill.engine.rows import Rows, Stream, concat_rows
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
 from recordmill.errors import DataError
 
 MAX_CLASSES = 1_000_000
+# The id of such a row is its class.
+_COUNTS = pa.schema([("partition", pa.int64()), ("count", pa.int64())])
 
 Mark = Callable[[Callable[[Rows, Scope], NDArray[Any]], Stream, Scope], Stream]
-_Counted = tuple[Chunk, Hashes, NDArray[np.int64]]
 
 
 def stratified(
-    flow: Flow, label: str, columns: Sequence[str], edges: NDArray[Any], seed: int, mark: Mark
+    flow: Flow, columns: Sequence[str], edges: NDArray[Any], seed: int, mark: Mark
 ) -> Flow:
-    counted = stage(flow.chunks, label, functools.partial(_count_classes, columns=columns))
-    plan = functools.partial(_plan, label=label, columns=columns, edges=edges, seed=seed, mark=mark)
-    return unsharded(flow, label).but(chunks=barrier([counted], label, plan), spilled=False)
+    counts = flow.map_partitions(functools.partial(_count_classes, columns), _COUNTS)
+    deal = functools.partial(_deal, columns, edges, seed, mark)
+    return flow.map_partitions(deal, using=counts.broadcast_value(_by_partition))
 
 
 def _classes(rows: Rows, columns: Sequence[str]) -> Hashes:
     return key_hash(map(rows.batch.column, columns), rows.size)
 
 
-def _count_classes(chunk: Chunk, task: Task, columns: Sequence[str]) -> _Counted:
-    hashes = [np.empty(0, np.uint64), *(_classes(rows, columns) for rows in chunk.read(task))]
+def _count_classes(columns: Sequence[str], partition: Partition, scope: Scope) -> Stream:
+    hashes = [np.empty(0, np.uint64), *(_classes(rows, columns) for rows in partition)]
     classes, counts = np.unique(np.concatenate(hashes), return_counts=True)
-    _check_class_count(len(classes), task.label)
-    return chunk, classes, counts
+    _check_class_count(len(classes), scope.label)
+    numbers = np.full(len(classes), partition.number)
+    yield Rows(pa.RecordBatch.from_arrays([numbers, counts], schema=_COUNTS), classes)
 
 
 def _check_class_count(count: int, label: str) -> None:
@@ -54,52 +57,60 @@ def _check_class_count(count: int, label: str) -> None:
         )
 
 
-def _plan(
-    counted: Sequence[_Counted],
-    label: str,
+@dataclass(frozen=True, eq=False)
+class _Classes:
+    """Those of one partition."""
+
+    hashes: Hashes
+    before: NDArray[np.int64]
+    """How many rows of each the earlier partitions hold."""
+    totals: NDArray[np.int64]
+
+
+def _by_partition(counted: Partition, scope: Scope) -> dict[int, _Classes]:
+    if not (batches := list(counted)):
+        return {}
+    rows = concat_rows(batches)
+    partitions, counts = (column.to_numpy() for column in rows.batch.columns)
+    everything, places = np.unique(rows.ids, return_inverse=True)
+    _check_class_count(len(everything), scope.label)
+    numbers, starts = np.unique(partitions, return_index=True)
+    totals, found = np.zeros(len(everything), np.int64), []
+    for own, own_counts in zip(
+        *(np.split(one, starts[1:]) for one in (places, counts)), strict=True
+    ):
+        found.append((own, totals[own]))
+        totals[own] += own_counts
+    return {
+        number: _Classes(everything[own], before, totals[own])
+        for number, (own, before) in zip(numbers.tolist(), found, strict=True)
+    }
+
+
+def _deal(
     columns: Sequence[str],
     edges: NDArray[Any],
     seed: int,
     mark: Mark,
-) -> list[Chunk]:
-    everything = np.unique(np.concatenate([classes for _, classes, _ in counted]))
-    _check_class_count(len(everything), label)
-    totals = np.zeros(len(everything), np.int64)
-    places, before = [np.searchsorted(everything, classes) for _, classes, _ in counted], []
-    for own, (_, _, counts) in zip(places, counted, strict=True):
-        before.append(totals[own])
-        totals[own] += counts
-    return [
-        chunk.only(chunk.origins).then(
-            label, _Dealer(columns, classes, first, totals[own], edges, seed, mark)
-        )
-        for (chunk, classes, _), own, first in zip(counted, places, before, strict=True)
-    ]
+    partition: Partition,
+    scope: Scope,
+    side: Mapping[int, _Classes],
+) -> Stream:
+    if (classes := side.get(partition.number)) is None:
+        return
+    seen = classes.before.copy()
 
-
-@dataclass(frozen=True, eq=False)
-class _Dealer:
-    columns: Sequence[str]
-    classes: Hashes
-    before: NDArray[np.int64]
-    """How many rows of each class the earlier chunks hold."""
-    totals: NDArray[np.int64]
-    edges: NDArray[Any]
-    seed: int
-    mark: Mark
-
-    def __call__(self, stream: Stream, scope: Scope) -> Stream:
-        return self.mark(functools.partial(self._choose, self.before.copy()), stream, scope)
-
-    def _choose(self, seen: NDArray[np.int64], rows: Rows, _: Scope) -> NDArray[Any]:
-        own = np.searchsorted(self.classes, _classes(rows, self.columns))
+    def choose(rows: Rows, _: Scope) -> NDArray[Any]:
+        own = np.searchsorted(classes.hashes, _classes(rows, columns))
         order = np.argsort(own, kind="stable")
         ranks = np.empty(rows.size, np.int64)
         ranks[order] = np.arange(rows.size) - np.searchsorted(own[order], own[order])
         ranks += seen[own]
-        seen += np.bincount(own, minlength=len(seen))
-        totals, seeds = self.totals[own], scramble(self.classes[own], self.seed)
+        seen[:] += np.bincount(own, minlength=len(seen))
+        totals, seeds = classes.totals[own], scramble(classes.hashes[own], seed)
         places = permute(ranks.astype(np.uint64), totals.astype(np.uint64), seeds)
         # Each class rounds up or down by its own chance, so small classes do not favour one part.
-        limits = np.floor(np.round(self.edges[:, None] * totals, 6) + uniform(seeds))
+        limits = np.floor(np.round(edges[:, None] * totals, 6) + uniform(seeds))
         return np.asarray((places >= limits).sum(axis=0))
+
+    yield from mark(choose, iter(partition), scope)

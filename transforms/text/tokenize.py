@@ -12,15 +12,20 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.batches import BATCH_BYTES
-from recordmill.engine.chunk import Rows, Stream
-from recordmill.engine.flow import Flow
+from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import digest
-from recordmill.engine.task import Scope
+from recordmill.engine.rows import (
+    Rows,
+    Stream,
+    with_columns,
+    with_fields,
+)
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute, require_extra
 from recordmill.schema import require_column, type_name
-from recordmill.transforms.step import Step, step, with_columns, with_fields
 
 if TYPE_CHECKING:
     from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
@@ -98,7 +103,7 @@ class Tokenize(Step):
 
     def _loaded(self) -> BatchTokenizer:
         try:
-            return _load(storage.read_bytes(self._file))
+            return _load_file(self._file)
         except ValueError as invalid:
             reason = f"this is not a tokenizer.json that can be used: {str(invalid)[:200]}"
             raise ConfigError(reason, key="tokenizer") from None
@@ -112,17 +117,21 @@ class Tokenize(Step):
             )
         return pad_id or 0
 
-    def _build(self, label: str, *flows: Flow) -> Flow:
-        (flow,) = flows
-        schema, file = self._schema(flow.schema), flow.job.ship(self._file)
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
+        schema, file = self._schema(flow.schema), site.ship(self._file, _load_file)
         loaded, columns = self._loaded(), self._uses(flow.schema)
         added = loaded.templates[len(columns)].added
         if self.max_length and self.max_length < added:
             reason = f"should be at least {added}, the number of this tokenizer's special tokens."
             raise ConfigError(reason, key="max_length")
-        encode = _Encode(file, columns, self.max_length, self._width, self._padding(loaded), schema)
+        encode = _Encode(columns, self.max_length, self._width, self._padding(loaded), schema)
         # Padding makes rows several times larger than their text.
-        return flow.then(label, encode, schema=schema, size=4 * flow.size)
+        return flow.map(encode, schema, using=file).sized(4 * flow.size)
+
+
+def _load_file(path: str) -> BatchTokenizer:
+    return _load(storage.read_bytes(path))
 
 
 @functools.lru_cache(maxsize=2)
@@ -134,21 +143,17 @@ def _load(content: bytes) -> BatchTokenizer:
 
 @dataclass(frozen=True)
 class _Encode:
-    file: str
     columns: Sequence[str]
     max_length: int | None
     width: int | None
     pad_id: int
     schema: pa.Schema
 
-    def __call__(self, stream: Stream, scope: Scope) -> Stream:
-        tokenizer = scope.task.workspace.once(
-            self.file, lambda: _load(storage.read_bytes(self.file))
-        )
+    def __call__(self, stream: Stream, scope: Scope, side: BatchTokenizer) -> Stream:
         size = max(1, min(BATCH_BYTES // (12 * (self.width or 1)), 4096))
         for rows in stream:
             for start in range(0, rows.size, size):
-                yield self._tokenized(tokenizer, rows.slice(start, size), scope)
+                yield self._tokenized(side, rows.slice(start, size), scope)
 
     def _tokenized(self, tokenizer: BatchTokenizer, rows: Rows, scope: Scope) -> Rows:
         for name in self.columns:

@@ -16,7 +16,7 @@ from recordmill.contracts import Context, Source, SourcePlan, Split
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.formats.checkpoint.reader import CheckpointReader
-from recordmill.options import Location
+from recordmill.options import Pattern
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class CheckpointSplit(Split):
 class CheckpointSource(Source):
     """Reads one tensor of a TensorFlow checkpoint as rows of `row` and `value`."""
 
-    path: Location
+    path: Pattern
     """A prefix, an `.index` file, a folder of checkpoints or a SavedModel."""
     tensor: str
     """The tensor's name. `recordmill inspect` lists them."""

@@ -138,7 +138,7 @@ class EventsSource(FileSource):
 
     def list_files(self) -> Listing:
         # A log folder also holds checkpoints and graphs. They go before the files are shared out.
-        found = list_inputs(self.path).files
+        found = list_inputs(self.path, self._outputs).files
         files = found
         if any(is_event_file(file.path) for file in found):
             files = [file for file in found if is_event_file(file.path) or file.path in self.path]

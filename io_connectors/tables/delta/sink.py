@@ -60,6 +60,10 @@ class StagedFile:
 class DeltaSink(FileTableSink, DeltaOptions):
     """Writes a Delta table, and creates it if it is missing. A run makes one new version."""
 
+    @property
+    def _folder(self) -> str:
+        return self.table
+
     def load(self) -> Any:
         return self.open_table()
 

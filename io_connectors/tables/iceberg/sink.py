@@ -16,6 +16,7 @@ from recordmill.io_connectors.tables.file_sink import (
     TableTicket,
 )
 from recordmill.io_connectors.tables.iceberg.options import IcebergOptions
+from recordmill.io_connectors.tables.store import local_path
 
 _FINGERPRINT = "recordmill.fingerprint"
 _MARK_KEYS = [f"recordmill.{field.name}" for field in dataclasses.fields(Mark)]
@@ -28,6 +29,11 @@ class IcebergSink(FileTableSink, IcebergOptions):
     `partition_by` takes columns, `year(c)`, `month(c)`, `day(c)`, `hour(c)`, `bucket(n, c)` and
     `truncate(n, c)`.
     """
+
+    @property
+    def _folder(self) -> str | None:
+        warehouse = self.properties.get("warehouse")
+        return warehouse and (local_path(warehouse) or warehouse)
 
     def load(self) -> Any:
         from recordmill.io_connectors.tables.iceberg import catalog

@@ -16,6 +16,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.tables.casting import check_fits, fit
 from recordmill.io_connectors.tables.odps.options import OdpsOptions, tunnel_spec
 from recordmill.io_connectors.tables.partitions import Partition, Partitions, Selection
+from recordmill.io_connectors.tables.rehearsal import Rehearsal
 from recordmill.schema import first_repeat
 
 MAX_BLOCKS = 20_000
@@ -43,6 +44,9 @@ class OdpsSink(Sink, OdpsOptions):
     @property
     def destination(self) -> str:
         return self.address.url(self._wanted())
+
+    def _for_trial(self) -> Sink:
+        return Rehearsal(table=self, allow_empty=self.allow_empty)
 
     def _wanted(self) -> Partition:
         named = [one for one in (self.address.partition, *(self.partition or ())) if one]

@@ -9,21 +9,20 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import value_offsets
-from recordmill.engine import _gather
-from recordmill.engine.chunk import Rows, join
+from recordmill.engine.exchange import _gather
+from recordmill.engine.rows import ENCODED, Rows, concat_rows
 
-ENCODED = pa.schema([("record", pa.large_binary())])
-"""The schema of rows that a sink has already encoded."""
 _TAKE_BYTES = 32 << 20
 
 
-class Pile:
+class RowBuffer:
     """Arrow takes from one array only. Encoded rows are taken from where they lie, unjoined."""
 
     def __init__(self, parts: Sequence[Rows]) -> None:
-        self._encoded = parts[0].batch.schema == ENCODED
-        self._parts = list(parts) if self._encoded else [join(parts)]
-        self.positions = np.concatenate([rows.positions for rows in self._parts])
+        self.schema = parts[0].batch.schema
+        self._encoded = self.schema == ENCODED
+        self._parts = list(parts) if self._encoded else [concat_rows(parts)]
+        self.ids = np.concatenate([rows.ids for rows in self._parts])
         self.nbytes = sum(rows.nbytes for rows in self._parts)
         if self._encoded:
             records = [rows.batch.column(0) for rows in parts if rows.size]
@@ -32,9 +31,13 @@ class Pile:
             self._addresses = np.concatenate(empty + starts)
             self._sizes = np.concatenate(empty + [np.diff(value_offsets(own)) for own in records])
 
+    @property
+    def rows(self) -> Rows:
+        return concat_rows(self._parts)
+
     def take(self, order: NDArray[np.intp], ends: Iterable[int]) -> Iterator[Rows]:
         """The rows in the given order, cut where the given counts of them are reached."""
-        step = max(1, len(self.positions) * _TAKE_BYTES // max(self.nbytes, 1))
+        step = max(1, len(self.ids) * _TAKE_BYTES // max(self.nbytes, 1))
         start, first, taken = 0, 0, None
         for end in ends:
             if self._encoded:
@@ -54,4 +57,4 @@ class Pile:
         _gather.gather(self._addresses[picked], offsets, data.address)
         buffers = [None, pa.py_buffer(offsets), data]
         records = pa.Array.from_buffers(pa.large_binary(), len(picked), buffers, 0)
-        return Rows(pa.RecordBatch.from_arrays([records], schema=ENCODED), self.positions[picked])
+        return Rows(pa.RecordBatch.from_arrays([records], schema=ENCODED), self.ids[picked])

@@ -11,11 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recordmill.contracts import Context
-from recordmill.engine.chunk import Rows, coalesce
-from recordmill.io_connectors.datasets.file_sink import FileSink
-from recordmill.io_connectors.datasets.row_sink import RowSink
-from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
+from recordmill.contracts import Sink
+from recordmill.engine.rows import Rows, coalesce
 from recordmill.schema import is_list
 
 _TRIAL_BYTES = 32 << 20
@@ -24,8 +21,8 @@ _POINTS_PER_SHARD = 64
 
 
 @dataclass(frozen=True)
-class Scale:
-    sink: FileSink
+class SizeEstimator:
+    sink: Sink
     schema: pa.Schema
     target: int
     encoded: bool
@@ -45,7 +42,7 @@ class Scale:
         return np.concatenate(spans)
 
     def _row_weights(self, stream: Iterable[Rows]) -> Iterator[NDArray[np.float64]]:
-        if self.encoded and self.sink.compression == "none":
+        if self.encoded and self.sink._abilities.stores_rows_as_encoded:
             yield from (_bytes_in_memory(rows.batch.column(0)) for rows in stream)
             return
         # Small trials show where the bytes lie. Compression and overhead depend on a file's size,
@@ -74,12 +71,7 @@ class Scale:
         return np.asarray(weights)
 
     def _trial(self, batch: pa.RecordBatch) -> int:
-        stream = ChecksummedStream(Nowhere())
-        if self.encoded and isinstance(self.sink, RowSink):
-            self.sink.write_rows(stream, self.schema, [batch.column(0)])
-        else:
-            self.sink.write_file(stream, self.schema, [batch], Context())
-        return max(stream.size, 1)
+        return max(self.sink._measure(self.schema, batch, self.encoded), 1)
 
 
 def _stop(ends: NDArray[np.float64], start: int, weight: float) -> int:

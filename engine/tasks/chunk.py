@@ -1,4 +1,4 @@
-"""What travels through Beam: where some rows are, and the steps that wait to run on them."""
+"""What travels through Beam: where some rows are, and the maps that wait to run on them."""
 
 from __future__ import annotations
 
@@ -6,79 +6,22 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-from numpy.typing import NDArray
-
-from recordmill import batches
 from recordmill.contracts import Source, Split
-from recordmill.engine.hashing import Hashes, salt
-from recordmill.engine.ledger import READ, REJECTED
-from recordmill.engine.task import RejectingScope, Scope, Task
+from recordmill.engine.hashing import salt
+from recordmill.engine.rows import Rows, Stream, coalesce, numbered
+from recordmill.engine.tasks.ledger import READ, REJECTED
+from recordmill.engine.tasks.task import RejectingScope, Scope, Task
 
 _Item = TypeVar("_Item")
 
 CHUNK_BYTES = 32 << 20
 _MOST_PER_CHUNK = 512
 _SMALL_BATCH_BYTES = 256 << 10
+_ROW_BITS = 32
 
-
-class Rows(NamedTuple):
-    batch: pa.RecordBatch
-    positions: Hashes
-    """Each row's identity, from which every random choice about it is drawn."""
-
-    @property
-    def size(self) -> int:
-        return len(self.positions)
-
-    @property
-    def nbytes(self) -> int:
-        # About the batch's own `nbytes`, which takes 17 times as long.
-        return int(pa.ipc.get_record_batch_size(self.batch))
-
-    def keep(self, mask: NDArray[np.bool_]) -> Rows:
-        return self if mask.all() else self.take(mask.nonzero()[0])
-
-    def take(self, picked: NDArray[np.intp]) -> Rows:
-        # NumPy checks the bounds once, where Arrow would for every column.
-        positions = self.positions[picked]
-        return Rows(pc.take(self.batch, pa.array(picked), boundscheck=False), positions)
-
-    def slice(self, start: int, size: int) -> Rows:
-        return Rows(self.batch.slice(start, size), self.positions[start : start + size])
-
-
-Stream = Iterator[Rows]
-RowFunction = Callable[[Rows, Scope], Rows]
 Operation = Callable[[Stream, Scope], Stream]
-
-
-def join(parts: Sequence[Rows]) -> Rows:
-    if len(parts) == 1:
-        return parts[0]
-    positions = np.concatenate([part.positions for part in parts])
-    return Rows(batches.concat([part.batch for part in parts]), positions)
-
-
-def grouped(stream: Iterable[Rows], size: int) -> Iterator[list[Rows]]:
-    """Neighbours that hold `size` bytes together. Drops empty ones."""
-    return batches.groups((rows for rows in stream if rows.size), _bytes_in, size)
-
-
-def _bytes_in(rows: Rows) -> int:
-    return rows.nbytes + rows.positions.nbytes
-
-
-def coalesce(stream: Iterable[Rows], size: int) -> Stream:
-    return (join(batches.emptied(group)) for group in grouped(stream, size))
-
-
-def numbered(start: int, count: int) -> Hashes:
-    return np.uint64(start) + np.arange(count, dtype=np.uint64)
 
 
 class Origin(Protocol):
@@ -88,18 +31,35 @@ class Origin(Protocol):
     def size(self) -> int: ...
 
     @property
-    def rows(self) -> int | None: ...
+    def rows(self) -> int | None:
+        """The row count, if it is known without reading."""
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether the rows are spilled, so that reading them runs no step."""
 
     def read(self, task: Task) -> Stream: ...
+
+
+@dataclass(frozen=True)
+class InputPart:
+    """The input that some rows came from."""
+
+    file: str | None
+    size: int
 
 
 @dataclass(frozen=True)
 class SourceOrigin:
     label: str
     source: Source
-    schema: pa.Schema
+    schema: Any
     split: Split
     ordinal: int
+    """The split's number in its source. With a row's number in the split, it gives the row's id."""
+    wanted_bytes: int = 0
+
+    at_rest = False
 
     @property
     def size(self) -> int:
@@ -109,27 +69,50 @@ class SourceOrigin:
     def rows(self) -> int | None:
         return None if self.source.reject_budget else self.split.rows
 
+    @property
+    def input(self) -> InputPart:
+        return InputPart(self.split.file, self.split.size)
+
     def read(self, task: Task) -> Stream:
         counts, start, seen = task.tally.counts, salt("position", self.ordinal), 0
         rejected_before = counts[self.label, REJECTED]
         with RejectingScope(task, self.label, self.source.reject_budget, self.ordinal) as scope:
+            scope.wanted_bytes = self.wanted_bytes
             for batch in task.timed(self.label, self.source.read(self.split, self.schema, scope)):
                 scope.count(READ, batch.num_rows)
-                task.workspace.pulse(rows_read=batch.num_rows)
-                yield Rows(batch, numbered(start, batch.num_rows) + np.uint64(seen))
+                task.workspace.heartbeat(rows_read=batch.num_rows)
+                yield Rows(batch, numbered(start, batch.num_rows) + seen)
                 seen += batch.num_rows
         scope.count(READ, counts[self.label, REJECTED] - rejected_before)
 
 
 @dataclass(frozen=True)
+class Waiting:
+    """A map that runs inside the task that next needs the rows."""
+
+    label: str
+    operation: Operation
+    batch_bytes: int = 0
+    reads_ahead: bool = True
+
+    def apply(self, stream: Stream, task: Task) -> Stream:
+        if self.batch_bytes:
+            stream = coalesce(stream, self.batch_bytes)
+        produced = self.operation(stream, Scope(task, self.label, self.reads_ahead))
+        return (rows for rows in task.timed(self.label, produced) if rows.size)
+
+
+@dataclass(frozen=True)
 class Chunk:
-    """One task's rows. A collection always has a chunk, and its chunks count from 0 in order."""
+    """One partition's rows. A relation always has a chunk, and its chunks count from 0 in order."""
 
     index: int
     origins: tuple[Origin, ...]
-    steps: tuple[tuple[str, Operation], ...] = ()
+    maps: tuple[Waiting, ...] = ()
     shard_lengths: tuple[tuple[int, int], ...] = ()
     """Once shards are assigned: each shard's number, and how many of the origins it takes."""
+    first_row: int = 0
+    """Once partitions are numbered: how many rows those before it hold."""
 
     @property
     def size(self) -> int:
@@ -137,12 +120,20 @@ class Chunk:
 
     @property
     def rows(self) -> int | None:
-        """The row count, if it is known without reading."""
         counts = [origin.rows for origin in self.origins]
-        return None if self.steps or None in counts else sum(count or 0 for count in counts)
+        return None if self.maps or None in counts else sum(count or 0 for count in counts)
 
-    def then(self, label: str, operation: Operation) -> Chunk:
-        return dataclasses.replace(self, steps=(*self.steps, (label, operation)))
+    @property
+    def at_rest(self) -> bool:
+        return not self.maps and all(origin.at_rest for origin in self.origins)
+
+    @property
+    def first_place(self) -> int:
+        """A row's place is this plus its number here, so places rise through a relation."""
+        return self.index << _ROW_BITS
+
+    def then(self, waiting: Waiting | None) -> Chunk:
+        return dataclasses.replace(self, maps=(*self.maps, waiting)) if waiting else self
 
     def only(self, origins: Iterable[Origin]) -> Chunk:
         return dataclasses.replace(self, origins=tuple(origins), shard_lengths=())
@@ -153,13 +144,31 @@ class Chunk:
         for shard, length in self.shard_lengths or [(self.index, len(self.origins))]:
             yield shard, self.only(itertools.islice(origins, length))
 
+    def files(self) -> Iterator[tuple[InputPart, Chunk]]:
+        """The rows of each input file. The file is None where that is no longer known."""
+        for file, same in itertools.groupby(self.origins, lambda one: _input_of(one).file):
+            part = self.only(same)
+            yield InputPart(file, sum(_input_of(origin).size for origin in part.origins)), part
+
     def read(self, task: Task) -> Stream:
         parts = itertools.chain.from_iterable(origin.read(task) for origin in self.origins)
         stream = coalesce(parts, _SMALL_BATCH_BYTES)
-        for label, operation in self.steps:
-            produced = task.timed(label, operation(stream, task.scope(label)))
-            stream = (rows for rows in produced if rows.size)
+        for waiting in self.maps:
+            stream = waiting.apply(stream, task)
         return stream
+
+    def count(self, task: Task) -> int:
+        known = self.rows
+        return sum(rows.size for rows in self.read(task)) if known is None else known
+
+
+def partition_of(places: Any) -> Any:
+    """The partition that each place lies in."""
+    return places >> _ROW_BITS
+
+
+def _input_of(origin: Origin) -> InputPart:
+    return getattr(origin, "input", None) or InputPart(None, origin.size)
 
 
 def pack(items: Iterable[_Item], size_of: Callable[[_Item], Any], limit: int) -> list[list[_Item]]:
@@ -192,3 +201,10 @@ def sharded_chunks(shards: Sequence[Sequence[Origin]]) -> list[Chunk]:
         )
         for index, group in enumerate(groups)
     ]
+
+
+def side_by_side(*sides: Sequence[Chunk]) -> list[Chunk]:
+    """Partitions of several inputs that line up: each chunk's origins are one chunk of each."""
+    if len(sides) == 1:
+        return list(sides[0])
+    return [Chunk(index, chunks) for index, chunks in enumerate(zip(*sides, strict=True))]

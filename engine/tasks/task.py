@@ -6,13 +6,14 @@ import contextlib
 import json
 import time
 import traceback
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
 from recordmill.contracts import Context
-from recordmill.engine.ledger import REJECTED, Tally
-from recordmill.engine.workspace import CancelledError, Workspace
-from recordmill.errors import DataError, RecordmillError
+from recordmill.engine.tasks.ledger import REJECTED, Tally
+from recordmill.engine.tasks.workspace import CancelledError, Workspace
+from recordmill.errors import DataError, RecordmillError, StorageError
 from recordmill.io_connectors import storage
 from recordmill.version import VERSION
 
@@ -21,18 +22,19 @@ _KEPT_BYTES = 4096
 
 
 class Task:
-    def __init__(self, workspace: Workspace, label: str) -> None:
+    def __init__(self, workspace: Workspace, label: str, stage: str = "") -> None:
         self.workspace = workspace
         self.label = label
+        self._stage = stage
         self.tally = Tally()
         self.memo: dict[str, Any] = {}
-        """What one origin or step keeps for the next in the same task."""
-        self.stops_early = False
-        """Whether a later step may leave rows unread, so that none should read ahead."""
-        self.wanted_bytes = 0
-        """How large a later step makes its batches. A source may spare it the copy."""
+        """What one origin keeps for the next in the same task."""
         self._working_on = label
         self._since = time.perf_counter()
+
+    def new_spill(self) -> str:
+        """A name for a file that is removed with the others of this stage."""
+        return f"{self._stage}-{uuid.uuid4().hex}"
 
     def scope(self, label: str | None = None) -> Scope:
         return Scope(self, label or self.label)
@@ -57,13 +59,14 @@ class Task:
 class Scope(Context):
     """One step's view of the task that runs it."""
 
-    def __init__(self, task: Task, label: str) -> None:
+    wanted_bytes = 0
+    """For a source: how large a later step makes its batches. It may spare that step the copy."""
+
+    def __init__(self, task: Task, label: str, reads_ahead: bool = True) -> None:
         self.task = task
         self.label = label
-
-    @property
-    def wanted_bytes(self) -> int:
-        return self.task.wanted_bytes
+        self.reads_ahead = reads_ahead
+        """False if a later step may leave rows unread, so that none should be pulled early."""
 
     def count(self, kind: str, rows: int) -> None:
         self.task.tally.counts[self.label, kind] += rows
@@ -72,7 +75,7 @@ class Scope(Context):
         self.task.tally.warnings[self.label, message] += count
 
     def advance(self, size: int) -> None:
-        self.task.workspace.pulse(bytes_read=size)
+        self.task.workspace.heartbeat(bytes_read=size)
 
 
 class RejectingScope(Scope, contextlib.ExitStack):
@@ -92,7 +95,7 @@ class RejectingScope(Scope, contextlib.ExitStack):
                 error.reason += f" More than max_bad_rows ({self._budget:,}) rows are bad."
             raise error
         if self._writer is None:
-            path = self.task.workspace.new_spill()
+            path = self.task.workspace.file(f"rejects-{uuid.uuid4().hex}")
             self.task.tally.rejects[self.label, self._part] = path
             self._writer = self.enter_context(storage.create(path))
         facts = {key: getattr(error, key) for key in ("file", "line", "record", "offset", "column")}
@@ -103,11 +106,11 @@ class RejectingScope(Scope, contextlib.ExitStack):
 
 
 @contextlib.contextmanager
-def guarded(workspace: Workspace, label: str) -> Iterator[Task]:
+def guarded(workspace: Workspace, label: str, stage: str = "") -> Iterator[Task]:
     """A new task. Its failure is passed to the driver, and stops the job's other tasks."""
-    task = Task(workspace, label)
+    task = Task(workspace, label, stage)
     try:
-        workspace.pulse()
+        workspace.heartbeat()
         if workspace.version != VERSION:
             raise RecordmillError(
                 f"a worker has recordmill {VERSION}, and the driver {workspace.version}."
@@ -126,21 +129,27 @@ def guarded(workspace: Workspace, label: str) -> Iterator[Task]:
 
 
 def run_task(
-    item: Any,
-    *,
     workspace: Workspace,
     stage: str,
     label: str,
     work: Callable[[Any, Task], Any],
     reusable: Callable[[Any], bool] | None,
-) -> tuple[int, Any]:
-    """Runs `work` on an item with an `index`, unless an earlier attempt has."""
-    with guarded(workspace, label) as task:
-        saved = workspace.saved_result(stage, item.index)
+    index: int,
+    item: Any,
+) -> Any:
+    """Runs `work` on an item, unless another attempt has."""
+    with guarded(workspace, label, stage) as task:
+        saved = workspace.saved_result(stage, index)
         if saved and (reusable is None or reusable(saved[0])):
-            return item.index, saved[0]
-        result = work(item, task)
+            return saved[0]
+        try:
+            result = work(item, task)
+        except StorageError:
+            # Once a twin of this task has finished, the spills that both read may be removed.
+            if reusable is None and (saved := workspace.saved_result(stage, index)):
+                return saved[0]
+            raise
         task.work_on(label)
-        workspace.save_result(stage, item.index, result, task.tally)
+        workspace.save_result(stage, index, result, task.tally)
         workspace.report_progress()
-        return item.index, result
+        return result

@@ -1,6 +1,6 @@
 """A job's staging folder: the one place where the driver and the workers meet outside Beam.
 
-spill/      rows between stages, and rejected rows
+spill/      rows between stages, named after the stage that wrote them; broadcasts; rejected rows
 done/       each finished task's result, which a repeat or a rerun takes instead of working
 <run id>/   `running`, whose removal stops all tasks; each process's progress; errors
 """
@@ -14,11 +14,11 @@ import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from recordmill.engine.ledger import Tally
+from recordmill.engine.tasks.ledger import Tally
 from recordmill.errors import RecordmillError, StorageError
 from recordmill.io_connectors import storage
 from recordmill.version import VERSION
@@ -46,11 +46,17 @@ class Workspace:
         return f"{self.folder}/{self.run_id}/running"
 
     @property
-    def pulse_seconds(self) -> float:
+    def heartbeat_seconds(self) -> float:
         return 0.25 if storage.is_local(self.folder) else 3.0
 
-    def new_spill(self) -> str:
-        return f"{self.spills}/{uuid.uuid4().hex}"
+    def file(self, name: str) -> str:
+        return f"{self.spills}/{name}"
+
+    def remove_spills(self, stages: Iterable[str]) -> None:
+        """Removes the files that tasks of these stages wrote."""
+        if prefixes := tuple(f"{stage}-" for stage in stages):
+            names = (name for name in storage.children(self.spills) if name.startswith(prefixes))
+            storage.in_parallel(storage.remove, [self.file(name) for name in names], self.spills)
 
     def open(self) -> None:
         """Makes the folders, and stops the tasks that a killed run may have left on a cluster."""
@@ -61,8 +67,8 @@ class Workspace:
         storage.write_bytes(self.marker, b"")
 
     def cancel(self) -> None:
-        _pulse_of(self).cancelled = True
-        _pulse_of(self).made.clear()
+        _process_of(self).cancelled = True
+        _process_of(self).made.clear()
         with contextlib.suppress(StorageError):
             storage.remove(self.marker)
 
@@ -70,22 +76,22 @@ class Workspace:
         self.cancel()
         storage.remove_tree(self.folder)
 
-    def pulse(self, **progress: int) -> None:
+    def heartbeat(self, **progress: int) -> None:
         """Adds to this process's progress, and raises if the job has been stopped."""
-        _pulse_of(self).beat(self, progress)
+        _process_of(self).beat(self, progress)
 
     def report_progress(self) -> None:
         """Writes this process's progress now, since it may have no more to do for a while."""
-        _pulse_of(self).due = time.monotonic()
-        self.pulse()
+        _process_of(self).due = time.monotonic()
+        self.heartbeat()
 
     def once(self, name: str, make: Callable[[], _Made]) -> _Made:
         """What `make` gives, made once in each process and shared by its threads."""
-        pulse = _pulse_of(self)
-        with pulse.making:
-            if name not in pulse.made:
-                pulse.made[name] = make()
-            made: _Made = pulse.made[name]
+        process = _process_of(self)
+        with process.making:
+            if name not in process.made:
+                process.made[name] = make()
+            made: _Made = process.made[name]
             return made
 
     def progress(self) -> Counter[str]:
@@ -96,19 +102,19 @@ class Workspace:
 
     def record_failure(self, error: RecordmillError) -> None:
         """Keeps the error for the driver, which Beam would hand only a traceback as text."""
-        pulse = _pulse_of(self)
-        if pulse.cancelled:
+        process = _process_of(self)
+        if process.cancelled:
             return
-        pulse.failure = error
+        process.failure = error
         # If the error cannot be stored the others must run on, or their giving up would hide it.
         with contextlib.suppress(StorageError):
             path = f"{self.folder}/{self.run_id}/error-{time.time_ns()}"
             storage.write_bytes(path, pickle.dumps(error))
             storage.remove(self.marker)
-        pulse.cancelled = True
+        process.cancelled = True
 
     def failure(self) -> RecordmillError | None:
-        if local := _pulse_of(self).failure:
+        if local := _process_of(self).failure:
             return local
         with contextlib.suppress(StorageError):
             for content in self._read_all(self.run_id, "error-").values():
@@ -134,7 +140,7 @@ class Workspace:
         return dict(zip(names, storage.in_parallel(storage.read_bytes, paths, folder), strict=True))
 
 
-class _Pulse:
+class _Process:
     """One process's part in one run."""
 
     def __init__(self) -> None:
@@ -152,7 +158,7 @@ class _Pulse:
         with self._lock:
             self._progress.update(progress)
             if time.monotonic() >= self.due:
-                self.due = time.monotonic() + workspace.pulse_seconds
+                self.due = time.monotonic() + workspace.heartbeat_seconds
                 report = json.dumps(self._progress).encode()
         if self.cancelled or (report and not storage.exists(workspace.marker)):
             self.cancelled = True
@@ -166,16 +172,16 @@ class _Pulse:
 
 _RUNS_REMEMBERED = 64
 _IDLE_SECONDS = 10
-_pulses: dict[Workspace, _Pulse] = {}
+_processes: dict[Workspace, _Process] = {}
 
 
-def _pulse_of(workspace: Workspace) -> _Pulse:
-    if workspace not in _pulses:
-        for old in list(_pulses)[:-_RUNS_REMEMBERED]:
-            _pulses.pop(old, None)
+def _process_of(workspace: Workspace) -> _Process:
+    if workspace not in _processes:
+        for old in list(_processes)[:-_RUNS_REMEMBERED]:
+            _processes.pop(old, None)
         # A cluster's worker is never told that a run is over, and a vocabulary can be large.
-        for other in list(_pulses.values()):
+        for other in list(_processes.values()):
             if time.monotonic() > other.due + _IDLE_SECONDS:
                 other.made.clear()
-        _pulses.setdefault(workspace, _Pulse())
-    return _pulses[workspace]
+        _processes.setdefault(workspace, _Process())
+    return _processes[workspace]

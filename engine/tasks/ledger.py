@@ -50,3 +50,13 @@ def add_up(tasks: Iterable[tuple[str, Tally]]) -> Tally:
         job.counts |= tally.counts
         job.warnings |= tally.warnings
     return job
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A check that only warns."""
+
+    message: str
+
+    def __call__(self, tally: Tally) -> None:
+        tally.warnings["", self.message] = 1

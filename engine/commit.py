@@ -1,0 +1,75 @@
+"""The one place where a job publishes: shards, tables, fitted files and rejected rows."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Sequence
+
+from recordmill.contracts import Output, Receipt
+from recordmill.engine.delivery import Delivery
+from recordmill.engine.exports import exporting
+from recordmill.engine.plan import Duties
+from recordmill.engine.tasks.ledger import REJECTED, Tally, add_up
+from recordmill.engine.tasks.rejects import first_reject
+from recordmill.engine.tasks.workspace import Workspace
+from recordmill.errors import DataError, RecordmillError
+
+
+def publish(
+    workspace: Workspace,
+    deliveries: Sequence[Delivery],
+    receipts: Sequence[Sequence[Sequence[Receipt]]],
+    duties: Duties,
+) -> tuple[list[Output], Tally]:
+    """Runs every check, stages every file, and only then commits. `receipts` are by task."""
+    staged = [
+        (delivery, list(itertools.chain(*tasks)))
+        for delivery, tasks in zip(deliveries, receipts, strict=True)
+    ]
+    tally = add_up(workspace.tallies())
+    for check in duties.checks.values():
+        check(tally)
+    for delivery, own in staged:
+        _require_whole(delivery, own)
+        tally.warnings.update(("", message) for message in delivery.balance_warnings(own))
+    # The workspace may lie in the first output's staging folder, which its commit removes.
+    commits = [
+        delivery.sink._prepare_commit(
+            delivery.ticket, own, _attachments(workspace, delivery, tally)
+        )
+        for delivery, own in staged
+    ]
+    with exporting(workspace, duties.exports, deliveries):
+        outputs = [commit() for commit in commits]
+    return outputs, tally
+
+
+def _require_whole(delivery: Delivery, receipts: Sequence[Receipt]) -> None:
+    if [receipt.shard for receipt in receipts] != list(range(len(receipts))) or not receipts:
+        raise RecordmillError(f"the runner lost a shard of {delivery.sink.destination}.")
+    if not delivery.allow_empty and not any(receipt.rows for receipt in receipts):
+        raise DataError(
+            f"no row reached {delivery.sink.destination}. "
+            "Set `allow_empty: true` on the write if that is expected."
+        )
+
+
+def _attachments(workspace: Workspace, delivery: Delivery, tally: Tally) -> dict[str, list[str]]:
+    """By its name in the output, the files that make up each."""
+    sources = {name: [workspace.file(file)] for name, file in delivery.attachments.items()}
+    if tally.rejects:
+        sources["_rejects/rejects.jsonl"] = [path for _, path in sorted(tally.rejects.items())]
+        kept = delivery.sink._abilities.keeps_attachments
+        where = "see _rejects/ in" if kept else "they cannot be kept beside"
+        first = first_reject(tally, min(tally.rejects)[0])
+        message = f"{{count}} bad rows were left out; {where} {delivery.sink.destination}."
+        tally.warnings["", f"{message} The first: {first}"] = tally.total(REJECTED)
+    return sources
+
+
+def abort(deliveries: Sequence[Delivery]) -> None:
+    for delivery in deliveries:
+        # The failure that led here is the one to report; the next run clears what stays.
+        with contextlib.suppress(RecordmillError):
+            delivery.sink.abort(delivery.ticket)

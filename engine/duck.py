@@ -1,0 +1,105 @@
+"""DuckDB as the engine uses it: one thread, no files but its own scratch, no downloads."""
+
+from __future__ import annotations
+
+import tempfile
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Self
+
+import duckdb
+import pyarrow as pa
+
+_SETTINGS: dict[str, Any] = {
+    "threads": 1,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "python_enable_replacements": False,
+}
+_MEMORY = "300MB"
+_RESULT_ROWS = 1 << 16
+_threads = threading.local()
+
+
+def _connect(**settings: str) -> duckdb.DuckDBPyConnection:
+    opened = duckdb.connect(config={**settings, **_SETTINGS})
+    opened.execute("SET enable_external_access = false; SET TimeZone = 'UTC'")
+    opened.execute("SET enable_progress_bar = false; SET lock_configuration = true")
+    return opened
+
+
+def connection() -> duckdb.DuckDBPyConnection:
+    """This thread's own, for queries on one batch."""
+    if not hasattr(_threads, "connection"):
+        _threads.connection = _connect()
+    found: duckdb.DuckDBPyConnection = _threads.connection
+    return found
+
+
+def quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+def first_line(failure: Exception) -> str:
+    return str(failure).partition("\n")[0].partition(" Error: ")[2] or str(failure)
+
+
+class _BareStream:
+    """Rows as a bare Arrow stream, which DuckDB reads without importing pyarrow.dataset."""
+
+    def __init__(self, rows: pa.RecordBatch | pa.RecordBatchReader) -> None:
+        self._rows = rows
+
+    def __arrow_c_schema__(self) -> Any:
+        return self._rows.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return self._rows.__arrow_c_stream__(requested_schema)
+
+
+def relation(batch: pa.RecordBatch) -> duckdb.DuckDBPyRelation:
+    return connection().from_arrow(_BareStream(batch))
+
+
+class Session:
+    """Queries on streams. Above a limit on its memory, DuckDB works on the local disk."""
+
+    def __init__(self, memory: str = _MEMORY) -> None:
+        # DuckDB cannot reuse what earlier work left in Arrow's pool.
+        pa.default_memory_pool().release_unused()
+        self._scratch = tempfile.TemporaryDirectory()
+        self._connection = _connect(memory_limit=memory, temp_directory=self._scratch.name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._connection.close()
+        self._scratch.cleanup()
+
+    def query(
+        self,
+        sql: str,
+        schema: pa.Schema,
+        batches: Iterable[pa.RecordBatch],
+        arguments: Mapping[str, Any] | None = None,
+    ) -> Iterator[pa.RecordBatch]:
+        """The result of `sql`, in which the batches are the table `input`."""
+        failures: list[Exception] = []
+
+        def watched() -> Iterator[pa.RecordBatch]:
+            # DuckDB would turn the failure into text.
+            try:
+                yield from batches
+            except Exception as failure:
+                failures.append(failure)
+                raise
+
+        reader = pa.RecordBatchReader.from_batches(schema, watched())
+        self._connection.register("input", _BareStream(reader))
+        try:
+            yield from self._connection.execute(sql, arguments).to_arrow_reader(_RESULT_ROWS)
+        except (duckdb.Error, OSError):
+            if failures:
+                raise failures[0] from None
+            raise

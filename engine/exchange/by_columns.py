@@ -1,0 +1,65 @@
+"""An order by the values of columns, as DuckDB compares them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.engine import duck
+from recordmill.engine.exchange.ranges import KEYS
+from recordmill.engine.exchange.row_buffer import RowBuffer
+from recordmill.engine.fields import FieldPath, match_fields
+from recordmill.engine.hashing import Hashes
+from recordmill.engine.rows import Rows, numbered
+
+_DIRECTION = re.compile(r"(?is)(.*\S)\s+(asc|desc)")
+
+
+@dataclass(frozen=True)
+class ByColumns:
+    """Nulls come last in either direction, and NaN is the largest number."""
+
+    terms: tuple[tuple[FieldPath, bool], ...]
+    """Each column, and whether it falls."""
+    ids_first: bool = False
+
+    @classmethod
+    def parse(cls, texts: Sequence[str], schema: pa.Schema, key: str) -> ByColumns:
+        """From names, each with an optional ` desc`."""
+        terms = []
+        for text in texts:
+            match = None if text in schema.names else _DIRECTION.fullmatch(text)
+            name, falls = (match[1], match[2].lower() == "desc") if match else (text, False)
+            terms += [(path, falls) for path in match_fields(schema, [name], key)]
+        return cls(tuple(terms))
+
+    def __str__(self) -> str:
+        return ", ".join(f"{path} desc" if falls else str(path) for path, falls in self.terms)
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(path.column for path, _ in self.terms))
+
+    def _compared(self, rows: Rows, places: Hashes) -> tuple[pa.RecordBatch, list[tuple[str, str]]]:
+        """A batch of what is compared, and each column's name and direction."""
+        terms = [(path.values(rows.batch), falls) for path, falls in self.terms]
+        terms = [*([(rows.ids, False)] if self.ids_first else []), *terms, (places, False)]
+        batch = pa.record_batch({f"c{n}": values for n, (values, _) in enumerate(terms)})
+        ways = (f"{'DESC' if falls else 'ASC'} NULLS LAST" for _, falls in terms)
+        return batch, list(zip(batch.schema.names, ways, strict=True))
+
+    def arrange(self, buffer: RowBuffer) -> NDArray[np.intp]:
+        batch, terms = self._compared(buffer.rows, numbered(0, len(buffer.ids)))
+        ordered = duck.relation(batch).order(", ".join(map(" ".join, terms)))
+        return np.asarray(ordered.project(terms[-1][0]).to_arrow_table().column(0)).view(np.intp)
+
+    def keys(self, rows: Rows, places: Hashes) -> pa.Array:
+        batch, terms = self._compared(rows, places)
+        arguments = ", ".join(f"{name}, '{way}'" for name, way in terms)
+        keys = duck.relation(batch).project(f"create_sort_key({arguments})").to_arrow_table()
+        return keys.column(0).cast(KEYS).combine_chunks()

@@ -1,0 +1,121 @@
+"""Reading a partition in another order, within a fixed amount of memory."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.batches import BATCH_BYTES
+from recordmill.engine.exchange import ranges, spill
+from recordmill.engine.exchange.row_buffer import RowBuffer
+from recordmill.engine.exchange.scatter import divide
+from recordmill.engine.hashing import Hashes, scramble
+from recordmill.engine.rows import Rows, Stream, with_places
+from recordmill.engine.tasks.task import Task
+from recordmill.io_connectors import storage
+
+# This much is sorted in memory, which can take twice the room. More is first divided on disk.
+SORT_BYTES = 160 << 20
+# For each row: its key, its place in the order, and the sort's own scratch.
+_SORTING_BYTES_PER_ROW = 32
+# Rows taken in a new order are written while still in the cache, but each column costs a call.
+_SLICE_BYTES, _SLICE_BYTES_PER_COLUMN = 512 << 10, 32 << 10
+
+
+class Order(Protocol):
+    """Ties keep the order of the input."""
+
+    def arrange(self, buffer: RowBuffer) -> NDArray[np.intp]:
+        """The numbers of the buffer's rows, in order."""
+
+    def keys(self, rows: Rows, places: Hashes) -> pa.Array:
+        """Bytes that compare as the rows do, and then as their places do."""
+
+
+@dataclass(frozen=True)
+class ByIds:
+    """In the order of the ids or, given a seed, of the scrambled ids: a shuffle."""
+
+    seed: int | None = None
+
+    def hashes(self, rows: Rows | RowBuffer) -> Hashes:
+        return rows.ids if self.seed is None else scramble(rows.ids, self.seed)
+
+    def arrange(self, buffer: RowBuffer) -> NDArray[np.intp]:
+        # No two rows of a shuffle have one id, so there the faster sort will do.
+        return np.argsort(self.hashes(buffer), kind="stable" if self.seed is None else None)
+
+    def keys(self, rows: Rows, places: Hashes) -> pa.Array:
+        words = pa.py_buffer(np.column_stack([self.hashes(rows), places]).astype(">u8").tobytes())
+        return pa.Array.from_buffers(pa.binary(16), rows.size, [None, words]).cast(ranges.KEYS)
+
+
+def load_of(size: int, rows: int) -> int:
+    """The memory that it takes to hold and sort some rows."""
+    return size + _SORTING_BYTES_PER_ROW * rows
+
+
+@dataclass(frozen=True)
+class Unsorted:
+    read: Callable[[], Stream]
+    size: int
+    rows: int
+
+    @classmethod
+    def of(cls, task: Task, pieces: spill.Pieces, schema: pa.Schema) -> Unsorted:
+        read = functools.partial(spill.read_pieces, task, pieces, schema)
+        return cls(read, spill.size_of(pieces), spill.rows_in(pieces))
+
+    @property
+    def load(self) -> int:
+        return load_of(self.size, self.rows)
+
+
+def in_order(
+    task: Task, unsorted: Unsorted, order: Order, skip: int, end: int, name: Hashable = None
+) -> Stream:
+    """The rows from `skip` to `end` in sorted order. A `name` lets the next window sort nothing."""
+    if end <= 0 or skip >= unsorted.rows:
+        return
+    if unsorted.load > SORT_BYTES and unsorted.rows > 1:
+        yield from _divided_on_disk(task, unsorted, order, skip, end)
+        return
+    if name is None or task.memo.get("sorted name") != name:
+        task.memo.clear()
+        buffer = RowBuffer(list(unsorted.read()))
+        arranged = order.arrange(buffer)
+        if name is not None:
+            task.memo.update({"sorted name": name, "sorted rows": (buffer, arranged)})
+    else:
+        buffer, arranged = task.memo["sorted rows"]
+    wanted = arranged[max(skip, 0) : end]
+    slice_bytes = min(max(_SLICE_BYTES, _SLICE_BYTES_PER_COLUMN * len(buffer.schema)), BATCH_BYTES)
+    step = max(1, len(arranged) * slice_bytes // max(buffer.nbytes, 1))
+    ends = (min(first + step, len(wanted)) for first in range(0, len(wanted), step))
+    for rows in buffer.take(wanted, ends):
+        yield rows
+        task.workspace.heartbeat()
+
+
+def _divided_on_disk(task: Task, unsorted: Unsorted, order: Order, skip: int, end: int) -> Stream:
+    count = -(-3 * unsorted.load // SORT_BYTES)
+    some = list(ranges.sampled(unsorted.read(), 0, unsorted.rows, count))
+    schema, sample = some[0][0].batch.schema, [order.keys(*own) for own in some]
+    edges = ranges.edges_of([ranges.KeySample(pa.concat_arrays(sample), unsorted.size)], count)
+    routed = (
+        (rows, ranges.range_of(order.keys(rows, places), edges))
+        for rows, places in with_places(unsorted.read())
+    )
+    parts = divide(routed, task).values()
+    for pieces in parts:
+        part = Unsorted.of(task, pieces, schema)
+        yield from in_order(task, part, order, skip, end)
+        skip, end = skip - part.rows, end - part.rows
+    for file in {file for pieces in parts for file in pieces["file"].tolist()}:
+        storage.remove(task.workspace.file(file.decode()))

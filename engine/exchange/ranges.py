@@ -1,0 +1,60 @@
+"""Cutting sort keys into ranges that are about equally full, from a sample."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordmill.batches import value_offsets
+from recordmill.engine.exchange import _ranges
+from recordmill.engine.hashing import Hashes, salt, scramble
+from recordmill.engine.rows import Rows, with_places
+
+KEYS = pa.large_binary()
+_KEYS_PER_RANGE = 64
+_SEED = salt("sample of sort keys")
+
+
+@dataclass(frozen=True)
+class KeySample:
+    keys: pa.Array
+    size: int
+    """How many bytes of rows it stands for."""
+
+
+def sampled(
+    stream: Iterable[Rows], first_place: int, rows: int, ranges: int
+) -> Iterable[tuple[Rows, Hashes]]:
+    """Enough of `rows` rows, with their places, to cut them into `ranges`."""
+    every = max(1, rows // (_KEYS_PER_RANGE * ranges))
+    for batch, places in with_places(stream, first_place):
+        # At random, since every nth row could keep step with a pattern in the data.
+        picked = np.flatnonzero(scramble(places, _SEED) % np.uint64(every) == 0)
+        if len(picked):
+            yield batch.take(picked), places[picked]
+
+
+def edges_of(samples: Sequence[KeySample], ranges: int) -> pa.Array:
+    """Where each range but the first begins. None is the lowest key, so no range gets all."""
+    filled = [sample for sample in samples if len(sample.keys)]
+    if not filled:
+        return pa.array([], KEYS)
+    keys = pa.concat_arrays([sample.keys for sample in filled])
+    weights = np.concatenate([np.full(len(s.keys), s.size / len(s.keys)) for s in filled])
+    order = pc.sort_indices(keys).to_numpy()
+    below = np.cumsum(weights[order]) - weights[order]
+    places = np.searchsorted(below, np.arange(1, ranges) * weights.sum() / ranges)
+    places = np.unique(np.minimum(places, len(keys) - 1))
+    return pc.unique(keys.take(order[places[places > 0]]))
+
+
+def range_of(keys: pa.Array, edges: pa.Array) -> Hashes:
+    found = np.zeros(len(keys), np.uint64)
+    if len(keys) and len(edges):
+        own, others = (np.frombuffer(array.buffers()[2], np.uint8) for array in (keys, edges))
+        _ranges.find(own, value_offsets(keys), others, value_offsets(edges), found)
+    return found

@@ -1,0 +1,171 @@
+"""Stages as a Beam graph. No other part of the engine knows Beam.
+
+It uses only the part of Beam that gives right answers on every runner: Create, single-output
+ParDo, Flatten and GroupByKey.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import apache_beam as beam
+
+from recordmill.engine.tasks.stages import Items, Stages
+from recordmill.engine.tasks.task import guarded, run_task
+from recordmill.engine.tasks.workspace import Workspace
+
+Collection = Any
+"""A Beam PCollection."""
+_Numbered = Iterable[tuple[int, Any]]
+_Handle = Callable[[_Numbered], Iterable[Any]]
+
+
+class Lowering:
+    """Adds to one Beam pipeline, each stage at most once.
+
+    `lanes` is how many elements to start from, on a runner that never widens a collection.
+    """
+
+    def __init__(self, stages: Stages, lanes: int | None) -> None:
+        self._stages = stages
+        self._lanes = lanes
+        self._results: dict[int, Collection] = {}
+        self._spent: dict[int, list[int]] = {}
+        self._steps = 0
+
+    def close(self) -> None:
+        """No stage will be added, so spills can go as soon as their readers have finished."""
+        self._spent = self._stages.spent_spills(pinned=self._results)
+
+    def take_in(self, results: Collection, label: str) -> Items:
+        """Pairs of a unique name and a result, from Beam steps that are not stages."""
+        items = self._stages.run(Items(), label, None)
+        assert items.stage is not None
+        self._results[items.stage] = self._keyed(results, "In", _bind(_as_result, items.stage))
+        return items
+
+    def each(
+        self, pipeline: beam.Pipeline, items: Items, label: str, handle: _Handle
+    ) -> Collection:
+        """What `handle` gives for some of the numbered items at a time, on any worker."""
+        return self._each(pipeline, items, label, (), functools.partial(self._do, handle=handle))
+
+    def once(self, pipeline: beam.Pipeline, items: Items, label: str) -> Collection:
+        """The items of a barrier that waits for a stage, as elements."""
+        plan = _bind(_planned, self._stages.workspace, label, items, ())
+        return self._do(self._gathered(pipeline, items), _bind(_values, plan), None)
+
+    def _stage(self, pipeline: beam.Pipeline, number: int) -> Collection:
+        if number not in self._results:
+            stage = self._stages.all[number]
+            assert stage.work
+            task = _bind(run_task, self._stages.workspace, str(number), stage.label, stage.work)
+            handle = _bind(_run_tasks, number, functools.partial(task, stage.reusable))
+
+            def work(elements: Collection, unpack: Callable[[Any], _Numbered]) -> Collection:
+                return self._keyed(elements, "Work", _bind(_handled, unpack, handle))
+
+            spent = self._spent.get(number, ())
+            self._results[number] = self._each(pipeline, stage.items, stage.label, spent, work)
+        return self._results[number]
+
+    def _each(
+        self,
+        pipeline: beam.Pipeline,
+        items: Items,
+        label: str,
+        spent: Sequence[int],
+        finish: Callable[[Collection, Callable[[Any], _Numbered]], Collection],
+    ) -> Collection:
+        if items.stage is not None:
+            return finish(self._stage(pipeline, items.stage), _bind(_from_result, items))
+        if not items.stages():
+            tasks = list(enumerate(items.compute({})))
+            lanes = self._lanes or len(tasks)
+            create = beam.Create([tasks[lane::lanes] for lane in range(lanes)])
+            return finish(self._apply(pipeline, "Create", create.with_output_types(Any)), iter)
+        plan = _bind(_planned, self._stages.workspace, label, items, spent)
+        planned = self._keyed(self._gathered(pipeline, items), "Plan", plan)
+        return finish(self._apply(planned, "Spread", beam.GroupByKey()), _from_group)
+
+    def _gathered(self, pipeline: beam.Pipeline, items: Items) -> Collection:
+        results = [self._stage(pipeline, number) for number in items.stages()]
+        merged = results[0] if len(results) == 1 else self._apply(results, "Merge", beam.Flatten())
+        return self._apply(merged, "Gather", beam.GroupByKey())
+
+    def _do(self, elements: Collection, unpack: Any, handle: _Handle | None) -> Collection:
+        function = _bind(_handled, unpack, handle) if handle else unpack
+        return self._apply(elements, "Do", flat_map(function))
+
+    def _keyed(self, elements: Collection, name: str, function: Any) -> Collection:
+        return self._apply(elements, name, flat_map(function).with_output_types(tuple[int, Any]))
+
+    def _apply(self, inputs: Any, name: str, transform: beam.PTransform) -> Collection:
+        self._steps += 1
+        return inputs | f"({name} {self._steps})" >> transform
+
+
+def flat_map(function: Callable[[Any], Iterable[Any]]) -> beam.PTransform:
+    return beam.ParDo(_Call(function))
+
+
+class _Call(beam.DoFn):
+    """A plain DoFn: Beam's FlatMap would spend start-up time inferring types from bytecode."""
+
+    def __init__(self, function: Callable[[Any], Iterable[Any]]) -> None:
+        super().__init__()
+        self._function = function
+
+    def process(self, element: Any) -> Any:
+        return self._function(element)
+
+    def infer_output_type(self, _: Any) -> Any:
+        return Any
+
+    def __dir__(self) -> list[str]:
+        # Looking for state and timers, Beam parses the signature of every method listed, often.
+        return ["process"]
+
+
+_bind = functools.partial
+
+
+def _handled(unpack: Callable[[Any], _Numbered], handle: _Handle, element: Any) -> Iterable[Any]:
+    return handle(unpack(element))
+
+
+def _run_tasks(stage: int, task: Callable[[int, Any], Any], items: _Numbered) -> Iterable[Any]:
+    # All results have one key, so that a barrier's GroupByKey can follow at once.
+    return ((0, (stage, index, task(index, item))) for index, item in items)
+
+
+def _as_result(stage: int, named: tuple[str, Any]) -> list[Any]:
+    return [(0, (stage, *named))]
+
+
+def _from_result(items: Items, element: Any) -> _Numbered:
+    _, (_, index, result) = element
+    return [(index, items.changed(result))]
+
+
+def _from_group(group: tuple[int, Iterable[Any]]) -> _Numbered:
+    return [(group[0], next(iter(group[1])))]
+
+
+def _values(plan: Callable[[Any], _Numbered], group: Any) -> list[Any]:
+    return [value for _, value in plan(group)]
+
+
+def _planned(
+    workspace: Workspace, label: str, items: Items, spent: Sequence[int], group: Any
+) -> _Numbered:
+    # Keyed by index, so that a task that ran twice counts once.
+    found: dict[int, dict[Any, Any]] = {stage: {} for stage in items.stages()}
+    for stage, index, result in group[1]:
+        found[stage][index] = result
+    results = {n: [own[i] for i in sorted(own)] for n, own in found.items()}
+    with guarded(workspace, label):
+        workspace.remove_spills(map(str, spent))
+        return list(enumerate(items.compute(results)))

@@ -1,0 +1,1 @@
+"""Functions from plan to plan. `engine/planner.py` has their order."""

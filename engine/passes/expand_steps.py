@@ -1,0 +1,67 @@
+"""Each step says what it is in operators."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from recordmill.engine.flow import Flow, Side, Site
+from recordmill.engine.operators import Deliver, Scan
+from recordmill.engine.plan import Duties, Node, Plan, Port
+from recordmill.engine.relation import Relation
+from recordmill.engine.tasks.chunk import CHUNK_BYTES
+from recordmill.engine.tasks.ledger import SKIPPED
+from recordmill.engine.tasks.rejects import RejectBudget
+
+
+def expand_steps(plan: Plan) -> Plan:
+    duties, roots = Duties(), []
+    shared: dict[str, Side] = {}
+    flows: dict[Port, Flow] = {}
+    for node in plan.nodes:
+        site = Site(node.name, plan.seed, duties, shared)
+        inputs = [Flow(site, flows[port].relation, flows[port].lineage) for port in node.inputs]
+        if node.is_sink:
+            roots.append(_deliver(plan, node, inputs[0]))
+            continue
+        with node.locating():
+            built = _scan(plan, node, site) if node.is_source else node.spec._build(site, *inputs)
+        for port in node.outputs:
+            flow = built[port.part] if isinstance(built, dict) else built
+            flows[port] = flow.with_lineage(identity=plan.identities[port])
+        _warn_of_lost_shards(node, inputs, flows[node.outputs[0]])
+    return plan.but(roots=tuple(roots), duties=duties)
+
+
+def _scan(plan: Plan, node: Node, site: Site) -> Flow:
+    own = plan.sources[node.name]
+    wanted = plan.columns.get(node.name, own.schema.names)
+    # Rows cannot be counted without a column.
+    fields = [field for field in own.schema if field.name in wanted] or list(own.schema)[:1]
+    site.check(RejectBudget(node.name, node.spec.reject_budget))
+    for warning in own.warnings:
+        site.warn(warning)
+    flow = site.begin(
+        Scan(node.spec, own, plan.first_split),
+        pa.schema(fields, own.schema.metadata),
+        sum(split.size for split in own.splits),
+        getattr(node.spec, "split_bytes", None) or CHUNK_BYTES,
+    ).with_lineage(inputs=own.inputs)
+    return flow if plan.trial_rows is None else flow.head(plan.trial_rows, SKIPPED)
+
+
+def _deliver(plan: Plan, node: Node, flow: Flow) -> Relation:
+    lineage = flow.lineage
+    if plan.allow_empty or lineage.allow_empty or (node.spec and node.spec.allow_empty):
+        lineage = lineage.but(allow_empty=True)
+        flow.site.may_be_empty.update(lineage.parts)
+    return flow._then(Deliver(node.spec, lineage), None, ()).relation
+
+
+def _warn_of_lost_shards(node: Node, inputs: list[Flow], result: Flow) -> None:
+    passed_on = inputs if node.is_step and node.spec._many_inputs else inputs[:1]
+    was_sharded = any(flow.relation.properties.sharded for flow in passed_on)
+    if was_sharded and not result.relation.properties.sharded:
+        result.site.warn(
+            f"step '{node.name}' regroups the rows, so of the assign_shards above it only the "
+            "order remains. Put assign_shards after it to set the shards."
+        )

@@ -1,0 +1,34 @@
+"""A fingerprint for each output of a step: of its sources, and of the steps on the way."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from recordmill.contracts import Sink, Source
+from recordmill.engine.hashing import digest
+from recordmill.engine.plan import Plan, Port
+
+
+def find_identities(plan: Plan) -> Plan:
+    found: dict[Port, str] = {}
+    for node in plan.nodes:
+        if node.is_source:
+            own = plan.sources[node.name]
+            found[Port(node.name)] = digest(
+                source_identity(node.spec), own.inputs, own.schema.names
+            )
+        elif node.is_step:
+            with node.locating():
+                above, identity = [found[port] for port in node.inputs], node.spec._identity()
+            found |= {port: digest(above, identity, port.part) for port in node.outputs}
+    return plan.but(identities=found)
+
+
+def source_identity(source: Source) -> Any:
+    return [type(source).__name__, source.model_dump(exclude_defaults=True)]
+
+
+def sink_identity(sink: Sink) -> Any:
+    """The options that shape the output. Where it goes, and what it replaces, do not."""
+    options = sink.model_dump(exclude_defaults=True, exclude={"path", "if_exists"})
+    return [type(sink).__name__, options]

@@ -1,0 +1,30 @@
+"""Every step's schema, and with it every error that can be told from types."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+from recordmill.engine.plan import Plan, Port
+from recordmill.engine.step import Step
+
+
+def find_schemas(plan: Plan) -> Plan:
+    schemas = dict(plan.schemas)
+    for node in plan.nodes:
+        inputs = [schemas[port] for port in node.inputs]
+        with node.locating():
+            if node.is_source:
+                schemas[Port(node.name)] = plan.sources[node.name].schema
+            elif node.is_step:
+                schemas |= dict.fromkeys(node.outputs, checked_schema(node.spec, inputs))
+            elif node.spec is not None:
+                node.spec.check(inputs[0])
+    return plan.but(schemas=schemas)
+
+
+def checked_schema(step: Step, inputs: Sequence[pa.Schema]) -> pa.Schema:
+    if inputs:
+        step._uses(inputs[0])
+    return step._schema(*inputs)

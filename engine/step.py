@@ -1,0 +1,142 @@
+"""The contract of a step. A step declares, and the planner decides."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
+
+import pyarrow as pa
+import pydantic
+
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.rows import Rows
+from recordmill.engine.tasks.task import Scope
+from recordmill.errors import ConfigError
+from recordmill.options import OPTION_RULES, STEP_NAME, as_config_error, options_holding
+
+if TYPE_CHECKING:
+    # What `recordmill.transforms` exports is each step joined with this class.
+    from apache_beam import PTransform as _Base
+else:
+    _Base = object
+
+_StepClass = TypeVar("_StepClass", bound="type[Step]")
+# Building later would put pydantic's own __init__ back.
+_RULES = OPTION_RULES | pydantic.ConfigDict(defer_build=False)
+
+RowFunction = Callable[[Rows, Scope], Rows]
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+def step(kind: _StepClass) -> _StepClass:
+    """Makes a `Step`'s annotated fields its checked keyword options."""
+    pydantic.dataclasses.dataclass(kind, kw_only=True, eq=False, repr=False, config=_RULES)
+    validate = kind.__init__
+
+    @functools.wraps(validate)
+    def initialise(self: Any, **options: Any) -> None:
+        try:
+            validate(self, **options)
+        except pydantic.ValidationError as invalid:
+            keys = [field.name for field in dataclasses.fields(self)]
+            raise as_config_error(invalid, keys, options) from None
+
+    kind.__init__ = initialise  # type: ignore[method-assign]
+    return kind
+
+
+@dataclass(frozen=True)
+class Share:
+    """One of `count` independent jobs takes its part of the input."""
+
+    index: int
+    count: int
+    policy: str
+    by_position: Callable[[], Step]
+    """Makes the step that takes that part of any rows by their numbers."""
+
+
+class Step(_Base):
+    """Names begin with `_`, since a step's public attributes are its options."""
+
+    _row_by_row: ClassVar[bool] = False
+    """Whether a share of the input gives that same share of the output."""
+    _many_inputs: ClassVar[bool] = False
+    """Whether `input` lists two steps or more."""
+    _assigns_shards: ClassVar[bool] = False
+    _marks_share: ClassVar[bool] = False
+    """Whether it marks the place for a `Share` with the policy `hint`."""
+
+    @property
+    def _share(self) -> Share | None:
+        """Set if the step only asks the planner for a share of the input."""
+        return None
+
+    @property
+    def _parts(self) -> list[str]:
+        """The names of its outputs."""
+        return [""]
+
+    def _named_inputs(self) -> dict[str, str]:
+        """By option, the steps that it reads besides its `input`. They come after those."""
+        given = ((key, getattr(self, key)) for key in options_holding(type(self), STEP_NAME))
+        return {key: name for key, name in given if name}
+
+    def _given(self, inputs: int) -> Step:
+        """The step, in Python, where even named inputs are passed as collections."""
+        if inputs > 1 and not self._many_inputs:
+            raise ConfigError("this step takes one input. Join several with concat.", key="input")
+        return self
+
+    def _after(self, earlier: Mapping[str, Any]) -> Step:
+        """The step, given by name those above it in a config."""
+        return self
+
+    def _exported(self) -> list[str]:
+        """The paths at which it publishes files of its own."""
+        return []
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        """The output's schema. Raises `ConfigError` if the options do not fit the inputs."""
+        return inputs[0]
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        """The columns of its first input that the step itself reads."""
+        return ()
+
+    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
+        """The columns of each input that it takes to give the `wanted` ones."""
+        return [(wanted & set(schema.names)) | set(self._uses(schema)) for schema in inputs]
+
+    def _for_fewer_columns(self, *inputs: pa.Schema) -> Step:
+        """The same step, for inputs that may have only those columns that it needs."""
+        return self
+
+    def _identity(self) -> Any:
+        """All that decides what the step does, as JSON values. Stored fingerprints hold it."""
+        fields = dataclasses.fields(self)
+        return [type(self).__name__, {field.name: getattr(self, field.name) for field in fields}]
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
+        """The step as operators. With `_parts`, a flow for each."""
+        raise NotImplementedError
+
+
+class RowStep(Step):
+    """A step that turns each batch into another, by itself."""
+
+    _row_by_row = True
+    _column_by_column: ClassVar[bool] = False
+
+    def _function(self, schema: pa.Schema) -> RowFunction:
+        """The picklable function for batches of `schema`."""
+        raise NotImplementedError
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
+        columns = len(self._uses(flow.schema)) if self._column_by_column else 0
+        function, schema = self._function(flow.schema), self._schema(flow.schema)
+        return flow.map_batches(function, schema, columns=columns)

@@ -1,0 +1,40 @@
+"""What a trial writes in place of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pyarrow as pa
+
+from recordmill.contracts import Context, Output, Receipt, Run, Sink, Ticket
+
+
+class Rehearsal(Sink):
+    """Checks the columns against the table and counts the rows. The table is left as it is."""
+
+    table: Sink
+
+    @property
+    def destination(self) -> str:
+        return self.table.destination
+
+    def check(self, schema: pa.Schema) -> None:
+        self.table.check(schema)
+
+    def begin(self, run: Run, schema: pa.Schema) -> Ticket:
+        return Ticket(run=run, schema=schema)
+
+    def write(
+        self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> Receipt:
+        rows = sum(batch.num_rows for batch in batches)
+        context.warn(
+            f"a trial commits to no table, so {{count}} row(s) were not written to "
+            f"{self.destination}.",
+            rows,
+        )
+        return Receipt(shard=shard, rows=rows)
+
+    def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
+        return Output(path=self.destination, rows=0, shards=0)
