@@ -199,8 +199,8 @@ def _check_one(
         if missing := re.search(r'Referenced (?:column|table) "(.*?)"', str(failure)):
             hint = suggestion(missing[1], schema.names)
             raise ValueError(f"there is no column '{missing[1]}'. {hint}") from None
-        reason = _NO_AGGREGATE if "GROUP BY clause" in str(failure) else duck.first_line(failure)
-        raise ValueError(reason) from None
+        bare = re.search("GROUP BY clause|non-aggregated columns", str(failure))
+        raise ValueError(_NO_AGGREGATE if bare else duck.first_line(failure)) from None
     if aggregate and not _objection(tree, False, columns):
         raise ValueError(_NO_AGGREGATE)
     exact = any(_holds_decimal(schema.field(name).type) for name in uses) or _asks_for_decimal(tree)

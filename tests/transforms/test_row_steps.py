@@ -1,4 +1,5 @@
 import datetime
+import decimal
 
 import pyarrow as pa
 import pytest
@@ -236,3 +237,20 @@ def test_python_step(job, small):
     assert job.run(*steps).status == "written"
     with pytest.raises(Exception, match="step 'python' failed: ZeroDivisionError"):
         job.table(small, {"type": "python", "function": "my_row_steps:broken"})
+
+
+@pytest.mark.parametrize(
+    ("sql", "kind"),
+    [
+        ("numeric_a * 0.5", pa.float64()),
+        ("numeric_a * 0.5 + length('decimal') -- numeric", pa.float64()),
+        ("{'half': numeric_a * 0.5}", pa.struct({"half": pa.float64()})),
+        ("numeric_a::decimal(9, 2)", pa.decimal128(9, 2)),
+        ("try_cast(numeric_a as numeric(9, 2))", pa.decimal128(9, 2)),
+        ("[numeric_a]::dec(9, 2)[]", pa.list_(pa.decimal128(9, 2))),
+        ("prices[1]", pa.decimal128(3, 2)),
+    ],
+)
+def test_a_result_is_decimal_only_if_a_decimal_is_used_or_asked_for(job, sql, kind):
+    reader = job.parquet(numeric_a=[3], prices=[[decimal.Decimal("1.25")]])
+    assert job.table(reader, {"type": "derive", "columns": {"y": sql}})["y"].type == kind
