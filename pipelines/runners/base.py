@@ -13,7 +13,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.options.pipeline_options import (
+    DirectOptions,
+    PipelineOptions,
+    PortableOptions,
+    StandardOptions,
+)
 
 from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import ConfigError, RecordmillError
@@ -25,9 +30,18 @@ def cpu_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def flag_value(flags: Sequence[str], name: str) -> str | None:
-    found = re.findall(rf"(?:^|\0)--{name}[=\0]([^\0]*)", "\0".join(flags))
-    return found[-1] if found else None
+@contextlib.contextmanager
+def _checking_options() -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, ImportError, SystemExit) as invalid:
+        raise ConfigError(f"Beam refuses its options: {invalid}") from invalid
+
+
+def parsed(flags: Sequence[str], kind: type[PipelineOptions]) -> Any:
+    """The flags as Beam itself will read them."""
+    with _checking_options():
+        return kind(list(flags))
 
 
 class Runner(contextlib.ExitStack):
@@ -45,17 +59,17 @@ class Runner(contextlib.ExitStack):
         return None
 
     def new_pipeline(self) -> beam.Pipeline:
-        try:
+        with _checking_options():
             return beam.Pipeline(self.beam_runner(), options=PipelineOptions(self.flags))
-        except (ValueError, ImportError, SystemExit) as invalid:
-            raise ConfigError(f"Beam refuses its options: {invalid}") from invalid
 
     def check_workers(self, workspace: Workspace) -> None:
         """Fails early if the workers cannot do the job. Each task also checks for itself."""
 
     def run(self, pipeline: beam.Pipeline) -> None:
         """Runs the pipeline to its end."""
-        loopback = self.is_local or flag_value(self.flags, "environment_type") == "LOOPBACK"
+        loopback = (
+            self.is_local or parsed(self.flags, PortableOptions).environment_type == "LOOPBACK"
+        )
         with listening_on_loopback() if loopback else contextlib.nullcontext():
             self.result = pipeline.run()
             state = self.result.wait_until_finish()
@@ -81,7 +95,7 @@ class LocalRunner(Runner):
     is_local = True
 
     def __init__(self, flags: Sequence[str], workers: int | None) -> None:
-        self._processes = flag_value(flags, "direct_running_mode") == "multi_processing"
+        self._processes = parsed(flags, DirectOptions).direct_running_mode == "multi_processing"
         # In that mode Beam would start the workers with a command of its own.
         mode = ["--direct_running_mode=in_memory"] if self._processes else []
         super().__init__([f"--direct_num_workers={workers or cpu_count()}", *flags, *mode])
@@ -126,7 +140,7 @@ def _not_about_running_mode(record: logging.LogRecord) -> bool:
 def choose_runner(flags: Sequence[str], workers: int | None) -> Runner:
     if workers is not None and workers < 1:
         raise ConfigError("should be at least 1.", key="workers")
-    name = (flag_value(flags, "runner") or "Direct").rpartition(".")[2].lower()
+    name = (parsed(flags, StandardOptions).runner or "Direct").rpartition(".")[2].lower()
     name = name.removesuffix("runner")
     if name in _LOCAL:
         return LocalRunner(flags, workers)

@@ -8,12 +8,12 @@ from typing import Any
 
 import apache_beam as beam
 import distributed
-from apache_beam.runners.dask.dask_runner import DaskRunner
+from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
 
 from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import RecordmillError
 from recordmill.io_connectors import storage
-from recordmill.pipelines.runners.base import Runner, cpu_count, flag_value
+from recordmill.pipelines.runners.base import Runner, cpu_count, parsed
 from recordmill.version import VERSION
 
 _WORKER_WAIT_SECONDS = 60
@@ -38,8 +38,8 @@ class DaskCluster(Runner):
         return super().new_pipeline()
 
     def _connect(self) -> None:
-        address = flag_value(self.flags, "dask_client_address")
-        scheduler_file = flag_value(self.flags, "dask_scheduler_file")
+        options = parsed(self.flags, DaskOptions)
+        address, scheduler_file = options.address, options.scheduler_file
         if not address and not scheduler_file:
             cluster = distributed.LocalCluster(
                 n_workers=self._workers or cpu_count(),
@@ -50,13 +50,12 @@ class DaskCluster(Runner):
             )
             address = self.enter_context(cluster).scheduler_address
             self.flags.append(f"--dask_client_address={address}")
-        timeout = flag_value(self.flags, "dask_connection_timeout")
         try:
             client = distributed.Client(
                 address,
                 scheduler_file=scheduler_file,
                 set_as_default=False,
-                **({"timeout": timeout} if timeout else {}),
+                timeout=options.timeout or distributed.client.no_default,
             )
             self._client = self.enter_context(client)
             client.wait_for_workers(1, timeout=_WORKER_WAIT_SECONDS)
@@ -67,7 +66,7 @@ class DaskCluster(Runner):
             ) from failure
         # Dask never widens a collection, so it starts with enough partitions for every thread.
         self.lanes = min(_MAX_LANES, 2 * sum(client.nthreads().values()))
-        if not flag_value(self.flags, "dask_npartitions"):
+        if not options.npartitions:
             self.flags.insert(0, "--dask_partition_size=1")
 
     def check_workers(self, workspace: Workspace) -> None:
