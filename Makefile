@@ -6,11 +6,13 @@ KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '
 
 # Compiling modules as they are first imported is far quicker than compiling all at install.
 unexport PYTHONDONTWRITEBYTECODE
+# Otherwise pyright asks the package index for its latest version.
+export PYRIGHT_PYTHON_IGNORE_WARNINGS := 1
 
 -include tests/fuzz/fuzz.mk
 .DEFAULT_GOAL := demo
 
-.PHONY: demo cluster-demo install dev kernels test lint wheel-test chaos bench docs lock
+.PHONY: demo cluster-demo install dev kernels test test-browser lint wheel-test chaos bench docs lock
 
 demo: install
 	$(BIN)/recordmill run csv_to_tfrecord --set input=examples/trips.csv --set output=out/demo --overwrite
@@ -42,7 +44,11 @@ kernels:
 	flock .venv $(BIN)/python setup.py --quiet build_ext --inplace
 
 test: dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not browser'
+
+# Needs Chromium on the PATH.
+test-browser: dev
+	$(BIN)/pytest -m browser
 
 # The main job from a built wheel, with no extras, outside the checkout.
 wheel-test: $(BIN)/uv
@@ -63,10 +69,13 @@ bench: dev .venv-peers/installed
 docs:
 	$(BIN)/python -c 'from recordmill.pipelines.config.reference import step_reference as text; print(text(), end="")' > docs/steps.md
 
+# pyright needs Node.js on the PATH.
 lint:
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/pyright --pythonpath $(BIN)/python
+	$(BIN)/python .ci/resolve_names.py
 	$(BIN)/lint-imports --no-cache
 
 lock: $(BIN)/uv

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pyarrow as pa
+import pytest
 from playwright.sync_api import sync_playwright
 
 from recordmill.pipelines.report import profile
@@ -11,6 +12,7 @@ SCRIPT = "<script>document.title='owned'</script>"
 NAME = "<img src=x onerror=alert(1)>$x^{"
 
 
+@pytest.mark.browser
 def test_the_page_in_a_browser(job):
     common = {NAME: [SCRIPT, "plain"] * 100, "tags": [[1, 2], [3]] * 100}
     train = job.through(job.parquet(x=[1.0, None, 2.0, 3.0] * 50, **common), to="tfrecord")
