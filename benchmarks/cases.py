@@ -1,9 +1,8 @@
 """What is measured. Each case yields its results."""
 
 import shutil
-from dataclasses import dataclass
 
-from benchmarks import data
+from benchmarks import data, relational
 from benchmarks.measure import (
     OUT,
     PEER_PYTHON,
@@ -14,34 +13,14 @@ from benchmarks.measure import (
     size_of,
     steps,
 )
+from benchmarks.release import in_release
+from benchmarks.results import Result, costs, versus
 
 MILLION = 1_000_000
 ROWS = 3 * MILLION
 # The peers' speed does not depend on the row count, so the slow ones get fewer.
 TFX_ROWS, BEAM_ROWS, PEER_PAIRS = 500_000, 200_000, MILLION
 RECORDS, THEIRS = data.FOLDER / "records", data.FOLDER / "theirs"
-PER_MILLION = "CPU s per million rows"
-
-
-@dataclass(frozen=True)
-class Result:
-    what: str
-    figures: str
-    ratio: float | None = None
-    target: str = ""
-    chart: str = ""
-    """Its label in the chart of speed-ups, if it belongs there."""
-
-
-def versus(what, ours, theirs, peer, target="", chart="", unit=PER_MILLION):
-    """How many times as fast ours is."""
-    figures = f"{ours:.3g} against {theirs:.3g} {unit} ({peer})"
-    return Result(what, figures, theirs / ours, target and f"at least {target}", chart)
-
-
-def costs(what, more, less, unit, limit):
-    """How many times as much one of our jobs takes as something smaller."""
-    return Result(what, f"{more:.3g} against {less:.3g} {unit}", more / less, f"at most {limit}")
 
 
 def per_million(seconds, rows=ROWS):
@@ -184,6 +163,14 @@ def scaling():
         yield costs(f"{what}: memory", large.megabytes, small.megabytes, "MB", 1.2)
 
 
+def compressible():
+    flags = ["--shuffle", "--to", "parquet"]
+    jobs = (recordmill("convert", data.repeated_text(n), OUT, *flags) for n in (100_000, MILLION))
+    small, large = in_turns(*jobs, repeats=1)
+    what = "4 GB against 0.4 GB that Parquet compresses a thousandfold, shuffled: memory"
+    yield costs(what, large.megabytes, small.megabytes, "MB", 1.2)
+
+
 def extremes():
     ids = {"type": "read_csv", "path": data.distinct_ids(20 * MILLION), "schema": {"id": "string"}}
     jobs = {
@@ -231,6 +218,22 @@ def criteo():
     yield costs(what, whole.cpu, converted.cpu, "CPU s", 4)
 
 
+def release():
+    source = data.clicks(ROWS)
+    jobs = {
+        "Plain": recordmill("convert", source, OUT),
+        "Shuffled": recordmill("convert", source, OUT, "--shuffle", "--shards", 16),
+        "`criteo.yaml`": recordmill(
+            "run", "criteo", "--set", f"input={source}", "--set", f"output={OUT}"
+        ),
+    }
+    for name, job in jobs.items():
+        now, then = in_turns(job, in_release(job))
+        what = f"{name}, in {now.megabytes:.0f} MB, against the release in {then.megabytes:.0f} MB"
+        yield costs(what, now.cpu, then.cpu, "CPU s", 1.05)
+        yield costs("The same, wall time", now.wall, then.wall, "s", 1.05)
+
+
 def tokenize():
     step = {"type": "tokenize", "tokenizer": "google-bert/bert-base-uncased", "max_length": 128}
     for what, accented, target, options in [
@@ -255,5 +258,6 @@ def clean_up():
 
 CASES = [
     *(convert, beam, shuffle, loading, shapes, start_up),
-    *(scaling, extremes, sources, criteo, tokenize),
+    *(scaling, compressible, extremes, sources, criteo, tokenize, release),
+    *relational.CASES,
 ]

@@ -144,6 +144,29 @@ def distinct_ids(path, rows):
     )
 
 
+@kept(".parquet")
+def repeated_text(path, rows):
+    text = pa.array(["all work and no play " * 200] * 10_000)
+    ids = (np.arange(start, start + len(text)) for start in range(0, rows, len(text)))
+    batches = (pa.record_batch({"id": own, "text": text}) for own in ids)
+    _write_parquet(path, batches, compression="zstd")
+
+
+@kept(".parquet")
+def events(path, rows, hot):
+    """Four integers: a user with 100 rows on average, one of 50,000 items, a second in 30 days and
+    a number that no other row has. User 0 has the `hot` share of the rows."""
+
+    def batch(start):
+        draw, size = np.random.default_rng(start), min(_BLOCK_ROWS, rows - start)
+        users = draw.integers(0, rows // 100, size) * (draw.random(size) >= hot)
+        items, times = draw.integers(0, 50_000, size), draw.integers(0, 30 * 86_400, size)
+        numbers = np.arange(start, start + size)
+        return pa.record_batch({"user": users, "item": items, "ts": times, "id": numbers})
+
+    _write_parquet(path, map(batch, range(0, rows, _BLOCK_ROWS)))
+
+
 def token_batches(rows):
     for start in range(0, rows, 2000):
         draw = np.random.default_rng(start)

@@ -20,7 +20,7 @@ from recordmill.pipelines.config.loading import ready_made
 from recordmill.pipelines.config.reference import step_reference
 from tests.cluster import ROOT, job_service
 from tests.helpers import write_table
-from tests.workbench import command, contents, manifest
+from tests.workbench import command, contents, manifest, values
 
 TRIPS = ROOT / "examples/trips.csv"
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -125,3 +125,13 @@ def test_the_custom_connectors_example(tmp_path):
     done = command("run", "custom_connectors.yaml", *flags, cwd=ROOT / "examples")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "total").read_text() == f"{sum(range(0, 2500, 2))}\n"
+
+
+def test_the_example_of_a_step(tmp_path):
+    done = command("run", "custom_step.yaml", "--set", f"output={tmp_path}", cwd=ROOT / "examples")
+    assert done.returncode == 0, done.stderr
+    trips = sorted(pyarrow.csv.read_csv(TRIPS).to_pylist(), key=lambda row: row["started"])
+    latest = {row["user_id"]: row["trip_id"] for row in trips}
+    assert sorted(values(tmp_path, "trip_id")) == sorted(latest.values())
+    shown = re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/writing-a-step.md").read_text())[1]
+    assert shown in (ROOT / "examples/my_steps.py").read_text()
