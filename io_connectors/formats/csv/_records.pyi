@@ -13,6 +13,7 @@ class Fault(enum.IntEnum):
     LONG_LINE = 5
     MAYBE_MERGED = 6
     UNFINISHED = 7
+    HOLDS_CELL_END = 8
 
 def scan(
     block: Any,
@@ -20,7 +21,8 @@ def scan(
     *,
     stop: int,
     final: bool,
-    delimiter: int,
+    separator: bytes,
+    cell_end: int,
     quoting: bool,
     skip_space: bool,
     keep_blank: bool,
@@ -30,6 +32,8 @@ def scan(
     max_cell: int,
 ) -> tuple[int, NDArray[np.int64], list[tuple[Fault, int, int, int, int]], int, bool]:
     """Copies the sound records that start before `stop` to `output`, each ended by LF.
+
+    There, `cell_end` stands for each `separator`.
 
     Returns the bytes consumed; each kept record's line (from 0) and place in `output`, then the
     totals of both; each fault with its line, start, end and cell count; how many rows with no

@@ -5,7 +5,7 @@ Arrow's parser forgives stray quotes, which merges rows, and it does not know li
 """
 
 from libc.stdint cimport int64_t, uint8_t
-from libc.string cimport memchr, memcpy
+from libc.string cimport memchr, memcmp, memcpy
 
 import numpy as np
 
@@ -26,9 +26,13 @@ cpdef enum Fault:
     # The record is kept, but each of its lines would also pass for a whole row.
     MAYBE_MERGED = 6
     UNFINISHED = 7
+    HOLDS_CELL_END = 8
 
 cdef struct Rules:
-    uint8_t delimiter
+    const uint8_t* separator
+    int64_t separator_size
+    # What is written for it: itself, if it is one byte.
+    uint8_t cell_end
     bint quoting
     bint skip_space
     bint final
@@ -79,11 +83,47 @@ cdef inline bint is_blank(const uint8_t* data, int64_t size, uint8_t delimiter) 
     return True
 
 
+cdef inline bint is_separator(
+    const uint8_t* data, int64_t at, int64_t size, const Rules* rules
+) noexcept nogil:
+    if at >= size or data[at] != rules.separator[0]:
+        return False
+    return rules.separator_size == 1 or (
+        at + rules.separator_size <= size
+        and not memcmp(data + at, rules.separator, rules.separator_size)
+    )
+
+
+cdef int64_t count_separators(
+    const uint8_t* data, int64_t size, const Rules* rules, bint* only_those
+) noexcept nogil:
+    """Of any length. `only_those` tells whether there is nothing else but white space."""
+    cdef int64_t at = 0, total = 0
+    only_those[0] = True
+    while at < size:
+        if is_separator(data, at, size, rules):
+            at, total = at + rules.separator_size, total + 1
+        else:
+            only_those[0] &= data[at] == SPACE or data[at] == TAB
+            at += 1
+    return total
+
+
+cdef inline bint holds_no_value(const uint8_t* data, int64_t size, Rules* rules) noexcept nogil:
+    cdef bint blank = False
+    if rules.separator_size == 1:
+        return is_blank(data, size, rules.cell_end)
+    if not size or data[0] == SPACE or data[0] == TAB or data[0] == rules.separator[0]:
+        count_separators(data, size, rules, &blank)
+    return blank
+
+
 cdef bint lines_look_whole(const uint8_t* data, int64_t size, Rules* rules) noexcept nogil:
     cdef int64_t at = 0, end
+    cdef bint blank
     while at < size:
         end = find(data, at, size, LF)
-        if count(data + at, end - at, rules.delimiter) + 1 != rules.width:
+        if count_separators(data + at, end - at, rules, &blank) + 1 != rules.width:
             return False
         at = end + 1
     return True
@@ -101,13 +141,20 @@ cdef inline int64_t needless_quote_end(
     return at if data[at + 1] == delimiter or data[at + 1] == LF or data[at + 1] == CR else 0
 
 
+cdef inline bint ends_cell(
+    const uint8_t* data, int64_t at, int64_t size, const Rules* rules
+) noexcept nogil:
+    return data[at] == LF or data[at] == CR or is_separator(data, at, size, rules)
+
+
 cdef Fault copy_cells(
     const uint8_t* data, int64_t at, int64_t size, Rules* rules, uint8_t* out, Record* record
 ) noexcept nogil:
     """Copies one record cell by cell, less padding, needless quotes and spare cells."""
     cdef int64_t first, last
-    cdef bint quoted
-    cdef uint8_t delimiter = rules.delimiter
+    cdef bint quoted, cut_short
+    cdef uint8_t delimiter = rules.separator[0]
+    cdef bint one_byte = rules.separator_size == 1
     cdef Fault fault = NONE
     record.cells = record.written = record.breaks = 0
     while True:
@@ -116,7 +163,7 @@ cdef Fault copy_cells(
                 at += 1
         first = at
         quoted = rules.quoting and at < size and data[at] == QUOTE
-        last = needless_quote_end(data, at, size, delimiter) if quoted else 0
+        last = needless_quote_end(data, at, size, delimiter) if quoted and one_byte else 0
         if last:
             first, at = at + 1, last + 1
         elif quoted:
@@ -129,28 +176,31 @@ cdef Fault copy_cells(
                     break
             last = at
             record.breaks += count_breaks(data + first, last - first)
-            while at < size and data[at] == SPACE and delimiter != SPACE:
+            while at < size and data[at] == SPACE and not is_separator(data, at, size, rules):
                 at += 1
-            if at < size and data[at] != delimiter and data[at] != LF and data[at] != CR:
-                return STRAY_QUOTE
+            if at < size and not ends_cell(data, at, size, rules):
+                cut_short = not rules.final and size - at < rules.separator_size
+                return UNFINISHED if cut_short else STRAY_QUOTE
         else:
-            while at < size and data[at] != delimiter and data[at] != LF and data[at] != CR:
+            while at < size and not ends_cell(data, at, size, rules):
                 at += 1
             last = at
+            if not one_byte and find(data, first, last, rules.cell_end) < last:
+                fault = HOLDS_CELL_END
         if last - first > rules.max_cell:
             fault = LONG_CELL
         if record.cells < rules.width:
             if record.cells:
-                out[record.written] = delimiter
+                out[record.written] = rules.cell_end
                 record.written += 1
             memcpy(out + record.written, data + first, last - first)
             record.written += last - first
         elif not is_blank(data + first, last - first, QUOTE):
             fault = WRONG_WIDTH
         record.cells += 1
-        if at == size or data[at] != delimiter:
+        if not is_separator(data, at, size, rules):
             break
-        at += 1
+        at += rules.separator_size
     record.end = at
     if record.cells < rules.width or record.cells > rules.width + rules.spare:
         return WRONG_WIDTH
@@ -163,7 +213,8 @@ def scan(
     *,
     int64_t stop,
     bint final,
-    uint8_t delimiter,
+    bytes separator,
+    uint8_t cell_end,
     bint quoting,
     bint skip_space,
     bint keep_blank,
@@ -173,12 +224,15 @@ def scan(
     int64_t max_cell,
 ):
     cdef int64_t size = block.shape[0]
-    if output.shape[0] <= size or width < 1:
+    if output.shape[0] <= size or width < 1 or not separator:
         raise ValueError("the output must be longer than the block, and the width positive")
     # A sound record holds a byte for each cell but the last, and one to end it.
     rows_array = np.empty((size // width + 2, 2), np.int64)
     cdef int64_t[:, ::1] rows = rows_array
-    cdef Rules rules = Rules(delimiter, quoting, skip_space, final, width, spare, max_cell)
+    cdef Rules rules = Rules(
+        separator, len(separator), cell_end, quoting, skip_space, final, width, spare, max_cell
+    )
+    cdef uint8_t delimiter = rules.separator[0]
     cdef const uint8_t* data = &block[0] if size else <const uint8_t*>b""
     cdef uint8_t* out = &output[0]
     cdef int64_t at = 0, written = 0, kept = 0, line = 0, emptied = 0, line_end, after, i
@@ -200,11 +254,12 @@ def scan(
             fault = NONE
             if line_end - at > max_line:
                 fault = LONG_LINE
-            elif not keep_blank and is_blank(data + at, line_end - at, delimiter):
+            elif not keep_blank and holds_no_value(data + at, line_end - at, &rules):
                 record.written = -1
             elif (
                 next_quote >= line_end
                 and not skip_space
+                and rules.separator_size == 1
                 and line_end - at <= max_cell
                 and count(data + at, line_end - at, delimiter) + 1 == width
             ):

@@ -14,11 +14,12 @@ import pyarrow as pa
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs._cells import Kind, classify
 from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE
-from recordmill.io_connectors.formats.csv.options import CsvOptions, name_key
+from recordmill.io_connectors.formats.csv.options import STAND_IN, CsvOptions, name_key
 from recordmill.schema import first_repeat
 
 # In order of preference: the rarer in ordinary text, the more it says that each row has it.
 _DELIMITERS = "\t;|,"
+_RARE_DELIMITER = re.compile(r"[:~^#@$%*!<>|;]{2,4}|[¦§þ]")
 _SAMPLE_ROWS = 60
 _MAX_TITLE_ROWS = 20
 _BOM = b"\xef\xbb\xbf"
@@ -42,8 +43,17 @@ class Layout:
     title_lines: int = 0
 
     @property
+    def cell_end(self) -> str:
+        """What separates the cells of scanned records."""
+        return _one_byte(self.delimiter)
+
+    @property
     def first_line(self) -> int:
         return len(self.preamble.splitlines()) + 1
+
+
+def _one_byte(delimiter: str) -> str:
+    return delimiter if len(delimiter.encode()) == 1 else STAND_IN
 
 
 class _Row(NamedTuple):
@@ -67,12 +77,16 @@ def sniff(head: bytes, options: CsvOptions, file: str) -> Layout | None:
     _refuse_other_content(head, file)
     bom = _BOM if head.startswith(_BOM) else b""
     lines = head[len(bom) :].splitlines(keepends=True)
-    skipped, delimiters = options.skip_rows or 0, options.delimiter or _DELIMITERS
+    skipped, delimiters = options.skip_rows or 0, list(_DELIMITERS)
     if lines and not skipped and (hint := re.fullmatch(rb'"?sep=([\t -!#-~])"?\s*', lines[0])):
-        skipped, delimiters = 1, options.delimiter or hint[1].decode()
+        skipped, delimiters = 1, [hint[1].decode()]
+    if options.delimiter:
+        delimiters = [options.delimiter]
 
     candidates = [(mark, _rows(lines, skipped, mark, options)) for mark in delimiters]
     delimiter, rows = max(candidates, key=lambda found: _score(found[1], options))
+    if not options.delimiter:
+        _refuse_other_delimiter(lines, skipped, _score(rows, options), options, file)
     if not options.delimiter and _score(rows, options) == 0:
         delimiter = "\t" if isinstance(options.declared, str) else delimiters[-1]
         rows = dict(candidates).get(delimiter, rows)
@@ -104,8 +118,30 @@ def _refuse_other_content(head: bytes, file: str) -> None:
         raise DataError(f"this is not UTF-8 text. {ENCODING_ADVICE}", file=file, line=1)
 
 
+def _refuse_other_delimiter(
+    lines: list[bytes], skipped: int, score: float, options: CsvOptions, file: str
+) -> None:
+    """Stops at a file in which a mark such as `::` divides every line alike, and nothing else."""
+    filled = itertools.islice((line for line in lines[skipped:] if line.strip()), _SAMPLE_ROWS)
+    texts = [line.decode(errors="replace") for line in filled]
+    if len(texts) < 2 or len(options.declared_schema) == 1 or score == 1:
+        return
+    for mark in _RARE_DELIMITER.findall(texts[0]):
+        counts = {text.count(mark) for text in texts}
+        # One such mark in a row may be part of a value, as in an IPv6 address.
+        if len(counts) == 1 and (counts != {1} or options.header is not False or options.declared):
+            raise DataError(
+                f'every line is divided by {mark}. Set `delimiter: "{mark}"`; or, if that is part '
+                'of the text, `delimiter: ","`.',
+                file=file,
+                line=skipped + 1,
+            )
+
+
 def _rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions) -> list[_Row]:
     """The first rows that hold a value."""
+    lines = [line.replace(delimiter.encode(), _one_byte(delimiter).encode()) for line in lines]
+    delimiter = _one_byte(delimiter)
     texts = (line.decode(errors="surrogateescape") for line in lines[skipped:])
     reader = csv.reader(
         texts,

@@ -13,11 +13,22 @@ from recordmill.io_connectors.codecs.text_lines import Encoding, SizeLimit
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.schema import DeclaredSchema, parse_schema
 
+STAND_IN = "\x1f"
+"""Takes the place of a delimiter of several bytes, once the records have been found."""
+
 
 def _delimiter(text: str) -> str:
     text = {"\\t": "\t", "tab": "\t"}.get(text.lower(), text)
     if len(text) != 1 or not text.isascii() or text in '\0\r\n"':
         raise ValueError("should be `tab` or one ASCII character, and no quote or line break")
+    return text
+
+
+def _separator(text: str) -> str:
+    text = "\t" if text.lower() == "tab" else text.replace("\\t", "\t")
+    stray = set(text) & set('\0\r\n"') or (len(text) > 1 and STAND_IN in text)
+    if stray or not 0 < len(text.encode()) <= 16:
+        raise ValueError("should be `tab` or text of up to 16 bytes, with no quote or line break")
     return text
 
 
@@ -41,8 +52,8 @@ class CsvOptions(FileSource):
     """Types by column name, or an EasyTransfer string. Other columns are inferred."""
     header: bool | None = None
     """Whether the first row names the columns. By default it must look as if it does."""
-    delimiter: Delimiter | None = None
-    """One character, or `tab`. By default comma, tab, semicolon or bar, told from each file."""
+    delimiter: Annotated[str, pydantic.AfterValidator(_separator)] | None = None
+    """Such as `;`, `::` or `tab`. By default comma, tab, semicolon or bar, told from each file."""
     quoting: bool | None = None
     """Whether `"` encloses cells. On by default, except for EasyTransfer's headerless TSV."""
     encoding: Encoding = "utf-8"

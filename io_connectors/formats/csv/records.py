@@ -55,7 +55,8 @@ class Scanner:
         self._options = options
         self._scan = functools.partial(
             scan,
-            delimiter=ord(layout.delimiter),
+            separator=layout.delimiter.encode(),
+            cell_end=ord(layout.cell_end),
             quoting=layout.quoting,
             skip_space=layout.skip_space,
             keep_blank=layout.verbatim,
@@ -134,6 +135,8 @@ class Scanner:
             f"ends or the row passes `max_line_bytes`. {_QUOTE_ADVICE}",
             Fault.LONG_CELL: f"a cell is longer than {options.max_cell_bytes:,} bytes. "
             "If that is meant, raise `max_cell_bytes`.",
+            Fault.HOLDS_CELL_END: "a cell holds the control character 0x1F, which it cannot beside "
+            "a delimiter of several bytes. Put the cell in quotes, or remove the character.",
             Fault.LONG_LINE: too_long(options.max_line_bytes),
             Fault.MAYBE_MERGED: "a quote joins this line to the next, but each is a whole row by "
             "itself. Set `quoting: false` to keep them apart, or `quoting: true` to join them.",
@@ -189,7 +192,7 @@ def _without_undecodable(block: Block) -> Block:
 
 def split_cells(block: Block, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
     """The columns at `places` as text. A bare empty cell is null."""
-    width, delimiter = len(layout.names), ord(layout.delimiter)
+    width, delimiter = len(layout.names), ord(layout.cell_end)
     columns = cut(block.text, delimiter, layout.quoting, block.rows, width, places)
     return parse_cells(block.text, layout, places) if columns is None else columns
 
@@ -200,7 +203,7 @@ def parse_cells(text: pa.Buffer, layout: Layout, places: tuple[int, ...]) -> lis
         # Arrow would take these bytes of the first cell for a byte order mark.
         text = pa.py_buffer(b"\xef\xbb\xbf" + text.to_pybytes())
     options = _arrow_options(
-        len(layout.names), layout.delimiter, layout.quoting, places, max(text.size, 4 * BLOCK_BYTES)
+        len(layout.names), layout.cell_end, layout.quoting, places, max(text.size, 4 * BLOCK_BYTES)
     )
     table = pyarrow.csv.read_csv(pa.BufferReader(text), *options)
     return [

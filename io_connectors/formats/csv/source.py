@@ -30,7 +30,7 @@ from recordmill.io_connectors.storage.compression import Codec
 
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_FILES = 64
-_TOTAL_ROW = re.compile(rb'"?(grand )?(totals?|sum):?"?[,;|\t]', re.IGNORECASE)
+_TOTAL_ROW = re.compile(rb'"?(grand )?(totals?|sum):?"?[,;|\t\x1f]', re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -173,7 +173,7 @@ class CsvSource(CsvOptions):
                 if stretch.end is not None and position > stretch.end and split.first_line is None:
                     raise WrongGuessError("a split ends inside a quoted cell")
                 batch, unfit = maker.batch(block) if block.rows else (None, [])
-                _report(split, block, unfit, context)
+                _report(split, layout, block, unfit, context)
                 if batch is not None and batch.num_rows:
                     last_row = block.record(block.rows - 1)
                     yield batch
@@ -235,13 +235,18 @@ def _absorb(evidence: dict[str, Evidence], found: _Findings, lines_before: int) 
         evidence.setdefault(name, Evidence()).absorb(column, lines_before)
 
 
-def _report(split: CsvSplit, block: Block, unfit: list[BadRow], context: Context) -> None:
+def _report(
+    split: CsvSplit, layout: Layout, block: Block, unfit: list[BadRow], context: Context
+) -> None:
     for bad in sorted(block.bad_rows + unfit, key=lambda bad: bad.line):
         if split.is_speculative:
             raise WrongGuessError("a row looks bad, and only a survey can tell its line")
         if bad.fatal:
             raise bad.error(split.input.name)
-        context.reject(bad.error(split.input.name), bad.content)
+        content, delimiter = bad.content, layout.delimiter.encode()
+        if delimiter not in content:
+            content = content.replace(layout.cell_end.encode(), delimiter)
+        context.reject(bad.error(split.input.name), content)
     if block.valueless_rows:
         context.warn("Skipped {count} row(s) that hold no value.", block.valueless_rows)
     if block.maybe_merged:
