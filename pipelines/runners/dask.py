@@ -21,6 +21,24 @@ _WORKER_WAIT_SECONDS = 60
 _MAX_LANES = 128
 
 
+class _NarrowDaskRunner(DaskRunner):
+    """In Beam's own, a Flatten adds up its inputs' partitions, so each join doubles them."""
+
+    @staticmethod
+    def to_dask_bag_visitor(*arguments: Any) -> Any:
+        visitor = DaskRunner.to_dask_bag_visitor(*arguments)
+        translate, bags = visitor.visit_transform, visitor.bags
+
+        def visit_transform(node: Any) -> None:
+            translate(node)
+            if len(node.inputs) > 1:
+                widest = max(bags[one.producer].npartitions for one in node.inputs)
+                bags[node] = bags[node].repartition(npartitions=widest)
+
+        visitor.visit_transform = visit_transform
+        return visitor
+
+
 class DaskCluster(Runner):
     """The cluster at `--dask_client_address` or, with none given, a new one on loopback."""
 
@@ -30,7 +48,7 @@ class DaskCluster(Runner):
         self._client: Any = None
 
     def beam_runner(self) -> Any:
-        return DaskRunner()
+        return _NarrowDaskRunner()
 
     def new_pipeline(self) -> beam.Pipeline:
         if self._client is None:
