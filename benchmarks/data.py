@@ -167,6 +167,34 @@ def events(path, rows, hot):
     _write_parquet(path, map(batch, range(0, rows, _BLOCK_ROWS)))
 
 
+@kept(".parquet")
+def facts(path, key, rows):
+    """Two integers about each of so many keys, which come in no order."""
+
+    def batch(start):
+        draw, size = np.random.default_rng([1, start]), min(_BLOCK_ROWS, rows - start)
+        keys = np.arange(start, start + size) * 7919 % rows
+        return pa.record_batch(
+            {key: keys, "a": draw.integers(0, 100, size), "b": draw.integers(0, 10**6, size)}
+        )
+
+    _write_parquet(path, map(batch, range(0, rows, _BLOCK_ROWS)))
+
+
+@kept(".parquet")
+def profiles(path, rows, hot):
+    """For the users of `events`: a tenth as many changes, of which no user has two in a second."""
+    count = rows // 10
+
+    def batch(start):
+        draw, numbers = np.random.default_rng([2, start]), np.arange(start, start + _BLOCK_ROWS)
+        users = draw.integers(0, rows // 100, _BLOCK_ROWS) * (draw.random(_BLOCK_ROWS) >= hot)
+        since = numbers * 7919 % count * max(1, 30 * 86_400 // count)
+        return pa.record_batch({"user": users, "since": since, "level": numbers % 100})
+
+    _write_parquet(path, map(batch, range(0, count, _BLOCK_ROWS)))
+
+
 def token_batches(rows):
     for start in range(0, rows, 2000):
         draw = np.random.default_rng(start)

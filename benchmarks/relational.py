@@ -1,6 +1,9 @@
 """Steps that relate rows, Parquet to Parquet, beside DuckDB doing the same in SQL."""
 
+import itertools
+import os
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,10 +11,11 @@ import duckdb
 
 from benchmarks import data
 from benchmarks.measure import OUT, Job, in_turns, steps
-from benchmarks.results import Result, versus
+from benchmarks.results import costs, versus
 
 ROWS = 20_000_000
 THEIRS = data.FOLDER / "theirs"
+HOT = {0: "", 0.6: ", one key with 60% of the rows"}
 
 
 @dataclass(frozen=True)
@@ -19,57 +23,122 @@ class Work:
     name: str
     step: dict
     sql: str
+    target: float
+    right: Callable | None = None
+    """The second input, for a number of rows and a hot share."""
     ordered: bool = False
 
-    def ours(self, rows, hot):
-        return steps(
-            {"type": "read_parquet", "path": data.events(rows, hot)}, self.step, to="parquet"
+    def inputs(self, rows, hot):
+        return {"events": data.events(rows, hot)} | (
+            {"other": self.right(rows, hot)} if self.right else {}
         )
 
+    def ours(self, rows, hot):
+        paths = self.inputs(rows, hot)
+        readers = [{"type": "read_parquet", "name": n, "path": path} for n, path in paths.items()]
+        return steps(*readers, self.step | {"input": list(paths)}, to="parquet")
+
     def theirs(self, rows, hot):
-        script = Path(__file__).with_name("in_duckdb.py")
-        query = self.sql.format(events=f"'{data.events(rows, hot)}'")
-        return Job([sys.executable, script, query, THEIRS], THEIRS)
+        query = self.sql.format(**{n: f"'{path}'" for n, path in self.inputs(rows, hot).items()})
+        return Job(
+            [sys.executable, Path(__file__).with_name("in_duckdb.py"), query, THEIRS], THEIRS
+        )
 
 
 WORKS = [
     Work(
-        "`sort`",
-        {"type": "sort", "by": ["user", "ts"]},
-        "FROM {events} ORDER BY user, ts, id",
-        True,
+        "broadcast_join",
+        {"type": "join", "key": "item"},
+        "FROM {events} JOIN {other} USING (item)",
+        0.7,
+        lambda rows, hot: data.facts("item", 50_000),
     ),
     Work(
-        "`group_by`",
+        "large_join",
+        {"type": "join", "key": "user"},
+        "FROM {events} JOIN {other} USING (user)",
+        0.5,
+        lambda rows, hot: data.facts("user", rows),
+    ),
+    Work(
+        "as_of_join",
+        {"type": "join", "key": "user", "time": {"ts": "since"}, "how": "left"},
+        "SELECT e.*, since, level FROM {events} e ASOF LEFT JOIN {other} p "
+        "ON e.user = p.user AND e.ts > p.since",
+        0.5,
+        data.profiles,
+    ),
+    Work(
+        "group_by",
+        {"type": "group_by", "key": "user", "columns": {"n": "count(*)", "mean": "avg(item)"}},
+        "SELECT user, count(*) n, avg(item) mean FROM {events} GROUP BY user",
+        0.5,
+    ),
+    Work(
+        "sort",
+        {"type": "sort", "by": ["user", "ts"]},
+        "FROM {events} ORDER BY user, ts, id",
+        0.5,
+        ordered=True,
+    ),
+    Work(
+        "history",
         {
-            "type": "group_by",
+            "type": "history",
             "key": "user",
-            "columns": {"n": "count(*)", "mean": "avg(item)", "last": "max(ts)"},
+            "time": "ts",
+            "columns": {
+                "seen": {"value": "list(item)", "last": 50},
+                "views": {"value": "count(*)", "within": 7 * 86_400},
+            },
         },
-        "SELECT user, count(*) n, avg(item) mean, max(ts) AS last FROM {events} GROUP BY user",
+        # The frame of the list ends before the row's ties.
+        """SELECT * EXCLUDE ties,
+            coalesce(list(item) OVER (own ORDER BY ts, id
+                ROWS BETWEEN ties + 50 PRECEDING AND ties + 1 PRECEDING), []) seen,
+            count(*) OVER (own ORDER BY ts RANGE BETWEEN 604800 PRECEDING AND 1 PRECEDING) AS views
+        FROM (SELECT *, row_number() OVER (PARTITION BY user, ts ORDER BY id) - 1 ties
+            FROM {events})
+        WINDOW own AS (PARTITION BY user)""",
+        1,
     ),
 ]
 
 
+def chosen():
+    names = os.environ.get("WORKS", "").split()
+    return [work for work in WORKS if not names or work.name in names]
+
+
 def require_equal(ordered):
-    """Every row of ours is one of DuckDB's, as often and, if `ordered`, in the same place."""
+    """Both have the same rows, as often and, if `ordered`, in the same places."""
     place = ", row_number() OVER ()" if ordered else ""
-    ours, theirs = (f"SELECT *{place} FROM '{folder}/part-*.parquet'" for folder in (OUT, THEIRS))
-    with duckdb.connect(config={"temp_directory": str(data.FOLDER / "scratch")}) as connection:
+    with duckdb.connect() as connection:
         connection.execute("SET enable_progress_bar = false")
-        queries = [ours, theirs, f"{ours} EXCEPT ALL {theirs}"]
-        counts = [connection.sql(f"SELECT count(*) FROM ({one})").fetchone()[0] for one in queries]
-    assert counts[0] == counts[1] > 0 and counts[2] == 0, f"the outputs differ: {counts}"
+        ours, theirs = (
+            connection.sql(
+                "SELECT count(*), sum(hash(t)) "
+                f"FROM (SELECT *{place} FROM '{one}/part-*.parquet') t"
+            ).fetchone()
+            for one in (OUT, THEIRS)
+        )
+    assert ours == theirs and ours[0], f"the outputs differ: {ours} and {theirs}"
 
 
 def relations():
-    for work in WORKS:
-        for hot in (0, 0.6):
-            ours, theirs = in_turns(work.ours(ROWS, hot), work.theirs(ROWS, hot))
-            require_equal(work.ordered)
-            what = work.name + (", one key with 60% of the rows" if hot else "")
-            yield versus(what, ours.cpu, theirs.cpu, "DuckDB", unit="CPU s")
-            yield Result("Its memory", f"{ours.megabytes:.0f} against {theirs.megabytes:.0f} MB")
+    for work, (hot, suffix) in itertools.product(chosen(), HOT.items()):
+        ours, theirs = in_turns(work.ours(ROWS, hot), work.theirs(ROWS, hot))
+        require_equal(work.ordered)
+        what = f"{work.name}{suffix}, in {ours.megabytes:.0f} against {theirs.megabytes:.0f} MB"
+        yield versus(what, ours.cpu, theirs.cpu, "DuckDB", "" if hot else work.target, unit="CPU s")
 
 
-CASES = [relations]
+def relations_at_scale():
+    for work, (hot, suffix) in itertools.product(chosen(), HOT.items()):
+        small, large = in_turns(work.ours(ROWS, hot), work.ours(10 * ROWS, hot), repeats=1)
+        what = f"200 million rows against 20 million, {work.name}{suffix}"
+        yield costs(f"{what}: time", large.wall, small.wall, "s", 12)
+        yield costs(f"{what}: memory", large.megabytes, small.megabytes, "MB", 1.2)
+
+
+CASES = [relations, relations_at_scale]

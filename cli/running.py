@@ -17,6 +17,17 @@ from recordmill.options import absolute
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.summary import Summary
 
+_ROW_CHANGES = {
+    "rows_on_the_right": "on the right",
+    "rows_matched": "matched",
+    "rows_unmatched": "unmatched",
+    "rows_multiplied": "multiplied",
+    "rows_exploded": "exploded",
+    "rows_added": "added",
+    "rows_grouped": "grouped",
+    "groups": "groups",
+}
+
 
 def run_and_show(
     load: Callable[[], Config], as_json: bool, summary_file: str | None, **settings: Any
@@ -48,6 +59,13 @@ def _save(file: str | None, facts: dict[str, Any]) -> None:
         storage.write_bytes(absolute(file), json.dumps(facts, indent=1).encode() + b"\n")
 
 
+def _row_changes(step: dict[str, Any]) -> str:
+    """A line for a step that relates or multiplies rows, since the totals do not explain those."""
+    counts = [f"{step[kind]:,} {word}" for kind, word in _ROW_CHANGES.items() if step.get(kind)]
+    filtered = [f"{step['rows_filtered']:,} filtered"] if step.get("rows_filtered") else []
+    return f"{step['name']}: {', '.join(counts + filtered)}" if counts else ""
+
+
 def _as_text(summary: Summary) -> str:
     lines = [
         f"{summary.status}: {output.path} ({output.rows:,} rows in {output.shards:,} "
@@ -55,6 +73,7 @@ def _as_text(summary: Summary) -> str:
         for output in summary.outputs
     ]
     if summary.status == "written":
+        lines += filter(None, map(_row_changes, summary.steps))
         lines.append(
             f"{summary.rows_read:,} rows read, {summary.rows_filtered:,} filtered, "
             f"{summary.rows_rejected:,} rejected, in {summary.seconds:.1f} s"

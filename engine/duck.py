@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import duckdb
 import pyarrow as pa
+
+from recordmill.errors import DataError
 
 _SETTINGS: dict[str, Any] = {
     "threads": 1,
@@ -47,7 +49,7 @@ def first_line(failure: Exception) -> str:
 class _BareStream:
     """Rows as a bare Arrow stream, which DuckDB reads without importing pyarrow.dataset."""
 
-    def __init__(self, rows: pa.RecordBatch | pa.RecordBatchReader) -> None:
+    def __init__(self, rows: pa.RecordBatch | pa.Table | pa.RecordBatchReader) -> None:
         self._rows = rows
 
     def __arrow_c_schema__(self) -> Any:
@@ -57,8 +59,31 @@ class _BareStream:
         return self._rows.__arrow_c_stream__(requested_schema)
 
 
-def relation(batch: pa.RecordBatch) -> duckdb.DuckDBPyRelation:
-    return connection().from_arrow(_BareStream(batch))
+def relation(rows: pa.RecordBatch | pa.Table) -> duckdb.DuckDBPyRelation:
+    return connection().from_arrow(_BareStream(rows))
+
+
+def sort_keys(batch: pa.RecordBatch, terms: Sequence[tuple[str, str]]) -> pa.Array:
+    """Bytes that compare as the rows do. A term is a column and its direction, in SQL."""
+    arguments = ", ".join(f"{name}, '{way}'" for name, way in terms)
+    keys = relation(batch).project(f"create_sort_key({arguments})").to_arrow_table()
+    return keys.column(0).cast(pa.large_binary()).combine_chunks()
+
+
+def as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    # DuckDB gives a column of unknown type back as integers.
+    return pa.nulls(len(values)) if pa.types.is_null(kind) else values.cast(kind)
+
+
+def as_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    return pa.record_batch(list(map(as_type, batch.columns, schema.types)), schema=schema)
+
+
+def cannot_aggregate(label: str, what: str, failure: Exception) -> DataError:
+    return DataError(
+        f"step '{label}' cannot aggregate {what}: {first_line(failure).rstrip('.')}. "
+        "Filter such rows out first, or cast to a wider type."
+    )
 
 
 class Session:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.schema import match_columns
+from recordmill.schema import match_columns, require_column
 
 
 @dataclass(frozen=True)
@@ -42,6 +42,10 @@ def find_field(fields: pa.Schema | pa.StructType, name: str) -> FieldPath | None
         if inside and (rest := find_field(field.type, name[len(field.name) + 1 :])):
             return FieldPath((field.name, *rest.names))
     return None
+
+
+def require_field(schema: pa.Schema, name: str, key: str) -> FieldPath:
+    return find_field(schema, name) or FieldPath((require_column(schema, name, key).name,))
 
 
 def match_fields(schema: pa.Schema, selectors: Sequence[str], key: str) -> list[FieldPath]:

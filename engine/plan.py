@@ -38,6 +38,8 @@ class Node:
     locating: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
     """Gives a `ConfigError` its file and line."""
     note: str = ""
+    shared_by: str = ""
+    """Of a source that reads only one job's files: the step that asked for that."""
 
     @property
     def is_source(self) -> bool:
@@ -50,6 +52,12 @@ class Node:
     @property
     def is_step(self) -> bool:
         return not (self.is_source or self.is_sink)
+
+    @property
+    def whole_inputs(self) -> list[int]:
+        """The numbers of the inputs of which it must see every row."""
+        wanted = self.spec._whole_inputs if self.is_step else ()
+        return [number for number in wanted if number < len(self.inputs)]
 
     @property
     def outputs(self) -> list[Port]:
@@ -116,6 +124,8 @@ class Plan:
     schemas: Mapping[Port, pa.Schema] = field(default_factory=dict)
     """With all columns, as the user sees them."""
     identities: Mapping[Port, str] = field(default_factory=dict)
+    trial_cuts: frozenset[tuple[str, Port | None]] = frozenset()
+    """The nodes that take only a trial's rows: of that input or, in a source, of their own."""
     columns: Mapping[str, set[str]] = field(default_factory=dict)
     """The columns that are read of each pruned source."""
     roots: tuple[Relation, ...] = ()

@@ -8,7 +8,9 @@ from recordmill.engine.passes.find_identities import find_identities
 from recordmill.engine.passes.find_schemas import find_schemas
 from recordmill.engine.passes.finish_reading import finish_reading
 from recordmill.engine.passes.insert_exchanges import insert_exchanges
+from recordmill.engine.passes.place_trial import place_trial
 from recordmill.engine.passes.prune_columns import prune_columns
+from recordmill.engine.passes.require_whole import require_whole
 from recordmill.engine.passes.size_batches import size_batches
 from recordmill.engine.passes.size_for_sinks import size_for_sinks
 from recordmill.engine.passes.spill_shared import spill_shared
@@ -19,6 +21,8 @@ from recordmill.engine.plan import Plan
 _PASSES = (
     find_schemas,
     find_identities,
+    require_whole,
+    place_trial,
     prune_columns,
     expand_steps,
     size_for_sinks,

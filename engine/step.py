@@ -41,11 +41,15 @@ def step(kind: _StepClass) -> _StepClass:
         try:
             validate(self, **options)
         except pydantic.ValidationError as invalid:
-            keys = [field.name for field in dataclasses.fields(self)]
-            raise as_config_error(invalid, keys, options) from None
+            raise as_config_error(invalid, _field_names(kind), options) from None
 
     kind.__init__ = initialise  # type: ignore[method-assign]
     return kind
+
+
+def _field_names(kind: Any) -> dict[str, str]:
+    """By their keys in a config."""
+    return {field.alias or name: name for name, field in kind.__pydantic_fields__.items()}
 
 
 @dataclass(frozen=True)
@@ -66,7 +70,13 @@ class Step(_Base):
     """Whether a share of the input gives that same share of the output."""
     _many_inputs: ClassVar[bool] = False
     """Whether `input` lists two steps or more."""
+    _whole_inputs: ClassVar[tuple[int, ...]] = ()
+    """The inputs of which a part would give wrong rows, and not just fewer."""
+    _later_options: ClassVar[tuple[str, ...]] = ()
+    """Options that are newer than the step. Unless set, they leave stored fingerprints alone."""
     _assigns_shards: ClassVar[bool] = False
+    _takes_share: ClassVar[bool] = False
+    """Whether it keeps only one job's share of the rows."""
     _marks_share: ClassVar[bool] = False
     """Whether it marks the place for a `Share` with the policy `hint`."""
 
@@ -82,13 +92,16 @@ class Step(_Base):
 
     def _named_inputs(self) -> dict[str, str]:
         """By option, the steps that it reads besides its `input`. They come after those."""
-        given = ((key, getattr(self, key)) for key in options_holding(type(self), STEP_NAME))
+        fields = _field_names(type(self))
+        given = ((k, getattr(self, fields[k])) for k in options_holding(type(self), STEP_NAME))
         return {key: name for key, name in given if name}
 
     def _given(self, inputs: int) -> Step:
         """The step, in Python, where even named inputs are passed as collections."""
         if inputs > 1 and not self._many_inputs:
-            raise ConfigError("this step takes one input. Join several with concat.", key="input")
+            raise ConfigError(
+                "this step takes one input. Combine several with concat.", key="input"
+            )
         return self
 
     def _after(self, earlier: Mapping[str, Any]) -> Step:
@@ -117,8 +130,9 @@ class Step(_Base):
 
     def _identity(self) -> Any:
         """All that decides what the step does, as JSON values. Stored fingerprints hold it."""
-        fields = dataclasses.fields(self)
-        return [type(self).__name__, {field.name: getattr(self, field.name) for field in fields}]
+        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        unset = {name for name in self._later_options if options[name] is None}
+        return [type(self).__name__, {k: v for k, v in options.items() if k not in unset}]
 
     def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
         """The step as operators. With `_parts`, a flow for each."""

@@ -7,6 +7,7 @@ import numpy as np
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.exchange.partitioning import ByHash
 from recordmill.engine.hashing import key_hash
+from recordmill.engine.keys import Key
 from recordmill.engine.step import Step, step
 from recordmill.schema import require_column
 
@@ -14,6 +15,8 @@ from recordmill.schema import require_column
 @step
 class KeepLatest(Step):
     """Keeps each key's latest row."""
+
+    _whole_inputs = (0,)
 
     key: str
     """The column to group by."""
@@ -27,8 +30,9 @@ class KeepLatest(Step):
 
     def _build(self, site, flow):
         latest_first = ByColumns.parse([self.key, f"{self.time} desc"], flow.schema, "time")
+        by_key = ByHash(Key.parse([self.key], flow.schema, "key"))
         keep = functools.partial(keep_firsts, self.key)
-        return flow.map_partitions(keep, needs=ByHash((self.key,)), order=latest_first)
+        return flow.map_partitions(keep, needs=by_key, order=latest_first)
 
 
 def keep_firsts(key, partition, scope):

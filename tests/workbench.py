@@ -53,7 +53,7 @@ class Workbench:
         pyarrow.csv.write_csv(pa.table({key: list(v) for key, v in columns.items()}), path)
         return {"type": "read_csv", "path": str(path), "split_bytes": split_bytes}
 
-    def parquet(self, name="in.parquet", **columns):
+    def parquet(self, name="in.parquet", /, **columns):
         pq.write_table(pa.table(columns), self.folder / name)
         return {"type": "read_parquet", "path": str(self.folder / name)}
 
@@ -70,14 +70,18 @@ class Workbench:
     def table(self, *steps, **options):
         return pa.concat_tables(shard_tables(self.through(*steps, **options)))
 
-    def parts(self, reader, column="id", **split):
+    def parts(self, reader, column="id", workers=None, **split):
         """The values that each part of a split gets."""
         out = self.folder / f"out{next(self._numbers)}"
-        names = list(split.get("fractions") or split["where"])
+        names = list(
+            split.get("fractions")
+            or split.get("where")
+            or [split.get("rest", "rest"), *split["last"]]
+        )
         writers = [
             {"type": "write_parquet", "input": f"split.{name}", "path": str(out / name)}
             for name in names
         ]
         readers = reader if isinstance(reader, list) else [reader]
-        self.summary = self.run(*readers, {"type": "split", **split}, *writers)
+        self.summary = self.run(*readers, {"type": "split", **split}, *writers, workers=workers)
         return {name: values(out / name, column) for name in names}

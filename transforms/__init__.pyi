@@ -11,7 +11,11 @@ from recordmill.transforms.read import Read as Read
 from recordmill.transforms.relational.combine import Concat as Concat
 from recordmill.transforms.relational.combine import Zip as Zip
 from recordmill.transforms.relational.deduplicate import Deduplicate as Deduplicate
+from recordmill.transforms.relational.explode import Explode as Explode
 from recordmill.transforms.relational.group_by import GroupBy as GroupBy
+from recordmill.transforms.relational.history import History as History
+from recordmill.transforms.relational.join import Join as Join
+from recordmill.transforms.relational.negatives import Negatives as Negatives
 from recordmill.transforms.relational.sort import Sort as Sort
 from recordmill.transforms.rows.check import Check as Check
 from recordmill.transforms.rows.columns import Cast as Cast
@@ -20,6 +24,7 @@ from recordmill.transforms.rows.columns import Select as Select
 from recordmill.transforms.rows.derive import Derive as Derive
 from recordmill.transforms.rows.filters import Filter as Filter
 from recordmill.transforms.rows.filters import Sample as Sample
+from recordmill.transforms.rows.flatten import Flatten as Flatten
 from recordmill.transforms.rows.hash import Hash as Hash
 from recordmill.transforms.rows.limit import Limit as Limit
 from recordmill.transforms.rows.python import Python as Python

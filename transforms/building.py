@@ -74,7 +74,9 @@ class Builder:
         return node
 
     def add_copy(self, node: Node, of: str, inputs: Sequence[Port]) -> Node:
-        return self.add(node.name, node.spec, inputs, self._columns.get(of))
+        copy = self.add(node.name, node.spec, inputs, self._columns.get(of))
+        self.nodes[-1] = copy.but(shared_by=node.shared_by)
+        return self.nodes[-1]
 
     def _plan_source(self, name: str, source: Source) -> None:
         plan = settle(source)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,28 +16,11 @@ from recordmill.batches import concat
 from recordmill.engine import duck
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.schema import standard_type
+from recordmill.transforms import sql
 
 Key = tuple[str | int, ...]
 
-_MAX_CHARACTERS = 100_000
-_SEES_OTHER_ROWS = {
-    "SUBQUERY": "a subquery",
-    "WINDOW": "a window function",
-    "STAR": "* or COLUMNS",
-    "PARAMETER": "a placeholder",
-    "POSITIONAL_REFERENCE": "a column number",
-}
-# DuckDB calls these consistent, but they draw at random, read the clock or add rows.
-_ALSO_REFUSED = {
-    "reservoir_quantile",
-    "unnest",
-    "unlist",
-    "current_localtime",
-    "current_localtimestamp",
-    "version",
-}
 _NO_AGGREGATE = "every column should be inside an aggregate, as in `sum(x)` or `first(x)`."
-_CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 
 
 def with_column(expression: str, column: str) -> str:
@@ -47,71 +30,6 @@ def with_column(expression: str, column: str) -> str:
         if re.match(rb"_(?![\w\x80-\xff])", source[start:]):
             source = source[:start] + duck.quoted(column).encode() + source[start + 1 :]
     return source.decode()
-
-
-def _parse(expression: str) -> dict[str, Any]:
-    if len(expression) > _MAX_CHARACTERS:
-        raise ValueError(f"an expression may have at most {_MAX_CHARACTERS:,} characters.")
-    trees = []
-    # It must be one expression both bare and in brackets, or it could reach outside them.
-    for query in (f"SELECT {expression}\n", f"SELECT ({expression}\n)"):
-        ((text,),) = duck.connection().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
-        tree = json.loads(text)
-        if tree["error"]:
-            raise ValueError(f"this is not one SQL expression: {tree['error_message']}.")
-        if len(tree["statements"]) != 1 or len(tree["statements"][0]["node"]["select_list"]) != 1:
-            raise ValueError("this is not one SQL expression.")
-        trees.append(tree["statements"][0]["node"]["select_list"][0])
-    return dict(trees[1])
-
-
-def _nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict) and "class" in tree:
-        yield tree
-    if isinstance(tree, dict | list):
-        for child in tree.values() if isinstance(tree, dict) else tree:
-            yield from _nodes(child)
-
-
-@functools.cache
-def _functions() -> dict[str, list[tuple[str, str | None, str | None]]]:
-    query = (
-        "SELECT function_name, function_type, stability, macro_definition FROM duckdb_functions()"
-    )
-    functions: dict[str, list[tuple[str, str | None, str | None]]] = {}
-    for name, kind, stability, macro in duck.connection().execute(query).fetchall():
-        functions.setdefault(name, []).append((kind, stability, macro))
-    return functions
-
-
-def _objection(tree: Any, aggregates: bool, columns: frozenset[str] = frozenset()) -> str | None:
-    """What in the expression would make a value depend on more than its row or group."""
-    for node in _nodes(tree):
-        if node["class"] in _SEES_OTHER_ROWS:
-            return _SEES_OTHER_ROWS[node["class"]]
-        word = node["column_names"][0].lower() if node["class"] == "COLUMN_REF" else None
-        if word in _CLOCK_WORDS - columns:
-            return f"the volatile {word}"
-        if node["class"] == "FUNCTION" and not node["is_operator"]:
-            name = node["function_name"].lower()
-            if objection := _function_objection(name, len(node["children"]), aggregates):
-                return objection
-    return None
-
-
-@functools.cache
-def _function_objection(name: str, arguments: int, aggregates: bool) -> str | None:
-    overloads = _functions().get(name, [])
-    if not aggregates and overloads and all(kind == "aggregate" for kind, _, _ in overloads):
-        return f"the aggregate {name}()"
-    volatile = any(stability not in ("CONSISTENT", None) for _, stability, _ in overloads)
-    if volatile or name in _ALSO_REFUSED or (name, arguments) == ("age", 1):
-        return f"the volatile function {name}()"
-    for kind, _, macro in overloads:
-        expands = kind == "macro" and macro and not macro.startswith(f"{name}(")
-        if expands and macro and (objection := _objection(_parse(macro), aggregates)):
-            return f"{name}(), which uses {objection}"
-    return None
 
 
 def _query(select_list: str, batch: pa.RecordBatch) -> pa.Table:
@@ -179,14 +97,14 @@ def _only(batch: pa.RecordBatch, columns: tuple[str, ...]) -> pa.RecordBatch:
 def _check_one(
     text: str, schema: pa.Schema, aggregate: bool
 ) -> tuple[tuple[str, ...], pa.DataType]:
-    tree, columns = _parse(text), frozenset(name.lower() for name in schema.names)
-    if objection := _objection(tree, aggregate, columns):
+    tree, columns = sql.parse(text), frozenset(name.lower() for name in schema.names)
+    if objection := sql.objection_to(tree, aggregate, columns):
         raise ValueError(
             f"{objection} cannot be used: a value must depend on its own "
             f"{'group' if aggregate else 'row'} alone, so that it is the same in every run and "
             "however rows are batched."
         )
-    references = [node["column_names"] for node in _nodes(tree) if node["class"] == "COLUMN_REF"]
+    references = [node["column_names"] for node in sql.nodes(tree) if node["class"] == "COLUMN_REF"]
     mentioned = {names[0].lower() for names in references}
     uses = tuple(name for name in schema.names if name.lower() in mentioned)
     if len({name.lower() for name in uses}) < len(uses):
@@ -201,7 +119,7 @@ def _check_one(
             raise ValueError(f"there is no column '{missing[1]}'. {hint}") from None
         bare = re.search("GROUP BY clause|non-aggregated columns", str(failure))
         raise ValueError(_NO_AGGREGATE if bare else duck.first_line(failure)) from None
-    if aggregate and not _objection(tree, False, columns):
+    if aggregate and not sql.objection_to(tree, False, columns):
         raise ValueError(_NO_AGGREGATE)
     exact = any(_holds_decimal(schema.field(name).type) for name in uses) or _asks_for_decimal(tree)
     return uses, standard_type(kind) if exact else _without_decimals(standard_type(kind), aggregate)
@@ -213,7 +131,7 @@ def _holds_decimal(kind: pa.DataType) -> bool:
 
 
 def _asks_for_decimal(tree: Any) -> bool:
-    casts = (node["cast_type"] for node in _nodes(tree) if node["class"] == "CAST")
+    casts = (node["cast_type"] for node in sql.nodes(tree) if node["class"] == "CAST")
     return any(re.search(r'(?i)"(id|name)": "(decimal|numeric|dec)"', json.dumps(c)) for c in casts)
 
 

@@ -11,11 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.engine import duck
-from recordmill.engine.exchange.ranges import KEYS
 from recordmill.engine.exchange.row_buffer import RowBuffer
 from recordmill.engine.fields import FieldPath, match_fields
 from recordmill.engine.hashing import Hashes
 from recordmill.engine.rows import Rows, numbered
+from recordmill.engine.words import fits_word, sorted_order, to_words
 
 _DIRECTION = re.compile(r"(?is)(.*\S)\s+(asc|desc)")
 
@@ -54,12 +54,17 @@ class ByColumns:
         return batch, list(zip(batch.schema.names, ways, strict=True))
 
     def arrange(self, buffer: RowBuffer) -> NDArray[np.intp]:
-        batch, terms = self._compared(buffer.rows, numbered(0, len(buffer.ids)))
+        rows = buffer.rows
+        columns = [path.values(rows.batch) for path, _ in self.terms]
+        if all(fits_word(column.type) for column in columns):
+            words = [to_words(pa.array(rows.ids))] if self.ids_first else []
+            for column, (_, falls) in zip(columns, self.terms, strict=True):
+                words += [to_words(column.is_null())] if column.null_count else []
+                words.append(~to_words(column) if falls else to_words(column))
+            return sorted_order(words)
+        batch, terms = self._compared(rows, numbered(0, rows.size))
         ordered = duck.relation(batch).order(", ".join(map(" ".join, terms)))
         return np.asarray(ordered.project(terms[-1][0]).to_arrow_table().column(0)).view(np.intp)
 
     def keys(self, rows: Rows, places: Hashes) -> pa.Array:
-        batch, terms = self._compared(rows, places)
-        arguments = ", ".join(f"{name}, '{way}'" for name, way in terms)
-        keys = duck.relation(batch).project(f"create_sort_key({arguments})").to_arrow_table()
-        return keys.column(0).cast(KEYS).combine_chunks()
+        return duck.sort_keys(*self._compared(rows, places))

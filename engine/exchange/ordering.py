@@ -18,6 +18,7 @@ from recordmill.engine.exchange.scatter import divide
 from recordmill.engine.hashing import Hashes, scramble
 from recordmill.engine.rows import Rows, Stream, with_places
 from recordmill.engine.tasks.task import Task
+from recordmill.engine.words import sorted_order, to_words
 from recordmill.io_connectors import storage
 
 # This much is sorted in memory, which can take twice the room. More is first divided on disk.
@@ -48,8 +49,10 @@ class ByIds:
         return rows.ids if self.seed is None else scramble(rows.ids, self.seed)
 
     def arrange(self, buffer: RowBuffer) -> NDArray[np.intp]:
-        # No two rows of a shuffle have one id, so there the faster sort will do.
-        return np.argsort(self.hashes(buffer), kind="stable" if self.seed is None else None)
+        if self.seed is None:
+            return sorted_order([to_words(pa.array(buffer.ids))])
+        # No two rows of a shuffle have one id, so there is no tie to keep in order.
+        return np.argsort(self.hashes(buffer))
 
     def keys(self, rows: Rows, places: Hashes) -> pa.Array:
         words = pa.py_buffer(np.column_stack([self.hashes(rows), places]).astype(">u8").tobytes())

@@ -17,7 +17,8 @@ from recordmill.engine.exchange.buckets import Arrived, Grid, Outgoing, Side, ex
 from recordmill.engine.exchange.in_place import spill_runs
 from recordmill.engine.exchange.ordering import ByIds
 from recordmill.engine.exchange.spilled import Spilled, cut, spilled_in
-from recordmill.engine.hashing import Hashes, key_hash, salt
+from recordmill.engine.hashing import Hashes
+from recordmill.engine.keys import Key
 from recordmill.engine.rows import ENCODED, Rows
 from recordmill.engine.tasks.chunk import (
     Chunk,
@@ -33,7 +34,6 @@ from recordmill.errors import DataError
 
 # Small cells share a task, and then a file. Larger partitions would outgrow the CPU's cache.
 _HASHED_BYTES = 8 << 20
-_HASH_SEED = salt("partition")
 
 
 @dataclass(frozen=True)
@@ -63,6 +63,8 @@ class Partitioning:
     leaves_at_rest: ClassVar[bool] = True
     can_encode: ClassVar[bool] = False
     """Whether rows may be encoded on their way."""
+    streamed_inputs: ClassVar[int] = 0
+    """So many of its first inputs are exempt from `needs_rest`."""
 
     @property
     def needs_rest(self) -> bool:
@@ -190,27 +192,25 @@ def _cut_alike(label: str, *inputs: Sequence[Chunk]) -> list[Chunk]:
 class ByHash(Partitioning):
     """Rows with equal keys, of all inputs, in one partition and in their input order."""
 
-    key: tuple[str, ...] = ()
+    key: Key | None = None
     """With no key, the rows' ids must be hashes of one, and partitions are ranges of them."""
 
     exchanges = True
 
     def __str__(self) -> str:
-        return f"by hash of {', '.join(self.key) or 'the key'}"
+        return f"by hash of {self.key or 'the key'}"
 
     def arrange(self, move: Move) -> Items:
         outgoing = functools.partial(Outgoing, grid=Grid(cuts=buckets.bucket_count(move.size)))
         pairs = zip(move.inputs, move.schemas, strict=True)
         sides = [Side(chunks.each(outgoing), schema, self._hashes) for chunks, schema in pairs]
-        return exchange(move.stages, move.label, sides, functools.partial(_packed, len(sides)))
+        return exchange(move.stages, move.label, sides, functools.partial(packed_cells, len(sides)))
 
     def _hashes(self, rows: Rows) -> Hashes:
-        if not self.key:
-            return rows.ids
-        return key_hash(map(rows.batch.column, self.key), rows.size, _HASH_SEED)
+        return self.key.hashes(rows) if self.key else rows.ids
 
 
-def _packed(sides: int, arrived: Arrived) -> list[Chunk]:
+def packed_cells(sides: int, arrived: Arrived) -> list[Chunk]:
     groups = pack(arrived.cells, lambda cell: sum(own.size for own in cell.sides), _HASHED_BYTES)
     return side_by_side(
         *(

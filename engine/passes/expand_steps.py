@@ -9,7 +9,7 @@ from recordmill.engine.operators import Deliver, Scan
 from recordmill.engine.plan import Duties, Node, Plan, Port
 from recordmill.engine.relation import Relation
 from recordmill.engine.tasks.chunk import CHUNK_BYTES
-from recordmill.engine.tasks.ledger import SKIPPED
+from recordmill.engine.tasks.ledger import FILTERED, SKIPPED
 from recordmill.engine.tasks.rejects import RejectBudget
 
 
@@ -20,6 +20,9 @@ def expand_steps(plan: Plan) -> Plan:
     for node in plan.nodes:
         site = Site(node.name, plan.seed, duties, shared)
         inputs = [Flow(site, flows[port].relation, flows[port].lineage) for port in node.inputs]
+        for number, port in enumerate(node.inputs):
+            if (node.name, port) in plan.trial_cuts and number not in node.whole_inputs:
+                inputs[number] = inputs[number].head(plan.trial_rows or 0, FILTERED)
         if node.is_sink:
             roots.append(_deliver(plan, node, inputs[0]))
             continue
@@ -46,7 +49,12 @@ def _scan(plan: Plan, node: Node, site: Site) -> Flow:
         sum(split.size for split in own.splits),
         getattr(node.spec, "split_bytes", None) or CHUNK_BYTES,
     ).with_lineage(inputs=own.inputs)
-    return flow if plan.trial_rows is None else flow.head(plan.trial_rows, SKIPPED)
+    if plan.trial_rows is None:
+        return flow
+    if (node.name, None) in plan.trial_cuts:
+        return flow.head(plan.trial_rows, SKIPPED)
+    site.warn(f"the trial reads all of '{node.name}', since a step below it needs every row.")
+    return flow
 
 
 def _deliver(plan: Plan, node: Node, flow: Flow) -> Relation:

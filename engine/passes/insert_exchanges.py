@@ -14,7 +14,9 @@ def insert_exchanges(plan: Plan) -> Plan:
 def _with_needs_met(_: Relation, new: Relation) -> Relation:
     operator = new.operator
     if isinstance(operator, Repartition) and operator.to.needs_rest:
-        return new.but(inputs=tuple(_at_rest(one, new.label) for one in new.inputs))
+        streamed = operator.to.streamed_inputs
+        resting = (_at_rest(one, new.label) for one in new.inputs[streamed:])
+        return new.but(inputs=(*new.inputs[:streamed], *resting))
     if not isinstance(operator, MapPartitions):
         return new
     sides, awaited = new.inputs[: operator.sides], new.inputs[operator.sides :]

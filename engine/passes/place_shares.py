@@ -53,7 +53,8 @@ def _place(group: list[Node], nodes: list[Node]) -> list[Node]:
                 obstacle = f"step '{node.name}' cannot be divided: {cause.reason}"
                 break
             note = f"{first.name} moved here: policy file, files {which}"
-            shared[node.name] = node.but(spec=source, note=note)
+            by = (first.name or first.type) if share.count > 1 else ""
+            shared[node.name] = node.but(spec=source, note=note, shared_by=by)
         else:
             return [shared.get(node.name, node) for node in nodes]
     if share.policy == "file":

@@ -113,6 +113,8 @@ class Chunk:
     """Once shards are assigned: each shard's number, and how many of the origins it takes."""
     first_row: int = 0
     """Once partitions are numbered: how many rows those before it hold."""
+    broadcast_as: str | None = None
+    """Set if every task gets these same rows."""
 
     @property
     def size(self) -> int:

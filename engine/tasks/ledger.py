@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 READ, REJECTED, FILTERED, WRITTEN = "rows_read", "rows_rejected", "rows_filtered", "rows_written"
+ADDED = "rows_added"
 # Rows that a source gave but that are not this job's: another worker's, or past a trial's limit.
 SKIPPED = "rows_skipped"
 

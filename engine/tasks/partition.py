@@ -5,12 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
+from recordmill.engine.exchange import ordering
 from recordmill.engine.exchange.ordering import Order, Unsorted, in_order
-from recordmill.engine.rows import Stream
+from recordmill.engine.rows import Rows, Stream
 from recordmill.engine.tasks.chunk import Chunk
 from recordmill.engine.tasks.task import Scope, Task
+
+_Made = TypeVar("_Made")
 
 
 class Partition:
@@ -29,12 +32,24 @@ class Partition:
         """How many rows it has, if every step above has already run on all of them."""
 
     def __iter__(self) -> Stream:
-        chunk = self._chunk
-        read = functools.partial(chunk.read, self._task)
-        if self._order is None:
-            return read()
-        rows = chunk.count(self._task)
-        return in_order(self._task, Unsorted(read, chunk.size, rows), self._order, 0, rows)
+        return self.sorted(self._order) if self._order else self._chunk.read(self._task)
+
+    def sorted(self, order: Order, change: Callable[[Rows], Rows] = lambda rows: rows) -> Stream:
+        """The rows as `change` gives them, in order. It may be given a batch more than once."""
+        chunk, task = self._chunk, self._task
+        rows = chunk.count(task)
+        unsorted = Unsorted(lambda: map(change, chunk.read(task)), chunk.size, rows)
+        return in_order(task, unsorted, order, 0, rows)
+
+    @property
+    def fits_memory(self) -> bool:
+        load = ordering.load_of(self._chunk.size, self._chunk.count(self._task))
+        return load <= ordering.SORT_BYTES or bool(self._chunk.broadcast_as)
+
+    def prepared(self, make: Callable[[], _Made]) -> _Made:
+        """What `make` gives. If the rows were broadcast, it is made once in each process."""
+        name = self._chunk.broadcast_as
+        return self._task.workspace.once(name, make) if name else make()
 
 
 PartitionFunction = Callable[..., Stream]

@@ -7,10 +7,17 @@ import pytest
 from hypothesis import strategies as st
 
 from recordmill.engine import flow
-from recordmill.engine.exchange import buckets, in_place, ordering, partitioning, scatter
+from recordmill.engine.exchange import (
+    buckets,
+    for_lookup,
+    in_place,
+    ordering,
+    partitioning,
+    scatter,
+)
 from recordmill.engine.tasks import chunk
 from recordmill.io_connectors.formats.csv import records
-from recordmill.transforms.relational import group_by
+from recordmill.transforms.relational import group_by, groups, growth, partial_aggregates, timeline
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class Limits:
     buckets: int = 1024
     cell: int = 3000
     sort: int = 5000
+    broadcast: int = 0
 
     @contextlib.contextmanager
     def applied(self):
@@ -37,6 +45,11 @@ class Limits:
             patch.setattr(buckets, "CELL_BYTES", self.cell)
             patch.setattr(partitioning, "_HASHED_BYTES", self.cell)
             patch.setattr(ordering, "SORT_BYTES", self.sort)
+            patch.setattr(for_lookup, "BROADCAST_BYTES", self.broadcast)
+            patch.setattr(timeline, "BLOCK_BYTES", self.batch)
+            patch.setattr(partial_aggregates, "BLOCK_BYTES", 4 * self.batch)
+            for module in (growth, groups):
+                patch.setattr(module, "BATCH_BYTES", 4 * self.batch)
             yield
 
 
@@ -47,4 +60,5 @@ LIMITS = st.builds(
     buckets=st.sampled_from([2, 1024]),
     cell=st.sampled_from([4000, 1 << 26]),
     sort=st.sampled_from([6000, 1 << 27]),
+    broadcast=st.sampled_from([0, 0, 1 << 26]),
 )

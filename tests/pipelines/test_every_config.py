@@ -20,6 +20,7 @@ from recordmill.pipelines.config.loading import ready_made
 from recordmill.pipelines.config.reference import step_reference
 from tests.cluster import ROOT, job_service
 from tests.helpers import write_table
+from tests.relations.test_movielens import as_csv
 from tests.workbench import command, contents, manifest, values
 
 TRIPS = ROOT / "examples/trips.csv"
@@ -69,6 +70,8 @@ def inputs(tmp_path_factory):
     simple |= {"image_folder": "pictures", "read_files": "pictures", "read_jsonl": "lines"}
     simple |= {"tfrecord_to_csv": "records", "read_tfrecord": "records"}
     return {name: {"input": folder / path} for name, path in simple.items()} | {
+        "movielens": {"input": ROOT / "examples/movielens"},
+        "movielens_csv": {"input": as_csv(folder / "movielens")},
         "mnist": {"images": folder / "images", "labels": folder / "labels"},
         "reshard": {"input": folder / "records", "shards": 3, "shuffle": True},
         "daily_table": {"table": folder / "delta", "day": "2026-01-31"},

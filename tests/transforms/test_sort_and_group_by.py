@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill import ConfigError, DataError
+from recordmill.engine.exchange import scatter
 from recordmill.transforms.relational import group_by
 from tests.engine.limits import LIMITS, Limits
 from tests.workbench import Workbench, contents, shard_values, values
@@ -104,7 +105,7 @@ def test_sort_holds_across_assigned_shards_and_spreads_a_hot_value(job):
     assert len(spread) > 5 and max(map(len, spread)) < 600
 
 
-def test_float_sums_and_bytes_do_not_depend_on_workers_splits_or_runner(job, dask):
+def test_float_sums_and_bytes_do_not_depend_on_workers_or_runner(job, dask):
     draw = np.random.default_rng(0)
     xs = (draw.normal(size=5000) * 10.0 ** draw.integers(-8, 16, 5000)).tolist()
     reader = job.csv(user=[n % 7 for n in range(5000)], x=xs, split_bytes=9000)
@@ -114,10 +115,50 @@ def test_float_sums_and_bytes_do_not_depend_on_workers_splits_or_runner(job, das
     )
     one = job.through(reader, *steps, workers=1)
     in_input_order = [np.cumsum(xs[user::7])[-1] for user in range(7)]
-    assert values(one, "x") == in_input_order
+    assert values(one, "x") == pytest.approx(in_input_order, rel=1e-12)
+    assert contents(job.through(reader, *steps, workers=3)) == contents(one)
     assert contents(job.through(reader, *steps, beam_options=dask.flags)) == contents(one)
     with Limits().applied():
-        assert values(job.through(reader | {"split_bytes": 2000}, *steps), "x") == in_input_order
+        ordered = reader | {"split_bytes": 2000}, steps[0] | {"order_by": "user"}, steps[1]
+        assert values(job.through(*ordered), "x") == in_input_order
+
+
+MERGEABLE = {
+    "rows": "count(*)",
+    "some": "count(s) filter (where flag)",
+    "hits": "count_if(flag)",
+    "total": "sum(id) // 2 + 1",
+    "flags": "sum(flag)",
+    "money": "sum(price)",
+    "halves": "sum(id * 0.5)",
+    "mean": "round(avg(n) / 2**62, 9)",
+    "mean_price": "round(avg(price), 9)",
+    "span": "max(day) - min(day)",
+    "ends": "[min(s), max(s), first(s), last(s), any_value(s)]",
+    "every": "bool_and(flag)",
+}
+
+
+@settings(max_examples=20)
+@given(key=st.none() | NAMES.filter(lambda names: "f" not in names), **CASE)
+def test_so_does_it_when_it_aggregates_before_the_exchange(table, key, limits, workers):
+    select = ", ".join([*(key or []), *(f'{sql} AS "{name}"' for name, sql in MERGEABLE.items())])
+    rows = duckdb.connect(config={"threads": 1}).from_arrow(table)
+    wanted = rows.aggregate(select, ", ".join(key or [])).to_arrow_table()
+    found = run(table, {"type": "group_by", "key": key, "columns": MERGEABLE}, limits, workers)
+    wanted = wanted.cast(found.schema)
+    assert sorted(map(repr, found.to_pylist())) == sorted(map(repr, wanted.to_pylist()))
+
+
+@pytest.mark.parametrize(("value", "crossing"), [("avg(id) + count(*)", 3), ("median(id)", 900)])
+def test_only_what_cannot_be_merged_is_exchanged_row_by_row(job, monkeypatch, value, crossing):
+    moved, pieces = [], scatter._pieces
+    monkeypatch.setattr(
+        scatter, "_pieces", lambda run, n: moved.extend(r.size for r, _ in run) or pieces(run, n)
+    )
+    reader = job.csv(id=range(900), user=[0, 1, 2] * 300)
+    job.through(reader, {"type": "group_by", "key": "user", "columns": {"v": value}})
+    assert sum(moved) == crossing
 
 
 def test_first_and_last_hold_when_duckdb_is_short_of_memory(job, monkeypatch):

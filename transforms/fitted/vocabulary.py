@@ -19,6 +19,7 @@ import pydantic
 
 from recordmill.batches import items, joined_bytes
 from recordmill.engine import duck
+from recordmill.engine._text_table import TextTable
 from recordmill.engine.exchange.partitioning import ByHash
 from recordmill.engine.flow import Flow, Side
 from recordmill.engine.rows import (
@@ -34,7 +35,6 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.schema import item_type
-from recordmill.transforms.fitted._text_table import TextTable
 from recordmill.transforms.fitted.base import VALUES_FOLLOW, FittedStep, file_header
 from recordmill.transforms.fitted.vocabulary_file import as_text, load_tables
 from recordmill.transforms.lists import Mappers

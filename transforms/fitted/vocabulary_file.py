@@ -10,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from recordmill.engine._text_table import TextTable
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.transforms.fitted._text_table import TextTable
 from recordmill.transforms.fitted.base import read_header
 from recordmill.transforms.lists import Mappers, null_like
 

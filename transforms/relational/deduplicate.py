@@ -15,6 +15,7 @@ import pyarrow as pa
 from recordmill.engine.exchange.partitioning import ByHash, ToPlaces
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import key_hash, salt
+from recordmill.engine.keys import Key
 from recordmill.engine.rows import (
     Rows,
     Stream,
@@ -48,7 +49,8 @@ class Deduplicate(Step):
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
         hashes = flow.map_partitions(functools.partial(_hashes, self._uses(flow.schema)), _HASHES)
-        repeats = hashes.map_partitions(_repeats, _NO_COLUMNS, needs=ByHash(("low",)))
+        by_hash = ByHash(Key.parse(["low"], _HASHES, "key"))
+        repeats = hashes.map_partitions(_repeats, _NO_COLUMNS, needs=by_hash)
         return flow.map_partitions(_without, beside=[repeats], needs=ToPlaces())
 
 

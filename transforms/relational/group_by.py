@@ -19,17 +19,18 @@ from recordmill.engine import duck
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.exchange.ordering import ByIds, Order
 from recordmill.engine.exchange.partitioning import ByHash, Single
-from recordmill.engine.fields import FieldPath, match_fields
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import key_hash, salt
+from recordmill.engine.keys import Key
 from recordmill.engine.rows import Rows, Stream, anonymous
 from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
-from recordmill.schema import first_repeat, type_name
+from recordmill.schema import first_repeat
 from recordmill.transforms.expressions import Expressions
+from recordmill.transforms.relational.partial_aggregates import Partials, key_names, query_input
 
 _SEED = salt("group_by")
 # When DuckDB runs short of memory, `first` and `last` no longer follow the order of their input.
@@ -42,6 +43,8 @@ _ID = pa.field("recordmill id", pa.uint64())
 @step
 class GroupBy(Step):
     """One row for each key: the key's columns, and then the aggregates. Null is a key too."""
+
+    _whole_inputs = (0,)
 
     key: Names | None = None
     """The columns to group by. With none, all rows are one group."""
@@ -56,15 +59,16 @@ class GroupBy(Step):
 
     def _query(self, schema: pa.Schema) -> _Query:
         texts = {name: (sql, ("columns", name)) for name, sql in (self.columns or {}).items()}
-        key = match_fields(schema, self.key or [], "key")
-        fields = [path.field(schema) for path in key]
-        for field in fields:
-            _require_groupable(field)
+        key = Key.parse(self.key, schema, "key")
+        fields = [path.field(schema) for path in key.paths]
         aggregates = Expressions.aggregates(texts, schema)
         if repeated := first_repeat(field.name for field in [*fields, *aggregates.schema]):
             reason = f"'{repeated}' is already a key. Give the aggregate another name."
             raise ConfigError(reason, key=("columns", repeated))
-        return _Query(key, aggregates, pa.schema([*fields, *aggregates.schema]))
+        result = pa.schema([*fields, *aggregates.schema])
+        return _Query(
+            key, aggregates.select_list, aggregates.uses, result, ", ".join(aggregates.uses)
+        )
 
     def _order(self, schema: pa.Schema) -> ByColumns:
         return ByColumns.parse(self.order_by or [], schema, "order_by")
@@ -74,97 +78,86 @@ class GroupBy(Step):
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         query = self._query(schema)
-        names = [*(path.column for path in query.key), *query.aggregates.uses]
-        return list(dict.fromkeys([*names, *self._order(schema).columns]))
+        return list(dict.fromkeys([*query.key.columns, *query.uses, *self._order(schema).columns]))
 
     def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
         return [set(self._uses(inputs[0]))]
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
+        rows = inputs[0].map_batches(functools.partial(_counted, "rows_grouped"))
+        return self._grouped(rows).map_batches(functools.partial(_counted, "groups"))
+
+    def _grouped(self, flow: Flow) -> Flow:
         query, names = self._query(flow.schema), self._uses(flow.schema) or flow.schema.names[:1]
-        narrow = pa.schema([flow.schema.field(name) for name in names])
-        keyed = flow.map_batches(functools.partial(_keyed, query.key, names), narrow)
         order: Order | None = ByIds() if self.key else None
+        texts = (self.columns or {}).values()
         if self.order_by:
             order = dataclasses.replace(self._order(flow.schema), ids_first=True)
+        elif partials := Partials.of(texts, query.key, query.uses, flow.schema):
+            flow, names = flow.map(partials.run, partials.schema), partials.schema.names
+            key = Key.parse(key_names(query.key), partials.schema, "key")
+            merges = ", ".join(partials.merges)
+            parts = tuple(names[len(key.paths) :])
+            query = dataclasses.replace(query, key=key, select_list=merges, uses=parts)
+        narrow = pa.schema([flow.schema.field(name) for name in names])
+        keyed = flow.map_batches(functools.partial(_keyed, query.key, names), narrow)
         needs = ByHash() if self.key else Single()
         aggregate = functools.partial(query.run, narrow)
         return keyed.map_partitions(aggregate, query.schema, needs=needs, order=order)
 
 
-def _require_groupable(field: pa.Field) -> None:
-    try:
-        batch = pa.record_batch({"key": pa.nulls(1, field.type)})
-        key_hash(batch.columns, 1)
-        _as_type(duck.relation(batch).to_arrow_table().column(0).combine_chunks(), field.type)
-    except (duckdb.Error, pa.ArrowException):
-        reason = (
-            f"column '{field.name}' is {type_name(field.type)}, which cannot be a key. Cast it."
-        )
-        raise ConfigError(reason, key="key") from None
+def _counted(kind: str, rows: Rows, scope: Scope) -> Rows:
+    scope.count(kind, rows.size)
+    return rows
 
 
-def _keyed(key: Sequence[FieldPath], names: Sequence[str], rows: Rows, _: Scope) -> Rows:
-    ids = key_hash((path.values(rows.batch) for path in key), rows.size, _SEED)
-    return Rows(rows.batch.select(names), ids)
-
-
-def _as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    return pa.nulls(len(values)) if pa.types.is_null(kind) else values.cast(kind)
+def _keyed(key: Key, names: Sequence[str], rows: Rows, _: Scope) -> Rows:
+    return Rows(rows.batch.select(names), key_hash(key.values(rows.batch), rows.size, _SEED))
 
 
 @dataclass(frozen=True)
 class _Query:
-    key: Sequence[FieldPath]
-    aggregates: Expressions
+    key: Key
+    select_list: str
+    uses: tuple[str, ...]
     schema: pa.Schema
+    subject: str
+    """The user's columns, for a message."""
 
     def run(self, given: pa.Schema, partition: Partition, scope: Scope) -> Stream:
         blocks = _Blocks(iter(partition))
         empty = self._input(anonymous(pa.RecordBatch.from_pylist([], given)))
         with duck.Session(_MEMORY) as session:
             # As in SQL, no rows with no key are still one group.
-            wanted = blocks.has_more or not self.key
+            wanted = blocks.has_more or not self.key.paths
             while wanted:
-                batches = (self._input(rows) for rows in blocks.next_block(scope))
+                batches = map(self._input, blocks.next_block())
                 yield from self._aggregated(session.query(self._sql, empty.schema, batches), scope)
                 wanted = blocks.has_more
 
     @property
-    def _key_names(self) -> list[str]:
-        return [f"recordmill key {number}" for number in range(len(self.key))]
-
-    @property
     def _sql(self) -> str:
-        if not self.key:
-            return f"SELECT 0::UBIGINT, {self.aggregates.select_list} FROM input"
-        key = ", ".join(map(duck.quoted, [_ID.name, *self._key_names]))
-        return f"SELECT {key}, {self.aggregates.select_list} FROM input GROUP BY {key} ORDER BY 1"
+        if not self.key.paths:
+            return f"SELECT 0::UBIGINT, {self.select_list} FROM input"
+        key = ", ".join(map(duck.quoted, [_ID.name, *key_names(self.key)]))
+        return f"SELECT {key}, {self.select_list} FROM input GROUP BY {key} ORDER BY 1"
 
     def _input(self, rows: Rows) -> pa.RecordBatch:
-        key = (path.values(rows.batch) for path in self.key)
-        columns = {name: rows.batch.column(name) for name in self.aggregates.uses}
-        own = dict(zip(self._key_names, key, strict=True))
-        return pa.record_batch(columns | own | {_ID.name: pa.array(rows.ids)})
+        return query_input(rows.batch, self.key, self.uses).append_column(_ID, pa.array(rows.ids))
 
     def _aggregated(self, results: Iterator[pa.RecordBatch], scope: Scope) -> Stream:
         try:
             for batch in results:
-                ids, *columns = batch.columns
-                typed = [_as_type(*pair) for pair in zip(columns, self.schema.types, strict=True)]
-                scope.count("groups", batch.num_rows)
-                yield Rows(pa.RecordBatch.from_arrays(typed, schema=self.schema), ids.to_numpy())
+                yield Rows(
+                    duck.as_schema(batch.remove_column(0), self.schema), batch.column(0).to_numpy()
+                )
         except duckdb.OutOfMemoryException as failure:
             raise DataError(
                 f"step '{scope.label}' needs more than {_MEMORY} for the aggregates of one key. "
                 "Filter or sample that key's rows first, or collect fewer values."
             ) from failure
         except (duckdb.Error, pa.ArrowInvalid, OSError) as failure:
-            raise DataError(
-                f"step '{scope.label}' cannot aggregate {', '.join(self.aggregates.uses)}: "
-                f"{duck.first_line(failure)}. Filter such rows out first, or cast to a wider type."
-            ) from failure
+            raise duck.cannot_aggregate(scope.label, self.subject, failure) from failure
 
 
 class _Blocks:
@@ -178,16 +171,14 @@ class _Blocks:
     def has_more(self) -> bool:
         return self._next is not None
 
-    def next_block(self, scope: Scope) -> Stream:
+    def next_block(self) -> Stream:
         filled, last = 0, None
         while (rows := self._next) is not None:
             if last is not None and filled >= BLOCK_BYTES and rows.ids[-1] != last:
                 end = int(np.searchsorted(rows.ids, last, "right"))
                 self._next = rows.slice(end, rows.size)
-                scope.count("rows_grouped", end)
                 yield rows.slice(0, end)
                 return
-            scope.count("rows_grouped", rows.size)
             yield rows
             filled, last = filled + rows.nbytes + rows.ids.nbytes, rows.ids[-1]
             self._next = next(self._stream, None)

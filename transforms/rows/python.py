@@ -14,18 +14,25 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.batches import concat
+from recordmill.engine.exchange.by_columns import ByColumns
+from recordmill.engine.exchange.partitioning import ByHash
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import digest, scramble
+from recordmill.engine.keys import Key
 from recordmill.engine.rows import (
     Rows,
+    Stream,
     numbered,
 )
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.ledger import FILTERED
+from recordmill.engine.step import RowFunction, Step, step
+from recordmill.engine.tasks.ledger import ADDED, FILTERED
+from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.lazy import load
+from recordmill.options import Names
 from recordmill.schema import DeclaredSchema, describe_schema, parse_schema, standard_schema
+from recordmill.transforms.relational.groups import whole_groups
 
 
 def load_user_code(reference: str, folder: str, key: str) -> Any:
@@ -49,7 +56,7 @@ def code_identity(code: Any) -> str:
 class Python(Step):
     """Calls a function with each `pyarrow.RecordBatch`. It returns a batch, table or dict."""
 
-    _row_by_row = True
+    _later_options = ("key", "order_by")
 
     function: Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]
     """`module:function`, importable on every worker or found in the working directory."""
@@ -57,12 +64,33 @@ class Python(Step):
     """Keyword arguments for each call."""
     schema: DeclaredSchema | None = None
     """All columns of the result. By default they are found by a call with no rows."""
+    key: Names | None = None
+    """Each batch then holds whole groups of rows that agree in these columns, one after another."""
+    order_by: Names | None = None
+    """With `key`: the order within a group, as for `sort`. Then input order counts."""
+
+    def __post_init__(self) -> None:
+        if self.order_by and not self.key:
+            raise ConfigError("needs `key`. To order all rows, put a sort above.", key="order_by")
+
+    @property
+    def _row_by_row(self) -> bool:  # type: ignore[override]
+        return not self.key
+
+    @property
+    def _whole_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (0,) if self.key else ()
+
+    def _grouping(self, schema: pa.Schema) -> tuple[Key, ByColumns]:
+        order = ByColumns.parse(self.order_by or [], schema, "order_by")
+        return Key.parse(self.key, schema, "key"), order
 
     def _identity(self) -> Any:
         code = load_user_code(self.function, os.getcwd(), "function")
         return [super()._identity(), code_identity(code)]
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        self._grouping(schema)
         return list(schema.names)
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
@@ -91,7 +119,17 @@ class Python(Step):
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         schema = self._schema(inputs[0].schema)
         apply = functools.partial(_apply, self.function, os.getcwd(), self.arguments or {}, schema)
-        return inputs[0].map_batches(apply, schema, fixed_batches=True)
+        if not self.key:
+            return inputs[0].map_batches(apply, schema, fixed_batches=True)
+        key, order = self._grouping(inputs[0].schema)
+        by_groups = functools.partial(_apply_to_groups, apply, key, order)
+        return inputs[0].map_partitions(by_groups, schema, needs=ByHash(key))
+
+
+def _apply_to_groups(
+    apply: RowFunction, key: Key, order: ByColumns, partition: Partition, scope: Scope
+) -> Stream:
+    return (apply(rows, scope) for rows in whole_groups(key, order, partition, scope))
 
 
 def _call(
@@ -125,7 +163,7 @@ def _apply(
     change = batch.num_rows - rows.size
     if not change:
         return Rows(batch, rows.ids)
-    scope.count("rows_added" if change > 0 else FILTERED, abs(change))
+    scope.count(ADDED if change > 0 else FILTERED, abs(change))
     # Which rows were kept cannot be told, so the new ones descend from the batch's first.
     first = int(scramble(rows.ids[:1], 1)[0])
     return Rows(batch, numbered(first, batch.num_rows))

@@ -66,6 +66,10 @@ class ShardHint(Step):
     def _row_by_row(self) -> bool:  # type: ignore[override]
         return self.num_workers is None
 
+    @property
+    def _takes_share(self) -> bool:  # type: ignore[override]
+        return (self.num_workers or 1) > 1 and self.policy != "off"
+
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         if self.num_workers is None or self.index is None or self.policy == "off":
             return inputs[0]

@@ -12,8 +12,10 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
+from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import salt
+from recordmill.engine.keys import Key
 from recordmill.engine.rows import (
     Rows,
     Stream,
@@ -26,6 +28,7 @@ from recordmill.options import Names, Sql
 from recordmill.schema import match_columns
 from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.rows.filters import draw, holds
+from recordmill.transforms.sharding.latest import Latest
 from recordmill.transforms.sharding.stratify import stratified
 
 _OTHERWISE = ("otherwise", "true")
@@ -36,10 +39,13 @@ PartName = Annotated[str, pydantic.Field(pattern=r"^[\w-]+$")]
 class Split(Step):
     """Divides the rows into named parts. In Python it gives a dict of collections."""
 
+    _later_options = ("order_by", "last", "rest", "min_rows")
+
     fractions: dict[PartName, Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
     """Part to its share. The shares add up to 1."""
     key: Names | None = None
-    """Rows that agree in these columns share a part, whatever else the data holds."""
+    """Rows that agree in these columns share a part, whatever else the data holds. With `last`,
+    they are the rows whose last ones are held out."""
     stratify: Names | None = None
     """Each value of these columns is divided by the fractions, exactly to one row."""
     where: dict[PartName, Sql] | None = None
@@ -48,10 +54,25 @@ class Split(Step):
     """By default, the job's seed."""
     allow_empty: bool = False
     """Accept a part with no rows, and write it."""
+    last: dict[PartName, pydantic.PositiveInt] | None = None
+    """Part to how many of each key's last rows it takes. The last part named takes the latest."""
+    order_by: Names | None = None
+    """With `last`: the order of a key's rows, as for `sort`. Then input order counts."""
+    rest: PartName | None = None
+    """With `last`: the part that takes all other rows. By default, `rest`."""
+    min_rows: pydantic.PositiveInt | None = None
+    """With `last`: a key with fewer rows stays in the rest. By default, one more than are taken."""
 
     def __post_init__(self) -> None:
-        if bool(self.fractions) == bool(self.where):
-            raise ConfigError("give either fractions or where.")
+        if sum(map(bool, (self.fractions, self.where, self.last))) != 1:
+            raise ConfigError("give either fractions or where, or else last.")
+        for option in self._later_options:
+            if getattr(self, option) and not self.last:
+                raise ConfigError("needs `last`, the rows to hold out of each key.", key=option)
+        if self.last and self.stratify:
+            raise ConfigError("needs `fractions`.", key="stratify")
+        if self.last and self._parts[0] in self.last:
+            raise ConfigError(f"'{self._parts[0]}' is already a part of `last`.", key="rest")
         if self.fractions and abs(sum(self.fractions.values()) - 1) > 1e-6:
             total = sum(self.fractions.values())
             raise ConfigError(f"should add up to 1, not {total:g}.", key="fractions")
@@ -62,10 +83,16 @@ class Split(Step):
 
     @property
     def _row_by_row(self) -> bool:  # type: ignore[override]
-        return not self.stratify
+        return not (self.stratify or self.last)
+
+    @property
+    def _whole_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (0,) if self.last else ()
 
     @property
     def _parts(self) -> list[str]:
+        if self.last:
+            return [self.rest or "rest", *self.last]
         return list(self.fractions or self.where or ())
 
     @property
@@ -73,7 +100,16 @@ class Split(Step):
         conditions = (self.where or {}).items()
         return {n: (sql, ("where", n)) for n, sql in conditions if sql.lower() not in _OTHERWISE}
 
+    def _latest(self, schema: pa.Schema) -> Latest:
+        key, counts = Key.parse(self.key, schema, "key"), list((self.last or {}).values())
+        order = ByColumns.parse(self.order_by or [], schema, "order_by")
+        if not (self.key or self.order_by):
+            raise ConfigError("needs `key`, `order_by` or both.", key="last")
+        return Latest(key, order, counts, self.min_rows or sum(counts) + 1)
+
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        if self.last:
+            return self._latest(schema).uses
         if self.where:
             return Expressions.conditions(self._conditions, schema).uses
         option = "key" if self.key else "stratify"
@@ -98,6 +134,8 @@ class Split(Step):
     def _tagged(self, flow: Flow) -> Flow:
         columns, seed = self._uses(flow.schema), flow.random_salt("split", self.seed)
         mark = functools.partial(_mark, self._parts)
+        if self.last:
+            return self._latest(flow.schema).tagged(flow, mark)
         edges = np.cumsum(list((self.fractions or {}).values()))[:-1]
         if self.stratify:
             return stratified(flow, columns, edges, seed, mark)

@@ -9,9 +9,9 @@ import pyarrow.compute as pc
 from recordmill.batches import with_values
 from recordmill.contracts import Context
 from recordmill.errors import DataError
+from recordmill.io_connectors.codecs.flattening import flatten
 from recordmill.io_connectors.formats.tfrecord import _encode
 from recordmill.io_connectors.formats.tfrecord.features import FEATURE_LIST_PREFIX
-from recordmill.io_connectors.formats.tfrecord.flattening import flatten
 from recordmill.schema import TIMESTAMP, is_list, standard_type
 
 _SCALARS = frozenset([pa.int64(), pa.float32(), pa.binary()])

@@ -10,11 +10,11 @@ import pyarrow as pa
 
 from recordmill.contracts import Context, Output
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.codecs.flattening import flat_schema
 from recordmill.io_connectors.datasets.row_sink import RowSink
 from recordmill.io_connectors.datasets.staged import StagedFile
 from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
 from recordmill.io_connectors.formats.tfrecord.features import RecordType, feature_spec
-from recordmill.io_connectors.formats.tfrecord.flattening import flat_schema
 from recordmill.io_connectors.formats.tfrecord.framing import frame
 from recordmill.schema import first_repeat, standard_type
 

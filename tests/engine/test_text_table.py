@@ -4,7 +4,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recordmill.transforms.fitted._text_table import TextTable
+from recordmill.engine._text_table import TextTable
 
 # Few letters make repeats, and texts that differ only in length or past their eighth byte.
 TEXTS = st.lists(

@@ -15,5 +15,8 @@ class TextTable:
         """Gives each new text its row's number, counted from `first`."""
     def find(self, texts: pa.Array) -> NDArray[np.int64]:
         """Each text's number, or 0."""
+    def add(self, texts: pa.Array) -> NDArray[np.int64]:
+        """Each text's number. A new one gets the next, from 1, and a null gives 0."""
+    def __len__(self) -> int: ...
     def entries(self) -> tuple[pa.Array, NDArray[np.int64], NDArray[np.uint32]]:
         """The texts, their numbers and their hashes, which are the same in every process."""

@@ -27,7 +27,7 @@ cdef object _STRING = pa.string()
 cdef uint64_t OFFSET_MASK = (1ULL << OFFSET_BITS) - 1
 
 cdef enum Action:
-    COUNT, NUMBER, FIND
+    COUNT, NUMBER, FIND, ADD
 
 cdef struct Slot:
     # A short text itself. For a longer one, some of its hash above its offset in the store.
@@ -158,11 +158,20 @@ cdef class TextTable:
             raise ValueError("the numbers must be positive and fit 32 bits")
         self.visit(texts, NUMBER, first, NULL)
 
+    def __len__(self):
+        return self.filled
+
     def find(self, texts):
+        return self.numbers_of(texts, FIND)
+
+    def add(self, texts):
+        return self.numbers_of(texts, ADD)
+
+    cdef numbers_of(self, texts, Action action):
         found = np.zeros(len(texts), np.int64)
         cdef int64_t[::1] numbers = found
         if len(texts):
-            self.visit(texts, FIND, 0, &numbers[0])
+            self.visit(texts, action, 0, &numbers[0])
         return found
 
     def entries(self):
@@ -214,12 +223,19 @@ cdef class TextTable:
                     if action == FIND:
                         found[keys[i].row] = number & -hit
                         left += (number != 0) - hit
+                    elif action == ADD:
+                        found[keys[i].row] = number
+                        left += 1 - hit
                     else:
                         slot.number = number + (hit & (action == COUNT))
                         left += 1 - hit
                 for i in range(left):
                     slot = self.probe(unsettled[i], unsettled[i].home)
                     if action == FIND:
+                        found[unsettled[i].row] = slot.number
+                    elif action == ADD:
+                        if not slot.number:
+                            self.claim(slot, unsettled[i], self.filled + 1)
                         found[unsettled[i].row] = slot.number
                     elif slot.number:
                         slot.number += action == COUNT

@@ -1,0 +1,60 @@
+# MovieLens 1M to a ranking set: each rating with its movie, user, earlier movies and negatives.
+# `input` is the folder of ratings.dat, movies.dat and users.dat.
+params:
+  input: null
+  output: null
+  history: 50
+  negatives: 4
+  shards: 4
+  seed: 0
+seed: ${seed}
+steps:
+  - type: read_csv
+    delimiter: "::"
+    header: false
+    quoting: false
+    path: ${input}/movies.dat
+    encoding: latin-1
+    schema: {movie_id: int64, title: string, genres: string}
+  - type: derive
+    name: movies
+    columns: {genres: "string_split(genres, '|')"}
+  - type: read_csv
+    name: users
+    delimiter: "::"
+    header: false
+    quoting: false
+    path: ${input}/users.dat
+    schema: {user_id: int64, gender: string, age: int64, occupation: int64, zip: string}
+  - type: read_csv
+    name: ratings
+    delimiter: "::"
+    header: false
+    quoting: false
+    path: ${input}/ratings.dat
+    schema: {user_id: int64, movie_id: int64, rating: float32, timestamp: int64}
+
+  - {type: join, name: with_movie, input: [ratings, movies], key: movie_id, max_unmatched_rate: 0}
+  - {type: join, name: with_user, input: [with_movie, users], key: user_id, max_unmatched_rate: 0}
+  - type: history
+    key: user_id
+    time: timestamp
+    columns:
+      history: {value: "list(movie_id)", last: "${history}"}
+  # Before the split, so that no movie that a user rates later becomes their negative.
+  - type: negatives
+    column: movie_id
+    count: ${negatives}
+    from: movies
+    exclude_seen_by: user_id
+  - type: split
+    name: parts
+    key: user_id
+    order_by: timestamp
+    last: {eval: 1, test: 1}
+    rest: train
+
+  - {type: assign_shards, input: parts.train, num_shards: "${shards}", shuffle: true}
+  - {type: write_tfrecord, path: "${output}/train"}
+  - {type: write_tfrecord, input: parts.eval, path: "${output}/eval"}
+  - {type: write_tfrecord, input: parts.test, path: "${output}/test"}

@@ -1,0 +1,67 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
+"""Weighted draws without replacement, that never need a second try.
+
+The candidates lie along a line, each as wide as its weight. A draw picks a point on that line with
+the excluded and the already drawn ones cut out, and then puts them back in to see whose it is.
+"""
+
+from libc.stdint cimport int64_t, uint64_t
+
+import numpy as np
+
+
+cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:
+    state[0] += 0x9E3779B97F4A7C15ULL
+    cdef uint64_t bits = (state[0] ^ (state[0] >> 30)) * 0xBF58476D1CE4E5B9ULL
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EBULL
+    return bits ^ (bits >> 31)
+
+
+def draw(
+    const int64_t[::1] edges,
+    const int64_t[::1] excluded,
+    const uint64_t[::1] excluded_before,
+    const int64_t[::1] starts,
+    const int64_t[::1] stops,
+    const uint64_t[::1] seeds,
+    int64_t count,
+):
+    cdef Py_ssize_t rows = seeds.shape[0], candidates = edges.shape[0] - 1
+    if starts.shape[0] != rows or stops.shape[0] != rows or candidates < 0:
+        raise ValueError("the arrays differ in length")
+    all_drawn, all_counts = np.empty(rows * count, np.int64), np.zeros(rows, np.int64)
+    cdef int64_t[::1] drawn = all_drawn, counts = all_counts
+    # The row's draws so far, by where they begin on the line without the excluded.
+    cdef int64_t[::1] begins = np.empty(count + 1, np.int64), widths = np.empty(count + 1, np.int64)
+    cdef int64_t row, filled = 0, taken, left, point, passed, cut, low, high, middle, at
+    cdef uint64_t state, base
+    with nogil:
+        for row in range(rows):
+            state, base, taken = seeds[row], excluded_before[starts[row]], 0
+            left = edges[candidates] - <int64_t>(excluded_before[stops[row]] - base)
+            while taken < count and left > 0:
+                point, passed = next_random(&state) % <uint64_t>left, 0
+                while passed < taken and begins[passed] <= point:
+                    point += widths[passed]
+                    passed += 1
+                low, high = starts[row], stops[row]
+                while low < high:
+                    middle = (low + high) >> 1
+                    if edges[excluded[middle]] - <int64_t>(excluded_before[middle] - base) <= point:
+                        low = middle + 1
+                    else:
+                        high = middle
+                cut = <int64_t>(excluded_before[low] - base)
+                low, high = 0, candidates
+                while high > 1:
+                    middle = high >> 1
+                    low += middle * (edges[low + middle] <= point + cut)
+                    high -= middle
+                for at in range(taken, passed, -1):
+                    begins[at], widths[at] = begins[at - 1], widths[at - 1]
+                begins[passed], widths[passed] = edges[low] - cut, edges[low + 1] - edges[low]
+                left -= widths[passed]
+                drawn[filled] = low
+                filled, taken = filled + 1, taken + 1
+            counts[row] = taken
+    return all_drawn[:filled], all_counts

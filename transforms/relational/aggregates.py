@@ -1,0 +1,53 @@
+"""SQL aggregates taken apart, so that each call can be computed in the way that suits it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from recordmill.transforms import sql
+
+_ALIASES = {
+    "count_star": "count",
+    "mean": "avg",
+    "array_agg": "list",
+    "arbitrary": "first",
+    "countif": "count_if",
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    """One aggregate function with its arguments, as in `sum(x) FILTER (WHERE x > 0)`."""
+
+    text: str
+    function: str
+    arguments: tuple[str, ...]
+    condition: str | None
+    is_plain: bool
+    """It has at most one argument, no DISTINCT and no ORDER BY."""
+
+    def as_function(self, name: str) -> str:
+        condition = f" FILTER (WHERE {self.condition})" if self.condition else ""
+        return f"{name}({', '.join(self.arguments)}){condition}"
+
+
+def with_calls_replaced(text: str, replacement: Callable[[Call], str]) -> str:
+    def replaced(node: dict[str, Any]) -> Any:
+        if node["class"] != "FUNCTION" or not sql.is_aggregate(node):
+            return None
+        body = sql.macro_body(node)
+        new = sql.rewritten(body, replaced) if body else sql.parse(replacement(_call(node)))
+        return new | {"alias": node["alias"]}
+
+    return sql.unparse(sql.rewritten(sql.parse(text), replaced))
+
+
+def _call(node: dict[str, Any]) -> Call:
+    name, arguments = node["function_name"].lower(), tuple(map(sql.unparse, node["children"]))
+    # In `x.sum()`, the parser takes x for a schema.
+    modified = node["distinct"] or node["order_bys"]["orders"] or node["schema"]
+    condition = node["filter"] and sql.unparse(node["filter"])
+    plain = not modified and len(arguments) <= 1
+    return Call(sql.unparse(node), _ALIASES.get(name, name), arguments, condition, plain)

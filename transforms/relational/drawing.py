@@ -1,0 +1,173 @@
+"""Drawing negatives: the candidates, which of them each key has seen, and the draws."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.batches import BATCH_BYTES, concat
+from recordmill.engine.fields import FieldPath
+from recordmill.engine.hashing import scramble
+from recordmill.engine.keys import Key, KeyNumbers
+from recordmill.engine.rows import Rows, Stream, coalesce
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.engine.words import Words
+from recordmill.errors import DataError
+from recordmill.io_connectors import storage
+from recordmill.transforms.relational import _draws, growth
+
+MAX_CANDIDATES = 10_000_000
+# Weights are whole numbers that add up to about this, so that cutting one out is exact.
+_TOTAL_WEIGHT = 2**44
+_BLOCK_BYTES = 32 << 20
+_CANDIDATE = pa.field("candidate", pa.int64())
+
+
+def save_candidates(value: Key, power: float, counted: Partition, scope: Scope, path: str) -> None:
+    """`counted` has each value, and then its row count."""
+    batches = [pa.record_batch([pa.nulls(0, value.types[0]), pa.nulls(0, pa.int64())], ["", "n"])]
+    found = 0
+    for rows in map(value.without_nulls, counted):
+        batches.append(
+            pa.record_batch([*value.values(rows.batch), rows.batch.column(1)], ["", "n"])
+        )
+        if (found := found + rows.size) > MAX_CANDIDATES:
+            raise DataError(
+                f"step '{scope.label}' has more than {MAX_CANDIDATES:,} values to draw from. "
+                "Give `from` a step that samples or filters them."
+            )
+    values, counts = concat(batches).columns
+    chances = counts.to_numpy().astype(np.float64) ** power
+    weights = np.maximum(chances / (chances.sum() or 1) * _TOTAL_WEIGHT, 1).astype(np.int64)
+    storage.write_bytes(path, pickle.dumps((values, weights)))
+
+
+class Candidates:
+    def __init__(self, path: str) -> None:
+        self.values, self.weights = pickle.loads(storage.read_bytes(path))
+        self.edges = growth.totals(self.weights)
+        self.widest = int(np.max(growth.row_sizes([self.values]), initial=8))
+        self._numbers = KeyNumbers()
+        key = Key((FieldPath(("value",)),), (self.values.type,))
+        self._numbers.add(key, pa.record_batch({"value": self.values}))
+
+    def find(self, value: Key, batch: pa.RecordBatch) -> Words:
+        """Each row's own candidate, or -1."""
+        return self._numbers.find(value, batch) - 1
+
+    def weight_before(self, chosen: Words) -> NDArray[np.uint64]:
+        """Running totals. They may wrap around, and their differences still hold."""
+        return growth.totals(self.weights[chosen]).view(np.uint64)
+
+
+@dataclass(frozen=True)
+class _Excluded:
+    """Runs of rising candidates. Run n lies between `edges` n and n + 1."""
+
+    candidates: Words
+    weight_before: NDArray[np.uint64]
+    edges: Words
+
+
+@dataclass(frozen=True)
+class Draws:
+    value: Key
+    owner: Key
+    count: int
+    seed: int
+    schema: pa.Schema
+
+    @functools.cached_property
+    def seen_key(self) -> Key:
+        paths = tuple(FieldPath((f"key {n}",)) for n in range(len(self.owner.paths)))
+        return Key(paths, self.owner.types)
+
+    @functools.cached_property
+    def seen_schema(self) -> pa.Schema:
+        return pa.schema([*zip(self.seen_key.columns, self.owner.types, strict=True), _CANDIDATE])
+
+    def seen(self, owner: Key, value: Key, rows: Rows, _: Scope, side: Candidates) -> Rows:
+        found = side.find(value, rows.batch)
+        batch = pa.record_batch([*owner.values(rows.batch), found], schema=self.seen_schema)
+        return self.seen_key.without_nulls(Rows(batch, rows.ids).keep(found >= 0))
+
+    def for_any_row(self, stream: Stream, scope: Scope, side: Candidates) -> Stream:
+        for rows in self._in_small_batches(iter(stream), side):
+            yield self._with_draws(rows, *self._unseen_but_for_own(rows, side), scope, side)
+
+    def for_owners(
+        self, stream: Partition, seen: Partition, scope: Scope, side: Candidates
+    ) -> Stream:
+        numbers, excluded = seen.prepared(functools.partial(self._index, seen, side))
+        for rows in self._in_small_batches(iter(stream), side):
+            owners = numbers.find(self.owner, rows.batch)
+            values, counts = self._draw(rows, excluded, owners, side)
+            if not (known := owners > 0).all():
+                # A row with a null key has seen only its own value.
+                alone, alone_counts = self._unseen_but_for_own(rows.keep(~known), side)
+                values = values[np.repeat(known, counts)]
+                counts[~known] = alone_counts
+                merged, from_known = np.empty(counts.sum(), np.int64), np.repeat(known, counts)
+                merged[from_known], merged[~from_known] = values, alone
+                values = merged
+            yield self._with_draws(rows, values, counts, scope, side)
+
+    def _index(self, seen: Partition, side: Candidates) -> tuple[KeyNumbers, _Excluded]:
+        numbers, pairs = KeyNumbers(), np.empty(0, np.int64)
+        # A block at a time, so that a key takes room for what it has seen, and not how often.
+        for rows in coalesce(seen, _BLOCK_BYTES):
+            own = (
+                numbers.add(self.seen_key, rows.batch) << 32
+                | rows.batch[_CANDIDATE.name].to_numpy()
+            )
+            pairs = np.sort(np.concatenate([pairs, own]))
+            pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
+        edges = np.searchsorted(pairs, np.arange(len(numbers) + 2) << 32)
+        chosen = pairs & 0xFFFFFFFF
+        return numbers, _Excluded(chosen, side.weight_before(chosen), edges)
+
+    def _unseen_but_for_own(self, rows: Rows, side: Candidates) -> tuple[Words, Words]:
+        found = side.find(self.value, rows.batch)
+        own = found[found >= 0]
+        excluded = _Excluded(own, side.weight_before(own), growth.totals(found >= 0))
+        return self._draw(rows, excluded, np.arange(rows.size), side)
+
+    def _draw(
+        self, rows: Rows, excluded: _Excluded, runs: Words, side: Candidates
+    ) -> tuple[Words, Words]:
+        starts, stops = excluded.edges[runs], excluded.edges[runs + 1]
+        seeds = scramble(rows.ids, self.seed)
+        return _draws.draw(
+            side.edges,
+            excluded.candidates,
+            excluded.weight_before,
+            starts,
+            stops,
+            seeds,
+            self.count,
+        )
+
+    def _in_small_batches(self, stream: Stream, side: Candidates) -> Stream:
+        step = max(1, 4 * BATCH_BYTES // (self.count * side.widest))
+        return (rows.slice(start, step) for rows in stream for start in range(0, rows.size, step))
+
+    def _with_draws(
+        self, rows: Rows, drawn: Words, counts: Words, scope: Scope, side: Candidates
+    ) -> Rows:
+        if short := int(np.count_nonzero(counts < self.count)):
+            scope.count("rows_short", short)
+            scope.count("negatives_missing", self.count * rows.size - len(drawn))
+            scope.warn(
+                f"step '{scope.label}': {{count}} row(s) got fewer than {self.count:,} negatives, "
+                "since no more values were left to draw.",
+                short,
+            )
+        offsets = growth.totals(counts).astype(np.int32)
+        lists = pa.ListArray.from_arrays(offsets, side.values.take(drawn))
+        return Rows(pa.record_batch([*rows.batch.columns, lists], schema=self.schema), rows.ids)

@@ -1,0 +1,130 @@
+"""`Explode`: a row for each item of a list."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from recordmill.batches import list_offsets
+from recordmill.engine.fields import FieldPath, match_fields
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.keys import Key
+from recordmill.engine.rows import Rows, Stream, with_fields
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.ledger import ADDED, FILTERED
+from recordmill.engine.tasks.task import Scope
+from recordmill.engine.words import Words
+from recordmill.errors import ConfigError, DataError
+from recordmill.options import Names
+from recordmill.schema import is_list, type_name
+from recordmill.transforms.relational import growth
+
+
+@step
+class Explode(Step):
+    """Makes a row of each item of a list, and repeats the other columns."""
+
+    _row_by_row = True
+
+    columns: Names
+    """The lists, whose items take their places. Those of one row must be equally long."""
+    position: str | None = None
+    """The name of a new column for each item's place in its list, from 0."""
+    keep_empty: bool = False
+    """Give a row of nulls for an empty or null list, instead of dropping the row."""
+
+    def _lists(self, schema: pa.Schema) -> list[FieldPath]:
+        paths = match_fields(schema, self.columns, "columns")
+        for field in (path.field(schema) for path in paths):
+            if not (is_list(field.type) or pa.types.is_null(field.type)):
+                raise ConfigError(
+                    f"column '{field.name}' is {type_name(field.type)}, not a list. Text can be "
+                    "made one with derive, as in `string_split(x, '|')`.",
+                    key="columns",
+                )
+        return paths
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        lists = [path.column for path in self._lists(schema)]
+        return [*lists, *(_naming_key(schema).columns if len(lists) > 1 else ())]
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        (schema,) = inputs
+        fields = (path.field(schema) for path in self._lists(schema))
+        items = [pa.field(one.name, getattr(one.type, "value_type", one.type)) for one in fields]
+        schema = with_fields(schema, items)
+        if self.position in schema.names:
+            raise ConfigError(f"there is already a column '{self.position}'.", key="position")
+        return schema.append(pa.field(self.position, pa.int64())) if self.position else schema
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
+        schema = self._schema(flow.schema)
+        explosion = _Explosion(self._lists(flow.schema), self.position, self.keep_empty, schema)
+        return flow.map(explosion.run, schema)
+
+
+def _naming_key(schema: pa.Schema) -> Key:
+    """The first plain column, by which a message can point to a row."""
+    plain = [field for field in schema if not pa.types.is_nested(field.type)][:1]
+    return Key(tuple(FieldPath((f.name,)) for f in plain), tuple(f.type for f in plain))
+
+
+@dataclass(frozen=True)
+class _Explosion:
+    paths: Sequence[FieldPath]
+    position: str | None
+    keep_empty: bool
+    schema: pa.Schema
+
+    @functools.cached_property
+    def _repeated(self) -> list[str]:
+        made = {*map(str, self.paths), self.position}
+        return [name for name in self.schema.names if name not in made]
+
+    def run(self, stream: Stream, scope: Scope) -> Stream:
+        for rows in stream:
+            lists = {str(path): _as_lists(path.values(rows.batch)) for path in self.paths}
+            offsets = self._common_offsets(rows.batch, lists, scope)
+            lengths = np.diff(offsets)
+            counts = np.maximum(lengths, int(self.keep_empty))
+            kept = int(np.count_nonzero(counts))
+            scope.count("rows_exploded", int(np.count_nonzero(lengths)))
+            scope.count(FILTERED, rows.size - kept)
+            scope.count(ADDED, int(counts.sum()) - kept)
+            others = Rows(rows.batch.select(self._repeated), rows.ids)
+            sizes = counts * (8 + growth.row_sizes(others.batch.columns))
+            sizes += growth.row_sizes(lists.values())
+            items = {name: own.flatten() for name, own in lists.items()}
+            for parents, ranks in growth.children(counts, sizes.astype(np.int64)):
+                empty = lengths[parents] == 0 if self.keep_empty else None
+                picked = pa.array(offsets[parents] + ranks, mask=empty)
+                columns = {name: others.batch[name].take(parents) for name in self._repeated}
+                columns |= {name: own.take(picked) for name, own in items.items()}
+                columns[self.position or ""] = pa.array(ranks, mask=empty)
+                batch = pa.record_batch([columns[n] for n in self.schema.names], schema=self.schema)
+                yield Rows(batch, growth.child_ids(rows.ids[parents], ranks))
+
+    def _common_offsets(
+        self, batch: pa.RecordBatch, lists: dict[str, pa.Array], scope: Scope
+    ) -> Words:
+        (first, offsets), *others = ((name, list_offsets(own)) for name, own in lists.items())
+        for name, own in others:
+            if (unequal := own[1:] != offsets[1:]).any():
+                row = int(unequal.argmax())
+                raise DataError(
+                    f"step '{scope.label}': in the row with "
+                    f"{_naming_key(batch.schema).describe(batch, row)}, '{first}' has "
+                    f"{offsets[row + 1] - offsets[row]:,} item(s) and '{name}' has "
+                    f"{own[row + 1] - own[row]:,}. Filter such rows out first, or explode each "
+                    "list in a step of its own."
+                )
+        return offsets
+
+
+def _as_lists(column: pa.Array) -> pa.Array:
+    return column if is_list(column.type) else column.cast(pa.list_(pa.null()))

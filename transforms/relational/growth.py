@@ -1,0 +1,70 @@
+"""Keeping batches small in steps that make more bytes than they take."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.batches import BATCH_BYTES, list_offsets, value_offsets
+from recordmill.engine.hashing import Hashes, salt, scramble
+from recordmill.engine.words import Words
+from recordmill.schema import is_list
+from recordmill.transforms.relational import _windows
+
+_CHILD_SEED = salt("child row")
+
+
+def row_sizes(columns: Iterable[pa.Array]) -> Words | int:
+    """About how many bytes each row takes, or one number if all take the same."""
+    return sum(map(_sizes, columns))
+
+
+def _sizes(column: pa.Array) -> Words | int:
+    kind, types = column.type, pa.types
+    if types.is_map(kind):
+        return _sizes(column.cast(pa.list_(kind.field(0).type)))
+    if is_list(kind):
+        items, offsets = _sizes(column.flatten()), list_offsets(column)
+        return 4 + np.diff(offsets * items if isinstance(items, int) else totals(items)[offsets])
+    if types.is_struct(kind):
+        return row_sizes(column.flatten())
+    if len(column) and (types.is_string(kind) or types.is_binary(kind)):
+        return 4 + np.diff(value_offsets(column)).astype(np.int64)
+    return 16 if types.is_decimal(kind) else 8
+
+
+def totals(sizes: Words | NDArray[np.bool_]) -> Words:
+    """What lies before each row, and then the whole."""
+    running = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=running[1:])
+    return running
+
+
+def runs(sizes: Words) -> Iterator[slice]:
+    """Runs of rows that fill about one batch each."""
+    before = totals(sizes)
+    edges = np.searchsorted(before, np.arange(BATCH_BYTES, before[-1], BATCH_BYTES))
+    return itertools.starmap(slice, itertools.pairwise(np.unique([0, *edges, len(sizes)]).tolist()))
+
+
+def children(counts: Words, sizes: Words) -> Iterator[tuple[Words, Words]]:
+    """Row n becomes `counts[n]` rows of `sizes[n]` bytes in all.
+
+    Gives, about a batch at a time, each new row's parent and its rank among that parent's rows.
+    """
+    before, bytes_before = totals(counts), totals(sizes)
+    marks = np.interp(np.arange(BATCH_BYTES, bytes_before[-1], BATCH_BYTES), bytes_before, before)
+    for start, stop in itertools.pairwise(np.unique([0, *marks.astype(np.int64), before[-1]])):
+        first, last = np.searchsorted(before, [start, stop - 1], "right") - 1
+        own = before[first : last + 2]
+        edges = own.clip(start, stop)
+        parents = np.repeat(np.arange(first, last + 1), np.diff(edges))
+        yield parents, _windows.positions(edges[:-1] - own[:-1], edges[1:] - own[:-1])
+
+
+def child_ids(parents: Hashes, ranks: Words) -> Hashes:
+    return scramble(parents, _CHILD_SEED) + ranks.view(np.uint64)

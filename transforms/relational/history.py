@@ -1,0 +1,146 @@
+"""`History`: aggregates over the same key's strictly earlier rows."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+
+from recordmill.engine.exchange.partitioning import ByHash
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.keys import Key, KeyNumbers
+from recordmill.engine.rows import Rows, Stream
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.errors import ConfigError, DataError
+from recordmill.options import SQL, Names, Options, Sql
+from recordmill.transforms.relational import growth
+from recordmill.transforms.relational.clock import Clock, Duration
+from recordmill.transforms.relational.lookback import Lookback
+from recordmill.transforms.relational.timeline import BY_KEY_AND_TIME, Timeline, stamped, unstamped
+from recordmill.transforms.relational.window_calls import WindowTooLargeError
+
+
+class Window(Options):
+    """One new column. The window is `t - within <= time < t - delay`."""
+
+    value: Sql
+    """A SQL aggregate, such as `list(item)`, `count(*)` or `avg(rating)`."""
+    last: Annotated[int, pydantic.Field(ge=1, lt=2**62)] | None = None
+    """Take only this many of the latest rows."""
+    within: Duration | None = None
+    """Go back at most this far."""
+    delay: Duration | None = None
+    """Leave out rows that are this recent, as when their labels were not yet known."""
+    where: Sql | None = None
+    """Take only rows for which this holds. It applies before `last`."""
+
+
+def _as_window(given: Any) -> Any:
+    return {"value": given} if isinstance(given, str) else given
+
+
+def _as_windows(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    windows = {}
+    for name, own in given.items():
+        try:
+            own = _as_window(own)
+            windows[name] = Window(**own) if isinstance(own, dict) else own
+        except ConfigError as error:
+            error.key = ("columns", name, *error.key)
+            raise
+    return windows
+
+
+@step
+class History(Step):
+    """Adds aggregates of the same key's earlier rows. A row sees neither itself nor its ties."""
+
+    _whole_inputs = (0,)
+
+    key: Names | None = None
+    """The columns that say whose history it is. A null key has none. By default, everyone's."""
+    time: str
+    """The column that orders the rows: a timestamp, date or number, never null."""
+    columns: Annotated[
+        dict[str, Window],
+        pydantic.Field(min_length=1),
+        pydantic.BeforeValidator(_as_windows, json_schema_input_type=dict[str, Window | str]),
+        SQL,
+    ]
+    """Name to `value` (a SQL aggregate), `last`, `within`, `delay` and `where`."""
+
+    def _plan(self, schema: pa.Schema) -> _History:
+        key, clock = Key.parse(self.key, schema, "key"), Clock.parse(self.time, schema)
+        for name in self.columns:
+            if name in schema.names:
+                raise ConfigError(f"there is already a column '{name}'.", key=("columns", name))
+        own = [Lookback.of(name, clock, schema, **dict(w)) for name, w in self.columns.items()]
+        return _History(key, clock, own, schema)
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return self._plan(inputs[0]).schema
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        plan = self._plan(schema)
+        used = (name for column in plan.columns for name in column.uses)
+        return list(dict.fromkeys([*plan.key.columns, plan.clock.path.column, *used]))
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
+        plan = self._plan(flow.schema)
+        added = sum(column.values_per_row for column in plan.columns)
+        result = flow.map_partitions(plan.run, plan.schema, needs=ByHash(plan.key))
+        return result.sized(flow.size * (1 + added / len(flow.schema)))
+
+
+@dataclass(frozen=True)
+class _History:
+    key: Key
+    clock: Clock
+    columns: Sequence[Lookback]
+    given: pa.Schema
+
+    @functools.cached_property
+    def schema(self) -> pa.Schema:
+        return pa.schema([*self.given, *(column.field for column in self.columns)])
+
+    def run(self, partition: Partition, scope: Scope) -> Stream:
+        numbers, spill_in = KeyNumbers(), None if partition.fits_memory else scope.task
+
+        def stamp(rows: Rows) -> Rows:
+            times = self.clock.read(rows.batch, self.key, scope.label)
+            return stamped(rows, numbers.add(self.key, rows.batch), times)
+
+        with contextlib.ExitStack() as files:
+            stream = partition.sorted(BY_KEY_AND_TIME, stamp)
+            present = files.enter_context(Timeline(stream, self.given, spill_in))
+            pasts = [
+                files.enter_context(column.past(present.blocks(), scope, spill_in))
+                for column in self.columns
+            ]
+            for rows in present.blocks():
+                try:
+                    yield from self._extended(rows, pasts, scope)
+                except WindowTooLargeError as large:
+                    which = self.key.describe(rows.batch, large.row)
+                    raise DataError(f"step '{scope.label}': for {which}, {large}") from None
+
+    def _extended(self, rows: Rows, pasts: Sequence[Timeline], scope: Scope) -> Stream:
+        pairs = zip(self.columns, pasts, strict=True)
+        sizes, makers = zip(*(own.look_back(rows, past, scope) for own, past in pairs), strict=True)
+        rows = unstamped(rows)
+        in_all = np.broadcast_to(sum(sizes, growth.row_sizes(rows.batch.columns)), rows.size)
+        for run in growth.runs(in_all):
+            columns = [*rows.batch[run].columns, *(make(run) for make in makers)]
+            yield Rows(pa.RecordBatch.from_arrays(columns, schema=self.schema), rows.ids[run])
+            scope.task.workspace.heartbeat()

@@ -1,0 +1,152 @@
+"""A join within one partition: the right is a timeline, in which each left row finds a range."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from recordmill.batches import BATCH_BYTES
+from recordmill.engine.keys import Key, KeyNumbers, shown_value
+from recordmill.engine.rows import Rows, Stream, coalesce
+from recordmill.engine.tasks.ledger import ADDED, FILTERED
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.engine.words import Words
+from recordmill.errors import DataError
+from recordmill.transforms.relational import growth
+from recordmill.transforms.relational.clock import Clock
+from recordmill.transforms.relational.timeline import (
+    BY_KEY_AND_TIME,
+    Timeline,
+    stamped,
+    stamps,
+    unstamped,
+)
+
+MATCHED, UNMATCHED, MULTIPLIED = "rows_matched", "rows_unmatched", "rows_multiplied"
+
+
+@dataclass(frozen=True)
+class Timing:
+    left: Clock
+    right: Clock
+    after: bool
+    inclusive: bool
+    within: float | None
+
+    def nearest(
+        self, right: Timeline, starts: Words, stops: Words, times: Words
+    ) -> tuple[Words, Words]:
+        """Of each key's span, the rows at the chosen time."""
+        edge = right.search(starts, stops, times, past_equal=self.inclusive != self.after)
+        found = edge < stops if self.after else edge > starts
+        chosen = right.times(np.where(found, edge - (not self.after), -1))
+        if self.within is not None:
+            limit = self.left.moved(times, self.within if self.after else -self.within)
+            found &= chosen <= limit if self.after else chosen >= limit
+        if self.after:
+            return edge, right.search(edge, np.where(found, stops, edge), chosen, past_equal=True)
+        return right.search(np.where(found, starts, edge), edge, chosen), edge
+
+
+@dataclass(frozen=True)
+class Matching:
+    left_key: Key
+    right_key: Key
+    timing: Timing | None
+    how: str
+    keep: str
+    added: pa.Schema
+    """The right's columns that the result gets, by their own names."""
+    flagged: bool
+    schema: pa.Schema
+
+    @property
+    def compared(self) -> tuple[list[str], list[str]]:
+        """The columns of each side that decide a match."""
+        clocks = (self.timing.left, self.timing.right) if self.timing else ()
+        times = [clock.path.column for clock in clocks]
+        return self.left_key.columns + times[:1], self.right_key.columns + times[1:]
+
+    def run(self, left: Partition, right: Partition, scope: Scope) -> Stream:
+        numbers, timeline = right.prepared(functools.partial(self._index, right, scope))
+
+        def stamp(rows: Rows) -> Rows:
+            keys = numbers.find(self.left_key, rows.batch)
+            clock = self.timing.left if self.timing else None
+            return stamped(rows, keys, _times(clock, self.left_key, rows, scope))
+
+        with timeline:
+            stream = (
+                left.sorted(BY_KEY_AND_TIME, stamp) if timeline.is_on_disk else map(stamp, left)
+            )
+            for rows in coalesce(stream, BATCH_BYTES // 4):
+                yield from self._joined(rows, timeline, scope)
+
+    def _index(self, right: Partition, scope: Scope) -> tuple[KeyNumbers, Timeline]:
+        numbers = KeyNumbers()
+
+        def stamp(rows: Rows) -> Rows:
+            clock = self.timing.right if self.timing else None
+            times = _times(clock, self.right_key, rows, scope)
+            added = Rows(rows.batch.select(self.added.names), rows.ids)
+            return stamped(added, numbers.add(self.right_key, rows.batch), times)
+
+        spill_in = None if right.fits_memory else scope.task
+        return numbers, Timeline(right.sorted(BY_KEY_AND_TIME, stamp), self.added, spill_in)
+
+    def _joined(self, rows: Rows, right: Timeline, scope: Scope) -> Stream:
+        (keys, times), rows = stamps(rows), unstamped(rows)
+        starts, stops = right.span(keys)
+        if self.timing:
+            starts, stops = self.timing.nearest(right, starts, stops, times)
+        matched = starts < stops
+        scope.count(MATCHED, matches := int(np.count_nonzero(matched)))
+        scope.count(UNMATCHED, rows.size - matches)
+        if self.how in ("semi", "anti") or self.keep == "first":
+            stops = starts + matched
+        elif self.keep == "last":
+            starts = stops - matched
+        elif self.keep == "error" and (several := stops - starts > 1).any():
+            row = int(several.argmax())
+            raise self._several(rows.batch, row, int(stops[row] - starts[row]), scope)
+        if self.how != "left" and not (kept := matched != (self.how == "anti")).all():
+            scope.count(FILTERED, rows.size - int(np.count_nonzero(kept)))
+            rows, starts, stops, matched = rows.keep(kept), starts[kept], stops[kept], matched[kept]
+        sizes, firsts = right.bytes_between(starts, stops), np.where(matched, starts, -1)
+        if self.keep != "all":
+            for run in growth.runs(sizes):
+                yield self._beside(rows.slice(run.start, run.stop - run.start), right, firsts[run])
+            return
+        counts = np.maximum(stops - starts, 1)
+        scope.count(MULTIPLIED, int(np.count_nonzero(counts > 1)))
+        scope.count(ADDED, int(counts.sum()) - rows.size)
+        sizes += counts * growth.row_sizes(rows.batch.columns)
+        for parents, ranks in growth.children(counts, sizes):
+            batch, ids = rows.take(parents)
+            repeated = Rows(batch, growth.child_ids(ids, ranks))
+            yield self._beside(repeated, right, firsts[parents] + ranks)
+
+    def _beside(self, rows: Rows, right: Timeline, positions: Words) -> Rows:
+        added = right.take(positions, self.added.names).columns if self.added else []
+        flag = [pa.array(positions >= 0)] if self.flagged else []
+        columns = [*rows.batch.columns, *added, *flag]
+        return Rows(pa.RecordBatch.from_arrays(columns, schema=self.schema), rows.ids)
+
+    def _several(self, batch: pa.RecordBatch, row: int, count: int, scope: Scope) -> DataError:
+        which, tied = self.left_key.describe(batch, row), ""
+        if self.timing:
+            path = self.timing.left.path
+            which += f" and {path} = {shown_value(path.values(batch)[row])}"
+            tied = " at one time"
+        return DataError(
+            f"step '{scope.label}': the row with {which} has {count:,} matches{tied} in the right "
+            "input. Deduplicate that input, or set `keep` to first, last or all."
+        )
+
+
+def _times(clock: Clock | None, key: Key, rows: Rows, scope: Scope) -> Words:
+    return clock.read(rows.batch, key, scope.label) if clock else np.zeros(rows.size, np.int64)

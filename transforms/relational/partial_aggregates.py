@@ -1,0 +1,99 @@
+"""Aggregating each block of rows where it lies, so that only one row for each key is exchanged."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import duckdb
+import pyarrow as pa
+
+from recordmill.engine import duck
+from recordmill.engine.keys import Key
+from recordmill.engine.rows import Stream, anonymous, grouped
+from recordmill.engine.tasks.task import Scope
+from recordmill.schema import is_number, standard_type
+from recordmill.transforms.expressions import Expressions
+from recordmill.transforms.relational.aggregates import Call, with_calls_replaced
+
+BLOCK_BYTES = 48 << 20
+_THEIR_OWN_MERGE = {"sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "any_value"}
+
+
+class _CannotMergeError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Partials:
+    key: Key
+    uses: tuple[str, ...]
+    select_list: str
+    schema: pa.Schema
+    """The key's columns, and then the partial results."""
+    merges: list[str]
+    """Each of the user's aggregates, from those results."""
+
+    @classmethod
+    def of(
+        cls, texts: Iterable[str], key: Key, uses: tuple[str, ...], schema: pa.Schema
+    ) -> Partials | None:
+        """None if some aggregate needs all its rows at once, as a median does."""
+        parts: dict[str, str] = {}
+
+        def part(text: str) -> str:
+            return duck.quoted(parts.setdefault(text, f"recordmill part {len(parts)}"))
+
+        def merge(call: Call) -> str:
+            name = call.function if call.is_plain else ""
+            if name in ("count", "count_if"):
+                total = f"sum({part(call.text)})"
+                return f"coalesce({total}, 0)::BIGINT" if name == "count" else total
+            if name == "avg" and is_number(_type_of(call.arguments[0], schema)):
+                total, count = part(call.as_function("sum")), part(call.as_function("count"))
+                return f"sum({total})::DOUBLE / sum({count})::DOUBLE"
+            if name == "sum" and not pa.types.is_decimal(_type_of(call.arguments[0], schema)):
+                # Arrow has no 128-bit integer, so such a sum comes back as a decimal.
+                exact = not pa.types.is_floating(_type_of(call.arguments[0], schema))
+                return f"sum({part(call.text)})" + ("::HUGEINT" if exact else "")
+            if name in _THEIR_OWN_MERGE or (name in ("first", "last") and not call.condition):
+                return f"{name}({part(call.text)})"
+            raise _CannotMergeError
+
+        try:
+            merges = [with_calls_replaced(text, merge) for text in texts]
+        except _CannotMergeError:
+            return None
+        items = [*map(duck.quoted, key_names(key)), *parts]
+        partials = cls(key, uses, ", ".join(items), pa.schema([]), merges)
+        found = partials._aggregated([pa.RecordBatch.from_pylist([], schema)]).schema.types
+        kinds = [*key.types, *map(standard_type, found[len(key.types) :])]
+        fields = zip([*key_names(key), *parts.values()], kinds, strict=True)
+        return cls(key, uses, partials.select_list, pa.schema(fields), merges)
+
+    def run(self, stream: Stream, scope: Scope) -> Stream:
+        for block in grouped(stream, BLOCK_BYTES):
+            try:
+                result = self._aggregated([rows.batch for rows in block])
+            except duckdb.Error as failure:
+                raise duck.cannot_aggregate(scope.label, ", ".join(self.uses), failure) from failure
+            yield from (anonymous(duck.as_schema(own, self.schema)) for own in result.to_batches())
+
+    def _aggregated(self, batches: list[pa.RecordBatch]) -> pa.Table:
+        table = pa.Table.from_batches(query_input(one, self.key, self.uses) for one in batches)
+        groups = ", ".join(map(duck.quoted, key_names(self.key))) or "()"
+        return duck.relation(table).aggregate(self.select_list, groups).to_arrow_table()
+
+
+def key_names(key: Key) -> list[str]:
+    return [f"recordmill key {number}" for number in range(len(key.paths))]
+
+
+def query_input(batch: pa.RecordBatch, key: Key, uses: Iterable[str]) -> pa.RecordBatch:
+    columns = {name: batch.column(name) for name in uses}
+    columns |= dict(zip(key_names(key), key.values(batch), strict=True))
+    return pa.record_batch(columns or {"rows": pa.nulls(batch.num_rows, pa.bool_())})
+
+
+def _type_of(text: str, schema: pa.Schema) -> pa.DataType:
+    return Expressions.check({"": (text, ("columns",))}, schema).schema.types[0]
