@@ -164,11 +164,12 @@ def scaling():
 
 
 def compressible():
-    flags = ["--shuffle", "--to", "parquet"]
-    jobs = (recordmill("convert", data.repeated_text(n), OUT, *flags) for n in (100_000, MILLION))
-    small, large = in_turns(*jobs, repeats=1)
-    what = "4 GB against 0.4 GB that Parquet compresses a thousandfold, shuffled: memory"
-    yield costs(what, large.megabytes, small.megabytes, "MB", 1.2)
+    for to in ("tfrecord", "parquet"):
+        flags = ["--shuffle", "--shards", 4, "--to", to]
+        jobs = (recordmill("convert", data.repeated_text(n), OUT, *flags) for n in (10**5, MILLION))
+        small, large = in_turns(*jobs, repeats=1)
+        what = f"4 GB against 0.4 GB that Parquet compresses 1,500 times, shuffled to {to}: memory"
+        yield costs(what, large.megabytes, small.megabytes, "MB", 1.2)
 
 
 def extremes():

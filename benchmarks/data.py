@@ -153,13 +153,13 @@ def repeated_text(path, rows):
 
 
 @kept(".parquet")
-def events(path, rows, hot):
-    """Four integers: a user with 100 rows on average, one of 50,000 items, a second in 30 days and
+def events(path, rows, hot, rows_per_user=100):
+    """Four integers: a user, one of 50,000 items, a second in 30 days and
     a number that no other row has. User 0 has the `hot` share of the rows."""
 
     def batch(start):
         draw, size = np.random.default_rng(start), min(_BLOCK_ROWS, rows - start)
-        users = draw.integers(0, rows // 100, size) * (draw.random(size) >= hot)
+        users = draw.integers(0, rows // rows_per_user, size) * (draw.random(size) >= hot)
         items, times = draw.integers(0, 50_000, size), draw.integers(0, 30 * 86_400, size)
         numbers = np.arange(start, start + size)
         return pa.record_batch({"user": users, "item": items, "ts": times, "id": numbers})

@@ -27,9 +27,10 @@ class Work:
     right: Callable | None = None
     """The second input, for a number of rows and a hot share."""
     ordered: bool = False
+    left: Callable = data.events
 
     def inputs(self, rows, hot):
-        return {"events": data.events(rows, hot)} | (
+        return {"events": self.left(rows, hot)} | (
             {"other": self.right(rows, hot)} if self.right else {}
         )
 
@@ -59,6 +60,8 @@ WORKS = [
         "FROM {events} JOIN {other} USING (user)",
         0.5,
         lambda rows, hot: data.facts("user", rows),
+        # As many users as rows, or DuckDB would see from the statistics that few can match.
+        left=lambda rows, hot: data.events(rows, hot, 1),
     ),
     Work(
         "as_of_join",
@@ -93,11 +96,11 @@ WORKS = [
             },
         },
         # The frame of the list ends before the row's ties.
-        """SELECT * EXCLUDE ties,
+        """SELECT * EXCLUDE tied,
             coalesce(list(item) OVER (own ORDER BY ts, id
-                ROWS BETWEEN ties + 50 PRECEDING AND ties + 1 PRECEDING), []) seen,
+                ROWS BETWEEN tied + 50 PRECEDING AND tied + 1 PRECEDING), []) seen,
             count(*) OVER (own ORDER BY ts RANGE BETWEEN 604800 PRECEDING AND 1 PRECEDING) AS views
-        FROM (SELECT *, row_number() OVER (PARTITION BY user, ts ORDER BY id) - 1 ties
+        FROM (SELECT *, row_number() OVER (PARTITION BY user, ts ORDER BY id) - 1 tied
             FROM {events})
         WINDOW own AS (PARTITION BY user)""",
         1,

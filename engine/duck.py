@@ -63,6 +63,15 @@ def relation(rows: pa.RecordBatch | pa.Table) -> duckdb.DuckDBPyRelation:
     return connection().from_arrow(_BareStream(rows))
 
 
+def query(sql: str, rows: pa.Table) -> pa.Table:
+    """The result of `sql`, in which the rows are the table `input`."""
+    connection().register("input", _BareStream(rows))
+    try:
+        return connection().execute(sql).to_arrow_table()
+    finally:
+        connection().unregister("input")
+
+
 def sort_keys(batch: pa.RecordBatch, terms: Sequence[tuple[str, str]]) -> pa.Array:
     """Bytes that compare as the rows do. A term is a column and its direction, in SQL."""
     arguments = ", ".join(f"{name}, '{way}'" for name, way in terms)

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill.engine import _radix
+
 Words = NDArray[np.int64]
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
@@ -51,8 +53,8 @@ def _negatives_reversed(bits: Words) -> Words:
 def sorted_order(columns: Sequence[Words]) -> NDArray[np.intp]:
     """The row numbers in the order of the columns, with ties as they came.
 
-    NumPy sorts plain integers with vector instructions, many times as fast as it finds an order.
-    So each row's number goes below as many of its bits as fit, from the least significant up.
+    Each row's number goes below as many of its bits as fit in a word, from the least significant
+    up, so that sorting plain words finds the order.
     """
     places = np.arange(len(columns[0]), dtype=np.uint64)
     place_bits = len(places).bit_length()
@@ -73,7 +75,7 @@ def sorted_order(columns: Sequence[Words]) -> NDArray[np.intp]:
     for digit in digits:
         packed = digit if order is None else digit[order]
         packed |= places
-        packed.sort()
+        packed = _radix.sort(packed, place_bits, used if digit is digits[-1] else 64)
         packed &= np.uint64((1 << place_bits) - 1)
         order = packed.view(np.intp) if order is None else order[packed.view(np.intp)]
     assert order is not None

@@ -11,12 +11,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.engine import duck
+from recordmill.engine.exchange.ranges import as_keys
 from recordmill.engine.exchange.row_buffer import RowBuffer
 from recordmill.engine.fields import FieldPath, match_fields
 from recordmill.engine.hashing import Hashes
 from recordmill.engine.rows import Rows, numbered
-from recordmill.engine.words import fits_word, sorted_order, to_words
+from recordmill.engine.words import Words, fits_word, sorted_order, to_words
 
+_SIGN = np.uint64(1 << 63)
 _DIRECTION = re.compile(r"(?is)(.*\S)\s+(asc|desc)")
 
 
@@ -57,14 +59,21 @@ class ByColumns:
         rows = buffer.rows
         columns = [path.values(rows.batch) for path, _ in self.terms]
         if all(fits_word(column.type) for column in columns):
-            words = [to_words(pa.array(rows.ids))] if self.ids_first else []
-            for column, (_, falls) in zip(columns, self.terms, strict=True):
-                words += [to_words(column.is_null())] if column.null_count else []
-                words.append(~to_words(column) if falls else to_words(column))
-            return sorted_order(words)
+            return sorted_order(self._words(columns, rows.ids, every_null_flag=False))
         batch, terms = self._compared(rows, numbered(0, rows.size))
         ordered = duck.relation(batch).order(", ".join(map(" ".join, terms)))
         return np.asarray(ordered.project(terms[-1][0]).to_arrow_table().column(0)).view(np.intp)
 
     def keys(self, rows: Rows, places: Hashes) -> pa.Array:
-        return duck.sort_keys(*self._compared(rows, places))
+        columns = [path.values(rows.batch) for path, _ in self.terms]
+        if not all(fits_word(column.type) for column in columns):
+            return duck.sort_keys(*self._compared(rows, places))
+        words = self._words(columns, rows.ids, every_null_flag=True)
+        return as_keys([*(own.view(np.uint64) ^ _SIGN for own in words), places])
+
+    def _words(self, columns: list[pa.Array], ids: Hashes, every_null_flag: bool) -> list[Words]:
+        words = [to_words(pa.array(ids))] if self.ids_first else []
+        for column, (_, falls) in zip(columns, self.terms, strict=True):
+            words += [to_words(column.is_null())] if every_null_flag or column.null_count else []
+            words.append(~to_words(column) if falls else to_words(column))
+        return words

@@ -23,6 +23,7 @@ from recordmill.io_connectors import storage
 
 # This much is sorted in memory, which can take twice the room. More is first divided on disk.
 SORT_BYTES = 160 << 20
+_LARGE_BYTES = 48 << 20
 # For each row: its key, its place in the order, and the sort's own scratch.
 _SORTING_BYTES_PER_ROW = 32
 # Rows taken in a new order are written while still in the cache, but each column costs a call.
@@ -55,8 +56,7 @@ class ByIds:
         return np.argsort(self.hashes(buffer))
 
     def keys(self, rows: Rows, places: Hashes) -> pa.Array:
-        words = pa.py_buffer(np.column_stack([self.hashes(rows), places]).astype(">u8").tobytes())
-        return pa.Array.from_buffers(pa.binary(16), rows.size, [None, words]).cast(ranges.KEYS)
+        return ranges.as_keys([self.hashes(rows), places])
 
 
 def load_of(size: int, rows: int) -> int:
@@ -91,6 +91,9 @@ def in_order(
         return
     if name is None or task.memo.get("sorted name") != name:
         task.memo.clear()
+        if unsorted.size > _LARGE_BYTES:
+            # Blocks this large seldom fit the gaps that earlier ones left, so those would add up.
+            pa.default_memory_pool().release_unused()
         buffer = RowBuffer(list(unsorted.read()))
         arranged = order.arrange(buffer)
         if name is not None:

@@ -26,6 +26,15 @@ class KeySample:
     """How many bytes of rows it stands for."""
 
 
+def as_keys(columns: Sequence[Hashes]) -> pa.Array:
+    """Bytes that compare as the columns of numbers do."""
+    words = np.empty((len(columns[0]), len(columns)), ">u8")
+    for number, column in enumerate(columns):
+        words[:, number] = column
+    offsets = np.arange(0, words.nbytes + 1, 8 * len(columns), dtype=np.int64)
+    return pa.Array.from_buffers(KEYS, len(words), [None, *map(pa.py_buffer, (offsets, words))])
+
+
 def sampled(
     stream: Iterable[Rows], first_place: int, rows: int, ranges: int
 ) -> Iterable[tuple[Rows, Hashes]]:

@@ -5,6 +5,8 @@ such rows cannot be foretold, so the model takes it from a write of that very st
 other branch to it.
 """
 
+import bisect
+import collections
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +60,12 @@ def apply(step, inputs, seen):
 def _split(step, table, seen):
     if "where" in step:
         in_a = [row.id % 2 == 0 for row in table.rows]
+    elif "last" in step:
+        by_user = collections.defaultdict(list)
+        for row in table.rows:
+            by_user[row.user].append(row.id)
+        held = {own for ids in by_user.values() if len(ids) > 2 for own in ids[-2:]}
+        in_a = [row.id not in held for row in table.rows]
     elif "key" in step:
         in_a = uniform(table.user_hashes(salt("split", 0, table.splits))) < 0.5
     elif table.foretold and "stratify" not in step:
@@ -132,7 +140,36 @@ def _group_by(step, table, seen):
     )
 
 
+def _join(step, left, right, seen):
+    """Semi and anti joins by `x`. Whether the left's order holds depends on measured sizes."""
+    known = {row.x for row in right.rows} - {None}
+    kept = [row for row in left.rows if (row.x in known) == (step["how"] == "semi")]
+    assert sorted(seen()) == sorted(row.id for row in kept)
+    return Table(left.picked(seen()).rows, max(left.draws, right.draws), left.splits + right.splits)
+
+
+def _history(step, table, seen):
+    ids = collections.defaultdict(list)
+    for row in sorted(table.rows):
+        ids[row.user].append(row.id)
+    assert sorted(seen()) == sorted(row.id for row in table.rows)
+    rows = table.picked(seen()).rows
+    return table.having(row._replace(x=bisect.bisect_left(ids[row.user], row.id)) for row in rows)
+
+
+def _explode(step, table, seen):
+    known = table.foretold
+    firsts = table.scrambled(salt("child row")) if known else [None] * len(table.rows)
+    return table.having(
+        row._replace(id=2 * row.id + n, identity=(first + n) % 2**64 if known else None)
+        for row, first in zip(table.rows, firsts, strict=True)
+        for n in range(row.id % 3)
+    )
+
+
 def _derive(step, table, seen):
+    if "list" in step["columns"].get("id", ""):
+        return table
     if "id" in step["columns"]:
         return table.having(
             r._replace(id=2 * r.id + int(step["columns"]["id"][-1])) for r in table.rows
@@ -148,6 +185,10 @@ _STEPS = {
     "deduplicate": _deduplicate,
     "group_by": _group_by,
     "derive": _derive,
+    "join": _join,
+    "history": _history,
+    "explode": _explode,
+    "select": lambda step, table, seen: table,
     "check": lambda step, table, seen: table,
     "filter": lambda step, table, seen: table.having(r for r in table.rows if r.x and r.x > 1),
     "fill_null": lambda step, table, seen: table.having(r._replace(x=r.x or 0) for r in table.rows),

@@ -22,6 +22,7 @@ SPLITS = [
     HALVES | {"key": "user"},
     HALVES | {"stratify": "user"},
     {"type": "split", "where": {"a": "id % 2 = 0", "b": "otherwise"}},
+    {"type": "split", "key": "user", "rest": "a", "last": {"b": 2}},
 ]
 PYTHON = [
     {"type": "python", "function": f"tests.engine.user_steps:{name}"}
@@ -53,17 +54,21 @@ STEP = st.one_of(
     *map(st.sampled_from, (PYTHON, SPLITS, ROW_BY_ROW, RELATING)),
     ASSIGN,
     st.just({"type": "concat"}),
+    st.sampled_from([{"type": "join", "key": "x", "how": how} for how in ("semi", "anti")]),
+    st.sampled_from([{"type": "history"}, {"type": "explode"}]),
 )
 
 
 @st.composite
 def graphs(draw):
     """The steps, and the outputs that are written besides those that no step reads."""
-    steps, from_files = [], {"read": True}
+    steps, from_files, halfway = [], {"read": True}, set()
 
     def add(step, *inputs):
         name = f"s{len(steps)}"
-        keeps_files = step in [*PYTHON, *ROW_BY_ROW, *SPLITS] and "stratify" not in step
+        keeps_files = step in [*PYTHON, *ROW_BY_ROW, *SPLITS] and not {"stratify", "last"} & set(
+            step
+        )
         if step.get("by") == "file" and not from_files[inputs[0]]:
             step = step | {"by": "order"}
         steps.append(step | {"name": name, "input": list(inputs)})
@@ -72,7 +77,7 @@ def graphs(draw):
         return name
 
     for step in draw(st.lists(STEP, min_size=3, max_size=7)):
-        latest = st.sampled_from(list(from_files)[:-4:-1])
+        latest = st.sampled_from([port for port in from_files if port not in halfway][:-4:-1])
         if step["type"] == "concat":
             marks = [{"type": "derive", "columns": {"id": f"2 * id + {n}"}} for n in (0, 1)]
             add(
@@ -82,9 +87,19 @@ def graphs(draw):
                     for mark, port in zip(marks, draw(st.tuples(latest, latest)), strict=True)
                 ),
             )
+        elif step["type"] == "join":
+            add(step, *draw(st.tuples(latest, latest)))
+        elif step["type"] == "history":
+            step = step | {"key": "user", "time": "id", "columns": {"n": "count(*)"}}
+            add({"type": "select", "columns": ["id", "user", {"x": "n"}]}, add(step, draw(latest)))
+            halfway.add(steps[-2]["name"])
+        elif step["type"] == "explode":
+            lists = {"id": "list_slice([2 * id, 2 * id + 1], 1, id % 3)"}
+            add(step | {"columns": "id"}, add({"type": "derive", "columns": lists}, draw(latest)))
+            halfway.add(steps[-2]["name"])
         else:
             add(step, draw(latest))
-    return steps, draw(st.sets(st.sampled_from(list(from_files)), max_size=2))
+    return steps, draw(st.sets(st.sampled_from(sorted(set(from_files) - halfway)), max_size=2))
 
 
 def read_by_model(source):
@@ -113,6 +128,7 @@ def ports_to_write(steps, more):
         renumbered[name] = above or kind == "python"
         random = kind in ("split", "sample") or step.get("shuffle")
         unknown = (random and above) or "stratify" in step or step.get("by") == "file"
+        unknown = unknown or kind in ("join", "history")
         own = [f"{name}.a", f"{name}.b"] if kind == "split" else [name]
         ports |= {port for port in own if unknown or port not in read}
     return sorted(ports)
@@ -156,6 +172,7 @@ def test_every_output_equals_the_model(graph, files, split_bytes, limits, worker
                 both = [n for part in "ab" for n in values(f"{folder}/out/{port(part)}")]
                 assert sorted(both) == sorted(row.id for row in inputs[0].rows)
         for port in ports:
-            written = pa.concat_tables(shard_tables(f"{folder}/out/{port}")).select(SCHEMA)
+            written = pa.concat_tables(shard_tables(f"{folder}/out/{port}"))
+            written = written.select(["id", "user", "n" if "n" in written.schema.names else "x"])
             found = [tuple(row.values()) for row in written.to_pylist()]
             assert found == [row[:3] for row in tables[port].rows], port

@@ -1,3 +1,4 @@
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
@@ -89,3 +90,14 @@ def test_samples(samples, expected):
             if "sum" in known:
                 total = float(pc.sum(table[column]).as_py() or 0)
                 assert total == pytest.approx(float(known["sum"]))
+
+
+def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
+    ids = np.random.default_rng(0).permutation(40_000)
+    columns = {"id": ids, "few": ids % 50, "runs": np.arange(40_000) // 3}
+    table = pa.table(columns | {"lists": [[1, 2]] * 40_000, "text": ["a"] * 40_000})
+    write_table(ParquetSink(path=tmp_path), table)
+    (file,) = tmp_path.glob("part-*")
+    group = pq.read_metadata(file).row_group(0)
+    assert [group.column(n).has_dictionary_page for n in range(5)] == [False, *[True] * 4]
+    assert pq.read_table(file).equals(table)

@@ -139,13 +139,20 @@ MERGEABLE = {
 }
 
 
-@settings(max_examples=20)
-@given(key=st.none() | NAMES.filter(lambda names: "f" not in names), **CASE)
-def test_so_does_it_when_it_aggregates_before_the_exchange(table, key, limits, workers):
-    select = ", ".join([*(key or []), *(f'{sql} AS "{name}"' for name, sql in MERGEABLE.items())])
+TALLIES = {"rows": "count(*)", "some": "count(s)", "floats": "sum(f)", "total": "sum(id)"}
+
+
+@settings(max_examples=30)
+@given(
+    key=st.sampled_from([None, ["s", "tags"], *([name] for name in CHOICES if name != "f")]),
+    columns=st.sampled_from([MERGEABLE, TALLIES, TALLIES | {"large": "sum(n) > 2 ** 64"}]),
+    **CASE,
+)
+def test_so_does_it_when_it_aggregates_before_the_exchange(table, key, columns, limits, workers):
+    select = ", ".join([*(key or []), *(f'{sql} AS "{name}"' for name, sql in columns.items())])
     rows = duckdb.connect(config={"threads": 1}).from_arrow(table)
     wanted = rows.aggregate(select, ", ".join(key or [])).to_arrow_table()
-    found = run(table, {"type": "group_by", "key": key, "columns": MERGEABLE}, limits, workers)
+    found = run(table, {"type": "group_by", "key": key, "columns": columns}, limits, workers)
     wanted = wanted.cast(found.schema)
     assert sorted(map(repr, found.to_pylist())) == sorted(map(repr, wanted.to_pylist()))
 

@@ -8,6 +8,9 @@ import numpy as np
 cdef extern from *:
     bint __builtin_add_overflow(int64_t, int64_t, int64_t*) nogil
 
+cdef enum:
+    LANES = 16
+
 ctypedef fused number:
     int64_t
     double
@@ -39,20 +42,30 @@ def search(
         raise ValueError("the arrays differ in length")
     result = np.empty(starts.shape[0], np.int64)
     cdef int64_t[::1] found = result
-    cdef int64_t row, low, count, half, target
+    cdef int64_t first = 0, row, longest, half
+    cdef int64_t[LANES] counts
+    # Several searches take their steps in turn, so that they wait for memory together.
     with nogil:
-        for row in range(starts.shape[0]):
-            low, count, target = starts[row], stops[row] - starts[row], targets[row]
-            if past_equal and target == INT64_MAX:
-                found[row] = stops[row]
-                continue
-            target += past_equal
-            while count > 1:
-                half = count >> 1
-                low += half * (values[low + half - 1] < target)
-                count -= half
-            found[row] = low + (count == 1 and values[low] < target)
+        while first < starts.shape[0]:
+            longest = 0
+            for row in range(first, min(first + LANES, starts.shape[0])):
+                found[row], counts[row - first] = starts[row], stops[row] - starts[row]
+                longest = max(longest, counts[row - first])
+            while longest:
+                for row in range(first, min(first + LANES, starts.shape[0])):
+                    if counts[row - first]:
+                        half = counts[row - first] >> 1
+                        found[row] += (counts[row - first] - half) * is_before(
+                            values[found[row] + half], targets[row], past_equal
+                        )
+                        counts[row - first] = half
+                longest >>= 1
+            first += LANES
     return result
+
+
+cdef inline int is_before(int64_t value, int64_t target, bint past_equal) noexcept nogil:
+    return (value < target) | (past_equal & (value == target))
 
 
 cdef inline number combine(number one, number other, bint least, bint* overflow) noexcept nogil:

@@ -27,6 +27,8 @@ class Call:
     condition: str | None
     is_plain: bool
     """It has at most one argument, no DISTINCT and no ORDER BY."""
+    column: str | None
+    """Its argument, if that is just a name."""
 
     def as_function(self, name: str) -> str:
         condition = f" FILTER (WHERE {self.condition})" if self.condition else ""
@@ -44,10 +46,17 @@ def with_calls_replaced(text: str, replacement: Callable[[Call], str]) -> str:
     return sql.unparse(sql.rewritten(sql.parse(text), replaced))
 
 
+def call_in(text: str) -> Call:
+    """Of an expression that is one call."""
+    return _call(sql.parse(text))
+
+
 def _call(node: dict[str, Any]) -> Call:
     name, arguments = node["function_name"].lower(), tuple(map(sql.unparse, node["children"]))
     # In `x.sum()`, the parser takes x for a schema.
     modified = node["distinct"] or node["order_bys"]["orders"] or node["schema"]
     condition = node["filter"] and sql.unparse(node["filter"])
     plain = not modified and len(arguments) <= 1
-    return Call(sql.unparse(node), _ALIASES.get(name, name), arguments, condition, plain)
+    names = node["children"][0].get("column_names", ()) if len(arguments) == 1 else ()
+    column = names[0] if len(names) == 1 else None
+    return Call(sql.unparse(node), _ALIASES.get(name, name), arguments, condition, plain, column)

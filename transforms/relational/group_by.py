@@ -91,18 +91,19 @@ class GroupBy(Step):
         query, names = self._query(flow.schema), self._uses(flow.schema) or flow.schema.names[:1]
         order: Order | None = ByIds() if self.key else None
         texts = (self.columns or {}).values()
+        partials = None if self.order_by else Partials.of(texts, query.key, query.uses, flow.schema)
         if self.order_by:
             order = dataclasses.replace(self._order(flow.schema), ids_first=True)
-        elif partials := Partials.of(texts, query.key, query.uses, flow.schema):
+        elif partials:
             flow, names = flow.map(partials.run, partials.schema), partials.schema.names
             key = Key.parse(key_names(query.key), partials.schema, "key")
             merges = ", ".join(partials.merges)
             parts = tuple(names[len(key.paths) :])
-            query = dataclasses.replace(query, key=key, select_list=merges, uses=parts)
+            query, order = dataclasses.replace(query, key=key, select_list=merges, uses=parts), None
         narrow = pa.schema([flow.schema.field(name) for name in names])
         keyed = flow.map_batches(functools.partial(_keyed, query.key, names), narrow)
         needs = ByHash() if self.key else Single()
-        aggregate = functools.partial(query.run, narrow)
+        aggregate = functools.partial(query.merge if partials else query.run, narrow)
         return keyed.map_partitions(aggregate, query.schema, needs=needs, order=order)
 
 
@@ -134,6 +135,16 @@ class _Query:
                 batches = map(self._input, blocks.next_block())
                 yield from self._aggregated(session.query(self._sql, empty.schema, batches), scope)
                 wanted = blocks.has_more
+
+    def merge(self, given: pa.Schema, partition: Partition, scope: Scope) -> Stream:
+        """Partial results have no hot key, so a partition of them fits in memory."""
+
+        def results() -> Iterator[pa.RecordBatch]:
+            empty = anonymous(pa.RecordBatch.from_pylist([], given))
+            table = pa.Table.from_batches(map(self._input, [empty, *partition]))
+            yield from duck.query(self._sql, table).to_batches()
+
+        return self._aggregated(results(), scope)
 
     @property
     def _sql(self) -> str:

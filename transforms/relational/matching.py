@@ -47,9 +47,16 @@ class Timing:
         if self.within is not None:
             limit = self.left.moved(times, self.within if self.after else -self.within)
             found &= chosen <= limit if self.after else chosen >= limit
+        # Ties are rare, so only where the next row over has the same time is their end looked for.
         if self.after:
-            return edge, right.search(edge, np.where(found, stops, edge), chosen, past_equal=True)
-        return right.search(np.where(found, starts, edge), edge, chosen), edge
+            tied = found & (edge + 1 < stops)
+            tied &= right.times(np.where(tied, edge + 1, -1)) == chosen
+            return edge, right.search(
+                edge + found, np.where(tied, stops, edge + found), chosen, True
+            )
+        tied = found & (edge - 1 > starts)
+        tied &= right.times(np.where(tied, edge - 2, -1)) == chosen
+        return right.search(np.where(tied, starts, edge - found), edge - found, chosen), edge
 
 
 @dataclass(frozen=True)

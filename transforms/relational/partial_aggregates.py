@@ -15,6 +15,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.schema import is_number, standard_type
 from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.relational.aggregates import Call, with_calls_replaced
+from recordmill.transforms.relational.tallies import Tallies
 
 BLOCK_BYTES = 48 << 20
 _THEIR_OWN_MERGE = {"sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "any_value"}
@@ -33,6 +34,7 @@ class Partials:
     """The key's columns, and then the partial results."""
     merges: list[str]
     """Each of the user's aggregates, from those results."""
+    tallies: Tallies | None = None
 
     @classmethod
     def of(
@@ -69,12 +71,19 @@ class Partials:
         found = partials._aggregated([pa.RecordBatch.from_pylist([], schema)]).schema.types
         kinds = [*key.types, *map(standard_type, found[len(key.types) :])]
         fields = zip([*key_names(key), *parts.values()], kinds, strict=True)
-        return cls(key, uses, partials.select_list, pa.schema(fields), merges)
+        tallies = Tallies.of(list(parts), key, schema)
+        return cls(key, uses, partials.select_list, pa.schema(fields), merges, tallies)
 
     def run(self, stream: Stream, scope: Scope) -> Stream:
         for block in grouped(stream, BLOCK_BYTES):
+            batches = [rows.batch for rows in block]
+            if self.tallies and (columns := self.tallies.run(batches)):
+                yield anonymous(
+                    duck.as_schema(pa.record_batch(columns, self.schema.names), self.schema)
+                )
+                continue
             try:
-                result = self._aggregated([rows.batch for rows in block])
+                result = self._aggregated(batches)
             except duckdb.Error as failure:
                 raise duck.cannot_aggregate(scope.label, ", ".join(self.uses), failure) from failure
             yield from (anonymous(duck.as_schema(own, self.schema)) for own in result.to_batches())

@@ -141,6 +141,11 @@ class Timeline:
         """A negative position gives nulls."""
         if not self.is_on_disk:
             return _taken(self._block(0).values.select(columns), positions)
+        if len(positions):
+            lowest, highest = self._numbers(np.array([positions.min(), positions.max()]))
+            if lowest == highest >= 0:
+                values = self._block(lowest).values.select(columns)
+                return _taken(values, positions - self._firsts[lowest])
         parts, places, filled = [], np.full(len(positions), -1), 0
         for number, own in _by_number(self._numbers(positions)):
             values = self._block(number).values.select(columns)
@@ -213,5 +218,5 @@ def _by_number(numbers: Words) -> Iterator[tuple[int, NDArray[np.intp]]]:
 
 
 def _taken(batch: pa.RecordBatch, positions: Words) -> pa.RecordBatch:
-    missing = positions < 0
-    return pc.take(batch, pa.array(positions, mask=missing if missing.any() else None))
+    missing = positions < 0 if positions.min(initial=0) < 0 else None
+    return pc.take(batch, pa.array(positions, mask=missing))

@@ -21,7 +21,6 @@ from recordmill.engine import duck
 from recordmill.engine.tasks.task import Scope
 from recordmill.engine.words import HIGHEST, Words, fits_word, from_words, to_words
 from recordmill.errors import ConfigError
-from recordmill.transforms import sql
 from recordmill.transforms.expressions import Expressions, Key
 from recordmill.transforms.relational import _windows, growth
 from recordmill.transforms.relational.aggregates import Call
@@ -80,11 +79,7 @@ def window_call(call: Call, name: str, schema: pa.Schema, option: Key) -> Window
         texts = {f"recordmill {name}": (text, option) for text in call.arguments}
         argument = Expressions.check(texts, schema) if texts else None
         kind = argument.schema.types[0] if argument else pa.int64()
-        is_column = argument is not None and any(
-            call.arguments == (sql.unparse(sql.parse(duck.quoted(own))),)
-            and schema.field(own).type == kind
-            for own in argument.uses
-        )
+        is_column = call.column in schema.names and schema.field(call.column).type == kind
         if function in ("list", "first", "last"):
             return _Copied(call, field, argument, is_column)
         adds_up = fits_word(kind) and kind != pa.uint64() and not pa.types.is_temporal(kind)

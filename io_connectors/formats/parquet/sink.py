@@ -14,6 +14,7 @@ from recordmill.contracts import Context
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
+from recordmill.io_connectors.formats.parquet.encodings import dictionary_columns
 from recordmill.io_connectors.formats.parquet.stored_types import stored_field
 from recordmill.schema import (
     type_name,
@@ -50,9 +51,13 @@ class ParquetSink(FileSink):
     ) -> int:
         schema = pa.schema(map(stored_field, schema))
         options = {"compression": self.compression, "write_page_checksum": True}
-        rows = 0
-        with pq.ParquetWriter(stream, schema, **options) as writer:
-            for group in coalesce(batches, self.row_group_bytes):
-                writer.write_batch(group.cast(schema), row_group_size=len(group))
+        groups = (group.cast(schema) for group in coalesce(batches, self.row_group_bytes))
+        rows, group = 0, next(groups, None)
+        worth_it = group is None or dictionary_columns(group)
+        with pq.ParquetWriter(stream, schema, use_dictionary=worth_it, **options) as writer:
+            while group is not None:
+                writer.write_batch(group, row_group_size=len(group))
                 rows += len(group)
+                del group
+                group = next(groups, None)
         return rows
