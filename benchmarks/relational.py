@@ -130,7 +130,8 @@ def require_equal(ordered):
 
 def relations():
     for work, (hot, suffix) in itertools.product(chosen(), HOT.items()):
-        ours, theirs = in_turns(work.ours(ROWS, hot), work.theirs(ROWS, hot))
+        options = {"repeats": 1} if hot else {}
+        ours, theirs = in_turns(work.ours(ROWS, hot), work.theirs(ROWS, hot), **options)
         require_equal(work.ordered)
         what = f"{work.name}{suffix}, in {ours.megabytes:.0f} against {theirs.megabytes:.0f} MB"
         yield versus(what, ours.cpu, theirs.cpu, "DuckDB", "" if hot else work.target, unit="CPU s")
