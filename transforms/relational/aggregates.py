@@ -57,6 +57,6 @@ def _call(node: dict[str, Any]) -> Call:
     modified = node["distinct"] or node["order_bys"]["orders"] or node["schema"]
     condition = node["filter"] and sql.unparse(node["filter"])
     plain = not modified and len(arguments) <= 1
-    names = node["children"][0].get("column_names", ()) if len(arguments) == 1 else ()
+    names = node["children"][0].get("column_names", []) if len(arguments) == 1 else []
     column = names[0] if len(names) == 1 else None
     return Call(sql.unparse(node), _ALIASES.get(name, name), arguments, condition, plain, column)
