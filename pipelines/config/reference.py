@@ -45,7 +45,7 @@ def _options(kind: Any) -> dict[str, Any]:
 
 def _or_parameter(schema: dict[str, Any]) -> dict[str, Any]:
     return {
-        name: {"description": option["description"], "anyOf": [option, _PARAMETER]}
+        name: {"description": option.get("description", ""), "anyOf": [option, _PARAMETER]}
         for name, option in schema["properties"].items()
     }
 
@@ -56,7 +56,10 @@ def json_schema() -> dict[str, Any]:
     cases = []
     for name, reference in STEP_TYPES.items():
         options = _options(load(reference))
-        definitions |= options.get("$defs", {})
+        for inner, own in options.get("$defs", {}).items():
+            definitions[inner] = own | (
+                {"properties": _or_parameter(own)} if "properties" in own else {}
+            )
         definitions[name] = {
             "description": options["description"],
             "properties": wiring["properties"] | _or_parameter(options),
