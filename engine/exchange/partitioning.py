@@ -7,7 +7,7 @@ import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,7 +18,6 @@ from recordmill.engine.exchange.in_place import spill_runs
 from recordmill.engine.exchange.ordering import ByIds
 from recordmill.engine.exchange.spilled import Spilled, cut, spilled_in
 from recordmill.engine.hashing import Hashes
-from recordmill.engine.keys import Key
 from recordmill.engine.rows import ENCODED, Rows
 from recordmill.engine.tasks.chunk import (
     Chunk,
@@ -31,6 +30,10 @@ from recordmill.engine.tasks.chunk import (
 from recordmill.engine.tasks.stages import Items, Stages, barrier
 from recordmill.engine.tasks.task import Task
 from recordmill.errors import DataError
+
+if TYPE_CHECKING:
+    # It loads DuckDB, which a plain conversion should not wait for.
+    from recordmill.engine.keys import Key
 
 # Small cells share a task, and then a file. Larger partitions would outgrow the CPU's cache.
 _HASHED_BYTES = 8 << 20
