@@ -1,11 +1,14 @@
 """What is measured. Each case yields its results."""
 
 import shutil
+from dataclasses import astuple
+from statistics import fmean
 
 from benchmarks import data, relational
 from benchmarks.measure import (
     OUT,
     PEER_PYTHON,
+    Cost,
     in_turns,
     inside,
     python,
@@ -229,7 +232,10 @@ def release():
         ),
     }
     for name, job in jobs.items():
-        now, then = in_turns(job, in_release(job))
+        # A few percent are at stake here, so neither may always go first.
+        old = in_release(job)
+        runs = [astuple(cost) for cost in in_turns(job, old, old, job, repeats=2)]
+        now, then = (Cost(*map(fmean, zip(*own, strict=True))) for own in (runs[::3], runs[1:3]))
         what = f"{name}, in {now.megabytes:.0f} MB, against the release in {then.megabytes:.0f} MB"
         yield costs(what, now.cpu, then.cpu, "CPU s", 1.05)
         yield costs("The same, wall time", now.wall, then.wall, "s", 1.05)
