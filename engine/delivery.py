@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from recordmill.contracts import Receipt, Sink, Ticket
+from recordmill.engine.exchange.ordering import Order
 from recordmill.engine.exchange.sharding import Sharding
 from recordmill.engine.tasks.chunk import Chunk
 from recordmill.engine.tasks.ledger import WRITTEN
+from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Task
 
 # A shard this many times the mean size holds up whoever reads it.
@@ -46,12 +48,12 @@ class Delivery:
 
 
 def write_shards(
-    sink: Sink, ticket: Ticket, encoded: bool, chunk: Chunk, task: Task
+    sink: Sink, ticket: Ticket, encoded: bool, order: Order | None, chunk: Chunk, task: Task
 ) -> list[Receipt]:
     scope = task.scope()
 
     def batches(part: Chunk) -> Iterator[pa.RecordBatch]:
-        for rows in part.read(task):
+        for rows in Partition(part, task, order):
             task.workspace.heartbeat(rows_written=rows.size)
             scope.count(WRITTEN, rows.size)
             yield rows.batch

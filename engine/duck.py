@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -21,9 +22,18 @@ _SETTINGS: dict[str, Any] = {
 _MEMORY = "300MB"
 _RESULT_ROWS = 1 << 16
 _threads = threading.local()
+_inherited: list[Any] = []
 
 
-def _connect(**settings: str) -> duckdb.DuckDBPyConnection:
+def _after_fork() -> None:
+    # Another thread may have held a lock of the parent's connection, so it is not even closed.
+    _inherited.append(vars(_threads).pop("connection", None))
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def connect(**settings: str) -> duckdb.DuckDBPyConnection:
     opened = duckdb.connect(config={**settings, **_SETTINGS})
     opened.execute("SET enable_external_access = false; SET TimeZone = 'UTC'")
     opened.execute("SET enable_progress_bar = false; SET lock_configuration = true")
@@ -33,7 +43,7 @@ def _connect(**settings: str) -> duckdb.DuckDBPyConnection:
 def connection() -> duckdb.DuckDBPyConnection:
     """This thread's own, for queries on one batch."""
     if not hasattr(_threads, "connection"):
-        _threads.connection = _connect()
+        _threads.connection = connect()
     found: duckdb.DuckDBPyConnection = _threads.connection
     return found
 
@@ -46,26 +56,26 @@ def first_line(failure: Exception) -> str:
     return str(failure).partition("\n")[0].partition(" Error: ")[2] or str(failure)
 
 
-class _BareStream:
+class BareStream:
     """Rows as a bare Arrow stream, which DuckDB reads without importing pyarrow.dataset."""
 
     def __init__(self, rows: pa.RecordBatch | pa.Table | pa.RecordBatchReader) -> None:
-        self._rows = rows
+        self.rows = rows
 
     def __arrow_c_schema__(self) -> Any:
-        return self._rows.schema.__arrow_c_schema__()
+        return self.rows.schema.__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        return self._rows.__arrow_c_stream__(requested_schema)
+        return self.rows.__arrow_c_stream__(requested_schema)
 
 
 def relation(rows: pa.RecordBatch | pa.Table) -> duckdb.DuckDBPyRelation:
-    return connection().from_arrow(_BareStream(rows))
+    return connection().from_arrow(BareStream(rows))
 
 
 def query(sql: str, rows: pa.Table) -> pa.Table:
     """The result of `sql`, in which the rows are the table `input`."""
-    connection().register("input", _BareStream(rows))
+    connection().register("input", BareStream(rows))
     try:
         return connection().execute(sql).to_arrow_table()
     finally:
@@ -102,7 +112,7 @@ class Session:
         # DuckDB cannot reuse what earlier work left in Arrow's pool.
         pa.default_memory_pool().release_unused()
         self._scratch = tempfile.TemporaryDirectory()
-        self._connection = _connect(memory_limit=memory, temp_directory=self._scratch.name)
+        self._connection = connect(memory_limit=memory, temp_directory=self._scratch.name)
 
     def __enter__(self) -> Self:
         return self
@@ -130,7 +140,7 @@ class Session:
                 raise
 
         reader = pa.RecordBatchReader.from_batches(schema, watched())
-        self._connection.register("input", _BareStream(reader))
+        self._connection.register("input", BareStream(reader))
         try:
             yield from self._connection.execute(sql, arguments).to_arrow_reader(_RESULT_ROWS)
         except (duckdb.Error, OSError):

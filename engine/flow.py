@@ -17,6 +17,7 @@ from recordmill.engine.exchange.ordering import Order
 from recordmill.engine.exchange.partitioning import Balanced, Partitioning, Single
 from recordmill.engine.hashing import digest, salt
 from recordmill.engine.lineage import Lineage, merged
+from recordmill.engine.overlap import Overlap
 from recordmill.engine.plan import Check, Duties, Export
 from recordmill.engine.relation import Operator, Relation
 from recordmill.engine.rows import Rows, Stream
@@ -47,6 +48,10 @@ class Site:
         self._duties = duties
         self._shared = shared
         self._made = 0
+        self.applied_file: str | None = None
+        """The file that the step's last map is given."""
+        self.overlap: Callable[[], Overlap] = lambda: "unknown"
+        """Which rows of the step's first input are in its second."""
 
     def seed(self, own: int | None) -> int:
         return self._seed if own is None else own
@@ -64,7 +69,7 @@ class Site:
 
     def ship(self, path: str, load: Callable[[str], Any]) -> Side:
         """A file that may be on the driver alone."""
-        name = f"shipped-{digest(path)[:32]}"
+        name = f"shipped-{digest(path, load.__qualname__)[:32]}"
         self._duties.shipped[name] = path
         return Side(SideFile(name, load))
 
@@ -108,6 +113,7 @@ class Flow:
     ) -> Flow:
         """`operation(stream, scope)` runs on any run of rows. `operators.Map` has the traits."""
         function = functools.partial(using.file.call, operation) if using else operation
+        self.site.applied_file = using.file.name if using else None
         return self._then(operators.Map(function, **traits), schema, using.made_by if using else ())
 
     def map_batches(

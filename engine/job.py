@@ -28,6 +28,7 @@ def output_fingerprint(job_fingerprint: str, number: int) -> str:
 class Job:
     workspace: Workspace
     overwrite: bool = False
+    force: bool = False
     fingerprint: str | None = None
     """A config's. In Python, each output has one of its own."""
     recipe: str | None = None
@@ -63,7 +64,11 @@ class Job:
 
     def ship(self) -> None:
         for name in self.duties.shipped.keys() - self._shipped:
-            storage.copy(self.duties.shipped[name], self.workspace.file(name))
+            given, target = self.duties.shipped[name], self.workspace.file(name)
+            if isinstance(given, bytes):
+                storage.write_bytes(target, given)
+            else:
+                storage.copy(given, target)
             self._shipped.add(name)
 
     def _deliver(self, plan: Plan, root: Relation) -> Items:
@@ -77,6 +82,7 @@ class Job:
             if self.fingerprint
             else digest(lineage.identity, plan.seed, sink_identity(sink)),
             overwrite=self.overwrite,
+            force=self.force,
             inputs=lineage.inputs,
             recipe=self.recipe,
             split_range=self.split_range,
@@ -92,7 +98,8 @@ class Job:
             shards if isinstance(shards, Sharding) else None,
         )
         self.deliveries.append(delivery)
-        write = functools.partial(write_shards, sink, ticket, root.properties.encoded)
+        encoded, order = root.properties.encoded, root.operator.order
+        write = functools.partial(write_shards, sink, ticket, encoded, order)
         return self.stages.run(
             chunks, root.label, write, reusable=functools.partial(still_staged, sink)
         )

@@ -36,6 +36,8 @@ class Scan(Operator):
     plan: SourcePlan
     first_split: int
     wanted_bytes: int = 0
+    skipped: frozenset[int] = frozenset()
+    """These splits are not read. The others keep their numbers, and so their rows' ids."""
 
     def properties(self, inputs: Sequence[Properties]) -> Properties:
         return Properties(from_files=all(split.file for split in self.plan.splits))
@@ -44,6 +46,7 @@ class Scan(Operator):
         origins = (
             SourceOrigin(own.label, self.source, own.schema, split, ordinal, self.wanted_bytes)
             for ordinal, split in enumerate(self.plan.splits, self.first_split)
+            if ordinal - self.first_split not in self.skipped
         )
         return Items(given=chunks_of(origins, own.chunk_bytes))
 
@@ -245,6 +248,8 @@ class Deliver(Operator):
 
     sink: Sink | None
     lineage: Lineage
+    order: Order | None = None
+    """In which each shard's rows are written."""
 
     def properties(self, inputs: Sequence[Properties]) -> Properties:
         return inputs[0]

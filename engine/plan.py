@@ -94,8 +94,8 @@ class Duties:
     """What steps ask of a job besides moving rows."""
 
     checks: dict[str, Check] = field(default_factory=dict)
-    shipped: dict[str, str] = field(default_factory=dict)
-    """By its name in the workspace, each file to copy there from the driver."""
+    shipped: dict[str, str | bytes] = field(default_factory=dict)
+    """By its name in the workspace, each file to copy there from the driver, or its content."""
     exports: dict[str, Export] = field(default_factory=dict)
     may_be_empty: set[tuple[str, str]] = field(default_factory=set)
 
@@ -124,6 +124,9 @@ class Plan:
     schemas: Mapping[Port, pa.Schema] = field(default_factory=dict)
     """With all columns, as the user sees them."""
     identities: Mapping[Port, str] = field(default_factory=dict)
+    warnings: Sequence[str] = ()
+    skipped_splits: Mapping[str, frozenset[int]] = field(default_factory=dict)
+    """By source, the numbers of the splits from which a filter would keep no row."""
     trial_cuts: frozenset[tuple[str, Port | None]] = frozenset()
     """The nodes that take only a trial's rows: of that input or, in a source, of their own."""
     columns: Mapping[str, set[str]] = field(default_factory=dict)

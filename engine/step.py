@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, dataclass_transform
 
 import pyarrow as pa
 import pydantic
@@ -28,6 +28,7 @@ _StepClass = TypeVar("_StepClass", bound="type[Step]")
 _RULES = OPTION_RULES | pydantic.ConfigDict(defer_build=False)
 
 RowFunction = Callable[[Rows, Scope], Rows]
+InServing = Literal["applied", "left out", "refused"]
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -74,11 +75,24 @@ class Step(_Base):
     """The inputs of which a part would give wrong rows, and not just fewer."""
     _later_options: ClassVar[tuple[str, ...]] = ()
     """Options that are newer than the step. Unless set, they leave stored fingerprints alone."""
+    _column_by_column: ClassVar[bool] = False
+    """Whether it replaces each column that it uses, looking at no other."""
+    _is_filter: ClassVar[bool] = False
     _assigns_shards: ClassVar[bool] = False
     _takes_share: ClassVar[bool] = False
     """Whether it keeps only one job's share of the rows."""
     _marks_share: ClassVar[bool] = False
     """Whether it marks the place for a `Share` with the policy `hint`."""
+    _in_serving: ClassVar[InServing] = "refused"
+    """It is applied if it only maps each row to one row, and left out if it changes no value."""
+    _file_option: ClassVar[str] = ""
+    """The option that names the file which it applies. Serving points it into the dataset."""
+    _draws_by_id: ClassVar[bool] = False
+    """Whether its result follows from the rows' ids, and so from which files were read."""
+
+    @property
+    def _keeps_ids(self) -> bool:
+        return self._in_serving != "refused"
 
     @property
     def _share(self) -> Share | None:
@@ -124,6 +138,34 @@ class Step(_Base):
         """The columns of each input that it takes to give the `wanted` ones."""
         return [(wanted & set(schema.names)) | set(self._uses(schema)) for schema in inputs]
 
+    def _made_from(self, schema: pa.Schema) -> Mapping[str, Sequence[str]]:
+        """For each column that it adds or changes, the columns whose values it takes."""
+        if self._in_serving != "applied":
+            return {}
+        used, result = self._uses(schema), self._schema(schema)
+        made = (f.name for f in result if f.name in used or f not in schema)
+        return {name: [name] if self._column_by_column else used for name in made}
+
+    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> Mapping[str, Any]:
+        """For each column that it gives a meaning of its own, all that decides that meaning.
+
+        `learnt_from` has the fingerprints of its further inputs.
+        """
+        return {}
+
+    def _type_bound(self, schema: pa.Schema) -> Sequence[str]:
+        """The columns for which 1 and "1" give different results that are meant to last."""
+        return ()
+
+    def _may_keep(self, known: pa.RecordBatch) -> pa.Array:
+        """Of a filter: given some columns of rows, which of them it might keep."""
+        raise NotImplementedError
+
+    def _served_options(self) -> dict[str, Any]:
+        """What it takes to make the step again for serving, less its `_file_option`."""
+        options = pydantic.TypeAdapter(type(self))
+        return options.dump_python(self, by_alias=True, exclude_defaults=True)
+
     def _for_fewer_columns(self, *inputs: pa.Schema) -> Step:
         """The same step, for inputs that may have only those columns that it needs."""
         return self
@@ -143,7 +185,7 @@ class RowStep(Step):
     """A step that turns each batch into another, by itself."""
 
     _row_by_row = True
-    _column_by_column: ClassVar[bool] = False
+    _in_serving: ClassVar[InServing] = "applied"
 
     def _function(self, schema: pa.Schema) -> RowFunction:
         """The picklable function for batches of `schema`."""

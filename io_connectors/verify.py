@@ -5,8 +5,9 @@ from __future__ import annotations
 from recordmill.contracts import Source
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.checksums import verify_checksums
+from recordmill.io_connectors.datasets.checksums import verify_files
 from recordmill.io_connectors.datasets.file_source import FileSource
+from recordmill.io_connectors.datasets.locating import locate
 from recordmill.io_connectors.datasets.manifest import SUCCESS
 from recordmill.io_connectors.in_process import read_all, settle
 
@@ -15,11 +16,16 @@ def verify(path: str, source: Source) -> int:
     """Reads everything, which checks each record and each shard's count. Returns the row count."""
     # Reading comes first: a reader can say where the damage is, and a file's checksum cannot.
     rows = sum(batch.num_rows for batch in read_all(source, settle(source)))
-    manifest = verify_checksums(path) if isinstance(source, FileSource) else None
-    if manifest and manifest.rows != rows:
-        reason = f"the manifest promises {manifest.rows:,} rows, but the shards hold {rows:,}."
+    found = locate(path) if isinstance(source, FileSource) else None
+    if found is None:
+        return rows
+    verify_files(*found)
+    if found.manifest.rows != rows:
+        reason = (
+            f"the manifest promises {found.manifest.rows:,} rows, but the shards hold {rows:,}."
+        )
         raise DataError(reason, file=storage.display(path))
-    if manifest and not storage.exists(f"{path}/{SUCCESS}"):
+    if not storage.exists(f"{found.root}/{SUCCESS}"):
         reason = f"the shards are whole, but {SUCCESS} is missing. Run the job again to finish it."
         raise DataError(reason, file=storage.display(path))
     return rows

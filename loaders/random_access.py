@@ -10,7 +10,7 @@ import struct
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSplit
-from recordmill.io_connectors.datasets.manifest import read_manifest
+from recordmill.io_connectors.datasets.locating import Locator
 from recordmill.io_connectors.datasets.row_sink import INDEX_MAGIC
 from recordmill.io_connectors.formats.tfrecord.source import TFRecordSplit
 
@@ -21,8 +21,9 @@ class RowFinder:
     def __init__(self, splits: list[FileSplit]) -> None:
         self._firsts = [split for split in splits if split.start == 0]
         indexes: dict[str, tuple[str, int]] = {}
-        for folder in {storage.parent_of(split.input.path) for split in self._firsts}:
-            manifest = read_manifest(folder)
+        locator = Locator()
+        for place in {storage.parent_of(split.input.path) for split in self._firsts}:
+            folder, manifest = locator.find(place) or (place, None)
             for shard in manifest.shards if manifest and manifest.format == "tfrecord" else ():
                 if shard.index:
                     indexes[f"{folder}/{shard.path}"] = f"{folder}/{shard.index.path}", shard.rows

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.manifest import read_manifest
+from recordmill.io_connectors.datasets.locating import locate
 from recordmill.options import absolute
 from recordmill.schema import is_list, require_column
 
@@ -25,7 +25,7 @@ def feature_spec(
     import tensorflow as tf
 
     folder, defaults = absolute(path), defaults or {}
-    manifest = read_manifest(folder)
+    _, manifest = locate(folder) or (folder, None)
     if manifest is None or manifest.format != "tfrecord":
         raise DataError(
             "this is not a TFRecord dataset with a manifest.", file=storage.display(folder)

@@ -32,6 +32,7 @@ def describe(config: Config) -> Iterator[str]:
         if node.is_source:
             yield from _source_lines(graph, node, plan.columns[node.name])
         elif node.is_sink:
+            yield from (f"  {one.operator}" for one in moves if one.label == node.name)
             yield f"  writes {node.spec.destination}"
             continue
         elif len(node.outputs) > 1:
@@ -41,6 +42,7 @@ def describe(config: Config) -> Iterator[str]:
         if node.is_source or schema != plan.schemas[node.inputs[0]]:
             yield "  schema:"
             yield from (f"    {name}: {kind}" for name, kind in describe_schema(schema).items())
+    yield from (f"warning: {warning}" for warning in plan.warnings)
 
 
 def _source_lines(graph: Graph, node: Node, used: set[str]) -> Iterator[str]:
@@ -51,6 +53,8 @@ def _source_lines(graph: Graph, node: Node, used: set[str]) -> Iterator[str]:
         yield f"    {split.file or 'split'}: {split.size:,} bytes"
     if len(plan.splits) > _SPLITS_SHOWN:
         yield f"    and {len(plan.splits) - _SPLITS_SHOWN:,} more"
+    if skipped := graph.plan.skipped_splits.get(node.name):
+        yield f"  not read, because a filter rules out their folders: {len(skipped):,} split(s)"
     if unused := [name for name in plan.schema.names if name not in used]:
         yield f"  not parsed, because unused: {', '.join(unused)}"
     if plan.guessed:

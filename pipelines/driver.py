@@ -1,12 +1,12 @@
-"""`run`: from a config to published outputs."""
+"""From a checked config to published outputs."""
 
 from __future__ import annotations
 
 import functools
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from recordmill.contracts import Output, Source, Split
@@ -18,9 +18,10 @@ from recordmill.engine.tasks import ledger
 from recordmill.engine.tasks.chunk import CHUNK_BYTES, pack
 from recordmill.engine.tasks.stages import Items
 from recordmill.engine.tasks.task import Task
-from recordmill.errors import DataError, WrongGuessError
+from recordmill.errors import DataError, OutputConflictError, WrongGuessError
+from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.pipelines import incremental, staging
-from recordmill.pipelines.config.loading import Config, ConfigSource, load_config
+from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.execution import (
     Execution,
     OnProgress,
@@ -31,26 +32,6 @@ from recordmill.pipelines.runners.base import Runner, choose_runner
 from recordmill.pipelines.summary import Summary
 
 
-def run(
-    config: ConfigSource,
-    params: Mapping[str, Any] | None = None,
-    *,
-    workers: int | None = None,
-    overwrite: bool = False,
-    staging: str | os.PathLike[str] | None = None,
-    limit: int | None = None,
-    beam_options: Sequence[str] = (),
-) -> Summary:
-    """Runs a config: a YAML file, the name of a ready-made one, or the same as a dict.
-
-    `workers` is the number of local threads, by default one for each core. `staging` is where
-    rows are spilled, by default inside the first output. `limit` reads only that many rows of
-    each source, as a trial. `beam_options` are Beam's own flags, such as `--runner=DaskRunner`.
-    """
-    settings = Settings(workers, overwrite, staging, limit, beam_options)
-    return run_config(load_config(config, params), settings)
-
-
 @dataclass(frozen=True)
 class Settings:
     workers: int | None = None
@@ -58,6 +39,7 @@ class Settings:
     staging: str | os.PathLike[str] | None = None
     limit: int | None = None
     beam_options: Sequence[str] = ()
+    force: bool = False
     on_progress: OnProgress | None = None
 
 
@@ -78,6 +60,8 @@ class _Driver:
     def add_new_files(self, config: Config) -> Summary:
         incremental.check_incremental(config)
         limit = self._settings.limit
+        if self._settings.force and not self._settings.overwrite:
+            self._settings = replace(self._settings, overwrite=_holds_only_own(config, limit))
         if self._settings.overwrite:
             return self.run(Graph(config, limit))
         increment = incremental.next_increment(config, recipe_of(config, limit))
@@ -99,7 +83,9 @@ class _Driver:
 
     def run(self, graph: Graph, check: Callable[[], None] | None = None) -> Summary:
         outputs = self._published(graph)
-        if outputs and _exports_are_as_published(graph):
+        if self._settings.force:
+            self._refuse_second_append(graph)
+        elif outputs and _exports_are_as_published(graph):
             return self._summary(outputs, None, [])
         while True:
             try:
@@ -115,22 +101,34 @@ class _Driver:
     def _published(self, graph: Graph) -> list[Output] | None:
         outputs = []
         for number, node in enumerate(graph.sinks):
-            output = node.spec.published(output_fingerprint(graph.fingerprint, number))
-            if output is None or (self._settings.overwrite and not node.spec._is_intact()):
+            fingerprint = output_fingerprint(graph.fingerprint, number)
+            output, overwrite = node.spec.published(fingerprint), self._settings.overwrite
+            if output is None or (overwrite and not node.spec._is_intact(fingerprint)):
                 return None
             outputs.append(output)
         return outputs
+
+    def _refuse_second_append(self, graph: Graph) -> None:
+        for number, node in enumerate(graph.sinks):
+            appends = node.spec._abilities.appends and not self._settings.overwrite
+            if appends and node.spec.published(output_fingerprint(graph.fingerprint, number)):
+                raise OutputConflictError(
+                    f"--force cannot take back the rows that this job has appended to "
+                    f"{node.spec.destination}. Use `mode: overwrite_partitions`, or add "
+                    "--overwrite to replace the whole table."
+                )
 
     def _attempt(
         self, graph: Graph, check: Callable[[], None] | None, owns_exports: bool
     ) -> Summary:
         with (
-            staging.for_job(graph, self._settings.staging) as (folder, claim),
+            staging.for_job(graph, self._settings.staging, self._settings.force) as (folder, claim),
             Execution(
                 self._runner,
                 folder,
                 self._settings.on_progress,
                 overwrite=self._settings.overwrite,
+                force=self._settings.force,
                 fingerprint=graph.fingerprint,
                 recipe=graph.recipe if graph.config.incremental else None,
                 split_range=graph.split_range,
@@ -167,6 +165,7 @@ class _Driver:
         steps = [
             {"name": name, "seconds": round(tally.seconds[name], 3)}
             | {kind: count for (label, kind), count in tally.counts.items() if label == name}
+            | {kind: fact for (label, kind), fact in tally.facts.items() if label == name}
             for name in names
         ]
         return Summary(
@@ -181,19 +180,25 @@ class _Driver:
         )
 
 
+def _holds_only_own(config: Config, limit: int | None) -> bool:
+    """Whether an incremental config's outputs hold nothing but what it has put there itself."""
+    found = (read_manifest(node.spec.path) for node in config.nodes if node.is_sink)
+    return all(one is None or one.recipe == recipe_of(config, limit) for one in found)
+
+
 def _exports_are_as_published(graph: Graph) -> bool:
     delivers = [root.operator for root in graph.plan.roots if isinstance(root.operator, Deliver)]
-    first = output_fingerprint(graph.fingerprint, 0)
+    fingerprints = [output_fingerprint(graph.fingerprint, n) for n in range(len(delivers))]
     for path, export in graph.plan.duties.exports.items():
         checksums = [
             checksum
-            for deliver in delivers
+            for number, deliver in enumerate(delivers)
             for name, file in deliver.lineage.attachments_by_name().items()
             if file == export.file
             and deliver.sink
-            and (checksum := deliver.sink._attached_checksum(name))
+            and (checksum := deliver.sink._attached_checksum(name, fingerprints[number]))
         ]
-        if not is_as_published(path, checksums, first):
+        if not is_as_published(path, checksums, fingerprints[0]):
             return False
     return True
 

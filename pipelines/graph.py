@@ -17,6 +17,7 @@ from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.in_process import settle
 from recordmill.pipelines.config.loading import Config
+from recordmill.pipelines.pruning import plan_pruned
 
 # Up to this much input is read whole to see whether a config error comes from a wrong guess.
 _QUICK_SURVEY_BYTES = 128 << 20
@@ -49,10 +50,21 @@ class Graph:
         self._first_split = first_split
         self.nodes = place_shares(config.nodes if limit is None else _for_trial(config.nodes))
         self.plans: dict[str, SourcePlan] = {}
+        pruned = []
         for node in self.sources:
             with node.locating():
-                self.plans[node.name] = node.spec.plan()
-        self.plan = self._checked_plan()
+                # An incremental dataset records every file that it has seen.
+                narrow = None if config.incremental else plan_pruned(node, self.nodes)
+                self.plans[node.name] = narrow or node.spec.plan()
+            pruned += [node] if narrow else []
+        try:
+            self.plan = self._checked_plan()
+        except ConfigError:
+            if not pruned:
+                raise
+            # A column that the steps use may be in the other folders alone.
+            self.plans |= {node.name: node.spec.plan() for node in pruned}
+            self.plan = self._checked_plan()
 
     @property
     def sources(self) -> list[Node]:

@@ -23,7 +23,7 @@ Folder = str | os.PathLike[str] | None
 
 
 @contextlib.contextmanager
-def for_job(graph: Graph, asked: Folder) -> Iterator[tuple[str, Callable[[], None]]]:
+def for_job(graph: Graph, asked: Folder, afresh: bool) -> Iterator[tuple[str, Callable[[], None]]]:
     """The folder, and a call that clears what killed runs left, once the outputs are locked.
 
     A rerun finds the same folder, and the finished tasks in it, only where an output's lock keeps
@@ -41,6 +41,7 @@ def for_job(graph: Graph, asked: Folder) -> Iterator[tuple[str, Callable[[], Non
         parent = f"{sink._staging_folder(run)}/work"
     plans = [(str(plan.schema), repr(plan.splits)) for plan in graph.plans.values()]
     name = digest(VERSION, graph.fingerprint, graph.split_range, plans)[:16]
+    name = os.urandom(8).hex() if afresh else name
     try:
         yield f"{parent}/{name}", functools.partial(_clear_others, parent, name)
     finally:

@@ -108,6 +108,14 @@ class Source(Options, abc.ABC):
         """Whether the job rewrites this input in place."""
         return False
 
+    def _inferred_columns(self, plan: SourcePlan) -> set[str]:
+        """The columns whose types follow from their values, and so may differ tomorrow."""
+        return set()
+
+    def _split_constants(self, plan: SourcePlan) -> pa.RecordBatch | None:
+        """A row for each split, of the columns that have one value in all its rows."""
+        return None
+
 
 @dataclass(frozen=True, kw_only=True)
 class Run:
@@ -125,6 +133,8 @@ class Run:
     """Set only on an incremental run, which adds to its output: the config's own fingerprint."""
     split_range: Sequence[int] = ()
     """On an incremental run: the number of its first split, and the one after its last."""
+    force: bool = False
+    """The user asked to write again what a run with this fingerprint has published."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,6 +176,16 @@ class Abilities:
     """It has `_encode` and `_write_encoded`."""
     stores_rows_as_encoded: bool = False
     """An encoded row takes exactly its own bytes on disk."""
+    appends: bool = False
+    """Unless told to overwrite, it cannot take back the rows that an earlier run gave it."""
+
+
+@dataclass(frozen=True)
+class Serving:
+    """A sink's wish to keep the steps above it, for `load_transform`."""
+
+    after: str
+    label: Sequence[str] | None
 
 
 class Sink(Options, abc.ABC):
@@ -212,6 +232,18 @@ class Sink(Options, abc.ABC):
         """The folder that holds what it writes, which the same job must not read."""
         return None
 
+    @property
+    def _partition_by(self) -> Sequence[str]:
+        """Within a shard, rows that agree in these columns should come one after another."""
+        return ()
+
+    @property
+    def _serving(self) -> Serving | None:
+        return None
+
+    def _check_rows(self, schema: pa.Schema) -> None:
+        self.check(schema)
+
     def _staging_folder(self, run: Run) -> str | None:
         """A folder that is this run's alone once it has begun, and that a rerun finds again."""
         return None
@@ -227,11 +259,11 @@ class Sink(Options, abc.ABC):
         """Whether a receipt from an earlier attempt can still be committed."""
         return False
 
-    def _is_intact(self) -> bool:
+    def _is_intact(self, fingerprint: str) -> bool:
         """Whether overwriting what it has published with the same rows would change nothing."""
         return False
 
-    def _attached_checksum(self, name: str) -> tuple[int, str] | None:
+    def _attached_checksum(self, name: str, fingerprint: str) -> tuple[int, str] | None:
         """The size and CRC-32C of a published attachment."""
         return None
 

@@ -69,7 +69,7 @@ class Builder:
         elif node.is_step:
             self._schemas |= dict.fromkeys(node.outputs, checked_schema(spec, schemas))
         elif spec is not None:
-            spec.check(schemas[0])
+            spec._check_rows(schemas[0])
         self.nodes.append(node)
         return node
 

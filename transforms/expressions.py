@@ -14,6 +14,7 @@ import pyarrow as pa
 
 from recordmill.batches import concat
 from recordmill.engine import duck
+from recordmill.engine.prepared import project
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.schema import standard_type
 from recordmill.transforms import sql
@@ -74,12 +75,16 @@ class Expressions:
                 raise ConfigError("should be true or false for each row, as in `x > 0`.", key=key)
         return checked
 
-    def evaluate(self, batches: Sequence[pa.RecordBatch], label: str) -> list[pa.Array]:
+    def evaluate(
+        self, batches: Sequence[pa.RecordBatch], label: str, prepared: bool = False
+    ) -> list[pa.Array]:
         """One array for each expression, over all the batches' rows."""
         try:
-            table = _query(self.select_list, concat([_only(one, self.uses) for one in batches]))
+            rows = concat([_only(one, self.uses) for one in batches])
+            table = (project if prepared else _query)(self.select_list, rows)
             columns = concat(table.to_batches()).columns
-            return [column.cast(f.type) for column, f in zip(columns, self.schema, strict=True)]
+            pairs = zip(columns, self.schema.types, strict=True)
+            return [own if own.type == kind else own.cast(kind) for own, kind in pairs]
         except (duckdb.Error, pa.ArrowInvalid, OSError) as failure:
             raise DataError(
                 f"step '{label}' cannot evaluate its expression on {', '.join(self.uses)}: "
@@ -116,6 +121,9 @@ def _check_one(
     except duckdb.Error as failure:
         if missing := re.search(r'Referenced (?:column|table) "(.*?)"', str(failure)):
             hint = suggestion(missing[1], schema.names)
+            if f'"{missing[1]}"' in text:
+                spelt = missing[1].replace("'", "''")
+                hint = f"Double quotes name a column; text takes single ones: '{spelt}'. {hint}"
             raise ValueError(f"there is no column '{missing[1]}'. {hint}") from None
         bare = re.search("GROUP BY clause|non-aggregated columns", str(failure))
         raise ValueError(_NO_AGGREGATE if bare else duck.first_line(failure)) from None

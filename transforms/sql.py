@@ -53,6 +53,14 @@ def unparse(tree: Any) -> str:
     return str(found.fetchall()[0][0]).removeprefix("SELECT ")
 
 
+def conjuncts(condition: str) -> list[str]:
+    """The terms that AND joins, or else the condition itself."""
+    tree = parse(condition)
+    if tree["type"] != "CONJUNCTION_AND":
+        return [condition]
+    return [term for child in tree["children"] for term in conjuncts(unparse(child))]
+
+
 def nodes(tree: Any) -> Iterator[dict[str, Any]]:
     if isinstance(tree, dict) and "class" in tree:
         yield tree

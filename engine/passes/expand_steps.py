@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
+import functools
+
 import pyarrow as pa
 
 from recordmill.engine.flow import Flow, Side, Site
 from recordmill.engine.operators import Deliver, Scan
+from recordmill.engine.overlap import overlap
 from recordmill.engine.plan import Duties, Node, Plan, Port
 from recordmill.engine.relation import Relation
+from recordmill.engine.serving import with_serving
 from recordmill.engine.tasks.chunk import CHUNK_BYTES
-from recordmill.engine.tasks.ledger import FILTERED, SKIPPED
+from recordmill.engine.tasks.ledger import FILTERED, SKIPPED, Notice
 from recordmill.engine.tasks.rejects import RejectBudget
 
 
 def expand_steps(plan: Plan) -> Plan:
-    duties, roots = Duties(), []
+    duties, roots = Duties({message: Notice(message) for message in plan.warnings}), []
+    files: dict[str, str] = {}
     shared: dict[str, Side] = {}
     flows: dict[Port, Flow] = {}
     for node in plan.nodes:
         site = Site(node.name, plan.seed, duties, shared)
+        site.overlap = functools.partial(overlap, plan, *node.inputs)
         inputs = [Flow(site, flows[port].relation, flows[port].lineage) for port in node.inputs]
         for number, port in enumerate(node.inputs):
             if (node.name, port) in plan.trial_cuts and number not in node.whole_inputs:
                 inputs[number] = inputs[number].head(plan.trial_rows or 0, FILTERED)
         if node.is_sink:
-            roots.append(_deliver(plan, node, inputs[0]))
+            (flow,) = inputs
+            if node.spec and node.spec._serving:
+                flow = flow.with_lineage(with_serving(plan, node, flow.lineage, files, duties))
+            roots.append(_deliver(plan, node, flow))
             continue
         with node.locating():
             built = _scan(plan, node, site) if node.is_source else node.spec._build(site, *inputs)
+        if site.applied_file and node.spec._file_option:
+            files[node.name] = site.applied_file
         for port in node.outputs:
             flow = built[port.part] if isinstance(built, dict) else built
             flows[port] = flow.with_lineage(identity=plan.identities[port])
@@ -43,10 +54,11 @@ def _scan(plan: Plan, node: Node, site: Site) -> Flow:
     site.check(RejectBudget(node.name, node.spec.reject_budget))
     for warning in own.warnings:
         site.warn(warning)
+    skipped = plan.skipped_splits.get(node.name, frozenset())
     flow = site.begin(
-        Scan(node.spec, own, plan.first_split),
+        Scan(node.spec, own, plan.first_split, skipped=skipped),
         pa.schema(fields, own.schema.metadata),
-        sum(split.size for split in own.splits),
+        sum(split.size for number, split in enumerate(own.splits) if number not in skipped),
         getattr(node.spec, "split_bytes", None) or CHUNK_BYTES,
     ).with_lineage(inputs=own.inputs)
     if plan.trial_rows is None:

@@ -20,7 +20,7 @@ def find_schemas(plan: Plan) -> Plan:
             elif node.is_step:
                 schemas |= dict.fromkeys(node.outputs, checked_schema(node.spec, inputs))
             elif node.spec is not None:
-                node.spec.check(inputs[0])
+                node.spec._check_rows(inputs[0])
     return plan.but(schemas=schemas)
 
 

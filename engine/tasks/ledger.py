@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 READ, REJECTED, FILTERED, WRITTEN = "rows_read", "rows_rejected", "rows_filtered", "rows_written"
 ADDED = "rows_added"
@@ -25,6 +26,8 @@ class Tally:
     seconds: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
     rejects: dict[tuple[str, int], str] = field(default_factory=dict)
     """The file of rejected rows for each split that has some."""
+    facts: dict[tuple[str, str], Any] = field(default_factory=dict)
+    """Those that are left once the checks have run go into the summary."""
 
     def total(self, kind: str) -> int:
         return sum(count for (_, counted), count in self.counts.items() if counted == kind)
@@ -45,6 +48,7 @@ def add_up(tasks: Iterable[tuple[str, Tally]]) -> Tally:
         stages[stage].counts.update(tally.counts)
         stages[stage].warnings.update(tally.warnings)
         job.rejects.update(tally.rejects)
+        job.facts.update(tally.facts)
         for label, seconds in tally.seconds.items():
             job.seconds[label] += seconds
     for tally in stages.values():

@@ -61,6 +61,8 @@ class Scope(Context):
 
     wanted_bytes = 0
     """For a source: how large a later step makes its batches. It may spare that step the copy."""
+    serves = False
+    """Whether the rows are a request's, so that what matters is the cost of a call."""
 
     def __init__(self, task: Task, label: str, reads_ahead: bool = True) -> None:
         self.task = task
@@ -73,6 +75,10 @@ class Scope(Context):
 
     def warn(self, message: str, count: int = 1) -> None:
         self.task.tally.warnings[self.label, message] += count
+
+    def note(self, key: str, fact: Any) -> None:
+        """Leaves a fact for the step's check. Only one task may note each key."""
+        self.task.tally.facts[self.label, key] = fact
 
     def advance(self, size: int) -> None:
         self.task.workspace.heartbeat(bytes_read=size)

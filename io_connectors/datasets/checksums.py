@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.manifest import Manifest, read_manifest
+from recordmill.io_connectors.datasets.manifest import Manifest, StoredFile
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
 
 
@@ -15,21 +15,21 @@ def checksum_of(path: str) -> tuple[int, str]:
     return stream.size, f"{stream.checksum:08x}"
 
 
-def verify_checksums(folder: str) -> Manifest | None:
-    """Checks every file that the folder's manifest lists, and returns that if there is one."""
-    manifest = read_manifest(folder)
-    for stored in manifest.files if manifest else ():
-        path = f"{folder}/{stored.path}"
-        if not storage.exists(path):
-            raise DataError(
-                "the manifest lists this file, but it is missing.", file=storage.display(path)
-            )
-        size, checksum = checksum_of(path)
-        if (size, checksum) != (stored.bytes, stored.crc32c):
-            raise DataError(
-                f"the file has {size:,} bytes with checksum {checksum}, but the "
-                f"manifest lists {stored.bytes:,} with {stored.crc32c}. "
-                "Restore it, or run the job again with --overwrite.",
-                file=storage.display(path),
-            )
-    return manifest
+def verify_files(folder: str, manifest: Manifest) -> None:
+    for stored in manifest.files:
+        verify_file(folder, stored)
+
+
+def verify_file(folder: str, stored: StoredFile) -> None:
+    path = f"{folder}/{stored.path}"
+    if not storage.exists(path):
+        reason = "the manifest lists this file, but it is missing."
+        raise DataError(reason, file=storage.display(path))
+    size, checksum = checksum_of(path)
+    if (size, checksum) != (stored.bytes, stored.crc32c):
+        raise DataError(
+            f"the file has {size:,} bytes with checksum {checksum}, but the "
+            f"manifest lists {stored.bytes:,} with {stored.crc32c}. "
+            "Restore it, or run the job again with --overwrite.",
+            file=storage.display(path),
+        )

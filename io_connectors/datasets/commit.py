@@ -84,4 +84,6 @@ def _subfolders(names: Iterable[str]) -> set[str]:
 def _remove_all(folder: str, names: set[str]) -> None:
     storage.in_parallel(storage.remove, [f"{folder}/{name}" for name in sorted(names)], folder)
     for subfolder in _subfolders(names):
-        storage.remove_if_empty(f"{folder}/{subfolder}")
+        while subfolder:
+            storage.remove_if_empty(f"{folder}/{subfolder}")
+            subfolder = subfolder.rpartition("/")[0]

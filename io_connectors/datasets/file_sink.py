@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import contextlib
-import dataclasses
 import functools
+import itertools
+import operator
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,25 +14,25 @@ from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 
-from recordmill.contracts import Abilities, Context, Output, Receipt, Run, Sink, Ticket
-from recordmill.errors import DataError, OutputConflictError
+from recordmill.contracts import Abilities, Context, Output, Receipt, Run, Serving, Sink, Ticket
+from recordmill.errors import ConfigError, DataError, OutputConflictError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets import assembly, conflicts, hive, output_lock
 from recordmill.io_connectors.datasets import commit as commits
-from recordmill.io_connectors.datasets import output_lock
-from recordmill.io_connectors.datasets.checksums import verify_checksums
-from recordmill.io_connectors.datasets.manifest import SUCCESS, Manifest, Shard, read_manifest
+from recordmill.io_connectors.datasets.assembly import DATA, FileReceipt, PartitionedReceipt
+from recordmill.io_connectors.datasets.checksums import verify_files
+from recordmill.io_connectors.datasets.manifest import SUCCESS, Manifest, read_manifest
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere, StagedFile, Staging
 from recordmill.io_connectors.storage.compression import Compression
-from recordmill.options import Location
+from recordmill.options import Location, Names
 from recordmill.schema import describe_schema
-
-DATA, INDEX = "data", "index"
 
 
 @dataclass(frozen=True, kw_only=True)
-class FileReceipt(Receipt):
-    files: Mapping[str, StagedFile]
-    """By role: `DATA`, perhaps `INDEX`, and any other by the suffix that it gets."""
+class FileTicket(Ticket):
+    """Its `schema` has the columns that go into the files."""
+
+    partitioning: pa.Schema
 
 
 class FileSink(Sink):
@@ -49,6 +50,14 @@ class FileSink(Sink):
     """`none`, `gzip`, `zlib`, `bzip2` or `zstd`."""
     if_exists: Literal["error", "overwrite"] = "error"
     """What to do if the folder holds a different dataset."""
+    partition_by: Names | None = None
+    """Columns that become Hive folders. Overwriting replaces only the partitions written."""
+    serve_from: str | None = None
+    """Stores the steps after this one with the dataset, for `recordmill.load_transform`."""
+    label: Names | None = None
+    """With `serve_from`: the columns that a request may lack. All others are then required."""
+
+    _trial: bool = False
 
     @abc.abstractmethod
     def write_file(
@@ -71,6 +80,27 @@ class FileSink(Sink):
         """More of `manifest_options`, for what depends on the columns."""
         return {}
 
+    def _stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        """The columns as the manifest describes them, and as they are read back."""
+        return schema
+
+    def _in_files(self, schema: pa.Schema) -> pa.Schema:
+        names = hive.partition_columns(schema, self._partition_by).names
+        return pa.schema([field for field in schema if field.name not in names], schema.metadata)
+
+    def _check_rows(self, schema: pa.Schema) -> None:
+        if self.label and not self.serve_from:
+            raise ConfigError("needs `serve_from`.", key="label")
+        self.check(self._in_files(schema))
+
+    @property
+    def _partition_by(self) -> Sequence[str]:
+        return self.partition_by or ()
+
+    @property
+    def _serving(self) -> Serving | None:
+        return Serving(self.serve_from, self.label) if self.serve_from else None
+
     @property
     def destination(self) -> str:
         return storage.display(self.path)
@@ -88,55 +118,67 @@ class FileSink(Sink):
         return self.path
 
     def _for_trial(self) -> Sink:
-        return self.model_copy(update={"if_exists": "error"})
+        trial = self.model_copy(update={"if_exists": "error"})
+        trial._trial = True
+        return trial
 
     def _hand_over(self, ticket: Ticket) -> None:
         output_lock.release(self.path, ticket.run.id)
 
-    def _is_staged(self, receipt: FileReceipt) -> bool:
-        return all(storage.exists(file.path) for file in receipt.files.values())
+    def _is_staged(self, receipt: Any) -> bool:
+        files = (file for _, part in assembly.parts_of([receipt]) for file in part.files.values())
+        return all(storage.exists(file.path) for file in files)
 
-    def _is_intact(self) -> bool:
+    def _written_by(self, fingerprint: str) -> Manifest | None:
+        manifest = read_manifest(self.path)
+        return manifest.written_by(fingerprint) if manifest else None
+
+    def _is_intact(self, fingerprint: str) -> bool:
+        if (own := self._written_by(fingerprint)) is None:
+            return False
         try:
-            return verify_checksums(self.path) is not None
+            verify_files(self.path, own)
         except DataError:
             return False
+        return True
 
-    def _attached_checksum(self, name: str) -> tuple[int, str] | None:
-        manifest = read_manifest(self.path)
-        for stored in manifest.attachments if manifest else ():
-            if stored.path == _with_checksum(name, stored.crc32c):
-                return stored.bytes, stored.crc32c
-        return None
+    def _attached_checksum(self, name: str, fingerprint: str) -> tuple[int, str] | None:
+        own = self._written_by(fingerprint)
+        stored = own.attached(name) if own else None
+        return (stored.bytes, stored.crc32c) if stored else None
 
     def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
         stream = ChecksummedStream(Nowhere())
-        self.write_file(stream, schema, [batch], Context())
+        rows = batch.drop_columns(self._partition_by)
+        self.write_file(stream, self._in_files(schema), [rows], Context())
         return stream.size
 
     def published(self, fingerprint: str) -> Output | None:
-        manifest = read_manifest(self.path)
-        if manifest is None or manifest.fingerprint != fingerprint:
-            return None
-        if not commits.is_whole(self.path, manifest):
+        own = self._written_by(fingerprint)
+        if own is None or not commits.is_whole(self.path, own):
             return None
         entries = storage.children(self.path)
         if SUCCESS not in entries or entries.keys() & {commits.STAGING, "_lock"}:
             with self._locked(uuid.uuid4().hex):
                 commits.recover(self.path)
-                storage.remove_tree(f"{self.path}/{commits.STAGING}")
-                if read_manifest(self.path) != manifest:
+                # In a partitioned dataset, what is staged may be another job's finished work.
+                ours = self._staging_folder(Run(id="", fingerprint=fingerprint))
+                storage.remove_tree(ours if own.partition_by else storage.parent_of(ours))
+                storage.remove_if_empty(storage.parent_of(ours))
+                if self._written_by(fingerprint) != own:
                     return None
                 storage.write_bytes(f"{self.path}/{SUCCESS}", b"")
-        return self._output(manifest)
+        return self._output(own)
 
     def begin(self, run: Run, schema: pa.Schema) -> Ticket:
         if (facts := storage.info(self.path)) and facts["type"] != "directory":
             raise OutputConflictError(f"{self.destination} is a file. The output is a folder.")
+        partitioning = hive.partition_columns(schema, self._partition_by)
+        conflicts.refuse_inside_dataset(self.path)
         output_lock.acquire(self.path, run.id)
         try:
             commits.recover(self.path)
-            self._refuse_other_data(run)
+            self._refuse_other_data(read_manifest(self.path), run)
             staging = self._staging_folder(run)
             for name, facts in storage.children(storage.parent_of(staging)).items():
                 path = f"{storage.parent_of(staging)}/{name}"
@@ -146,25 +188,22 @@ class FileSink(Sink):
         except BaseException:
             output_lock.release(self.path, run.id)
             raise
-        return Ticket(run=run, schema=schema)
+        return FileTicket(run=run, schema=self._in_files(schema), partitioning=partitioning)
 
-    def _refuse_other_data(self, run: Run) -> None:
-        if run.overwrite or (self.if_exists == "overwrite" and not run.recipe):
-            return
-        if manifest := read_manifest(self.path):
-            if manifest.fingerprint == run.fingerprint:
-                return
-            if run.recipe == manifest.recipe and run.recipe and self._can_add(manifest, run):
-                return
-            found = "a dataset made from another config or input"
-        elif any(name.startswith("part-") for name in storage.children(self.path)):
-            found = "part-* files that recordmill did not write, and will not delete"
-        else:
-            return
-        raise OutputConflictError(
-            f"{self.destination} already holds {found}. "
-            "Choose another path, or use --overwrite or `if_exists: overwrite`."
-        )
+    def _may_replace(self, run: Run) -> bool:
+        return run.overwrite or (self.if_exists == "overwrite" and not run.recipe)
+
+    def _shares(self, old: Manifest, run: Run) -> bool:
+        """Whether the partitions that this run does not write stay."""
+        return bool(self.partition_by and old.partition_by and not (run.recipe or old.recipe))
+
+    def _refuse_other_data(self, old: Manifest | None, run: Run) -> None:
+        if self.partition_by:
+            conflicts.refuse_other_folders(self.path, old)
+        # A trial's few rows must not pass for a partition of real data.
+        adds = old is not None and self._shares(old, run) and not self._trial
+        if not (adds or self._may_replace(run)):
+            conflicts.refuse_other_data(self.path, old, run)
 
     @contextlib.contextmanager
     def stage(self, ticket: Ticket) -> Iterator[Staging]:
@@ -176,13 +215,29 @@ class FileSink(Sink):
     def write(
         self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
     ) -> Receipt:
+        if not self.partition_by:
+            return self._write_shard(ticket, shard, batches, context)
+        # The engine brings a partition's rows together, so one file is open at a time.
+        runs = itertools.groupby(hive.runs(batches, self.partition_by), operator.itemgetter(0))
+        parts = [
+            (folder, self._write_shard(ticket, shard, (rows for _, rows in own), context))
+            for folder, own in runs
+        ]
+        return PartitionedReceipt(shard=shard, rows=sum(one.rows for _, one in parts), parts=parts)
+
+    def _write_shard(
+        self, ticket: Ticket, shard: int, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> FileReceipt:
         with self.stage(ticket) as stream:
             rows = self.write_file(stream, ticket.schema, batches, context)
         return FileReceipt(shard=shard, rows=rows, files={DATA: stream.staged})
 
     def _prepare_commit(
-        self, ticket: Ticket, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
+        self, ticket: Any, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
     ) -> Callable[[], Output]:
+        if self.partition_by:
+            # Which partitions it replaces is known only now, and no other output is published yet.
+            self._assemble(ticket, receipts, (), read_manifest(self.path))
         staged = []
         for name, paths in attachments.items():
             with self.stage(ticket) as stream:
@@ -205,24 +260,19 @@ class FileSink(Sink):
             manifest, staged = self._assemble(ticket, receipts, attachments, old)
             repeated = old is not None and (old == manifest or self._has_taken(old, run))
             # Asked to overwrite, we replace even equal files: they may be damaged.
-            if repeated and run.overwrite:
+            if repeated and (run.overwrite or run.force):
                 repeated = not all(
                     storage.in_parallel(storage.exists, [*staged.values()], self.path)
                 )
             if old is not None and repeated and commits.is_whole(self.path, old):
                 manifest = old
             else:
-                self._refuse_other_data(run)
+                self._refuse_other_data(old, run)
                 commits.publish(
                     self.path, manifest, staged, lambda: output_lock.acquire(self.path, run.id)
                 )
             storage.remove_tree(f"{self.path}/{commits.STAGING}")
-        return self._output(manifest)
-
-    @staticmethod
-    def _can_add(old: Manifest, run: Run) -> bool:
-        # Another run may have taken the same files since this one was planned.
-        return old.inputs.keys().isdisjoint(run.inputs)
+        return self._output(manifest.written_by(run.fingerprint) or manifest)
 
     @staticmethod
     def _has_taken(old: Manifest, run: Run) -> bool:
@@ -230,44 +280,37 @@ class FileSink(Sink):
 
     def _assemble(
         self,
-        ticket: Ticket,
-        receipts: Sequence[FileReceipt],
+        ticket: FileTicket,
+        receipts: Sequence[Any],
         attachments: Sequence[tuple[str, StagedFile]],
         old: Manifest | None,
     ) -> tuple[Manifest, dict[str, str]]:
-        run = ticket.run
+        run, schema = ticket.run, self._stored_schema(ticket.schema)
         base = old if old and run.recipe and old.recipe == run.recipe else None
         base = None if run.overwrite else base
-        shards = list(base.shards) if base else []
-        extras = {stored.path: stored for stored in (base.attachments if base else [])}
-        total = len(shards) + len(receipts)
-        staged = {}
-        for receipt in receipts:
-            stem = f"part-{len(shards):05}-of-{total:05}-{receipt.files[DATA].checksum}"
-            usual = {DATA: stem + self.shard_suffix(), INDEX: f"_index/{stem}.index"}
-            stored = {}
-            for role, file in receipt.files.items():
-                stored[role] = file.stored_as(usual.get(role, f"{stem}.{role}"))
-                staged[stored[role].path] = file.path
-            data, index = dataclasses.asdict(stored.pop(DATA)), stored.pop(INDEX, None)
-            shards.append(Shard(**data, rows=receipt.rows, index=index, companions=stored))
-        for name, file in attachments:
-            final = _with_checksum(name, file.checksum)
-            staged[final], extras[final] = file.path, file.stored_as(final)
-        manifest = Manifest(
+        begun = Manifest(
             format=self.format,
             compression=self.compression,
-            options=self.manifest_options() | self.schema_options(ticket.schema),
-            schema=describe_schema(ticket.schema),
-            rows=sum(shard.rows for shard in shards),
+            options=self.manifest_options() | self.schema_options(schema),
+            schema=describe_schema(schema),
+            rows=0,
             fingerprint=run.fingerprint,
-            shards=shards,
-            attachments=list(extras.values()),
+            shards=base.shards if base else [],
+            attachments=base.attachments if base else [],
             recipe=run.recipe,
             inputs={**(base.inputs if base else {}), **run.inputs} if run.recipe else {},
             split_range=list(run.split_range),
+            partition_by=describe_schema(ticket.partitioning),
         )
-        return manifest, staged
+        parts = assembly.parts_of(receipts)
+        new, staged = assembly.with_files(begun, parts, attachments, self.shard_suffix())
+        if old is None or not self._shares(old, run):
+            return new, staged
+        if not self._may_replace(run):
+            conflicts.refuse_replacing(self.path, new, old)
+        left = assembly.left_by(new, old)
+        conflicts.refuse_unlike(self.path, new, left)
+        return assembly.together(new, left), staged
 
     def abort(self, ticket: Any) -> None:
         # If another run has the folder, what is staged there is for that run to clear.
@@ -285,8 +328,3 @@ class FileSink(Sink):
 
     def _output(self, manifest: Manifest) -> Output:
         return Output(path=self.destination, rows=manifest.rows, shards=len(manifest.shards))
-
-
-def _with_checksum(name: str, checksum: str) -> str:
-    stem, _, extension = name.rpartition(".")
-    return f"{stem}-{checksum}.{extension}"

@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar, Self
@@ -16,11 +15,13 @@ import pydantic
 from recordmill.contracts import Context, Sink, Source, SourcePlan, Split
 from recordmill.errors import DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets import hive
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
 from recordmill.io_connectors.storage import compression as codecs
 from recordmill.io_connectors.storage.compression import Codec, Compression
 from recordmill.options import Locations
+from recordmill.schema import parse_schema
 
 _SPLIT_BYTES = 32 << 20
 _MAX_SPLITS = 40_000
@@ -62,6 +63,8 @@ class FileSource(Source):
     """A format subclasses this with `plan_files` and `read_split`."""
 
     format: ClassVar[str]
+    _infers_types: ClassVar[bool] = False
+    """Whether a column that is not in its `declared` schema is typed by its values."""
 
     path: Locations
     """A file, folder, glob, list file or URL, or a list of these."""
@@ -120,7 +123,8 @@ class FileSource(Source):
     def list_files(self) -> Listing:
         listing = list_inputs(self.path, self._outputs)
         files, manifest = self._own_share(listing.files), listing.manifest
-        return Listing(files, manifest if manifest and manifest.format == self.format else None)
+        own = manifest if manifest and manifest.format == self.format else None
+        return Listing(files, own, listing.partition_types)
 
     def _own_share(self, files: list[InputFile]) -> list[InputFile]:
         index, count = self._share
@@ -149,18 +153,38 @@ class FileSource(Source):
         return {file.name for file in self.list_files().files} >= inputs.keys()
 
     def _is_own(self, input: str) -> bool:
-        return self._outputs.holds_shard(input)
+        # A job that reads some partitions of its own output is taken to write others.
+        return self._outputs.holds_shard(input) and not self._reads_own_partitions
+
+    @property
+    def _reads_own_partitions(self) -> bool:
+        return any(map(self._outputs.is_partition, self.path))
+
+    def _inferred_columns(self, plan: SourcePlan) -> set[str]:
+        files = (split.input for split in plan.splits if isinstance(split, FileSplit))
+        if not self._infers_types or all(file.rows is not None for file in files):
+            return set()
+        declared = parse_schema(getattr(self, "declared", None) or {})
+        return set(_own_columns(plan.schema).names) - set(declared.names)
+
+    def _split_constants(self, plan: SourcePlan) -> pa.RecordBatch | None:
+        fields = [field for field in plan.schema if _is_partition(field)]
+        if not fields:
+            return None
+        splits: Sequence[Any] = plan.splits
+        return hive.as_columns([split.input.partition for split in splits], pa.schema(fields))
 
     def plan(self) -> SourcePlan:
         listing = self.list_files()
         inputs = {file.name: file.version for file in listing.files}
         plan = dataclasses.replace(self.plan_files(listing), inputs=inputs)
-        return _with_partition_columns(plan)
+        return _with_partition_columns(plan, listing.partition_types)
 
     def revise(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
         own = dataclasses.replace(plan, schema=_own_columns(plan.schema))
         revised = dataclasses.replace(self.revise_files(own, findings), inputs=plan.inputs)
-        return _with_partition_columns(revised)
+        types = {field.name: field.type for field in plan.schema if _is_partition(field)}
+        return _with_partition_columns(revised, types)
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
         own = _own_columns(schema)
@@ -206,17 +230,11 @@ def _own_columns(schema: pa.Schema) -> pa.Schema:
     return pa.schema([field for field in schema if not _is_partition(field)], schema.metadata)
 
 
-def _with_partition_columns(plan: SourcePlan) -> SourcePlan:
-    values: dict[str, set[str]] = {}
-    for split in plan.splits:
-        for key, value in split.input.partition if isinstance(split, FileSplit) else ():
-            values.setdefault(key, set()).update([] if value is None else [value])
+def _with_partition_columns(plan: SourcePlan, types: Mapping[str, pa.DataType]) -> SourcePlan:
     schema = plan.schema
-    for key, seen in values.items():
+    for key, kind in types.items():
         if key not in plan.schema.names and plan.schema.names:
-            whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", value) for value in seen)
             stand_in = pa.schema([plan.schema.field(0)]).serialize().to_pybytes()
-            kind = pa.int64() if whole and seen else pa.string()
             schema = schema.append(pa.field(key, kind, metadata={_STAND_IN: stand_in}))
     return dataclasses.replace(plan, schema=schema)
 

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import glob
 import re
-import urllib.parse
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
+
+import pyarrow as pa
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets import hive
+from recordmill.io_connectors.datasets.locating import Located, Locator, being_written
 from recordmill.io_connectors.datasets.manifest import MANIFEST, Manifest, read_manifest
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
 from recordmill.io_connectors.storage.listing import is_side_file, matching_paths, within_depth
 from recordmill.options import absolute
+from recordmill.schema import parse_type
 
 _LIST_FILE = re.compile(r"\.list_(csv|tfrecord)")
-_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,8 +31,8 @@ class InputFile:
     version: str
     rows: int | None = None
     """As the manifest promises, if there is one."""
-    partition: tuple[tuple[str, str | None], ...] = ()
-    """The `key=value` folders between the path that was given and the file."""
+    partition: hive.Partition = ()
+    """The `key=value` folders at the end of the path that was given, and below it."""
 
     @property
     def name(self) -> str:
@@ -42,6 +45,7 @@ class Listing:
     files: list[InputFile]
     manifest: Manifest | None
     """If all files are shards of datasets with one format and schema, the first one's manifest."""
+    partition_types: dict[str, pa.DataType] = field(default_factory=dict)
 
 
 _Found = tuple[InputFile, Manifest | None]
@@ -54,37 +58,50 @@ def list_inputs(paths: Sequence[str], own: OwnOutputs = NO_OUTPUTS) -> Listing:
     `own` outputs are left out of folders and globs, unless a path names exactly one of them.
     """
     found: dict[str, _Found] = {}
+    locator = Locator()
     for path in paths:
-        for file, manifest in _expand(absolute(path), own):
+        for file, manifest in _expand(absolute(path), own, locator, alone=len(paths) == 1):
             found.setdefault(file.path, (file, manifest))
     manifests = [manifest for _, manifest in found.values()]
     first = manifests[0] if manifests else None
     alike = all(manifest is first or _same_layout(manifest, first) for manifest in manifests)
-    return Listing([file for file, _ in found.values()], first if alike else None)
+    files = [file for file, _ in found.values()]
+    types = hive.guess_types(file.partition for file in files)
+    if alike and first:
+        types |= {name: parse_type(kind) for name, kind in first.partition_by.items()}
+    return Listing(files, first if alike else None, types)
 
 
 def _same_layout(one: Manifest | None, other: Manifest | None) -> bool:
     if one is None or other is None:
         return False
-    return (one.format, one.options, one.schema) == (other.format, other.options, other.schema)
+    keys = ("format", "options", "schema", "partition_by")
+    return all(getattr(one, key) == getattr(other, key) for key in keys)
 
 
-def _expand(path: str, own: OwnOutputs, *, follow_lists: bool = True) -> list[_Found]:
+def _expand(
+    path: str, own: OwnOutputs, locator: Locator, alone: bool, follow_lists: bool = True
+) -> list[_Found]:
+    """A file or a whole dataset that is named `alone` takes no column from where it lies."""
     facts = storage.info(path)
     if facts is None:
-        found = list(_matches(path, own)) if glob.has_magic(path) else []
+        found = list(_matches(path, own, locator)) if glob.has_magic(path) else []
         problem = "no file matches this pattern" if glob.has_magic(path) else "no such file"
     elif facts["type"] == "directory":
         if own.is_dataset(path) or own.holds(path, below=path):
             _require_dataset(path)
             own = NO_OUTPUTS
-        found, problem = list(_below(path, path, own)), "this folder holds no data file"
+        root = hive.above_partitions(path)
+        if root != path and alone and storage.exists(f"{path}/{MANIFEST}"):
+            root = path
+        found, problem = list(_in(path, root, own, locator)), "this folder holds no data file"
     elif facts["type"] != "file":
         found, problem = [], "this is a pipe or a device, and only files can be split and reread"
     elif follow_lists and _LIST_FILE.search(storage.name_of(path)):
-        found, problem = _listed(path, own), "this list file names no file"
+        found, problem = _listed(path, own, locator), "this list file names no file"
     else:
-        return [(_input_file(path, facts, path), None)]
+        root = path if alone else hive.above_partitions(storage.parent_of(path))
+        return [(_input_file(path, facts, root), None)]
     if not found:
         raise DataError(f"{problem}. Check the path.", file=storage.display(path))
     return found
@@ -100,23 +117,25 @@ def _require_dataset(folder: str) -> None:
         )
 
 
-def _listed(list_file: str, own: OwnOutputs) -> list[_Found]:
+def _listed(list_file: str, own: OwnOutputs, locator: Locator) -> list[_Found]:
     text = storage.read_bytes(list_file).decode("utf-8-sig", "surrogateescape")
     lines = (line.strip() for line in text.splitlines())
     # A line of digits is a record count, which is not needed.
     paths = [absolute(line) for line in lines if line and not line.isdigit()]
-    return [found for path in paths for found in _expand(path, own, follow_lists=False)]
+    return [found for path in paths for found in _expand(path, own, locator, True, False)]
 
 
 def _input_file(path: str, facts: dict[str, Any], root: str, rows: int | None = None) -> InputFile:
-    pairs = (folder.partition("=") for folder in path[len(root) :].split("/")[:-1])
-    partition = tuple(
-        (urllib.parse.unquote(key), None if value == _HIVE_NULL else urllib.parse.unquote(value))
-        for key, equals, value in pairs
-        if key and equals
-    )
-    version = storage.version_of(facts)
+    version, partition = storage.version_of(facts), hive.partition_in(path[len(root) :])
     return InputFile(path=path, size=facts["size"], version=version, rows=rows, partition=partition)
+
+
+def _in(folder: str, root: str, own: OwnOutputs, locator: Locator) -> Iterator[_Found]:
+    """As `_below`, for a folder that may be a partition of a dataset above it."""
+    if locator.partitioned_above(folder) is None:
+        yield from _below(folder, root, own)
+    elif found := locator.find(folder):
+        yield from _shards(found, min(root, found.root, key=len))
 
 
 def _below(folder: str, root: str, own: OwnOutputs) -> Iterator[_Found]:
@@ -124,13 +143,10 @@ def _below(folder: str, root: str, own: OwnOutputs) -> Iterator[_Found]:
     if own.is_dataset(folder):
         entries = {name: facts for name, facts in entries.items() if not is_side_file(name)}
     if MANIFEST in entries and (manifest := read_manifest(folder)):
-        yield from _shards(folder, root, manifest, entries)
+        yield from _shards(Located(folder, manifest), root)
         return
     if "_staging" in entries:
-        raise DataError(
-            "a run is writing this dataset, or died before it was published. Run that job again.",
-            file=storage.display(folder),
-        )
+        raise being_written(folder)
     for name, facts in sorted(entries.items()):
         path = f"{folder}/{name}"
         if is_side_file(name) or own.holds(path, below=root):
@@ -141,12 +157,13 @@ def _below(folder: str, root: str, own: OwnOutputs) -> Iterator[_Found]:
             yield _input_file(path, facts, root), None
 
 
-def _shards(
-    folder: str, root: str, manifest: Manifest, entries: dict[str, dict[str, Any]]
-) -> Iterator[_Found]:
+def _shards(found: Located, root: str) -> Iterator[_Found]:
+    folder, manifest = found
+    places = [*dict.fromkeys(f"{folder}/{one.partition}".rstrip("/") for one in manifest.shards)]
+    entries = dict(zip(places, storage.in_parallel(storage.children, places, folder), strict=True))
     for shard in manifest.shards:
         path = f"{folder}/{shard.path}"
-        facts = entries.get(shard.path)
+        facts = entries[path.rpartition("/")[0]].get(path.rpartition("/")[2])
         if facts is None or facts["size"] != shard.bytes:
             state = "is missing" if facts is None else f"has {facts['size']:,} bytes"
             raise DataError(
@@ -157,12 +174,13 @@ def _shards(
         yield _input_file(path, facts, root, shard.rows), manifest
 
 
-def _matches(pattern: str, own: OwnOutputs) -> Iterator[_Found]:
-    root, matches = matching_paths(pattern)
+def _matches(pattern: str, own: OwnOutputs, locator: Locator) -> Iterator[_Found]:
+    fixed, matches = matching_paths(pattern)
+    root = hive.above_partitions(fixed)
     for path, facts in matches.items():
         if own.holds(path, below=root):
             continue
         if facts["type"] == "directory":
-            yield from _below(path, root, own)
+            yield from _in(path, root, own, locator)
         else:
             yield _input_file(path, facts, root), None

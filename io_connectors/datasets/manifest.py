@@ -16,7 +16,7 @@ from recordmill.io_connectors import storage
 from recordmill.schema import parse_type
 
 # A manifest has the lowest version that can hold it, so that older releases read all they can.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MANIFEST = "_manifest.json"
 SUCCESS = "_SUCCESS"
 
@@ -37,6 +37,23 @@ class Shard(StoredFile):
     companions: dict[str, StoredFile] = field(default_factory=dict)
     """By role, the other files that make up the shard. Since version 2."""
 
+    @property
+    def partition(self) -> str:
+        """Its folder in a partitioned dataset."""
+        return self.path.rpartition("/")[0]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Write:
+    """What one job has put into a partitioned dataset."""
+
+    fingerprint: str
+    partitions: list[str]
+    """The folders that no later job has replaced."""
+    whole: bool = True
+    """Whether those are all that it wrote."""
+    attachments: list[str]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
@@ -56,6 +73,10 @@ class Manifest:
     """In an incremental dataset, the version of each input file that it has taken."""
     split_range: list[int] = field(default_factory=list)
     """And the numbers that its last run's splits took, from and before. Since version 2."""
+    partition_by: dict[str, str] = field(default_factory=dict)
+    """The columns that are in folder names, and not in `schema`. Since version 3."""
+    writes: list[Write] = field(default_factory=list)
+    """With `partition_by`, the jobs whose rows it holds, by their last partition."""
 
     @property
     def arrow_schema(self) -> pa.Schema:
@@ -69,15 +90,59 @@ class Manifest:
         companions = [file for shard in self.shards for file in shard.companions.values()]
         return [*self.shards, *indexes, *companions, *self.attachments]
 
+    def holding(self, shards: list[Shard]) -> Manifest:
+        """Of a partitioned dataset: only these partitions, with what was written beside them."""
+        partitions = {shard.partition for shard in shards}
+        writes = [
+            dataclasses.replace(one, partitions=kept, whole=one.whole and kept == one.partitions)
+            for one in self.writes
+            if (kept := [name for name in one.partitions if name in partitions])
+        ]
+        return self._with(shards, writes)
+
+    def written_by(self, fingerprint: str) -> Manifest | None:
+        """What the job with this fingerprint published, if all of that is still here."""
+        if not self.partition_by:
+            return self if self.fingerprint == fingerprint else None
+        for write in self.writes:
+            if write.fingerprint == fingerprint and write.whole:
+                own = set(write.partitions)
+                return self._with([one for one in self.shards if one.partition in own], [write])
+        return None
+
+    def _with(self, shards: list[Shard], writes: list[Write]) -> Manifest:
+        attached = {path for write in writes for path in write.attachments}
+        return dataclasses.replace(
+            self,
+            rows=sum(shard.rows for shard in shards),
+            shards=shards,
+            attachments=[stored for stored in self.attachments if stored.path in attached],
+            writes=writes,
+        )
+
+    def attached(self, name: str) -> StoredFile | None:
+        """The latest attachment that was published under a name."""
+        paths = self.writes[-1].attachments if self.writes else None
+        for stored in reversed(self.attachments):
+            is_current = paths is None or stored.path in paths
+            if is_current and stored.path == with_checksum(name, stored.crc32c):
+                return stored
+        return None
+
     def to_json(self) -> bytes:
         entries = dataclasses.asdict(self)
         newer = [(entries, "split_range"), *((own, "companions") for own in entries["shards"])]
-        version = 2 if any(holder[key] for holder, key in newer) else 1
-        for holder, key in newer:
+        version = 3 if self.partition_by else 2 if any(own[key] for own, key in newer) else 1
+        for holder, key in [*newer, (entries, "partition_by"), (entries, "writes")]:
             if not holder[key]:
                 del holder[key]
         text = json.dumps({"format_version": version} | entries, indent=1, ensure_ascii=False)
         return (text + "\n").encode()
+
+
+def with_checksum(name: str, checksum: str) -> str:
+    stem, _, extension = name.rpartition(".")
+    return f"{stem}-{checksum}.{extension}"
 
 
 def is_inside(path: str) -> bool:
@@ -125,4 +190,6 @@ def _parse(entries: dict[str, Any], path: str) -> Manifest:
         raise ValueError("it lists a file outside its folder")
     if manifest.rows != sum(shard.rows for shard in manifest.shards):
         raise ValueError("`rows` is not the sum of the shards' rows")
+    for kind in manifest.partition_by.values():
+        parse_type(kind)
     return manifest

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from recordmill.contracts import Sink
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.hive import is_partition_folder
 
 _SHARD = re.compile(r"part-\d{5,}-of-\d{5,}-[0-9a-f]{8}\b")
 
@@ -44,9 +45,17 @@ class OwnOutputs:
         )
 
     def holds_shard(self, path: str) -> bool:
-        return bool(_SHARD.match(storage.name_of(path))) and self.is_dataset(
-            storage.parent_of(_real(path))
-        )
+        if not (self.datasets and _SHARD.match(storage.name_of(path))):
+            return False
+        folder = storage.parent_of(_real(path))
+        return folder in self.datasets or self.is_partition(folder)
+
+    def is_partition(self, folder: str) -> bool:
+        while is_partition_folder(storage.name_of(folder)):
+            folder = storage.parent_of(folder)
+            if self.is_dataset(folder):
+                return True
+        return False
 
 
 NO_OUTPUTS = OwnOutputs()

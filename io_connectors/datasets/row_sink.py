@@ -6,15 +6,16 @@ import abc
 import contextlib
 import dataclasses
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import pyarrow as pa
 import pydantic
 
 from recordmill.batches import joined_bytes, value_offsets
-from recordmill.contracts import Abilities, Context, Receipt, Ticket
+from recordmill.contracts import Abilities, Context, Ticket
 from recordmill.errors import ConfigError
-from recordmill.io_connectors.datasets.file_sink import DATA, INDEX, FileReceipt, FileSink
+from recordmill.io_connectors.datasets.assembly import DATA, INDEX, FileReceipt
+from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
 from recordmill.io_connectors.storage.compression import LEVELS, SUFFIXES, Compressor
 
@@ -57,18 +58,21 @@ class RowSink(FileSink):
 
     @property
     def _abilities(self) -> Abilities:
-        plain = self.compression == "none"
+        # An encoded row no longer shows its partition.
+        encodes = not self.partition_by
+        plain = encodes and self.compression == "none"
         return dataclasses.replace(
-            super()._abilities, encodes_rows=True, stores_rows_as_encoded=plain
+            super()._abilities, encodes_rows=encodes, stores_rows_as_encoded=plain
         )
 
     def _encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
         return self.encode(batch, context)
 
     def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
+        if not encoded:
+            return super()._measure(schema, batch, encoded)
         stream = ChecksummedStream(Nowhere())
-        records = [batch.column(0)] if encoded else self._encode_all([batch], Context())
-        self.write_rows(stream, schema, records)
+        self.write_rows(stream, schema, [batch.column(0)])
         return stream.size
 
     def write_file(
@@ -80,9 +84,9 @@ class RowSink(FileSink):
     ) -> int:
         return self.write_rows(stream, schema, self._encode_all(batches, context))
 
-    def write(
-        self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
-    ) -> Receipt:
+    def _write_shard(
+        self, ticket: Ticket, shard: int, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> FileReceipt:
         return self._write_encoded(ticket, shard, self._encode_all(batches, context))
 
     def _encode_all(
@@ -90,7 +94,9 @@ class RowSink(FileSink):
     ) -> Iterator[pa.Array]:
         return (self.encode(batch, context) for batch in batches if batch.num_rows)
 
-    def _write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> Receipt:
+    def _write_encoded(
+        self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]
+    ) -> FileReceipt:
         """As `write`, for rows that have been through `encode`."""
         indexed = self.indexed and self.compression == "none"
         with (

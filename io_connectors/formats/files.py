@@ -69,7 +69,7 @@ class FilesSource(FileSource):
         if listing.files and not files:
             reason = f"no file ends in {' or '.join(endings)}. Check `extensions`."
             raise DataError(reason, file=storage.display(self.path[0]))
-        return Listing(files, None)
+        return Listing(files, None, listing.partition_types)
 
     def plan_files(self, listing: Listing) -> SourcePlan:
         matcher = self._matcher()

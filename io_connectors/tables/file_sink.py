@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.fs
 
 from recordmill.batches import coalesce
-from recordmill.contracts import Context, Output, Receipt, Run, Sink, Ticket
+from recordmill.contracts import Abilities, Context, Output, Receipt, Run, Sink, Ticket
 from recordmill.errors import ConfigError, OutputConflictError
 from recordmill.io_connectors.tables.casting import check_fits, fit
 from recordmill.io_connectors.tables.rehearsal import Rehearsal
@@ -104,6 +104,10 @@ class FileTableSink(Sink, Store, abc.ABC):
     @property
     def destination(self) -> str:
         return self.label
+
+    @property
+    def _abilities(self) -> Abilities:
+        return Abilities(appends=self.mode == "append")
 
     def _for_trial(self) -> Sink:
         return Rehearsal(table=self, allow_empty=self.allow_empty)

@@ -76,10 +76,22 @@ def parse_document(content: bytes, file: str | None = None) -> Document:
         advice = " Indent with spaces, not tabs." if "\\t" in problem else ""
         if "\xa0".encode() in content:
             advice += " The file has no-break spaces, which YAML does not take for spaces."
+        if mark and (bare := _bare_reference(content, mark.line)):
+            advice += f' Inside {{...}} or [...], put a value with ${{...}} in quotes: "{bare}".'
         reason = f"this is not valid YAML: {problem}.{advice}"
         raise ConfigError(reason, file=file, line=mark and mark.line + 1) from None
     converter = _Converter(file)
     return Document(root and converter.value(root, ()), file, converter.lines)
+
+
+def _bare_reference(content: bytes, line: int) -> str | None:
+    """An unquoted value on that line that holds `${...}`, whose braces YAML takes for its own."""
+    text = b"".join(content.splitlines()[line : line + 1]).decode(errors="replace")
+    unquoted = re.sub(r"""(?<=[\s\[{,])("[^"]*"|'[^']*')(?=\s*[,\]}])""", "", text)
+    found = re.search(
+        r"(?:: +|[\[,] *|^ *)((?:(?:(?!: )[^,\[\]{}])*\$\{[^{}]*\})+[^,\]}]*)", unquoted
+    )
+    return found[1].strip() if found else None
 
 
 class _Converter:

@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from recordmill.batches import items
 from recordmill.contracts import Context
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.manifest import read_manifest
+from recordmill.io_connectors.datasets.locating import locate
 from recordmill.io_connectors.detect import open_source
 from recordmill.io_connectors.in_process import settle
 from recordmill.options import absolute
@@ -139,7 +139,7 @@ def profile_of(path: str) -> Profile:
 
 
 def _add_rejects(profile: Profile, folder: str) -> None:
-    manifest = read_manifest(folder)
+    folder, manifest = locate(folder) or (folder, None)
     for stored in manifest.attachments if manifest else ():
         if stored.path.startswith("_rejects/"):
             with storage.open_read(f"{folder}/{stored.path}") as lines:

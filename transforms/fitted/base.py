@@ -60,6 +60,10 @@ def read_header(path: str, kind: str) -> dict[str, Any]:
 class FittedStep(Step):
     """In Python, pass the rows to fit on as a second input: `(rows, train) | Scale(...)`."""
 
+    _in_serving = "applied"
+    _column_by_column = True
+    _file_option = "path"
+
     _kind: ClassVar[str]
     _result_type: ClassVar[pa.DataType] = pa.int64()
     _accepts: ClassVar[str] = "numbers"

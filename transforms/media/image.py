@@ -37,6 +37,7 @@ class Image(Step):
     """Decodes each picture, and adds its true `format`, `height`, `width` and `channels`."""
 
     _row_by_row = True
+    _in_serving = "applied"
 
     column: str = "content"
     """The column of encoded pictures. One that needs no change keeps its bytes."""
@@ -64,6 +65,13 @@ class Image(Step):
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         return with_fields(inputs[0], _FACTS)
+
+    def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
+        return {name: [self.column] for name in [self.column, *_FACTS.names]}
+
+    def _served_options(self) -> dict[str, Any]:
+        # A request's row is never left out.
+        return super()._served_options() | {"max_bad_rows": 0}
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs

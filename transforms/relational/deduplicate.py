@@ -40,6 +40,8 @@ _NO_COLUMNS = pa.schema([("repeat", pa.null())])
 class Deduplicate(Step):
     """Drops each row whose key an earlier row has. Nulls are equal to each other."""
 
+    _in_serving = "left out"
+
     key: Names | None = None
     """The columns to compare. By default, all."""
 

@@ -30,6 +30,8 @@ class Negatives(Step):
     In Python, pass the rows to draw from as a second input: `(rows, items) | Negatives(...)`.
     """
 
+    _draws_by_id = True
+
     column: str
     """The column whose values are drawn."""
     count: Annotated[int, pydantic.Field(ge=1, le=_MAX_COUNT)] = 1

@@ -17,6 +17,8 @@ from recordmill.options import Names
 class Sort(Step):
     """Orders all rows, across shards. Ties keep their input order, and nulls come last."""
 
+    _in_serving = "left out"
+
     by: Names
     """The columns to compare, each with an optional ` desc`."""
 

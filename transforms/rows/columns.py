@@ -82,6 +82,9 @@ class Select(RowStep):
     def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
         return [{old for old, _ in self._pairs(inputs[0])}]
 
+    def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
+        return {new: [old] for old, new in self._pairs(schema) if new != old}
+
     def _for_fewer_columns(self, *inputs: pa.Schema) -> Select:
         return Select(columns=[{new: old} for old, new in self._pairs(inputs[0])])
 

@@ -31,11 +31,12 @@ class Derive(Step):
     """Adds or replaces columns. Every expression sees the row as it came in."""
 
     _row_by_row = True
+    _in_serving = "applied"
 
     columns: Annotated[dict[str, Sql], pydantic.Field(min_length=1)]
     """Name to expression. With `_` in the expression, the name may be a range or a pattern."""
 
-    def _expressions(self, schema: pa.Schema) -> Expressions:
+    def _texts(self, schema: pa.Schema) -> dict[str, tuple[str, Key]]:
         texts: dict[str, tuple[str, Key]] = {}
         for selector, text in self.columns.items():
             key = ("columns", selector)
@@ -44,7 +45,14 @@ class Derive(Step):
             else:
                 names = match_columns(schema, [selector], "columns")
                 texts |= {name: (with_column(text, name), key) for name in names}
-        return Expressions.check(texts, schema)
+        return texts
+
+    def _expressions(self, schema: pa.Schema) -> Expressions:
+        return Expressions.check(self._texts(schema), schema)
+
+    def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
+        texts = self._texts(schema).items()
+        return {name: Expressions.check({name: own}, schema).uses for name, own in texts}
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         return with_fields(inputs[0], self._expressions(inputs[0]).schema)
@@ -61,7 +69,8 @@ class Derive(Step):
 
 def _derive(expressions: Expressions, schema: pa.Schema, stream: Stream, scope: Scope) -> Stream:
     for group in grouped(stream, _QUERY_BYTES if scope.reads_ahead else 1):
-        values = expressions.evaluate([rows.batch for rows in group], scope.label)
+        batches = [rows.batch for rows in group]
+        values = expressions.evaluate(batches, scope.label, prepared=scope.serves)
         columns, start = dict(zip(expressions.schema.names, values, strict=True)), 0
         for rows in group:
             own = {name: column.slice(start, rows.size) for name, column in columns.items()}

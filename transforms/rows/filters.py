@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Sequence
 from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
@@ -19,8 +21,10 @@ from recordmill.engine.rows import (
 from recordmill.engine.step import RowFunction, RowStep, Step, step
 from recordmill.engine.tasks.ledger import FILTERED
 from recordmill.engine.tasks.task import Scope
+from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
 from recordmill.schema import match_columns
+from recordmill.transforms import sql
 from recordmill.transforms.expressions import Expressions
 
 
@@ -28,11 +32,23 @@ from recordmill.transforms.expressions import Expressions
 class Filter(RowStep):
     """Keeps the rows for which a condition is true."""
 
+    _in_serving = "left out"
+    _is_filter = True
+
     where: Sql
     """A SQL condition. A row for which it is null is dropped."""
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return _condition(self.where, schema).uses
+
+    def _may_keep(self, known: pa.RecordBatch) -> pa.Array:
+        kept = pa.repeat(True, known.num_rows)
+        for term in sql.conjuncts(self.where):
+            # A term that needs other columns, or that fails, is left for the rows.
+            with contextlib.suppress(ConfigError, DataError):
+                (value,) = _condition(term, known.schema).evaluate([known], "")
+                kept = pc.and_(kept, value.fill_null(False))
+        return kept
 
     def _function(self, schema: pa.Schema) -> RowFunction:
         return functools.partial(_filter, _condition(self.where, schema))
@@ -43,6 +59,7 @@ class Sample(Step):
     """Keeps each row, or each key with all its rows, by a seeded chance."""
 
     _row_by_row = True
+    _in_serving = "left out"
 
     fraction: Annotated[float, pydantic.Field(ge=0, le=1)]
     """The chance of being kept."""
@@ -52,6 +69,10 @@ class Sample(Step):
     """Only rows for which this is true can be dropped, as in `label = 0`."""
     seed: int | None = None
     """By default, the job's seed."""
+
+    @property
+    def _draws_by_id(self) -> bool:  # type: ignore[override]
+        return not self.key
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         condition = _condition(self.where, schema).uses if self.where else ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +40,12 @@ class Hash(RowStep):
         (schema,) = inputs
         kinds = {n: with_item_type(schema.field(n).type, pa.int64()) for n in self._uses(schema)}
         return with_fields(schema, pa.schema(kinds))
+
+    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
+        return {name: [self.buckets, self.seed] for name in self._uses(schema)}
+
+    def _type_bound(self, schema: pa.Schema) -> Sequence[str]:
+        return self._uses(schema)
 
     def _function(self, schema: pa.Schema) -> RowFunction:
         bucket = functools.partial(_bucket, self.buckets, self.seed)

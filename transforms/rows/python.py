@@ -24,13 +24,14 @@ from recordmill.engine.rows import (
     Stream,
     numbered,
 )
-from recordmill.engine.step import RowFunction, Step, step
+from recordmill.engine.step import InServing, RowFunction, Step, step
 from recordmill.engine.tasks.ledger import ADDED, FILTERED
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.datasets.dependencies import checksums_below
 from recordmill.lazy import load
-from recordmill.options import Names
+from recordmill.options import Locations, Names
 from recordmill.schema import DeclaredSchema, describe_schema, parse_schema, standard_schema
 from recordmill.transforms.relational.groups import whole_groups
 
@@ -56,7 +57,8 @@ def code_identity(code: Any) -> str:
 class Python(Step):
     """Calls a function with each `pyarrow.RecordBatch`. It returns a batch, table or dict."""
 
-    _later_options = ("key", "order_by")
+    _later_options = ("key", "order_by", "depends_on")
+    _keeps_ids = False
 
     function: Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]
     """`module:function`, importable on every worker or found in the working directory."""
@@ -68,6 +70,8 @@ class Python(Step):
     """Each batch then holds whole groups of rows that agree in these columns, one after another."""
     order_by: Names | None = None
     """With `key`: the order within a group, as for `sort`. Then input order counts."""
+    depends_on: Locations | None = None
+    """Files, folders or globs that the function reads or imports. A change makes the job stale."""
 
     def __post_init__(self) -> None:
         if self.order_by and not self.key:
@@ -81,13 +85,25 @@ class Python(Step):
     def _whole_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
         return (0,) if self.key else ()
 
+    @property
+    def _in_serving(self) -> InServing:  # type: ignore[override]
+        return "refused" if self.key else "applied"
+
+    def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
+        # Only the function knows. A column that keeps its name is taken to come from itself.
+        return {name: [] for name in self._schema(schema).names if name not in schema.names}
+
+    def _served_options(self) -> dict[str, Any]:
+        return super()._served_options() | {"depends_on": None}
+
     def _grouping(self, schema: pa.Schema) -> tuple[Key, ByColumns]:
         order = ByColumns.parse(self.order_by or [], schema, "order_by")
         return Key.parse(self.key, schema, "key"), order
 
     def _identity(self) -> Any:
         code = load_user_code(self.function, os.getcwd(), "function")
-        return [super()._identity(), code_identity(code)]
+        files = [checksums_below(path, "depends_on") for path in self.depends_on or ()]
+        return [super()._identity(), code_identity(code), *files]
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         self._grouping(schema)

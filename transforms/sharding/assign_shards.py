@@ -24,6 +24,7 @@ class AssignShards(Step):
 
     _row_by_row = True
     _assigns_shards = True
+    _in_serving = "left out"
 
     num_shards: Annotated[int, pydantic.Field(ge=1, le=MAX_SHARDS)] | None = None
     """How many shards to write."""
@@ -46,6 +47,10 @@ class AssignShards(Step):
             raise ConfigError("give one of num_shards, rows_per_shard and bytes_per_shard.")
         if (self.by == "key") != (self.key is not None):
             raise ConfigError("`by: key` and `key` go together.", key="key" if self.key else "by")
+
+    @property
+    def _draws_by_id(self) -> bool:  # type: ignore[override]
+        return self.shuffle
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return match_columns(schema, self.key or [], "key")

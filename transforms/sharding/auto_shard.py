@@ -48,6 +48,7 @@ class ShardHint(Step):
     """
 
     _marks_share = True
+    _in_serving = "left out"
 
     num_workers: pydantic.PositiveInt | None = None
     """How many jobs share the input."""
@@ -81,6 +82,8 @@ class ShardHint(Step):
 @step
 class AutoShard(Step):
     """Keeps this job's part of the input. Wherever it stands, it moves up to the source."""
+
+    _in_serving = "left out"
 
     num_workers: pydantic.PositiveInt
     """How many jobs share the input."""

@@ -40,6 +40,7 @@ class Split(Step):
     """Divides the rows into named parts. In Python it gives a dict of collections."""
 
     _later_options = ("order_by", "last", "rest", "min_rows")
+    _in_serving = "left out"
 
     fractions: dict[PartName, Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
     """Part to its share. The shares add up to 1."""
@@ -88,6 +89,10 @@ class Split(Step):
     @property
     def _whole_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
         return (0,) if self.last else ()
+
+    @property
+    def _draws_by_id(self) -> bool:  # type: ignore[override]
+        return bool(self.fractions and not self.key)
 
     @property
     def _parts(self) -> list[str]:

@@ -39,6 +39,8 @@ class Tokenize(Step):
     """Adds `input_ids`, `input_mask` and `segment_ids` for a text or a pair of texts."""
 
     _row_by_row = True
+    _in_serving = "applied"
+    _file_option = "tokenizer"
 
     tokenizer: str
     """A model's name on the Hugging Face Hub, or a `tokenizer.json` or the folder that holds it."""
@@ -92,6 +94,12 @@ class Tokenize(Step):
                     f"column '{name}' is {type_name(kind)}. Cast it to string.", key=key
                 )
         return list(given.values())
+
+    def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
+        return dict.fromkeys(_OUTPUTS, self._uses(schema))
+
+    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
+        return {_OUTPUTS[0]: [self._file, self.pad_id]}
 
     @property
     def _width(self) -> int | None:

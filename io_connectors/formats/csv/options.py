@@ -47,6 +47,7 @@ _Markers = Annotated[list[str] | dict[str, list[str] | str], pydantic.BeforeVali
 
 class CsvOptions(FileSource):
     format: ClassVar[str] = "csv"
+    _infers_types: ClassVar[bool] = True
 
     declared: DeclaredSchema | None = pydantic.Field(default=None, alias="schema")
     """Types by column name, or an EasyTransfer string. Other columns are inferred."""

@@ -51,6 +51,7 @@ class JsonlSource(FileSource):
     """Reads one JSON object a line. Types that `schema` does not give are inferred without loss."""
 
     format: ClassVar[str] = "jsonl"
+    _infers_types: ClassVar[bool] = True
 
     declared: DeclaredSchema | None = pydantic.Field(default=None, alias="schema")
     """Types by top-level key. Other keys are inferred."""

@@ -138,11 +138,11 @@ class EventsSource(FileSource):
 
     def list_files(self) -> Listing:
         # A log folder also holds checkpoints and graphs. They go before the files are shared out.
-        found = list_inputs(self.path, self._outputs).files
-        files = found
+        listing = list_inputs(self.path, self._outputs)
+        files = found = listing.files
         if any(is_event_file(file.path) for file in found):
             files = [file for file in found if is_event_file(file.path) or file.path in self.path]
-        return Listing(self._own_share(files), None)
+        return Listing(self._own_share(files), None, listing.partition_types)
 
     def plan_files(self, listing: Listing) -> SourcePlan:
         size = self.split_size(listing)

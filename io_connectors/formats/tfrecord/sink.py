@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from recordmill.contracts import Context, Output
+from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.flattening import flat_schema
 from recordmill.io_connectors.datasets.row_sink import RowSink
-from recordmill.io_connectors.datasets.staged import StagedFile
 from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
 from recordmill.io_connectors.formats.tfrecord.features import RecordType, feature_spec
 from recordmill.io_connectors.formats.tfrecord.framing import frame
@@ -63,12 +60,5 @@ class TFRecordSink(RowSink):
     def manifest_options(self) -> dict[str, Any]:
         return {"record": self.record} if self.record else {}
 
-    def commit(
-        self,
-        ticket: Any,
-        receipts: Sequence[Any],
-        attachments: Sequence[tuple[str, StagedFile]] = (),
-    ) -> Output:
-        # The manifest describes the features, in which structs are flat.
-        flat = dataclasses.replace(ticket, schema=flat_schema(ticket.schema))
-        return super().commit(flat, receipts, attachments)
+    def _stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        return flat_schema(schema)

@@ -1,0 +1,90 @@
+"""From staged files to the manifest that publishes them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from recordmill.contracts import Receipt
+from recordmill.io_connectors.datasets.manifest import Manifest, Shard, Write, with_checksum
+from recordmill.io_connectors.datasets.staged import StagedFile
+
+DATA, INDEX = "data", "index"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FileReceipt(Receipt):
+    files: Mapping[str, StagedFile]
+    """By role: `DATA`, perhaps `INDEX`, and any other by the suffix that it gets."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PartitionedReceipt(Receipt):
+    parts: Sequence[tuple[str, FileReceipt]]
+    """What the shard has for each partition's folder."""
+
+
+def parts_of(receipts: Sequence[FileReceipt | PartitionedReceipt]) -> list[tuple[str, FileReceipt]]:
+    """Each staged shard with its partition, which is empty where there are none."""
+    return [
+        part
+        for one in receipts
+        for part in (one.parts if isinstance(one, PartitionedReceipt) else [("", one)])
+    ]
+
+
+def with_files(
+    manifest: Manifest,
+    parts: Sequence[tuple[str, FileReceipt]],
+    attachments: Sequence[tuple[str, StagedFile]],
+    suffix: str,
+) -> tuple[Manifest, dict[str, str]]:
+    """The manifest with these files added, and by its final name where each is staged."""
+    shards, staged = list(manifest.shards), {}
+    numbers = Counter(shard.partition for shard in shards)
+    totals = numbers + Counter(folder for folder, _ in parts)
+    for folder, receipt in parts:
+        prefix = f"{folder}/" if folder else ""
+        stem = f"part-{numbers[folder]:05}-of-{totals[folder]:05}-{receipt.files[DATA].checksum}"
+        numbers[folder] += 1
+        usual = {DATA: prefix + stem + suffix, INDEX: f"_index/{prefix}{stem}.index"}
+        stored = {}
+        for role, file in receipt.files.items():
+            stored[role] = file.stored_as(usual.get(role, f"{prefix}{stem}.{role}"))
+            staged[stored[role].path] = file.path
+        data, index = dataclasses.asdict(stored.pop(DATA)), stored.pop(INDEX, None)
+        shards.append(Shard(**data, rows=receipt.rows, index=index, companions=stored))
+    extras = {stored.path: stored for stored in manifest.attachments}
+    for name, file in attachments:
+        final = with_checksum(name, file.checksum)
+        staged[final], extras[final] = file.path, file.stored_as(final)
+    write = Write(
+        fingerprint=manifest.fingerprint, partitions=sorted(totals), attachments=[*extras]
+    )
+    return dataclasses.replace(
+        manifest,
+        rows=sum(shard.rows for shard in shards),
+        shards=sorted(shards, key=lambda shard: shard.partition),
+        attachments=list(extras.values()),
+        writes=[write] if manifest.partition_by else [],
+    ), staged
+
+
+def left_by(new: Manifest, old: Manifest) -> Manifest:
+    """What stays of a partitioned dataset when a job's partitions replace their namesakes."""
+    same_job = (one for one in old.writes if one.fingerprint == new.fingerprint)
+    replaced = {name for write in [*new.writes, *same_job] for name in write.partitions}
+    return old.holding([shard for shard in old.shards if shard.partition not in replaced])
+
+
+def together(new: Manifest, left: Manifest) -> Manifest:
+    attachments = {stored.path: stored for stored in [*left.attachments, *new.attachments]}
+    return dataclasses.replace(
+        new,
+        rows=left.rows + new.rows,
+        shards=sorted([*left.shards, *new.shards], key=lambda shard: shard.partition),
+        attachments=list(attachments.values()),
+        writes=sorted([*left.writes, *new.writes], key=lambda write: write.partitions[-1:]),
+    )

@@ -1,0 +1,81 @@
+"""When a write may not go into a folder."""
+
+from __future__ import annotations
+
+from recordmill.contracts import Run
+from recordmill.errors import OutputConflictError
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.hive import is_partition_folder
+from recordmill.io_connectors.datasets.locating import Locator
+from recordmill.io_connectors.datasets.manifest import Manifest
+
+_ADVICE = "Choose another path, or use --overwrite or `if_exists: overwrite`."
+
+
+def refuse_inside_dataset(folder: str) -> None:
+    if root := Locator().partitioned_above(folder):
+        raise OutputConflictError(
+            f"{storage.display(folder)} is a partition of {storage.display(root)}. Write to that "
+            "folder, with `partition_by`."
+        )
+
+
+def refuse_other_data(folder: str, old: Manifest | None, run: Run) -> None:
+    if old is not None:
+        # Another run may have taken the same files since an incremental one was planned.
+        adds = run.recipe and run.recipe == old.recipe and old.inputs.keys().isdisjoint(run.inputs)
+        if adds or old.fingerprint == run.fingerprint:
+            return
+        found = "a dataset made from another config or input"
+    elif any(name.startswith("part-") for name in storage.children(folder)):
+        found = "part-* files that recordmill did not write, and will not delete"
+    else:
+        return
+    raise OutputConflictError(f"{storage.display(folder)} already holds {found}. {_ADVICE}")
+
+
+def refuse_other_folders(folder: str, old: Manifest | None) -> None:
+    """A manifest would hide from readers the partitions that it does not list."""
+    listed = {shard.path.partition("/")[0] for shard in old.shards} if old else set()
+    for name, facts in storage.children(folder).items():
+        is_stranger = facts["type"] == "directory" and name not in listed
+        if is_stranger and is_partition_folder(name) and storage.children(f"{folder}/{name}"):
+            raise OutputConflictError(
+                f"{storage.display(folder)} holds {name}, which is no part of a dataset that "
+                "recordmill partitioned. Move it away, or choose another path."
+            )
+
+
+def refuse_replacing(folder: str, new: Manifest, old: Manifest) -> None:
+    others = (one for one in old.writes if one.fingerprint != new.fingerprint)
+    taken = {name for write in others for name in write.partitions}
+    if both := sorted(taken.intersection(new.writes[0].partitions)):
+        more = f" and {len(both) - 1:,} more partition(s)" if both[1:] else ""
+        raise OutputConflictError(
+            f"{storage.display(folder)} already holds {both[0]}{more}, made from another config "
+            f"or input. {_ADVICE}"
+        )
+
+
+def refuse_unlike(folder: str, new: Manifest, left: Manifest) -> None:
+    """All partitions of a dataset have one format and schema."""
+    now, then = _layout(new), _layout(left)
+    for what in {**then, **now} if left.shards else ():
+        if now.get(what) != then.get(what):
+            raise OutputConflictError(
+                f"{what} is {now.get(what, 'missing')} here, and {then.get(what, 'missing')} in "
+                f"the other partitions of {storage.display(folder)}. Make them agree, as by "
+                "declaring types in the reader's `schema`, or write to another path."
+            )
+
+
+def _layout(manifest: Manifest) -> dict[str, object]:
+    columns = manifest.schema | manifest.partition_by
+    return {
+        "the format": manifest.format,
+        "`partition_by`": ", ".join(manifest.partition_by),
+        **{f"column '{name}'": kind for name, kind in columns.items()},
+        "the column order": ", ".join(manifest.schema),
+        "`compression`": manifest.compression,
+        **{f"`{key}`": value for key, value in manifest.options.items()},
+    }

@@ -1,0 +1,32 @@
+"""Files that shape a job's result without being its input."""
+
+from __future__ import annotations
+
+import glob
+from collections.abc import Iterator
+from typing import Any
+
+from recordmill.errors import ConfigError
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.checksums import checksum_of
+from recordmill.io_connectors.storage.listing import matching_paths, within_depth
+
+
+def checksums_below(path: str, option: str) -> dict[str, tuple[int, str]]:
+    """Of a file, folder or glob. By content, since a checkout gives every file a new date."""
+    facts = storage.info(path)
+    found = {path: facts} if facts else matching_paths(path)[1] if glob.has_magic(path) else {}
+    if not found:
+        raise ConfigError(f"there is no file at {storage.display(path)}.", key=option)
+    files = sorted(file for one, own in found.items() for file in _files(one, own))
+    return {storage.display(file): checksum_of(file) for file in files}
+
+
+def _files(path: str, facts: dict[str, Any]) -> Iterator[str]:
+    if facts["type"] == "file":
+        yield path
+    elif facts["type"] == "directory":
+        for name, own in storage.children(within_depth(path)).items():
+            # Running a module adds to its folder.
+            if name != "__pycache__" and not name.startswith("."):
+                yield from _files(f"{path}/{name}", own)

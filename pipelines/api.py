@@ -1,0 +1,33 @@
+"""`recordmill.run`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from recordmill.pipelines.config.loading import ConfigSource, load_config
+from recordmill.pipelines.driver import Settings, run_config
+from recordmill.pipelines.summary import Summary
+
+
+def run(
+    config: ConfigSource,
+    params: Mapping[str, Any] | None = None,
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+    staging: str | os.PathLike[str] | None = None,
+    limit: int | None = None,
+    beam_options: Sequence[str] = (),
+    force: bool = False,
+) -> Summary:
+    """Runs a config: a YAML file, the name of a ready-made one, or the same as a dict.
+
+    `workers` is the number of local threads, by default one for each core. `staging` is where
+    rows are spilled, by default inside the first output. `limit` reads only that many rows of
+    each source, as a trial. `beam_options` are Beam's own flags, such as `--runner=DaskRunner`.
+    `force` rebuilds outputs that are up to date.
+    """
+    settings = Settings(workers, overwrite, staging, limit, beam_options, force)
+    return run_config(load_config(config, params), settings)
