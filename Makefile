@@ -80,6 +80,6 @@ lint:
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --group dev \
-		$(addprefix --extra ,dask s3 odps iceberg delta text image) \
+		$(addprefix --extra ,dask s3 odps iceberg delta sql excel text image) \
 		--output-file requirements/lock.txt
 	echo tfx-bsl | $(BIN)/uv pip compile --quiet --no-header --no-annotate - --output-file requirements/peers.txt

@@ -3,30 +3,41 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recordmill.contracts import Source
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.hub_folders import without_side_files
 from recordmill.io_connectors.datasets.inputs import list_inputs
+from recordmill.io_connectors.formats.arrow.saved_folders import is_saved_folder
 from recordmill.io_connectors.formats.tfrecord.framing import starts_with_frame
 from recordmill.io_connectors.registry import SINKS, SOURCES
 from recordmill.io_connectors.storage import compression
+from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.lazy import load
 from recordmill.options import absolute
 
 _BY_NAME = {
     "tfrecord": r"\.tfrec(ords?)?\b",
     "parquet": r"\.(parquet|pq)$",
+    "arrow": r"\.(arrows?|feather|ipc)$",
+    "avro": r"\.avro$",
+    "orc": r"\.orc$",
     "jsonl": r"\.(jsonl|ndjson|json)\b",
     "csv": r"\.(csv|tsv|txt)\b",
 }
 
 _TABLE_FORMATS = ("odps", "iceberg", "delta")
+_WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
+# Those that cannot be read are here too, since a message about a path would show its password.
+_DATABASE = re.compile(r"(postgres(ql)?|sqlite|mysql|mariadb|mssql|oracle)(\+\w+)?://|env:\w+$")
 
 
 def _table_format(path: str, options: Mapping[str, Any]) -> str | None:
+    if _DATABASE.match(path):
+        return "sql"
     if path.startswith("odps://"):
         return "odps"
     if "catalog" in options or path.endswith(".metadata.json"):
@@ -75,10 +86,13 @@ def detect_format(path: str) -> str:
     listing = list_inputs([path])
     if listing.manifest:
         return listing.manifest.format
-    names = [storage.name_of(file.path) for file in listing.files]
+    if is_saved_folder(listing.files):
+        return "arrow"
+    files = without_side_files(listing.files, [absolute(path)])
+    names = [storage.name_of(file.path) for file in files]
     if any("tfevents" in name for name in names):
         return "events"
-    file = next((file for file in listing.files if file.size), listing.files[0])
+    file = next((file for file in files if file.size), files[0])
     head = storage.read_bytes(file.path, 0, compression.HEAD_BYTES) if file.size else b""
     if not starts_with_frame(head):
         stored = storage.open_read(file.path)
@@ -86,8 +100,12 @@ def detect_format(path: str) -> str:
             head = stream.read1(compression.HEAD_BYTES)  # type: ignore[attr-defined]
     if starts_with_frame(head):
         return "tfrecord"
-    if head.startswith(b"PAR1") and b"\0" in head:
-        return "parquet"
+    if signature := signature_of(head):
+        if head.startswith(b"PK") and _WORKBOOK.search(file.path):
+            return "excel"
+        if signature.format in (None, "files"):
+            raise DataError(signature.complaint(), file=file.name)
+        return str(signature.format)
     for name, pattern in _BY_NAME.items():
         if re.search(pattern, storage.name_of(file.path), re.IGNORECASE):
             return name
@@ -95,7 +113,7 @@ def detect_format(path: str) -> str:
         return "jsonl"
     if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise DataError(
-            "this is binary, but not TFRecord or Parquet, or its start is damaged. "
+            "this is binary, and starts as none of the formats that can be told by content. "
             f"Name its format with --from: {', '.join(SOURCES)}.",
             file=file.name,
         )
@@ -112,6 +130,9 @@ def reader_options(path: str, format: str | None, options: Mapping[str, Any]) ->
             "this is a checkpoint. Choose a tensor with -O tensor=NAME; `recordmill inspect` lists "
             "them. For event files beside it, add --from events."
         )
+    if format == "sql":
+        url = path if "://" in path or _DATABASE.match(path) else f"sqlite:///{absolute(path)}"
+        return {"type": "read_sql", "url": url, **options}
     return {"type": f"read_{format}", _location_key(format): path, **options}
 
 
@@ -130,3 +151,20 @@ def open_source(
     step = reader_options(path, format, options or {})
     format = step.pop("type").removeprefix("read_")
     return format, load(SOURCES[format])(**step)
+
+
+def open_paths(paths: Sequence[str], format: str | None, options: Mapping[str, Any]) -> Source:
+    """One source for files of one format."""
+    if not paths:
+        raise ConfigError("the list of paths is empty.")
+    steps = [reader_options(path, format, options) for path in paths]
+    kind = steps[0]["type"]
+    for path, step in zip(paths, steps, strict=True):
+        if "path" not in step:
+            raise ConfigError(f"{step['type']} takes one table, and no list.")
+        if step["type"] != kind:
+            raise ConfigError(
+                f"{paths[0]} needs {kind}, and {path} needs {step['type']}. Open them one by one."
+            )
+    source: Source = load(SOURCES[kind.removeprefix("read_")])(**{**options, "path": paths})
+    return source

@@ -6,6 +6,8 @@ import functools
 import hashlib
 import json
 import operator
+import os
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
@@ -19,7 +21,7 @@ from recordmill.contracts import Context, Source, Split
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSplit
-from recordmill.io_connectors.detect import open_source
+from recordmill.io_connectors.detect import open_paths, open_source
 from recordmill.io_connectors.in_process import settle
 from recordmill.loaders.arrays import to_numpy
 from recordmill.loaders.random_access import RowFinder
@@ -48,8 +50,27 @@ class _Pass(Options):
 def open_dataset(
     path: Any, *, format: str | None = None, columns: Sequence[str] | None = None, **options: Any
 ) -> Dataset:
-    """Opens a written dataset or other files. `options` are those of the format's reader."""
-    return Dataset(open_source(str(path), format, options)[1], columns)
+    """Opens a written dataset, other files, a list of paths, a database's URL or a frame.
+
+    `options` are those of the format's reader.
+    """
+    if isinstance(path, list | tuple) and all(map(_is_path, path)):
+        source = open_paths([str(one) for one in path], format, options)
+    elif _is_path(path):
+        source = open_source(str(path), format, options)[1]
+    else:
+        from recordmill.io_connectors.tables.frames import FrameSource
+
+        source = FrameSource(**options)._holding(path, "the frame")
+    data = Dataset(source, columns)
+    for message in data._plan.warnings:
+        warnings.warn(message, stacklevel=2)
+    return data
+
+
+def _is_path(value: Any) -> bool:
+    # The remote paths of `upath` are no `os.PathLike`.
+    return isinstance(value, str | os.PathLike) or hasattr(value, "joinpath")
 
 
 class Dataset:
@@ -105,6 +126,25 @@ class Dataset:
     def batches(self, batch_size: int, **options: Any) -> Batches:
         """One epoch of this rank's rows. The options are listed in docs/loading.md."""
         return Batches(self, _Pass(batch_size=batch_size, **options))
+
+    def to_arrow(self) -> pa.Table:
+        """All rows, in memory."""
+        return pa.Table.from_batches(self._whole(), self._plain_schema)
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        """All rows as a stream, for Polars, DuckDB and pandas. Each call starts from the first."""
+        reader = pa.RecordBatchReader.from_batches(self._plain_schema, self._whole())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    @property
+    def _plain_schema(self) -> pa.Schema:
+        return pa.schema([(field.name, field.type) for field in self.schema])
+
+    def _whole(self) -> Iterator[pa.RecordBatch]:
+        schema = self._plain_schema
+        for split in self._plan.splits:
+            for batch in self._read(split):
+                yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
     @functools.cached_property
     def _counts(self) -> list[int]:

@@ -11,6 +11,7 @@ from tests.cluster import dask_cluster, moto_server, seaweedfs_server
 from tests.workbench import Workbench
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("HF_DATASETS_OFFLINE", "1")
 # With TensorFlow and Beam loaded, each search for garbage walks millions of objects.
 gc.set_threshold(50_000, 20, 20)
 pytest.register_assert_rewrite("tests.contract")

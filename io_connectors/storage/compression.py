@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import io
+import lzma
 from collections.abc import Callable
 from typing import Annotated, Any, BinaryIO, Literal, cast
 
@@ -13,22 +14,26 @@ from isal import igzip_lib, isal_zlib
 
 from recordmill.errors import ConfigError, DataError
 
-Codec = Literal["none", "gzip", "zlib", "bzip2", "zstd"]
+Codec = Literal["none", "gzip", "zlib", "bzip2", "zstd", "xz"]
 SUFFIXES: dict[Codec, str] = {
     "none": "",
     "gzip": ".gz",
     "zlib": ".zz",
     "bzip2": ".bz2",
     "zstd": ".zst",
+    "xz": ".xz",
 }
 LEVELS: dict[Codec, range] = {
     "gzip": range(1, 10),
     "zlib": range(1, 10),
     "bzip2": range(1, 10),
     "zstd": range(1, 20),
+    "xz": range(1, 10),
 }
 HEAD_BYTES = 4096
 _BLOCK_BYTES = 1 << 20
+# A stream's header says how much memory it wants. `xz -9` asks for 65 MiB.
+_XZ_MEMORY_BYTES = 1100 << 20
 _IsalError = cast(type[Exception], igzip_lib.IsalError)
 
 
@@ -56,6 +61,8 @@ def detect(head: bytes) -> Codec:
         return "zstd"
     if head.startswith(b"BZh") and head[4:10] in (b"1AY&SY", b"\x17rE8P\x90"):
         return "bzip2"
+    if head.startswith(b"\xfd7zXZ\0"):
+        return "xz"
     return "zlib" if _inflates(head) else "none"
 
 
@@ -76,6 +83,7 @@ _MEMBER_READERS: dict[Codec, Callable[[], Any]] = {
     "gzip": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP),
     "zlib": lambda: igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB),
     "bzip2": bz2.BZ2Decompressor,
+    "xz": lambda: lzma.LZMADecompressor(lzma.FORMAT_XZ, _XZ_MEMORY_BYTES),
 }
 
 
@@ -87,6 +95,7 @@ class _Members:
         self._new_member = _MEMBER_READERS[codec]
         self._member: Any = None
         self._unused = b""
+        self._padding = b"\0" if codec == "xz" else b""
 
     def read(self, size: int) -> bytes:
         while True:
@@ -96,6 +105,8 @@ class _Members:
                 if not data and self._member is None:
                     return b""
             if self._member is None:
+                if not (data := data.lstrip(self._padding)):
+                    continue
                 self._member = self._new_member()
             starved = self._member.needs_input and not data
             plain: bytes = self._member.decompress(data, size)
@@ -127,7 +138,7 @@ class _Decompressed(io.RawIOBase):
         view = memoryview(buffer).cast("B")
         try:
             plain = self._reader.read(min(len(view), _BLOCK_BYTES)) if len(view) else b""
-        except (EOFError, OSError, pa.ArrowException, _IsalError) as failure:
+        except (EOFError, OSError, pa.ArrowException, _IsalError, lzma.LZMAError) as failure:
             if getattr(failure, "errno", None):
                 raise
             raise DataError(
@@ -188,6 +199,8 @@ def _encoder(codec: Codec, level: int | None) -> Any:
         return None
     if codec == "bzip2":
         return bz2.BZ2Compressor(level or 9)
+    if codec == "xz":
+        return lzma.LZMACompressor(preset=level or 6)
     if codec == "zstd":
         import zstandard
 

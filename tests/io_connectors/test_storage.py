@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import json
+import lzma
 import random
 import zlib
 
@@ -21,6 +22,7 @@ PACKERS = {
     "gzip": gzip.compress,
     "zlib": zlib.compress,
     "bzip2": bz2.compress,
+    "xz": lzma.compress,
     "zstd": zstandard.compress,
 }
 CONTENT = random.Random(0).randbytes(3000).hex().encode() * 400

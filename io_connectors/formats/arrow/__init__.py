@@ -1,0 +1,1 @@
+"""Arrow IPC files and streams, Feather, and the folders that `datasets` saves."""

@@ -1,0 +1,43 @@
+"""`write_arrow`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import ClassVar, Literal
+
+import pyarrow as pa
+
+from recordmill.batches import BATCH_BYTES, coalesce
+from recordmill.contracts import Context
+from recordmill.io_connectors.datasets.file_sink import FileSink
+from recordmill.io_connectors.datasets.staged import ChecksummedStream
+from recordmill.schema import standard_schema
+
+
+class ArrowSink(FileSink):
+    """Writes Arrow IPC shards, which hold every column type."""
+
+    format: ClassVar[str] = "arrow"
+    suffix: ClassVar[str] = ".arrow"
+
+    compression: Literal["none", "lz4", "zstd"] = "none"  # type: ignore[assignment]
+    """How buffers are compressed: `none`, `lz4` or `zstd`. Only `none` can be memory-mapped."""
+    layout: Literal["file", "stream"] = "file"
+    """`file`, which is Feather and can be split; or `stream`, for `datasets.Dataset.from_file`."""
+
+    def write_file(
+        self,
+        stream: ChecksummedStream,
+        schema: pa.Schema,
+        batches: Iterable[pa.RecordBatch],
+        context: Context,
+    ) -> int:
+        codec = None if self.compression == "none" else self.compression
+        options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
+        new_writer = pa.ipc.new_file if self.layout == "file" else pa.ipc.new_stream
+        schema, rows = standard_schema(schema), 0
+        with new_writer(stream, schema, options=options) as writer:
+            for batch in coalesce(batches, BATCH_BYTES):
+                writer.write_batch(batch.cast(schema))
+                rows += batch.num_rows
+        return rows

@@ -1,0 +1,153 @@
+"""From an Avro schema to Arrow types, and to the schema that fastavro is given to decode with."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from recordmill.errors import DataError
+from recordmill.io_connectors.codecs.stored_columns import MAX_DEPTH, too_deep
+
+_MAX_TYPES = 200_000
+_PRIMITIVES = {
+    "null": pa.null(),
+    "boolean": pa.bool_(),
+    "int": pa.int32(),
+    "long": pa.int64(),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "bytes": pa.binary(),
+    "string": pa.string(),
+}
+_UNITS = {"millis": "ms", "micros": "us", "nanos": "ns"}
+_LOGICAL = {
+    ("int", "date"): pa.date32(),
+    ("int", "time-millis"): pa.time32("ms"),
+    ("long", "time-micros"): pa.time64("us"),
+    **{("long", f"timestamp-{name}"): pa.timestamp(unit, "UTC") for name, unit in _UNITS.items()},
+    **{("long", f"local-timestamp-{name}"): pa.timestamp(unit) for name, unit in _UNITS.items()},
+}
+_WIDENED = {
+    frozenset({pa.int32(), pa.int64()}): pa.int64(),
+    frozenset({pa.float32(), pa.float64()}): pa.float64(),
+}
+
+
+class Reading(NamedTuple):
+    avro: Any
+    """Decodes the same bytes as the stored schema, into values that Arrow takes as they are."""
+    arrow: pa.DataType
+
+
+def row_reading(schema: Any, file: str) -> Reading:
+    """The reading of a file's rows, as a record. Rows of another type are its field `value`."""
+    if not (isinstance(schema, dict) and schema.get("type") == "record"):
+        schema = {"type": "record", "name": "", "fields": [{"name": "value", "type": schema}]}
+    try:
+        reading = _Translator(file).reading(schema, "", -1)
+    except (KeyError, TypeError, AttributeError) as failure:
+        raise ValueError(f"its schema is not valid, at {failure}") from failure
+    if not reading.arrow.num_fields:
+        raise DataError("its records have no fields. Check what wrote it.", file=file)
+    return reading
+
+
+class _Translator:
+    def __init__(self, file: str) -> None:
+        self._file = file
+        self._named: dict[str, tuple[Any, str]] = {}
+        self._open_records: list[Any] = []
+        self._numbers = itertools.count()
+        self._column: str | None = None
+
+    def reading(self, schema: Any, namespace: str, depth: int) -> Reading:
+        if depth > MAX_DEPTH:
+            raise too_deep(self._file, self._column)
+        if next(self._numbers) > _MAX_TYPES:
+            reason = f"its schema has more than {_MAX_TYPES:,} fields. Write it again with fewer."
+            raise DataError(reason, file=self._file)
+        if isinstance(schema, list):
+            return self._union(schema, namespace, depth)
+        if isinstance(schema, str):
+            if schema in _PRIMITIVES:
+                return Reading(schema, _PRIMITIVES[schema])
+            found = self._named.get(f"{namespace}.{schema}") or self._named[schema]
+            return self.reading(*found, depth)
+        kind = schema["type"]
+        if kind in ("record", "error", "enum", "fixed"):
+            own, dot, name = schema["name"].rpartition(".")
+            namespace = own if dot else schema.get("namespace", namespace) or ""
+            self._named[f"{namespace}.{name}".lstrip(".")] = schema, namespace
+        if kind in ("record", "error"):
+            return self._record(schema, namespace, depth)
+        if kind == "array":
+            avro, arrow = self.reading(schema["items"], namespace, depth + 1)
+            return Reading({"type": kind, "items": avro}, pa.list_(arrow))
+        if kind == "map":
+            avro, arrow = self.reading(schema["values"], namespace, depth + 1)
+            return Reading({"type": kind, "values": avro}, pa.map_(pa.string(), arrow))
+        if kind == "enum":
+            return Reading(self._named_anew(kind, symbols=schema["symbols"]), pa.string())
+        if kind in ("bytes", "fixed"):
+            return self._binary(schema)
+        # Left as numbers, dates and times are not bound to the years that Python knows.
+        if isinstance(kind, str) and (arrow := _LOGICAL.get((kind, schema.get("logicalType", "")))):
+            return Reading(kind, arrow)
+        return self.reading(kind, namespace, depth)
+
+    def _named_anew(self, kind: str, **facts: Any) -> dict[str, Any]:
+        # A named type is spelt out at each use, and a name may be defined only once.
+        return {"type": kind, "name": f"t{next(self._numbers)}", **facts}
+
+    def _binary(self, schema: dict[str, Any]) -> Reading:
+        fixed = schema["type"] == "fixed"
+        avro = self._named_anew("fixed", size=schema["size"]) if fixed else {"type": "bytes"}
+        digits = {"precision": schema.get("precision", 0), "scale": schema.get("scale", 0)}
+        if schema.get("logicalType") != "decimal" or digits["precision"] <= 0:
+            return Reading(avro, pa.binary())
+        # BigQuery declares 77 digits, one more than Arrow holds, and few values use them.
+        precision = min(digits["precision"], 76)
+        arrow = (pa.decimal128 if precision <= 38 else pa.decimal256)(precision, digits["scale"])
+        return Reading(avro | digits | {"logicalType": "decimal"}, arrow)
+
+    def _record(self, schema: dict[str, Any], namespace: str, depth: int) -> Reading:
+        if any(schema is outer for outer in self._open_records):
+            raise DataError(
+                f"the record '{schema['name']}' holds itself, so it nests without limit and no "
+                "column type fits it. Write the file again with that field flattened.",
+                file=self._file,
+                column=self._column,
+            )
+        self._open_records.append(schema)
+        fields = []
+        for field in schema["fields"]:
+            self._column = field["name"] if depth < 0 else self._column
+            fields.append((field["name"], self.reading(field["type"], namespace, depth + 1)))
+        self._open_records.pop()
+        return Reading(
+            self._holding(*((name, avro) for name, (avro, _) in fields)),
+            pa.struct([(name, arrow) for name, (_, arrow) in fields]),
+        )
+
+    def _holding(self, *fields: tuple[str, Any]) -> dict[str, Any]:
+        return self._named_anew("record", fields=[{"name": n, "type": t} for n, t in fields])
+
+    def _union(self, branches: list[Any], namespace: str, depth: int) -> Reading:
+        readings = [self.reading(branch, namespace, depth) for branch in branches]
+        kinds = frozenset(arrow for _, arrow in readings) - {pa.null()}
+        if len(kinds) <= 1 or kinds in _WIDENED:
+            arrow = _WIDENED.get(kinds) or next(iter(kinds), pa.null())
+            return Reading([avro for avro, _ in readings], arrow)
+        # A record of one field is encoded as the field alone, so this labels each value for free.
+        members, fields = [], []
+        for branch, (avro, arrow) in zip(branches, readings, strict=True):
+            members.append(avro if arrow == pa.null() else self._holding((_label(branch), avro)))
+            fields += [] if arrow == pa.null() else [(_label(branch), arrow)]
+        return Reading(members, pa.struct(fields))
+
+
+def _label(branch: Any) -> str:
+    name = branch if isinstance(branch, str) else branch.get("name", branch["type"])
+    return str(name).replace(".", "_")

@@ -1,0 +1,1 @@
+"""Workbooks, read by calamine and typed by the rules for CSV."""

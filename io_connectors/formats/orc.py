@@ -1,0 +1,73 @@
+"""`read_orc`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import pyarrow as pa
+from pyarrow import orc
+
+from recordmill.errors import DataError
+from recordmill.io_connectors.codecs.typed_files import (
+    TypedFileSource,
+    part_splits,
+    require_uncompressed,
+)
+from recordmill.io_connectors.datasets.file_source import FileSplit
+from recordmill.io_connectors.datasets.inputs import InputFile
+from recordmill.io_connectors.storage.compression import Codec
+
+_TRANSACTIONAL = ["operation", "originalTransaction", "bucket", "rowId", "currentTransaction"]
+
+
+class OrcSource(TypedFileSource):
+    """Reads ORC files, and of each only the columns that the job uses."""
+
+    format: ClassVar[str] = "orc"
+    title: ClassVar[str] = "ORC"
+
+    def plan_file(
+        self, stream: Any, file: InputFile, codec: Codec, split_bytes: int
+    ) -> tuple[pa.Schema, Sequence[FileSplit]]:
+        require_uncompressed(file, codec, self.title)
+        stored = orc.ORCFile(stream)
+        if stored.schema.names[:-1] == _TRANSACTIONAL:
+            raise DataError(
+                "this belongs to a transactional Hive table, whose files hold changes and not "
+                "rows. Export the table from Hive first.",
+                file=file.name,
+            )
+        # However well a value is encoded, it takes about a word once it is read.
+        size = max(file.size, 8 * stored.nrows * len(stored.schema))
+        return stored.schema, part_splits(file, stored.nstripes, size, split_bytes, stored.nrows)
+
+    def read_stored(
+        self, stream: Any, split: Any, names: Sequence[str]
+    ) -> Iterator[pa.RecordBatch]:
+        stored = orc.ORCFile(stream)
+        # By name, pyarrow would take `a.b` for a struct's field.
+        wanted = set(names)
+        places = [place for place, name in enumerate(stored.schema.names) if name in wanted] or [0]
+        for stripe in range(stored.nstripes)[split.start : split.end]:
+            yield _stripe(stored, stripe, places, split.file)
+
+
+def _stripe(stored: orc.ORCFile, number: int, places: list[int], file: str) -> pa.RecordBatch:
+    try:
+        batch = stored.read_stripe(number, places)
+    except pa.ArrowInvalid as failure:
+        if "out of range for nanosecond" not in str(failure):
+            raise
+        if len(places) > 1:
+            for place in places:
+                _stripe(stored, number, [place], file)
+        raise DataError(
+            "a timestamp lies outside the years 1678 to 2261, which are all that pyarrow reads "
+            "from ORC. Leave the column out with `select`, or store it as a date or as text.",
+            file=file,
+            column=stored.schema.names[places[0]],
+        ) from None
+    # ORC does not check that its strings are UTF-8.
+    batch.validate(full=True)
+    return batch
