@@ -113,7 +113,7 @@ def convert(
     shards: Annotated[int | None, typer.Option(min=1, help="How many equal shards.")] = None,
     shuffle: Annotated[bool, typer.Option("--shuffle", help="Shuffle all rows.")] = False,
     seed: Annotated[int, typer.Option(help="The shuffle's seed.")] = 0,
-    compression: Annotated[str | None, typer.Option(help="gzip, zlib, bzip2 or zstd.")] = None,
+    compression: Annotated[str | None, typer.Option(help="Such as gzip, zstd or xz.")] = None,
     source_format: From = None,
     options: ReadOptions = None,
     write_options: Annotated[

@@ -47,7 +47,7 @@ class FileSink(Sink):
     path: Location
     """The folder to write."""
     compression: Compression = "none"
-    """`none`, `gzip`, `zlib`, `bzip2` or `zstd`."""
+    """`none`, `gzip`, `zlib`, `bzip2`, `zstd` or `xz`."""
     if_exists: Literal["error", "overwrite"] = "error"
     """What to do if the folder holds a different dataset."""
     partition_by: Names | None = None

@@ -15,11 +15,12 @@ import pydantic
 from recordmill.contracts import Context, Sink, Source, SourcePlan, Split
 from recordmill.errors import DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets import hive
+from recordmill.io_connectors.datasets import hive, hub_folders
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
 from recordmill.io_connectors.storage import compression as codecs
 from recordmill.io_connectors.storage.compression import Codec, Compression
+from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.options import Locations
 from recordmill.schema import parse_schema
 
@@ -69,7 +70,7 @@ class FileSource(Source):
     path: Locations
     """A file, folder, glob, list file or URL, or a list of these."""
     compression: Compression | None = None
-    """`none`, `gzip`, `zlib`, `bzip2` or `zstd`. By default it is told from the content."""
+    """`none`, `gzip`, `zlib`, `bzip2`, `zstd` or `xz`. By default it is told from the content."""
     max_bad_rows: pydantic.NonNegativeInt = 0
     """How many unreadable rows may go to `_rejects/` before the run fails."""
     split_bytes: pydantic.PositiveInt | None = None
@@ -122,9 +123,14 @@ class FileSource(Source):
 
     def list_files(self) -> Listing:
         listing = list_inputs(self.path, self._outputs)
-        files, manifest = self._own_share(listing.files), listing.manifest
+        files, manifest = self._own_share(self._data_files(listing.files)), listing.manifest
         own = manifest if manifest and manifest.format == self.format else None
         return Listing(files, own, listing.partition_types)
+
+    def _data_files(self, files: list[InputFile]) -> list[InputFile]:
+        if self.format == "files":
+            return files
+        return hub_folders.without_side_files(files, self.path)
 
     def _own_share(self, files: list[InputFile]) -> list[InputFile]:
         index, count = self._share
@@ -177,14 +183,30 @@ class FileSource(Source):
     def plan(self) -> SourcePlan:
         listing = self.list_files()
         inputs = {file.name: file.version for file in listing.files}
-        plan = dataclasses.replace(self.plan_files(listing), inputs=inputs)
-        return _with_partition_columns(plan, listing.partition_types)
+        try:
+            plan = dataclasses.replace(self.plan_files(listing), inputs=inputs)
+        except DataError as error:
+            self._refuse_other_format([file for file in listing.files if file.name == error.file])
+            raise
+        return _with_partition_columns(self._noting_splits(plan), listing.partition_types)
+
+    def _refuse_other_format(self, unreadable: list[InputFile]) -> None:
+        """A sound file of another format is not to be called damaged."""
+        for file in (file for file in unreadable if file.size):
+            found = signature_of(storage.read_bytes(file.path, 0, codecs.HEAD_BYTES))
+            if found and self.format not in (found.format, "excel", "files", "fixed_length"):
+                raise DataError(found.complaint(), file=file.name) from None
+
+    def _noting_splits(self, plan: SourcePlan) -> SourcePlan:
+        files = {split.input for split in plan.splits if isinstance(split, FileSplit)}
+        joined = [] if self.format == "files" else hub_folders.split_warnings([*files], self.path)
+        return dataclasses.replace(plan, warnings=[*dict.fromkeys([*plan.warnings, *joined])])
 
     def revise(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
         own = dataclasses.replace(plan, schema=_own_columns(plan.schema))
         revised = dataclasses.replace(self.revise_files(own, findings), inputs=plan.inputs)
         types = {field.name: field.type for field in plan.schema if _is_partition(field)}
-        return _with_partition_columns(revised, types)
+        return _with_partition_columns(self._noting_splits(revised), types)
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
         own = _own_columns(schema)
@@ -198,6 +220,7 @@ class FileSource(Source):
                 yield batch if own.names == schema.names else _add_partition(batch, split, schema)
         except DataError:
             _check_version(split.input)
+            self._refuse_other_format([split.input])
             raise
         _check_version(split.input)
         promised = split.input.rows
