@@ -8,6 +8,7 @@ from typing import Any
 
 from recordmill.pipelines.config.loading import ConfigSource, load_config
 from recordmill.pipelines.driver import Settings, run_config
+from recordmill.pipelines.frame_inputs import with_frames
 from recordmill.pipelines.summary import Summary
 
 
@@ -21,13 +22,15 @@ def run(
     limit: int | None = None,
     beam_options: Sequence[str] = (),
     force: bool = False,
+    inputs: Mapping[str, Any] | None = None,
 ) -> Summary:
     """Runs a config: a YAML file, the name of a ready-made one, or the same as a dict.
 
     `workers` is the number of local threads, by default one for each core. `staging` is where
     rows are spilled, by default inside the first output. `limit` reads only that many rows of
     each source, as a trial. `beam_options` are Beam's own flags, such as `--runner=DaskRunner`.
-    `force` rebuilds outputs that are up to date.
+    `force` rebuilds outputs that are up to date. `inputs` has the frame of each `read_frame` step.
     """
     settings = Settings(workers, overwrite, staging, limit, beam_options, force)
-    return run_config(load_config(config, params), settings)
+    with with_frames(load_config(config, params), inputs or {}, staging) as loaded:
+        return run_config(loaded, settings)

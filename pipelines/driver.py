@@ -45,6 +45,8 @@ class Settings:
 
 def run_config(config: Config, settings: Settings) -> Summary:
     with sigterm_as_interrupt(), choose_runner(settings.beam_options, settings.workers) as runner:
+        for node in (node for node in config.nodes if node.is_source):
+            runner.callback(node.spec._release)
         driver = _Driver(runner, settings)
         if config.incremental:
             return driver.add_new_files(config)

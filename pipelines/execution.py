@@ -179,6 +179,7 @@ def pipeline(
         Execution(runner, scratch_folder(staging), overwrite=overwrite) as execution,
     ):
         builder = Builder(execution.pipeline, execution.job, execution.lowering, seed, managed=True)
+        runner.callback(lambda: [node.spec._release() for node in builder.nodes if node.is_source])
         yield execution.pipeline
         loose = _loose_ends(execution)
         writes = [node for node in builder.nodes if node.is_sink and node.spec]

@@ -100,6 +100,9 @@ class Source(Options, abc.ABC):
         """This source, for a job that itself writes these paths and sinks."""
         return self
 
+    def _release(self) -> None:
+        """Lets go of what its plans hold open, such as a snapshot. They cannot be read after it."""
+
     def _would_plan(self, inputs: Mapping[str, str]) -> bool:
         """Whether a plan with these inputs, made before `_apart_from`, still holds."""
         return True

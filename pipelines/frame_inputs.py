@@ -1,0 +1,42 @@
+"""Gives each `read_frame` step of a config its frame."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from recordmill.engine.plan import Node
+from recordmill.errors import ConfigError, suggestion
+from recordmill.io_connectors import storage
+from recordmill.pipelines.config.loading import Config
+from recordmill.pipelines.execution import scratch_folder
+from recordmill.pipelines.staging import Folder
+
+
+@contextlib.contextmanager
+def with_frames(config: Config, frames: Mapping[str, Any], staging: Folder) -> Iterator[Config]:
+    """The frames are spilled, so that any worker can read any part, and more than once."""
+    wanted = [node.name for node in config.nodes if node.type == "read_frame"]
+    for name in frames.keys() - wanted:
+        reason = f"no read_frame step is called '{name}'. {suggestion(name, wanted)}"
+        raise ConfigError(reason, key="inputs")
+    if not wanted:
+        yield config
+        return
+    folder = scratch_folder(staging)
+
+    def holding(node: Node) -> Node:
+        with node.locating():
+            if node.name not in frames:
+                raise ConfigError(f"`inputs` has no frame called '{node.name}'.", key="name")
+            frame, file = frames[node.name], f"{folder}/{node.name}"
+            return node.but(spec=node.spec._holding(frame, f"frame '{node.name}'", file))
+
+    storage.make_folder(folder)
+    try:
+        nodes = [holding(node) if node.name in wanted else node for node in config.nodes]
+        yield dataclasses.replace(config, nodes=nodes)
+    finally:
+        storage.remove_tree(folder)
