@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from recordmill.batches import list_offsets, value_offsets
 from recordmill.engine import _xxh64
-from recordmill.schema import is_list
+from recordmill.schema import is_list, standard_type
 
 Hashes = NDArray[np.uint64]
 
@@ -72,6 +72,8 @@ def key_hash(columns: Iterable[pa.Array], rows: int, seed: int = 0) -> Hashes:
 
 def _value_bytes(column: pa.Array, seed: int) -> tuple[NDArray[Any], NDArray[np.int64]]:
     kind, types, rows = column.type, pa.types, len(column)
+    if isinstance(column, pa.ExtensionArray):
+        return _value_bytes(column.storage.cast(standard_type(kind.storage_type)), seed)
     if types.is_map(kind):
         return _value_bytes(column.cast(pa.list_(kind.field(0).type)), seed)
     if is_list(kind):

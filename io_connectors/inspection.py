@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
 from recordmill.batches import window
-from recordmill.contracts import Context, Source
+from recordmill.contracts import Context, Source, Split
 from recordmill.errors import DataError, WrongGuessError
+from recordmill.io_connectors.codecs.json_values.plans import with_exact_types
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit
 from recordmill.io_connectors.detect import format_of, open_source
+from recordmill.io_connectors.formats.parquet.source import ParquetSplit
 from recordmill.io_connectors.in_process import read_all, settle
 from recordmill.schema import describe_schema
 
@@ -45,11 +47,13 @@ def first_batches(source: Source, limit: int | None, notes: Notes) -> Iterator[p
     plan = source.plan()
     if plan.guessed and limit is not None and limit <= _PEEK_ROWS:
         try:
-            yield from list(window(read_all(source, plan, Notes(source)), 0, limit))
+            yield from list(
+                window(read_all(source, with_exact_types(plan), Notes(source)), 0, limit)
+            )
             return
         except WrongGuessError:
             pass
-    plan = settle(source, plan)
+    plan = with_exact_types(settle(source, plan))
     for warning in plan.warnings:
         notes.warn(warning)
     batches = read_all(source, plan, notes)
@@ -69,6 +73,12 @@ def describe_path(path: str, format: str | None, options: Mapping[str, Any]) -> 
     return {"format": format, "tensors": tensors}
 
 
+def _compressions(split: Split) -> Sequence[str]:
+    if isinstance(split, ParquetSplit):
+        return split.page_codecs
+    return [split.codec] if isinstance(split, FileSplit) else []
+
+
 def describe(format: str, source: Source) -> dict[str, Any]:
     """Format, schema, row count and shards. With a manifest, no shard is read."""
     listing = source.list_files() if isinstance(source, FileSource) else None
@@ -76,7 +86,7 @@ def describe(format: str, source: Source) -> dict[str, Any]:
         rows = {file.name: file.rows or 0 for file in listing.files}
         schema, codecs, warnings = listing.manifest.schema, {listing.manifest.compression}, []
     else:
-        plan, notes = settle(source), Notes(source)
+        plan, notes = with_exact_types(settle(source)), Notes(source)
         rows = dict.fromkeys(plan.inputs, 0) if listing else {}
         narrow = plan.schema if source.reject_budget else pa.schema(list(plan.schema)[:1])
         for split in plan.splits:
@@ -84,7 +94,7 @@ def describe(format: str, source: Source) -> dict[str, Any]:
             if count is None:
                 count = sum(batch.num_rows for batch in source.read(split, narrow, notes))
             rows[split.file or ""] = rows.get(split.file or "", 0) + count
-        codecs = {split.codec for split in plan.splits if isinstance(split, FileSplit)}
+        codecs = {name for split in plan.splits for name in _compressions(split)}
         schema, warnings = describe_schema(plan.schema), [*plan.warnings, *notes.messages]
     return {
         "format": format,

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recordmill.schema import is_json
+
 
 class Ragged:
     """Strings, bytes or lists: row `i` is `values[offsets[i]:offsets[i + 1]]`."""
@@ -77,6 +79,8 @@ def _dtype(kind: pa.DataType) -> Any:
 
 def to_numpy(array: pa.Array) -> Any:
     """A `Ragged` for values of varying length, else an array in which nulls are masked."""
+    if is_json(array.type):
+        array = array.storage
     kind = array.type
     if pa.types.is_fixed_size_list(kind):
         size = kind.list_size

@@ -54,6 +54,16 @@ def with_values(lists: pa.Array, values: pa.Array) -> pa.ListArray:
     return pa.ListArray.from_arrays(pa.array(list_offsets(lists), pa.int32()), values, mask=mask)
 
 
+def map_entries(maps: pa.Array) -> pa.ListArray:
+    """Maps as lists of structs with the fields `key` and `value`."""
+    offsets = maps.offsets
+    entries = pa.StructArray.from_arrays(maps.values.flatten(), ["key", "value"])
+    lists = pa.ListArray.from_arrays(offsets, entries)
+    if not maps.null_count:
+        return lists
+    return lists.take(pa.array(np.arange(len(maps)), mask=np.asarray(maps.is_null())))
+
+
 def groups(
     stream: Iterable[_Item], size_of: Callable[[_Item], int], size: int
 ) -> Iterator[list[_Item]]:

@@ -244,6 +244,10 @@ class Sink(Options, abc.ABC):
     def _check_rows(self, schema: pa.Schema) -> None:
         self.check(schema)
 
+    def _keeps_json(self, column: pa.Field) -> bool:
+        """Whether it would give this column back as the JSON that it came from."""
+        return False
+
     def _staging_folder(self, run: Run) -> str | None:
         """A folder that is this run's alone once it has begun, and that a rerun finds again."""
         return None

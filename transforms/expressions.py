@@ -16,7 +16,7 @@ from recordmill.batches import concat
 from recordmill.engine import duck
 from recordmill.engine.prepared import project
 from recordmill.errors import ConfigError, DataError, suggestion
-from recordmill.schema import standard_type
+from recordmill.schema import JSON, is_json, is_list, parts, standard_type, with_parts
 from recordmill.transforms import sql
 
 Key = tuple[str | int, ...]
@@ -129,13 +129,22 @@ def _check_one(
         raise ValueError(_NO_AGGREGATE if bare else duck.first_line(failure)) from None
     if aggregate and not sql.objection_to(tree, False, columns):
         raise ValueError(_NO_AGGREGATE)
+    if any(is_json(part) for name in uses for part in parts(schema.field(name).type)):
+        kind = _with_json(standard_type(kind), result.types[0])
     exact = any(_holds_decimal(schema.field(name).type) for name in uses) or _asks_for_decimal(tree)
     return uses, standard_type(kind) if exact else _without_decimals(standard_type(kind), aggregate)
 
 
+def _with_json(kind: pa.DataType, in_sql: Any) -> pa.DataType:
+    """DuckDB hands its JSON over as plain text."""
+    if is_list(kind) or pa.types.is_map(kind) or in_sql.id == "struct":
+        inner = iter(in_sql.children)
+        return with_parts(kind, lambda part: _with_json(part, next(inner)[1]))
+    return JSON if str(in_sql) == "JSON" else kind
+
+
 def _holds_decimal(kind: pa.DataType) -> bool:
-    inner = (kind.field(number).type for number in range(kind.num_fields))
-    return pa.types.is_decimal(kind) or any(map(_holds_decimal, inner))
+    return any(map(pa.types.is_decimal, parts(kind)))
 
 
 def _asks_for_decimal(tree: Any) -> bool:

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import with_values
-from recordmill.engine.rows import (
-    Rows,
-    with_columns,
-)
+from recordmill.engine.fields import FieldPath, require_field, with_replaced, with_types
+from recordmill.engine.rows import Rows
 from recordmill.engine.tasks.task import Scope
 from recordmill.schema import is_list
 
 Mappers = Mapping[str, Callable[[pa.Array], pa.Array]]
-"""For each column, the function from its items to their replacements."""
+"""For each column or field, the function from its items to their replacements."""
 
 
 def with_item_type(kind: pa.DataType, item: pa.DataType) -> pa.DataType:
     if not is_list(kind):
         return item
     return pa.list_(with_item_type(kind.value_type, item), getattr(kind, "list_size", -1))
+
+
+def with_items(schema: pa.Schema, paths: Iterable[FieldPath], item: pa.DataType) -> pa.Schema:
+    """The schema once `replace_items` has put items of this type in the fields."""
+    return with_types(
+        schema, {path: with_item_type(path.field(schema).type, item) for path in paths}
+    )
 
 
 def map_items(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.Array:
@@ -37,8 +42,9 @@ def map_items(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.
 
 
 def replace_items(mappers: Mappers, schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
-    columns = {name: map_items(rows.batch.column(name), own) for name, own in mappers.items()}
-    return with_columns(rows, schema, columns)
+    paths = {require_field(schema, name, "columns"): own for name, own in mappers.items()}
+    values = {path: map_items(path.values(rows.batch), own) for path, own in paths.items()}
+    return with_replaced(rows, schema, values)
 
 
 def null_like(values: NDArray[Any], column: pa.Array) -> pa.Array:

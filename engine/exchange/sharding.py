@@ -18,6 +18,7 @@ from recordmill.engine.exchange.ordering import ByIds
 from recordmill.engine.exchange.partitioning import Move, Partitioning
 from recordmill.engine.exchange.shard_sizes import SizeEstimator, ends_by_weight
 from recordmill.engine.exchange.spilled import cut, spilled_in
+from recordmill.engine.fields import named_values
 from recordmill.engine.hashing import Hashes, key_hash
 from recordmill.engine.rows import ENCODED, Rows
 from recordmill.engine.tasks.chunk import CHUNK_BYTES, Chunk, Origin, chunks_of, sharded_chunks
@@ -185,7 +186,7 @@ def _row_count(chunk: Chunk) -> int:
 
 
 def _dealt_to(key: Sequence[str], shards: int, rows: Rows, places: Hashes, _: Task) -> Hashes:
-    numbers = key_hash(map(rows.batch.column, key), rows.size) if key else places
+    numbers = key_hash(named_values(rows.batch, key), rows.size) if key else places
     return numbers % np.uint64(shards)
 
 

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recordmill.batches import joined_bytes
 from recordmill.errors import WrongGuessError
 from recordmill.io_connectors.codecs import _base64
 from recordmill.io_connectors.codecs import cell_kinds as kinds
@@ -20,6 +21,7 @@ from recordmill.io_connectors.codecs._cells import (
     parse_plain_integers,
 )
 from recordmill.io_connectors.codecs.cell_inference import Reading
+from recordmill.io_connectors.codecs.value_text import FRACTION_DIGITS, MICROS_A_DAY
 from recordmill.schema import BASE64, TIMESTAMP, is_list, is_number
 
 Mask = NDArray[np.bool_]
@@ -27,7 +29,6 @@ Converted = tuple[pa.Array, Mask | None]
 """The values, and which cells could not be read (None if all could)."""
 
 _NO_TEXT = pa.scalar(None, pa.string())
-_DAY = 86_400_000_000
 _TRUE, _FALSE = ("true", "t", "yes", "y", "1"), ("false", "f", "no", "n", "0")
 _INT64, _FLOAT64 = pa.int64(), pa.float64()
 _PLAIN = kinds.PLAIN_FLOATS | {Kind.EMPTY, Kind.WIDE_INT}
@@ -65,7 +66,32 @@ def _scalars(cells: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
         return _bools(cells, found, reading)
     if is_number(kind):
         return _numbers(cells, found, seen, kind, reading)
-    return _moments(cells, found, kind, reading)
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        return _moments(cells, found, kind, reading)
+    parse = _uuids if kind == pa.uuid() else _durations if pa.types.is_duration(kind) else _times
+    values = parse(pc.ascii_trim_whitespace(cells), kind)
+    return values, if_any(_mask(values.is_null()) & (found > Kind.MARKER))
+
+
+def _times(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    moments = pc.binary_join_element_wise("1970-01-01T", cells, "")
+    return _cast(_cast(moments, pa.timestamp("ns"))[0], kind)[0]
+
+
+def _durations(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    found = pc.extract_regex(cells, r"^(?P<sign>-?)PT(?P<seconds>\d+(?:\.\d+)?)S$")
+    text = pc.binary_join_element_wise(*found.flatten(), "")
+    seconds, _ = _cast(text, pa.decimal128(38, FRACTION_DIGITS[kind.unit]))
+    return _cast(seconds.view(pa.decimal128(38, 0)), _INT64)[0].view(kind)
+
+
+def _uuids(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    digits = pc.replace_substring(cells, "-", "")
+    sound = _mask(pc.match_substring_regex(digits, "^[0-9a-fA-F]{32}$"))
+    joined = pc.if_else(sound, digits, "0" * 32).cast(pa.large_binary())
+    raw = bytes.fromhex(bytes(joined_bytes(joined)).decode())
+    buffers = [pa.array(sound).buffers()[1], pa.py_buffer(raw)]
+    return pa.Array.from_buffers(kind.storage_type, len(cells), buffers).cast(kind)
 
 
 def if_any(*masks: Mask | None) -> Mask | None:
@@ -157,8 +183,8 @@ def _moments(
     if kind == TIMESTAMP:
         values = pa.array(micros, TIMESTAMP, mask=~usable)
     else:
-        usable &= micros % _DAY == 0
-        values = pa.array((micros // _DAY).astype(np.int32), kind, mask=~usable)
+        usable &= micros % MICROS_A_DAY == 0
+        values = pa.array((micros // MICROS_A_DAY).astype(np.int32), kind, mask=~usable)
     return values, if_any(~usable & (found > Kind.MARKER))
 
 

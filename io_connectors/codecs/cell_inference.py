@@ -14,11 +14,11 @@ from recordmill.errors import DataError
 from recordmill.io_connectors.codecs import cell_kinds as kinds
 from recordmill.io_connectors.codecs._cells import Kind, classify
 from recordmill.io_connectors.codecs.cell_kinds import Kinds
-from recordmill.schema import TIMESTAMP, is_list, is_number
+from recordmill.schema import TIMESTAMP, is_number
 
 # Up to this many odd cells, if they are also this rare, are mistakes in a typed column. A cap
 # on the count lets a sample prove that a column is text, whatever the rest of the file holds.
-_MAX_STRAYS = 100
+MAX_STRAYS = 100
 _STRAY_SHARE = 0.05
 _FAMILIES = {"numbers": kinds.NUMBERS, "dates": kinds.MOMENTS, "true or false": kinds.BOOLS}
 
@@ -88,19 +88,19 @@ def _has_unit(example: Example) -> bool:
     )
 
 
-def _are_strays(odd: int, values: int) -> bool:
-    return odd <= _MAX_STRAYS and odd <= values * _STRAY_SHARE
+def are_strays(odd: int, values: int) -> bool:
+    return odd <= MAX_STRAYS and odd <= values * _STRAY_SHARE
 
 
 def keeps_text(counts: NDArray[np.int64]) -> bool:
     """Whether a text column stays text with these cells. If so for each part, so for the whole."""
     _, odd, values = _odd_cells(counts)
-    return not values or bool(counts[Kind.DIGITS]) or not _are_strays(odd, values)
+    return not values or bool(counts[Kind.DIGITS]) or not are_strays(odd, values)
 
 
 def needs_evidence(kind: pa.DataType) -> bool:
     """Whether the values decide how a column of this declared type is read."""
-    return not is_list(kind) and (is_number(kind) or pa.types.is_temporal(kind))
+    return bool(is_number(kind) or pa.types.is_date(kind) or pa.types.is_timestamp(kind))
 
 
 class Judge:
@@ -148,7 +148,7 @@ class Judge:
                     f"{first.file}, line {first.line}: column '{name}' is text, since {first.text} "
                     "has a unit. If it should be a number, remove the unit with `derive`."
                 )
-            return pa.string(), Reading(maybe_text=odd <= _MAX_STRAYS)
+            return pa.string(), Reading(maybe_text=odd <= MAX_STRAYS)
         if family == "true or false":
             return pa.bool_(), Reading(expected=kinds.NULLS | kinds.BOOLS, inferred=True)
         return (self._number if family == "numbers" else self._moment)(name, None)
@@ -225,7 +225,7 @@ class Judge:
     @staticmethod
     def _mostly(counts: NDArray[np.int64], readable: Kinds) -> bool:
         values = kinds.total(counts, kinds.ALL - kinds.NULLS)
-        return _are_strays(values - kinds.total(counts, readable), values)
+        return are_strays(values - kinds.total(counts, readable), values)
 
     def _ambiguous(
         self, name: str, declared: pa.DataType | None, doubtful: set[int], fix: str

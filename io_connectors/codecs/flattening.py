@@ -6,12 +6,12 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from recordmill.batches import with_values
+from recordmill.batches import map_entries, with_values
 from recordmill.schema import is_list
 
 
 def flat_schema(schema: pa.Schema) -> pa.Schema:
-    empty = (pa.array([], field.type) for field in schema)
+    empty = (pa.nulls(0, field.type) for field in schema)
     return pa.schema(
         (name, leaf.type)
         for field, array in zip(schema, empty, strict=True)
@@ -29,6 +29,19 @@ def flatten(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     else:
         for field, child in zip(array.type, array.flatten(), strict=True):
             yield from flatten(f"{name}.{field.name}", child)
+
+
+def leaves(array: pa.Array) -> Iterator[pa.Array]:
+    """The values inside lists, maps and structs, or else the array itself."""
+    if pa.types.is_map(array.type):
+        yield from leaves(map_entries(array))
+    elif is_list(array.type):
+        yield from leaves(array.flatten())
+    elif pa.types.is_struct(array.type):
+        for child in array.flatten():
+            yield from leaves(child)
+    else:
+        yield array
 
 
 def has_struct(kind: pa.DataType) -> bool:

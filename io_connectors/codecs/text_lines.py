@@ -36,9 +36,13 @@ class BadRow:
     column: str | None = None
     fatal: bool = False
     """Nothing after it can be read."""
+    record: int | None = None
+    """Its number, where one line may hold many."""
 
     def error(self, file: str) -> DataError:
-        return DataError(self.reason, file=file, line=self.line, column=self.column)
+        return DataError(
+            self.reason, file=file, line=self.line, record=self.record, column=self.column
+        )
 
 
 def too_long(limit: int) -> str:

@@ -9,10 +9,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordmill.batches import list_offsets
+from recordmill.errors import DataError
 from recordmill.io_connectors.codecs import _base64
-from recordmill.schema import TIMESTAMP
+from recordmill.schema import TIMESTAMP, is_number
 
 TEXT = pa.large_string()
+MICROS_A_DAY = 86_400_000_000
+FRACTION_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
+# From 0001-01-01 to 9999-12-31, in days since 1970.
+_USUAL_DAYS = range(-719_162, 2_932_897)
 
 
 def literal(text: str | None) -> pa.Scalar:
@@ -28,19 +33,27 @@ def joined(*parts: Any, separator: str = "") -> pa.Array:
 def has_text(kind: pa.DataType) -> bool:
     """Whether `scalar_text` takes this standard type."""
     types = pa.types
-    checks = (types.is_integer, types.is_floating, types.is_decimal, types.is_boolean)
-    others = (types.is_string, types.is_binary, types.is_null, types.is_date, types.is_timestamp)
-    return any(check(kind) for check in checks + others)
+    checks = (is_number, types.is_boolean, types.is_string, types.is_binary, types.is_null)
+    moments = (types.is_date, types.is_timestamp, types.is_time, types.is_duration)
+    return any(check(kind) for check in checks + moments) or kind == pa.uuid()
 
 
-def scalar_text(values: pa.Array) -> pa.Array:
+def scalar_text(values: pa.Array, column: str | None = None) -> pa.Array:
     """Text that reads back as the same value: bytes in base64, dates and times in ISO form."""
     kind = values.type
     if pa.types.is_binary(kind):
         return _base64.encode(values, url_safe=False)
+    if kind == pa.uuid():
+        return _uuid_text(values.storage)
+    if pa.types.is_duration(kind):
+        return _duration_text(values)
+    if pa.types.is_date(kind):
+        _require_usual_years(values.cast(pa.date32()).view(pa.int32()), 1, column)
     if pa.types.is_timestamp(kind):
+        values = values.cast(TIMESTAMP)
+        _require_usual_years(values.view(pa.int64()), MICROS_A_DAY, column)
         # Without its zone a timestamp prints as UTC, and needs no time zone database.
-        text = values.cast(TIMESTAMP).view(pa.timestamp("us")).cast(TEXT)
+        text = values.view(pa.timestamp("us")).cast(TEXT)
         text = pc.replace_substring(pc.replace_substring(text, ".000000", ""), " ", "T")
         return joined(text, "Z")
     text = values.cast(TEXT)
@@ -49,6 +62,34 @@ def scalar_text(values: pa.Array) -> pa.Array:
         bare = pc.ascii_is_decimal(pc.ascii_ltrim(text, "-"))
         return pc.if_else(bare, joined(text, ".0"), text) if bare.true_count else text
     return text
+
+
+def _require_usual_years(counts: pa.Array, per_day: int, column: str | None) -> None:
+    extremes = pc.min_max(counts).as_py().values()
+    if any(count is not None and count // per_day not in _USUAL_DAYS for count in extremes):
+        raise DataError(
+            "a value lies outside the years 1 to 9999, so its text would not read back. "
+            "Use `filter`, cast the column to int64, or write Parquet.",
+            column=column,
+        )
+
+
+def _duration_text(values: pa.Array) -> pa.Array:
+    """As `PT90.5S`."""
+    digits, counts = FRACTION_DIGITS[values.type.unit], values.view(pa.int64())
+    text = pc.ascii_lpad(pc.ascii_ltrim(counts.cast(TEXT), "-"), digits + 1, "0")
+    if digits:
+        text = pc.utf8_replace_slice(text, -digits, -digits, ".")
+        text = pc.ascii_rtrim(pc.ascii_rtrim(text, "0"), ".")
+    return joined(pc.if_else(pc.less(counts, 0), literal("-PT"), literal("PT")), text, "S")
+
+
+def _uuid_text(raw: pa.Array) -> pa.Array:
+    data = memoryview(raw.buffers()[1] or b"")[16 * raw.offset : 16 * (raw.offset + len(raw))]
+    digits = np.frombuffer(data.hex().encode(), np.uint8).reshape(-1, 32)
+    dashed = np.insert(digits, [8, 12, 16, 20], ord("-"), axis=1)
+    text = pa.Array.from_buffers(pa.binary(36), len(raw), [None, pa.py_buffer(dashed.tobytes())])
+    return pc.if_else(raw.is_valid(), text, None).cast(pa.large_binary()).view(TEXT)
 
 
 def parse_timestamps(texts: pa.Array) -> pa.Array:

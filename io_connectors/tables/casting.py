@@ -9,9 +9,12 @@ import pyarrow.compute as pc
 
 from recordmill.batches import list_offsets
 from recordmill.errors import ConfigError, DataError, suggestion
-from recordmill.schema import is_list, is_number, standard_type, type_name
+from recordmill.io_connectors.codecs.json_values.encoding import to_json
+from recordmill.io_connectors.codecs.value_text import scalar_text
+from recordmill.schema import JSON, is_list, is_number, named_type, standard_type, type_name
 
 _types = pa.types
+_AS_TEXT = (JSON, pa.uuid(), pa.struct([]))
 
 
 def check_fits(schema: pa.Schema, target: pa.Schema, table: str) -> None:
@@ -28,7 +31,7 @@ def check_fits(schema: pa.Schema, target: pa.Schema, table: str) -> None:
                 f"{table} has a column '{field.name}' that the rows lack. Add it with `derive`."
             )
         kind = schema.field(field.name).type
-        if not _castable(standard_type(kind), standard_type(field.type)):
+        if not _castable(named_type(kind), standard_type(field.type)):
             raise ConfigError(
                 f"column '{field.name}' is {type_name(kind)}, but {type_name(field.type)} in "
                 f"{table}. Convert it with `cast` or `derive`."
@@ -40,6 +43,8 @@ def _castable(kind: pa.DataType, target: pa.DataType) -> bool:
         return True
     if isinstance(target, pa.BaseExtensionType):
         return _castable(kind, standard_type(target.storage_type))
+    if kind in _AS_TEXT:
+        return bool(_types.is_string(target))
     if is_list(kind) and is_list(target):
         return _castable(kind.value_type, target.value_type)
     if _types.is_map(kind) and _types.is_map(target):
@@ -96,6 +101,11 @@ def _exactly(array: pa.Array, field: pa.Field, absent: int = 0) -> pa.Array:
         return pa.nulls(len(array), target)
     if _types.is_dictionary(array.type):
         array = array.dictionary_decode()
+    if array.type in _AS_TEXT and standard_type(target) == pa.string():
+        text = scalar_text(array) if array.type == pa.uuid() else to_json(array, field).storage
+        return text.cast(target)
+    if isinstance(array, pa.ExtensionArray) and array.type != target:
+        array = array.storage
     if _types.is_struct(target):
         members = dict(zip(array.type.names, array.flatten(), strict=True))
         children = [_exactly(members[one.name], one, array.null_count) for one in target]

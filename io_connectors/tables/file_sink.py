@@ -22,7 +22,7 @@ from recordmill.io_connectors.tables.casting import check_fits, fit
 from recordmill.io_connectors.tables.rehearsal import Rehearsal
 from recordmill.io_connectors.tables.store import Store
 from recordmill.options import Names
-from recordmill.schema import is_list, standard_type, type_name
+from recordmill.schema import JSON, is_list, named_type, type_name
 
 Mode = Literal["append", "overwrite", "overwrite_partitions"]
 
@@ -217,17 +217,19 @@ def schema_for_new_table(schema: pa.Schema) -> pa.Schema:
 
 
 def _storable(kind: pa.DataType, column: str) -> pa.DataType:
-    kind, types = standard_type(kind), pa.types
+    kind, types = named_type(kind), pa.types
     if is_list(kind):
         return pa.list_(_storable(kind.value_type, column))
     if types.is_map(kind):
         return pa.map_(_storable(kind.key_type, column), _storable(kind.item_type, column))
+    if kind in (JSON, pa.uuid(), pa.struct([])):
+        return pa.string()
     if types.is_struct(kind):
         return pa.struct((field.name, _storable(field.type, column)) for field in kind)
     unfit = (types.is_null, types.is_duration, types.is_time, types.is_decimal256, types.is_nested)
     if any(test(kind) for test in unfit):
         raise ConfigError(
             f"column '{column}' has type {type_name(kind)}, which a new table cannot have. "
-            "Cast it, or leave it out with `select`."
+            "Cast the column to json, or leave it out with `select`."
         )
     return _SIGNED.get(str(kind), kind)

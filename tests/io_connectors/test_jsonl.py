@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.codecs.json_values._spans import Value, scan_lines
 from recordmill.io_connectors.formats.jsonl import source
-from recordmill.io_connectors.formats.jsonl._spans import Value, scan_lines
 from recordmill.io_connectors.formats.jsonl.sink import JsonlSink
 from recordmill.io_connectors.formats.jsonl.source import JsonlSource
 from recordmill.schema import TIMESTAMP

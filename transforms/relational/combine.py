@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +21,7 @@ from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
+from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
 from recordmill.schema import first_repeat, type_name
 
 
@@ -52,7 +54,7 @@ class Concat(Step):
                     "Select the same columns in each, or set `fill_missing: true`.",
                     key="input",
                 )
-        return pa.schema(fields.values())
+        return pa.schema(field for field, _ in _spelt(fields.values(), inputs))
 
     def _for_fewer_columns(self, *inputs: pa.Schema) -> Concat:
         # A column that only one branch used for itself is wanted by no later step.
@@ -60,11 +62,21 @@ class Concat(Step):
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         schema = self._schema(*(flow.schema for flow in inputs))
+        for _, loss in _spelt(schema, [flow.schema for flow in inputs]):
+            if loss:
+                site.warn(loss)
         first, *others = (
             flow.map_batches(functools.partial(_align, schema, salt("concat", number)), schema)
             for number, flow in enumerate(inputs)
         )
         return first.followed_by(others)
+
+
+def _spelt(fields: Iterable[pa.Field], inputs: Sequence[pa.Schema]) -> list[tuple[pa.Field, str]]:
+    return [
+        with_common_spelling(own, [one.field(own.name) for one in inputs if own.name in one.names])
+        for own in fields
+    ]
 
 
 def _align(schema: pa.Schema, seed: int, rows: Rows, _: Scope) -> Rows:

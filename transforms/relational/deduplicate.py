@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.engine.exchange.partitioning import ByHash, ToPlaces
+from recordmill.engine.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import key_hash, salt
 from recordmill.engine.keys import Key
@@ -27,7 +28,6 @@ from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.options import Names
-from recordmill.schema import match_columns
 from recordmill.transforms.rows.filters import keep_counted
 
 _HASHES = pa.schema([("high", pa.uint64()), ("low", pa.uint64())])
@@ -46,19 +46,27 @@ class Deduplicate(Step):
     """The columns to compare. By default, all."""
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return match_columns(schema, self.key or schema.names, "key")
+        return columns_of(self._paths(schema))
+
+    def _paths(self, schema: pa.Schema) -> list[FieldPath]:
+        return match_fields(schema, self.key or schema.names, "key")
+
+    def _looks_at(self, *inputs: pa.Schema) -> set[str]:
+        # Whole rows can be compared in any types.
+        return set(self._uses(inputs[0])) if self.key else set()
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
-        hashes = flow.map_partitions(functools.partial(_hashes, self._uses(flow.schema)), _HASHES)
+        hashes = flow.map_partitions(functools.partial(_hashes, self._paths(flow.schema)), _HASHES)
         by_hash = ByHash(Key.parse(["low"], _HASHES, "key"))
         repeats = hashes.map_partitions(_repeats, _NO_COLUMNS, needs=by_hash)
         return flow.map_partitions(_without, beside=[repeats], needs=ToPlaces())
 
 
-def _hashes(key: Sequence[str], partition: Partition, _: Scope) -> Stream:
+def _hashes(key: Sequence[FieldPath], partition: Partition, _: Scope) -> Stream:
     for rows, places in with_places(partition, partition.first_place):
-        halves = [key_hash(map(rows.batch.column, key), rows.size, seed) for seed in _SEEDS]
+        values = [path.values(rows.batch) for path in key]
+        halves = [key_hash(values, rows.size, seed) for seed in _SEEDS]
         yield Rows(pa.RecordBatch.from_arrays(halves, schema=_HASHES), places)
 
 

@@ -19,6 +19,7 @@ from recordmill.engine.tasks.ledger import ADDED, FILTERED
 from recordmill.engine.tasks.task import Scope
 from recordmill.engine.words import Words
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.codecs.json_values.spelling import spelling_of
 from recordmill.options import Names
 from recordmill.schema import is_list, type_name
 from recordmill.transforms.relational import growth
@@ -55,7 +56,12 @@ class Explode(Step):
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         (schema,) = inputs
         fields = (path.field(schema) for path in self._lists(schema))
-        items = [pa.field(one.name, getattr(one.type, "value_type", one.type)) for one in fields]
+        items = [
+            spelling_of(one).of_items.on(
+                pa.field(one.name, getattr(one.type, "value_type", one.type))
+            )
+            for one in fields
+        ]
         schema = with_fields(schema, items)
         if self.position in schema.names:
             raise ConfigError(f"there is already a column '{self.position}'.", key="position")

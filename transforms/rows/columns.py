@@ -3,29 +3,35 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.rows import (
-    Rows,
-    with_columns,
-    with_fields,
+from recordmill.engine.fields import (
+    FieldPath,
+    columns_of,
+    match_fields,
+    require_field,
+    with_replaced,
+    with_types,
 )
+from recordmill.engine.rows import Rows
 from recordmill.engine.step import RowFunction, RowStep, step
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.codecs.value_text import parse_timestamps
 from recordmill.options import Names
 from recordmill.schema import (
     TypeName,
     first_repeat,
+    is_json,
     is_list,
     match_columns,
     parse_type,
-    require_column,
     type_name,
 )
 from recordmill.transforms.rows import _nulls
@@ -44,9 +50,18 @@ def by_column(schema: pa.Schema, by_selector: Mapping[str, _Value]) -> dict[str,
     }
 
 
+def by_field(schema: pa.Schema, by_selector: Mapping[str, _Value]) -> dict[FieldPath, _Value]:
+    """As `by_column`, with fields of structs too."""
+    return {
+        path: value
+        for selector, value in by_selector.items()
+        for path in match_fields(schema, [selector], "columns")
+    }
+
+
 @step
 class Select(RowStep):
-    """Keeps, orders and renames columns."""
+    """Keeps, orders and renames columns. A struct's field, as in `meta.url`, becomes a column."""
 
     columns: list[str | dict[str, str]] | None = None
     """Names, ranges (`I1..I13`), patterns (`C*`) and renamings (`{new: old}`). By default, all."""
@@ -55,46 +70,80 @@ class Select(RowStep):
     rename: dict[str, str] | None = None
     """Old name to new name."""
 
-    def _pairs(self, schema: pa.Schema) -> list[tuple[str, str]]:
-        """Each output column's old and new name."""
-        pairs: list[tuple[str, str]] = []
+    def _pairs(self, schema: pa.Schema) -> list[tuple[FieldPath, str]]:
+        """Where each output column comes from, and its name."""
+        pairs: list[tuple[FieldPath, str]] = []
         for item in schema.names if self.columns is None else self.columns:
             if isinstance(item, str):
-                pairs += [(name, name) for name in match_columns(schema, [item], "columns")]
+                pairs += [(path, str(path)) for path in match_fields(schema, [item], "columns")]
             else:
-                pairs += [(require_column(schema, o, "columns").name, n) for n, o in item.items()]
-        dropped = match_columns(schema, self.drop or [], "drop")
+                pairs += [(require_field(schema, o, "columns"), n) for n, o in item.items()]
+        dropped = match_fields(schema, self.drop or [], "drop")
         renamed = self.rename or {}
         pairs = [pair for pair in dict.fromkeys(pairs) if pair[0] not in dropped]
         for old in renamed:
-            require_column(pa.schema([schema.field(name) for name, _ in pairs]), old, "rename")
-        pairs = [(old, renamed.get(old, new)) for old, new in pairs]
+            if old not in (str(path) for path, _ in pairs):
+                kept = pa.schema([path.field(schema) for path, _ in pairs])
+                require_field(kept, old, "rename")
+                pairs.append((require_field(schema, old, "rename"), old))
+        pairs = [(old, renamed.get(str(old), new)) for old, new in pairs]
         if repeated := first_repeat(new for _, new in pairs):
             raise ConfigError(f"two columns would be called '{repeated}'.", key="columns")
         if not pairs:
             raise ConfigError("no column is left.", key="columns")
         return pairs
 
+    def _dropped_fields(self, schema: pa.Schema) -> list[FieldPath]:
+        """The fields that are left out of a struct that stays."""
+        kept = [old.names for old, _ in self._pairs(schema)]
+        dropped = match_fields(schema, self.drop or [], "drop")
+        return [
+            path
+            for path in dropped
+            if any(path.names[:size] in kept for size in range(1, len(path.names)))
+            and not any(FieldPath(path.names[:size]) in dropped for size in range(len(path.names)))
+        ]
+
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         (schema,) = inputs
-        return pa.schema([schema.field(old).with_name(new) for old, new in self._pairs(schema)])
+        rest = with_types(schema, dict.fromkeys(self._dropped_fields(schema)))
+        for old, _ in self._pairs(schema):
+            require_field(rest, str(old), "drop")
+        return pa.schema([old.field(rest).with_name(new) for old, new in self._pairs(schema)])
 
     def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        return [{old for old, _ in self._pairs(inputs[0])}]
+        return [{old.column for old, _ in self._pairs(inputs[0])}]
+
+    def _looks_at(self, *inputs: pa.Schema) -> set[str]:
+        paths = [*(old for old, _ in self._pairs(inputs[0])), *self._dropped_fields(inputs[0])]
+        return {path.column for path in paths if path.names[1:]}
 
     def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
-        return {new: [old] for old, new in self._pairs(schema) if new != old}
+        return {new: [old.column] for old, new in self._pairs(schema) if new != old.column}
 
     def _for_fewer_columns(self, *inputs: pa.Schema) -> Select:
-        return Select(columns=[{new: old} for old, new in self._pairs(inputs[0])])
+        return Select(
+            columns=[{new: str(old)} for old, new in self._pairs(inputs[0])],
+            drop=list(map(str, self._dropped_fields(inputs[0]))) or None,
+        )
 
     def _function(self, schema: pa.Schema) -> RowFunction:
-        return functools.partial(_select, self._pairs(schema))
+        dropped = dict.fromkeys(self._dropped_fields(schema))
+        rest = with_types(schema, dropped)
+        return functools.partial(_select, self._pairs(schema), dropped, rest, self._schema(schema))
 
 
-def _select(pairs: Sequence[tuple[str, str]], rows: Rows, _: Scope) -> Rows:
-    batch = rows.batch.select([old for old, _ in pairs]).rename_columns([new for _, new in pairs])
-    return Rows(batch, rows.ids)
+def _select(
+    pairs: Sequence[tuple[FieldPath, str]],
+    dropped: Mapping[FieldPath, None],
+    rest: pa.Schema,
+    schema: pa.Schema,
+    rows: Rows,
+    _: Scope,
+) -> Rows:
+    batch = with_replaced(rows, rest, dropped).batch if dropped else rows.batch
+    columns = [old.values(batch) for old, _ in pairs]
+    return Rows(pa.RecordBatch.from_arrays(columns, schema=schema), rows.ids)
 
 
 @step
@@ -107,47 +156,57 @@ class Cast(RowStep):
     """Name, range or pattern to type."""
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return list(by_column(schema, self.columns))
+        return columns_of(by_field(schema, self.columns))
+
+    def _types(self, schema: pa.Schema) -> dict[FieldPath, pa.DataType]:
+        return {path: parse_type(name) for path, name in by_field(schema, self.columns).items()}
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         (schema,) = inputs
-        fields = [pa.field(n, parse_type(t)) for n, t in by_column(schema, self.columns).items()]
-        for field in fields:
-            old = schema.field(field.name).type
+        kinds = self._types(schema)
+        for path, kind in kinds.items():
+            old = path.field(schema)
             try:
-                convert(pa.nulls(1, old), field.type)
+                cast(pa.nulls(1, old.type), old, kind, convert)
             except _REFUSALS:
                 raise ConfigError(
-                    f"column '{field.name}' is {type_name(old)} and cannot be cast to "
-                    f"{type_name(field.type)}. A derive step may do it.",
+                    f"column '{path}' is {type_name(old.type)} and cannot be cast to "
+                    f"{type_name(kind)}. A derive step may do it.",
                     key="columns",
                 ) from None
-        return with_fields(schema, fields)
+        return with_types(schema, kinds)
 
     def _function(self, schema: pa.Schema) -> RowFunction:
-        return functools.partial(_cast, self._uses(schema), self._schema(schema))
+        casts = {path: (path.field(schema), kind) for path, kind in self._types(schema).items()}
+        return functools.partial(_cast, casts, self._schema(schema))
 
 
 def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_string(values.type) and pa.types.is_timestamp(kind):
         return parse_timestamps(values).cast(kind)
+    if pa.types.is_date32(values.type) and pa.types.is_integer(kind):
+        values = values.view(pa.int32())
     item = kind.value_type if is_list(kind) else kind
     return values.cast(kind, safe=not pa.types.is_floating(item))
 
 
-def _cast(names: Sequence[str], schema: pa.Schema, rows: Rows, scope: Scope) -> Rows:
+def _cast(
+    casts: Mapping[FieldPath, tuple[pa.Field, pa.DataType]],
+    schema: pa.Schema,
+    rows: Rows,
+    scope: Scope,
+) -> Rows:
     columns = {}
-    for name in names:
-        kind = schema.field(name).type
+    for path, (old, kind) in casts.items():
         try:
-            columns[name] = convert(rows.batch.column(name), kind)
+            columns[path] = cast(path.values(rows.batch), old, kind, convert)
         except _REFUSALS as failure:
             raise DataError(
                 f"step '{scope.label}' cannot cast to {type_name(kind)}: {str(failure)[:200]}. "
                 "Filter such rows out first, or round or TRY_CAST them in a derive step.",
-                column=name,
+                column=str(path),
             ) from failure
-    return with_columns(rows, schema, columns)
+    return with_replaced(rows, schema, columns)
 
 
 @step
@@ -159,17 +218,16 @@ class FillNull(RowStep):
     columns: Annotated[dict[str, Any], pydantic.Field(min_length=1)]
     """Name, range or pattern to value. A column of unknown type takes the value's type."""
 
-    def _fillers(self, schema: pa.Schema) -> dict[str, pa.Scalar]:
-        values = by_column(schema, self.columns)
-        return {name: _filler(value, schema.field(name)) for name, value in values.items()}
+    def _fillers(self, schema: pa.Schema) -> dict[FieldPath, pa.Scalar]:
+        values = by_field(schema, self.columns)
+        return {path: _filler(value, path.field(schema)) for path, value in values.items()}
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return list(by_column(schema, self.columns))
+        return columns_of(by_field(schema, self.columns))
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         (schema,) = inputs
-        fillers = self._fillers(schema).items()
-        return with_fields(schema, [schema.field(n).with_type(f.type) for n, f in fillers])
+        return with_types(schema, {path: own.type for path, own in self._fillers(schema).items()})
 
     def _function(self, schema: pa.Schema) -> RowFunction:
         return functools.partial(_fill, self._fillers(schema), self._schema(schema))
@@ -177,9 +235,10 @@ class FillNull(RowStep):
 
 def _filler(value: Any, field: pa.Field) -> pa.Scalar:
     try:
-        given = pa.array([value])
+        is_text = is_json(field.type) and value is not None
+        given = pa.array([json.dumps(value, separators=(",", ":")) if is_text else value])
         filler = (given if pa.types.is_null(field.type) else convert(given, field.type))[0]
-    except (*_REFUSALS, OverflowError):
+    except (*_REFUSALS, OverflowError, TypeError):
         filler = None
     if filler is None or not filler.is_valid:
         reason = f"{value!r} is no value for column '{field.name}' ({type_name(field.type)})."
@@ -187,9 +246,9 @@ def _filler(value: Any, field: pa.Field) -> pa.Scalar:
     return filler
 
 
-def _fill(fillers: Mapping[str, pa.Scalar], schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
-    columns = {name: _filled(rows.batch.column(name), own) for name, own in fillers.items()}
-    return with_columns(rows, schema, columns)
+def _fill(fillers: Mapping[FieldPath, pa.Scalar], schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
+    columns = {path: _filled(path.values(rows.batch), own) for path, own in fillers.items()}
+    return with_replaced(rows, schema, columns)
 
 
 def _filled(column: pa.Array, filler: pa.Scalar) -> pa.Array:
@@ -197,6 +256,8 @@ def _filled(column: pa.Array, filler: pa.Scalar) -> pa.Array:
         column = column.cast(filler.type)
     if not column.null_count:
         return column
+    if isinstance(column, pa.ExtensionArray):
+        return column.storage.fill_null(filler.value).cast(column.type)
     # As a rule a null's place holds no bytes, and then nothing needs to be copied.
     if filler == _EMPTY_TEXT and _nulls.hold_no_bytes(column):
         buffers = [None, *column.buffers()[1:]]

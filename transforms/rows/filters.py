@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
+from recordmill.engine.fields import columns_of, match_fields, named_values
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import key_hash, scramble, uniform
 from recordmill.engine.rows import (
@@ -23,7 +24,6 @@ from recordmill.engine.tasks.ledger import FILTERED
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
-from recordmill.schema import match_columns
 from recordmill.transforms import sql
 from recordmill.transforms.expressions import Expressions
 
@@ -76,14 +76,14 @@ class Sample(Step):
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         condition = _condition(self.where, schema).uses if self.where else ()
-        return [*match_columns(schema, self.key or [], "key"), *condition]
+        return [*columns_of(match_fields(schema, self.key or [], "key")), *condition]
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
         sample = functools.partial(
             _sample,
             self.fraction,
-            match_columns(flow.schema, self.key or [], "key"),
+            list(map(str, match_fields(flow.schema, self.key or [], "key"))),
             _condition(self.where, flow.schema) if self.where else None,
             flow.random_salt("sample", self.seed),
         )
@@ -103,7 +103,7 @@ def holds(conditions: Expressions, rows: Rows, scope: Scope) -> list[NDArray[np.
 def draw(rows: Rows, key: Sequence[str], seed: int) -> NDArray[np.float64]:
     """A number in [0, 1) for each row, decided by its key or else by its id."""
     if key:
-        return uniform(key_hash(map(rows.batch.column, key), rows.size, seed))
+        return uniform(key_hash(named_values(rows.batch, key), rows.size, seed))
     return uniform(scramble(rows.ids, seed))
 
 

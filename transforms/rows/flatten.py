@@ -52,6 +52,9 @@ class Flatten(RowStep):
         named = match_columns(inputs[0], self.columns or [], "columns")
         return [{name for name, f in self._fields(inputs[0]) if f.name in wanted} | set(named)]
 
+    def _looks_at(self, *inputs: pa.Schema) -> set[str]:
+        return set(self._structs(inputs[0]))
+
     def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
         return {field.name: [name] for name, field in self._fields(schema) if field.name != name}
 

@@ -10,14 +10,11 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
+from recordmill.engine.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.hashing import key_hash
-from recordmill.engine.rows import (
-    with_fields,
-)
 from recordmill.engine.step import RowFunction, RowStep, step
 from recordmill.options import Names
-from recordmill.schema import match_columns
-from recordmill.transforms.lists import null_like, replace_items, with_item_type
+from recordmill.transforms.lists import null_like, replace_items, with_items
 
 
 @step
@@ -34,12 +31,14 @@ class Hash(RowStep):
     """The hash's seed. It does not follow the job's, so that serving can repeat it."""
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return match_columns(schema, self.columns, "columns")
+        return columns_of(self._paths(schema))
+
+    def _paths(self, schema: pa.Schema) -> list[FieldPath]:
+        return match_fields(schema, self.columns, "columns")
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         (schema,) = inputs
-        kinds = {n: with_item_type(schema.field(n).type, pa.int64()) for n in self._uses(schema)}
-        return with_fields(schema, pa.schema(kinds))
+        return with_items(schema, self._paths(schema), pa.int64())
 
     def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
         return {name: [self.buckets, self.seed] for name in self._uses(schema)}
@@ -49,7 +48,7 @@ class Hash(RowStep):
 
     def _function(self, schema: pa.Schema) -> RowFunction:
         bucket = functools.partial(_bucket, self.buckets, self.seed)
-        mappers = dict.fromkeys(self._uses(schema), bucket)
+        mappers = dict.fromkeys(map(str, self._paths(schema)), bucket)
         return functools.partial(replace_items, mappers, self._schema(schema))
 
 

@@ -10,12 +10,12 @@ import pydantic
 
 from recordmill.engine.exchange.partitioning import AtRandom
 from recordmill.engine.exchange.sharding import MAX_SHARDS, Dealt, Runs, WholeFiles
+from recordmill.engine.fields import columns_of, match_fields
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import salt
 from recordmill.engine.step import Step, step
 from recordmill.errors import ConfigError
 from recordmill.options import Names
-from recordmill.schema import match_columns
 
 
 @step
@@ -53,7 +53,7 @@ class AssignShards(Step):
         return self.shuffle
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return match_columns(schema, self.key or [], "key")
+        return columns_of(match_fields(schema, self.key or [], "key"))
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
@@ -68,7 +68,8 @@ class AssignShards(Step):
                 Runs(**size)
             )
         if self.by != "file":
-            return flow.repartition(Dealt(key=tuple(self._uses(flow.schema)), seed=seed, **size))
+            key = tuple(map(str, match_fields(flow.schema, self.key or [], "key")))
+            return flow.repartition(Dealt(key=key, seed=seed, **size))
         if not flow.relation.properties.from_files:
             raise WholeFiles.refusal()
         return flow.repartition(WholeFiles(seed=seed, **size))

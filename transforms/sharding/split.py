@@ -13,6 +13,7 @@ import pydantic
 from numpy.typing import NDArray
 
 from recordmill.engine.exchange.by_columns import ByColumns
+from recordmill.engine.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import salt
 from recordmill.engine.keys import Key
@@ -25,7 +26,6 @@ from recordmill.engine.tasks.ledger import Tally, part_count
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
-from recordmill.schema import match_columns
 from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.rows.filters import draw, holds
 from recordmill.transforms.sharding.latest import Latest
@@ -117,8 +117,12 @@ class Split(Step):
             return self._latest(schema).uses
         if self.where:
             return Expressions.conditions(self._conditions, schema).uses
-        option = "key" if self.key else "stratify"
-        return match_columns(schema, self.key or self.stratify or [], option)
+        return columns_of(self._paths(schema))
+
+    def _paths(self, schema: pa.Schema) -> list[FieldPath]:
+        return match_fields(
+            schema, self.key or self.stratify or [], "key" if self.key else "stratify"
+        )
 
     def _build(self, site: Site, *inputs: Flow) -> dict[str, Flow]:
         (flow,) = inputs
@@ -137,7 +141,10 @@ class Split(Step):
         }
 
     def _tagged(self, flow: Flow) -> Flow:
-        columns, seed = self._uses(flow.schema), flow.random_salt("split", self.seed)
+        columns, seed = (
+            list(map(str, self._paths(flow.schema))),
+            flow.random_salt("split", self.seed),
+        )
         mark = functools.partial(_mark, self._parts)
         if self.last:
             return self._latest(flow.schema).tagged(flow, mark)

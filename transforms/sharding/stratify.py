@@ -15,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill.engine.fields import named_values
 from recordmill.engine.flow import Flow
 from recordmill.engine.hashing import Hashes, key_hash, permute, scramble, uniform
 from recordmill.engine.rows import Rows, Stream, concat_rows
@@ -38,7 +39,7 @@ def stratified(
 
 
 def _classes(rows: Rows, columns: Sequence[str]) -> Hashes:
-    return key_hash(map(rows.batch.column, columns), rows.size)
+    return key_hash(named_values(rows.batch, columns), rows.size)
 
 
 def _count_classes(columns: Sequence[str], partition: Partition, scope: Scope) -> Stream:

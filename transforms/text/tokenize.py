@@ -12,6 +12,7 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.batches import BATCH_BYTES
+from recordmill.engine.fields import FieldPath, columns_of, require_field
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import digest
 from recordmill.engine.rows import (
@@ -25,7 +26,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute, require_extra
-from recordmill.schema import require_column, type_name
+from recordmill.schema import type_name
 
 if TYPE_CHECKING:
     from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
@@ -87,13 +88,18 @@ class Tokenize(Step):
         return [super()._identity(), digest(storage.read_bytes(self._file).hex())]
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return columns_of(self._texts(schema))
+
+    def _texts(self, schema: pa.Schema) -> list[FieldPath]:
         given = {key: name for key in ("text", "text_pair") if (name := getattr(self, key))}
-        for key, name in given.items():
-            if (kind := require_column(schema, name, key).type) != pa.string():
-                raise ConfigError(
-                    f"column '{name}' is {type_name(kind)}. Cast it to string.", key=key
-                )
-        return list(given.values())
+        paths = {key: require_field(schema, name, key) for key, name in given.items()}
+        for key, path in paths.items():
+            if (kind := path.field(schema).type) != pa.string():
+                advice = "Cast it to string"
+                if pa.types.is_nested(kind):
+                    advice += " for its JSON, or take the text out of it with `derive`"
+                raise ConfigError(f"column '{path}' is {type_name(kind)}. {advice}.", key=key)
+        return list(paths.values())
 
     def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
         return dict.fromkeys(_OUTPUTS, self._uses(schema))
@@ -128,7 +134,7 @@ class Tokenize(Step):
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
         schema, file = self._schema(flow.schema), site.ship(self._file, _load_file)
-        loaded, columns = self._loaded(), self._uses(flow.schema)
+        loaded, columns = self._loaded(), self._texts(flow.schema)
         added = loaded.templates[len(columns)].added
         if self.max_length and self.max_length < added:
             reason = f"should be at least {added}, the number of this tokenizer's special tokens."
@@ -151,7 +157,7 @@ def _load(content: bytes) -> BatchTokenizer:
 
 @dataclass(frozen=True)
 class _Encode:
-    columns: Sequence[str]
+    columns: Sequence[FieldPath]
     max_length: int | None
     width: int | None
     pad_id: int
@@ -164,11 +170,11 @@ class _Encode:
                 yield self._tokenized(side, rows.slice(start, size), scope)
 
     def _tokenized(self, tokenizer: BatchTokenizer, rows: Rows, scope: Scope) -> Rows:
-        for name in self.columns:
-            if rows.batch.column(name).null_count:
+        texts = [path.values(rows.batch) for path in self.columns]
+        for path, text in zip(self.columns, texts, strict=True):
+            if text.null_count:
                 reason = f"step '{scope.label}' met a null text. Use fill_null or filter before it."
-                raise DataError(reason, column=name)
-        texts = [rows.batch.column(name) for name in self.columns]
+                raise DataError(reason, column=str(path))
         lists, truncated = tokenizer.encode(texts, self.max_length, self.width, self.pad_id)
         if truncated:
             scope.count("rows_truncated", truncated)

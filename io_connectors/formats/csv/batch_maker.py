@@ -13,7 +13,7 @@ from recordmill.io_connectors.codecs.cell_inference import Reading, keeps_text, 
 from recordmill.io_connectors.codecs.text_lines import BadRow
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.records import Block, split_cells
-from recordmill.io_connectors.formats.csv.table import AS_IT_IS, Table
+from recordmill.io_connectors.formats.csv.table import AS_IT_IS, Table, holds_json
 from recordmill.schema import BASE64, is_list, type_name
 
 _STRING, _INT64 = pa.string().id, pa.int64().id
@@ -61,9 +61,15 @@ class BatchMaker:
     ) -> pa.Array:
         # Plain integers and text need none of Arrow's compute functions, which are slow to import.
         from recordmill.io_connectors.codecs.cell_conversion import convert
+        from recordmill.io_connectors.codecs.json_values.decoding import from_json
 
         name = self._names[index]
         column = self._table.declared.get(name) or self._schema.field(index)
+        if holds_json(column.type, declared=True):
+            values, problems = from_json(cells, column)
+            for row, (path, why) in problems.items():
+                bad.setdefault(row, BadRow(int(block.lines[row]), why, block.record(row), path))
+            return values
         values, unfit = convert(cells, column, reading, self._table.list_delimiter)
         for row in [] if unfit is None else unfit.nonzero()[0].tolist():
             reason = f"{shown(cells, row)} {_complaint(column, reading)}"

@@ -14,8 +14,10 @@ from recordmill.batches import list_offsets
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs import _base64
+from recordmill.io_connectors.codecs.json_values.casting import cast
+from recordmill.io_connectors.codecs.json_values.encoding import require_json_form, to_json
 from recordmill.io_connectors.codecs.value_text import (
-    has_text,
+    TEXT,
     joined,
     joined_items,
     literal,
@@ -24,8 +26,11 @@ from recordmill.io_connectors.codecs.value_text import (
 )
 from recordmill.io_connectors.datasets.row_sink import RowSink
 from recordmill.io_connectors.formats.csv.options import Delimiter
+from recordmill.io_connectors.formats.csv.table import holds_json
 from recordmill.io_connectors.formats.csv.written import FORMULA_START, Dialect
-from recordmill.schema import is_list, require_column, standard_type, type_name
+from recordmill.schema import JSON, is_list, named_type, require_column, type_name
+
+_AS_JSON = "Cast the column to json"
 
 
 class CsvSink(RowSink):
@@ -63,13 +68,7 @@ class CsvSink(RowSink):
 
     def check(self, schema: pa.Schema) -> None:
         for field in schema:
-            kind = standard_type(field.type)
-            listed = is_list(kind) and kind.value_type != pa.binary()
-            if not has_text(kind.value_type if listed else kind):
-                raise ConfigError(
-                    f"column '{field.name}' is {type_name(kind)}, which a CSV cell cannot hold. "
-                    "Leave it out with `select`, or write JSON Lines or Parquet."
-                )
+            require_json_form(field)
             bare_header = self.with_header and not self.quoting
             if bare_header and set(field.name) & set(self._dialect.specials):
                 raise ConfigError(f"the column name {field.name!r} needs quotes.", key="quoting")
@@ -81,21 +80,30 @@ class CsvSink(RowSink):
         if re.search(r"[\w.+:-]", self.list_delimiter):
             raise ConfigError("must not be part of a number or a date.", key="list_delimiter")
 
+    def _keeps_json(self, column: pa.Field) -> bool:
+        return holds_json(named_type(column.type))
+
+    def _stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        return pa.schema(f.with_type(JSON) if self._keeps_json(f) else f for f in schema)
+
     def header(self, schema: pa.Schema) -> bytes:
         return self._dialect.header_line(schema.names)
 
     def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
         cells = [
-            self._quoted(name, self._text(name, column), context)
-            for name, column in zip(batch.schema.names, batch.columns, strict=True)
+            self._quoted(field.name, self._text(field, column), context)
+            for field, column in zip(batch.schema, batch.columns, strict=True)
         ]
         cells[-1] = joined(cells[-1], "\n")
         return joined(*cells, separator=self.delimiter).view(pa.large_binary())
 
-    def _text(self, name: str, values: pa.Array) -> pa.Array:
-        values = values.cast(standard_type(values.type))
-        kind = values.type
-        text = self._list_text(name, values) if is_list(kind) else scalar_text(values)
+    def _text(self, field: pa.Field, values: pa.Array) -> pa.Array:
+        name, kind = field.name, named_type(field.type)
+        if holds_json(kind):
+            # Only a negative number starts like a formula, and it is none.
+            return to_json(values, field).storage.cast(TEXT)
+        values = cast(values, field, kind)
+        text = self._list_text(name, values) if is_list(kind) else scalar_text(values, name)
         if self.escape_formulas and (kind.value_type if is_list(kind) else kind) == pa.string():
             text = pc.replace_substring_regex(text, FORMULA_START, r"'\1", max_replacements=1)
         return text
@@ -103,17 +111,19 @@ class CsvSink(RowSink):
     def _list_text(self, name: str, lists: pa.Array) -> pa.Array:
         items = lists.flatten()
         if items.null_count:
-            raise _unwritable(name, "a list holds a null, which a cell cannot show")
+            raise _unwritable(name, "a list holds a null, which a cell cannot show", _AS_JSON)
         if name in self.base64:
             return _base64.encode(_raw_floats(lists, items), url_safe=True)
-        texts = scalar_text(items)
+        texts = scalar_text(items, name)
         cells = joined_items(lists, texts, self.list_delimiter)
         if items.type == pa.string():
             if pc.match_substring(texts, self.list_delimiter).true_count:
                 problem = f"a list item holds {self.list_delimiter!r}"
                 raise _unwritable(name, problem, "Set another `list_delimiter`")
             if pc.and_(pc.equal(cells, ""), pc.equal(pc.list_value_length(lists), 1)).true_count:
-                raise _unwritable(name, "a list of one empty string would read back as empty")
+                raise _unwritable(
+                    name, "a list of one empty string would read back as empty", _AS_JSON
+                )
         return cells
 
     def _quoted(self, name: str, text: pa.Array, context: Context) -> pa.Array:
@@ -143,5 +153,5 @@ def _raw_floats(lists: pa.Array, items: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), len(lists), buffers)
 
 
-def _unwritable(column: str, problem: str, fix: str = "Replace it") -> DataError:
+def _unwritable(column: str, problem: str, fix: str) -> DataError:
     return DataError(f"{problem}. {fix}, or write JSON Lines or Parquet.", column=column)

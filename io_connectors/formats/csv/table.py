@@ -17,10 +17,21 @@ from recordmill.io_connectors.codecs.cell_inference import Evidence, Judge, Read
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.options import CsvOptions, name_key
 from recordmill.io_connectors.formats.csv.records import Block, split_cells
-from recordmill.schema import is_list
+from recordmill.schema import is_json, is_list
 
 AS_IT_IS = Reading()
 _DAY_AND_MONTH = re.compile(r"%([dm])[-/.]%[dm][-/.]%Y([ T]%H:%M(:%S)?)?")
+
+
+def holds_json(kind: pa.DataType, declared: bool = False) -> bool:
+    """Whether a cell of this type is JSON text, and not one value or a plain list of them.
+
+    A `declared` list of bytes has its items as they stand, but not all bytes can be written so.
+    """
+    item = (
+        kind.value_type if is_list(kind) and (declared or kind.value_type != pa.binary()) else kind
+    )
+    return is_json(item) or pa.types.is_nested(item)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,8 +55,6 @@ class Table:
     def of(cls, layout: Layout, options: CsvOptions) -> Table:
         names, declared = list(layout.names), {}
         for column in options.declared_schema:
-            if is_list(column.type) and is_list(column.type.value_type):
-                raise ConfigError("a cell cannot hold nested lists.", key=("schema", column.name))
             names[_place(column.name, layout.names, "schema")] = column.name
             declared[column.name] = column
 

@@ -10,13 +10,14 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from recordmill.io_connectors.codecs.json_values._spans import Value, scan_lines
+from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS, Numbers
 from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, LINE_END, BadRow, too_long
-from recordmill.io_connectors.formats.jsonl._spans import Value, scan_lines
-from recordmill.io_connectors.formats.jsonl.shape import DESCRIPTIONS, Numbers
 
-_BLOCK_BYTES = 2 << 20
+BLOCK_BYTES = 2 << 20
 _STEP_BYTES = 64 << 10
 _FORM = "JSON Lines has one whole object on each line"
+NOT_UTF8 = f"this is not UTF-8 text. {ENCODING_ADVICE}"
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,13 @@ class Block:
     bad_rows: list[BadRow]
     size: int
     next_line: int
+    numbers: NDArray[np.int64] | None = None
+    """In an array, each record's number."""
+
+    def bad_row(self, row: int, column: str, reason: str) -> BadRow:
+        content = self.data[self.records[row, 0] : self.records[row, 1]]
+        number = None if self.numbers is None else int(self.numbers[row])
+        return BadRow(int(self.lines[row]), reason, content, column, record=number)
 
 
 def seek_line(stream: BinaryIO, offset: int, end: int | None) -> int:
@@ -44,18 +52,19 @@ def seek_line(stream: BinaryIO, offset: int, end: int | None) -> int:
 
 
 def blocks(
-    stream: BinaryIO, line: int, limit: int | None, max_line: int, max_depth: int
+    stream: BinaryIO, held: bytes, line: int, limit: int | None, max_line: int, max_depth: int
 ) -> Iterator[Block]:
-    """The lines that start in the stream's next `limit` bytes. `line` is the first one's number."""
-    left, held = limit if limit is not None else 1 << 62, b""
+    """The lines that start in the next `limit` bytes, of which `held` have been read.
+
+    `line` is the first one's number.
+    """
+    left = limit if limit is not None else 1 << 62
     while left > 0:
-        wanted = max(min(_BLOCK_BYTES, left + 4096), len(held))
+        wanted = max(min(BLOCK_BYTES, left + 4096), len(held))
         more = stream.read(wanted)
         data, final = held + more, len(more) < wanted
         size, count, spans, places = scan_lines(data, left, final, max_line, max_depth)
-        lines, sound = places.astype(np.int64) + line, spans[:, 2] == Value.OBJECT
-        if not data.isascii() and not _is_utf8(data[:size]):
-            sound &= [_is_utf8(data[start:end]) for start, end, _ in spans.tolist()]
+        lines, sound = places.astype(np.int64) + line, sound_objects(data, size, spans)
         bad_rows = [
             _bad_row(data[start:end], kind, int(number), max_line, max_depth)
             for (start, end, kind), number in zip(spans[~sound], lines[~sound], strict=True)
@@ -64,6 +73,18 @@ def blocks(
         yield Block(data, spans[sound], lines[sound], bad_rows, size, line)
         if final or any(bad.fatal for bad in bad_rows):
             return
+
+
+def sound_objects(data: bytes, size: int, spans: Numbers) -> NDArray[np.bool_]:
+    """Which of the values in the first `size` bytes are objects in UTF-8."""
+    sound: NDArray[np.bool_] = spans[:, 2] == Value.OBJECT
+    if not data.isascii() and not _is_utf8(data[:size]):
+        sound &= [_is_utf8(data[start:end]) for start, end, _ in spans.tolist()]
+    return sound
+
+
+def too_deep(limit: int) -> str:
+    return f"the value nests deeper than {limit}. If that is meant, raise `max_depth`."
 
 
 def _is_utf8(data: bytes) -> bool:
@@ -78,13 +99,16 @@ def _bad_row(text: bytes, kind: int, line: int, max_line: int, max_depth: int) -
     if kind == Value.TOO_LONG:
         return BadRow(line, too_long(max_line), b"", fatal=True)
     if not _is_utf8(text) or b"\0" in text[:4]:
-        reason = f"this is not UTF-8 text. {ENCODING_ADVICE}"
+        reason = NOT_UTF8
     elif kind == Value.TOO_DEEP:
-        reason = f"the value nests deeper than {max_depth}. If that is meant, raise `max_depth`."
+        reason = too_deep(max_depth)
     elif text.startswith(b"["):
-        reason = f"this is a JSON array, but {_FORM}. `jq -c '.[]'` converts it."
+        reason = f"this is a JSON array, but {_FORM}. Mend it, or set `max_bad_rows`."
     elif text.strip() == b"{":
-        reason = f"this object spans lines, but {_FORM}. `jq -c .` converts it."
+        reason = (
+            f"this object spans lines, but {_FORM}. If it holds the records in an array, set `at` "
+            "to its key, with `read_json`. Otherwise `jq -c .` converts it."
+        )
     elif kind == Value.INVALID:
         reason = f"this is not valid JSON ({_syntax_error(text)}). Mend it, or set `max_bad_rows`."
     else:

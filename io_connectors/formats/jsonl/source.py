@@ -6,24 +6,27 @@ import base64
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, BinaryIO, ClassVar
 
 import pyarrow as pa
 import pydantic
 
 from recordmill.contracts import Context, SourcePlan
-from recordmill.errors import DataError, WrongGuessError, suggestion
+from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.codecs.text_lines import BadRow, Encoding, SizeLimit
+from recordmill.io_connectors.codecs.json_values._spans import Value
+from recordmill.io_connectors.codecs.json_values.decoding import Decoder, Guess
+from recordmill.io_connectors.codecs.json_values.shape import Shape
+from recordmill.io_connectors.codecs.text_lines import Encoding, SizeLimit
 from recordmill.io_connectors.codecs.transcoding import as_utf8, byte_ranges
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
-from recordmill.io_connectors.datasets.inputs import Listing
+from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.datasets.manifest import Manifest
-from recordmill.io_connectors.formats.jsonl._spans import Value
-from recordmill.io_connectors.formats.jsonl.convert import Converter
+from recordmill.io_connectors.formats.jsonl.items import HEAD_BYTES, item_blocks, starts_as_array
 from recordmill.io_connectors.formats.jsonl.lines import Block, blocks, seek_line
-from recordmill.io_connectors.formats.jsonl.shape import Shape
-from recordmill.schema import DeclaredSchema, parse_schema, require_column
+from recordmill.io_connectors.formats.jsonl.planning import plan_columns
+from recordmill.io_connectors.storage.compression import Codec
+from recordmill.schema import DeclaredSchema, parse_schema, with_declared
 
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_FILES = 64
@@ -35,9 +38,7 @@ _BATCH_CELLS = 2 << 20
 class JsonlSplit(FileSplit):
     first_line: int | None
     """None until a survey has counted the lines before it."""
-    guessed_keys: frozenset[str] | None = None
-    settled: frozenset[str] = frozenset()
-    """The columns whose type no value can change."""
+    guess: Guess | None = None
 
 
 @dataclass
@@ -54,11 +55,11 @@ class JsonlSource(FileSource):
     _infers_types: ClassVar[bool] = True
 
     declared: DeclaredSchema | None = pydantic.Field(default=None, alias="schema")
-    """Types by top-level key. Other keys are inferred."""
+    """Types by key, or by path as in `messages[].tool_calls`. Others are inferred."""
     encoding: Encoding = "utf-8"
     """Any encoding that Python knows, such as `utf-16` or `cp1252`."""
     max_line_bytes: SizeLimit = 64 << 20
-    """The longest line. At most 512 MiB."""
+    """The longest line, or item of an array. At most 512 MiB."""
     max_depth: int = pydantic.Field(default=32, ge=1, le=60)
     """How deeply objects and arrays may nest. At most 60."""
 
@@ -76,7 +77,7 @@ class JsonlSource(FileSource):
                 first_line=None if start else 1,
             )
             for file, codec in zip(listing.files, codecs, strict=True)
-            for start, end in byte_ranges(file, codec, self.encoding, size)
+            for start, end in self._ranges(file, codec, size)
         ]
         firsts = [split for split in splits if not split.start]
         lines_unknown = len(firsts) < len(splits)
@@ -87,16 +88,23 @@ class JsonlSource(FileSource):
         shape, budget, sampled = Shape(), _SAMPLE_BYTES, 0
         for split in firsts:
             # A guess needs at least one column, however much is blank at the start.
-            if (budget <= 0 or sampled >= _SAMPLE_FILES) and shape.keys:
+            if (budget <= 0 or sampled >= _SAMPLE_FILES) and shape.has_keys:
                 break
-            found = self._survey(dataclasses.replace(split, end=None), budget, not shape.keys)
+            found = self._survey(dataclasses.replace(split, end=None), budget, not shape.has_keys)
             shape.absorb(found.shape, 0)
             budget, sampled = budget - found.size, sampled + 1
-        complete = not shape.keys or (budget > 0 and sampled == len(firsts))
+        complete = not shape.has_keys or (budget > 0 and sampled == len(firsts))
         plan = self._decide(shape, splits, complete)
         return dataclasses.replace(
             plan, guessed=bool(plan.splits) and (plan.guessed or lines_unknown)
         )
+
+    def _ranges(self, file: InputFile, codec: Codec, size: int) -> list[tuple[int, int | None]]:
+        ranges = byte_ranges(file, codec, self.encoding, size)
+        return ranges if len(ranges) == 1 or self._can_cut(file) else [(0, None)]
+
+    def _can_cut(self, file: InputFile) -> bool:
+        return not starts_as_array(storage.read_bytes(file.path, 0, min(HEAD_BYTES, file.size)))
 
     def _stored_schema(self, manifest: Manifest) -> pa.Schema:
         try:
@@ -104,47 +112,33 @@ class JsonlSource(FileSource):
             schema = pa.ipc.read_schema(pa.py_buffer(stored))
         except (KeyError, TypeError, ValueError, OSError):
             raise DataError("the manifest's schema is damaged.", file=self.path[0]) from None
-        declared = self._declared_types()
-        for name in declared:
-            require_column(schema, name, ("schema", name))
-        return pa.schema([(f.name, declared.get(f.name, f.type)) for f in schema])
+        return with_declared(schema, self._declared_types())
 
     def _declared_types(self) -> dict[str, pa.DataType]:
         return {field.name: field.type for field in parse_schema(self.declared or {})}
 
     def _decide(self, shape: Shape, splits: Sequence[Any], complete: bool) -> SourcePlan:
-        declared = self._declared_types()
-        mixed: dict[str, str | None] = {}
-        types = {
-            name: declared[name] if name in declared else child.type(name, mixed)
-            for name, child in shape.keys.items()
-        }
-        warnings = [warning for warning in mixed.values() if warning]
-        absent = [name for name in declared if name not in types]
-        if complete and types:
-            warnings += [f"No record has the key '{n}'. {suggestion(n, types)}" for n in absent]
-        if complete and not (types or declared):
-            if shape.firsts:
-                file, line = next(iter(shape.firsts.values()))
-                raise DataError("no line holds a JSON object with a key.", file=file, line=line)
-            if splits:
-                warnings, splits = [f"{splits[0].file} is empty."], []
-        keys, settled = None if complete else frozenset(types), frozenset([*declared, *mixed])
-        return SourcePlan(
-            schema=pa.schema([*types.items(), *((name, declared[name]) for name in absent)]),
-            splits=[dataclasses.replace(s, guessed_keys=keys, settled=settled) for s in splits],
-            inputs={},
-            guessed=not complete,
-            warnings=warnings,
-        )
+        plan, guess = plan_columns(shape, self._declared_types(), complete)
+        if splits and not plan.schema.names:
+            return dataclasses.replace(plan, warnings=[f"{splits[0].file} is empty."])
+        splits = [dataclasses.replace(split, guess=guess) for split in splits]
+        return dataclasses.replace(plan, splits=splits)
 
     def _blocks(self, split: JsonlSplit) -> Iterator[Block]:
         with open_input(split.input, split.codec) as stored:
             stream = as_utf8(stored, self.encoding, split.input.name)
-            start = seek_line(stream, split.start, split.end) if split.start else 0
-            limit = None if split.end is None else split.end - start
-            line = split.first_line or 0
-            yield from blocks(stream, line, limit, self.max_line_bytes, self.max_depth)
+            if not split.start:
+                yield from self._from_start(stream, split)
+                return
+            start = seek_line(stream, split.start, split.end)
+            limit, line = None if split.end is None else split.end - start, split.first_line or 0
+            yield from blocks(stream, b"", line, limit, self.max_line_bytes, self.max_depth)
+
+    def _from_start(self, stream: BinaryIO, split: JsonlSplit) -> Iterator[Block]:
+        head, limits = stream.read(HEAD_BYTES), (self.max_line_bytes, self.max_depth)
+        if starts_as_array(head):
+            return item_blocks(stream, head, split.input.name, None, *limits)
+        return blocks(stream, head, 1, split.end, *limits)
 
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
@@ -154,15 +148,12 @@ class JsonlSource(FileSource):
         for block in self._blocks(split):
             bad_rows = list(block.bad_rows)
             for first in range(0, len(block.records), step):
-                records = block.records[first : first + step]
-                converter = Converter(block.data, split.guessed_keys, split.settled)
-                batch = converter.batch(records, schema)
-                for row, (column, reason) in converter.problems.items():
-                    content = block.data[records[row, 0] : records[row, 1]]
-                    bad_rows.append(BadRow(int(block.lines[first + row]), reason, content, column))
+                decoder = Decoder(block.data, split.guess)
+                batch = decoder.batch(block.records[first : first + step], schema)
+                bad_rows += [block.bad_row(first + n, *why) for n, why in decoder.problems.items()]
                 if batch.num_rows:
                     yield batch
-            for bad in sorted(bad_rows, key=lambda bad: bad.line):
+            for bad in sorted(bad_rows, key=lambda bad: (bad.line, bad.record or 0)):
                 if split.first_line is None:
                     raise WrongGuessError("a row is bad, and only a survey can tell its line")
                 if bad.fatal:
@@ -187,7 +178,11 @@ class JsonlSource(FileSource):
                 found.shape.firsts.setdefault(Value.INVALID, (split.input.name, bad.line))
             found.shape.observe(block.data, block.records, block.lines, split.input.name, ignored)
             found.size, found.next_line = found.size + block.size, block.next_line
-            if budget is not None and found.size >= budget and (found.shape.keys or not needs_key):
+            if (
+                budget is not None
+                and found.size >= budget
+                and (found.shape.has_keys or not needs_key)
+            ):
                 break
         return found
 
@@ -199,7 +194,7 @@ class JsonlSource(FileSource):
             splits.append(dataclasses.replace(split, first_line=split.first_line or line))
             shape.absorb(found.shape, before)
             line = found.next_line + before
-        if splits[0].guessed_keys is None:
+        if splits[0].guess is None:
             return dataclasses.replace(plan, splits=splits, guessed=False)
         return self._decide(shape, splits, complete=True)
 

@@ -9,20 +9,46 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recordmill.batches import BATCH_BYTES
+from recordmill.schema import named_type, parts
 
 _PROBE_ROWS = 64
 _MAX_BATCH_ROWS = 65_536
 
 
-def open_parquet(stream: Any, buffer_bytes: int = 256 << 10) -> pq.ParquetFile:
+def open_parquet(
+    stream: Any, buffer_bytes: int = 256 << 10, metadata: Any = None
+) -> pq.ParquetFile:
     # Reading through a buffer keeps a huge row group out of memory.
     return pq.ParquetFile(
         stream,
+        metadata=metadata,
         buffer_size=buffer_bytes,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
     )
+
+
+def with_plain_lists(file: pq.ParquetFile, stream: Any) -> pq.ParquetFile:
+    """The file, opened so that lists of a fixed size come as ordinary ones.
+
+    pyarrow fails on a null among them, and has no option to ignore the footer's Arrow schema.
+    """
+    kinds = (part for own in file.schema_arrow.types for part in parts(named_type(own)))
+    if not any(map(pa.types.is_fixed_size_list, kinds)):
+        return file
+    footer = pa.BufferOutputStream()
+    file.metadata.write_metadata_file(footer)
+    # The byte before a key is its length.
+    hidden = footer.getvalue().to_pybytes().replace(b"\x0cARROW:schema", b"\x0cARROW:hidden")
+    return open_parquet(stream, metadata=pq.read_metadata(pa.BufferReader(hidden)))
+
+
+def page_codecs(metadata: Any) -> tuple[str, ...]:
+    """How the first row group is compressed."""
+    group = metadata.row_group(0) if metadata.num_row_groups else None
+    names = {group.column(n).compression.lower() for n in range(group.num_columns)} if group else ()
+    return tuple(sorted(n.replace("uncompressed", "none").removesuffix("_raw") for n in names))
 
 
 def packed_groups(metadata: Any, limit: int) -> Iterator[tuple[range, int, int]]:

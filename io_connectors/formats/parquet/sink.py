@@ -12,6 +12,7 @@ import pydantic
 from recordmill.batches import coalesce
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError
+from recordmill.io_connectors.codecs.json_values.casting import cast_batch
 from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
 from recordmill.io_connectors.formats.parquet.encodings import dictionary_columns
@@ -35,12 +36,15 @@ class ParquetSink(FileSink):
     def check(self, schema: pa.Schema) -> None:
         for field in schema:
             try:
-                pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([field])).close()
+                pq.ParquetWriter(pa.BufferOutputStream(), pa.schema([stored_field(field)])).close()
             except pa.ArrowException:
                 raise ConfigError(
                     f"column '{field.name}' has type {type_name(field.type)}, which Parquet "
-                    "cannot hold. Cast it, or leave it out with `select`."
+                    "cannot hold. Leave it out with `select`."
                 ) from None
+
+    def _keeps_json(self, column: pa.Field) -> bool:
+        return True
 
     def write_file(
         self,
@@ -51,7 +55,7 @@ class ParquetSink(FileSink):
     ) -> int:
         schema = pa.schema(map(stored_field, schema))
         options = {"compression": self.compression, "write_page_checksum": True}
-        groups = (group.cast(schema) for group in coalesce(batches, self.row_group_bytes))
+        groups = (cast_batch(group, schema) for group in coalesce(batches, self.row_group_bytes))
         rows, group = 0, next(groups, None)
         worth_it = group is None or dictionary_columns(group)
         with pq.ParquetWriter(stream, schema, use_dictionary=worth_it, **options) as writer:

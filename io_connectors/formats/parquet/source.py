@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -15,21 +16,27 @@ import pydantic
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs.json_values.casting import cast
+from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
+from recordmill.io_connectors.formats.parquet import other_writers
 from recordmill.io_connectors.formats.parquet.row_groups import (
     open_parquet,
     packed_groups,
+    page_codecs,
     read_groups,
+    with_plain_lists,
 )
 from recordmill.io_connectors.formats.parquet.stored_types import true_field
 from recordmill.schema import (
     DeclaredSchema,
     first_repeat,
+    is_json,
     parse_schema,
-    require_column,
     standard_schema,
     type_name,
+    with_declared,
 )
 
 
@@ -37,18 +44,37 @@ from recordmill.schema import (
 class ParquetSplit(FileSplit):
     """`start` and `end` count row groups."""
 
+    first_row: int = 0
+    page_codecs: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _PlannedFile:
+    schema: pa.Schema
+    splits: list[ParquetSplit]
+    warnings: list[str]
+
 
 @contextlib.contextmanager
-def _open(file: InputFile) -> Iterator[pq.ParquetFile]:
+def _open(file: InputFile) -> Iterator[tuple[pq.ParquetFile, Any]]:
     with open_input(file, "none") as stream:
         try:
-            yield open_parquet(stream)
-        except (pa.ArrowException, OSError) as damage:
-            if getattr(damage, "errno", None):
+            yield open_parquet(stream), stream
+        except (pa.ArrowException, OSError) as failure:
+            if getattr(failure, "errno", None):
                 raise
-            cause = str(damage).partition("\n")[0][:200]
-            reason = f"this is not Parquet, or it is damaged ({cause}). Check or restore the file."
-            raise DataError(reason, file=file.name) from damage
+            raise DataError(_why_unreadable(failure), file=file.name) from failure
+
+
+def _why_unreadable(failure: Exception) -> str:
+    cause = str(failure).partition("\n")[0][:200]
+    if "more than 64 bits" in cause:
+        return "a column has 128-bit integers, as Polars' Int128. Write it as Int64, Decimal or String."
+    if "encrypt" in cause.lower():
+        return "this Parquet file is encrypted. Write it again without encryption."
+    if isinstance(failure, pa.ArrowNotImplementedError):
+        return f"Arrow cannot read this kind of Parquet ({cause}). Write it with plainer types."
+    return f"this is not Parquet, or it is damaged ({cause}). Check or restore the file."
 
 
 class ParquetSource(FileSource):
@@ -59,76 +85,142 @@ class ParquetSource(FileSource):
     compression: Literal["none"] | None = None
     """Not needed: Parquet records the compression of its pages."""
     declared: DeclaredSchema | None = pydantic.Field(None, alias="schema")
-    """Types to cast columns to. Declaring `timestamp` allows nanoseconds to be cut off."""
+    """Types to cast columns or their fields to. `timestamp` allows nanoseconds to be cut off."""
 
     def plan_files(self, listing: Listing) -> SourcePlan:
         size = self.split_size(listing)
         found = storage.in_parallel(lambda file: _plan(file, size), listing.files, self.path[0])
-        declared = parse_schema(self.declared or {})
+        declared = {field.name: field.type for field in parse_schema(self.declared or {})}
         kinds: dict[str, pa.DataType] = {}
-        for file, (own, _) in zip(listing.files, found, strict=True):
-            for field in own:
-                if field.name in declared.names:
-                    kinds[field.name] = _castable(field, declared.field(field.name).type)
+        stored: dict[str, list[pa.Field]] = {}
+        for file, own in zip(listing.files, found, strict=True):
+            for field in own.schema:
+                stored.setdefault(field.name, []).append(field)
+                if field.name in declared:
+                    kinds[field.name] = declared[field.name]
                 else:
                     kinds[field.name] = _common(kinds.get(field.name, field.type), field, file)
-        schema = pa.schema(kinds)
-        for name in declared.names:
-            require_column(schema, name, ("schema", name))
-        everywhere = set(kinds).intersection(*(own.names for own, _ in found))
+        fields, warnings = [], [warning for own in found for warning in own.warnings]
+        for field in with_declared(pa.schema(kinds), declared):
+            for one in dict.fromkeys(stored[field.name]) if declared else ():
+                _require_castable(one, field.type)
+            spelt, loss = with_common_spelling(field, stored[field.name])
+            fields.append(spelt)
+            warnings += [loss] if loss else []
+            if len(stored[field.name]) < len(found):
+                warnings.append(
+                    f"column '{field.name}' is missing from some files, and is null in their rows."
+                )
         return SourcePlan(
-            schema=schema,
-            splits=[split for _, splits in found for split in splits],
+            schema=pa.schema(fields),
+            splits=[split for own in found for split in own.splits],
             inputs={},
-            warnings=[
-                f"column '{name}' is missing from some files, and is null in their rows."
-                for name in kinds
-                if name not in everywhere
-            ],
+            warnings=list(dict.fromkeys(warnings)),
         )
 
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        declared = set(parse_schema(self.declared or {}).names)
-        with _open(split.input) as file:
-            present = set(file.schema_arrow.names)
-            end = file.num_row_groups if split.end is None else split.end
-            if not split.rows:
-                return
-            columns = [name for name in schema.names if name in present]
-            for batch in read_groups(
-                file, range(split.start, end), columns, split.size / split.rows
-            ):
-                arrays = [
-                    _cast(batch.column(field.name), field, field.name in declared, split)
-                    if field.name in present
-                    else pa.nulls(len(batch), field.type)
-                    for field in schema
-                ]
+        if not split.rows:
+            return
+        with _open(split.input) as (file, stream):
+            columns = _Columns(file, split, parse_schema(self.declared or {}).names)
+            groups = range(split.start, file.num_row_groups if split.end is None else split.end)
+            present = [name for name in schema.names if name in columns.stored]
+            # Rows cannot be counted without a column.
+            wanted, row = present or list(columns.stored)[:1], split.first_row
+            plain = with_plain_lists(file, stream)
+            for batch in read_groups(plain, groups, wanted, split.size / split.rows):
+                arrays = [columns.values(batch, row, field, context) for field in schema]
+                row += len(batch)
                 context.advance(split.size * len(batch) // split.rows)
                 yield pa.RecordBatch.from_arrays(arrays, schema=schema)
 
 
-def _plan(file: InputFile, split_bytes: int) -> tuple[pa.Schema, list[ParquetSplit]]:
+class _Columns:
+    """Gives one file's columns their planned types."""
+
+    def __init__(self, file: pq.ParquetFile, split: ParquetSplit, declared: list[str]) -> None:
+        self.stored = {field.name: field for field in file.schema_arrow}
+        self._file = split.input.name
+        self._declared = declared
+        self._index = other_writers.range_index(file)
+        self._intervals = other_writers.interval_columns(file)
+        self._times = other_writers.SparkTimes(file, self._file)
+
+    def values(
+        self, batch: pa.RecordBatch, first_row: int, field: pa.Field, context: Context
+    ) -> pa.Array:
+        name = field.name
+        if self._index and name == self._index.name:
+            return self._cast(self._index.part(first_row, len(batch)), field, field)
+        if name not in self.stored:
+            return pa.nulls(len(batch), field.type)
+        array = batch.column(name)
+        self._times.check(array, name, context)
+        if name in self._intervals and field.type != pa.binary():
+            array = other_writers.as_durations(array, self._file, name)
+        elif is_json(array.type) and field.type == pa.string():
+            array = array.storage
+        elif array.type != (meant := self.stored[name].type) and pa.types.is_integer(array.type):
+            array = array.cast(meant)
+        return self._cast(array, self.stored[name], field)
+
+    def _cast(self, array: pa.Array, stored: pa.Field, field: pa.Field) -> pa.Array:
+        inside = (f"{field.name}.", f"{field.name}[")
+        declared = any(name == field.name or name.startswith(inside) for name in self._declared)
+        try:
+            if array.type != field.type:
+                array = cast(array, stored, field.type, functools.partial(_arrow_cast, declared))
+            if field.type == pa.string():
+                array.validate(full=True)
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise DataError(
+                f"a stored {array.type} value does not fit {type_name(field.type)} exactly. "
+                "Declare the column's type in `schema`.",
+                file=self._file,
+                column=field.name,
+            ) from None
+        return array
+
+
+def _arrow_cast(may_cut_times: bool, values: pa.Array, kind: pa.DataType) -> pa.Array:
+    return pc.cast(values, options=pc.CastOptions(kind, allow_time_truncate=may_cut_times))
+
+
+def _plan(file: InputFile, split_bytes: int) -> _PlannedFile:
     """The file's schema, and its row groups packed into splits."""
-    with _open(file) as parquet:
+    with _open(file) as (parquet, _):
         schema, metadata = parquet.schema_arrow, parquet.metadata
+        index, intervals = (
+            other_writers.range_index(parquet),
+            other_writers.interval_columns(parquet),
+        )
+        warnings = list(other_writers.opaque_columns(parquet))
     if repeated := first_repeat(schema.names):
         reason = "two columns have this name. Write the file again with distinct names."
         raise DataError(reason, file=file.name, column=repeated)
-    splits = [
-        ParquetSplit(
-            input=file,
-            file=file.name,
-            start=groups.start,
-            end=None if groups.stop == metadata.num_row_groups else groups.stop,
-            size=size,
-            rows=rows,
+    splits, first_row, codecs = [], 0, page_codecs(metadata)
+    for groups, rows, size in packed_groups(metadata, split_bytes):
+        splits.append(
+            ParquetSplit(
+                input=file,
+                file=file.name,
+                start=groups.start,
+                end=None if groups.stop == metadata.num_row_groups else groups.stop,
+                size=size,
+                rows=rows,
+                first_row=first_row,
+                page_codecs=codecs,
+            )
         )
-        for groups, rows, size in packed_groups(metadata, split_bytes)
+        first_row += rows
+    fields = [
+        field.with_type(other_writers.INTERVAL) if field.name in intervals else true_field(field)
+        for field in schema
     ]
-    return standard_schema(pa.schema(map(true_field, schema))), splits
+    fields += [pa.field(index.name, pa.int64())] if index else []
+    return _PlannedFile(standard_schema(pa.schema(fields)), splits, warnings)
 
 
 def _common(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
@@ -146,26 +238,11 @@ def _common(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataTy
         ) from None
 
 
-def _castable(field: pa.Field, kind: pa.DataType) -> pa.DataType:
+def _require_castable(field: pa.Field, kind: pa.DataType) -> None:
+    if (field.type, kind) == (other_writers.INTERVAL, pa.binary()):
+        return
     try:
-        pa.array([], field.type).cast(kind)
+        cast(pa.nulls(0, field.type), field, kind)
     except pa.ArrowException:
         reason = f"{type_name(field.type)} cannot be cast to {type_name(kind)}."
         raise ConfigError(reason, key=("schema", field.name)) from None
-    return kind
-
-
-def _cast(array: pa.Array, field: pa.Field, declared: bool, split: ParquetSplit) -> pa.Array:
-    try:
-        if array.type != field.type:
-            array = pc.cast(array, options=pc.CastOptions(field.type, allow_time_truncate=declared))
-        if field.type == pa.string():
-            array.validate(full=True)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-        raise DataError(
-            f"a stored {array.type} value does not fit {type_name(field.type)} exactly. "
-            "Declare the column's type in `schema`.",
-            file=split.file,
-            column=field.name,
-        ) from None
-    return array

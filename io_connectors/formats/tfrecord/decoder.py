@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from recordmill.batches import with_values
 from recordmill.errors import DataError
+from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.formats.tfrecord import _decode
 from recordmill.io_connectors.formats.tfrecord.features import KIND_NAMES, feature_spec
-from recordmill.schema import is_list, type_name
+from recordmill.schema import JSON, is_list, type_name
 
 NOT_AN_EXAMPLE = "this is not a tf.Example. To read each record as bytes, set `record: raw`."
 _REASONS = {
@@ -75,7 +76,7 @@ class ExampleDecoder:
                 typed = list(map(_as_type, columns, self._types))
                 break
             except pa.ArrowInvalid:
-                # Only decimals and the length of a feature list are left to Arrow to check.
+                # Only decimals, JSON, UUIDs and the length of a feature list are left to check.
                 before = len(faults)
                 for index, array in enumerate(arrays):
                     for row in _misfits(array, self._types[index], 0):
@@ -115,7 +116,11 @@ def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
         return pa.FixedSizeListArray.from_arrays(values, type=kind).take(rows)
     if pa.types.is_null(kind):
         return pa.nulls(len(array))
-    return (array.cast(pa.int32()) if pa.types.is_date32(kind) else array).cast(kind)
+    if kind in (JSON, pa.uuid()):
+        text = array.cast(pa.string())
+        return cast(text, pa.field("", text.type), kind)
+    is_narrow = pa.types.is_date32(kind) or pa.types.is_time32(kind)
+    return (array.cast(pa.int32()) if is_narrow else array).cast(kind)
 
 
 def _misfits(array: pa.Array, kind: pa.DataType, first: int) -> Iterator[int]:

@@ -10,9 +10,11 @@ from recordmill.batches import with_values
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.flattening import flatten
+from recordmill.io_connectors.codecs.value_text import scalar_text
 from recordmill.io_connectors.formats.tfrecord import _encode
 from recordmill.io_connectors.formats.tfrecord.features import FEATURE_LIST_PREFIX
-from recordmill.schema import TIMESTAMP, is_list, standard_type
+from recordmill.io_connectors.formats.tfrecord.nesting import storable
+from recordmill.schema import TIMESTAMP, is_json, is_list, standard_type
 
 _SCALARS = frozenset([pa.int64(), pa.float32(), pa.binary()])
 _ITEMS = _SCALARS | {pa.int8(), pa.int16(), pa.int32(), pa.uint8(), pa.uint16(), pa.uint32()}
@@ -27,13 +29,15 @@ def encode_examples(batch: pa.RecordBatch, context: Context | None = None) -> pa
     context = context or Context()
     features: dict[bytes, pa.Array] = {}
     feature_lists: dict[bytes, pa.Array] = {}
-    for column_name, column in zip(batch.schema.names, batch.columns, strict=True):
+    for index, (column_name, column) in enumerate(
+        zip(batch.schema.names, batch.columns, strict=True)
+    ):
         # Sparing the usual columns the tests below matters when rows are wide.
         if column.type.id in _READY:
             is_text = column.type.id == _STRING.id
             features[column_name.encode()] = column.view(pa.binary()) if is_text else column
             continue
-        for name, array in flatten(column_name, column):
+        for name, array in flatten(column_name, storable(column, batch.schema.field(index))):
             if array.null_count == len(array) and not is_list(array.type):
                 continue
             array = _encodable(array, name, context)
@@ -55,8 +59,8 @@ def _encodable(array: pa.Array, name: str, context: Context, in_list: bool = Fal
         return with_values(array, _encodable(array.flatten(), name, context, in_list=True))
     if in_list and array.null_count:
         raise DataError(
-            "a list holds a null, which a tf.Example cannot. Remove or replace such items "
-            "with `derive`, or leave the column out with `select`.",
+            "a list holds a null, which a tf.Example cannot. Cast the column to json, replace "
+            "such items with `derive`, or leave the column out with `select`.",
             column=name,
         )
     if kind == _STRING:
@@ -72,6 +76,12 @@ def _converted(array: pa.Array, name: str, context: Context) -> pa.Array:
         return _rounded(array, name, context)
     if types.is_floating(kind):
         return array.cast(pa.float32())
+    if is_json(kind):
+        return array.storage.cast(pa.binary())
+    if kind == pa.uuid():
+        return scalar_text(array).cast(pa.binary())
+    if types.is_time32(kind):
+        array = array.view(pa.int32())
     if types.is_decimal(kind):
         return array.cast(pa.string()).view(pa.binary())
     if types.is_string(kind) or types.is_binary(kind) or types.is_null(kind):

@@ -8,7 +8,7 @@ from typing import Literal
 import pyarrow as pa
 
 from recordmill.errors import ConfigError
-from recordmill.schema import is_list, standard_type, type_name
+from recordmill.schema import JSON, is_list, standard_type, type_name
 
 RecordType = Literal["example", "sequence_example", "raw"]
 
@@ -47,30 +47,34 @@ def feature_spec(field: pa.Field) -> FeatureSpec:
     if kind is None or depth > 2:
         raise ConfigError(
             f"column '{field.name}' has type {type_name(field.type)}, which a tf.Example cannot "
-            "hold. Cast it, or leave it out with `select`."
+            "hold. Use json."
         )
     if kind == NO_KIND and depth:
         # Lists of an unknown type are empty, and an empty list must still have a kind.
         kind, width = BYTES, 0
     low, high = _range_of(item)
     name = field.name.removeprefix(FEATURE_LIST_PREFIX) if depth == 2 else field.name
-    text = pa.types.is_string(item) or pa.types.is_decimal(item)
+    text = _is_text(item)
     return FeatureSpec(
         key=name.encode(), kind=kind, depth=depth, width=width, text=text, low=low, high=high
     )
+
+
+def _is_text(item: pa.DataType) -> bool:
+    return item in (pa.string(), JSON, pa.uuid()) or pa.types.is_decimal(item)
 
 
 def _kind_of(item: pa.DataType) -> int | None:
     types = pa.types
     if types.is_null(item):
         return NO_KIND
-    if item in (pa.string(), pa.binary()) or types.is_decimal128(item):
+    if item == pa.binary() or _is_text(item):
         return BYTES
     if types.is_floating(item):
         return FLOAT
     if types.is_integer(item) or types.is_boolean(item):
         return INT64
-    return INT64 if types.is_date(item) or types.is_timestamp(item) else None
+    return INT64 if types.is_temporal(item) and not types.is_interval(item) else None
 
 
 def _range_of(item: pa.DataType) -> tuple[int, int]:
@@ -78,6 +82,6 @@ def _range_of(item: pa.DataType) -> tuple[int, int]:
         return 0, 1
     if pa.types.is_unsigned_integer(item):
         return 0, min(2**item.bit_width - 1, _INT64_MAX)
-    if pa.types.is_signed_integer(item) or pa.types.is_date(item):
+    if pa.types.is_signed_integer(item) or pa.types.is_date(item) or pa.types.is_time32(item):
         return -(2 ** (item.bit_width - 1)), 2 ** (item.bit_width - 1) - 1
     return _INT64_MIN, _INT64_MAX

@@ -9,11 +9,13 @@ import pyarrow as pa
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.flattening import flat_schema
+from recordmill.io_connectors.codecs.json_values.encoding import require_json_form
 from recordmill.io_connectors.datasets.row_sink import RowSink
 from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
 from recordmill.io_connectors.formats.tfrecord.features import RecordType, feature_spec
 from recordmill.io_connectors.formats.tfrecord.framing import frame
-from recordmill.schema import first_repeat, standard_type
+from recordmill.io_connectors.formats.tfrecord.nesting import as_json, storable_schema
+from recordmill.schema import JSON, first_repeat, standard_type
 
 
 class TFRecordSink(RowSink):
@@ -29,13 +31,15 @@ class TFRecordSink(RowSink):
 
     def check(self, schema: pa.Schema) -> None:
         if self.record == "raw":
-            if list(map(standard_type, schema.types)) not in ([pa.binary()], [pa.string()]):
+            if list(map(standard_type, schema.types)) not in ([pa.binary()], [pa.string()], [JSON]):
                 raise ConfigError(
                     "`raw` writes one column, of bytes or strings. Choose it with `select`.",
                     key="record",
                 )
             return
-        schema = flat_schema(schema)
+        for field in schema:
+            require_json_form(field)
+        schema = self._stored_schema(schema)
         specs = [feature_spec(field) for field in schema]
         lists = [name for name, spec in zip(schema.names, specs, strict=True) if spec.depth == 2]
         if lists and self.record == "example":
@@ -61,4 +65,7 @@ class TFRecordSink(RowSink):
         return {"record": self.record} if self.record else {}
 
     def _stored_schema(self, schema: pa.Schema) -> pa.Schema:
-        return flat_schema(schema)
+        return flat_schema(storable_schema(schema))
+
+    def _keeps_json(self, column: pa.Field) -> bool:
+        return as_json(column)

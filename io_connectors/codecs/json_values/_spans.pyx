@@ -28,6 +28,8 @@ cdef enum:
     MAX_DEPTH = 256
     QUOTE = 34
     BACKSLASH = 92
+    # A value that is cut short looks wrong at most this far before the cut: a surrogate pair.
+    LONGEST_TOKEN = 12
 
 cdef struct Text:
     const uint8_t* at
@@ -95,6 +97,121 @@ def scan_lines(const uint8_t[::1] block, int64_t stop, bint final, int64_t max_l
             at = min(end + 1 + (next_cr + 1 == next_lf and end == next_cr), size)
             line += 1
     return at, line, spans_array[:kept].copy(), lines_array[:kept].copy()
+
+
+def scan_items(
+    const uint8_t[::1] block, bint first, bint final, int64_t max_item, int depth
+):
+    cdef int64_t size = block.shape[0]
+    if size >= 1 << 31 or depth > MAX_DEPTH:
+        raise ValueError("the block is too long, or the depth too great")
+    spans_array = np.empty((size // 2 + 1, 3), np.int32)
+    lines_array = np.empty(size // 2 + 1, np.int32)
+    cdef int32_t[:, ::1] spans = spans_array
+    cdef int32_t[::1] lines = lines_array
+    cdef const uint8_t* data = &block[0] if size else <const uint8_t*>b""
+    cdef Text text = Text(data, data + size)
+    cdef int64_t used = 0, kept = 0, line = 0, start, end, next_lf = find(data, 0, size, 10)
+    cdef bint closed = False
+    cdef Value value
+    with nogil:
+        while not closed:
+            skip_spaces(&text)
+            if first and not kept and take(&text, c']'):
+                used, closed = text.at - data, True
+                break
+            start = text.at - data
+            value = take_value(&text, depth)
+            end = text.at - data
+            if value < INVALID:
+                skip_spaces(&text)
+                closed = take(&text, c']')
+                if not closed and not take(&text, c','):
+                    value, end = INVALID, text.at - data
+            if (end if value < INVALID else text.at - data) - used > max_item:
+                value = TOO_LONG
+            if value == INVALID and not final and text.end - text.at < LONGEST_TOKEN:
+                break
+            while next_lf < (end if value == INVALID else start):
+                line, next_lf = line + 1, find(data, next_lf + 1, size, 10)
+            spans[kept, 0], spans[kept, 1], spans[kept, 2], lines[kept] = start, end, value, line
+            kept += 1
+            if value >= INVALID:
+                break
+            used = text.at - data
+    return used, closed, spans_array[:kept].copy(), lines_array[:kept].copy()
+
+
+def skip_nested(const uint8_t[::1] block, int64_t depth, int quoting):
+    cdef int64_t at = 0
+    cdef uint8_t byte
+    with nogil:
+        while at < block.shape[0] and (depth or quoting):
+            byte = block[at]
+            at += 1
+            if quoting:
+                quoting = 1 if quoting == 2 else 2 if byte == BACKSLASH else byte != QUOTE
+            elif byte == QUOTE:
+                quoting = 1
+            else:
+                depth += (byte == c'[' or byte == c'{') - (byte == c']' or byte == c'}')
+    return at, depth, quoting
+
+
+def check_values(data, rows):
+    cdef Spans spans = Spans(data, rows)
+    found_array = np.empty((spans.size, 3), np.int32)
+    cdef int32_t[:, ::1] found = found_array
+    cdef int64_t row
+    cdef Text text
+    cdef Value value
+    with nogil:
+        for row in range(spans.size):
+            text = spans.text(row)
+            skip_spaces(&text)
+            found[row, 0] = text.at - spans.data
+            value = take_value(&text, MAX_DEPTH)
+            found[row, 1] = text.at - spans.data
+            skip_spaces(&text)
+            found[row, 2] = value
+            if value >= INVALID or text.at < text.end:
+                found[row, 1], found[row, 2] = text.end - spans.data, INVALID
+    return found_array
+
+
+def compact(data, rows):
+    cdef Spans spans = Spans(data, rows)
+    offsets_array = np.zeros(spans.size + 1, np.int64)
+    # A control character takes six bytes once it is escaped. Untouched pages cost nothing.
+    out_array = np.empty(6 * spans.length + 1, np.uint8)
+    cdef int64_t[::1] offsets = offsets_array
+    cdef uint8_t[::1] out = out_array
+    cdef const char* digits = b"0123456789abcdef"
+    cdef int64_t row, written = 0
+    cdef int quoting
+    cdef uint8_t byte
+    cdef Text text
+    with nogil:
+        for row in range(spans.size):
+            text, quoting = spans.text(row), 0
+            while text.at < text.end:
+                byte = text.at[0]
+                text.at += 1
+                if byte > c' ' or (quoting and byte == c' '):
+                    out[written] = byte
+                    written += 1
+                elif quoting:
+                    memcpy(&out[written], b"\\u00", 4)
+                    out[written + 4], out[written + 5] = digits[byte >> 4], digits[byte & 15]
+                    written += 6
+                if quoting == 2 or byte == BACKSLASH:
+                    quoting = 1 if quoting == 2 else 2
+                elif byte == QUOTE:
+                    quoting = not quoting
+            offsets[row + 1] = written
+    valid = np.packbits(rows[:, 1] > rows[:, 0], bitorder="little")
+    buffers = [pa.py_buffer(part) for part in (valid, offsets_array, out_array[:written].copy())]
+    return pa.Array.from_buffers(pa.large_string(), spans.size, buffers)
 
 
 def children(data, rows, bint of_objects):

@@ -21,7 +21,7 @@ cdef inline bint take_word(Text* text, const char* word) noexcept nogil:
 
 
 cdef inline void skip_spaces(Text* text) noexcept nogil:
-    while text.at < text.end and (text.at[0] == c' ' or text.at[0] == c'\t'):
+    while text.at < text.end and text.at[0] <= c' ' and text.at[0] in b" \t\n\r":
         text.at += 1
 
 

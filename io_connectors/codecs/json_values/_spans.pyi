@@ -29,6 +29,28 @@ def scan_lines(
     is not blank. A span is a start, an end and a `Value`.
     """
 
+def scan_items(
+    block: bytes, first: bool, final: bool, max_item: int, depth: int
+) -> tuple[int, bool, _Numbers, _Numbers]:
+    """Checks the whole items at the start of a block, which is inside an array.
+
+    Returns the bytes consumed and whether the array has ended, then each item's span and line.
+    It stops at a faulty item, whose span ends where the fault is.
+    """
+
+def skip_nested(block: memoryview, depth: int, quoting: int) -> tuple[int, int, int]:
+    """Passes over the rest of a value by its brackets and quotes alone.
+
+    `quoting` is 1 in a string and 2 after a backslash there. Returns the bytes consumed and the
+    new depth and quoting, which are both 0 at the value's end.
+    """
+
+def check_values(data: bytes, rows: _Numbers) -> _Numbers:
+    """The span of the one value in each of the ranges, which is `INVALID` if there is none."""
+
+def compact(data: bytes, rows: _Numbers) -> pa.Array:
+    """Each value's JSON with no space between its parts, and null for an empty span."""
+
 def children(data: bytes, rows: _Numbers, of_objects: bool) -> tuple[_Numbers, _Numbers, _Numbers]:
     """For each member of the objects or item of the arrays: its owner's row, key and value."""
 

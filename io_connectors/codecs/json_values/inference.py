@@ -1,0 +1,169 @@
+"""The types for a shape, in two versions.
+
+Plain types are those to compute with: a struct for any objects, and a float64 for 3 and 3.0. Exact
+types give every value back as it was, and are `json` wherever the plain ones would not.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Set
+
+import pyarrow as pa
+
+from recordmill.io_connectors.codecs.cell_inference import MAX_STRAYS, are_strays
+from recordmill.io_connectors.codecs.json_values._spans import Value
+from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS, Shape
+from recordmill.io_connectors.codecs.json_values.spelling import ABSENT, NULL, USUAL, Spelling
+from recordmill.schema import JSON
+
+Place = tuple[str | None, ...]
+"""The keys that lead to a value, with None for the items of an array."""
+
+# The first type whose set covers a place's values holds them.
+HOLDS: dict[pa.DataType, frozenset[int]] = {
+    pa.null(): frozenset(),
+    pa.bool_(): frozenset({Value.BOOL}),
+    pa.int64(): frozenset({Value.INT, Value.WIDE_INT}),
+    pa.float64(): frozenset({Value.INT, Value.FLOAT}),
+    pa.string(): frozenset({Value.STRING}),
+}
+_INTEGERS = frozenset({Value.INT, Value.WIDE_INT, Value.HUGE})
+_SCALARS = _INTEGERS | {Value.BOOL, Value.FLOAT, Value.STRING}
+_Typed = tuple[pa.DataType, Spelling]
+
+
+def path_of(place: Place) -> str:
+    """As `schema` names it: `messages[].role`."""
+    return "".join("[]" if key is None else f".{key}" for key in place)[1:]
+
+
+def notes_null(place: Place) -> bool:
+    """Whether a plain null is part of the spelling there. In a list, not every format has one."""
+    return None in place
+
+
+def _holder(kinds: Set[int]) -> pa.DataType | None:
+    return next((kind for kind, held in HOLDS.items() if kinds <= held), None)
+
+
+class Typist:
+    def __init__(self, declared: Mapping[str, pa.DataType], exact: bool) -> None:
+        self._declared = declared
+        self._exact = exact
+        self.found: set[str] = set()
+        """The declared paths that have their place."""
+        self.also_holds: dict[Place, frozenset[int] | None] = {}
+        """The kinds of value that a place takes, where its type does not tell. None for any."""
+        self.warnings: dict[str, list[str]] = {}
+        self.losses: dict[str, list[str]] = {}
+        """By column, how its values would differ when written as JSON again."""
+        self.needs_all = False
+        """Whether more records could change a type without showing a new kind of value."""
+
+    def schema(self, records: Shape) -> pa.Schema:
+        members = self._members(records, ())
+        return pa.schema(own.on(pa.field(name, kind)) for name, (kind, own) in members.items())
+
+    def _members(self, shape: Shape, place: Place) -> dict[str, _Typed]:
+        objects = int(shape.counts[Value.OBJECT])
+        unseen = {name: Shape() for name in self._declared_keys(shape, place)}
+        return {
+            name: self._typed(child, (*place, name), objects)
+            for name, child in (shape.keys | unseen).items()
+        }
+
+    def _declared_keys(self, shape: Shape, place: Place) -> list[str]:
+        """The keys that are declared for these objects, though none of them has one."""
+        prefix = f"{path_of(place)}." if place else ""
+        names = (path.removeprefix(prefix) for path in self._declared if path.startswith(prefix))
+        nested = (key for key, own in shape.keys.items() if own.keys or own.items)
+        inside = tuple(key + mark for key in nested for mark in (".", "[]"))
+        return [name for name in names if name not in shape.keys and not name.startswith(inside)]
+
+    def _typed(self, shape: Shape, place: Place, places: int) -> _Typed:
+        missing, path = shape.missing(places), path_of(place)
+        if is_declared := path in self._declared:
+            kind, spelling = self._declared[path], USUAL
+            self.also_holds[place] = None
+            self.found |= {path} if shape.counts.any() else set()
+        else:
+            kind, spelling = self._inferred(shape, place)
+        forms = missing | spelling.missing
+        if not is_declared and kind != JSON and (len(forms) > 1 or len(spelling.whole) > 1):
+            if self._exact:
+                kind, spelling, forms = JSON, USUAL, missing
+            elif len(forms) > 1:
+                named = " and ".join(form or "an absent key" for form in sorted(forms))
+                self._lose(place, f"{named} all become null")
+            else:
+                self._lose(place, "whole numbers such as 3 become 3.0")
+        if forms == {NULL} and not notes_null(place):
+            forms = set()
+        return kind, dataclasses.replace(spelling, missing=frozenset(forms))
+
+    def _inferred(self, shape: Shape, place: Place) -> _Typed:
+        kinds = shape.firsts.keys()
+        if kinds == {Value.OBJECT} and self._is_struct(shape, place):
+            members = self._members(shape, place)
+            keys = {name: own for name, (_, own) in members.items() if own}
+            return pa.struct([(name, own) for name, (own, _) in members.items()]), Spelling(
+                keys=keys
+            )
+        if kinds == {Value.ARRAY} and shape.items:
+            kind, items = self._typed(shape.items, (*place, None), 0)
+            return pa.list_(kind), Spelling(items=items or None)
+        if (kind := _holder(kinds)) is not None:
+            return kind, Spelling(whole=frozenset(shape.whole))
+        if kinds <= _INTEGERS:
+            return self._as_text(place, _INTEGERS)
+        if None in place or not kinds <= _SCALARS:
+            return JSON, USUAL
+        return self._mixed(shape, place)
+
+    def _is_struct(self, shape: Shape, place: Place) -> bool:
+        if shape.is_map or not self._exact:
+            return not shape.is_map
+        prefix, objects = f"{path_of(place)}.", int(shape.counts[Value.OBJECT])
+        steady = all(ABSENT not in child.missing(objects) for child in shape.keys.values())
+        return bool(shape.keys and steady) or any(p.startswith(prefix) for p in self._declared)
+
+    def _mixed(self, shape: Shape, place: Place) -> _Typed:
+        """Strings among numbers are judged as the cells of a CSV file are."""
+        kind = _holder(shape.firsts.keys() - {Value.STRING})
+        spelling = Spelling(frozenset(shape.markers), frozenset(shape.whole))
+        if kind is not None and not shape.words:
+            return kind, spelling
+        self.needs_all |= kind is not None and shape.words <= MAX_STRAYS
+        values = int(shape.counts[Value.BOOL : Value.STRING].sum()) + shape.words
+        strays = kind is not None and are_strays(shape.words, values)
+        if strays and not self._exact:
+            self._lose(place, "numbers in quotes lose them")
+            return kind, spelling
+        if strays or not self._exact:
+            self.warnings.setdefault(str(place[0]), []).append(self._warning(shape, place))
+        return self._as_text(place, _SCALARS)
+
+    def _as_text(self, place: Place, holds: frozenset[int]) -> _Typed:
+        if self._exact:
+            return JSON, USUAL
+        self.also_holds[place] = holds
+        self._lose(place, "numbers become strings")
+        return pa.string(), USUAL
+
+    def _lose(self, place: Place, what: str) -> None:
+        self.losses.setdefault(str(place[0]), []).append(
+            f"in '{path_of(place)}', {what}. To keep them as they are, declare it as json in "
+            "`schema`."
+        )
+
+    def _warning(self, shape: Shape, place: Place) -> str:
+        kinds = list(shape.firsts)
+        odd = next(kinds[n] for n in range(1, len(kinds)) if _holder(set(kinds[: n + 1])) is None)
+        (file, line), (first_file, first_line) = shape.firsts[odd], shape.firsts[kinds[0]]
+        earlier = f"line {first_line}" + ("" if first_file == file else f" of {first_file}")
+        return (
+            f"{file}, line {line}: {DESCRIPTIONS[odd]} makes column '{path_of(place)}' "
+            f"{'json' if self._exact else 'text'}, since {earlier} has {DESCRIPTIONS[kinds[0]]}. "
+            "Mend one of them, or declare the type in `schema`."
+        )

@@ -1,0 +1,45 @@
+"""The plan of a source whose columns have both a plain and an exact type."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from recordmill.contracts import SourcePlan
+
+
+@dataclass(frozen=True, kw_only=True)
+class Choice:
+    exact: pa.Field
+    plain_warnings: Sequence[str]
+    exact_warnings: Sequence[str]
+    losses: Sequence[str]
+    """How the plain type would change values that are written as JSON."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class JsonPlan(SourcePlan):
+    """Its schema has the plain types. Its splits can be read with either."""
+
+    choices: Mapping[str, Choice]
+    """For each column whose two types differ."""
+
+
+def with_exact_types(plan: SourcePlan, names: Collection[str] | None = None) -> SourcePlan:
+    """The plan with exact types for the named columns, or else for all."""
+    if not isinstance(plan, JsonPlan):
+        return plan
+    chosen = {name: own for name, own in plan.choices.items() if names is None or name in names}
+    settled = {warning for own in chosen.values() for warning in own.plain_warnings}
+    return dataclasses.replace(
+        plan,
+        schema=pa.schema(chosen[f.name].exact if f.name in chosen else f for f in plan.schema),
+        warnings=[
+            *(warning for warning in plan.warnings if warning not in settled),
+            *(warning for own in chosen.values() for warning in own.exact_warnings),
+        ],
+        choices={name: own for name, own in plan.choices.items() if name not in chosen},
+    )

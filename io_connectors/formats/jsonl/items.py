@@ -1,0 +1,211 @@
+"""Turns one JSON array, of any size, into blocks of items that are known to be objects."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+import numpy as np
+
+from recordmill.errors import DataError, suggestion
+from recordmill.io_connectors.codecs.json_values._spans import Value, scan_items, skip_nested
+from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS
+from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, BadRow
+from recordmill.io_connectors.formats.jsonl.lines import (
+    BLOCK_BYTES,
+    NOT_UTF8,
+    Block,
+    sound_objects,
+    too_deep,
+)
+
+HEAD_BYTES = 4096
+_BOM = b"\xef\xbb\xbf"
+_SPACES = re.compile(rb"[ \t\r\n]*")
+_KEY = re.compile(rb'("(?:[^"\\]|\\.)*+")[ \t\r\n]*:')
+_LITERAL = re.compile(rb"[\w.+-]+")
+_MAX_KEY_BYTES = 64 << 10
+_KEYS_SHOWN = 20
+_CUT_SHORT = "the file ends before its JSON does. Copy or write it again."
+
+
+def starts_as_array(head: bytes) -> bool:
+    """Whether it is an array of objects. `[1, 2]` may be a bad first line among good ones."""
+    return bool(re.match(rb"\s*\[\s*[{\]]", head.removeprefix(_BOM)))
+
+
+class _Cursor:
+    def __init__(self, stream: BinaryIO, head: bytes, file: str) -> None:
+        self._stream = stream
+        self._file = file
+        self.data = head
+        self.at = 0
+        self.final = False
+        self.line = 1
+        self.offset = 0
+        self.advance(len(_BOM) if head.startswith(_BOM) else 0)
+
+    def fill(self) -> None:
+        """Drops what has been passed, and reads on."""
+        held = self.data[self.at :]
+        wanted = max(BLOCK_BYTES, len(held))
+        more = self._stream.read(wanted)
+        self.data, self.at, self.final = held + more, 0, len(more) < wanted
+
+    def advance(self, size: int) -> None:
+        self.line += self.data.count(b"\n", self.at, self.at + size)
+        self.at, self.offset = self.at + size, self.offset + size
+
+    def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
+        if not self.final and len(self.data) - self.at < _MAX_KEY_BYTES:
+            self.fill()
+        found = pattern.match(self.data, self.at)
+        self.advance(found.end() - self.at if found else 0)
+        return found
+
+    def peek(self) -> bytes:
+        """The next byte that is no space, or none at the end."""
+        self.match(_SPACES)
+        while self.at == len(self.data) and not self.final:
+            self.match(_SPACES)
+        return self.data[self.at : self.at + 1]
+
+    def take(self, byte: bytes) -> bool:
+        found = self.peek() == byte
+        self.advance(found)
+        return found
+
+    def leave(self, depth: int, quoting: int = 0) -> None:
+        """Passes the ends of that many objects and arrays, or of a string."""
+        while True:
+            size, depth, quoting = skip_nested(memoryview(self.data)[self.at :], depth, quoting)
+            self.advance(size)
+            if not (depth or quoting):
+                return
+            if self.final:
+                raise self.error(_CUT_SHORT)
+            self.fill()
+
+    def skip_value(self) -> None:
+        if self.take(b'"'):
+            self.leave(0, 1)
+        elif self.take(b"[") or self.take(b"{"):
+            self.leave(1)
+        elif not self.match(_LITERAL):
+            raise self.unexpected("a value")
+
+    def keys(self) -> Iterator[str]:
+        """Of the object that has just been opened. The caller passes each value."""
+        more = not self.take(b"}")
+        while more:
+            self.peek()
+            try:
+                found = self.match(_KEY)
+                key = json.loads(found[1] if found else b"", strict=False)
+            except ValueError:
+                raise self.unexpected("a key") from None
+            yield key
+            if not (more := self.take(b",")) and not self.take(b"}"):
+                raise self.unexpected("',' or '}'")
+
+    def unexpected(self, wanted: str) -> DataError:
+        if not self.peek():
+            return self.error(_CUT_SHORT)
+        if not self.offset and b"\0" in self.data[:4]:
+            return self.error(f"this is not UTF-8 text. {ENCODING_ADVICE}")
+        return self.error(f"this is not valid JSON ({wanted} should come here). Mend it.")
+
+    def error(self, reason: str) -> DataError:
+        return DataError(reason, file=self._file, line=self.line, offset=self.offset)
+
+
+def _enter(cursor: _Cursor, at: str | None) -> int:
+    """Moves to the array's first item, and says how many objects are around it."""
+    if not at and cursor.take(b"["):
+        return 0
+    if at and cursor.peek() == b"[":
+        raise cursor.error("the file itself is the array. Leave out `at`.")
+    if not cursor.take(b"{"):
+        raise cursor.unexpected("an object" if at else "an array")
+    arrays: list[str] = []
+    if depth := _find(cursor, at or "", "", arrays):
+        return depth
+    if at:
+        raise cursor.error(f"there is no array at '{at}'. {suggestion(at, arrays)}")
+    if cursor.peek():
+        raise cursor.error("this file has several objects, not one array. Use `read_jsonl`.")
+    known = f"Set `at` to the key of the records: {', '.join(arrays)}."
+    raise cursor.error(f"this is an object, not an array. {known if arrays else 'It holds none.'}")
+
+
+def _find(cursor: _Cursor, at: str, prefix: str, arrays: list[str]) -> int:
+    for key in cursor.keys():
+        path = prefix + key
+        if at and path == at and cursor.take(b"["):
+            return 1
+        # One level is searched even off the path, so that a message can name what is there.
+        if (at.startswith(f"{path}.") or not prefix) and cursor.take(b"{"):
+            if depth := _find(cursor, at, f"{path}.", arrays):
+                return depth + 1
+            continue
+        if cursor.peek() == b"[" and len(arrays) < _KEYS_SHOWN:
+            arrays.append(path)
+        cursor.skip_value()
+    return 0
+
+
+def item_blocks(
+    stream: BinaryIO, head: bytes, file: str, at: str | None, max_item: int, max_depth: int
+) -> Iterator[Block]:
+    """The items of the array at the dotted path `at`. `head` has been read from the stream."""
+    cursor = _Cursor(stream, head, file)
+    if not cursor.peek():
+        return
+    depth, count, closed, reported = _enter(cursor, at), 0, False, 0
+    while not closed:
+        if cursor.at or len(cursor.data) < BLOCK_BYTES:
+            cursor.fill()
+        data = cursor.data
+        size, closed, spans, places = scan_items(data, not count, cursor.final, max_item, max_depth)
+        lines, sound = places.astype(np.int64) + cursor.line, sound_objects(data, size, spans)
+        numbers = np.arange(len(spans)) + count + 1
+        bad_rows = [
+            _bad_row(cursor, span, int(line), int(number), max_item, max_depth)
+            for span, line, number in zip(
+                spans[~sound].tolist(), lines[~sound], numbers[~sound], strict=True
+            )
+        ]
+        cursor.advance(size)
+        passed, reported, count = cursor.offset - reported, cursor.offset, count + len(spans)
+        yield Block(data, spans[sound], lines[sound], bad_rows, passed, cursor.line, numbers[sound])
+        if any(bad.fatal for bad in bad_rows):
+            return
+        if not size:
+            cursor.fill()
+    cursor.leave(depth)
+    if cursor.peek():
+        raise cursor.error("there is more after the end of the JSON. Put one array in each file.")
+
+
+def _bad_row(
+    cursor: _Cursor, span: list[int], line: int, number: int, max_item: int, max_depth: int
+) -> BadRow:
+    start, end, kind = span
+    if kind == Value.TOO_LONG:
+        reason = (
+            f"the item is longer than {max_item:,} bytes. If that is meant, raise `max_line_bytes`."
+        )
+    elif kind == Value.TOO_DEEP:
+        reason = too_deep(max_depth)
+    elif kind == Value.INVALID and end == len(cursor.data):
+        reason = _CUT_SHORT
+    elif kind == Value.INVALID:
+        reason = f"this is not valid JSON at byte offset {cursor.offset + end}. Mend it."
+    elif kind == Value.OBJECT:
+        reason = NOT_UTF8
+    else:
+        reason = f"this is {DESCRIPTIONS[kind]}, not an object. Mend it, or set `max_bad_rows`."
+    fatal = kind >= Value.INVALID
+    return BadRow(line, reason, b"" if fatal else cursor.data[start:end], None, fatal, number)

@@ -1,0 +1,63 @@
+"""From what the records hold to a source's plan."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import pyarrow as pa
+
+from recordmill.errors import DataError, suggestion
+from recordmill.io_connectors.codecs.json_values._spans import Value
+from recordmill.io_connectors.codecs.json_values.decoding import Guess
+from recordmill.io_connectors.codecs.json_values.inference import Typist
+from recordmill.io_connectors.codecs.json_values.plans import Choice, JsonPlan
+from recordmill.io_connectors.codecs.json_values.shape import MAX_FIELDS, Shape
+from recordmill.io_connectors.codecs.json_values.spelling import Spelling
+from recordmill.schema import JSON
+
+_RECORD = Spelling(is_record=True).on(pa.field("record", JSON))
+
+
+def plan_columns(
+    shape: Shape, declared: Mapping[str, pa.DataType], complete: bool
+) -> tuple[JsonPlan, Guess | None]:
+    """A plan that lacks only its splits, and what they must check if `shape` is a sample's."""
+    if shape.is_map or (shape.firsts and not (shape.keys or declared)):
+        return _without_columns(shape, declared), None
+    plain, exact = Typist(declared, exact=False), Typist(declared, exact=True)
+    schema = plain.schema(shape)
+    choices = {
+        own.name: Choice(
+            exact=own,
+            plain_warnings=plain.warnings.get(own.name, ()),
+            exact_warnings=exact.warnings.get(own.name, ()),
+            losses=plain.losses.get(own.name, ()),
+        )
+        for usual, own in zip(schema, exact.schema(shape), strict=True)
+        if own != usual
+    }
+    warnings = [warning for some in plain.warnings.values() for warning in some]
+    if complete and shape.keys:
+        unseen = (name for name in declared if name not in plain.found)
+        warnings += [f"No record has the key '{n}'. {suggestion(n, shape.keys)}" for n in unseen]
+    guess = None if complete else Guess(frozenset(shape.keys), plain.also_holds, plain.needs_all)
+    plan = JsonPlan(
+        schema=schema,
+        splits=[],
+        inputs={},
+        guessed=not complete,
+        warnings=warnings,
+        choices=choices,
+    )
+    return plan, guess
+
+
+def _without_columns(shape: Shape, declared: Mapping[str, pa.DataType]) -> JsonPlan:
+    if not shape.is_map and Value.INVALID in shape.firsts:
+        file, line = shape.firsts[Value.INVALID]
+        raise DataError("no line holds a JSON object with a key.", file=file, line=line)
+    cause = f"more than {MAX_FIELDS:,} different keys" if shape.is_map else "no keys"
+    result = "only those in `schema` are read" if declared else "each is the json column 'record'"
+    warning = f"{shape.firsts[Value.OBJECT][0]}: the records have {cause}, so {result}."
+    schema = pa.schema(declared or [_RECORD])
+    return JsonPlan(schema=schema, splits=[], inputs={}, warnings=[warning], choices={})
