@@ -118,6 +118,7 @@ class Plan:
     all_columns: frozenset[str] = frozenset()
     """The sources that are not to be pruned."""
     allow_empty: bool = False
+    incremental: bool = False
     open: bool = False
     """Whether later steps may yet read its nodes, as in a user's own Beam pipeline."""
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from recordmill.engine.passes.choose_json_types import choose_json_types
 from recordmill.engine.passes.compare_encodings import compare_encodings
 from recordmill.engine.passes.encode_early import encode_early
 from recordmill.engine.passes.expand_steps import expand_steps
 from recordmill.engine.passes.find_identities import find_identities
-from recordmill.engine.passes.find_schemas import find_schemas
 from recordmill.engine.passes.finish_reading import finish_reading
 from recordmill.engine.passes.group_partitions import group_partitions
 from recordmill.engine.passes.insert_exchanges import insert_exchanges
@@ -22,7 +22,7 @@ from recordmill.engine.plan import Plan
 
 # `place_shares` comes before all of these, since it decides which files are planned at all.
 _PASSES = (
-    find_schemas,
+    choose_json_types,
     find_identities,
     require_whole,
     compare_encodings,

@@ -138,6 +138,10 @@ class Step(_Base):
         """The columns of each input that it takes to give the `wanted` ones."""
         return [(wanted & set(schema.names)) | set(self._uses(schema)) for schema in inputs]
 
+    def _looks_at(self, *inputs: pa.Schema) -> set[str]:
+        """The columns of any input that it does more with than pass on."""
+        return set().union(*self._needs(set(), *inputs))
+
     def _made_from(self, schema: pa.Schema) -> Mapping[str, Sequence[str]]:
         """For each column that it adds or changes, the columns whose values it takes."""
         if self._in_serving != "applied":

@@ -124,6 +124,7 @@ class Graph:
                 trial_rows=self._limit,
                 first_split=self._first_split,
                 allow_empty=self.config.incremental,
+                incremental=self.config.incremental,
             )
         )
         checks, exports = plan.duties.checks, plan.duties.exports
