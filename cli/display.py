@@ -56,8 +56,12 @@ def print_description(facts: Mapping[str, Any]) -> None:
     if "schema" in facts:
         print("schema:")
         for name, kind in facts["schema"].items():
-            print(f"  {_yaml_key(name)}: {kind}")
+            print(f"  {_yaml_key(name)}: {_yaml_type(kind)}")
     print_warnings(facts.get("warnings", ()))
+
+
+def _yaml_type(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False) if ":" in name else name
 
 
 def _yaml_key(name: str) -> str:

@@ -82,7 +82,8 @@ def _first_split(manifests: list[Manifest | None], catching_up: bool) -> int:
 
 def require_same_schemas(graph: Graph, manifests: list[Manifest | None]) -> None:
     for node, manifest in zip(graph.sinks, manifests, strict=True):
-        schema = describe_schema(node.spec._in_files(graph.plan.schemas[node.inputs[0]]))
+        in_files = node.spec._in_files(graph.plan.schemas[node.inputs[0]])
+        schema = describe_schema(node.spec._stored_schema(in_files))
         if manifest is None or list(schema.items()) == list(manifest.schema.items()):
             continue
         names = [*manifest.schema, *schema]

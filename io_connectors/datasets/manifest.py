@@ -13,7 +13,7 @@ import pydantic
 
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.schema import parse_type
+from recordmill.schema import parse_type, present_name
 
 # A manifest has the lowest version that can hold it, so that older releases read all they can.
 FORMAT_VERSION = 3
@@ -80,7 +80,7 @@ class Manifest:
 
     @property
     def arrow_schema(self) -> pa.Schema:
-        """Raises `ValueError` for a type that has no name in configs, such as a struct."""
+        """Raises `ValueError` for a type that has no name in configs."""
         return pa.schema([(name, parse_type(kind)) for name, kind in self.schema.items()])
 
     @property
@@ -192,4 +192,5 @@ def _parse(entries: dict[str, Any], path: str) -> Manifest:
         raise ValueError("`rows` is not the sum of the shards' rows")
     for kind in manifest.partition_by.values():
         parse_type(kind)
-    return manifest
+    schema = {name: present_name(kind) for name, kind in manifest.schema.items()}
+    return dataclasses.replace(manifest, schema=schema)
