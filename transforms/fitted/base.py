@@ -11,18 +11,18 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
+from recordmill.engine.fields import FieldPath, columns_of, match_fields, named_values
 from recordmill.engine.flow import Flow, Side, Site
 from recordmill.engine.rows import (
     Rows,
-    with_fields,
 )
 from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names, StepName
-from recordmill.schema import item_type, match_columns, type_name
-from recordmill.transforms.lists import Mappers, replace_items, with_item_type
+from recordmill.schema import item_type, type_name
+from recordmill.transforms.lists import Mappers, replace_items, with_items
 
 FORMAT_VERSION = 1
 # A vocabulary's file is too large to parse whole, so its first line ends where its values begin.
@@ -135,12 +135,15 @@ class FittedStep(Step):
         return read_header(self.path, self._kind)
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return columns_of(self._paths(schema))
+
+    def _paths(self, schema: pa.Schema) -> list[FieldPath]:
         saved = self._saved()
         if saved is None and self.columns is None:
             raise ConfigError("this key is required.", key="columns")
-        names = match_columns(schema, self.columns or list((saved or {})["columns"]), "columns")
-        for name in names:
-            kind = item_type(schema.field(name).type)
+        paths = match_fields(schema, self.columns or list((saved or {})["columns"]), "columns")
+        for path in paths:
+            name, kind = str(path), item_type(path.field(schema).type)
             if not pa.types.is_null(kind) and not self._can_take(kind):
                 reason = (
                     f"column '{name}' is {type_name(kind)}, and {self._kind} takes {self._accepts}."
@@ -148,15 +151,20 @@ class FittedStep(Step):
                 raise ConfigError(reason, key="columns")
             if saved is not None and name not in saved["columns"]:
                 raise ConfigError(f"the fitted file has no column '{name}'.", key="columns")
-        return names
+        return paths
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        schema, names = inputs[0], self._uses(inputs[0])
+        schema, paths = inputs[0], self._paths(inputs[0])
         for other in inputs[1:]:
-            if missing := set(names) - set(self._uses(other)):
+            if missing := set(map(str, paths)) - set(map(str, self._paths(other))):
                 raise ConfigError(f"those rows have no column '{min(missing)}'.", key="fit_on")
-        kinds = {n: with_item_type(schema.field(n).type, self._result_type) for n in names}
-        return with_fields(schema, pa.schema(kinds))
+        return with_items(schema, paths, self._result_type)
+
+    def _fit_fields(self, flow: Flow, names: Sequence[str]) -> Side:
+        if not set(names) <= set(flow.schema.names):
+            schema = pa.schema(path.field(flow.schema) for path in self._paths(flow.schema))
+            flow = flow.map_batches(functools.partial(_as_columns, schema), schema)
+        return self._fit(flow, names)
 
     def _identity(self) -> Any:
         applied = not (self.fit_on or self._fitting) and self.path and storage.info(self.path)
@@ -164,14 +172,14 @@ class FittedStep(Step):
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         flow = inputs[0]
-        names, schema = self._uses(flow.schema), self._schema(flow.schema)
+        names, schema = list(map(str, self._paths(flow.schema))), self._schema(flow.schema)
         if len(inputs) == 1:
             assert self.path is not None
             fitted = site.ship(self.path, self._load)
         else:
             fields = (field.name for field in dataclasses.fields(self))
             options = {name: getattr(self, name) for name in fields if name not in _NOT_OF_THE_FIT}
-            fit = functools.partial(self._fit, names=names)
+            fit = functools.partial(self._fit_fields, names=names)
             fitted = inputs[1].once([self._kind, options, names], fit)
             if self.path:
                 site.export(fitted, self.path, functools.partial(read_header, kind=self._kind))
@@ -179,6 +187,10 @@ class FittedStep(Step):
         attachment = f"_fitted/{self._kind}.json", fitted.file.name
         applied = flow.map_batches(apply, schema, columns=len(names), using=fitted)
         return applied.with_lineage(attachments=(*flow.lineage.attachments, attachment))
+
+
+def _as_columns(schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
+    return Rows(pa.record_batch(named_values(rows.batch, schema.names), schema=schema), rows.ids)
 
 
 def _apply(

@@ -74,7 +74,8 @@ class Bucketize(NumberStep):
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         if not self.edges:
             return super()._build(site, *inputs)
-        names, schema = self._uses(inputs[0].schema), self._schema(inputs[0].schema)
+        names = list(map(str, self._paths(inputs[0].schema)))
+        schema = self._schema(inputs[0].schema)
         mappers = dict.fromkeys(names, functools.partial(_bucket, self.edges))
         replace = functools.partial(replace_items, mappers, schema)
         return inputs[0].map_batches(replace, schema, columns=len(names))
