@@ -7,6 +7,7 @@ from recordmill.io_connectors.formats.fixed_length.sink import FixedLengthSink a
 from recordmill.io_connectors.formats.fixed_length.source import (
     FixedLengthSource as FixedLengthSource,
 )
+from recordmill.io_connectors.formats.jsonl.array_source import JsonSource as JsonSource
 from recordmill.io_connectors.formats.jsonl.sink import JsonlSink as JsonlSink
 from recordmill.io_connectors.formats.jsonl.source import JsonlSource as JsonlSource
 from recordmill.io_connectors.formats.parquet.sink import ParquetSink as ParquetSink

@@ -66,6 +66,7 @@ def _checkpoints_among(names: Mapping[str, Any]) -> set[str]:
 
 def format_of(path: str, format: str | None, options: Mapping[str, Any]) -> str:
     """The format that was named, or else the one that `path` has."""
+    format = format or ("json" if "at" in options else None)
     return format or _table_format(path, options) or detect_format(path)
 
 
@@ -88,6 +89,8 @@ def detect_format(path: str) -> str:
         return "tfrecord"
     if head.startswith(b"PAR1") and b"\0" in head:
         return "parquet"
+    if re.match(rb'(\xef\xbb\xbf)?\s*\[\s*(\{\s*["}]|\]\s*$)', head):
+        return "json"
     for name, pattern in _BY_NAME.items():
         if re.search(pattern, storage.name_of(file.path), re.IGNORECASE):
             return name
