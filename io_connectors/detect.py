@@ -77,6 +77,7 @@ def _checkpoints_among(names: Mapping[str, Any]) -> set[str]:
 
 def format_of(path: str, format: str | None, options: Mapping[str, Any]) -> str:
     """The format that was named, or else the one that `path` has."""
+    format = format or ("json" if "at" in options else None)
     return format or _table_format(path, options) or detect_format(path)
 
 
@@ -106,6 +107,8 @@ def detect_format(path: str) -> str:
         if signature.format in (None, "files"):
             raise DataError(signature.complaint(), file=file.name)
         return str(signature.format)
+    if re.match(rb'(\xef\xbb\xbf)?\s*\[\s*(\{\s*["}]|\]\s*$)', head):
+        return "json"
     for name, pattern in _BY_NAME.items():
         if re.search(pattern, storage.name_of(file.path), re.IGNORECASE):
             return name
