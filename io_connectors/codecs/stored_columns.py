@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterator
 
 import pyarrow as pa
@@ -9,8 +10,19 @@ import pyarrow.compute as pc
 
 from recordmill.batches import BATCH_BYTES
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.codecs.value_text import parse_timestamps
-from recordmill.schema import TIMESTAMP, first_repeat, require_column, standard_type, type_name
+from recordmill.schema import (
+    TIMESTAMP,
+    first_repeat,
+    named_type,
+    parts,
+    standard_schema,
+    standard_type,
+    type_name,
+    with_declared,
+    with_parts,
+)
 
 MAX_DEPTH = 32
 
@@ -25,56 +37,67 @@ def _depth(kind: pa.DataType) -> int:
 
 
 def planned_schema(stored: pa.Schema, declared: pa.Schema, where: str) -> pa.Schema:
-    """Each stored column with its declared type, or else its standard one."""
+    """Each stored column, or field of one, with its declared type or else its standard one."""
     if repeated := first_repeat(stored.names):
         reason = "two columns have this name. Give them distinct names."
         raise DataError(reason, file=where, column=repeated)
-    kinds = {}
     for field in stored:
         if _depth(field.type) > MAX_DEPTH:
             raise too_deep(where, field.name)
-        kinds[field.name] = standard_type(field.type)
-        if field.name in declared.names:
-            kinds[field.name] = _castable(field, declared.field(field.name).type)
-    return pa.schema(kinds)
+    own = standard_schema(pa.schema(one.with_type(named_type(one.type)) for one in stored))
+    planned = with_declared(own, {field.name: field.type for field in declared})
+    for field, wanted in zip(own, planned, strict=True):
+        require_castable(field, wanted.type)
+    return planned
 
 
-def require_declared(schema: pa.Schema, declared: pa.Schema) -> None:
-    for name in declared.names:
-        require_column(schema, name, ("schema", name))
-
-
-def _castable(field: pa.Field, kind: pa.DataType) -> pa.DataType:
+def require_castable(field: pa.Field, kind: pa.DataType) -> None:
     try:
-        _cast(pa.nulls(0, field.type), kind, True)
+        _cast(pa.nulls(0, field.type), field, kind, True)
     except pa.ArrowException:
         reason = f"{type_name(field.type)} cannot be cast to {type_name(kind)}."
         raise ConfigError(reason, key=("schema", field.name)) from None
-    return kind
 
 
-def _cast(values: pa.Array, kind: pa.DataType, declared: bool) -> pa.Array:
+def _cast(values: pa.Array, field: pa.Field, kind: pa.DataType, declared: bool) -> pa.Array:
     if values.type == kind:
         return values
+    return cast(values, field, kind, functools.partial(_arrow_cast, declared))
+
+
+def _arrow_cast(may_cut_times: bool, values: pa.Array, kind: pa.DataType) -> pa.Array:
+    if any(map(pa.types.is_dictionary, parts(values.type))):
+        values = values.cast(_without_views(values.type))
     if kind == TIMESTAMP and standard_type(values.type) == pa.string():
         return parse_timestamps(values.cast(pa.string()))
-    return pc.cast(values, options=pc.CastOptions(kind, allow_time_truncate=declared))
+    return pc.cast(values, options=pc.CastOptions(kind, allow_time_truncate=may_cut_times))
+
+
+def _without_views(kind: pa.DataType) -> pa.DataType:
+    """Arrow cannot look up the values of Polars' categories as they are stored."""
+    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
+        return pa.dictionary(kind.index_type, pa.string())
+    return with_parts(kind, _without_views)
 
 
 def conformed(
     batch: pa.RecordBatch, schema: pa.Schema, declared: Collection[str], where: str
 ) -> pa.RecordBatch:
     """The batch with exactly `schema`. A column that it lacks is null."""
-    if batch.schema.equals(schema, check_metadata=True):
+    own = batch.schema
+    if own.equals(schema, check_metadata=True):
         return batch
-    stored, columns = dict(zip(batch.schema.names, batch.columns, strict=True)), []
+    places, columns = {name: place for place, name in enumerate(own.names)}, []
     for field in schema:
-        if (values := stored.get(field.name)) is None:
-            values = pa.nulls(batch.num_rows, field.type)
+        if (place := places.get(field.name)) is None:
+            columns.append(pa.nulls(batch.num_rows, field.type))
+            continue
+        values, inside = batch.column(place), (f"{field.name}.", f"{field.name}[")
+        chosen = any(name == field.name or name.startswith(inside) for name in declared)
         try:
-            columns.append(_cast(values, field.type, field.name in declared))
+            columns.append(_cast(values, own.field(place), field.type, chosen))
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-            raise _misfit(values.type, field, field.name in declared, where) from None
+            raise _misfit(values.type, field, chosen, where) from None
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
 

@@ -13,17 +13,18 @@ import pydantic
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
 from recordmill.io_connectors.codecs.stored_columns import (
     conformed,
     planned_schema,
-    require_declared,
+    require_castable,
     slices,
 )
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.storage.compression import HEAD_BYTES, Codec
 from recordmill.io_connectors.storage.signatures import signature_of
-from recordmill.schema import DeclaredSchema, parse_schema, type_name
+from recordmill.schema import DeclaredSchema, parse_schema, type_name, with_declared
 
 
 class TypedFileSource(FileSource):
@@ -33,7 +34,7 @@ class TypedFileSource(FileSource):
     """The format's name in messages."""
 
     declared: DeclaredSchema | None = pydantic.Field(None, alias="schema")
-    """Types to cast columns to. Declaring `timestamp` allows nanoseconds to be cut off."""
+    """Types to cast columns or their fields to. `timestamp` allows nanoseconds to be cut off."""
 
     @abc.abstractmethod
     def plan_file(
@@ -54,25 +55,12 @@ class TypedFileSource(FileSource):
             codec = self.codec_of(file)
             with self._open(file, codec) as stream:
                 stored, splits = self.plan_file(stream, file, codec, size)
-            return planned_schema(stored, declared, file.name), splits
+            return planned_schema(stored, pa.schema([]), file.name), splits
 
         found = storage.in_parallel(plan, listing.files, self.path[0])
-        kinds: dict[str, pa.DataType] = {}
-        for file, (own, _) in zip(listing.files, found, strict=True):
-            for field in own:
-                kinds[field.name] = _common(kinds.get(field.name, field.type), field, file)
-        require_declared(pa.schema(kinds), declared)
-        everywhere = set(kinds).intersection(*(own.names for own, _ in found))
-        return SourcePlan(
-            schema=pa.schema(kinds),
-            splits=[split for _, splits in found for split in splits],
-            inputs={},
-            warnings=[
-                f"column '{name}' is missing from some files, and is null in their rows."
-                for name in kinds
-                if name not in everywhere
-            ],
-        )
+        schema, warnings = _joined(listing.files, [own for own, _ in found], declared)
+        splits = [split for _, splits in found for split in splits]
+        return SourcePlan(schema=schema, splits=splits, inputs={}, warnings=warnings)
 
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
@@ -141,6 +129,30 @@ def part_splits(
         )
         for number in range(count)
     ]
+
+
+def _joined(
+    files: Sequence[InputFile], schemas: Sequence[pa.Schema], declared: pa.Schema
+) -> tuple[pa.Schema, list[str]]:
+    """One schema for all the files, and warnings."""
+    chosen = {field.name: field.type for field in declared}
+    kinds: dict[str, pa.DataType] = {}
+    stored: dict[str, list[pa.Field]] = {}
+    for file, own in zip(files, schemas, strict=True):
+        for field in own:
+            stored.setdefault(field.name, []).append(field)
+            earlier = kinds.get(field.name, field.type)
+            kinds[field.name] = earlier if field.name in chosen else _common(earlier, field, file)
+    fields, warnings = [], []
+    for field in with_declared(pa.schema(kinds), chosen):
+        for one in stored[field.name] if chosen else ():
+            require_castable(one, field.type)
+        spelt, loss = with_common_spelling(field, stored[field.name])
+        fields.append(spelt)
+        warnings += [loss] if loss else []
+        if len(stored[field.name]) < len(files):
+            warnings.append(f"column '{field.name}' is missing from some files, and is null there.")
+    return pa.schema(fields), warnings
 
 
 def _common(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:

@@ -21,7 +21,6 @@ from recordmill.io_connectors.codecs import pandas_ranges
 from recordmill.io_connectors.codecs.stored_columns import (
     conformed,
     planned_schema,
-    require_declared,
     slices,
 )
 from recordmill.io_connectors.datasets.file_source import usual_split_size
@@ -75,7 +74,6 @@ class FrameSource(Source):
         declared = parse_schema(self.declared or {})
         stored, batches = _stream(frame, name)
         rows = _Rows(name, planned_schema(stored, declared, name), file)
-        require_declared(rows.schema, declared)
         parts = (
             conformed(part, rows.schema, declared.names, name)
             for batch in batches

@@ -140,3 +140,11 @@ def test_deep_nesting_is_refused(tmp_path):
         kind = pa.list_(kind)
     with pytest.raises(DataError, match="column 'x'.*more than 32 levels"):
         open_dataset(stored_as(tmp_path / "a", pa.table({"x": pa.nulls(1, kind)})))
+
+
+def test_json_comes_back_as_it_went_in(job):
+    lines = '{"n":3,"call":{"a":[1,"x"]},"gone":1}\n{"n":0.5,"call":{"b":{}}}\n'
+    (job.folder / "in.jsonl").write_text(lines)
+    stored = job.through({"type": "read_jsonl", "path": "in.jsonl"}, to="arrow")
+    (shard,) = job.through({"type": "read_arrow", "path": stored}, to="jsonl").glob("*.jsonl")
+    assert shard.read_text() == lines

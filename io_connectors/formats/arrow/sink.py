@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from recordmill.batches import BATCH_BYTES, coalesce
 from recordmill.contracts import Context
+from recordmill.io_connectors.codecs.json_values.casting import cast_batch
 from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
 from recordmill.schema import standard_schema
@@ -25,6 +26,9 @@ class ArrowSink(FileSink):
     layout: Literal["file", "stream"] = "file"
     """`file`, which is Feather and can be split; or `stream`, for `datasets.Dataset.from_file`."""
 
+    def _keeps_json(self, column: pa.Field) -> bool:
+        return True
+
     def write_file(
         self,
         stream: ChecksummedStream,
@@ -38,6 +42,6 @@ class ArrowSink(FileSink):
         schema, rows = standard_schema(schema), 0
         with new_writer(stream, schema, options=options) as writer:
             for batch in coalesce(batches, BATCH_BYTES):
-                writer.write_batch(batch.cast(schema))
+                writer.write_batch(cast_batch(batch, schema))
                 rows += batch.num_rows
         return rows

@@ -20,7 +20,6 @@ from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.stored_columns import (
     conformed,
     planned_schema,
-    require_declared,
 )
 from recordmill.io_connectors.tables.sql import key_ranges, statement
 from recordmill.io_connectors.tables.sql.address import Address, parse_url
@@ -109,7 +108,6 @@ class SqlSource(Source):
         ).schema
         names = pa.schema([(name, pa.null()) for name in stored.names])
         planned_schema(names, pa.schema([]), database.address.public)
-        require_declared(names, self._declared())
         if self.split_by:
             require_column(names, self.split_by, "split_by")
         return stored

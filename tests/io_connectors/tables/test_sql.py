@@ -243,14 +243,17 @@ def test_sqlite_dates_and_flags_are_declared(sqlite):
 
 @pytest.mark.parametrize("parameters", [[], [0]])
 def test_a_lost_connection_publishes_nothing(postgres, job, parameters):
-    postgres.fill(200_000)
+    postgres.fill(400_000)
     # Counting leaves this column out, so only a reader meets the row that ends its session.
     postgres.run(
         "create or replace function ends(id bigint) returns bool stable language plpgsql as "
-        "'begin return id = 150000 and pg_terminate_backend(pg_backend_pid()); end'"
+        "'begin return id = 390000 and pg_terminate_backend(pg_backend_pid()); end'"
     )
     query = f"select *, ends(id) from t where id >= {'$1' if parameters else 0}"
     read = postgres.step(table=None, query=query, parameters=parameters)
+    source = postgres.source(query=query, parameters=parameters)
+    assert len(next(read_all(source, source.plan())))
+    source._release()
     with pytest.raises(StorageError, match="cannot read postgresql://mill@127.0.0.1"):
         job.run(read, {"type": "write_parquet", "path": "out"})
     assert not contents("out")
@@ -313,3 +316,9 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(ConfigError, match=r'pip install "\.\[sql\]"'):
         SqlSource(url="env:SHOP", table="t")
+
+
+def test_json_that_spans_lines_is_written_on_one(postgres, job):
+    read = postgres.step(table=None, query='select \'{\n"a": [1,\n"x"]}\'::json as tree')
+    (shard,) = job.through(read, to="jsonl").glob("*.jsonl")
+    assert list(map(json.loads, shard.read_text().splitlines())) == [{"tree": {"a": [1, "x"]}}]
