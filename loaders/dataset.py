@@ -18,6 +18,7 @@ from recordmill.batches import concat
 from recordmill.contracts import Context, Source, Split
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs.json_values.plans import for_loading
 from recordmill.io_connectors.datasets.file_source import FileSplit
 from recordmill.io_connectors.detect import open_source
 from recordmill.io_connectors.in_process import settle
@@ -57,7 +58,7 @@ class Dataset:
 
     def __init__(self, source: Source, columns: Sequence[str] | None = None) -> None:
         self._source = source
-        self._plan = settle(source)
+        self._plan = for_loading(settle(source))
         names = self._plan.schema.names
         for name in columns or ():
             if name not in names:

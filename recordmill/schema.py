@@ -60,7 +60,7 @@ _ARROW_NAMES = {
 
 
 def parse_type(text: str) -> pa.DataType:
-    """The Arrow type for a name such as `int64`, `uint8[784]` or `struct<id: int64, tags: json>`."""
+    """The Arrow type for a name such as `int64`, `uint8[784]` or `struct<tags: json>`."""
     parser = _TypeParser(text)
     kind = parser.type(0)
     parser.expect(r"\Z", "nothing more")

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 from recordmill.engine.passes.find_schemas import find_schemas
 from recordmill.engine.plan import Plan
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.json_values.plans import JsonPlan, with_exact_types
+from recordmill.io_connectors.codecs.json_values.spelling import has_unlike_items, spelling_of
 
 
 def choose_json_types(plan: Plan) -> Plan:
     undecided = {name: own for name, own in plan.sources.items() if isinstance(own, JsonPlan)}
-    if plan.open or not any(own.choices for own in undecided.values()):
+    if not any(f.metadata for own in plan.sources.values() for f in own.schema) and not undecided:
         return find_schemas(plan)
     # The types of an incremental dataset must not follow each day's values.
-    if not plan.incremental:
+    if not (plan.open or plan.incremental) and any(own.choices for own in undecided.values()):
         used = _used_columns(find_schemas(plan))
         sources = {
             name: with_exact_types(own, _passing(plan, own, used))
@@ -53,17 +52,17 @@ def _passing(plan: Plan, source: JsonPlan, used: set[str]) -> set[str]:
 
 
 def _with_warnings(plan: Plan) -> Plan:
-    """Says what a plain type changes in a column that is written where it could be exact."""
-    written = {
-        field.name
-        for node in plan.nodes
-        if node.is_sink and node.spec
-        for field in plan.schemas[node.inputs[0]]
-        if node.spec._keeps_json(field)
-    }
-    sources = dict(plan.sources)
-    for name, own in plan.sources.items():
-        if isinstance(own, JsonPlan):
-            losses = [loss for n in own.choices if n in written for loss in own.choices[n].losses]
-            sources[name] = dataclasses.replace(own, warnings=[*own.warnings, *losses])
-    return plan.but(sources=sources)
+    """Says what plain types change in the columns that are written."""
+    as_json, gain_keys = set(), []
+    for node in (node for node in plan.nodes if node.is_sink and node.spec):
+        for field in plan.schemas[node.inputs[0]]:
+            if node.spec._keeps_json(field):
+                as_json.add(field.name)
+            elif has_unlike_items(spelling_of(field)):
+                gain_keys.append(
+                    f"the objects in column '{field.name}' differ in their keys, and '{node.name}' "
+                    "gives each all of them. To keep them as they are, cast the column to json."
+                )
+    choices = (own.choices for own in plan.sources.values() if isinstance(own, JsonPlan))
+    losses = [loss for own in choices for n in own if n in as_json for loss in own[n].losses]
+    return plan.but(warnings=[*plan.warnings, *losses, *gain_keys])

@@ -45,5 +45,5 @@ class BadRow:
         )
 
 
-def too_long(limit: int) -> str:
-    return f"the line is longer than {limit:,} bytes. If that is meant, raise `max_line_bytes`."
+def too_long(limit: int, what: str = "line") -> str:
+    return f"the {what} is longer than {limit:,} bytes. If that is meant, raise `max_line_bytes`."

@@ -14,7 +14,7 @@ from recordmill.io_connectors.codecs.json_values._spans import Value, scan_lines
 from recordmill.io_connectors.formats.jsonl import source
 from recordmill.io_connectors.formats.jsonl.sink import JsonlSink
 from recordmill.io_connectors.formats.jsonl.source import JsonlSource
-from recordmill.schema import TIMESTAMP
+from recordmill.schema import JSON, TIMESTAMP
 from tests.contract import ConnectorContract
 from tests.helpers import Recorder, read_table, write_table
 
@@ -59,10 +59,11 @@ def test_saved_forms_at_every_split_size(source_of, line_end):
         ("0.5", str(2**53 + 1), pa.string(), str(2**53 + 1)),
         ("0.5", "-Infinity", pa.float64(), -math.inf),
         ("null", '"2024-01-31"', pa.string(), "2024-01-31"),
-        ("1", '"n/a"', pa.string(), "n/a"),
+        ("1", '"n/a"', pa.int64(), None),
+        ("1", "true", pa.string(), "true"),
         ("[]", "[true, null]", pa.list_(pa.bool_()), [True, None]),
         ("{}", '{"x": [1]}', pa.struct([("x", pa.list_(pa.int64()))]), {"x": [1]}),
-        ("[1]", '{"x": 1}', pa.string(), '{"x": 1}'),
+        ("[1]", '{"x": 1}', JSON, '{"x":1}'),
     ],
 )
 def test_a_late_value_widens_the_type(source_of, monkeypatch, usual, late, kind, last):
@@ -84,7 +85,7 @@ def test_blank_input_has_no_rows(source_of, monkeypatch):
 
 
 def test_mixed_values_are_reported(source_of):
-    (warning,) = source_of('{"a": {"b": 1}}\n\n{"a": {"b": "n/a"}}\n').plan().warnings
+    (warning,) = source_of('{"a": {"b": 1}}\n\n{"a": {"b": "many"}}\n').plan().warnings
     assert "line 3: a string makes column 'a.b' text" in warning
 
 
@@ -100,7 +101,7 @@ def test_rejects_have_true_line_numbers(source_of, split_bytes):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        ('[{"a": 1}]', {}, "line 1: .*JSON array"),
+        ('{"a": 1}\n[{"a": 1}]', {}, "line 2: .*JSON array"),
         ('{\n "a": 1\n}', {}, "line 1: .*spans lines"),
         ('{"a": 1}\n{"a": 1,}', {}, "line 2: .*not valid JSON"),
         ('{"a": "\\ud800"}', {}, "line 1: .*surrogate"),
@@ -108,7 +109,7 @@ def test_rejects_have_true_line_numbers(source_of, split_bytes):
         ('{"a": ' + "[" * 100_000, {}, "line 1: .*max_depth"),
         ('{"a": "' + "x" * 100 + '"}', {"max_line_bytes": 50}, "line 1: .*max_line_bytes"),
         ('{"a": 1}'.encode("utf-16"), {}, "line 1: .*`encoding`"),
-        (json.dumps({"a": dict.fromkeys(range(10_001))}), {}, "different keys"),
+        ('{"a": {"b": 1}}', {"schema": {"a": "struct<c: int8>"}}, "column 'a.b': .*no such field"),
         ("oops\n{}", {"max_bad_rows": 5}, "line 1: no line holds"),
     ],
     ids=range(10),
@@ -170,4 +171,4 @@ def test_every_type_reads_back_through_the_manifest(tmp_path, every_type):
 
 def test_a_type_that_would_not_read_back_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="column 'wait'"):
-        JsonlSink(path=tmp_path).check(pa.schema([("wait", pa.duration("s"))]))
+        JsonlSink(path=tmp_path).check(pa.schema([("wait", pa.month_day_nano_interval())]))

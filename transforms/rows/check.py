@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pydantic
 
 from recordmill.batches import items
+from recordmill.engine.fields import named_values, require_field
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import (
     Rows,
@@ -24,7 +25,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.options import Location, Options
 from recordmill.schema import describe_schema, is_number, item_type, type_name
-from recordmill.transforms.rows.columns import by_column, convert
+from recordmill.transforms.rows.columns import by_field, convert
 
 _ROWS = "rows_checked"
 Rate = Annotated[float, pydantic.Field(ge=0, le=1)]
@@ -72,17 +73,17 @@ class Check(Step):
 
     def _tests(self, schema: pa.Schema) -> dict[str, dict[str, pa.Array]]:
         """For each column, the values of its `min`, `max` and `allowed` in the column's type."""
-        rules = by_column(schema, self.columns or {})
-        return {name: _typed(rule, schema.field(name)) for name, rule in rules.items()}
+        rules = by_field(schema, self.columns or {})
+        return {str(path): _typed(rule, path.field(schema)) for path, rule in rules.items()}
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        tested = list(self._tests(schema))
+        tested = [require_field(schema, name, "columns").column for name in self._tests(schema)]
         return list(schema.names) if self.like else tested
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
         limits = {key: getattr(self, key) for key in _Verdict.LIMITS}
-        rules = by_column(flow.schema, self.columns or {})
+        rules = {str(p): rule for p, rule in by_field(flow.schema, self.columns or {}).items()}
         site.check(_Verdict(site.label, describe_schema(flow.schema), rules, **limits))
         count = functools.partial(_count, self._tests(flow.schema))
         return flow.map_batches(count, sees_every_row=True)
@@ -106,7 +107,7 @@ def _typed(rule: Rule, field: pa.Field) -> dict[str, pa.Array]:
 def _count(tests: Mapping[str, Mapping[str, pa.Array]], rows: Rows, scope: Scope) -> Rows:
     scope.count(_ROWS, rows.size)
     for name, own in tests.items():
-        column = rows.batch.column(name)
+        (column,) = named_values(rows.batch, [name])
         scope.count(f"{name}: null", column.null_count)
         values = items(column).drop_null()
         for key, given in own.items():

@@ -30,7 +30,6 @@ from recordmill.schema import (
     first_repeat,
     is_json,
     is_list,
-    match_columns,
     parse_type,
     type_name,
 )
@@ -41,17 +40,8 @@ _REFUSALS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 _EMPTY_TEXT = pa.scalar("")
 
 
-def by_column(schema: pa.Schema, by_selector: Mapping[str, _Value]) -> dict[str, _Value]:
-    """A map whose keys are names, ranges or patterns, as a map by name. Later keys win."""
-    return {
-        name: value
-        for selector, value in by_selector.items()
-        for name in match_columns(schema, [selector], "columns")
-    }
-
-
 def by_field(schema: pa.Schema, by_selector: Mapping[str, _Value]) -> dict[FieldPath, _Value]:
-    """As `by_column`, with fields of structs too."""
+    """A map whose keys are names, ranges or patterns, as a map by field. Later keys win."""
     return {
         path: value
         for selector, value in by_selector.items()

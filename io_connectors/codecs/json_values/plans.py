@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from recordmill.contracts import SourcePlan
+from recordmill.io_connectors.codecs.json_values.spelling import has_unlike_items, spelling_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,3 +44,9 @@ def with_exact_types(plan: SourcePlan, names: Collection[str] | None = None) -> 
         ],
         choices={name: own for name, own in plan.choices.items() if name not in chosen},
     )
+
+
+def for_loading(plan: SourcePlan) -> SourcePlan:
+    """Plain types, except for lists whose objects would gain each other's keys."""
+    unlike = [field.name for field in plan.schema if has_unlike_items(spelling_of(field))]
+    return with_exact_types(plan, unlike)

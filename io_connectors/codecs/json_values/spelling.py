@@ -100,3 +100,12 @@ def with_common_spelling(column: pa.Field, others: Sequence[pa.Field]) -> tuple[
         "are spelt. In JSON, its absent keys become null and its floats all get a point."
     )
     return USUAL.on(column), warning
+
+
+def has_unlike_items(spelling: Spelling, in_list: bool = False) -> bool:
+    """Whether a key is absent from some of the objects in a list, as among tool calls."""
+    if in_list and ABSENT in spelling.missing:
+        return True
+    if spelling.items and has_unlike_items(spelling.items, True):
+        return True
+    return any(has_unlike_items(own, in_list) for own in spelling.keys.values())

@@ -12,7 +12,7 @@ import numpy as np
 from recordmill.errors import DataError, suggestion
 from recordmill.io_connectors.codecs.json_values._spans import Value, scan_items, skip_nested
 from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS
-from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, BadRow
+from recordmill.io_connectors.codecs.text_lines import BadRow, too_long
 from recordmill.io_connectors.formats.jsonl.lines import (
     BLOCK_BYTES,
     NOT_UTF8,
@@ -96,8 +96,8 @@ class _Cursor:
         elif not self.match(_LITERAL):
             raise self.unexpected("a value")
 
-    def keys(self) -> Iterator[str]:
-        """Of the object that has just been opened. The caller passes each value."""
+    def members(self) -> Iterator[str]:
+        """The keys of the object that has just been opened. The caller passes each value."""
         more = not self.take(b"}")
         while more:
             self.peek()
@@ -114,7 +114,7 @@ class _Cursor:
         if not self.peek():
             return self.error(_CUT_SHORT)
         if not self.offset and b"\0" in self.data[:4]:
-            return self.error(f"this is not UTF-8 text. {ENCODING_ADVICE}")
+            return self.error(NOT_UTF8)
         return self.error(f"this is not valid JSON ({wanted} should come here). Mend it.")
 
     def error(self, reason: str) -> DataError:
@@ -141,7 +141,7 @@ def _enter(cursor: _Cursor, at: str | None) -> int:
 
 
 def _find(cursor: _Cursor, at: str, prefix: str, arrays: list[str]) -> int:
-    for key in cursor.keys():
+    for key in cursor.members():
         path = prefix + key
         if at and path == at and cursor.take(b"["):
             return 1
@@ -194,9 +194,7 @@ def _bad_row(
 ) -> BadRow:
     start, end, kind = span
     if kind == Value.TOO_LONG:
-        reason = (
-            f"the item is longer than {max_item:,} bytes. If that is meant, raise `max_line_bytes`."
-        )
+        reason = too_long(max_item, "item")
     elif kind == Value.TOO_DEEP:
         reason = too_deep(max_depth)
     elif kind == Value.INVALID and end == len(cursor.data):

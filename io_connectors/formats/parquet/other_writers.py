@@ -114,7 +114,7 @@ class SparkTimes:
                 if self._has_int96 and pc.less(counts, _FIRST_JULIAN_DAY // scale).true_count:
                     raise DataError(
                         "an INT96 timestamp is so far from today that its day number overflowed. "
-                        "Write the file with spark.sql.parquet.outputTimestampType=TIMESTAMP_MICROS.",
+                        "In Spark, set outputTimestampType to TIMESTAMP_MICROS and write it again.",
                         file=self._file,
                         column=column,
                     )

@@ -69,7 +69,7 @@ def _open(file: InputFile) -> Iterator[tuple[pq.ParquetFile, Any]]:
 def _why_unreadable(failure: Exception) -> str:
     cause = str(failure).partition("\n")[0][:200]
     if "more than 64 bits" in cause:
-        return "a column has 128-bit integers, as Polars' Int128. Write it as Int64, Decimal or String."
+        return "a column has 128-bit integers, as from Polars. Write it as Decimal or String."
     if "encrypt" in cause.lower():
         return "this Parquet file is encrypted. Write it again without encryption."
     if isinstance(failure, pa.ArrowNotImplementedError):
