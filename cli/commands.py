@@ -87,21 +87,34 @@ def run(
     limit: Trial = None,
     summary: SummaryFile = None,
     as_json: AsJson = False,
+    force: Annotated[bool, typer.Option("--force", help="Rebuild what is up to date.")] = False,
+    each: Annotated[
+        list[str] | None,
+        typer.Option(metavar="K=A..B", help="Run once for each date or number, or each of A,B,C."),
+    ] = None,
 ) -> None:
     """Run a config. Beam's own options follow a lone --."""
-    from recordmill.cli.running import run_and_show
-    from recordmill.pipelines.config.loading import load_config
+    from recordmill.cli.each import values_of
+    from recordmill.cli.running import run_and_show, run_each_and_show
+    from recordmill.pipelines.config.loading import Config, load_config
 
-    run_and_show(
-        lambda: load_config(config, _pairs(params, "--set")),
-        as_json,
-        summary,
-        workers=workers,
-        overwrite=overwrite,
-        staging=staging,
-        limit=limit,
-        beam_options=_beam_flags(context),
-    )
+    def load(**more: Any) -> Config:
+        return load_config(config, _pairs(params, "--set") | more)
+
+    settings: dict[str, Any] = {
+        "workers": workers,
+        "overwrite": overwrite,
+        "staging": staging,
+        "limit": limit,
+    }
+    settings |= {"force": force, "beam_options": _beam_flags(context)}
+    if not each:
+        run_and_show(load, as_json, summary, **settings)
+        return
+    (key, given), *_ = _pairs(each, "--each").items()
+    if each[1:] or key in _pairs(params, "--set"):
+        raise ConfigError("give --each once, for a parameter that no --set gives.")
+    run_each_and_show(load, key, values_of(given), as_json, summary, **settings)
 
 
 @app.command(context_settings=_WITH_BEAM_FLAGS)

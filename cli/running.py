@@ -6,7 +6,8 @@ import contextlib
 import json
 import signal
 import sys
-from collections.abc import Callable
+import textwrap
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from recordmill.cli.display import print_warnings
@@ -17,6 +18,7 @@ from recordmill.options import absolute
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.summary import Summary
 
+_FORCE_HINT = "Neither the config nor its inputs have changed. To build it anyway, add --force."
 _ROW_CHANGES = {
     "rows_on_the_right": "on the right",
     "rows_matched": "matched",
@@ -32,18 +34,54 @@ _ROW_CHANGES = {
 def run_and_show(
     load: Callable[[], Config], as_json: bool, summary_file: str | None, **settings: Any
 ) -> None:
-    try:
+    with _reporting_failure(summary_file, {}):
         summary = _run(load(), settings)
-    except RecordmillError as error:
-        _save(summary_file, {"status": "failed", "error": str(error)})
-        raise
-    except KeyboardInterrupt as interrupt:
-        _save(summary_file, {"status": "failed", "error": "stopped by a signal"})
-        print("stopped. Each output is whole, as it was before or as published.", file=sys.stderr)
-        raise SystemExit(128 + getattr(interrupt, "signal", signal.SIGINT)) from None
     _save(summary_file, summary.to_dict())
     print_warnings(summary.warnings)
     print(json.dumps(summary.to_dict()) if as_json else _as_text(summary))
+    if summary.status == "up_to_date" and not as_json and "force" in settings:
+        print(_FORCE_HINT)
+
+
+def run_each_and_show(
+    load: Callable[..., Config],
+    key: str,
+    values: Sequence[Any],
+    as_json: bool,
+    summary_file: str | None,
+    **settings: Any,
+) -> None:
+    runs: list[dict[str, Any]] = []
+    for value in values:
+        if not as_json:
+            print(f"{key}={value}", flush=True)
+        with _reporting_failure(summary_file, {"params": {key: value}, "runs": runs}):
+            # Loaded only now, since it may read what the run before it wrote.
+            summary = _run(load(**{key: value}), settings)
+        runs.append({"params": {key: value}} | summary.to_dict())
+        print_warnings([f"{key}={value}: {warning}" for warning in summary.warnings])
+        if not as_json:
+            print(textwrap.indent(_as_text(summary), "  "), flush=True)
+    is_written = any(run["status"] == "written" for run in runs)
+    facts = {"status": "written" if is_written else "up_to_date", "runs": runs}
+    _save(summary_file, facts)
+    if as_json or not is_written:
+        print(json.dumps(facts) if as_json else _FORCE_HINT)
+
+
+@contextlib.contextmanager
+def _reporting_failure(summary_file: str | None, facts: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except RecordmillError as error:
+        _save(summary_file, {"status": "failed", "error": str(error)} | facts)
+        for key, value in facts.get("params", {}).items():
+            print(f"stopped at {key}={value}, after {len(facts['runs'])} run(s).", file=sys.stderr)
+        raise
+    except KeyboardInterrupt as interrupt:
+        _save(summary_file, {"status": "failed", "error": "stopped by a signal"} | facts)
+        print("stopped. Each output is whole, as it was before or as published.", file=sys.stderr)
+        raise SystemExit(128 + getattr(interrupt, "signal", signal.SIGINT)) from None
 
 
 def _run(config: Config, settings: dict[str, Any]) -> Summary:

@@ -34,6 +34,7 @@ steps:
     shuffle: true
   - type: write_tfrecord
     path: ${output}/train
+    serve_from: read_csv
 
   - type: vocabulary
     input: parts.eval

@@ -40,7 +40,20 @@ steps:
     last: {eval: 1, test: 1}
     rest: train
 
-  - {type: assign_shards, input: parts.train, num_shards: "${shards}", shuffle: true}
-  - {type: write_tfrecord, path: "${output}/train"}
-  - {type: write_tfrecord, input: parts.eval, path: "${output}/eval"}
-  - {type: write_tfrecord, input: parts.test, path: "${output}/test"}
+  # A movie has one id wherever it stands. Id 0 is for padding, and 1 for unknown movies.
+  - type: vocabulary
+    input: parts.train
+    fit_on: parts.train
+    shared: {item: [movie_id, history, negatives]}
+    reserved: 1
+    path: ${output}/vocabulary.json
+  - {type: assign_shards, num_shards: "${shards}", shuffle: true}
+  - type: write_tfrecord
+    path: ${output}/train
+    serve_from: parts
+    label: [rating, negatives]
+
+  - {type: vocabulary, input: parts.eval, path: "${output}/vocabulary.json"}
+  - {type: write_tfrecord, path: "${output}/eval"}
+  - {type: vocabulary, input: parts.test, path: "${output}/vocabulary.json"}
+  - {type: write_tfrecord, path: "${output}/test"}

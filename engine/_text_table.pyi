@@ -20,3 +20,12 @@ class TextTable:
     def __len__(self) -> int: ...
     def entries(self) -> tuple[pa.Array, NDArray[np.int64], NDArray[np.uint32]]:
         """The texts, their numbers and their hashes, which are the same in every process."""
+
+class TextIndex:
+    """A compact map from texts to their places, from 1. Threads may `find` together."""
+
+    def __init__(self, room: int) -> None: ...
+    def number(self, texts: pa.Array, first: int) -> None:
+        """Appends the texts. `first` must be the next place."""
+    def find(self, texts: pa.Array) -> NDArray[np.int64]:
+        """Each text's first place, or 0."""

@@ -1,14 +1,14 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
-"""An open-addressed table of texts. Arrow's would be built again for every batch.
+"""Open-addressed tables of texts. Arrow's would be built again for every batch.
 
-A text of up to 8 bytes lies in its slot, so finding it costs one cache miss.
+In a `TextTable` a text of up to 8 bytes lies in its slot, so finding it costs one cache miss.
 """
 
 cimport cython
 from libc.stdint cimport (
     INT32_MAX, UINT32_MAX, int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t,
 )
-from libc.stdlib cimport free, realloc
+from libc.stdlib cimport calloc, free, realloc
 from libc.string cimport memcmp, memcpy, memset
 
 import numpy as np
@@ -22,6 +22,7 @@ cdef enum:
     GROUP = 128
     INLINE_BYTES = 8
     OFFSET_BITS = 40
+    END_BYTES = 5
 
 cdef object _STRING = pa.string()
 cdef uint64_t OFFSET_MASK = (1ULL << OFFSET_BITS) - 1
@@ -300,3 +301,114 @@ cdef class TextTable:
                     self.probe(&key, home_of(&key, self.slots, capacity))[0] = old[place]
         self.slot_buffer = fresh
         return 0
+
+
+@cython.final
+cdef class TextIndex:
+    """Slower than `TextTable`, in 11 bytes for each text besides its own."""
+
+    # A slot holds a text's number in its low bits, and some of its hash above.
+    cdef uint32_t* slots
+    cdef uint32_t number_mask
+    cdef uint64_t capacity, room, filled
+    # Where each text ends in the store, in END_BYTES bytes.
+    cdef uint8_t* ends
+    cdef uint8_t* store
+    cdef uint64_t store_capacity
+
+    def __cinit__(self, uint32_t room):
+        self.room, self.capacity = room, min(<uint64_t>room * 4 // 3 + 2, UINT32_MAX)
+        self.number_mask = (1 << (<object>room).bit_length()) - 1
+        self.slots = <uint32_t*>calloc(self.capacity, sizeof(uint32_t))
+        self.ends = <uint8_t*>calloc(self.room + 2, END_BYTES)
+        if self.slots == NULL or self.ends == NULL:
+            raise MemoryError
+
+    def __dealloc__(self):
+        free(self.slots)
+        free(self.ends)
+        free(self.store)
+
+    def number(self, texts, int64_t first):
+        if texts.null_count or first != <int64_t>self.filled + 1:
+            raise ValueError("the numbers must follow each other")
+        if self.filled + len(texts) > self.room:
+            raise ValueError("the index is full")
+        cdef Texts own = view(texts)
+        if not own.rows:
+            return
+        cdef uint64_t wanted = self.end(self.filled) + own.offsets[own.rows] - own.offsets[0]
+        cdef void* larger
+        if wanted >= self.store_capacity:
+            larger = realloc(self.store, 2 * wanted + 1)
+            if larger == NULL:
+                raise MemoryError
+            self.store, self.store_capacity = <uint8_t*>larger, 2 * wanted + 1
+        with nogil:
+            self.visit(own, NULL)
+
+    def find(self, texts):
+        found = np.zeros(len(texts), np.int64)
+        cdef int64_t[::1] numbers = found
+        cdef Texts own = view(texts)
+        if own.rows:
+            with nogil:
+                self.visit(own, &numbers[0])
+        return found
+
+    cdef inline uint64_t end(self, uint64_t number) noexcept nogil:
+        cdef uint64_t word
+        memcpy(&word, self.ends + END_BYTES * number, 8)
+        return word & OFFSET_MASK
+
+    cdef void visit(self, Texts texts, int64_t* found) noexcept nogil:
+        cdef Key[GROUP] keys
+        cdef int64_t first = 0, held, i, start
+        cdef uint32_t* slot
+        while first < texts.rows:
+            held = min(GROUP, texts.rows - first)
+            for i in range(held):
+                start = texts.offsets[first + i]
+                fill_key(
+                    &keys[i],
+                    texts.data + start,
+                    texts.offsets[first + i + 1] - start,
+                    texts.data_bytes - start,
+                )
+                __builtin_prefetch(self.slots + (keys[i].hash * self.capacity >> 32))
+            for i in range(held):
+                slot = self.probe(&keys[i])
+                if found == NULL:
+                    self.append(slot, &keys[i])
+                elif is_valid(&texts, first + i):
+                    found[first + i] = slot[0] & self.number_mask
+            first += held
+
+    cdef inline uint32_t tag(self, const Key* key) noexcept nogil:
+        # The high bits of the hash chose the slot, so they tell no neighbours apart.
+        return <uint32_t>mix(key.hash) & ~self.number_mask
+
+    cdef inline uint32_t* probe(self, const Key* key) noexcept nogil:
+        cdef uint32_t* slot = self.slots + (key.hash * self.capacity >> 32)
+        cdef uint32_t tag = self.tag(key), number
+        cdef uint64_t start
+        while slot[0]:
+            if slot[0] & ~self.number_mask == tag:
+                number = slot[0] & self.number_mask
+                start = self.end(number - 1)
+                if self.end(number) - start == key.size:
+                    if not memcmp(self.store + start, key.text, key.size):
+                        break
+            slot += 1
+            if slot == self.slots + self.capacity:
+                slot = self.slots
+        return slot
+
+    cdef inline void append(self, uint32_t* slot, const Key* key) noexcept nogil:
+        cdef uint64_t end = self.end(self.filled)
+        memcpy(self.store + end, key.text, key.size)
+        end += key.size
+        self.filled += 1
+        memcpy(self.ends + END_BYTES * self.filled, &end, END_BYTES)
+        if not slot[0]:
+            slot[0] = self.tag(key) | self.filled

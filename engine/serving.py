@@ -44,7 +44,7 @@ def with_serving(
         "format_version": FORMAT_VERSION,
         "input": base64.b64encode(plan.schemas[start].serialize()).decode(),
         "label": label or [name for name in plan.schemas[start].names if name in usual],
-        "steps": [_described(node, names.get(files.get(node.name, ""))) for node in applied],
+        "steps": [_described(plan, node, names.get(files.get(node.name, ""))) for node in applied],
     }
     with sink.locating():
         content = json.dumps(description, indent=1, default=_as_json).encode() + b"\n"
@@ -72,13 +72,13 @@ def _steps_after(plan: Plan, sink: Node, name: str) -> tuple[Port, list[Node]]:
     return port, nodes[::-1]
 
 
-def _described(node: Node, file: str | None) -> dict[str, Any]:
+def _described(plan: Plan, node: Node, file: str | None) -> dict[str, Any]:
     kind = type(node.spec)
     is_ours = kind.__module__.startswith("recordmill.")
     return {
         "name": node.name,
         "type": to_snake(kind.__name__) if is_ours else f"{kind.__module__}:{kind.__qualname__}",
-        "options": node.spec._served_options(),
+        "options": node.spec._served_options(plan.schemas[node.inputs[0]]),
         "file": file,
     }
 

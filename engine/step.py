@@ -161,7 +161,7 @@ class Step(_Base):
         """Of a filter: given some columns of rows, which of them it might keep."""
         raise NotImplementedError
 
-    def _served_options(self) -> dict[str, Any]:
+    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
         """What it takes to make the step again for serving, less its `_file_option`."""
         options = pydantic.TypeAdapter(type(self))
         return options.dump_python(self, by_alias=True, exclude_defaults=True)
@@ -173,7 +173,8 @@ class Step(_Base):
     def _identity(self) -> Any:
         """All that decides what the step does, as JSON values. Stored fingerprints hold it."""
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        unset = {name for name in self._later_options if options[name] is None}
+        fields = self.__pydantic_fields__  # type: ignore[attr-defined]
+        unset = {name for name in self._later_options if options[name] == fields[name].default}
         return [type(self).__name__, {k: v for k, v in options.items() if k not in unset}]
 
     def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:

@@ -5,6 +5,7 @@ from recordmill.transforms.bridges import ToBatches as ToBatches
 from recordmill.transforms.bridges import ToRows as ToRows
 from recordmill.transforms.fitted.bucketize import Bucketize as Bucketize
 from recordmill.transforms.fitted.scale import Scale as Scale
+from recordmill.transforms.fitted.target_encode import TargetEncode as TargetEncode
 from recordmill.transforms.fitted.vocabulary import Vocabulary as Vocabulary
 from recordmill.transforms.media.image import Image as Image
 from recordmill.transforms.read import Read as Read

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import with_values
+from recordmill.batches import list_offsets, with_values
 from recordmill.engine.rows import (
     Rows,
     with_columns,
@@ -34,6 +35,13 @@ def map_items(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.
     return with_values(column, mapped).cast(
         pa.list_(mapped.type, getattr(column.type, "list_size", -1))
     )
+
+
+def for_each_item(by_row: NDArray[Any], column: pa.Array) -> NDArray[Any]:
+    """Each row's value, once for each of the row's items."""
+    if not is_list(column.type):
+        return by_row
+    return for_each_item(np.repeat(by_row, np.diff(list_offsets(column))), column.flatten())
 
 
 def replace_items(mappers: Mappers, schema: pa.Schema, rows: Rows, _: Scope) -> Rows:

@@ -9,19 +9,17 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from recordmill.batches import items
 from recordmill.contracts import Context
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.locating import locate
 from recordmill.io_connectors.detect import open_source
 from recordmill.io_connectors.in_process import settle
 from recordmill.options import absolute
-from recordmill.schema import is_list, is_number, item_type, type_name
+from recordmill.schema import item_type, type_name
+from recordmill.transforms.distributions import measures_of
 
 SAMPLE_VALUES = 100_000
-_SHOWN_CHARACTERS = 60
 
 
 class Sample:
@@ -83,20 +81,13 @@ class ColumnProfile:
 
     def add(self, column: pa.Array) -> None:
         self.nulls += column.null_count
-        if is_list(column.type):
-            self.lengths.add(column.value_lengths().drop_null().cast(pa.float64()))
-        values, kind = items(column).drop_null(), self.item_kind
-        if kind in (pa.string(), pa.bool_()):
-            self.texts.add(pc.utf8_slice_codeunits(values.cast(pa.string()), 0, _SHOWN_CHARACTERS))
-        elif kind == pa.binary():
-            self._add_numbers(pc.binary_length(values))
-        elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-            self._add_numbers(values.cast(pa.timestamp("s"), safe=False).cast(pa.int64()))
-        elif is_number(kind):
-            self._add_numbers(values)
+        for part, values in measures_of(column).items():
+            if part == "numbers":
+                self._add_numbers(values.to_numpy())
+            else:
+                getattr(self, part).add(values)
 
-    def _add_numbers(self, values: pa.Array) -> None:
-        numbers = values.cast(pa.float64(), safe=False).to_numpy()
+    def _add_numbers(self, numbers: Any) -> None:
         finite = numbers[np.isfinite(numbers)]
         self.not_finite += len(numbers) - len(finite)
         self.low, self.high = finite.min(initial=self.low), finite.max(initial=self.high)

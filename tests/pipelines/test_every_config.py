@@ -20,6 +20,7 @@ from recordmill.pipelines.config.loading import ready_made
 from recordmill.pipelines.config.reference import step_reference
 from tests.cluster import ROOT, job_service
 from tests.helpers import write_table
+from tests.lasting.test_daily_clicks import click_logs
 from tests.relations.test_movielens import as_csv
 from tests.workbench import command, contents, manifest, values
 
@@ -72,6 +73,7 @@ def inputs(tmp_path_factory):
     return {name: {"input": folder / path} for name, path in simple.items()} | {
         "movielens": {"input": ROOT / "examples/movielens"},
         "movielens_csv": {"input": as_csv(folder / "movielens")},
+        "daily_clicks": {"input": click_logs(folder / "logs", 2), "day": "2026-03-02"},
         "mnist": {"images": folder / "images", "labels": folder / "labels"},
         "reshard": {"input": folder / "records", "shards": 3, "shuffle": True},
         "daily_table": {"table": folder / "delta", "day": "2026-01-31"},

@@ -39,6 +39,8 @@ def test_the_page_in_a_browser(job):
         assert page.locator(".column h3").all_inner_texts() == ["x", NAME, "tags"]
         assert SCRIPT in page.locator(".value").all_inner_texts()
         assert page.locator("#different a").all_inner_texts() == ["x"]
+        colour = "bar => getComputedStyle(bar).backgroundColor"
+        assert page.locator(".drift > div").evaluate(colour) == "rgb(192, 48, 26)"
         assert page.locator(".null-rate").first.inner_text() == "25.0%"
         assert page.get_by_alt_text("Histogram of list length").count() == 1
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")

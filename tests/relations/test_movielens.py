@@ -55,10 +55,28 @@ def test_the_rows(tmp_path, tf, name):
                 row |= {"occupation": [int(occupation)]}
             wanted[part][user, movie] = row | {"history": [m for m, _, t in own if t < time][-50:]}
 
+    counts = collections.Counter(movie for _, movie in wanted["train"])
+    ids = collections.defaultdict(lambda: 1)
+    ids |= {m: n for n, m in enumerate(sorted(counts, key=lambda m: (-counts[m], m)), 2)}
     for part, rows in wanted.items():
         found = list(examples(tf, tmp_path / part))
         for row in found:
             unseen = movies.keys() - {movie for movie, _, _ in rated[row["user_id"][0]]}
-            assert len(set(row.pop("negatives")) & unseen) == 4
+            negatives = collections.Counter(row.pop("negatives"))
+            assert negatives.total() == 4 and negatives <= collections.Counter(
+                ids[m] for m in unseen
+            )
+        for row in rows.values():
+            row |= {key: [ids[movie] for movie in row[key]] for key in ("movie_id", "history")}
         assert len(found) == len(rows)
-        assert {(row["user_id"][0], row["movie_id"][0]): row for row in found} == rows
+        assert {(row["user_id"][0], row["title"][0]): row for row in found} == {
+            (user, row["title"][0]): row for (user, _), row in rows.items()
+        }
+
+    request = {"user_id": 1, "timestamp": 0, "title": "", "genres": [], "history": [*counts][:9]}
+    request |= {"gender": "F", "age": 1, "zip": "", "occupation": 0}
+    served = recordmill.load_transform(tmp_path / "train")(
+        [request | {"movie_id": movie} for movie in range(500)]
+    )
+    assert [row["movie_id"] for row in served] == [ids[movie] for movie in range(500)]
+    assert served[0]["history"] == [ids[movie] for movie in request["history"]]

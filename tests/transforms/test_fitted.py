@@ -11,7 +11,7 @@ from recordmill import ConfigError, DataError
 from recordmill.engine.exchange import buckets
 from recordmill.io_connectors import CsvSource, ParquetSink
 from recordmill.transforms import Filter, Read, Scale, Write
-from recordmill.transforms.fitted import bucketize, vocabulary
+from recordmill.transforms.fitted import bucketize, vocabulary_fit
 from tests.transforms.test_hashing import by_the_manual
 from tests.workbench import contents, manifest, values
 
@@ -67,9 +67,7 @@ def branches(job, step):
 
 def test_one_fit_on_train_serves_every_branch_and_tomorrow(job, monkeypatch):
     fits = []
-    monkeypatch.setattr(
-        vocabulary._Fit, "_sorted_lines", counted(vocabulary._Fit._sorted_lines, fits)
-    )
+    monkeypatch.setattr(vocabulary_fit.Fit, "_sorted", counted(vocabulary_fit.Fit._sorted, fits))
     steps = branches(job, {"type": "vocabulary", "columns": "word"})
     job.run(*steps)
     assert (values("train", "word"), values("eval", "word"), len(fits)) == ([1, 1, 2], [0], 1)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
@@ -18,42 +17,14 @@ from recordmill.engine.rows import (
 )
 from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.task import Scope
-from recordmill.errors import ConfigError, DataError
+from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names, StepName
 from recordmill.schema import item_type, match_columns, type_name
+from recordmill.transforms.fitted.header import read_header
 from recordmill.transforms.lists import Mappers, replace_items, with_item_type
 
-FORMAT_VERSION = 1
-# A vocabulary's file is too large to parse whole, so its first line ends where its values begin.
-VALUES_FOLLOW = ', "values": ['
-_MAX_HEADER_BYTES = 256 << 20
 _NOT_OF_THE_FIT = ("columns", "fit_on", "path")
-
-
-def file_header(kind: str, columns: Mapping[str, Any], **settings: Any) -> dict[str, Any]:
-    return {"format_version": FORMAT_VERSION, "step": kind, **settings, "columns": columns}
-
-
-def read_header(path: str, kind: str) -> dict[str, Any]:
-    """All of a fitted file but a vocabulary's values."""
-    name = storage.display(path)
-    with storage.reporting("read", path), storage.open_read(path) as stream:
-        text = stream.readline(_MAX_HEADER_BYTES).rstrip()
-        ending = VALUES_FOLLOW.encode()
-        whole = text + b"]}" if text.endswith(ending) else text + stream.read(_MAX_HEADER_BYTES)
-    try:
-        header: dict[str, Any] = json.loads(whole)
-        version, found, _ = header["format_version"] + 0, header["step"], dict(header["columns"])
-    except (ValueError, KeyError, TypeError, RecursionError):
-        raise DataError(
-            "this is not a fitted file, or it is damaged. Fit again.", file=name
-        ) from None
-    if version > FORMAT_VERSION:
-        raise DataError(f"format version {version} needs a newer recordmill.", file=name)
-    if found != kind:
-        raise ConfigError(f"{name} was fitted by {found}, not {kind}.", key="path")
-    return header
 
 
 @step
@@ -67,6 +38,8 @@ class FittedStep(Step):
     _kind: ClassVar[str]
     _result_type: ClassVar[pa.DataType] = pa.int64()
     _accepts: ClassVar[str] = "numbers"
+    _own_options: ClassVar[tuple[str, ...]] = ()
+    """The options that do not shape the fit, and so may differ between steps that share it."""
 
     columns: Names | None = None
     """Names, ranges or patterns, replaced in place. With `path` alone: all that the file has."""
@@ -81,17 +54,25 @@ class FittedStep(Step):
     def _can_take(kind: pa.DataType) -> bool:
         raise NotImplementedError
 
-    def _fit(self, flow: Flow, names: Sequence[str]) -> Side:
-        """A broadcast of the fitted file, which `_load` reads."""
+    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
+        """A broadcast of the fitted file, which `_load` reads. It is for rows of `schema`."""
         raise NotImplementedError
 
     @staticmethod
-    def _load(path: str) -> Mappers:
+    def _load(path: str) -> Any:
         raise NotImplementedError
 
     @property
     def _row_by_row(self) -> bool:  # type: ignore[override]
-        return not (self.fit_on or self._fitting)
+        return not self._fits
+
+    @property
+    def _fits(self) -> bool:
+        return bool(self.fit_on or self._fitting)
+
+    @property
+    def _is_columnar(self) -> bool:
+        return False
 
     def _given(self, inputs: int) -> Step:
         if inputs != 2:
@@ -104,7 +85,9 @@ class FittedStep(Step):
         """A step that applies the file which a step above fits must wait for that fit."""
         for name, other in earlier.items():
             if isinstance(other, FittedStep) and self.path in other._exported():
-                repeats = self.fit_on is None or self._identity() == other._identity()
+                same = copy.copy(other)
+                vars(same).update({key: getattr(self, key) for key in self._own_options})
+                repeats = self.fit_on is None or self._identity() == same._identity()
                 if (
                     not repeats
                     or other._kind != self._kind
@@ -112,18 +95,23 @@ class FittedStep(Step):
                 ):
                     reason = f"step '{name}' keeps another fit there. Give it the same columns."
                     raise ConfigError(reason, key="path")
-                return copy.copy(other)
+                return same
         return self
 
     def _exported(self) -> list[str]:
-        return [self.path] if self.path and (self.fit_on or self._fitting) else []
+        return [self.path] if self.path and self._fits else []
 
     def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        return [*super()._needs(wanted, inputs[0]), *super()._needs(set(), *inputs[1:])]
+        learnt = [set(self._learns_from(inputs[0])) for _ in inputs[1:]]
+        return [*super()._needs(wanted, inputs[0]), *learnt]
+
+    def _learns_from(self, schema: pa.Schema) -> Sequence[str]:
+        """Given the rows that it is applied to, the columns that it reads of `fit_on`."""
+        return self._uses(schema)
 
     def _saved(self) -> dict[str, Any] | None:
         """The header of the file to apply, unless this step fits."""
-        if self.fit_on or self._fitting:
+        if self._fits:
             return None
         if self.path is None:
             raise ConfigError(
@@ -134,51 +122,77 @@ class FittedStep(Step):
             raise ConfigError(reason, key="path")
         return read_header(self.path, self._kind)
 
+    def _selected(self, schema: pa.Schema) -> list[str]:
+        return match_columns(schema, self.columns, "columns") if self.columns else []
+
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        saved = self._saved()
-        if saved is None and self.columns is None:
+        saved, names = self._saved(), self._selected(schema)
+        if saved is None and not names:
             raise ConfigError("this key is required.", key="columns")
-        names = match_columns(schema, self.columns or list((saved or {})["columns"]), "columns")
+        names = names or match_columns(schema, list((saved or {})["columns"]), "columns")
         for name in names:
-            kind = item_type(schema.field(name).type)
-            if not pa.types.is_null(kind) and not self._can_take(kind):
-                reason = (
-                    f"column '{name}' is {type_name(kind)}, and {self._kind} takes {self._accepts}."
-                )
-                raise ConfigError(reason, key="columns")
+            self._require_usable(schema.field(name), "columns")
             if saved is not None and name not in saved["columns"]:
                 raise ConfigError(f"the fitted file has no column '{name}'.", key="columns")
         return names
 
+    def _require_usable(self, field: pa.Field, key: str) -> None:
+        kind = item_type(field.type)
+        if not pa.types.is_null(kind) and not self._can_take(kind):
+            found = f"column '{field.name}' is {type_name(kind)}"
+            raise ConfigError(f"{found}, and {self._kind} takes {self._accepts}.", key=key)
+
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         schema, names = inputs[0], self._uses(inputs[0])
         for other in inputs[1:]:
-            if missing := set(names) - set(self._uses(other)):
-                raise ConfigError(f"those rows have no column '{min(missing)}'.", key="fit_on")
+            for name in self._learns_from(schema):
+                if name not in other.names:
+                    raise ConfigError(f"those rows have no column '{name}'.", key="fit_on")
+                if name in names:
+                    self._require_usable(other.field(name), "fit_on")
         kinds = {n: with_item_type(schema.field(n).type, self._result_type) for n in names}
         return with_fields(schema, pa.schema(kinds))
 
     def _identity(self) -> Any:
-        applied = not (self.fit_on or self._fitting) and self.path and storage.info(self.path)
+        applied = not self._fits and self.path and storage.info(self.path)
         return [super()._identity(), applied and storage.version_of(applied)]
+
+    def _fit_options(self) -> dict[str, Any]:
+        names = (field.name for field in dataclasses.fields(self))
+        skipped = (*_NOT_OF_THE_FIT, *self._own_options)
+        return {name: getattr(self, name) for name in names if name not in skipped}
+
+    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
+        meaning = [self._fit_options(), learnt_from] if self._fits else self.path
+        return dict.fromkeys(self._uses(schema), meaning)
+
+    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
+        return {"columns": list(self._uses(schema))}
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         flow = inputs[0]
-        names, schema = self._uses(flow.schema), self._schema(flow.schema)
+        names = self._uses(flow.schema)
         if len(inputs) == 1:
             assert self.path is not None
             fitted = site.ship(self.path, self._load)
         else:
-            fields = (field.name for field in dataclasses.fields(self))
-            options = {name: getattr(self, name) for name in fields if name not in _NOT_OF_THE_FIT}
-            fit = functools.partial(self._fit, names=names)
-            fitted = inputs[1].once([self._kind, options, names], fit)
+            fit = functools.partial(self._fit, schema=flow.schema)
+            fitted = inputs[1].once(
+                [self._kind, self._fit_options(), names, self._is_columnar], fit
+            )
             if self.path:
                 site.export(fitted, self.path, functools.partial(read_header, kind=self._kind))
-        apply = functools.partial(_apply, names, schema)
-        attachment = f"_fitted/{self._kind}.json", fitted.file.name
-        applied = flow.map_batches(apply, schema, columns=len(names), using=fitted)
+        # Not `.parquet`, which a reader's pattern for the shards would match.
+        ending = "pq" if self._is_columnar else "json"
+        attachment = f"_fitted/{self._kind}.{ending}", fitted.file.name
+        applied = self._applied(site, fitted, *inputs)
         return applied.with_lineage(attachments=(*flow.lineage.attachments, attachment))
+
+    def _applied(self, site: Site, fitted: Side, *inputs: Flow) -> Flow:
+        flow = inputs[0]
+        names, schema = self._uses(flow.schema), self._schema(flow.schema)
+        apply = functools.partial(_apply, names, schema)
+        return flow.map_batches(apply, schema, columns=len(names), using=fitted)
 
 
 def _apply(

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
 import pydantic
-from numpy.typing import NDArray
 
 from recordmill.engine.exchange.ordering import ByIds
 from recordmill.engine.exchange.partitioning import ByHash
@@ -26,7 +25,7 @@ from recordmill.engine.step import step
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
-from recordmill.transforms.fitted.base import file_header, read_header
+from recordmill.transforms.fitted.header import file_header, read_header
 from recordmill.transforms.fitted.numbers import (
     NumberStep,
     as_floats,
@@ -35,6 +34,7 @@ from recordmill.transforms.fitted.numbers import (
     save_fit,
 )
 from recordmill.transforms.lists import Mappers, replace_items
+from recordmill.transforms.sketches import EMPTY, Sketch, merge_sketches, sketch_of
 
 # Quantiles are exact up to this many distinct values in a column, and near it beyond.
 SKETCH_POINTS = 1 << 16
@@ -66,6 +66,14 @@ class Bucketize(NumberStep):
     def _saved(self) -> dict[str, Any] | None:
         return None if self.edges else super()._saved()
 
+    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
+        if self.edges:
+            return dict.fromkeys(self._uses(schema), self.edges)
+        return super()._encodings(schema, learnt_from)
+
+    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
+        return super()._served_options(schema) | {"edges": self.edges}
+
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         if len(inputs) > 1 and not self.num_buckets:
             raise ConfigError("give `num_buckets` to fit edges, or give `edges`.")
@@ -79,7 +87,8 @@ class Bucketize(NumberStep):
         replace = functools.partial(replace_items, mappers, schema)
         return inputs[0].map_batches(replace, schema, columns=len(names))
 
-    def _fit(self, flow: Flow, names: Sequence[str]) -> Side:
+    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
+        names = self._uses(schema)
         sketches = flow.map_partitions(functools.partial(_sketches, names), _SKETCH)
         find = functools.partial(_edges, self.num_buckets or 0)
         edges = sketches.map_partitions(find, _EDGES, needs=ByHash(), order=ByIds())
@@ -91,31 +100,12 @@ class Bucketize(NumberStep):
         return {name: functools.partial(_bucket, own["edges"]) for name, own in columns.items()}
 
 
-Sketch = tuple[NDArray[Any], NDArray[Any]]
-"""Rising values, and how many rows each stands for."""
-_EMPTY: Sketch = (np.empty(0), np.empty(0))
-
-
-def _merge_sketches(sketches: Iterable[Sketch], points: int) -> Sketch:
-    values, weights = (np.concatenate(halves) for halves in zip(*sketches, strict=True))
-    values, places = np.unique(values, return_inverse=True)
-    weights = np.bincount(places, weights, len(values))
-    if len(values) <= points:
-        return values, weights
-    # Each kept value also takes the weight of the dropped ones just below it.
-    ranks = np.cumsum(weights)
-    kept = np.unique(np.searchsorted(ranks, np.linspace(0, ranks[-1], points)))
-    return values[kept], np.diff(ranks[kept], prepend=0)
-
-
 def _sketches(names: Sequence[str], partition: Partition, scope: Scope) -> Stream:
-    sketches = dict.fromkeys(names, _EMPTY)
+    sketches = dict.fromkeys(names, EMPTY)
     for rows in coalesce(partition, _BLOCK_BYTES):
         for name in names:
-            values, counts = np.unique(known_values(rows, name, scope.label), return_counts=True)
-            sketches[name] = _merge_sketches(
-                [sketches[name], (values, counts * 1.0)], SKETCH_POINTS
-            )
+            own = sketch_of(known_values(rows, name, scope.label))
+            sketches[name] = merge_sketches([sketches[name], own], SKETCH_POINTS)
     for number, (values, weights) in enumerate(sketches.values()):
         numbers = np.full(len(values), number)
         batch = pa.RecordBatch.from_arrays([numbers, values, weights], schema=_SKETCH)
@@ -132,9 +122,9 @@ def _column_by_column(sketches: Partition) -> Iterator[tuple[int, Sketch]]:
 
 def _edges(buckets: int, sketches: Partition, scope: Scope) -> Stream:
     for number, parts in itertools.groupby(_column_by_column(sketches), lambda part: part[0]):
-        sketch = _EMPTY
+        sketch = EMPTY
         for _, part in parts:
-            sketch = _merge_sketches([sketch, part], 16 * SKETCH_POINTS)
+            sketch = merge_sketches([sketch, part], 16 * SKETCH_POINTS)
         values, ranks = sketch[0], np.cumsum(sketch[1])
         places = np.searchsorted(ranks, np.arange(1, buckets) * ranks[-1] // buckets, "right")
         row = [number], [int(ranks[-1])], [values[np.unique(places[places > 0])]]

@@ -18,7 +18,7 @@ from recordmill.engine.rows import (
 from recordmill.engine.step import step
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
-from recordmill.transforms.fitted.base import file_header, read_header
+from recordmill.transforms.fitted.header import file_header, read_header
 from recordmill.transforms.fitted.numbers import (
     NumberStep,
     as_floats,
@@ -39,7 +39,8 @@ class Scale(NumberStep):
     method: Literal["z_score", "min_max"] = "z_score"
     """To mean 0 and (population) deviation 1, or to the range from 0 to 1."""
 
-    def _fit(self, flow: Flow, names: Sequence[str]) -> Side:
+    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
+        names = self._uses(schema)
         moments = flow.map_partitions(functools.partial(_moments, names), _MOMENTS)
         return moments.broadcast(functools.partial(_save_scales, names, self.method), self._load)
 

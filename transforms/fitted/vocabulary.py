@@ -1,56 +1,37 @@
-"""`Vocabulary`: values to ids, most frequent first.
-
-Partitions count their values, the exchange brings equal values together, and one task sorts the
-survivors on disk into the file.
-"""
+"""`Vocabulary`: values to ids, most frequent first."""
 
 from __future__ import annotations
 
-import itertools
-import json
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Literal
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pydantic
 
-from recordmill.batches import items, joined_bytes
-from recordmill.engine import duck
-from recordmill.engine._text_table import TextTable
 from recordmill.engine.exchange.partitioning import ByHash
-from recordmill.engine.flow import Flow, Side
-from recordmill.engine.rows import (
-    Rows,
-    Stream,
-    anonymous,
-    coalesce,
-    grouped,
-)
+from recordmill.engine.flow import Flow, Side, Site
 from recordmill.engine.step import step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
-from recordmill.schema import item_type
-from recordmill.transforms.fitted.base import VALUES_FOLLOW, FittedStep, file_header
-from recordmill.transforms.fitted.vocabulary_file import as_text, load_tables
-from recordmill.transforms.lists import Mappers
-
-_COUNTS = pa.schema([("column", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
-# Counting and summing take several times the room of what they are given.
-_COUNT_BYTES, _COUNT_BYTES_PER_COLUMN = 64 << 20, 8 << 20
-_SUM_BYTES = 32 << 20
+from recordmill.options import Location, Names
+from recordmill.schema import first_repeat, item_type, match_columns
+from recordmill.transforms.fitted.header import read_header
+from recordmill.transforms.fitted.listing import ListingStep
+from recordmill.transforms.fitted.unknown_rates import UnknownRates, encode_and_count
+from recordmill.transforms.fitted.values_file import reporting_damage
+from recordmill.transforms.fitted.vocabulary_file import KIND, Ids, Layout, load_ids
+from recordmill.transforms.fitted.vocabulary_fit import COUNTS, Fit
 
 
 @step
-class Vocabulary(FittedStep):
+class Vocabulary(ListingStep):
     """Replaces each value, or each item of a list, with its id. Null stays null."""
 
-    _kind = "vocabulary"
-    _accepts = "text, integers and booleans"
+    _kind = KIND
+    _later_options = ("shared", "extend", "extend_required", "reserved", "max_unknown_rate")
+    _own_options = ("max_unknown_rate",)
 
     min_count: pydantic.PositiveInt = 1
     """A value seen fewer times is unknown."""
@@ -61,99 +42,153 @@ class Vocabulary(FittedStep):
     unknown: Literal["first", "last", "error"] = "first"
     """`first`: unknown values are 0 and ids start at 1. Otherwise ids start at 0, and an unknown
     value gets the id after the last, or fails the run."""
+    shared: dict[str, Names] | None = None
+    """By a name for each group, columns that get the same ids. Its first column is counted."""
+    extend: Location | None = None
+    """An earlier vocabulary, whose ids stay. New values follow them."""
+    extend_required: bool = True
+    """If false, a missing earlier file is only a warning, as on a job's first day."""
+    reserved: Annotated[int, pydantic.Field(ge=0, le=1 << 32)] | list[str] = 0
+    """How many ids are set aside before all others, or the values that get those ids."""
+    max_unknown_rate: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
+    """Fail if a larger share of a column's values is unknown."""
 
     def __post_init__(self) -> None:
         if self.top_k and self.order == "value":
             raise ConfigError("needs `order: count`.", key="top_k")
+        if isinstance(self.reserved, list) and (twice := first_repeat(self.reserved)) is not None:
+            raise ConfigError(f"names '{twice}' twice.", key="reserved")
 
-    @staticmethod
-    def _can_take(kind: pa.DataType) -> bool:
-        return pa.types.is_integer(kind) or kind in (pa.string(), pa.binary(), pa.bool_())
+    def _shared_groups(self, schema: pa.Schema) -> dict[str, str]:
+        groups: dict[str, str] = {}
+        for group, selectors in (self.shared or {}).items():
+            for name in match_columns(schema, selectors, "shared"):
+                if groups.setdefault(name, group) != group:
+                    raise ConfigError(f"column '{name}' is in two groups.", key="shared")
+        return groups
 
-    def _fit(self, flow: Flow, names: Sequence[str]) -> Side:
-        kinds = [item_type(flow.schema.field(name).type) for name in names]
+    def _groups(self, schema: pa.Schema) -> dict[str, str]:
+        """Each column's group. The first of a group is the one that is counted."""
+        shared = self._shared_groups(schema)
+        alone = {name: name for name in super()._selected(schema) if name not in shared}
+        if taken := alone.keys() & (self.shared or {}).keys():
+            reason = f"'{min(taken)}' is also a column outside that group. Rename the group."
+            raise ConfigError(reason, key="shared")
+        return alone | shared
+
+    def _selected(self, schema: pa.Schema) -> list[str]:
+        return list(self._groups(schema))
+
+    def _learns_from(self, schema: pa.Schema) -> Sequence[str]:
+        return list(_counted_columns(self._groups(schema)).values())
+
+    def _type_bound(self, schema: pa.Schema) -> Sequence[str]:
+        # As integers, 01234 and 1234 are one value. As text, they are two.
+        return self._uses(schema) if self.extend else ()
+
+    def _identity(self) -> Any:
+        # A file that grows in place is watched as the step's own.
+        earlier = self.extend not in (None, self.path) and storage.info(self.extend or "")
+        return [*super()._identity(), *([storage.version_of(earlier)] if earlier else [])]
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        if len(inputs) == 1 and not self._fits:
+            self._require_as_saved(inputs[0])
+        return super()._schema(*inputs)
+
+    def _require_as_saved(self, schema: pa.Schema) -> None:
+        if self.extend:
+            raise ConfigError("needs `fit_on`, the rows to take new values from.", key="extend")
+        with reporting_damage(KIND):
+            saved = Layout.of(self._saved() or {})
+        if self.reserved and self.reserved != saved.reserved:
+            raise ConfigError(f"the fitted file reserves {saved.reserved}.", key="reserved")
+        groups = self._shared_groups(schema)
+        firsts = _counted_columns(groups)
+        for name, group in groups.items():
+            if saved.groups.get(name) != saved.groups.get(firsts[group]):
+                reason = f"in the fitted file, '{name}' and '{firsts[group]}' do not share ids."
+                raise ConfigError(reason, key="shared")
+
+    def _earlier(self, site: Site) -> Layout | None:
+        if not self.extend:
+            return None
+        where = storage.display(self.extend)
+        if not storage.exists(self.extend):
+            if self.extend_required:
+                reason = f"{where} does not exist. For a first run, set `extend_required: false`."
+                raise ConfigError(reason, key="extend")
+            site.warn(f"there is no vocabulary at {where} to extend, so the ids start afresh.")
+            return None
+        header = read_header(self.extend, KIND)
+        with reporting_damage("vocabulary to extend"):
+            earlier = Layout.of(header)
+        for key in ("unknown", "reserved"):
+            if (getattr(self, key) or 0) != (getattr(earlier, key) or 0):
+                reason = (
+                    f"{where} has `{key}: {getattr(earlier, key)}`. Another would move its ids."
+                )
+                raise ConfigError(reason, key=key)
+        return earlier
+
+    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
+        groups, earlier = self._groups(schema), self._earlier(flow.site)
+        counted = _counted_columns(groups)
+        start = Layout(groups, dict.fromkeys(counted, 0), self.unknown, self.reserved)
+        file, renamed = None, {}
+        if earlier and self.extend:
+            file = flow.site.ship(self.extend, load_ids).file.name
+            renamed = _continued_groups(earlier, groups, flow.site)
+            start = dataclasses.replace(
+                start,
+                sizes={**start.sizes, **{new: earlier.sizes[old] for old, new in renamed.items()}},
+                first_sizes={new: earlier.unknown_place(old) for old, new in renamed.items()},
+            )
+        kinds = [item_type(flow.schema.field(name).type) for name in counted.values()]
         numeric = [number for number, kind in enumerate(kinds) if pa.types.is_integer(kind)]
-        fit = _Fit(names, numeric, self.min_count, self.top_k, self.order, self.unknown)
-        totals = flow.map_partitions(fit.count, _COUNTS).map_partitions(fit.total, needs=ByHash())
+        limits = self.min_count, self.top_k, self.order
+        fit = Fit(counted, numeric, *limits, self._is_columnar, start, file, renamed)
+        totals = flow.map_partitions(fit.count, COUNTS).map_partitions(fit.total, needs=ByHash())
         return totals.broadcast(fit.save, self._load)
 
     @staticmethod
-    def _load(path: str) -> Mappers:
-        return load_tables(path)
+    def _load(path: str) -> dict[str, Ids]:
+        return load_ids(path)
+
+    def _applied(self, site: Site, fitted: Side, *inputs: Flow) -> Flow:
+        flow = inputs[0]
+        names, schema = self._uses(flow.schema), self._schema(flow.schema)
+        # Of the values that it was fitted on, the unknown are those that the user left out.
+        learnt = self._learns_from(flow.schema) if inputs[1:] and site.overlap() == "all" else ()
+        site.check(UnknownRates(site.label, names, self.max_unknown_rate, learnt))
+        return flow.map_batches(
+            functools.partial(encode_and_count, names, schema),
+            schema,
+            columns=len(names),
+            using=fitted,
+            sees_every_row=self.max_unknown_rate is not None,
+        )
 
 
-@dataclass(frozen=True)
-class _Fit:
-    names: Sequence[str]
-    numeric: Sequence[int]
-    """The columns whose ties are ordered by number, not as text."""
-    min_count: int
-    top_k: int | None
-    order: str
-    unknown: str
+def _counted_columns(groups: Mapping[str, str]) -> dict[str, str]:
+    counted: dict[str, str] = {}
+    for name, group in groups.items():
+        counted.setdefault(group, name)
+    return counted
 
-    def count(self, partition: Partition, _: Scope) -> Stream:
-        narrow = (Rows(rows.batch.select(self.names), rows.ids) for rows in partition)
-        distinct = [0] * len(self.names)
-        block_bytes = min(_COUNT_BYTES, _COUNT_BYTES_PER_COLUMN * len(self.names))
-        for block in grouped(narrow, block_bytes):
-            for number, name in enumerate(self.names):
-                table = TextTable(distinct[number])
-                table.count([as_text(items(rows.batch.column(number)), name) for rows in block])
-                texts, counts, hashes = table.entries()
-                distinct[number] = len(texts)
-                columns = [np.full(len(texts), number, np.int32), texts, counts]
-                batch = pa.RecordBatch.from_arrays(columns, schema=_COUNTS)
-                # The table gives its texts about in hash order, so each bucket's lie together.
-                yield Rows(batch, hashes.astype(np.uint64) << np.uint64(32))
 
-    def total(self, counts: Partition, _: Scope) -> Stream:
-        summed = _COUNTS.empty_table()
-        for rows in coalesce(counts, _SUM_BYTES):
-            both = pa.concat_tables([summed, pa.table(rows.batch)])
-            pairs = both.group_by(["column", "value"], use_threads=False)
-            summed = pairs.aggregate([("count", "sum")]).rename_columns(_COUNTS.names)
-        kept = summed.filter(pc.greater_equal(summed["count"], self.min_count))
-        return map(anonymous, kept.to_batches())
-
-    def save(self, totals: Partition, scope: Scope, target: str) -> None:
-        found = np.zeros(len(self.names), np.int64)
-
-        def counted() -> Iterator[pa.RecordBatch]:
-            for rows in totals:
-                found[:] += np.bincount(rows.batch.column(0).to_numpy(), minlength=len(found))
-                yield rows.batch
-
-        sorted_lines = self._sorted_lines(counted())
-        # A sort has read all its input before it gives a line, so only now are the sizes known.
-        head = list(itertools.islice(sorted_lines, 1))
-        sizes = np.minimum(found, self.top_k or found).tolist()
-        columns = {name: {"size": size} for name, size in zip(self.names, sizes, strict=True)}
-        header = json.dumps(file_header("vocabulary", columns, unknown=self.unknown))
-        starts = np.cumsum([0, *found])
-        with storage.create(target) as writer:
-            writer.write((header[:-1] + VALUES_FOLLOW).encode())
-            seen, first = 0, True
-            for batch in itertools.chain(head, sorted_lines):
-                numbers = batch.column(0).to_numpy()
-                ranks = np.arange(seen, seen + batch.num_rows) - starts[numbers]
-                lines = batch.column(1).filter(ranks < np.take(sizes, numbers))
-                seen += batch.num_rows
-                if len(lines):
-                    # Each line begins with the comma that ends the one before.
-                    writer.write(joined_bytes(lines.cast(pa.large_binary()))[int(first) :])
-                    first = False
-                scope.task.workspace.heartbeat()
-            writer.write(b"\n]}\n")
-
-    def _sorted_lines(self, counts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        query = """
-            SELECT "column", ',' || chr(10) ||
-                to_json({'column': $names["column" + 1], 'value': value, 'count': "count"})
-            FROM input
-            ORDER BY "column", CASE WHEN $order = 'count' THEN "count" END DESC,
-                CASE WHEN list_contains($numeric::INT[], "column") THEN value::HUGEINT END, value
-        """
-        arguments = {"names": list(self.names), "numeric": list(self.numeric), "order": self.order}
-        with duck.Session() as session:
-            yield from session.query(query, _COUNTS, counts, arguments)
+def _continued_groups(earlier: Layout, groups: Mapping[str, str], site: Site) -> dict[str, str]:
+    """For each earlier group whose ids go on, its name now. Columns tell which is which."""
+    pairs = {(earlier.groups[n], group): n for n, group in groups.items() if n in earlier.groups}
+    taken = {name for pair in pairs for name in pair}
+    pairs |= {(g, g): g for g in groups.values() if g in earlier.sizes and g not in taken}
+    for side, fate in enumerate(("shared their ids", "had ids of their own")):
+        seen: dict[str, str] = {}
+        for pair, name in pairs.items():
+            if (other := seen.setdefault(pair[side], name)) != name:
+                reason = f"in that file '{other}' and '{name}' {fate}. Group them as it does."
+                raise ConfigError(reason, key="extend")
+    renamed = dict(pairs.keys())
+    if lost := sorted(earlier.sizes.keys() - renamed.keys()):
+        site.warn(f"the vocabulary to extend has ids for {', '.join(lost)}. The new one has none.")
+    return renamed

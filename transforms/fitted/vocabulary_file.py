@@ -1,95 +1,122 @@
-"""Reading a vocabulary's file into tables that turn values into ids."""
+"""A vocabulary's file: how its header lays out the ids, and the tables that it is loaded into."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json
 
-from recordmill.engine._text_table import TextTable
 from recordmill.errors import DataError
-from recordmill.io_connectors import storage
-from recordmill.transforms.fitted.base import read_header
-from recordmill.transforms.lists import Mappers, null_like
+from recordmill.transforms.fitted.header import file_header, read_header
+from recordmill.transforms.fitted.values_file import (
+    ENTRY,
+    Places,
+    as_text,
+    read_values,
+    reporting_damage,
+)
+from recordmill.transforms.lists import null_like
 
-_BLOCK_BYTES = 8 << 20
-_TEXT = pa.string()
-_ENTRY = pa.schema([("column", _TEXT), ("value", _TEXT)])
-
-
-def as_text(values: pa.Array, column: str) -> pa.Array:
-    """A value as the file spells it."""
-    if values.type == _TEXT:
-        return values
-    try:
-        return values.cast(_TEXT)
-    except pa.ArrowInvalid:
-        reason = "a vocabulary holds text, and these bytes are not UTF-8. Use a hash step."
-        raise DataError(reason, column=column) from None
+KIND = "vocabulary"
 
 
-class _Table:
-    def __init__(self, column: str, size: int, unknown: str) -> None:
-        self.filled = 0
-        self._column = column
-        self._size = size
-        self._unknown = unknown
-        self._ids = TextTable(size)
+@dataclass(frozen=True)
+class Layout:
+    groups: Mapping[str, str]
+    """For each column, the name under which its values are listed."""
+    sizes: Mapping[str, int]
+    """By group, how many values are listed."""
+    unknown: str
+    reserved: int | list[str] = 0
+    first_sizes: Mapping[str, int] | None = None
+    """With `unknown: last`: by group, how many values stand before the unknown id."""
 
-    def add(self, texts: pa.Array) -> None:
-        if texts.null_count or self.filled + len(texts) > self._size:
-            raise ValueError("its values do not match its first line")
-        self._ids.number(texts, self.filled + 1)
-        self.filled += len(texts)
+    @classmethod
+    def of(cls, header: Mapping[str, Any]) -> Layout:
+        columns, reserved = header["columns"], header.get("reserved", 0)
+        groups = {name: own.get("group", name) for name, own in columns.items()}
+        sizes = {groups[name]: own["size"] + 0 for name, own in columns.items()}
+        fixed = {groups[n]: own["unknown_id"] for n, own in columns.items() if "unknown_id" in own}
+        first_sizes = {group: own - _count(reserved) for group, own in fixed.items()}
+        return cls(groups, sizes, header["unknown"], reserved, first_sizes)
 
-    def __call__(self, values: pa.Array) -> pa.Array:
-        texts = as_text(values, self._column)
-        ids = self._ids.find(texts)
-        if self._unknown == "first":
-            return null_like(ids, values)
-        result = null_like(np.where(ids, ids - 1, self._size), values)
-        if self._unknown == "error" and (place := result.index(self._size).as_py()) >= 0:
-            reason = (
-                f"{texts[place].as_py()[:80]!r} is not in the vocabulary, and `unknown` is error."
-            )
-            raise DataError(reason, column=self._column)
-        return result
+    @property
+    def tokens(self) -> list[str]:
+        return self.reserved if isinstance(self.reserved, list) else []
+
+    def unknown_place(self, group: str) -> int:
+        """How many of the group's values get an id below the unknown one."""
+        if self.unknown == "first":
+            return 0
+        fixed = self.first_sizes if self.unknown == "last" else None
+        return (fixed or {}).get(group, self.sizes[group])
+
+    def header(self, columnar: bool) -> dict[str, Any]:
+        columns = {name: {"size": self.sizes[group]} for name, group in self.groups.items()}
+        is_shared = any(name != group for name, group in self.groups.items())
+        if not (columnar or is_shared or self.reserved or self._has_grown_past_unknown):
+            return file_header(KIND, columns, unknown=self.unknown)
+        described: dict[str, dict[str, Any]] = {}
+        for name, group in self.groups.items():
+            ids = _count(self.reserved) + self.sizes[group] + (self.unknown != "error")
+            described[name] = {"size": self.sizes[group], "group": group, "num_ids": ids}
+            if self.unknown != "error":
+                described[name]["unknown_id"] = _count(self.reserved) + self.unknown_place(group)
+        return file_header(KIND, described, 2, unknown=self.unknown, reserved=self.reserved)
+
+    @property
+    def _has_grown_past_unknown(self) -> bool:
+        places = ((self.unknown_place(group), size) for group, size in self.sizes.items())
+        return self.unknown == "last" and any(place != size for place, size in places)
 
 
-def load_tables(path: str) -> Mappers:
-    header = read_header(path, "vocabulary")
-    try:
-        sizes = {name: column["size"] for name, column in header["columns"].items()}
-        tables = {name: _Table(name, size, header["unknown"]) for name, size in sizes.items()}
-        for batch in _entries(path, header):
-            for name in pc.unique(batch["column"]).to_pylist():
-                tables[name].add(batch["value"].filter(pc.equal(batch["column"], name)))
-        if any(tables[name].filled != size for name, size in sizes.items()):
-            raise ValueError("it has fewer values than its first line says")
-    except (ValueError, KeyError, TypeError, OverflowError) as damage:
-        reason = f"the fitted vocabulary is damaged ({str(damage)[:200]}). Fit it again."
-        raise DataError(reason) from damage
-    return tables
+def _count(reserved: int | list[str]) -> int:
+    return len(reserved) if isinstance(reserved, list) else reserved
 
 
-def _entries(path: str, header: dict[str, Any]) -> Iterator[pa.RecordBatch]:
-    if header["values"]:
-        # The file was laid out anew by some JSON tool, and has been parsed whole.
-        yield pa.RecordBatch.from_pylist(header["values"], _ENTRY)
-        return
-    parsing = pyarrow.json.ParseOptions(explicit_schema=_ENTRY, unexpected_field_behavior="ignore")
-    with storage.reporting("read", path), storage.open_read(path) as stream:
-        stream.readline()
-        while block := stream.read(_BLOCK_BYTES) + stream.readline():
-            lines = (
-                block.replace(b"\r\n", b"\n").replace(b",\n", b"\n").rstrip().removesuffix(b"]}")
-            )
-            if lines.strip():
-                reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
-                yield from pyarrow.json.read_json(
-                    pa.BufferReader(lines), reading, parsing
-                ).to_batches()
+class Ids:
+    """One group's ids."""
+
+    def __init__(self, layout: Layout, group: str) -> None:
+        self.places = Places(layout.sizes[group])
+        self._reserved = _count(layout.reserved)
+        self._unknown_place = layout.unknown_place(group)
+        self._may_be_unknown = layout.unknown != "error"
+        self._tokens = Places(len(layout.tokens))
+        self._tokens.add(pa.array(layout.tokens, pa.string()))
+
+    def encode(self, values: pa.Array, column: str, counts: bool) -> tuple[pa.Array, int]:
+        """The values' ids and, if it `counts`, how many were unknown."""
+        texts = as_text(values, column)
+        ids = places = self.places.find(texts)
+        if self._unknown_place:
+            ids = np.where(places, places - (places <= self._unknown_place), self._unknown_place)
+        if self._reserved:
+            ids = ids + self._reserved
+        if self._tokens.size:
+            tokens = self._tokens.find(texts)
+            ids, places = np.where(tokens, tokens - 1, ids), places | tokens
+        if self._may_be_unknown and not counts:
+            return null_like(ids, values), 0
+        unknown = len(places) - int(np.count_nonzero(places)) - texts.null_count
+        if unknown and not self._may_be_unknown:
+            first = texts.filter(places == 0).drop_null()[0].as_py()
+            reason = f"{first[:80]!r} is not in the vocabulary, and `unknown` is error."
+            raise DataError(reason, column=column)
+        return null_like(ids, values), unknown
+
+
+def load_ids(path: str) -> dict[str, Ids]:
+    """By column."""
+    header = read_header(path, KIND)
+    with reporting_damage(KIND):
+        layout = Layout.of(header)
+        tables = {group: Ids(layout, group) for group in layout.sizes}
+        for group, entries in read_values(path, header, ENTRY):
+            tables[group].places.add(entries["value"])
+        for table in tables.values():
+            table.places.require_full()
+    return {name: tables[group] for name, group in layout.groups.items()}

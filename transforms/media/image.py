@@ -69,9 +69,9 @@ class Image(Step):
     def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
         return {name: [self.column] for name in [self.column, *_FACTS.names]}
 
-    def _served_options(self) -> dict[str, Any]:
+    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
         # A request's row is never left out.
-        return super()._served_options() | {"max_bad_rows": 0}
+        return super()._served_options(schema) | {"max_bad_rows": 0}
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs

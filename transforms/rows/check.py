@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pydantic
 
 from recordmill.batches import items
+from recordmill.engine.fields import match_fields
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import (
     Rows,
@@ -21,12 +22,15 @@ from recordmill.engine.tasks.ledger import Tally
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.manifest import read_manifest
-from recordmill.options import Location, Options
+from recordmill.options import Location, Names, Options
 from recordmill.schema import describe_schema, is_number, item_type, type_name
+from recordmill.transforms.distributions import Distribution, distance, measures_of
+from recordmill.transforms.rows import statistics
 from recordmill.transforms.rows.columns import by_column, convert
 
 _ROWS = "rows_checked"
+_ROUNDING = 1e-9
+_UNSET = [("min_mean", None), ("max_mean", None), ("max_drift", None)]
 Rate = Annotated[float, pydantic.Field(ge=0, le=1)]
 
 
@@ -41,34 +45,61 @@ class Rule(Options):
     """No value may be higher."""
     allowed: list[Any] | None = None
     """The only values that may occur, null aside."""
+    min_mean: pydantic.FiniteFloat | None = None
+    """The lowest mean to accept. True counts as 1, and null, NaN and infinity are left out."""
+    max_mean: pydantic.FiniteFloat | None = None
+    """The highest mean to accept."""
+    max_drift: Rate | None = None
+    """With `like`: the largest share of rows that may lie differently, as in the report."""
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        # Stored fingerprints hold this text.
+        return (one for one in super().__repr_args__() if one not in _UNSET)
+
+    @property
+    def _bounds_mean(self) -> bool:
+        return self.min_mean is not None or self.max_mean is not None
 
 
 @step
 class Check(Step):
     """Passes the rows on, and fails the run before anything is published if a condition fails."""
 
+    _in_serving = "left out"
+    _later_options = ("unique",)
+
     min_rows: pydantic.NonNegativeInt | None = None
     """The fewest rows to accept."""
     max_rows: pydantic.NonNegativeInt | None = None
     """The most rows to accept."""
     columns: dict[str, Rule] | None = None
-    """Name, range or pattern to `max_null_rate`, `min`, `max` and `allowed`."""
+    """Name, range or pattern to `max_null_rate`, `min`, `max`, `allowed`, `min_mean`,
+    `max_mean` and `max_drift`."""
     like: Location | None = None
     """An earlier dataset, whose columns and types these rows must have."""
     max_row_change: pydantic.NonNegativeFloat | None = None
     """How far the row count may differ from that dataset's, as a share of it."""
     like_required: bool = True
     """If false, a missing earlier dataset is only a warning, as on a job's first day."""
+    unique: Names | None = None
+    """Columns in which no two rows may agree. Nulls are equal to each other."""
 
     def __post_init__(self) -> None:
         if self.max_row_change is not None and self.like is None:
             raise ConfigError("needs `like`, the dataset to compare with.", key="max_row_change")
-        if self.min_rows is None and self.max_rows is None and not (self.columns or self.like):
-            raise ConfigError("give something to check: min_rows, max_rows, columns or like.")
+        for name, rule in (self.columns or {}).items():
+            if rule.max_drift is not None and self.like is None:
+                reason = "needs `like`, the dataset to compare with."
+                raise ConfigError(reason, key=("columns", name, "max_drift"))
+        if self._row_by_row and not (self.columns or self.like):
+            raise ConfigError(
+                "give something to check: min_rows, max_rows, columns, unique or like."
+            )
 
     @property
     def _row_by_row(self) -> bool:  # type: ignore[override]
-        return self.min_rows is None and self.max_rows is None and self.max_row_change is None
+        limits = self.min_rows, self.max_rows, self.max_row_change, self.unique
+        return all(limit is None for limit in limits)
 
     def _tests(self, schema: pa.Schema) -> dict[str, dict[str, pa.Array]]:
         """For each column, the values of its `min`, `max` and `allowed` in the column's type."""
@@ -76,7 +107,8 @@ class Check(Step):
         return {name: _typed(rule, schema.field(name)) for name, rule in rules.items()}
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        tested = list(self._tests(schema))
+        key = match_fields(schema, self.unique or (), "unique")
+        tested = [*self._tests(schema), *(path.column for path in key)]
         return list(schema.names) if self.like else tested
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
@@ -85,11 +117,31 @@ class Check(Step):
         rules = by_column(flow.schema, self.columns or {})
         site.check(_Verdict(site.label, describe_schema(flow.schema), rules, **limits))
         count = functools.partial(_count, self._tests(flow.schema))
-        return flow.map_batches(count, sees_every_row=True)
+        if self.unique:
+            # It loads DuckDB, which other checks should not wait for.
+            from recordmill.transforms.rows.uniqueness import require_unique
+
+            checked = require_unique(flow, match_fields(flow.schema, self.unique, "unique"))
+        else:
+            checked = flow
+        names = [n for n, rule in rules.items() if rule._bounds_mean or rule.max_drift is not None]
+        if not names:
+            return checked.map_batches(count, sees_every_row=True)
+        file = statistics.measured(flow, names)
+        checked = checked.map_batches(count, using=file, sees_every_row=True)
+        attachment = statistics.ATTACHMENT, file.file.name
+        return checked.with_lineage(attachments=(*flow.lineage.attachments, attachment))
 
 
 def _typed(rule: Rule, field: pa.Field) -> dict[str, pa.Array]:
     kind, typed = item_type(field.type), {}
+    if rule._bounds_mean and not (is_number(kind) or kind in (pa.bool_(), pa.null())):
+        reason = f"column '{field.name}' is {type_name(kind)}, and so has no mean."
+        raise ConfigError(reason, key="columns")
+    is_measurable = kind == pa.null() or measures_of(pa.array([], field.type))
+    if rule.max_drift is not None and not is_measurable:
+        reason = f"the drift of '{field.name}' ({type_name(kind)}) cannot be measured."
+        raise ConfigError(f"{reason} Flatten or cast it.", key="columns")
     for key, given in {"min": [rule.min], "max": [rule.max], "allowed": rule.allowed}.items():
         if given not in (None, [None]) and not pa.types.is_null(kind):
             try:
@@ -103,7 +155,9 @@ def _typed(rule: Rule, field: pa.Field) -> dict[str, pa.Array]:
     return typed
 
 
-def _count(tests: Mapping[str, Mapping[str, pa.Array]], rows: Rows, scope: Scope) -> Rows:
+def _count(
+    tests: Mapping[str, Mapping[str, pa.Array]], rows: Rows, scope: Scope, side: Any = None
+) -> Rows:
     scope.count(_ROWS, rows.size)
     for name, own in tests.items():
         column = rows.batch.column(name)
@@ -133,7 +187,13 @@ class _Verdict:
 
     def __call__(self, tally: Tally) -> None:
         rows = tally.counts[self.label, _ROWS]
-        failures = [*self._own_failures(rows, tally), *self._differences(rows, tally)]
+        own = tally.facts.pop((self.label, statistics.FACT), None)
+        measured = own.columns if own else {}
+        failures = [
+            *self._own_failures(rows, tally),
+            *self._odd_means(measured, tally),
+            *self._differences(rows, measured, tally),
+        ]
         if failures:
             more = f"; and {len(failures) - 10} more" if len(failures) > 10 else ""
             raise DataError(
@@ -159,10 +219,26 @@ class _Verdict:
                 if count := tally.counts[self.label, f"{name}: {key}"]:
                     yield f"column '{name}' has {count:,} value(s) {fault}"
 
-    def _differences(self, rows: int, tally: Tally) -> Iterator[str]:
+    def _odd_means(self, measured: Mapping[str, Distribution], tally: Tally) -> Iterator[str]:
+        for name, rule in (one for one in self.rules.items() if one[1]._bounds_mean):
+            if not measured[name].count:
+                yield f"column '{name}' has no value to take the mean of"
+                continue
+            mean = measured[name].total / measured[name].count
+            tally.facts.setdefault((self.label, "means"), {})[name] = mean
+            if rule.min_mean is not None and mean < rule.min_mean:
+                yield f"column '{name}' has a mean of {mean:.6g}, below {rule.min_mean}"
+            if rule.max_mean is not None and mean > rule.max_mean:
+                yield f"column '{name}' has a mean of {mean:.6g}, above {rule.max_mean}"
+
+    def _differences(
+        self, rows: int, measured: Mapping[str, Distribution], tally: Tally
+    ) -> Iterator[str]:
         if self.like is None:
             return
-        earlier, where = read_manifest(self.like), storage.display(self.like)
+        limits = {n: rule.max_drift for n, rule in self.rules.items() if rule.max_drift is not None}
+        earlier = statistics.earlier_statistics(self.like, self.label, list(limits), bool(measured))
+        where = storage.display(self.like)
         if earlier is None:
             message = f"there is no dataset at {where} to compare with"
             if self.like_required:
@@ -176,3 +252,12 @@ class _Verdict:
         allowed = self.max_row_change
         if allowed is not None and abs(rows - earlier.rows) > allowed * earlier.rows:
             yield f"there are {rows:,} rows against {earlier.rows:,} in {where}"
+        for name, limit in limits.items():
+            if name in earlier.columns:
+                drift = distance([measured[name], earlier.columns[name]])
+                tally.facts.setdefault((self.label, "drift"), {})[name] = drift
+                if drift > limit + _ROUNDING:
+                    yield f"column '{name}' has a drift of {drift:.3g} from {where}, above {limit}"
+            else:
+                message = f"{where} has no statistics of '{name}', so its drift was not checked."
+                tally.warnings[self.label, message] = 1

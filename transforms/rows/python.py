@@ -93,8 +93,8 @@ class Python(Step):
         # Only the function knows. A column that keeps its name is taken to come from itself.
         return {name: [] for name in self._schema(schema).names if name not in schema.names}
 
-    def _served_options(self) -> dict[str, Any]:
-        return super()._served_options() | {"depends_on": None}
+    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
+        return super()._served_options(schema) | {"depends_on": None}
 
     def _grouping(self, schema: pa.Schema) -> tuple[Key, ByColumns]:
         order = ByColumns.parse(self.order_by or [], schema, "order_by")

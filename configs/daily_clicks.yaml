@@ -1,0 +1,77 @@
+# One day of impressions to one partition of a rolling training set.
+# `input` holds impressions/dt=DAY/, clicks/dt=DAY/ and profiles.csv.
+# Once the first day is built, set continued=true: a missing yesterday is then an error.
+params:
+  input: null
+  output: null
+  day: null
+  continued: false
+  min_click_rate: 0.001
+  max_drift: 0.3
+steps:
+  - type: read_csv
+    path: ${input}/impressions
+    schema: {view_id: string, user_id: string, item_id: string, ts: timestamp, price: float32}
+  - {type: filter, name: views, where: "dt BETWEEN ${day-7} AND ${day}"}
+  - type: read_csv
+    path: ${input}/clicks
+    schema: {view_id: string, ts: timestamp}
+  - {type: filter, where: "dt BETWEEN ${day-7} AND ${day}"}
+  - {type: select, name: clicks_so_far, columns: [view_id, ts]}
+  # Read by its own path, so that the run fails until this folder is there.
+  - type: read_csv
+    path: ${input}/clicks/dt=${day+1}
+    schema: {view_id: string, ts: timestamp}
+  - {type: select, name: clicks_tomorrow, columns: [view_id, ts]}
+  - {type: concat, name: clicks, input: [clicks_so_far, clicks_tomorrow]}
+  - type: read_csv
+    name: profiles
+    path: ${input}/profiles.csv
+    schema: {user_id: string, valid_from: timestamp, country: string}
+
+  - type: join
+    name: labelled
+    input: [views, clicks]
+    key: view_id
+    how: left
+    time: ts
+    match: after
+    within: 30m
+    keep: first
+    matched: label
+  - type: history
+    key: user_id
+    time: ts
+    columns:
+      views_7d: {value: "count(*)", within: 7d}
+      # A label is known only 30 minutes after its view.
+      clicks_7d: {value: "sum(label::int)", within: 7d, delay: 30m}
+  - {type: filter, name: today, where: "dt = ${day}"}
+  - type: join
+    name: with_profile
+    input: [today, profiles]
+    key: user_id
+    how: left
+    time: {ts: valid_from}
+    match: before
+    inclusive: true
+  - {type: select, name: features, drop: valid_from}
+
+  - type: check
+    unique: view_id
+    like: ${output}/train/dt=${day-1}
+    like_required: ${continued}
+    columns:
+      label: {min_mean: "${min_click_rate}", max_drift: "${max_drift}"}
+      price: {min: 0, max_drift: "${max_drift}"}
+  - type: vocabulary
+    fit_on: check
+    columns: [user_id, item_id, country]
+    extend: ${output}/vocabulary/${day-1}.json
+    extend_required: ${continued}
+    path: ${output}/vocabulary/${day}.json
+  - type: write_tfrecord
+    path: ${output}/train
+    partition_by: dt
+    if_exists: overwrite
+    serve_from: features

@@ -1,0 +1,1 @@
+"""Applying the steps that a dataset keeps to requests."""

@@ -1,0 +1,155 @@
+"""`TargetEncode`: categories to the mean of a target, never counting a row's own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+from numpy.typing import NDArray
+
+from recordmill.engine.exchange.partitioning import ByHash, ToPlaces
+from recordmill.engine.flow import Flow, Side, Site
+from recordmill.engine.hashing import salt, scramble
+from recordmill.engine.rows import Rows, Stream, with_columns, with_places
+from recordmill.engine.step import step
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.errors import ConfigError
+from recordmill.schema import is_number, type_name
+from recordmill.transforms.fitted import target_means
+from recordmill.transforms.fitted.listing import ListingStep
+from recordmill.transforms.fitted.target_means import Means, fold_of, load_means
+from recordmill.transforms.fitted.values_file import as_text
+from recordmill.transforms.lists import for_each_item, map_items
+
+_PLACE = pa.schema([("place", pa.uint64())])
+_NOTHING = pa.schema([("learnt", pa.null())])
+
+
+@step
+class TargetEncode(ListingStep):
+    """Replaces each value with the smoothed mean of `target` over its rows, as float32.
+
+    A row that was fitted on gets the mean of the other folds. Null stays null.
+    """
+
+    _kind = target_means.KIND
+    _result_type = pa.float32()
+    _draws_by_id = True
+
+    target: str | None = None
+    """The number or bool column to average. Rows where it is null are not learnt from."""
+    smoothing: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] = 10.0
+    """So many rows with the overall mean are added to each value. An unknown one gets that mean."""
+    folds: Annotated[int, pydantic.Field(ge=2, le=20)] = 5
+    """Into how many random parts the rows of `fit_on` fall."""
+    seed: int | None = None
+    """By default, the job's."""
+
+    def _learns_from(self, schema: pa.Schema) -> Sequence[str]:
+        if self.target is None:
+            raise ConfigError("this key is required.", key="target")
+        if self.target in (names := self._uses(schema)):
+            raise ConfigError("cannot also be one of `columns`.", key="target")
+        return [*names, self.target]
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        schema = super()._schema(*inputs)
+        for kind in (other.field(self.target).type for other in inputs[1:]):
+            if not (is_number(kind) or kind == pa.bool_()):
+                reason = f"should be a number or a bool, not {type_name(kind)}. Derive one."
+                raise ConfigError(reason, key="target")
+        return schema
+
+    def _salt(self, site: Site) -> int:
+        return salt(self._kind, site.seed(self.seed))
+
+    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
+        *names, target = self._learns_from(schema)
+        options = self.smoothing, self.folds, self._salt(flow.site), self._is_columnar
+        fit = target_means.Fit(names, target, *options)
+        parts = flow.map_partitions(fit.count, target_means.PARTS)
+        totals = parts.map_partitions(fit.total, target_means.TOTALS, needs=ByHash())
+        return totals.broadcast(fit.save, functools.partial(load_means, by_fold=True))
+
+    @staticmethod
+    def _load(path: str) -> dict[str, Means]:
+        return load_means(path)
+
+    def _applied(self, site: Site, fitted: Side, *inputs: Flow) -> Flow:
+        flow, overlap = inputs[0], site.overlap() if inputs[1:] else "none"
+        names, schema = self._uses(flow.schema), self._schema(flow.schema)
+        encode = _Encode(names, schema, self._salt(site), self.folds)
+        if overlap == "unknown":
+            raise ConfigError(
+                "some of the input's rows may be among those, but a step between them makes new "
+                "rows, so a row's own target could leak into it. Fit on this step's own input, "
+                "or encode above that step.",
+                key="fit_on",
+            )
+        if overlap != "by id":
+            batch = functools.partial(encode.batch, overlap == "all")
+            return flow.map_batches(batch, schema, columns=len(names), using=fitted)
+        own, others = (one.map_partitions(_hashed_ids, _PLACE) for one in inputs)
+        learnt = own.map_partitions(_places_in_both, _NOTHING, beside=[others], needs=ByHash())
+        site.applied_file = fitted.file.name
+        encoded = flow.map_partitions(
+            encode.partition, schema, beside=[learnt], needs=ToPlaces(), using=fitted
+        )
+        return encoded.with_lineage(flow.lineage)
+
+
+@dataclass(frozen=True)
+class _Encode:
+    names: Sequence[str]
+    schema: pa.Schema
+    salt: int
+    folds: int
+
+    def batch(
+        self, learnt: bool | NDArray[np.bool_], rows: Rows, _: Scope, side: Mapping[str, Means]
+    ) -> Rows:
+        left_out = np.full(rows.size, -1)
+        if learnt is not False:
+            left_out = np.where(learnt, fold_of(rows.ids, self.salt, self.folds), left_out)
+        columns = {}
+        for name in self.names:
+            column = rows.batch.column(name)
+            encode = functools.partial(_means, side[name], name, for_each_item(left_out, column))
+            columns[name] = map_items(column, encode)
+        return with_columns(rows, self.schema, columns)
+
+    def partition(
+        self, partition: Partition, learnt: Partition, scope: Scope, side: Mapping[str, Means]
+    ) -> Stream:
+        known = np.sort(_all_ids(learnt))
+        for rows, places in with_places(partition, partition.first_place):
+            found = np.searchsorted(known, places, "right") > np.searchsorted(known, places)
+            yield self.batch(found, rows, scope, side)
+
+
+def _means(means: Means, name: str, left_out: NDArray[Any], values: pa.Array) -> pa.Array:
+    found = means.values[means.places.find(as_text(values, name)), left_out]
+    return pa.array(found, mask=np.isnan(found) | values.is_null().to_numpy(zero_copy_only=False))
+
+
+def _hashed_ids(partition: Partition, _: Scope) -> Stream:
+    for rows, places in with_places(partition, partition.first_place):
+        yield Rows(pa.record_batch([places], schema=_PLACE), scramble(rows.ids, 0))
+
+
+def _all_ids(partition: Partition) -> NDArray[np.uint64]:
+    return np.concatenate([np.empty(0, np.uint64), *(rows.ids for rows in partition)])
+
+
+def _places_in_both(own: Partition, others: Partition, _: Scope) -> Stream:
+    learnt = np.sort(_all_ids(others))
+    for rows in own:
+        found = np.searchsorted(learnt, rows.ids, "right") > np.searchsorted(learnt, rows.ids)
+        places = rows.batch.column(0).to_numpy()[found]
+        yield Rows(pa.record_batch([pa.nulls(len(places))], schema=_NOTHING), places)

@@ -1,0 +1,138 @@
+"""What a `check` measures of its rows. It is kept with the dataset, for the next run's check."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from recordmill.batches import coalesce
+from recordmill.contracts import Context
+from recordmill.engine.flow import Flow, Side
+from recordmill.engine.rows import Stream, anonymous
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.errors import DataError
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.checksums import verify_file
+from recordmill.io_connectors.datasets.locating import Located, locate
+from recordmill.schema import describe_schema
+from recordmill.transforms.distributions import Distribution
+
+FORMAT_VERSION = 1
+ATTACHMENT = "_statistics/check.json"
+FACT = "statistics"
+_BLOCK_BYTES = 8 << 20
+_PART = pa.schema([("statistics", pa.binary())])
+
+
+@dataclass
+class Statistics:
+    step: str
+    schema: dict[str, str]
+    rows: int
+    columns: dict[str, Distribution]
+
+    @classmethod
+    def parse(cls, content: bytes) -> Statistics:
+        stored = json.loads(content)
+        if (version := stored["format_version"]) > FORMAT_VERSION:
+            raise DataError(f"statistics of format version {version} need a newer recordmill.")
+        columns = {name: Distribution.from_json(own) for name, own in stored["columns"].items()}
+        return cls(stored["step"], stored["schema"], stored["rows"], columns)
+
+    def to_json(self) -> bytes:
+        columns = {name: own.to_json() for name, own in self.columns.items()}
+        stored = {"format_version": FORMAT_VERSION, **vars(self), "columns": columns}
+        return json.dumps(stored).encode() + b"\n"
+
+    def measure(self, batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in coalesce((one.select(list(self.columns)) for one in batches), _BLOCK_BYTES):
+            self.rows += batch.num_rows
+            for name, own in self.columns.items():
+                own.add(Distribution.of(batch.column(name)))
+
+
+def _unmeasured(step: str, schema: dict[str, str], names: Iterable[str]) -> Statistics:
+    return Statistics(step, schema, 0, {name: Distribution() for name in names})
+
+
+def _joined(one: Statistics, other: Statistics) -> Statistics:
+    columns = {name: own for name, own in one.columns.items() if name in other.columns}
+    for name, own in columns.items():
+        own.add(other.columns[name])
+    return Statistics(other.step, other.schema, one.rows + other.rows, columns)
+
+
+def measured(flow: Flow, names: Sequence[str]) -> Side:
+    """The file of the columns' statistics. The step's check gets them as the fact `FACT`."""
+    measure = functools.partial(_measure, describe_schema(flow.schema), names)
+    return flow.map_partitions(measure, _PART).broadcast(_save, str)
+
+
+def _measure(
+    schema: dict[str, str], names: Sequence[str], partition: Partition, scope: Scope
+) -> Stream:
+    own = _unmeasured(scope.label, schema, names)
+    own.measure(rows.batch for rows in partition)
+    yield anonymous(pa.record_batch([[own.to_json()]], schema=_PART))
+
+
+def _save(parts: Partition, scope: Scope, target: str) -> None:
+    stored = (one.as_py() for rows in parts for one in rows.batch.column(0))
+    whole = functools.reduce(_joined, map(Statistics.parse, stored))
+    scope.note(FACT, whole)
+    storage.write_bytes(target, whole.to_json())
+
+
+def earlier_statistics(
+    folder: str, step: str, names: Sequence[str], measures: bool
+) -> Statistics | None:
+    """What the same check saw when it let that dataset pass, or else the dataset's own rows.
+
+    Only a check that `measures` has left statistics.
+    """
+    if (found := locate(folder)) is None:
+        return None
+    if measures and (kept := _kept_with(found, step)):
+        return functools.reduce(_joined, kept)
+    schema = found.manifest.schema | found.manifest.partition_by
+    own = _unmeasured(step, schema, (name for name in names if name in schema))
+    if own.columns:
+        own.measure(_batches_of(folder, list(own.columns)))
+    own.rows = found.manifest.rows
+    return own
+
+
+def _kept_with(found: Located, step: str) -> list[Statistics]:
+    """For each write that the dataset holds, if all have them and none holds other rows."""
+    manifest, by_path = found.manifest, {}
+    for stored in manifest.attachments:
+        if stored.path.startswith("_statistics/"):
+            verify_file(found.root, stored)
+            by_path[stored.path] = Statistics.parse(found.read(stored))
+    kept = []
+    for paths in [write.attachments for write in manifest.writes] or [list(by_path)]:
+        own = [by_path[path] for path in paths if path in by_path]
+        # The only check may have been renamed, or moved and so numbered anew.
+        own = [one for one in own if one.step == step] or (own if len(own) == 1 else [])
+        if not own:
+            return []
+        kept += own
+    return kept if all(write.whole for write in manifest.writes) else []
+
+
+def _batches_of(folder: str, names: Sequence[str]) -> Iterable[pa.RecordBatch]:
+    from recordmill.io_connectors.detect import open_source
+    from recordmill.io_connectors.in_process import settle
+
+    source = open_source(folder)[1]
+    plan = settle(source)
+    schema = pa.schema(
+        [field for field in plan.schema if field.name in names], plan.schema.metadata
+    )
+    for split in plan.splits:
+        yield from source.read(split, schema, Context())
