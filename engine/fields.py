@@ -82,6 +82,15 @@ def match_fields(schema: pa.Schema, selectors: Sequence[str], key: str) -> list[
     return list(dict.fromkeys(paths))
 
 
+def field_names(schema: pa.Schema, selectors: Sequence[str], key: str) -> list[str]:
+    return list(map(str, match_fields(schema, selectors, key)))
+
+
+def named_field(schema: pa.Schema, name: str) -> pa.Field:
+    """The column or field, whose name has been checked."""
+    return require_field(schema, name, "").field(schema)
+
+
 def named_values(batch: pa.RecordBatch, names: Iterable[str]) -> list[pa.Array]:
     """The columns or fields, whose names have been checked."""
     return [require_field(batch.schema, name, "").values(batch) for name in names]
