@@ -44,8 +44,8 @@ class KeptFile:
         self.stream.flush()
         number = self.stream.fileno()
         # Threads and forked processes share the file's position, so it is not used.
-        starts = range(0, os.fstat(number).st_size, _BLOCK_BYTES)
-        return (os.pread(number, _BLOCK_BYTES, start) for start in starts)
+        for start in range(0, os.fstat(number).st_size, _BLOCK_BYTES):
+            yield os.pread(number, _BLOCK_BYTES, start)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return KeptFile, (b"".join(self.blocks()),)

@@ -2,6 +2,7 @@
 
 import collections
 import csv
+import itertools
 import json
 import runpy
 import shutil
@@ -85,8 +86,11 @@ def test_fourteen_days(job, tf):
         assert len(found) == len(rows)
         assert {row.pop("view_id")[0]: row for row in found} == rows
     listed = [json.loads(Path(f"out/vocabulary/{day}.json").read_text())["values"] for day in DAYS]
-    for before, after in zip(listed, listed[1:], strict=False):
-        assert len(after) > len(before) and after[: len(before)] == before
+    for before, after in itertools.pairwise(listed):
+        assert len(after) > len(before)
+        for name in ("user_id", "item_id", "country"):
+            old, new = ([e["value"] for e in own if e["column"] == name] for own in (before, after))
+            assert old and new[: len(old)] == old
 
     assert statuses(whole) == ["up_to_date"] * 14
     before = contents("out")

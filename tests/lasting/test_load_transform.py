@@ -140,7 +140,8 @@ def test_pictures(job):
     step = {"type": "image", "column": "content", "resize": [4, 4], "max_bad_rows": 1}
     out = job.through(job.parquet(content=[stream.getvalue()]), step, write=SERVE)
     transform = recordmill.load_transform(out)
-    assert transform({"content": stream.getvalue()}) == recordmill.open_dataset(out)[0]
+    (read,) = recordmill.open_dataset(out).batches(1, output="arrow")
+    assert transform([{"content": stream.getvalue()}]) == read.to_pylist()
     with pytest.raises(DataError, match="content"):
         transform({"content": b"no picture"})
 

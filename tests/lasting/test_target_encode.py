@@ -12,6 +12,7 @@ from tests.workbench import contents, values
 
 ENCODE = {"type": "target_encode", "columns": ["city", "tags"], "target": "y", "smoothing": 2}
 SPLIT = {"type": "split", "where": {"train": "id < 400", "eval": "otherwise"}}
+FOLDS_DRAWN = {}
 
 
 def made_up(count=500):
@@ -24,17 +25,19 @@ def made_up(count=500):
     }
 
 
+def count_noting_folds(fit, partition, scope, real=target_means.Fit.count):
+    for own in partition:
+        drawn = target_means.fold_of(own.ids, fit.salt, fit.folds)
+        FOLDS_DRAWN.update(zip(own.batch["id"].to_pylist(), drawn.tolist(), strict=True))
+    return real(fit, partition, scope)
+
+
 @pytest.mark.parametrize("rows", ["split.train", "split.eval", "read_parquet"])
 @pytest.mark.parametrize("path", ["means.json", "means.parquet"])
 def test_against_a_plain_model(job, monkeypatch, rows, path):
     monkeypatch.setattr(buckets, "bucket_count", lambda size: 3)
-    data, folds = made_up(), {}
-
-    def count(fit, partition, scope, real=target_means.Fit.count):
-        for own in partition:
-            drawn = target_means.fold_of(own.ids, fit.salt, fit.folds)
-            folds.update(zip(own.batch["id"].to_pylist(), drawn.tolist(), strict=True))
-        return real(fit, partition, scope)
+    data, folds = made_up(), FOLDS_DRAWN
+    folds.clear()
 
     def mean(name, value, row):
         others = [n for n in range(400) if data["y"][n] is not None and folds[n] != folds.get(row)]
@@ -42,7 +45,7 @@ def test_against_a_plain_model(job, monkeypatch, rows, path):
         own = [data["y"][n] for n in others for item in items[n] if item == value]
         return (sum(own) + 2 * np.mean([data["y"][n] for n in others])) / (len(own) + 2)
 
-    monkeypatch.setattr(target_means.Fit, "count", count)
+    monkeypatch.setattr(target_means.Fit, "count", count_noting_folds)
     step = ENCODE | {"input": rows, "fit_on": "split.train", "path": path}
     table = job.table(job.parquet(**data), SPLIT, step)
     assert set(folds.values()) == set(range(5))
