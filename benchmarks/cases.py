@@ -4,7 +4,7 @@ import shutil
 from dataclasses import astuple
 from statistics import fmean
 
-from benchmarks import data, relational
+from benchmarks import data, relational, serving
 from benchmarks.measure import (
     OUT,
     PEER_PYTHON,
@@ -176,7 +176,6 @@ def compressible():
 
 
 def extremes():
-    ids = {"type": "read_csv", "path": data.distinct_ids(20 * MILLION), "schema": {"id": "string"}}
     jobs = {
         "4 GB of 100 kB records shuffled into one shard": recordmill(
             "convert", data.images_parquet(40_000), OUT, "--shuffle", "--shards", 1
@@ -184,9 +183,6 @@ def extremes():
         "20,000 tiny CSV files": recordmill("convert", data.tiny_files(20_000), OUT),
         "1 million rows shuffled into 2,000 shards": recordmill(
             "convert", data.clicks(MILLION), OUT, "--shuffle", "--shards", 2000
-        ),
-        "A vocabulary of 20 million values, fitted and applied": steps(
-            ids, {"type": "vocabulary", "columns": "id", "fit_on": "read_csv"}
         ),
     }
     for what, job in jobs.items():
@@ -266,5 +262,6 @@ def clean_up():
 CASES = [
     *(convert, beam, shuffle, loading, shapes, start_up),
     *(scaling, compressible, extremes, sources, criteo, tokenize, release),
+    *serving.CASES,
     *relational.CASES,
 ]

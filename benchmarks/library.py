@@ -1,5 +1,6 @@
 """Ours as a library, timed as the peers are: library.py JOB ARGUMENTS."""
 
+import json
 import sys
 import uuid
 
@@ -30,6 +31,11 @@ def record_input(folder, rows):
     with clock():
         for _ in range(int(rows) // BATCH):
             next(records)
+
+
+def serve(folder, request):
+    with clock():
+        recordmill.load_transform(folder)(json.loads(request))
 
 
 if __name__ == "__main__":

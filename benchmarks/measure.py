@@ -71,8 +71,8 @@ def recordmill(*words, workers=2, out=OUT):
     return Job([RECORDMILL, command, "--workers", workers, *rest], out)
 
 
-def steps(*before_write, workers=2, to="tfrecord"):
-    writer = {"type": f"write_{to}", "path": OUT}
+def steps(*before_write, workers=2, to="tfrecord", write=()):
+    writer = {"type": f"write_{to}", "path": OUT, **dict(write)}
     config = json.dumps({"steps": [*before_write, writer]}, default=str)
     return replace(recordmill("run", CONFIG, workers=workers), config=config)
 

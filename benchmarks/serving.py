@@ -1,0 +1,51 @@
+"""Serving one row, large vocabularies and many partitions."""
+
+import json
+import shutil
+
+from benchmarks import data
+from benchmarks.measure import OUT, in_turns, inside, recordmill, steps
+from benchmarks.results import Result, costs
+
+SERVED = data.FOLDER / "served"
+VALUES = 20_000_000
+
+
+def serving():
+    source = data.clicks(1_000_000)
+    paths = ["--set", f"input={source}", "--set", f"output={SERVED}"]
+    recordmill("run", "criteo", *paths, out=SERVED).run()
+    forms = [("run", 1), ("dicts", 1), ("dicts", 500), ("arrow", 1), ("arrow", 500)]
+    jobs = (inside("requests_of.py", SERVED / "train", source, OUT, *form) for form in forms)
+    run, one, many, one_in_arrow, many_in_arrow = (1000 * cost.wall for cost in in_turns(*jobs))
+    yield costs("One Criteo row served, against `recordmill.run` on it", one, run, "ms", 0.01)
+    yield costs("500 rows against one, as dicts", many, one, "ms", 5)
+    yield costs("500 rows against one, as Arrow tables", many_in_arrow, one_in_arrow, "ms", 5)
+    shutil.rmtree(SERVED)
+
+
+def large_vocabulary():
+    ids = {"type": "read_csv", "path": data.distinct_ids(VALUES), "schema": {"id": "string"}}
+    fit = {"type": "vocabulary", "columns": "id", "fit_on": "read_csv"}
+    cost = steps(ids, fit, write={"serve_from": "read_csv"}).run()
+    yield Result("A vocabulary of 20 million values, fitted and applied", _took(cost))
+    load = inside("library.py", "serve", OUT, json.dumps({"id": "unseen"}), out=SERVED)
+    yield Result("The same, loaded and asked for one id", _took(*in_turns(load)))
+
+
+def partitions():
+    def job(count):
+        source = {"type": "read_parquet", "path": data.events(VALUES, 0)}
+        folder = {"type": "derive", "columns": {"part": f"item % {count}"}}
+        return steps(source, folder, to="parquet", write={"partition_by": "part"})
+
+    few, many = in_turns(job(100), job(10_000), repeats=1)
+    yield Result("20 million rows into 100 partitions", _took(few))
+    yield Result("The same into 10,000", _took(many))
+
+
+def _took(cost):
+    return f"{cost.wall:.1f} s, {cost.megabytes:.0f} MB"
+
+
+CASES = [serving, large_vocabulary, partitions]
