@@ -5,7 +5,7 @@ import shutil
 
 from benchmarks import data
 from benchmarks.measure import OUT, in_turns, inside, recordmill, steps
-from benchmarks.results import Result, costs
+from benchmarks.results import Result, costs, versus
 
 SERVED = data.FOLDER / "served"
 VALUES = 20_000_000
@@ -18,7 +18,7 @@ def serving():
     forms = [("run", 1), ("dicts", 1), ("dicts", 500), ("arrow", 1), ("arrow", 500)]
     jobs = (inside("requests_of.py", SERVED / "train", source, OUT, *form) for form in forms)
     run, one, many, one_in_arrow, many_in_arrow = (1000 * cost.wall for cost in in_turns(*jobs))
-    yield costs("One Criteo row served, against `recordmill.run` on it", one, run, "ms", 0.01)
+    yield versus("One Criteo row served", one, run, "`recordmill.run` on it", 100, unit="ms")
     yield costs("500 rows against one, as dicts", many, one, "ms", 5)
     yield costs("500 rows against one, as Arrow tables", many_in_arrow, one_in_arrow, "ms", 5)
     shutil.rmtree(SERVED)
@@ -26,11 +26,14 @@ def serving():
 
 def large_vocabulary():
     ids = {"type": "read_csv", "path": data.distinct_ids(VALUES), "schema": {"id": "string"}}
-    fit = {"type": "vocabulary", "columns": "id", "fit_on": "read_csv"}
-    cost = steps(ids, fit, write={"serve_from": "read_csv"}).run()
-    yield Result("A vocabulary of 20 million values, fitted and applied", _took(cost))
-    load = inside("library.py", "serve", OUT, json.dumps({"id": "unseen"}), out=SERVED)
-    yield Result("The same, loaded and asked for one id", _took(*in_turns(load)))
+    for form in ("json", "parquet"):
+        path = data.FOLDER / f"vocabulary.{form}"
+        fit = {"type": "vocabulary", "columns": "id", "fit_on": "read_csv", "path": path}
+        cost = steps(ids, fit, write={"serve_from": "read_csv"}).run()
+        path.unlink()
+        yield Result(f"20 million values in a `.{form}` vocabulary, fitted and applied", _took(cost))
+        load = inside("library.py", "serve", OUT, json.dumps({"id": "unseen"}), out=SERVED)
+        yield Result("The same, loaded and asked for one id", _took(*in_turns(load)))
 
 
 def partitions():

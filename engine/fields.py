@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -57,3 +57,8 @@ def match_fields(schema: pa.Schema, selectors: Sequence[str], key: str) -> list[
         else:
             paths += [FieldPath((name,)) for name in match_columns(schema, [selector], key)]
     return list(dict.fromkeys(paths))
+
+
+def columns_of(paths: Iterable[FieldPath]) -> list[str]:
+    """The columns that hold the fields."""
+    return list(dict.fromkeys(path.column for path in paths))
