@@ -31,7 +31,9 @@ def large_vocabulary():
         fit = {"type": "vocabulary", "columns": "id", "fit_on": "read_csv", "path": path}
         cost = steps(ids, fit, write={"serve_from": "read_csv"}).run()
         path.unlink()
-        yield Result(f"20 million values in a `.{form}` vocabulary, fitted and applied", _took(cost))
+        yield Result(
+            f"20 million values in a `.{form}` vocabulary, fitted and applied", _took(cost)
+        )
         load = inside("library.py", "serve", OUT, json.dumps({"id": "unseen"}), out=SERVED)
         yield Result("The same, loaded and asked for one id", _took(*in_turns(load)))
 

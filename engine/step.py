@@ -173,7 +173,7 @@ class Step(_Base):
     def _identity(self) -> Any:
         """All that decides what the step does, as JSON values. Stored fingerprints hold it."""
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        fields = self.__pydantic_fields__  # type: ignore[attr-defined]
+        fields = self.__pydantic_fields__
         unset = {name for name in self._later_options if options[name] == fields[name].default}
         return [type(self).__name__, {k: v for k, v in options.items() if k not in unset}]
 

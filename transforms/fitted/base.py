@@ -86,7 +86,8 @@ class FittedStep(Step):
         for name, other in earlier.items():
             if isinstance(other, FittedStep) and self.path in other._exported():
                 same = copy.copy(other)
-                vars(same).update({key: getattr(self, key) for key in self._own_options})
+                for key in self._own_options:
+                    setattr(same, key, getattr(self, key))
                 repeats = self.fit_on is None or self._identity() == same._identity()
                 if (
                     not repeats
