@@ -13,6 +13,7 @@ SCHEMA = pa.schema(
     {
         "id": pa.int64(),
         "x": pa.float64(),
+        "x2": pa.float64(),
         "n": pa.int32(),
         "word": pa.string(),
         "tags": pa.list_(pa.string()),
@@ -28,6 +29,7 @@ TIMES = st.datetimes(
 )
 VALUES = {
     "x": NUMBERS | st.just(float("nan")),
+    "x2": NUMBERS,
     "n": st.integers(-9, 9),
     "word": WORDS,
     "tags": st.lists(WORDS, max_size=3),
@@ -54,6 +56,8 @@ ON_NUMBERS = [
     {"type": "derive", "columns": {"x": "ln(abs(x) + 1) / 3", "ratio": "x / (abs(n) + 7)"}},
     {"type": "derive", "columns": {"hour": "hour(ts)", "many": "len(tags) > 1", "day": "ts::date"}},
     {"type": "derive", "columns": {"weight": "CASE WHEN label THEN 0.1 ELSE x END"}},
+    {"type": "derive", "columns": {"x*": "ln(greatest(_, 0) + 1) / 7"}},
+    {"type": "derive", "columns": {"x*": "_ + n"}},
     {"type": "filter", "where": "id % 5 < 4"},
     {"type": "check", "min_rows": 1},
     {"type": "assign_shards", "num_shards": 2, "shuffle": True},

@@ -1,7 +1,7 @@
 """Fitting a vocabulary.
 
 Partitions count their values, the exchange brings equal values together, and one task sorts the
-survivors on disk into the file. An earlier file's values cross the exchange too, where they cancel
+survivors into the file. An earlier file's values cross the exchange too, where they cancel
 their counts, so that no task needs them all in memory.
 """
 
@@ -19,8 +19,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recordmill.batches import items
-from recordmill.engine import duck
 from recordmill.engine._text_table import TextTable
+from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.rows import Rows, Stream, anonymous, coalesce, grouped
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
@@ -33,6 +33,7 @@ _ENTRY = values_file.ENTRY.append(COUNTS.field("count"))
 # Counting and summing take several times the room of what they are given.
 _COUNT_BYTES, _COUNT_BYTES_PER_COLUMN = 64 << 20, 8 << 20
 _SUM_BYTES = 32 << 20
+_NUMBER = pa.field("number", pa.decimal128(20))
 _TAKEN = -(1 << 56)
 
 
@@ -99,32 +100,34 @@ class Fit:
 
     def save(self, totals: Partition, scope: Scope, target: str) -> None:
         groups, found = list(self.counted), np.zeros(len(self.counted), np.int64)
-
-        def counted() -> Iterator[pa.RecordBatch]:
-            for rows in totals:
-                found[:] += np.bincount(rows.batch.column(0).to_numpy(), minlength=len(found))
-                yield rows.batch
-
-        in_order = values_file.once_sorted(self._sorted(counted()))
+        for rows in totals:
+            found += np.bincount(rows.batch.column(0).to_numpy(), minlength=len(found))
         before = np.array([self.start.sizes[group] for group in groups])
         added = np.minimum(found, np.maximum(self.top_k - before, 0)) if self.top_k else found
         sizes = dict(zip(groups, (before + added).tolist(), strict=True))
         entries = itertools.chain(
             (batch for _, batch in self._earlier(scope)),
-            _first_of_each(in_order, groups, found, added, scope),
+            _first_of_each(self._sorted(totals), groups, found, added, scope),
         )
         header = dataclasses.replace(self.start, sizes=sizes).header(self.columnar)
         values_file.write_values(target, header, _ENTRY, entries, self.columnar)
+        # The table that is loaded next cannot reuse what the sort left in Arrow's pool.
+        pa.default_memory_pool().release_unused()
 
-    def _sorted(self, counts: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    def _sorted(self, totals: Partition) -> Iterator[pa.RecordBatch]:
         # Each term takes room in every row's key, so only those that can decide are there.
-        terms = ['"column"', *(['"count" DESC'] if self.order == "count" else [])]
-        if self.numeric:
-            numbers = ", ".join(map(str, self.numeric))
-            terms.append(f'CASE WHEN "column" IN ({numbers}) THEN value::HUGEINT END')
-        with duck.Session() as session:
-            query = f"SELECT * FROM input ORDER BY {', '.join(terms)}, value"
-            yield from session.query(query, COUNTS, counts)
+        terms = ["column", *(["count desc"] if self.order == "count" else [])]
+        terms += [*([_NUMBER.name] if self.numeric else []), "value"]
+        order = ByColumns.parse(terms, COUNTS.append(_NUMBER), "order")
+        in_order = (
+            totals.sorted(order, self._with_numbers) if self.numeric else totals.sorted(order)
+        )
+        return (rows.batch.select(COUNTS.names) for rows in in_order)
+
+    def _with_numbers(self, rows: Rows) -> Rows:
+        is_number = pc.is_in(rows.batch["column"], pa.array(self.numeric, pa.int32()))
+        numbers = pc.if_else(is_number, rows.batch["value"], "0").cast(_NUMBER.type)
+        return Rows(rows.batch.append_column(_NUMBER, numbers), rows.ids)
 
 
 def _counted(number: int, arrays: Sequence[pa.Array], expected: int, count: int = 0) -> Rows:

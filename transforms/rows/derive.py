@@ -18,6 +18,7 @@ from recordmill.engine.rows import (
 )
 from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.task import Scope
+from recordmill.errors import DataError
 from recordmill.options import Sql
 from recordmill.schema import match_columns
 from recordmill.transforms.expressions import Expressions, Key, with_column
@@ -63,16 +64,50 @@ class Derive(Step):
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
         schema = self._schema(flow.schema)
-        derive = functools.partial(_derive, self._expressions(flow.schema), schema)
-        return flow.map(derive, schema)
+        expressions = self._expressions(flow.schema), self._for_each_column(flow.schema)
+        return flow.map(functools.partial(_derive, *expressions, schema), schema)
+
+    def _for_each_column(self, schema: pa.Schema) -> Expressions | None:
+        """If one expression changes several columns of one type, each by itself: the first's."""
+        sources = self._made_from(schema)
+        is_own = all(tuple(used) == (name,) for name, used in sources.items())
+        if len(self.columns) > 1 or len(sources) < 2 or not is_own:
+            return None
+        if len({schema.field(name).type for name in sources}) > 1:
+            return None
+        name, text = next(iter(self._texts(schema).items()))
+        return Expressions.check({name: text}, schema)
 
 
-def _derive(expressions: Expressions, schema: pa.Schema, stream: Stream, scope: Scope) -> Stream:
+def _derive(
+    expressions: Expressions,
+    each: Expressions | None,
+    schema: pa.Schema,
+    stream: Stream,
+    scope: Scope,
+) -> Stream:
     for group in grouped(stream, _QUERY_BYTES if scope.reads_ahead else 1):
         batches = [rows.batch for rows in group]
-        values = expressions.evaluate(batches, scope.label, prepared=scope.serves)
+        values = (
+            _stacked(each, expressions.schema.names, batches) if each and scope.serves else None
+        )
+        values = values or expressions.evaluate(batches, scope.label, prepared=scope.serves)
         columns, start = dict(zip(expressions.schema.names, values, strict=True)), 0
         for rows in group:
             own = {name: column.slice(start, rows.size) for name, column in columns.items()}
             yield with_columns(rows, schema, own)
             start += rows.size
+
+
+def _stacked(
+    each: Expressions, names: Sequence[str], batches: Sequence[pa.RecordBatch]
+) -> list[pa.Array] | None:
+    """For a few rows, DuckDB's time goes by the number of expressions, so the columns share one."""
+    column = pa.concat_arrays([batch.column(name) for name in names for batch in batches])
+    try:
+        (values,) = each.evaluate([pa.record_batch([column], list(each.uses))], "", prepared=True)
+    except DataError:
+        # The message would name the wrong column.
+        return None
+    size = len(values) // len(names)
+    return [values.slice(number * size, size) for number in range(len(names))]
