@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import list_offsets, value_offsets
+from recordmill.batches import list_items, list_offsets, map_entries, value_offsets
 from recordmill.engine import _xxh64
 from recordmill.schema import is_list, standard_type
 
@@ -75,9 +75,9 @@ def _value_bytes(column: pa.Array, seed: int) -> tuple[NDArray[Any], NDArray[np.
     if isinstance(column, pa.ExtensionArray):
         return _value_bytes(column.storage.cast(standard_type(kind.storage_type)), seed)
     if types.is_map(kind):
-        return _value_bytes(column.cast(pa.list_(kind.field(0).type)), seed)
+        return _value_bytes(map_entries(column), seed)
     if is_list(kind):
-        items = column.flatten()
+        items = list_items(column)
         return key_hash([items], len(items), seed), 8 * list_offsets(column)
     if types.is_decimal(kind):
         column = column.cast(pa.string())

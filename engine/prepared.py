@@ -7,6 +7,7 @@ import os
 
 import pyarrow as pa
 
+from recordmill.batches import no_rows
 from recordmill.engine import duck
 
 
@@ -37,7 +38,7 @@ def project(select_list: str, batch: pa.RecordBatch) -> pa.Table:
     try:
         statement = idle.pop()
     except IndexError:
-        statement = _Statement(select_list, pa.RecordBatch.from_pylist([], batch.schema))
+        statement = _Statement(select_list, no_rows(batch.schema))
     try:
         return statement(batch)
     finally:

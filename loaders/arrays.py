@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recordmill.batches import recast
 from recordmill.schema import is_json
 
 
@@ -86,7 +87,7 @@ def to_numpy(array: pa.Array) -> Any:
         size = kind.list_size
         items = to_numpy(array.values.slice(array.offset * size, len(array) * size))
         if isinstance(items, Ragged):
-            return Ragged(array.cast(pa.list_(kind.value_type)))
+            return Ragged(recast(array, pa.list_(kind.value_type)))
         matrix = items.reshape(len(array), size, *items.shape[1:])
         if array.null_count:
             matrix[_nulls(array)] = np.ma.masked

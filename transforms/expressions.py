@@ -12,7 +12,7 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from recordmill.batches import concat
+from recordmill.batches import concat, no_rows, recast
 from recordmill.engine import duck
 from recordmill.engine.prepared import project
 from recordmill.errors import ConfigError, DataError, suggestion
@@ -84,7 +84,7 @@ class Expressions:
             table = (project if prepared else _query)(self.select_list, rows)
             columns = concat(table.to_batches()).columns
             pairs = zip(columns, self.schema.types, strict=True)
-            return [own if own.type == kind else own.cast(kind) for own, kind in pairs]
+            return [recast(own, kind) for own, kind in pairs]
         except (duckdb.Error, pa.ArrowInvalid, OSError) as failure:
             raise DataError(
                 f"step '{label}' cannot evaluate its expression on {', '.join(self.uses)}: "
@@ -114,7 +114,7 @@ def _check_one(
     uses = tuple(name for name in schema.names if name.lower() in mentioned)
     if len({name.lower() for name in uses}) < len(uses):
         raise ValueError("SQL cannot tell columns apart by letter case. Rename one with select.")
-    empty = duck.relation(_only(pa.RecordBatch.from_pylist([], schema), uses))
+    empty = duck.relation(_only(no_rows(schema), uses))
     try:
         result = empty.aggregate(f"({text}\n)", "()") if aggregate else empty.project(f"({text}\n)")
         kind = result.to_arrow_table().schema.field(0).type

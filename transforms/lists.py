@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import list_offsets, with_values
+from recordmill.batches import list_items, list_offsets, recast, with_values
 from recordmill.engine.fields import FieldPath, require_field, with_replaced, with_types
 from recordmill.engine.rows import Rows
 from recordmill.engine.tasks.task import Scope
@@ -36,17 +36,16 @@ def map_items(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.
     """The column in the same shape, with `function` applied to its items."""
     if not is_list(column.type):
         return function(column)
-    mapped = map_items(column.flatten(), function)
-    return with_values(column, mapped).cast(
-        pa.list_(mapped.type, getattr(column.type, "list_size", -1))
-    )
+    mapped = map_items(list_items(column), function)
+    kind = pa.list_(mapped.type, getattr(column.type, "list_size", -1))
+    return recast(with_values(column, mapped), kind)
 
 
 def for_each_item(by_row: NDArray[Any], column: pa.Array) -> NDArray[Any]:
     """Each row's value, once for each of the row's items."""
     if not is_list(column.type):
         return by_row
-    return for_each_item(np.repeat(by_row, np.diff(list_offsets(column))), column.flatten())
+    return for_each_item(np.repeat(by_row, np.diff(list_offsets(column))), list_items(column))
 
 
 def replace_items(mappers: Mappers, schema: pa.Schema, rows: Rows, _: Scope) -> Rows:

@@ -41,6 +41,22 @@ include "_numbers.pxi"
 include "_dates.pxi"
 
 
+cdef inline int64_t space_at(const uint8_t* at, int64_t room) noexcept nogil:
+    """The length of a space there, or 0. Spreadsheets pad with the two no-break spaces too."""
+    if room and (at[0] == c' ' or at[0] == c'\t'):
+        return 1
+    if room >= 2 and at[0] == 0xC2 and at[1] == 0xA0:
+        return 2
+    return 3 if room >= 3 and at[0] == 0xE2 and at[1] == 0x80 and at[2] == 0xAF else 0
+
+
+cdef inline int64_t space_before(const uint8_t* end, int64_t room) noexcept nogil:
+    cdef int64_t size = 1
+    if room and (end - 1)[0] > 127:
+        size = 2 if (end - 1)[0] == 0xA0 else 3
+    return size if size <= room and space_at(end - size, size) == size else 0
+
+
 cdef class Cells:
     """The buffers of an Arrow string array, with every offset checked against the data."""
 
@@ -71,10 +87,14 @@ cdef class Cells:
 
     cdef inline Text trimmed(self, int64_t row) noexcept nogil:
         cdef Text text = Text(self.data + self.offsets[row], self.data + self.offsets[row + 1])
-        while text.at < text.end and (text.at[0] == c' ' or text.at[0] == c'\t'):
-            text.at += 1
-        while text.at < text.end and ((text.end - 1)[0] == c' ' or (text.end - 1)[0] == c'\t'):
-            text.end -= 1
+        cdef int64_t size = 1
+        while size:
+            size = space_at(text.at, text.end - text.at)
+            text.at += size
+        size = 1
+        while size:
+            size = space_before(text.end, text.end - text.at)
+            text.end -= size
         return text
 
 

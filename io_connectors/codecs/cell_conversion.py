@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recordmill.batches import joined_bytes
+from recordmill.batches import joined_bytes, recast
 from recordmill.errors import WrongGuessError
 from recordmill.io_connectors.codecs import _base64
 from recordmill.io_connectors.codecs import cell_kinds as kinds
@@ -69,7 +69,7 @@ def _scalars(cells: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return _moments(cells, found, kind, reading)
     parse = _uuids if kind == pa.uuid() else _durations if pa.types.is_duration(kind) else _times
-    values = parse(pc.ascii_trim_whitespace(cells), kind)
+    values = parse(trimmed(cells), kind)
     return values, if_any(_mask(values.is_null()) & (found > Kind.MARKER))
 
 
@@ -92,6 +92,10 @@ def _uuids(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     raw = bytes.fromhex(bytes(joined_bytes(joined)).decode())
     buffers = [pa.array(sound).buffers()[1], pa.py_buffer(raw)]
     return pa.Array.from_buffers(kind.storage_type, len(cells), buffers).cast(kind)
+
+
+def trimmed(cells: pa.Array) -> pa.Array:
+    return pc.utf8_trim(cells, " \t\n\v\f\r\u00a0\u202f")
 
 
 def if_any(*masks: Mask | None) -> Mask | None:
@@ -118,7 +122,7 @@ def _cast(values: pa.Array, kind: pa.DataType) -> Converted:
 
 
 def _bools(cells: pa.Array, found: NDArray[np.uint8], reading: Reading) -> Converted:
-    words = pc.ascii_lower(pc.ascii_trim_whitespace(cells))
+    words = pc.ascii_lower(trimmed(cells))
     spellings = 1 if reading.inferred else None
     true, false = (_mask(pc.is_in(words, pa.array(w[:spellings]))) for w in (_TRUE, _FALSE))
     neither = ~(true | false)
@@ -144,7 +148,7 @@ def _numbers(
         if not floating:
             readable -= {Kind.NOT_FINITE}
         usable = kinds.among(found, readable)
-        text = _plain_numbers(pc.if_else(usable, cells, _NO_TEXT), seen, reading.decimal)
+        text = plain_numbers(pc.if_else(usable, cells, _NO_TEXT), seen, reading.decimal)
         unreadable = ~usable & (found > Kind.MARKER)
         if pa.types.is_integer(kind):
             # In an integer column, NaN is how data frames write a missing value.
@@ -163,8 +167,8 @@ def _numbers(
     return values, if_any(unreadable, misfit)
 
 
-def _plain_numbers(cells: pa.Array, seen: kinds.Kinds, decimal: str) -> pa.Array:
-    text = pc.ascii_ltrim(pc.ascii_trim_whitespace(cells), "+")
+def plain_numbers(cells: pa.Array, seen: kinds.Kinds, decimal: str) -> pa.Array:
+    text = pc.ascii_ltrim(trimmed(cells), "+")
     if decimal == "," or seen & kinds.NUMBERS - _PLAIN:
         for mark in ("," if decimal == "." else ".", "'", "\u00a0", "\u202f"):
             text = pc.replace_substring(text, mark, "")
@@ -220,7 +224,7 @@ def grouped(
     lists = pa.ListArray.from_arrays(offsets, values)
     if (absent := missing | bad).any():
         lists = lists.take(pa.array(np.arange(len(lists)), mask=absent))
-    return lists.cast(kind), if_any(bad)
+    return recast(lists, kind), if_any(bad)
 
 
 def _from_base64(cells: pa.Array, kind: pa.DataType) -> Converted:

@@ -14,6 +14,7 @@ from recordmill.errors import DataError
 from recordmill.io_connectors.codecs import cell_kinds as kinds
 from recordmill.io_connectors.codecs._cells import Kind, classify
 from recordmill.io_connectors.codecs.cell_kinds import Kinds
+from recordmill.io_connectors.codecs.disguised_numbers import Extent
 from recordmill.schema import TIMESTAMP, is_number
 
 # Up to this many odd cells, if they are also this rare, are mistakes in a typed column. A cap
@@ -36,17 +37,21 @@ class Evidence:
 
     counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(len(kinds.ALL), np.int64))
     examples: dict[int, Example] = field(default_factory=dict)
+    extent: Extent = field(default_factory=Extent)
 
     def observe(self, cells: pa.Array, file: str, lines: NDArray[np.int64]) -> None:
         found = classify(cells)
         counts = kinds.tally(found)
         self.counts += counts
+        if not keeps_text(counts):
+            self.extent.observe(cells, found)
         new = kinds.present(counts) - kinds.NULLS - self.examples.keys()
         for row in sorted(map(found.tobytes().find, new)):
             self.examples[int(found[row])] = Example(file, int(lines[row]), shown(cells, row))
 
     def absorb(self, later: Evidence, lines_before: int) -> None:
         self.counts += later.counts
+        self.extent.absorb(later.extent)
         for kind, first in later.examples.items():
             if kind not in self.examples:
                 self.examples[kind] = Example(first.file, first.line + lines_before, first.text)
@@ -171,6 +176,7 @@ class Judge:
         if not self._mostly(counts, readable):
             self._warn(name, readable, "its cells look like numbers", "decimal")
             return pa.string(), Reading(expected=frozenset())
+        self._doubt(name, whole)
         if whole:
             return pa.int64(), Reading(decimal, expected=expected | kinds.INTEGERS, inferred=True)
         if Kind.WIDE_INT in seen:
@@ -182,6 +188,29 @@ class Judge:
             )
             return pa.string(), Reading()
         return pa.float64(), Reading(decimal, expected=expected, inferred=True)
+
+    def _doubt(self, name: str, whole: bool) -> None:
+        """Warns of numbers that may stand for dates, or for integers."""
+        evidence = self._evidence[name]
+        extent = evidence.extent
+        if extent.count < kinds.total(evidence.counts, kinds.NUMBERS - {Kind.NOT_FINITE}):
+            return
+        if extent.may_be_days(name):
+            first = evidence.first(kinds.NUMBERS)
+            date = f"""TIMESTAMP '1899-12-30' + to_seconds(round("{name}" * 86400))"""
+            doubt = (
+                f"is a number, but {first.text} may be a spreadsheet's count of days. If so, "
+                f"derive {date}. If not, declare its type in `schema`."
+            )
+        elif extent.count and not whole and not extent.has_fraction and evidence.counts[Kind.FLOAT]:
+            first = evidence.first(frozenset({Kind.FLOAT}))
+            doubt = (
+                f"is float64, since whole numbers are spelt as {first.text}, as pandas saves "
+                "integers when some are missing. Declare it in `schema`: int64 for ids and counts."
+            )
+        else:
+            return
+        self.warnings.append(f"{first.file}, line {first.line}: column '{name}' {doubt}")
 
     def _decimal_mark(self, counts: NDArray[np.int64], declared: bool) -> str | None:
         """The column's decimal mark, or None if its values read differently with each."""

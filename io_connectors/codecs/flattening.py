@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from recordmill.batches import map_entries, with_values
+from recordmill.batches import list_items, map_entries, with_values
 from recordmill.schema import is_list
 
 
@@ -24,7 +24,7 @@ def flatten(name: str, array: pa.Array) -> Iterator[tuple[str, pa.Array]]:
     if not has_struct(array.type):
         yield name, array
     elif is_list(array.type):
-        for child, values in flatten(name, array.flatten()):
+        for child, values in flatten(name, list_items(array)):
             yield child, with_values(array, values)
     else:
         for field, child in zip(array.type, array.flatten(), strict=True):
@@ -36,7 +36,7 @@ def leaves(array: pa.Array) -> Iterator[pa.Array]:
     if pa.types.is_map(array.type):
         yield from leaves(map_entries(array))
     elif is_list(array.type):
-        yield from leaves(array.flatten())
+        yield from leaves(list_items(array))
     elif pa.types.is_struct(array.type):
         for child in array.flatten():
             yield from leaves(child)

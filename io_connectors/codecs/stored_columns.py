@@ -6,9 +6,8 @@ import functools
 from collections.abc import Collection, Iterator
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from recordmill.batches import BATCH_BYTES
+from recordmill.batches import BATCH_BYTES, recast
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.codecs.value_text import parse_timestamps
@@ -70,7 +69,7 @@ def _arrow_cast(may_cut_times: bool, values: pa.Array, kind: pa.DataType) -> pa.
         values = values.cast(_without_views(values.type))
     if kind == TIMESTAMP and standard_type(values.type) == pa.string():
         return parse_timestamps(values.cast(pa.string()))
-    return pc.cast(values, options=pc.CastOptions(kind, allow_time_truncate=may_cut_times))
+    return recast(values, kind, may_cut_times=may_cut_times)
 
 
 def _without_views(kind: pa.DataType) -> pa.DataType:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.batches import list_offsets
+from recordmill.batches import list_items, list_offsets, recast
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors.codecs.json_values.encoding import to_json
 from recordmill.io_connectors.codecs.value_text import scalar_text
@@ -125,7 +125,7 @@ def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
     if _types.is_integer(array.type) and _types.is_decimal(target):
         # Arrow would go by the widest integer of the type, not by the values.
         array = array.cast(pa.decimal128(20, 0))
-    return array.cast(target)
+    return recast(array, target)
 
 
 def _same(first: pa.Array, second: pa.Array) -> bool:
@@ -142,7 +142,7 @@ def with_elements(
         entries = pa.struct([array.type.key_field, array.type.item_field])
         array = array.view(pa.list_(pa.field("entries", entries, nullable=False)))
     offsets = pa.array(list_offsets(array))
-    values, mask = array.flatten(), array.is_null() if array.null_count else None
+    values, mask = list_items(array), array.is_null() if array.null_count else None
     if _types.is_map(target):
         keys, items = map(convert, values.flatten(), (target.key_field, target.item_field))
         return pa.MapArray.from_arrays(offsets.cast(pa.int32()), keys, items, target, mask=mask)

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
+from recordmill.batches import no_rows
 from recordmill.io_connectors.codecs.flattening import flatten, has_struct
 from recordmill.loaders.serving.stored import Stored
 from recordmill.schema import item_type
@@ -22,7 +23,7 @@ class AsRead:
             has_struct(kind) or item_type(kind) == pa.float64() for kind in kinds.values()
         )
         self._is_all = self._names == schema.names
-        self.schema = self(pa.RecordBatch.from_pylist([], schema)).schema.remove_metadata()
+        self.schema = self(no_rows(schema)).schema.remove_metadata()
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = batch if self._is_all else batch.select(self._names)

@@ -9,7 +9,7 @@ from typing import Any, overload
 
 import pyarrow as pa
 
-from recordmill.batches import concat
+from recordmill.batches import concat, no_rows
 from recordmill.errors import DataError
 from recordmill.loaders.serving.as_read import AsRead
 from recordmill.loaders.serving.chain import Chain
@@ -57,7 +57,7 @@ class Transform:
         if isinstance(request, pa.RecordBatch):
             return self._batch(request)
         if isinstance(request, pa.Table):
-            batches = request.to_batches() or [pa.RecordBatch.from_pylist([], request.schema)]
+            batches = request.to_batches() or [no_rows(request.schema)]
             return pa.Table.from_batches([self._batch(concat(batches))])
         raise _no_request(request)
 
@@ -78,7 +78,7 @@ class Transform:
     def _batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         form = self._form(self._names.difference(batch.schema.names))
         if not batch.num_rows:
-            return pa.RecordBatch.from_pylist([], form.as_read.schema)
+            return no_rows(form.as_read.schema)
         return form.apply(form.fields.from_batch(batch), batch.num_rows)
 
     def _new_form(self, absent: frozenset[str]) -> _Form:

@@ -77,7 +77,9 @@ def test_the_connectors_keep_every_value(records, split_bytes):
         plan = with_exact_types(settle(reader))
         table = pa.Table.from_batches(read_all(reader, plan), plan.schema)
         write_table(ParquetSink(path=folder / "parquet"), table, shards=2)
-        write_table(JsonlSink(path=folder / "one"), read_table(ParquetSource(path=folder / "parquet")))
+        write_table(
+            JsonlSink(path=folder / "one"), read_table(ParquetSource(path=folder / "parquet"))
+        )
         write_table(JsonlSink(path=folder / "two"), read_table(JsonlSource(path=folder / "one")))
         assert spelt(read_lines(folder / "one")) == spelt(records)
         assert spelt(read_lines(folder / "two")) == spelt(records)

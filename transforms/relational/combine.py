@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.batches import RowCursor, concat
+from recordmill.batches import RowCursor, concat, recast
 from recordmill.engine.exchange.partitioning import SameRows
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.hashing import salt, scramble
@@ -82,7 +82,7 @@ def _spelt(fields: Iterable[pa.Field], inputs: Sequence[pa.Schema]) -> list[tupl
 def _align(schema: pa.Schema, seed: int, rows: Rows, _: Scope) -> Rows:
     present = rows.batch.schema.names
     columns = [
-        rows.batch.column(f.name).cast(f.type) if f.name in present else pa.nulls(rows.size, f.type)
+        recast(rows.batch[f.name], f.type) if f.name in present else pa.nulls(rows.size, f.type)
         for f in schema
     ]
     # Rows of different inputs may share an id, and would then share every random choice.

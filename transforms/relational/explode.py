@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordmill.batches import list_offsets
+from recordmill.batches import list_items, list_offsets
 from recordmill.engine.fields import FieldPath, match_fields
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.keys import Key
@@ -105,7 +105,7 @@ class _Explosion:
             others = Rows(rows.batch.select(self._repeated), rows.ids)
             sizes = counts * (8 + growth.row_sizes(others.batch.columns))
             sizes += growth.row_sizes(lists.values())
-            items = {name: own.flatten() for name, own in lists.items()}
+            items = {name: list_items(own) for name, own in lists.items()}
             for parents, ranks in growth.children(counts, sizes.astype(np.int64)):
                 empty = lengths[parents] == 0 if self.keep_empty else None
                 picked = pa.array(offsets[parents] + ranks, mask=empty)

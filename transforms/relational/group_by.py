@@ -15,6 +15,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from recordmill.batches import no_rows
 from recordmill.engine import duck
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.exchange.ordering import ByIds, Order
@@ -127,7 +128,7 @@ class _Query:
 
     def run(self, given: pa.Schema, partition: Partition, scope: Scope) -> Stream:
         blocks = _Blocks(iter(partition))
-        empty = self._input(anonymous(pa.RecordBatch.from_pylist([], given)))
+        empty = self._input(anonymous(no_rows(given)))
         with duck.Session(_MEMORY) as session:
             # As in SQL, no rows with no key are still one group.
             wanted = blocks.has_more or not self.key.paths
@@ -140,7 +141,7 @@ class _Query:
         """Partial results have no hot key, so a partition of them fits in memory."""
 
         def results() -> Iterator[pa.RecordBatch]:
-            empty = anonymous(pa.RecordBatch.from_pylist([], given))
+            empty = anonymous(no_rows(given))
             table = pa.Table.from_batches(map(self._input, [empty, *partition]))
             yield from duck.query(self._sql, table).to_batches()
 

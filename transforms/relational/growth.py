@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES, list_offsets, value_offsets
+from recordmill.batches import BATCH_BYTES, list_items, list_offsets, map_entries, value_offsets
 from recordmill.engine.hashing import Hashes, salt, scramble
 from recordmill.engine.words import Words
 from recordmill.schema import is_list
@@ -26,9 +26,9 @@ def row_sizes(columns: Iterable[pa.Array]) -> Words | int:
 def _sizes(column: pa.Array) -> Words | int:
     kind, types = column.type, pa.types
     if types.is_map(kind):
-        return _sizes(column.cast(pa.list_(kind.field(0).type)))
+        return _sizes(map_entries(column))
     if is_list(kind):
-        items, offsets = _sizes(column.flatten()), list_offsets(column)
+        items, offsets = _sizes(list_items(column)), list_offsets(column)
         return 4 + np.diff(offsets * items if isinstance(items, int) else totals(items)[offsets])
     if types.is_struct(kind):
         return row_sizes(column.flatten())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
+from recordmill.batches import no_rows
 from recordmill.engine import duck
 from recordmill.engine.keys import Key
 from recordmill.engine.rows import Stream, anonymous, grouped
@@ -68,7 +69,7 @@ class Partials:
             return None
         items = [*map(duck.quoted, key_names(key)), *parts]
         partials = cls(key, uses, ", ".join(items), pa.schema([]), merges)
-        found = partials._aggregated([pa.RecordBatch.from_pylist([], schema)]).schema.types
+        found = partials._aggregated([no_rows(schema)]).schema.types
         kinds = [*key.types, *map(standard_type, found[len(key.types) :])]
         fields = zip([*key_names(key), *parts.values()], kinds, strict=True)
         tallies = Tallies.of(list(parts), key, schema)

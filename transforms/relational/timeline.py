@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recordmill.batches import concat
+from recordmill.batches import concat, no_rows
 from recordmill.engine.exchange import spill
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.fields import FieldPath
@@ -62,7 +62,7 @@ class Timeline:
     def __init__(self, stream: Iterable[Rows], schema: pa.Schema, spill_in: Task | None) -> None:
         """`stream` is `stamped` and sorted, and `schema` is without the stamps."""
         none = np.empty(0, np.int64)
-        empty = stamped(anonymous(pa.RecordBatch.from_pylist([], schema)), none, none)
+        empty = stamped(anonymous(no_rows(schema)), none, none)
         self._schema, self._task = empty.batch.schema, spill_in
         self._held: dict[int, _Block] = {}
         self._folded: dict[Hashable, NDArray[Any]] = {}
@@ -152,7 +152,7 @@ class Timeline:
             parts.append(_taken(values, positions[own] - self._firsts[number]))
             places[own] = np.arange(filled, filled + len(own))
             filled += len(own)
-        nothing = pa.RecordBatch.from_pylist([], self._schema).select(columns)
+        nothing = no_rows(self._schema).select(columns)
         return _taken(concat(parts or [nothing]), places)
 
     def fold(

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import concat
+from recordmill.batches import concat, no_rows
 from recordmill.engine import duck
 from recordmill.engine.tasks.task import Scope
 from recordmill.engine.words import HIGHEST, Words, fits_word, from_words, to_words
@@ -88,7 +88,7 @@ def window_call(call: Call, name: str, schema: pa.Schema, option: Key) -> Window
     uses = pa.schema([schema.field(own) for own in whole.uses])
     in_duckdb = _InDuckDb(call, field, uses=uses)
     try:
-        in_duckdb.query(pa.RecordBatch.from_pylist([], uses), *np.zeros((2, 1), np.int64))
+        in_duckdb.query(no_rows(uses), *np.zeros((2, 1), np.int64))
     except duckdb.Error as failure:
         reason = f"{call.text} cannot be computed over windows: {duck.first_line(failure)}"
         raise ConfigError(reason, key=option) from None

@@ -138,7 +138,7 @@ def _typed(rule: Rule, field: pa.Field) -> dict[str, pa.Array]:
     if rule._bounds_mean and not (is_number(kind) or kind in (pa.bool_(), pa.null())):
         reason = f"column '{field.name}' is {type_name(kind)}, and so has no mean."
         raise ConfigError(reason, key="columns")
-    is_measurable = kind == pa.null() or measures_of(pa.array([], field.type))
+    is_measurable = kind == pa.null() or measures_of(pa.nulls(0, field.type))
     if rule.max_drift is not None and not is_measurable:
         reason = f"the drift of '{field.name}' ({type_name(kind)}) cannot be measured."
         raise ConfigError(f"{reason} Flatten or cast it.", key="columns")

@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 import pyarrow as pa
 import pydantic
 
+from recordmill.batches import recast
 from recordmill.engine.fields import (
     FieldPath,
     columns_of,
@@ -177,7 +178,7 @@ def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if pa.types.is_date32(values.type) and pa.types.is_integer(kind):
         values = values.view(pa.int32())
     item = kind.value_type if is_list(kind) else kind
-    return values.cast(kind, safe=not pa.types.is_floating(item))
+    return recast(values, kind, safe=not pa.types.is_floating(item))
 
 
 def _cast(

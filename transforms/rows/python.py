@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import concat
+from recordmill.batches import concat, no_rows, recast_batch
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.exchange.partitioning import ByHash
 from recordmill.engine.flow import Flow, Site
@@ -114,9 +114,7 @@ class Python(Step):
         if self.schema is not None:
             return parse_schema(self.schema)
         try:
-            result = _call(
-                function, self.arguments or {}, pa.RecordBatch.from_pylist([], inputs[0])
-            )
+            result = _call(function, self.arguments or {}, no_rows(inputs[0]))
         except Exception as failure:
             raise ConfigError(
                 f"called with no rows, to learn its schema, it raised {type(failure).__name__}: "
@@ -155,7 +153,7 @@ def _call(
     if result is None:
         raise TypeError("it returned None instead of a batch")
     table = pa.table(result)
-    return concat(table.to_batches() or [pa.RecordBatch.from_pylist([], table.schema)])
+    return concat(table.to_batches() or [no_rows(table.schema)])
 
 
 def _apply(
@@ -170,7 +168,7 @@ def _apply(
     try:
         if sorted(batch.schema.names) != sorted(schema.names):
             raise pa.ArrowInvalid("the columns differ")
-        batch = batch.select(schema.names).cast(schema)
+        batch = recast_batch(batch.select(schema.names), schema)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as failure:
         raise DataError(
             f"step '{scope.label}': {reference} returned {describe_schema(batch.schema)}, but its "

@@ -98,6 +98,9 @@ class Tokenize(Step):
                 advice = "Cast it to string"
                 if pa.types.is_nested(kind):
                     advice += " for its JSON, or take the text out of it with `derive`"
+                fields = list(kind) if pa.types.is_struct(kind) else []
+                if text := next((one.name for one in fields if one.type == pa.string()), None):
+                    advice = f"Name a field of it, such as {path}.{text}, or cast it to string"
                 raise ConfigError(f"column '{path}' is {type_name(kind)}. {advice}.", key=key)
         return list(paths.values())
 

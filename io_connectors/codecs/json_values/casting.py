@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from recordmill.batches import list_offsets, map_entries, with_values
+from recordmill.batches import list_items, list_offsets, map_entries, recast, with_values
 from recordmill.io_connectors.codecs.json_values.decoding import from_json
 from recordmill.io_connectors.codecs.json_values.encoding import to_json
 from recordmill.io_connectors.codecs.json_values.spelling import USUAL, Spelling, spelling_of
@@ -16,7 +16,7 @@ Cast = Callable[[pa.Array, pa.DataType], pa.Array]
 
 
 def arrow_cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    return values.cast(kind)
+    return recast(values, kind)
 
 
 def cast(
@@ -59,8 +59,8 @@ def _cast(
     if not any(map(_is_special, [*parts(own), *parts(kind)])) and not _has_text_of(own, kind):
         return others(values, kind)
     if is_list(own) and is_list(kind):
-        items = _cast(values.flatten(), kind.value_type, spelling.of_items, f"{path}[]", others)
-        return with_values(values, items).cast(kind)
+        items = _cast(list_items(values), kind.value_type, spelling.of_items, f"{path}[]", others)
+        return recast(with_values(values, items), kind)
     if types.is_struct(own) and types.is_struct(kind) and set(own.names) == set(kind.names):
         given = dict(zip(own.names, values.flatten(), strict=True))
         fields = [
@@ -70,7 +70,7 @@ def _cast(
         return pa.StructArray.from_arrays(fields, fields=list(kind), mask=values.is_null())
     if types.is_map(own) and types.is_map(kind):
         entries = map_entries(values)
-        pairs = zip(entries.flatten().flatten(), (kind.key_type, kind.item_type), strict=True)
+        pairs = zip(list_items(entries).flatten(), (kind.key_type, kind.item_type), strict=True)
         halves = [_cast(half, wanted, USUAL, f"{path}[]", others) for half, wanted in pairs]
         offsets = pa.array(list_offsets(entries), pa.int32())
         return pa.MapArray.from_arrays(offsets, *halves, kind, mask=values.is_null())

@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.batches import map_entries
+from recordmill.batches import list_items, map_entries
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.cell_inference import shown
 from recordmill.io_connectors.codecs.json_values._spans import Value, compact
@@ -105,7 +105,7 @@ def _values(column: pa.Array, spelling: Spelling, path: str) -> pa.Array:
     if pa.types.is_map(kind):
         return _maps(map_entries(column), path)
     if is_list(kind):
-        items = _values(column.flatten(), spelling.of_items, f"{path}[]").fill_null(literal(NULL))
+        items = _values(list_items(column), spelling.of_items, f"{path}[]").fill_null(literal(NULL))
         return joined("[", joined_items(column, items, ","), "]")
     return _scalars(column.cast(standard_type(kind), safe=False), spelling, path)
 
@@ -120,7 +120,7 @@ def _checked(text: pa.Array, path: str) -> pa.Array:
 
 
 def _maps(entries: pa.Array, path: str) -> pa.Array:
-    keys, items = entries.flatten().flatten()
+    keys, items = list_items(entries).flatten()
     names = _values(keys, USUAL, path)
     if not pa.types.is_string(keys.type):
         is_bare = is_number(keys.type) or pa.types.is_boolean(keys.type)

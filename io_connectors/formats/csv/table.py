@@ -140,10 +140,12 @@ class Table:
             return cells
         import pyarrow.compute as pc
 
+        from recordmill.io_connectors.codecs.cell_conversion import trimmed
+
         if self.guarded:
             cells = pc.replace_substring_regex(cells, "^'", "", max_replacements=1)
         if markers := self.markers.get(name):
-            marked = pc.is_in(pc.ascii_trim_whitespace(cells), pa.array(markers, pa.string()))
+            marked = pc.is_in(trimmed(cells), pa.array(markers, pa.string()))
             cells = pc.if_else(marked, pa.scalar(None, pa.string()), cells)
         pattern = self.date_formats.get(name)
         if not pattern or self._month_first(name) is not None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, ClassVar
 
 from recordmill.io_connectors.datasets.inputs import InputFile
-from recordmill.io_connectors.formats.jsonl.items import item_blocks
+from recordmill.io_connectors.formats.jsonl.items import HEAD_BYTES, item_blocks
 from recordmill.io_connectors.formats.jsonl.lines import Block
 from recordmill.io_connectors.formats.jsonl.source import JsonlSource, JsonlSplit
 
@@ -24,4 +24,4 @@ class JsonSource(JsonlSource):
 
     def _from_start(self, stream: BinaryIO, split: JsonlSplit) -> Iterator[Block]:
         limits = self.max_line_bytes, self.max_depth
-        return item_blocks(stream, b"", split.input.name, self.at, *limits)
+        return item_blocks(stream, stream.read(HEAD_BYTES), split.input.name, self.at, *limits)

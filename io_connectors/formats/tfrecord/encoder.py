@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.batches import with_values
+from recordmill.batches import list_items, with_values
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.flattening import flatten
@@ -56,7 +56,7 @@ def _encodable(array: pa.Array, name: str, context: Context, in_list: bool = Fal
     if is_list(kind):
         if pa.types.is_list(kind) and kind.value_type in _ITEMS and not array.values.null_count:
             return array
-        return with_values(array, _encodable(array.flatten(), name, context, in_list=True))
+        return with_values(array, _encodable(list_items(array), name, context, in_list=True))
     if in_list and array.null_count:
         raise DataError(
             "a list holds a null, which a tf.Example cannot. Cast the column to json, replace "

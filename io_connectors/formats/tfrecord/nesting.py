@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from recordmill.batches import map_entries, with_values
+from recordmill.batches import list_items, map_entries, with_values
 from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.codecs.json_values.encoding import to_json
 from recordmill.io_connectors.codecs.json_values.spelling import Spelling, spelling_of
@@ -52,4 +52,4 @@ def _without_maps(column: pa.Array) -> pa.Array:
         fields = list(map(_without_maps, column.flatten()))
         return pa.StructArray.from_arrays(fields, kind.names, mask=column.is_null())
     lists = map_entries(column) if pa.types.is_map(kind) else column
-    return with_values(lists, _without_maps(lists.flatten()))
+    return with_values(lists, _without_maps(list_items(lists)))

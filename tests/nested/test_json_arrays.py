@@ -1,0 +1,84 @@
+"""`read_json`, with Python's `json` and pandas as its judges."""
+
+import gzip
+import json
+
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import recordmill
+from recordmill.io_connectors import JsonlSource, JsonSource
+from recordmill.io_connectors.formats.jsonl import items
+from tests.contract import SourceContract
+from tests.helpers import Recorder, read_table
+
+ROWS = [{"id": n, "text": 'a ], "b" {' * n, "tags": ["é"] * (n % 3)} for n in range(12)]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "in.json"
+
+
+class TestJson(SourceContract):
+    @pytest.fixture
+    def stored(self, path):
+        path.write_text(json.dumps(ROWS, indent=1))
+        return pa.Table.from_pylist(ROWS)
+
+    @pytest.fixture
+    def make_source(self, path):
+        return lambda **options: JsonSource(path=path, **options)
+
+    def split_options(self):
+        return [{"split_bytes": 1}, {}]
+
+
+@pytest.mark.parametrize("source", [JsonSource, JsonlSource])
+@pytest.mark.parametrize("indent", [None, 0, 2, "\t"])
+def test_blocks_may_end_anywhere(path, monkeypatch, source, indent):
+    text = json.dumps(ROWS, indent=indent, ensure_ascii=False).replace("\n", "\r\n")
+    path.write_bytes(b"\xef\xbb\xbf" + text.encode())
+    monkeypatch.setattr(items, "_MAX_KEY_BYTES", 16)
+    for module in ("source", "array_source"):
+        monkeypatch.setattr(f"{items.__package__}.{module}.HEAD_BYTES", 12)
+    for size in range(16, 60):
+        monkeypatch.setattr(items, "BLOCK_BYTES", size)
+        assert read_table(source(path=path, split_bytes=50)).to_pylist() == ROWS
+
+
+def test_a_compressed_file_of_pandas(tmp_path):
+    pd.DataFrame(ROWS).to_json(tmp_path / "in.json.gz", orient="records")
+    wanted = json.loads(gzip.decompress((tmp_path / "in.json.gz").read_bytes()))
+    assert recordmill.open_dataset(tmp_path / "in.json.gz").to_arrow().to_pylist() == wanted
+
+
+def test_an_array_inside_an_object(path):
+    path.write_text(json.dumps({"note": "[", "result": {"other": [[1]], "items": ROWS}, "n": 12}))
+    assert read_table(JsonSource(path=path, at="result.items")).to_pylist() == ROWS
+    with pytest.raises(recordmill.DataError, match=r"Set `at`.*result\.items"):
+        read_table(JsonSource(path=path))
+
+
+def test_every_cut_fails(path):
+    text = json.dumps({"data": ROWS[:3], "n": 3})
+    for size in range(1, len(text)):
+        path.write_text(text[:size])
+        with pytest.raises(recordmill.DataError):
+            read_table(JsonSource(path=path, at="data"))
+
+
+def test_a_bad_item_is_named_or_rejected(path):
+    path.write_text('[{"a": 1},\n 7, {"a": 2}]')
+    with pytest.raises(recordmill.DataError, match=r"line 2.*not an object"):
+        read_table(JsonSource(path=path))
+    context = Recorder()
+    assert read_table(JsonSource(path=path, max_bad_rows=1), context)["a"].to_pylist() == [1, 2]
+    assert len(context.rejects) == 1
+
+
+def test_an_item_past_the_limit_is_refused(path):
+    path.write_text(json.dumps([{"a": "x" * 5000}]))
+    with pytest.raises(recordmill.DataError, match="max_line_bytes"):
+        read_table(JsonSource(path=path, max_line_bytes=1000))
