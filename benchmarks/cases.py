@@ -4,7 +4,7 @@ import shutil
 from dataclasses import astuple
 from statistics import fmean
 
-from benchmarks import data, relational, serving
+from benchmarks import data, formats, relational, serving
 from benchmarks.measure import (
     OUT,
     PEER_PYTHON,
@@ -262,6 +262,7 @@ def clean_up():
 CASES = [
     *(convert, beam, shuffle, loading, shapes, start_up),
     *(scaling, compressible, extremes, sources, criteo, tokenize, release),
+    *formats.CASES,
     *serving.CASES,
     *relational.CASES,
 ]

@@ -4,6 +4,7 @@ import json
 import sys
 import uuid
 
+import pyarrow as pa
 from clock import clock
 from peers import BATCH, loaded
 
@@ -36,6 +37,14 @@ def record_input(folder, rows):
 def serve(folder, request):
     with clock():
         recordmill.load_transform(folder)(json.loads(request))
+
+
+def frame(arrow_file, out):
+    file = pa.ipc.open_file(pa.OSFile(arrow_file))
+    batches = map(file.get_batch, range(file.num_record_batches))
+    stream = pa.RecordBatchReader.from_batches(file.schema, batches)
+    steps = [{"type": "read_frame", "name": "rows"}, {"type": "write_tfrecord", "path": out}]
+    recordmill.run({"steps": steps}, inputs={"rows": stream}, workers=2)
 
 
 if __name__ == "__main__":

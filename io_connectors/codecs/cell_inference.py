@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill.batches import value_offsets
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs import cell_kinds as kinds
 from recordmill.io_connectors.codecs._cells import Kind, classify
@@ -38,11 +39,14 @@ class Evidence:
     counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(len(kinds.ALL), np.int64))
     examples: dict[int, Example] = field(default_factory=dict)
     extent: Extent = field(default_factory=Extent)
+    has_empty_text: bool = False
 
     def observe(self, cells: pa.Array, file: str, lines: NDArray[np.int64]) -> None:
         found = classify(cells)
         counts = kinds.tally(found)
         self.counts += counts
+        if counts[Kind.MARKER]:
+            self.has_empty_text |= not np.diff(value_offsets(cells))[found == Kind.MARKER].all()
         if not keeps_text(counts):
             self.extent.observe(cells, found)
         new = kinds.present(counts) - kinds.NULLS - self.examples.keys()
@@ -52,6 +56,7 @@ class Evidence:
     def absorb(self, later: Evidence, lines_before: int) -> None:
         self.counts += later.counts
         self.extent.absorb(later.extent)
+        self.has_empty_text |= later.has_empty_text
         for kind, first in later.examples.items():
             if kind not in self.examples:
                 self.examples[kind] = Example(first.file, first.line + lines_before, first.text)

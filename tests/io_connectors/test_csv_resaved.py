@@ -80,3 +80,13 @@ def test_dates_as_day_numbers(job, source_of, name, cell, hour):
 def test_which_numbers_are_doubted(source_of, name, cells, warns):
     plan = source_of({name: cells, "n": range(len(cells))}).plan()
     assert plan.schema.field(name).type == pa.int64() and bool(plan.warnings) == warns
+
+
+def test_empty_text_of_a_fully_quoted_file_draws_a_warning(source_of):
+    columns = {"id": [1, 2], "note": ['a "b",\nc', ""]}
+    (warning,) = source_of(columns, csv.QUOTE_ALL).plan().warnings
+    assert "every cell is in quotes" in warning and "'note'" in warning
+    for options, empty in [({"null_values": [""]}, None), ({"schema": {"note": "string"}}, "")]:
+        settled = source_of(columns, csv.QUOTE_ALL, **options)
+        assert read_table(settled)["note"][1].as_py() == empty and not settled.plan().warnings
+    assert not source_of(columns, csv.QUOTE_NONNUMERIC).plan().warnings

@@ -82,3 +82,18 @@ def test_an_item_past_the_limit_is_refused(path):
     path.write_text(json.dumps([{"a": "x" * 5000}]))
     with pytest.raises(recordmill.DataError, match="max_line_bytes"):
         read_table(JsonSource(path=path, max_line_bytes=1000))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('```json\n[{"a": 1}]\n```', "Markdown fence"),
+        ('// export\n{"a": 1}', "a comment"),
+        ('{"a": 1,}', "last comma"),
+        ('[{"a": 1},\n]', "comma comes before the closing bracket"),
+    ],
+)
+def test_slips_of_typed_json_are_named(path, text, cause):
+    path.write_text(text)
+    with pytest.raises(recordmill.DataError, match=cause):
+        recordmill.open_dataset(path)

@@ -41,6 +41,8 @@ class Layout:
     verbatim: bool = False
     """Whether recordmill wrote the file, so that even a blank line is a row."""
     title_lines: int = 0
+    all_quoted: bool = False
+    """Whether each cell at the top has quotes, so that they cannot tell `""` from null."""
 
     @property
     def cell_end(self) -> str:
@@ -108,7 +110,13 @@ def sniff(head: bytes, options: CsvOptions, file: str) -> Layout | None:
         skip_space=skip_space and not easytransfer,
         spare=max(len(top.cells), min(widths, default=0), len(names)) - len(names),
         title_lines=top.first if title else 0,
+        all_quoted=all(_is_all_quoted(lines[row.first : row.after], delimiter) for row in rows),
     )
+
+
+def _is_all_quoted(lines: list[bytes], delimiter: str) -> bool:
+    outside = b"".join(lines).rstrip(b"\r\n").split(b'"')[::2]
+    return outside[0] == outside[-1] == b"" and set(outside) <= {b"", delimiter.encode()}
 
 
 def _refuse_other_content(head: bytes, file: str) -> None:

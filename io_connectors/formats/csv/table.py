@@ -128,7 +128,21 @@ class Table:
                 readings[name] = reading
             fields.append(pa.field(name, kind))
         table = dataclasses.replace(self, readings=readings, guessed=not complete)
-        return table, pa.schema(fields), judge.warnings
+        return table, pa.schema(fields), [*judge.warnings, *self._doubted_empties(evidence, fields)]
+
+    def _doubted_empties(
+        self, evidence: Mapping[str, Evidence], fields: list[pa.Field]
+    ) -> list[str]:
+        texts = [one.name for one in fields if one.type == pa.string()]
+        doubted = [name for name in texts if evidence[name].has_empty_text]
+        # Writers that quote only text leave a null bare, and so can tell the two apart.
+        if not (doubted and self.layout.all_quoted and len(texts) < len(fields)):
+            return []
+        return [
+            f"every cell is in quotes, so the empty ones of column '{doubted[0]}' are empty text, "
+            'not null. If they are missing values, set `null_values: [""]`. If not, declare the '
+            "column as string in `schema`."
+        ]
 
     def _month_first(self, name: str) -> bool | None:
         order = _DAY_AND_MONTH.fullmatch(self.date_formats.get(name, ""))

@@ -200,7 +200,9 @@ def _bad_row(
     elif kind == Value.INVALID and end == len(cursor.data):
         reason = _CUT_SHORT
     elif kind == Value.INVALID:
-        reason = f"this is not valid JSON at byte offset {cursor.offset + end}. Mend it."
+        is_last = cursor.data[end : end + 1] in b"]}" and cursor.data[:end].rstrip()[-1:] == b","
+        cause = ": a comma comes before the closing bracket" if is_last else ""
+        reason = f"this is not valid JSON at byte offset {cursor.offset + end}{cause}. Mend it."
     elif kind == Value.OBJECT:
         reason = NOT_UTF8
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -104,11 +105,17 @@ def _bad_row(text: bytes, kind: int, line: int, max_line: int, max_depth: int) -
         reason = too_deep(max_depth)
     elif text.startswith(b"["):
         reason = f"this is a JSON array, but {_FORM}. Mend it, or set `max_bad_rows`."
+    elif text.lstrip().startswith(b"```"):
+        reason = "this is a Markdown fence, as around a chat's answer. Remove it and its pair."
+    elif text.lstrip().startswith((b"//", b"/*", b"#")):
+        reason = "this is a comment, and JSON has none. Remove it."
     elif text.strip() == b"{":
         reason = (
             f"this object spans lines, but {_FORM}. If it holds the records in an array, set `at` "
             "to its key, with `read_json`. Otherwise `jq -c .` converts it."
         )
+    elif kind == Value.INVALID and re.search(rb",\s*([}\]]\s*)*$", text):
+        reason = "this is not valid JSON (nothing follows its last comma). Mend it."
     elif kind == Value.INVALID:
         reason = f"this is not valid JSON ({_syntax_error(text)}). Mend it, or set `max_bad_rows`."
     else:

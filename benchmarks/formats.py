@@ -1,0 +1,64 @@
+"""Each reader beside its own library, and its memory at ten times the rows."""
+
+from benchmarks import format_data
+from benchmarks.measure import OUT, in_turns, inside, recordmill
+from benchmarks.results import costs, versus
+
+ROWS, SHEET_ROWS = 300_000, 30_000
+
+
+def _speed(what, rows, place, peers):
+    jobs = (inside("readers.py", reader, rows, *place) for reader in ["ours", *peers])
+    ours, *others = (cost.cpu * 1e6 / rows for cost in in_turns(*jobs))
+    for number, (peer, theirs) in enumerate(zip(peers.values(), others, strict=True)):
+        yield versus(what, ours, theirs, peer, "" if number else 0.8)
+
+
+def _memory(what, small, large):
+    small, large = in_turns(small, large, repeats=1)
+    return costs(f"{what}, ten times the rows", large.megabytes, small.megabytes, "MB", 1.2)
+
+
+def file_formats():
+    for what, path_of, peers in [
+        ("Arrow", format_data.clicks_arrow, {"arrow": "pyarrow", "checked_arrow": "validated"}),
+        ("ORC", format_data.clicks_orc, {"orc": "pyarrow"}),
+        ("Avro", format_data.clicks_avro, {"avro": "fastavro, to dicts"}),
+        ("JSON", format_data.clicks_json, {"python_json": "`json.load`", "duckdb_json": "DuckDB"}),
+        ("CSV in xz", format_data.clicks_xz, {"xz": "`lzma` and pyarrow"}),
+    ]:
+        yield from _speed(what, ROWS, [path_of(ROWS)], peers)
+        yield _memory(what, *(recordmill("convert", path_of(n), OUT) for n in (ROWS, 10 * ROWS)))
+    sheet = format_data.clicks_excel(SHEET_ROWS)
+    yield from _speed("Excel", SHEET_ROWS, [sheet], {"excel": "calamine, to lists"})
+
+
+def frames():
+    paths = [format_data.clicks_arrow(rows) for rows in (ROWS, 10 * ROWS)]
+    small, large = (inside("library.py", "frame", path, OUT) for path in paths)
+    yield _memory("A stream as a frame", small, large)
+    ours, file = (
+        cost.cpu * 1e5 / ROWS for cost in in_turns(large, recordmill("convert", paths[1], OUT))
+    )
+    yield versus("A stream as a frame, to TFRecord", ours, file, "ours from its Arrow file")
+
+
+def databases():
+    from adbc_driver_postgresql import dbapi
+
+    from tests.postgres import postgres_server
+
+    with postgres_server() as url:
+        for rows in (ROWS, 10 * ROWS):
+            format_data.fill(dbapi.connect(url), f"clicks{rows}", rows)
+        for what, place_of in {
+            "SQLite": lambda rows: (format_data.clicks_sqlite(rows), "clicks"),
+            "PostgreSQL": lambda rows: (url, f"clicks{rows}"),
+        }.items():
+            yield from _speed(what, ROWS, place_of(ROWS), {"sql": "its ADBC driver"})
+            places = map(place_of, (ROWS, 10 * ROWS))
+            jobs = (recordmill("convert", at, OUT, "-O", f"table={table}") for at, table in places)
+            yield _memory(what, *jobs)
+
+
+CASES = [file_formats, frames, databases]
