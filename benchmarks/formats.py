@@ -4,7 +4,7 @@ from benchmarks import format_data
 from benchmarks.measure import OUT, in_turns, inside, recordmill
 from benchmarks.results import costs, versus
 
-ROWS, SHEET_ROWS = 300_000, 30_000
+ROWS, SLOW_ROWS, SHEET_ROWS = 1_000_000, 200_000, 20_000
 
 
 def _speed(what, rows, place, peers):
@@ -19,16 +19,34 @@ def _memory(what, small, large):
     return costs(f"{what}, ten times the rows", large.megabytes, small.megabytes, "MB", 1.2)
 
 
-def file_formats():
-    for what, path_of, peers in [
-        ("Arrow", format_data.clicks_arrow, {"arrow": "pyarrow", "checked_arrow": "validated"}),
-        ("ORC", format_data.clicks_orc, {"orc": "pyarrow"}),
-        ("Avro", format_data.clicks_avro, {"avro": "fastavro, to dicts"}),
-        ("JSON", format_data.clicks_json, {"python_json": "`json.load`", "duckdb_json": "DuckDB"}),
-        ("CSV in xz", format_data.clicks_xz, {"xz": "`lzma` and pyarrow"}),
-    ]:
-        yield from _speed(what, ROWS, [path_of(ROWS)], peers)
-        yield _memory(what, *(recordmill("convert", path_of(n), OUT) for n in (ROWS, 10 * ROWS)))
+def _files(what, path_of, peers, rows=ROWS):
+    yield from _speed(what, rows, [path_of(rows)], peers)
+    yield _memory(what, *(recordmill("convert", path_of(n), OUT) for n in (rows, 10 * rows)))
+
+
+def arrow():
+    yield from _files("Arrow", format_data.clicks_arrow, {"arrow": "pyarrow, which checks nothing"})
+
+
+def orc():
+    yield from _files("ORC", format_data.clicks_orc, {"orc": "pyarrow"})
+
+
+def avro():
+    peers = {"avro": "fastavro, to dicts", "avro_to_arrow": "and on to Arrow"}
+    yield from _files("Avro", format_data.clicks_avro, peers, SLOW_ROWS)
+
+
+def json():
+    peers = {"python_json": "`json.load`", "duckdb_json": "DuckDB"}
+    yield from _files("A JSON array", format_data.clicks_json, peers)
+
+
+def xz():
+    yield from _files("CSV in xz", format_data.clicks_xz, {"xz": "`lzma` and pyarrow"}, SLOW_ROWS)
+
+
+def excel():
     sheet = format_data.clicks_excel(SHEET_ROWS)
     yield from _speed("Excel", SHEET_ROWS, [sheet], {"excel": "calamine, to lists"})
 
@@ -49,16 +67,16 @@ def databases():
     from tests.postgres import postgres_server
 
     with postgres_server() as url:
-        for rows in (ROWS, 10 * ROWS):
+        for rows in (SLOW_ROWS, 10 * SLOW_ROWS):
             format_data.fill(dbapi.connect(url), f"clicks{rows}", rows)
         for what, place_of in {
             "SQLite": lambda rows: (format_data.clicks_sqlite(rows), "clicks"),
             "PostgreSQL": lambda rows: (url, f"clicks{rows}"),
         }.items():
-            yield from _speed(what, ROWS, place_of(ROWS), {"sql": "its ADBC driver"})
-            places = map(place_of, (ROWS, 10 * ROWS))
+            yield from _speed(what, SLOW_ROWS, place_of(SLOW_ROWS), {"sql": "its ADBC driver"})
+            places = map(place_of, (SLOW_ROWS, 10 * SLOW_ROWS))
             jobs = (recordmill("convert", at, OUT, "-O", f"table={table}") for at, table in places)
             yield _memory(what, *jobs)
 
 
-CASES = [file_formats, frames, databases]
+CASES = [arrow, orc, avro, json, xz, excel, frames, databases]

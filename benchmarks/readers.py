@@ -1,5 +1,6 @@
 """One pass over an input, by us or by its library: readers.py READER ROWS PLACE [TABLE]."""
 
+import itertools
 import json
 import lzma
 import sys
@@ -9,6 +10,7 @@ import adbc_driver_sqlite.dbapi
 import duckdb
 import fastavro
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
 import pyarrow.orc
 import python_calamine
@@ -35,13 +37,6 @@ def arrow(path):
         yield len(file.get_batch(number))
 
 
-def checked_arrow(path):
-    file = pa.ipc.open_file(pa.OSFile(path))
-    for batch in map(file.get_batch, range(file.num_record_batches)):
-        batch.validate(full=True)
-        yield len(batch)
-
-
 def orc(path):
     file = pyarrow.orc.ORCFile(path)
     yield from (len(file.read_stripe(number)) for number in range(file.nstripes))
@@ -50,6 +45,13 @@ def orc(path):
 def avro(path):
     with open(path, "rb") as file:
         yield sum(1 for _ in fastavro.reader(file))
+
+
+def avro_to_arrow(path):
+    with open(path, "rb") as file:
+        rows = fastavro.reader(file)
+        while some := list(itertools.islice(rows, 1000)):
+            yield len(pa.array(some))
 
 
 def python_json(path):
@@ -81,8 +83,7 @@ def sql(place, table):
 
 if __name__ == "__main__":
     reader, (rows, *arguments) = globals()[sys.argv[1]], sys.argv[2:]
-    # The first pass imports what the reader loads late.
-    assert sum(reader(*arguments)) == int(rows)
     counts = reader(*arguments)
     with clock():
-        sum(counts)
+        found = sum(counts)
+    assert found == int(rows)

@@ -13,6 +13,7 @@ import pydantic
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs._soundness import is_sound_ascii
 from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
 from recordmill.io_connectors.codecs.stored_columns import (
     conformed,
@@ -25,6 +26,8 @@ from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.storage.compression import HEAD_BYTES, Codec
 from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.schema import DeclaredSchema, parse_schema, type_name, with_declared
+
+_STRING = pa.string().id
 
 
 class TypedFileSource(FileSource):
@@ -104,6 +107,14 @@ class TypedFileSource(FileSource):
         if isinstance(failure, pa.ArrowNotImplementedError):
             return f"it uses a part of {self.title} that cannot be read here ({cause})."
         return f"the file is cut short or damaged ({cause}). Check or restore it."
+
+
+def require_sound(batch: pa.RecordBatch) -> None:
+    """Raises Arrow's errors. A damaged offset would send a kernel astray."""
+    batch.validate()
+    for column in batch.columns:
+        if not (column.type.id == _STRING and is_sound_ascii(column)):
+            column.validate(full=True)
 
 
 def require_uncompressed(file: InputFile, codec: Codec, title: str) -> None:

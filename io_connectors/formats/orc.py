@@ -12,6 +12,7 @@ from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.typed_files import (
     TypedFileSource,
     part_splits,
+    require_sound,
     require_uncompressed,
 )
 from recordmill.io_connectors.datasets.file_source import FileSplit
@@ -69,5 +70,5 @@ def _stripe(stored: orc.ORCFile, number: int, places: list[int], file: str) -> p
             column=stored.schema.names[places[0]],
         ) from None
     # ORC does not check that its strings are UTF-8.
-    batch.validate(full=True)
+    require_sound(batch)
     return batch

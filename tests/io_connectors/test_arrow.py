@@ -148,3 +148,18 @@ def test_json_comes_back_as_it_went_in(job):
     stored = job.through({"type": "read_jsonl", "path": "in.jsonl"}, to="arrow")
     (shard,) = job.through({"type": "read_arrow", "path": stored}, to="jsonl").glob("*.jsonl")
     assert shard.read_text() == lines
+
+
+@pytest.mark.parametrize("last", ["z", "é"])
+def test_no_changed_byte_gives_an_unsound_batch(tmp_path, last):
+    table, path = pa.table({"text": ["ab", None, "c"] * 23 + [last]}), tmp_path / "in.arrow"
+    with pa.ipc.new_stream(path, table.schema) as writer:
+        writer.write_table(table)
+    whole, refused = path.read_bytes(), 0
+    for place in range(table.schema.serialize().size, len(whole)):
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 0x81]) + whole[place + 1 :])
+        try:
+            read_table(ArrowSource(path=path)).validate(full=True)
+        except DataError:
+            refused += 1
+    assert refused > len(table)

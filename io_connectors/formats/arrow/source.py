@@ -13,6 +13,7 @@ from recordmill.io_connectors.codecs import pandas_ranges
 from recordmill.io_connectors.codecs.typed_files import (
     TypedFileSource,
     part_splits,
+    require_sound,
     require_uncompressed,
 )
 from recordmill.io_connectors.datasets.file_source import FileSplit, open_input
@@ -90,7 +91,8 @@ def _batches(reader: Any, start: int = 0, end: int | None = None) -> Iterator[pa
 def _checked(batches: Iterator[pa.RecordBatch], names: Sequence[str]) -> Iterator[pa.RecordBatch]:
     wanted = set(names)
     for batch in batches:
-        batch = batch.select([name for name in batch.schema.names if name in wanted])
-        # The format has no checksum, and a damaged offset would send a kernel astray.
-        batch.validate(full=True)
+        if not wanted.issuperset(stored := batch.schema.names):
+            batch = batch.select([name for name in stored if name in wanted])
+        # The format has no checksum.
+        require_sound(batch)
         yield batch
