@@ -12,7 +12,7 @@ export PYRIGHT_PYTHON_IGNORE_WARNINGS := 1
 -include tests/fuzz/fuzz.mk
 .DEFAULT_GOAL := demo
 
-.PHONY: demo cluster-demo install dev kernels test test-browser lint wheel-test chaos bench docs lock
+.PHONY: demo cluster-demo install dev kernels test test-browser test-postgres lint wheel-test chaos bench docs lock
 
 demo: install
 	$(BIN)/recordmill run csv_to_tfrecord --set input=examples/trips.csv --set output=out/demo --overwrite
@@ -44,11 +44,15 @@ kernels:
 	flock .venv $(BIN)/python setup.py --quiet build_ext --inplace
 
 test: dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not browser'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not browser and not postgres'
 
 # Needs Chromium on the PATH.
 test-browser: dev
 	$(BIN)/pytest -m browser
+
+# Needs PostgreSQL's server programs. It starts its own server on loopback.
+test-postgres: dev
+	$(BIN)/pytest -m postgres
 
 # The main job from a built wheel, with no extras, outside the checkout.
 wheel-test: $(BIN)/uv

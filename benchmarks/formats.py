@@ -56,7 +56,7 @@ def frames():
     small, large = (inside("library.py", "frame", path, OUT) for path in paths)
     yield _memory("A stream as a frame", small, large)
     ours, file = (
-        cost.cpu * 1e5 / ROWS for cost in in_turns(large, recordmill("convert", paths[1], OUT))
+        cost.cpu * 1e6 / ROWS for cost in in_turns(small, recordmill("convert", paths[0], OUT))
     )
     yield versus("A stream as a frame, to TFRecord", ours, file, "ours from its Arrow file")
 

@@ -86,3 +86,9 @@ def s3(s3_server):
 def pytest_collection_modifyitems(items):
     # The longest tests go first, so that no worker is left waiting for them at the end.
     items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "postgres_url" in item.fixturenames:
+            item.add_marker("postgres")

@@ -36,7 +36,7 @@ class Extent:
         plain = kinds.among(found, _PLAIN)
         if plain.any():
             values = _values(cells, plain)
-            self.absorb(Extent(values.min(), values.max(), len(values), (values % 1).any()))
+            self.absorb(Extent(values.min(), values.max(), len(values), bool((values % 1).any())))
 
     def absorb(self, other: Extent) -> None:
         self.least, self.most = min(self.least, other.least), max(self.most, other.most)

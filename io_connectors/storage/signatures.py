@@ -39,7 +39,7 @@ _SIGNATURES = [
         "excel",
     ),
     Signature(_ZIP + rb".{26}[^\0]*\.npy", "a NumPy archive", advice=_SAVE),
-    Signature(_ZIP, "a zip archive", advice=_UNPACK),
+    Signature(_ZIP, "a zip archive", advice=f"{_UNPACK} If it is a workbook, use read_excel."),
     Signature(rb".{257}ustar(\0|  \0)", "a tar archive", advice=_UNPACK),
     Signature(rb"7z\xbc\xaf\x27\x1c|Rar!\x1a\x07", "a 7-Zip or RAR archive", advice=_UNPACK),
     Signature(rb"\x04\x22\x4d\x18", "compressed with LZ4", advice=_UNPACK),

@@ -281,8 +281,7 @@ def test_written_text(tmp_path):
         ([["a,b"]], {}, DataError),
         ([[""]], {}, DataError),
         ([[1, None]], {}, DataError),
-        ([[[1]]], {}, ConfigError),
-        ([{"x": 1}], {}, ConfigError),
+        ([pa.MonthDayNano([1, 0, 0])], {}, ConfigError),
     ],
 )
 def test_what_would_not_read_back_is_refused(tmp_path, values, options, error):

@@ -103,7 +103,7 @@ def test_structs_become_dotted_names(tmp_path):
 
 @pytest.mark.parametrize(
     ("kind", "record"),
-    [(pa.map_(pa.string(), pa.int64()), None), (pa.list_(pa.list_(pa.int64())), "example")],
+    [(pa.month_day_nano_interval(), None), (pa.list_(pa.list_(pa.int64())), "example")],
 )
 def test_types_that_do_not_fit_are_refused_by_column(tmp_path, kind, record):
     with pytest.raises(ConfigError, match="column 'x'"):

@@ -15,6 +15,7 @@ from recordmill.errors import DataError
 from recordmill.io_connectors.codecs._cells import Kind, classify
 from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE
 from recordmill.io_connectors.formats.csv.options import STAND_IN, CsvOptions, name_key
+from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.schema import first_repeat
 
 # In order of preference: the rarer in ordinary text, the more it says that each row has it.
@@ -23,7 +24,6 @@ _RARE_DELIMITER = re.compile(r"[:~^#@$%*!<>|;]{2,4}|[¦§þ]")
 _SAMPLE_ROWS = 60
 _MAX_TITLE_ROWS = 20
 _BOM = b"\xef\xbb\xbf"
-_NOT_TEXT = {b"PK\x03\x04": "a zip archive or an Excel workbook", b"\xd0\xcf\x11\xe0": "a workbook"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -120,8 +120,8 @@ def _is_all_quoted(lines: list[bytes], delimiter: str) -> bool:
 
 
 def _refuse_other_content(head: bytes, file: str) -> None:
-    if found := _NOT_TEXT.get(head[:4]):
-        raise DataError(f"this is {found}, not text. Save or unpack it as CSV.", file=file)
+    if found := signature_of(head):
+        raise DataError(found.complaint(), file=file)
     if b"\0" in head[:4]:
         raise DataError(f"this is not UTF-8 text. {ENCODING_ADVICE}", file=file, line=1)
 

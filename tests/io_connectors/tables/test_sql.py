@@ -66,7 +66,7 @@ def sqlite(tmp_path):
         yield Server(f"sqlite:///{path}", connection)
 
 
-@pytest.fixture(params=["postgres", "sqlite"])
+@pytest.fixture(params=[pytest.param("postgres", marks=pytest.mark.postgres), "sqlite"])
 def database(request):
     return request.getfixturevalue(request.param)
 
