@@ -67,14 +67,14 @@ def databases():
     from tests.postgres import postgres_server
 
     with postgres_server() as url:
-        for rows in (SLOW_ROWS, 10 * SLOW_ROWS):
+        for rows in (ROWS, 10 * ROWS):
             format_data.fill(dbapi.connect(url), f"clicks{rows}", rows)
         for what, place_of in {
             "SQLite": lambda rows: (format_data.clicks_sqlite(rows), "clicks"),
             "PostgreSQL": lambda rows: (url, f"clicks{rows}"),
         }.items():
-            yield from _speed(what, SLOW_ROWS, place_of(SLOW_ROWS), {"sql": "its ADBC driver"})
-            places = map(place_of, (SLOW_ROWS, 10 * SLOW_ROWS))
+            yield from _speed(what, ROWS, place_of(ROWS), {"sql": "its ADBC driver"})
+            places = map(place_of, (ROWS, 10 * ROWS))
             jobs = (recordmill("convert", at, OUT, "-O", f"table={table}") for at, table in places)
             yield _memory(what, *jobs)
 

@@ -83,12 +83,10 @@ def s3(s3_server):
     return f"s3://bucket/{uuid.uuid4().hex}"
 
 
-def pytest_collection_modifyitems(items):
-    # The longest tests go first, so that no worker is left waiting for them at the end.
-    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
-
-
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if "postgres_url" in item.fixturenames:
             item.add_marker("postgres")
+    # The longest tests go first, so that no worker is left waiting for them at the end.
+    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)
