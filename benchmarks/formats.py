@@ -58,7 +58,7 @@ def frames():
     ours, file = (
         cost.cpu * 1e6 / ROWS for cost in in_turns(small, recordmill("convert", paths[0], OUT))
     )
-    yield versus("A stream as a frame, to TFRecord", ours, file, "ours from its Arrow file")
+    yield versus("A stream as a frame, to TFRecord", ours, file, "ours from its Arrow file", 0.8)
 
 
 def databases():

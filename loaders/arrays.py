@@ -67,8 +67,8 @@ class Ragged:
 
 
 def _nulls(array: pa.Array) -> Any:
-    if not array.null_count:
-        return np.zeros(len(array), bool)
+    if array.null_count in (0, len(array)):
+        return np.full(len(array), bool(array.null_count))
     bits = np.unpackbits(np.frombuffer(array.buffers()[0], np.uint8), bitorder="little")
     return bits[array.offset : array.offset + len(array)] == 0
 

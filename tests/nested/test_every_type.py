@@ -6,6 +6,7 @@ import json
 import re
 import uuid
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import yaml
@@ -122,3 +123,17 @@ def test_the_schema_of_every_type_can_be_pasted(job, capsys):
     assert list(pasted["schema"].values()) == ["int64", *VALUES]
     out = job.through(reader | pasted, to="arrow")
     assert recordmill.open_dataset(out).to_arrow().drop_columns("id").equals(pa.table(columns))
+
+
+@pytest.mark.parametrize("to", sorted(set(WRITERS) - {"arrow"}))
+def test_a_type_with_no_form_is_refused_at_plan(job, to):
+    reader = reader_of(job, span=pa.array([pa.MonthDayNano([1, 0, 0])] * 2))
+    with pytest.raises(recordmill.ConfigError, match=r"'span'.*\. Leave it out with `select`"):
+        there_and_back(job, to, reader)
+
+
+def test_every_type_is_loaded_as_numpy(job):
+    columns = {name: column(name) for name in VALUES} | {"unknown": pa.nulls(2)}
+    (batch,) = recordmill.open_dataset(reader_of(job, **columns)["path"]).batches(2)
+    for name in columns:
+        assert np.all(batch[name].mask[1]) and np.any(batch[name].mask[0]) == (name == "unknown")

@@ -97,3 +97,15 @@ def test_slips_of_typed_json_are_named(path, text, cause):
     path.write_text(text)
     with pytest.raises(recordmill.DataError, match=cause):
         recordmill.open_dataset(path)
+
+
+@pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
+def test_a_table_in_one_object_draws_a_warning(path, orient):
+    pd.DataFrame(ROWS).to_json(path, orient=orient)
+    with pytest.warns(UserWarning, match="set `at`" if orient == "table" else 'orient="records"'):
+        assert len(recordmill.open_dataset(path)) == 1
+
+
+def test_an_array_of_one_record_draws_none(path):
+    path.write_text(json.dumps([{"messages": [{"role": "user"}]}]))
+    assert not JsonSource(path=path).plan().warnings

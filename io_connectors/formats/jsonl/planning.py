@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 import pyarrow as pa
@@ -61,3 +62,18 @@ def _without_columns(shape: Shape, declared: Mapping[str, pa.DataType]) -> JsonP
     warning = f"{shape.firsts[Value.OBJECT][0]}: the records have {cause}, so {result}."
     schema = pa.schema(declared or [_RECORD])
     return JsonPlan(schema=schema, splits=[], inputs={}, warnings=[warning], choices={})
+
+
+def whole_table_in_one(shape: Shape) -> list[str]:
+    """A warning for a `.json` file whose only object may hold the records, and not be one."""
+    file = shape.firsts[Value.OBJECT][0]
+    if shape.counts[Value.OBJECT] > 1 or not re.search(r"(?i)\.json(\.\w+)?$", file):
+        return []
+    listing = [key for key, own in shape.keys.items() if own.items and own.items.has_keys]
+    if listing:
+        advice = f"If the records are in '{listing[0]}', set `at` to that, with `read_json`."
+    elif all(own.has_keys or own.items for own in shape.keys.values()):
+        advice = 'If pandas wrote it, save it again with orient="records".'
+    else:
+        return []
+    return [f"{file} holds one object, which is read as one row. {advice}"]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar
 
@@ -24,7 +25,7 @@ from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.datasets.manifest import Manifest
 from recordmill.io_connectors.formats.jsonl.items import HEAD_BYTES, item_blocks, starts_as_array
 from recordmill.io_connectors.formats.jsonl.lines import Block, blocks, seek_line
-from recordmill.io_connectors.formats.jsonl.planning import plan_columns
+from recordmill.io_connectors.formats.jsonl.planning import plan_columns, whole_table_in_one
 from recordmill.io_connectors.storage.compression import Codec
 from recordmill.schema import DeclaredSchema, parse_schema, with_declared
 
@@ -95,6 +96,11 @@ class JsonlSource(FileSource):
             budget, sampled = budget - found.size, sampled + 1
         complete = not shape.has_keys or (budget > 0 and sampled == len(firsts))
         plan = self._decide(shape, splits, complete)
+        if complete and shape.keys and len(firsts) == 1 and (doubt := whole_table_in_one(shape)):
+            with contextlib.closing(self._blocks(firsts[0])) as read:
+                # An array's one item is a record, whatever it holds.
+                doubt = doubt if next(read).numbers is None else []
+            plan = dataclasses.replace(plan, warnings=[*plan.warnings, *doubt])
         return dataclasses.replace(
             plan, guessed=bool(plan.splits) and (plan.guessed or lines_unknown)
         )
@@ -124,7 +130,7 @@ class JsonlSource(FileSource):
         splits = [dataclasses.replace(split, guess=guess) for split in splits]
         return dataclasses.replace(plan, splits=splits)
 
-    def _blocks(self, split: JsonlSplit) -> Iterator[Block]:
+    def _blocks(self, split: JsonlSplit) -> Generator[Block]:
         with open_input(split.input, split.codec) as stored:
             stream = as_utf8(stored, self.encoding, split.input.name)
             if not split.start:
