@@ -106,8 +106,9 @@ def run(
         "overwrite": overwrite,
         "staging": staging,
         "limit": limit,
+        "force": force,
+        "beam_options": _beam_flags(context),
     }
-    settings |= {"force": force, "beam_options": _beam_flags(context)}
     if not each:
         run_and_show(load, as_json, summary, **settings)
         return

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import tempfile
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
 import duckdb
@@ -126,7 +126,6 @@ class Session:
         sql: str,
         schema: pa.Schema,
         batches: Iterable[pa.RecordBatch],
-        arguments: Mapping[str, Any] | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """The result of `sql`, in which the batches are the table `input`."""
         failures: list[Exception] = []
@@ -142,7 +141,7 @@ class Session:
         reader = pa.RecordBatchReader.from_batches(schema, watched())
         self._connection.register("input", BareStream(reader))
         try:
-            yield from self._connection.execute(sql, arguments).to_arrow_reader(_RESULT_ROWS)
+            yield from self._connection.execute(sql).to_arrow_reader(_RESULT_ROWS)
         except (duckdb.Error, OSError):
             if failures:
                 raise failures[0] from None

@@ -227,13 +227,11 @@ def _storable(kind: pa.DataType, column: str) -> pa.DataType:
     if types.is_struct(kind):
         return pa.struct((field.name, _storable(field.type, column)) for field in kind)
     has_json = (types.is_null, types.is_duration, types.is_time, types.is_decimal256)
-    if (
-        (castable := any(test(kind) for test in has_json))
-        or types.is_nested(kind)
-        or types.is_interval(kind)
-    ):
-        raise ConfigError(
-            f"column '{column}' has type {type_name(kind)}, which a new table cannot have. "
-            f"{'Cast the column to json, or leave' if castable else 'Leave'} it out with `select`."
-        )
-    return _SIGNED.get(str(kind), kind)
+    if any(test(kind) for test in has_json):
+        advice = "Cast the column to json, or leave it out with `select`."
+    elif types.is_nested(kind) or types.is_interval(kind):
+        advice = "Leave it out with `select`."
+    else:
+        return _SIGNED.get(str(kind), kind)
+    found = f"column '{column}' has type {type_name(kind)}"
+    raise ConfigError(f"{found}, which a new table cannot have. {advice}")

@@ -129,10 +129,9 @@ class _Encode:
     def partition(
         self, partition: Partition, learnt: Partition, scope: Scope, side: Mapping[str, Means]
     ) -> Stream:
-        known = np.sort(_all_ids(learnt))
+        known = _sorted_ids(learnt)
         for rows, places in with_places(partition, partition.first_place):
-            found = np.searchsorted(known, places, "right") > np.searchsorted(known, places)
-            yield self.batch(found, rows, scope, side)
+            yield self.batch(_among(places, known), rows, scope, side)
 
 
 def _means(means: Means, name: str, left_out: NDArray[Any], values: pa.Array) -> pa.Array:
@@ -145,13 +144,16 @@ def _hashed_ids(partition: Partition, _: Scope) -> Stream:
         yield Rows(pa.record_batch([places], schema=_PLACE), scramble(rows.ids, 0))
 
 
-def _all_ids(partition: Partition) -> NDArray[np.uint64]:
-    return np.concatenate([np.empty(0, np.uint64), *(rows.ids for rows in partition)])
+def _sorted_ids(partition: Partition) -> NDArray[np.uint64]:
+    return np.sort(np.concatenate([np.empty(0, np.uint64), *(rows.ids for rows in partition)]))
+
+
+def _among(ids: NDArray[np.uint64], in_order: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    return np.searchsorted(in_order, ids, "right") > np.searchsorted(in_order, ids)
 
 
 def _places_in_both(own: Partition, others: Partition, _: Scope) -> Stream:
-    learnt = np.sort(_all_ids(others))
+    learnt = _sorted_ids(others)
     for rows in own:
-        found = np.searchsorted(learnt, rows.ids, "right") > np.searchsorted(learnt, rows.ids)
-        places = rows.batch.column(0).to_numpy()[found]
+        places = rows.batch.column(0).to_numpy()[_among(rows.ids, learnt)]
         yield Rows(pa.record_batch([pa.nulls(len(places))], schema=_NOTHING), places)

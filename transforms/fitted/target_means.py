@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,8 +11,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import items
-from recordmill.engine import duck
 from recordmill.engine._text_table import TextTable
+from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.hashing import Hashes, key_hash, scramble
 from recordmill.engine.rows import Rows, Stream, anonymous, coalesce
 from recordmill.engine.tasks.partition import Partition
@@ -99,28 +99,23 @@ class Fit:
 
     def save(self, totals: Partition, scope: Scope, target: str) -> None:
         sizes, overall = np.zeros(len(self.names), np.int64), {}
+        for rows in totals:
+            numbers = rows.batch["column"].to_numpy()
+            for row in rows.batch.filter(numbers < 0).select(["counts", "sums"]).to_pylist():
+                overall.update(row)
+            sizes += np.bincount(numbers[numbers >= 0], minlength=len(sizes))
+        if not overall:
+            raise nothing_to_fit(scope.label, self.target)
+        columns = {n: {"size": int(size)} for n, size in zip(self.names, sizes, strict=True)}
+        header = file_header(KIND, columns, target=self.target, smoothing=self.smoothing, **overall)
+        in_order = totals.sorted(ByColumns.parse(["column", "value"], TOTALS, "columns"))
+        values_file.write_values(
+            target, header, _ENTRY, map(self._entries, in_order), self.columnar
+        )
 
-        def listed() -> Iterator[pa.RecordBatch]:
-            for rows in totals:
-                numbers = rows.batch["column"].to_numpy()
-                for row in rows.batch.filter(numbers < 0).select(["counts", "sums"]).to_pylist():
-                    overall.update(row)
-                sizes[:] += np.bincount(numbers[numbers >= 0], minlength=len(sizes))
-                yield rows.batch.filter(numbers >= 0)
-
-        def named(batch: pa.RecordBatch) -> pa.RecordBatch:
-            scope.task.workspace.heartbeat()
-            return batch.set_column(0, "column", pa.array(self.names).take(batch[0])).cast(_ENTRY)
-
-        with duck.Session() as session:
-            query = 'SELECT * FROM input ORDER BY "column", value'
-            entries = map(named, values_file.once_sorted(session.query(query, TOTALS, listed())))
-            if not overall:
-                raise nothing_to_fit(scope.label, self.target)
-            columns = {n: {"size": int(size)} for n, size in zip(self.names, sizes, strict=True)}
-            settings = {"target": self.target, "smoothing": self.smoothing, **overall}
-            header = file_header(KIND, columns, **settings)
-            values_file.write_values(target, header, _ENTRY, entries, self.columnar)
+    def _entries(self, rows: Rows) -> pa.RecordBatch:
+        batch = rows.batch.filter(rows.batch["column"].to_numpy() >= 0)
+        return batch.set_column(0, "column", pa.array(self.names).take(batch[0])).cast(_ENTRY)
 
 
 class Means:

@@ -6,7 +6,6 @@ Each entry has `column` and `value`, and further fields that are the step's own.
 from __future__ import annotations
 
 import contextlib
-import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
@@ -70,11 +69,6 @@ def write_values(
             lines = duck.query(query, pa.table(batch)).column(0).cast(pa.large_binary())
             writer.write(joined_bytes(lines.combine_chunks())[int(not number) :])
         writer.write(b"\n]}\n")
-
-
-def once_sorted(batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """The result of a sort, which has read all its input by the time that this returns."""
-    return itertools.chain(list(itertools.islice(batches, 1)), batches)
 
 
 @contextlib.contextmanager

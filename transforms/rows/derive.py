@@ -69,9 +69,11 @@ class Derive(Step):
 
     def _for_each_column(self, schema: pa.Schema) -> Expressions | None:
         """If one expression changes several columns of one type, each by itself: the first's."""
+        if len(self.columns) > 1:
+            return None
         sources = self._made_from(schema)
         is_own = all(tuple(used) == (name,) for name, used in sources.items())
-        if len(self.columns) > 1 or len(sources) < 2 or not is_own:
+        if len(sources) < 2 or not is_own:
             return None
         if len({schema.field(name).type for name in sources}) > 1:
             return None

@@ -15,13 +15,7 @@ from recordmill.schema import JSON, is_json, is_list, parts
 Cast = Callable[[pa.Array, pa.DataType], pa.Array]
 
 
-def arrow_cast(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    return recast(values, kind)
-
-
-def cast(
-    values: pa.Array, field: pa.Field, kind: pa.DataType, others: Cast = arrow_cast
-) -> pa.Array:
+def cast(values: pa.Array, field: pa.Field, kind: pa.DataType, others: Cast = recast) -> pa.Array:
     """The values of `field` as `kind`. Raises Arrow's errors. `others` casts what is not JSON.
 
     Text is parsed to become json or a nested type. Anything else becomes its JSON.
