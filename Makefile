@@ -23,7 +23,7 @@ cluster-demo: install
 	bash examples/cluster_demo.sh $(BIN)
 
 install: .venv/installed
-dev: .venv/installed .venv/developing
+dev: .venv/installed .venv/developing .venv/judging
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -37,6 +37,11 @@ $(BIN)/uv:
 .venv/developing: requirements/lock.txt | $(BIN)/uv
 	$(INSTALL) --requirement requirements/lock.txt
 	$(BIN)/pip install --quiet --no-compile --constraint requirements/lock.txt torch==2.13.0
+	touch $@
+
+# Megatron's reader is one file, and needs none of that package's dependencies.
+.venv/judging: requirements/judges.txt | $(BIN)/uv
+	$(INSTALL) --no-deps --target .venv/judges --requirement requirements/judges.txt megatron-core==0.16.1 torchdata==0.11.0
 	touch $@
 
 # Rebuilds only the Cython files that changed.
@@ -84,6 +89,10 @@ lint:
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --group dev \
-		$(addprefix --extra ,dask s3 odps iceberg delta sql excel text image) \
+		$(addprefix --extra ,dask s3 odps iceberg delta sql excel text image array-record) \
 		--output-file requirements/lock.txt
+	grep -Ev '^(tokenizers|xxhash|regex)==' requirements/lock.txt > .venv/shared.txt
+	echo torch > .venv/apart.txt
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --group judges --constraint .venv/shared.txt \
+		--excludes .venv/apart.txt | grep -vxFf requirements/lock.txt > requirements/judges.txt
 	echo tfx-bsl | $(BIN)/uv pip compile --quiet --no-header --no-annotate - --output-file requirements/peers.txt
