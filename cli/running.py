@@ -28,6 +28,12 @@ _ROW_CHANGES = {
     "rows_added": "added",
     "rows_grouped": "grouped",
     "groups": "groups",
+    "rows_repeated": "repeated",
+    "rows_packed": "packed",
+    "packs": "packs",
+    "tokens_in": "tokens in",
+    "tokens_out": "out",
+    "tokens_dropped": "dropped",
 }
 
 
@@ -98,9 +104,12 @@ def _save(file: str | None, facts: dict[str, Any]) -> None:
 
 
 def _row_changes(step: dict[str, Any]) -> str:
-    """A line for a step that relates or multiplies rows, since the totals do not explain those."""
+    """A line for a step that relates, multiplies or judges rows, which the totals do not show."""
     counts = [f"{step[kind]:,} {word}" for kind, word in _ROW_CHANGES.items() if step.get(kind)]
+    counts += [f"{count:,} for {reason}" for reason, count in step.get("reasons", {}).items()]
     filtered = [f"{step['rows_filtered']:,} filtered"] if step.get("rows_filtered") else []
+    if step.get("reasons"):
+        return f"{step['name']}: {filtered[0]} ({', '.join(counts)})"
     return f"{step['name']}: {', '.join(counts + filtered)}" if counts else ""
 
 

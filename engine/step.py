@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, dataclass_tra
 import pyarrow as pa
 import pydantic
 
+from recordmill.contracts import Sink
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import Rows
 from recordmill.engine.tasks.task import Scope
@@ -104,6 +105,13 @@ class Step(_Base):
         """The names of its outputs."""
         return [""]
 
+    def _part_schema(self, part: str, *inputs: pa.Schema) -> pa.Schema:
+        return self._schema(*inputs)
+
+    def _own_sinks(self, name: str, overwrite: bool) -> dict[str, Sink]:
+        """By part, where the step's own options send it. `name` is the step's."""
+        return {}
+
     def _named_inputs(self) -> dict[str, str]:
         """By option, the steps that it reads besides its `input`. They come after those."""
         fields = _field_names(type(self))
@@ -120,6 +128,10 @@ class Step(_Base):
 
     def _after(self, earlier: Mapping[str, Any]) -> Step:
         """The step, given by name those above it in a config."""
+        return self
+
+    def _reading(self, names: Sequence[str]) -> Step:
+        """The step, given what its `input` is called in a config."""
         return self
 
     def _exported(self) -> list[str]:
@@ -141,6 +153,10 @@ class Step(_Base):
     def _looks_at(self, *inputs: pa.Schema) -> set[str]:
         """The columns of any input that it does more with than pass on."""
         return set().union(*self._needs(set(), *inputs))
+
+    def _reads_as_json(self, schema: pa.Schema) -> Sequence[str]:
+        """The columns that it must be given exactly as their JSON had them."""
+        return ()
 
     def _made_from(self, schema: pa.Schema) -> Mapping[str, Sequence[str]]:
         """For each column that it adds or changes, the columns whose values it takes."""

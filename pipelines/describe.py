@@ -35,7 +35,7 @@ def describe(config: Config) -> Iterator[str]:
             yield from (f"  {one.operator}" for one in moves if one.label == node.name)
             yield f"  writes {node.spec.destination}"
             continue
-        elif len(node.outputs) > 1:
+        elif node.outputs[0].part:
             yield f"  parts: {', '.join(port.part for port in node.outputs)}"
         yield from (f"  {one.operator}" for one in moves if one.label == node.name)
         schema = plan.schemas[node.outputs[0]]

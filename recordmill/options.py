@@ -113,10 +113,10 @@ Sql = Annotated[
 ]
 StepName = Annotated[str, STEP_NAME]
 Location = Annotated[str, pydantic.BeforeValidator(_absolute)]
-_ONE_OR_MORE = pydantic.BeforeValidator(_as_list, json_schema_input_type=str | list[str])
+ONE_OR_MORE = pydantic.BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 Pattern = Annotated[Location, PATTERN]
-Locations = Annotated[list[Pattern], pydantic.Field(min_length=1), _ONE_OR_MORE]
-Names = Annotated[list[str], pydantic.Field(min_length=1), _ONE_OR_MORE]
+Locations = Annotated[list[Pattern], pydantic.Field(min_length=1), ONE_OR_MORE]
+Names = Annotated[list[str], pydantic.Field(min_length=1), ONE_OR_MORE]
 
 
 def require_at_least(least: int, **arguments: int) -> None:

@@ -34,5 +34,8 @@ from recordmill.transforms.sharding.assign_shards import AssignShards as AssignS
 from recordmill.transforms.sharding.auto_shard import AutoShard as AutoShard
 from recordmill.transforms.sharding.auto_shard import ShardHint as ShardHint
 from recordmill.transforms.sharding.split import Split as Split
+from recordmill.transforms.text.decontaminate import Decontaminate as Decontaminate
+from recordmill.transforms.text.near_duplicates import DeduplicateNear as DeduplicateNear
+from recordmill.transforms.text.quality import TextQuality as TextQuality
 from recordmill.transforms.text.tokenize import Tokenize as Tokenize
 from recordmill.transforms.write import Write as Write

@@ -16,6 +16,7 @@ from recordmill.engine.step import Step
 from recordmill.errors import ShardingNotFoundError
 from recordmill.lazy import load
 from recordmill.transforms.building import Builder, builder_of, port_of
+from recordmill.transforms.write import Write
 
 
 @functools.cache
@@ -53,6 +54,8 @@ class _StepTransform(beam.PTransform):
         builder = builder_of(pipeline)
         node = builder.add(self.label, self._step()._given(len(ports)), ports)
         outputs = {port.part: builder.collection(pipeline, port) for port in node.outputs}
+        for part, sink in node.spec._own_sinks(node.name, overwrite=False).items():
+            _ = outputs[part] | part >> Write(sink)
         return outputs.get("", outputs)
 
 

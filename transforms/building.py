@@ -20,7 +20,7 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from recordmill.contracts import Source, SourcePlan
 from recordmill.engine.job import Job
 from recordmill.engine.lowering import Collection, Lowering, flat_map
-from recordmill.engine.passes.find_schemas import checked_schema
+from recordmill.engine.passes.find_schemas import checked_schemas
 from recordmill.engine.plan import Duties, Node, Plan, Port, above
 from recordmill.engine.planner import planned
 from recordmill.engine.tasks.stages import Items
@@ -67,7 +67,7 @@ class Builder:
             self._columns[node.name] = columns
             self._plan_source(node.name, spec)
         elif node.is_step:
-            self._schemas |= dict.fromkeys(node.outputs, checked_schema(spec, schemas))
+            self._schemas |= checked_schemas(node, schemas)
         elif spec is not None:
             spec._check_rows(schemas[0])
         self.nodes.append(node)

@@ -87,7 +87,7 @@ def _unstable_types(plan: Plan, node: Node, traces: Mapping[Port, _Traces]) -> I
 
 
 def _unlike_parts(plan: Plan, node: Node, traces: Mapping[Port, _Traces]) -> Iterator[str]:
-    if len(node.outputs) < 2:
+    if Port(node.name) in node.outputs or len(node.outputs) < 2:
         return
     written: defaultdict[str, dict[str, set[frozenset[str]]]] = defaultdict(dict)
     for sink in (one for one in plan.nodes if one.is_sink):

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from recordmill.engine.plan import Plan, Port
-from recordmill.engine.step import Step
+from recordmill.engine.plan import Node, Plan, Port
 
 
 def find_schemas(plan: Plan) -> Plan:
@@ -18,13 +17,13 @@ def find_schemas(plan: Plan) -> Plan:
             if node.is_source:
                 schemas[Port(node.name)] = plan.sources[node.name].schema
             elif node.is_step:
-                schemas |= dict.fromkeys(node.outputs, checked_schema(node.spec, inputs))
+                schemas |= checked_schemas(node, inputs)
             elif node.spec is not None:
                 node.spec._check_rows(inputs[0])
     return plan.but(schemas=schemas)
 
 
-def checked_schema(step: Step, inputs: Sequence[pa.Schema]) -> pa.Schema:
+def checked_schemas(node: Node, inputs: Sequence[pa.Schema]) -> dict[Port, pa.Schema]:
     if inputs:
-        step._uses(inputs[0])
-    return step._schema(*inputs)
+        node.spec._uses(inputs[0])
+    return {port: node.spec._part_schema(port.part, *inputs) for port in node.outputs}

@@ -103,6 +103,8 @@ def load_config(config: ConfigSource, params: Mapping[str, Any] | None = None) -
         with document.locating("steps", number):
             nodes.append(_node(_with_params(options, values), nodes, document, number))
     _require_every_step_used(nodes)
+    nodes += _own_sinks(nodes)
+    _require_one_writer_each(nodes)
     return Config(_apart_from_outputs(nodes), top.seed, top.incremental)
 
 
@@ -164,7 +166,21 @@ def _node(options: dict[str, Any], above: list[Node], document: Document, number
     default = wiring.type.rpartition(":")[2]
     name = wiring.name or (default if default not in taken else f"{default}_{number + 1}")
     locating = functools.partial(document.locating, "steps", number)
-    return Node(name, wiring.type, spec, _inputs(spec, wiring.input, above), locating)
+    inputs = _inputs(spec, wiring.input, above)
+    if isinstance(spec, Step):
+        spec = spec._reading(list(map(str, inputs)))
+    return Node(name, wiring.type, spec, inputs, locating)
+
+
+def _own_sinks(nodes: list[Node]) -> list[Node]:
+    """They come last, so that a job's outputs begin with those that its config lists."""
+    overwrite = any(getattr(node.spec, "if_exists", None) == "overwrite" for node in nodes)
+    return [
+        Node(f"{node.name}.{part}", "write_parquet", sink, (Port(node.name, part),), node.locating)
+        for node in nodes
+        if node.is_step
+        for part, sink in node.spec._own_sinks(node.name, overwrite).items()
+    ]
 
 
 def _nearest_wiring_key(options: Mapping[str, Any]) -> str:
@@ -220,11 +236,16 @@ def _port(name: str, above: list[Node], key: str) -> Port:
 
 def _require_every_step_used(nodes: list[Node]) -> None:
     used = {port.step for node in nodes for port in node.inputs}
-    written: dict[str, str] = {}
     for node in nodes:
         with node.locating():
             if not node.is_sink and node.name not in used:
                 raise ConfigError(f"the rows of '{node.name}' go nowhere. Add a write step.")
-            if node.is_sink and written.setdefault(node.spec.destination, node.name) != node.name:
-                other = written[node.spec.destination]
-                raise ConfigError(f"step '{other}' already writes there.", key="path")
+
+
+def _require_one_writer_each(nodes: list[Node]) -> None:
+    written: dict[str, str] = {}
+    for node in (node for node in nodes if node.is_sink):
+        if (other := written.setdefault(node.spec.destination, node.name)) != node.name:
+            with node.locating():
+                key = node.name.partition(".")[2] or "path"
+                raise ConfigError(f"step '{other}' already writes there.", key=key)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -65,3 +65,12 @@ class ParquetSink(FileSink):
                 del group
                 group = next(groups, None)
         return rows
+
+
+class DroppedSink(ParquetSink):
+    """The rows that a step has dropped. The manifest tells a report to show them by reason."""
+
+    text: str | None = None
+
+    def manifest_options(self) -> dict[str, Any]:
+        return {"dropped": {"text": self.text}}

@@ -1,0 +1,109 @@
+"""Other people's libraries, as judges. They need other versions of ours, so they run apart."""
+
+import importlib.util
+import os
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+PACKAGES = Path(sys.prefix) / "judges"
+
+
+def ask(judge, *arguments):
+    """What a function of this file returns, in a process that has the judges' packages."""
+    assert PACKAGES.is_dir(), "run `make dev`"
+    env = os.environ | {"PYTHONPATH": str(PACKAGES), "USE_TF": "0"}
+    question = pickle.dumps((judge.__name__, arguments))
+    done = subprocess.run([sys.executable, __file__], input=question, capture_output=True, env=env)
+    assert not done.returncode, done.stderr.decode()[-3000:]
+    return pickle.loads(done.stdout)
+
+
+def datatrove_verdicts(texts):
+    """By set of rules: each text's reason for going or None, and the text as it is left."""
+    from datatrove.data import Document
+    from datatrove.pipeline import filters
+
+    def verdict(rules, text):
+        document = Document(text, "")
+        result = rules.filter(document)
+        return None if result is True else result[1], document.text
+
+    sets = {
+        "gopher": filters.GopherQualityFilter(),
+        "gopher_repetition": filters.GopherRepetitionFilter(),
+        "c4": filters.C4QualityFilter(),
+        "fineweb": filters.FineWebQualityFilter(),
+    }
+    return {name: [verdict(rules, text) for text in texts] for name, rules in sets.items()}
+
+
+def transformers_chats(cases):
+    """For each tokenizer, template and chats: each chat's text, ids and mask."""
+    from transformers import AutoTokenizer
+
+    def applied(tokenizer, template, chat):
+        given = {"tools": chat.get("tools"), "chat_template": template}
+        text = tokenizer.apply_chat_template(chat["messages"], tokenize=False, **given)
+        tokens = tokenizer.apply_chat_template(
+            chat["messages"], return_dict=True, return_assistant_tokens_mask=True, **given
+        )
+        return text, tokens["input_ids"], tokens["assistant_masks"]
+
+    loaded = {name: AutoTokenizer.from_pretrained(name) for name, _, _ in cases}
+    return [[applied(loaded[name], own, chat) for chat in chats] for name, own, chats in cases]
+
+
+def trl_training(folder, tokenizer):
+    """Trains a tiny model for a step. Gives the loss, and the batch made of the first row."""
+    import datasets
+    import transformers
+    import trl
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer)
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1}
+    config = transformers.LlamaConfig(vocab_size=len(tokenizer), num_attention_heads=1, **sizes)
+    files = sorted(map(str, Path(folder).glob("part-*.parquet")))
+    rows = datasets.Dataset.from_parquet(files, cache_dir=f"{folder}-cache")
+    options = trl.SFTConfig(
+        f"{folder}-model",
+        dataset_kwargs={"skip_prepare_dataset": True},
+        padding_free=True,
+        max_length=None,
+        max_steps=1,
+        per_device_train_batch_size=1,
+        use_cpu=True,
+        bf16=False,
+        save_strategy="no",
+        report_to="none",
+    )
+    model = transformers.LlamaForCausalLM(config)
+    trainer = trl.SFTTrainer(model, options, train_dataset=rows, processing_class=tokenizer)
+    batch = trainer.data_collator([rows[0]])
+    return trainer.train().training_loss, {name: own.tolist() for name, own in batch.items()}
+
+
+def megatron_documents(prefixes):
+    """For each prefix: the dtype, the documents and their boundaries."""
+    from unittest import mock
+
+    # The reader itself needs none of the GPU code that its package imports.
+    for name in ("datasets.object_storage_utils", "msc_utils", "utils"):
+        sys.modules[f"megatron.core.{name}"] = stand_in = mock.Mock()
+        stand_in.is_object_storage_path.return_value = False
+        stand_in.MultiStorageClientFeature.is_enabled.return_value = False
+    file = PACKAGES / "megatron/core/datasets/indexed_dataset.py"
+    spec = importlib.util.spec_from_file_location("indexed_dataset", file)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return [
+        (own[0].dtype.name, [ids.tolist() for ids in own[:]], own.document_indices.tolist())
+        for own in map(module.IndexedDataset, prefixes)
+    ]
+
+
+if __name__ == "__main__":
+    name, arguments = pickle.load(sys.stdin.buffer)
+    with os.fdopen(os.dup(1), "wb") as answer:
+        os.dup2(2, 1)
+        pickle.dump(globals()[name](*arguments), answer)

@@ -1,0 +1,138 @@
+"""What steps share that say why they drop a row, and can keep it in a dataset of its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.contracts import Sink
+from recordmill.engine.exchange.partitioning import ToPlaces
+from recordmill.engine.flow import Flow
+from recordmill.engine.rows import Rows, Stream, with_columns, with_places
+from recordmill.engine.step import InServing, Step
+from recordmill.engine.tasks.ledger import FILTERED, Tally
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.errors import ConfigError
+
+DROPPED, REASON = "dropped", "reason"
+PLACES = pa.schema([("place", pa.null())])
+"""Of rows that say nothing but their ids."""
+_COUNTED = "dropped for "
+
+
+class DroppingStep(Step):
+    """A subclass has the option `dropped`."""
+
+    if TYPE_CHECKING:
+        dropped: str | None
+
+    _in_serving: ClassVar[InServing] = "left out"
+    _explanations: ClassVar[tuple[str, ...]] = (REASON,)
+    """The text columns that a dropped row gains."""
+
+    @property
+    def _parts(self) -> list[str]:
+        return ["", DROPPED] if self.dropped else [""]
+
+    def _part_schema(self, part: str, *inputs: pa.Schema) -> pa.Schema:
+        schema = self._schema(*inputs)
+        for name in self._explanations if part else ():
+            if name in schema.names:
+                reason = f"dropped rows gain a column '{name}'. Rename yours with select."
+                raise ConfigError(reason, key=DROPPED)
+            schema = schema.append(pa.field(name, pa.string()))
+        return schema
+
+    def _own_sinks(self, name: str, overwrite: bool) -> dict[str, Sink]:
+        if not self.dropped:
+            return {}
+        from recordmill.io_connectors.formats.parquet.sink import DroppedSink
+
+        sink = DroppedSink(
+            path=self.dropped,
+            if_exists="overwrite" if overwrite else "error",
+            allow_empty=True,
+            text=getattr(self, "text", None),
+        )
+        return {DROPPED: sink}
+
+    def _identity(self) -> Any:
+        # Where dropped rows go changes no row, and so no file that is fitted below.
+        name, options = super()._identity()
+        return [name, {key: value for key, value in options.items() if key != DROPPED}]
+
+    def _dropping(
+        self, reasons: Sequence[str], judge: Callable[[Verdicts], Flow], *inputs: Flow
+    ) -> Flow | dict[str, Flow]:
+        """`judge` gives the flow of what the verdicts make of each batch."""
+        site, schemas = inputs[0].site, [flow.schema for flow in inputs]
+        site.check(_Reasons(site.label))
+        if not self.dropped:
+            return judge(Verdicts(reasons, inputs[0].schema, keeps_dropped=False))
+        explained = self._part_schema(DROPPED, *schemas)
+        kept, dropped = judge(Verdicts(reasons, explained, keeps_dropped=True)).divide(2)
+        plain = functools.partial(_plain, schemas[0])
+        return {"": kept.map_batches(plain, schemas[0]), DROPPED: dropped.sized(dropped.size / 4)}
+
+    def _dropping_places(self, reason: str, flow: Flow, places: Flow) -> Flow | dict[str, Flow]:
+        """Drops each row whose place is among the ids of `places`."""
+
+        def judge(verdicts: Verdicts) -> Flow:
+            without = functools.partial(_without, verdicts)
+            return flow.map_partitions(without, verdicts.schema, beside=[places], needs=ToPlaces())
+
+        return self._dropping([reason], judge, flow)
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    reasons: Sequence[str]
+    schema: pa.Schema
+    keeps_dropped: bool
+
+    def apply(self, rows: Rows, codes: NDArray[Any], scope: Scope, **more: pa.Array) -> Rows:
+        """A row's code is 0 if it stays, and else its reason's number, counted from 1."""
+        counts = np.bincount(codes, minlength=len(self.reasons) + 1).tolist()
+        for reason, count in zip(self.reasons, counts[1:], strict=True):
+            scope.count(_COUNTED + reason, count)
+        scope.count(FILTERED, rows.size - counts[0])
+        if not self.keeps_dropped:
+            return rows.keep(codes == 0)
+        reasons = pa.array([None, *self.reasons], pa.string()).take(codes)
+        return with_columns(rows, self.schema, {REASON: reasons, **more}).tagged(codes > 0)
+
+
+def as_places(places: NDArray[np.uint64]) -> Rows:
+    return Rows(pa.record_batch([pa.nulls(len(places))], schema=PLACES), places)
+
+
+def _plain(schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
+    return with_columns(rows, schema, {})
+
+
+def _without(verdicts: Verdicts, partition: Partition, places: Partition, scope: Scope) -> Stream:
+    dropped = np.sort(np.concatenate([np.empty(0, np.uint64), *(rows.ids for rows in places)]))
+    for rows, own in with_places(partition, partition.first_place):
+        first, last = np.searchsorted(dropped, own[0]), np.searchsorted(dropped, own[-1], "right")
+        codes = np.zeros(rows.size, np.uint8)
+        codes[dropped[first:last] - own[0]] = 1
+        yield verdicts.apply(rows, codes, scope)
+
+
+@dataclass(frozen=True)
+class _Reasons:
+    """Gathers the counts for the summary, the commonest reason first."""
+
+    label: str
+
+    def __call__(self, tally: Tally) -> None:
+        keys = [key for key in tally.counts if key[0] == self.label and key[1].startswith(_COUNTED)]
+        counts = sorted((-tally.counts.pop(key), key[1].removeprefix(_COUNTED)) for key in keys)
+        tally.facts[self.label, "reasons"] = {reason: -count for count, reason in counts}

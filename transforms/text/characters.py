@@ -1,0 +1,77 @@
+"""What kind each character is, and what it is compared as.
+
+The facts come from Arrow and not from `unicodedata`, whose Unicode version follows Python's.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+# Above these planes there are only tags and private characters.
+_KNOWN = 0x40000
+_QUOTES = "'\"`´\\p{Pi}\\p{Pf}‚„「」『』（）〔〕【】《》〈〉⟦⟧"
+_EDGES = _QUOTES + r"…,:;!?¿؟¡()\[\]{}<>_#*&。？！，、；：～·।،۔؛٪—–\p{So}"
+# In the order of the flags in _characters.pxi.
+_CLASSES = {
+    "space": r"\p{Z}\t-\r\x1c-\x1f\x{85}",
+    "line break": r"\n-\r\x1c-\x1e\x{85}\x{2028}\x{2029}",
+    "letter": r"\p{L}",
+    "lower": r"\p{Ll}\p{Lo}\p{Lm}\p{M}",
+    "upper": r"\p{Lu}\p{Lt}\p{Lo}",
+    "digit": "0-9",
+    "punctuation": r"\p{P}",
+    "symbol": r"\p{P}\p{Cc}!-/:-@\[-`{-~´～",
+    "quote": _QUOTES,
+    "opens": _EDGES + r"§%=\p{Sc}",
+    "closes": _EDGES,
+    "icon": r"\p{So}",
+    "currency": r"\p{Sc}",
+    "ends a sentence": ".!?։؝؞؟۔܀܁܂।॥၊။።፧፨។៕‼‽⁇⁈⁉。｡！．？﹒﹖﹗",
+    "dense": r"\p{Han}\p{Hiragana}\p{Katakana}ー",
+    "unspaced": r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}",
+}
+_IGNORED, _SEPARATOR = 0, 1
+
+
+def _characters() -> pa.Array:
+    points = np.arange(_KNOWN, dtype=np.uint32)
+    points[0xD800:0xE000] = 0xFFFD
+    data = np.frombuffer(points.tobytes().decode("utf-32-le").encode(), np.uint8)
+    starts = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data)).astype(np.int32)
+    return pa.StringArray.from_buffers(_KNOWN, pa.py_buffer(starts), pa.py_buffer(data))
+
+
+def _among(characters: pa.Array, members: str) -> NDArray[np.bool_]:
+    found = pc.match_substring_regex(characters, f"^[{members}]")
+    return np.asarray(found.to_numpy(zero_copy_only=False))
+
+
+@functools.cache
+def classes() -> NDArray[np.uint16]:
+    characters, flags = _characters(), np.zeros(_KNOWN, np.uint16)
+    for bit, (name, members) in enumerate(_CLASSES.items()):
+        found = _among(characters, members)
+        if name in ("dense", "unspaced"):
+            found &= _among(characters, r"\p{L}\p{M}")
+        flags[found] |= np.uint16(1 << bit)
+    return flags
+
+
+@functools.cache
+def folds() -> NDArray[np.uint32]:
+    """Each letter and digit without its case, accent and width. Anything else parts words."""
+    characters = _characters()
+    bare = pc.replace_substring_regex(pc.utf8_normalize(characters, "NFKD"), "[\u0300-\u036f]", "")
+    single = pc.if_else(pc.equal(pc.utf8_length(bare), 1), bare, characters)
+    # Going through upper case joins the two lower forms of sigma.
+    folded = pc.utf8_lower(pc.utf8_upper(single))
+    joined = pc.binary_join(pa.ListArray.from_arrays([0, _KNOWN], folded), "")[0].as_py()
+    points = np.frombuffer(joined.encode("utf-32-le"), np.uint32).copy()
+    points[~_among(characters, r"\p{L}\p{M}\p{N}")] = _SEPARATOR
+    points[_among(characters, "'’ʼ\u0300-\u036f\ufe00-\ufe0f\\p{Cf}")] = _IGNORED
+    return points

@@ -1,0 +1,37 @@
+"""Columns of text: checked when a job is planned, and handed to kernels."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.batches import value_offsets
+from recordmill.engine.fields import FieldPath, require_field
+from recordmill.errors import ConfigError
+from recordmill.schema import type_name
+from recordmill.transforms.text import characters
+from recordmill.transforms.text._grams import Grams
+
+
+def text_field(schema: pa.Schema, name: str, key: str) -> FieldPath:
+    path = require_field(schema, name, key)
+    if (kind := path.field(schema).type) == pa.string():
+        return path
+    advice = "Cast it to string"
+    if pa.types.is_nested(kind):
+        advice += " for its JSON, or take the text out of it with `derive`"
+    fields = list(kind) if pa.types.is_struct(kind) else []
+    if text := next((one.name for one in fields if one.type == pa.string()), None):
+        advice = f"Name a field of it, such as {path}.{text}, or cast it to string"
+    raise ConfigError(f"column '{path}' is {type_name(kind)}. {advice}.", key=key)
+
+
+def text_bytes(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+    """The UTF-8 of the texts, and where each starts. A null is an empty text."""
+    texts = texts.fill_null("") if texts.null_count else texts
+    return np.frombuffer(texts.buffers()[2] or b"", np.uint8), value_offsets(texts)
+
+
+def grams_of(texts: pa.Array, words: int) -> Grams:
+    return Grams(*text_bytes(texts), words, characters.folds(), characters.classes())

@@ -1,0 +1,152 @@
+"""`Decontaminate`: drops documents that quote an evaluation set."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Annotated, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+from numpy.typing import NDArray
+
+from recordmill.batches import list_items
+from recordmill.engine.fields import FieldPath, columns_of, match_fields
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.hashing import Hashes
+from recordmill.engine.rows import Rows
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors import storage
+from recordmill.options import Location, Names, StepName
+from recordmill.schema import is_list, parts, type_name
+from recordmill.transforms.dropping import REASON, DroppingStep, Verdicts
+from recordmill.transforms.text.columns import grams_of, text_bytes, text_field
+
+# Every worker process holds them, at up to 16 bytes each.
+_MOST_GRAMS = 30_000_000
+
+
+@step
+class Decontaminate(DroppingStep):
+    """Drops each document that shares a run of words with an item of an evaluation set."""
+
+    _whole_inputs = (1,)
+    _explanations = (REASON, "match")
+
+    text: str = "text"
+    """The column of documents."""
+    against: StepName | None = None
+    """The step that gives the items. In Python, pass its rows as the second input."""
+    against_columns: Names | None = None
+    """Its columns to look for, each by itself. By default all with text, even in lists."""
+    ngram: Annotated[int, pydantic.Field(ge=1, le=128)] = 13
+    """How many words in a row must be equal. Case, accents and punctuation do not count."""
+    dropped: Location | None = None
+    """A folder for the dropped rows, as Parquet with `reason` and the first `match`."""
+
+    def _given(self, inputs: int) -> Step:
+        return self
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return [text_field(schema, self.text, "text").column]
+
+    def _items(self, *inputs: pa.Schema) -> list[FieldPath]:
+        if len(inputs) != 2:
+            raise ConfigError("this key is required.", key="against")
+        schema, key = inputs[1], "against_columns"
+        paths = match_fields(schema, self.against_columns or schema.names, key)
+        texts = [path for path in paths if pa.string() in parts(path.field(schema).type)]
+        if other := [path for path in paths if path not in texts and self.against_columns]:
+            kind = type_name(other[0].field(schema).type)
+            raise ConfigError(f"column '{other[0]}' is {kind}. Cast it to string.", key=key)
+        if not texts:
+            raise ConfigError("its rows have no column of text.", key="against")
+        return texts
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        self._items(*inputs)
+        return inputs[0]
+
+    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
+        return [*super()._needs(wanted, inputs[0]), set(columns_of(self._items(*inputs)))]
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
+        flow, items = inputs
+        path = text_field(flow.schema, self.text, "text")
+        columns = self._items(flow.schema, items.schema)
+        known = items.broadcast(functools.partial(_save_grams, columns, self.ngram), _load_grams)
+        flow = flow.with_lineage(inputs={**flow.lineage.inputs, **items.lineage.inputs})
+
+        def judge(verdicts: Verdicts) -> Flow:
+            judging = functools.partial(_judged, path, self.ngram, verdicts)
+            whole = bool(self.dropped)
+            return flow.map_batches(judging, verdicts.schema, using=known, sees_every_row=whole)
+
+        return self._dropping(["contaminated"], judge, flow, items)
+
+
+def _texts_in(column: pa.Array) -> Iterator[pa.Array]:
+    if column.type == pa.string():
+        yield column
+    elif is_list(column.type):
+        yield from _texts_in(list_items(column))
+    elif pa.types.is_map(column.type):
+        yield from _texts_in(list_items(column.cast(pa.list_(column.type.field(0)))))
+    elif pa.types.is_struct(column.type):
+        for field in column.flatten():
+            yield from _texts_in(field)
+
+
+def _save_grams(
+    columns: Sequence[FieldPath], ngram: int, items: Partition, scope: Scope, path: str
+) -> None:
+    found, count = [np.empty(0, np.uint64)], 0
+    for rows in items:
+        scope.count("items", rows.size)
+        for column in columns:
+            for texts in _texts_in(column.values(rows.batch)):
+                hashes, words = grams_of(texts, ngram).hashes()
+                found.append(np.unique(hashes))
+                count += len(found[-1])
+                scope.warn(
+                    f"step '{scope.label}' cannot look for {{count}} text(s) of '{column}', which "
+                    f"have fewer than {ngram} words. Lower `ngram`, or join columns with `derive`.",
+                    int(((words > 0) & (words < ngram)).sum()),
+                )
+        if count > _MOST_GRAMS:
+            raise DataError(
+                f"step '{scope.label}' was given more than {_MOST_GRAMS:,} runs of words to look "
+                "for. Name fewer `against_columns`, or use one step for each evaluation set."
+            )
+    if not count:
+        scope.warn(f"step '{scope.label}' has nothing to look for, and so drops no document.")
+    storage.write_bytes(path, np.unique(np.concatenate(found)).astype("<u8").tobytes())
+
+
+class _Known(NamedTuple):
+    hashes: Hashes
+    starts: NDArray[np.int64]
+    shift: int
+
+
+def _load_grams(path: str) -> _Known:
+    hashes = np.frombuffer(storage.read_bytes(path), "<u8")
+    # Where most slots are empty, the search's branch is easy to predict.
+    shift = 64 - max(1, min(len(hashes).bit_length() + 3, 24))
+    counts = np.bincount((hashes >> np.uint64(shift)).view(np.int64), minlength=1 << (64 - shift))
+    return _Known(hashes, np.concatenate([[0], counts.cumsum(out=counts)]), shift)
+
+
+def _judged(
+    path: FieldPath, ngram: int, verdicts: Verdicts, rows: Rows, scope: Scope, side: _Known
+) -> Rows:
+    texts = path.values(rows.batch)
+    spans = grams_of(texts, ngram).first_matches(*side)
+    buffers = pa.py_buffer(spans), pa.py_buffer(text_bytes(texts)[0])
+    with_gaps = pa.StringArray.from_buffers(len(spans) - 1, *buffers)
+    codes = (spans[::2] != spans[1::2]).view(np.uint8)
+    return verdicts.apply(rows, codes, scope, match=with_gaps.take(np.arange(0, len(spans), 2)))

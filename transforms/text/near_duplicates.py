@@ -1,0 +1,146 @@
+"""`DeduplicateNear`: MinHash in bands.
+
+The texts stay where they are. Three kinds of small rows cross the exchange in turn:
+
+1. A band's hash meets its equals, and each document learns the first one that has it.
+2. A document meets all the firsts that it has learnt. If one is earlier, it goes.
+3. Only a document with several firsts joins clusters. One task follows those links.
+"""
+
+from __future__ import annotations
+
+import functools
+import tempfile
+from collections.abc import Sequence
+from typing import Annotated
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+
+from recordmill.engine.exchange.partitioning import ByHash, Single
+from recordmill.engine.fields import FieldPath
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.hashing import Hashes, scramble
+from recordmill.engine.rows import Rows, Stream, coalesce, concat_rows, numbered, with_places
+from recordmill.engine.step import step
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.engine.words import sorted_order
+from recordmill.options import Location
+from recordmill.transforms.dropping import PLACES, DroppingStep, as_places
+from recordmill.transforms.text import _clusters
+from recordmill.transforms.text.columns import grams_of, text_field
+
+_BANDS = pa.schema([("check", pa.uint64()), ("place", pa.uint64())])
+_PAIRS = pa.schema([("place", pa.uint64()), ("first", pa.uint64())])
+_BLOCK_BYTES = 16 << 20
+_BANDS_AT_ONCE = 1 << 18
+_USUAL_DOCUMENT_BYTES = 2000
+
+
+@step
+class DeduplicateNear(DroppingStep):
+    """Of documents that share most of their wording, keeps the first."""
+
+    text: str = "text"
+    """The column of documents. One with fewer than `ngram` words always stays."""
+    ngram: Annotated[int, pydantic.Field(ge=1, le=128)] = 5
+    """How many words in a row are compared."""
+    bands: Annotated[int, pydantic.Field(ge=1, le=1024)] = 14
+    """Documents of similarity s match with the chance 1 - (1 - s^rows)^bands."""
+    rows: Annotated[int, pydantic.Field(ge=1, le=128)] = 8
+    """How many hashes make a band."""
+    dropped: Location | None = None
+    """A folder for the dropped rows, as Parquet with a column `reason`."""
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return [text_field(schema, self.text, "text").column]
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
+        (flow,) = inputs
+        path = text_field(flow.schema, self.text, "text")
+        hashing = functools.partial(_bands, path, self.ngram, self.bands, self.rows)
+        bands = flow.map_partitions(hashing, _BANDS)
+        bands = bands.sized(flow.size / _USUAL_DOCUMENT_BYTES * 24 * self.bands)
+        pairs = bands.map_partitions(_firsts, _PAIRS, needs=ByHash())
+        later, links = pairs.map_partitions(_later_and_links, needs=ByHash()).divide(2)
+        linked = links.map_partitions(_not_first_in_cluster, PLACES, needs=Single())
+        places = later.map_batches(_places, PLACES).followed_by([linked])
+        return self._dropping_places("near_duplicate", flow, places)
+
+
+def _bands(
+    path: FieldPath, ngram: int, bands: int, size: int, partition: Partition, scope: Scope
+) -> Stream:
+    most = _BANDS_AT_ONCE // bands
+    slices = (rows.slice(start, most) for rows in partition for start in range(0, rows.size, most))
+    for rows, places in with_places(slices, partition.first_place):
+        numbers, (keys, checks) = grams_of(path.values(rows.batch), ngram).bands(bands, size)
+        scope.count("rows_too_short", rows.size - len(numbers))
+        if len(numbers):
+            yield Rows(pa.record_batch([checks, places[numbers].repeat(bands)], _BANDS), keys)
+
+
+def _pairs(places: Hashes, firsts: Hashes) -> Rows:
+    return Rows(pa.record_batch([places, firsts], _PAIRS), scramble(places, 0))
+
+
+def _sorted(*columns: Hashes, by: int) -> list[Hashes]:
+    order = sorted_order([column.view(np.int64) for column in columns[:by]])
+    return [column[order] for column in columns]
+
+
+def _run_starts(*columns: Hashes) -> np.ndarray:
+    """For sorted rows: whether each differs from the one before."""
+    differs = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return np.concatenate([[True], differs])
+
+
+def _firsts(bands: Partition, _: Scope) -> Stream:
+    """Pairs each document with the first that has its band. A first is paired with itself."""
+    known: list[Rows] = []
+    # A block at a time, so that a page with a billion copies takes no more memory than others.
+    for block in coalesce(bands, _BLOCK_BYTES):
+        rows = concat_rows([*known, block])
+        keys, checks, places = _sorted(rows.ids, *map(np.asarray, rows.batch.columns), by=2)
+        starts = _run_starts(keys, checks)
+        known = [Rows(pa.record_batch([checks[starts], places[starts]], _BANDS), keys[starts])]
+        shared = ~(starts & np.append(starts[1:], True))
+        if shared.any():
+            yield _pairs(places[shared], places[starts][np.cumsum(starts) - 1][shared])
+
+
+def _later_and_links(pairs: Partition, _: Scope) -> Stream:
+    if not (parts := list(pairs)):
+        return
+    places, firsts = _sorted(*map(np.asarray, concat_rows(parts).batch.columns), by=2)
+    distinct = _run_starts(places, firsts)
+    places, firsts = places[distinct], firsts[distinct]
+    starts = _run_starts(places)
+    least = firsts[starts][np.cumsum(starts) - 1]
+    later = starts & (firsts < places)
+    yield _pairs(places[later], least[later]).tagged(np.zeros(later.sum(), np.uint8))
+    # Many copies of a page make the same few links.
+    if not starts.all():
+        ones, others = _sorted(firsts[~starts], least[~starts], by=2)
+        distinct = _run_starts(ones, others)
+        yield _pairs(ones[distinct], others[distinct]).tagged(np.ones(distinct.sum(), np.uint8))
+
+
+def _places(rows: Rows, _: Scope) -> Rows:
+    return as_places(rows.batch["place"].to_numpy())
+
+
+def _not_first_in_cluster(links: Partition, scope: Scope) -> Stream:
+    # The table is a file, so that it needs no more memory than there is to spare.
+    with tempfile.TemporaryFile() as file:
+        table = np.memmap(file, np.uint64, "w+", shape=(1 + 5 * (links.spilled_rows or 0) // 2, 2))
+        for rows in links:
+            _clusters.link(table, *map(np.asarray, rows.batch.columns))
+            scope.task.workspace.heartbeat()
+        for start in range(0, len(table), _BANDS_AT_ONCE):
+            members, parents = np.asarray(table[start : start + _BANDS_AT_ONCE]).T
+            later = (members != 0) & (parents != numbered(start, len(parents)))
+            if later.any():
+                yield as_places(members[later] - np.uint64(1))

@@ -1,0 +1,145 @@
+"""`TextQuality`: drops documents by the rules of Gopher, C4 and FineWeb."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pydantic
+from numpy.typing import NDArray
+
+from recordmill.engine.fields import FieldPath, with_replaced
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.rows import Rows
+from recordmill.engine.step import InServing, step
+from recordmill.engine.tasks.task import Scope
+from recordmill.options import ONE_OR_MORE, Location
+from recordmill.transforms.dropping import DroppingStep, Verdicts
+from recordmill.transforms.text import characters
+from recordmill.transforms.text._quality import Documents
+from recordmill.transforms.text.columns import text_bytes, text_field
+from recordmill.transforms.text.quality_rules import RULES, RuleSet, settings_of
+
+_ALWAYS = ["max_bytes", "empty"]
+
+
+@step
+class TextQuality(DroppingStep):
+    """Drops each document that breaks a quality rule. docs/text.md lists the rules."""
+
+    _row_by_row = True
+
+    text: str = "text"
+    """The column of documents."""
+    rules: Annotated[list[RuleSet], pydantic.Field(min_length=1), ONE_OR_MORE] = field(
+        default_factory=lambda: ["gopher", "gopher_repetition"]
+    )
+    """The sets to apply, in this order: `gopher`, `gopher_repetition`, `c4`, `fineweb`. By default
+    the first two. `c4` also removes lines from the documents that stay."""
+    set: dict[str, pydantic.StrictBool | float | list[str] | None] | None = None
+    """Other limits, by rule, as in `{min_words: 20}`. Null switches a rule off."""
+    dropped: Location | None = None
+    """A folder for the dropped rows, as Parquet with the first broken rule as `reason`."""
+
+    def __post_init__(self) -> None:
+        settings_of(self.rules, self.set or {})
+
+    @property
+    def _in_serving(self) -> InServing:  # type: ignore[override]
+        return "refused" if "c4" in self.rules else "left out"
+
+    @property
+    def _keeps_ids(self) -> bool:
+        return True
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return [text_field(schema, self.text, "text").column]
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
+        (flow,) = inputs
+        sets, path = list(dict.fromkeys(self.rules)), text_field(flow.schema, self.text, "text")
+        reasons = [*_ALWAYS, *(rule.name for name in sets for rule in RULES[name])]
+
+        def judge(verdicts: Verdicts) -> Flow:
+            judging = _Judge(path, sets, settings_of(sets, self.set or {}), verdicts)
+            return flow.map_batches(judging, verdicts.schema, sees_every_row=bool(self.dropped))
+
+        return self._dropping(reasons, judge, flow)
+
+
+def _documents(texts: pa.Array, wanted: NDArray[np.bool_]) -> Documents:
+    return Documents(*text_bytes(texts), wanted.view(np.uint8), characters.classes())
+
+
+@dataclass(frozen=True)
+class _Judge:
+    path: FieldPath
+    sets: Sequence[str]
+    settings: Mapping[str, Any]
+    verdicts: Verdicts
+
+    def __call__(self, rows: Rows, scope: Scope) -> Rows:
+        texts = given = self.path.values(rows.batch)
+        codes = np.zeros(rows.size, np.uint8)
+
+        def drop(reason: str, broken: NDArray[np.bool_]) -> None:
+            codes[broken & (codes == 0)] = 1 + self.verdicts.reasons.index(reason)
+
+        drop("max_bytes", np.diff(text_bytes(texts)[1]) > self.settings["max_bytes"])
+        blank, unspaced = _documents(texts, codes == 0).survey()
+        drop("empty", blank)
+        for name in self.sets:
+            measures, texts = self._measured(name, texts, codes == 0)
+            for rule in RULES[name]:
+                broken = rule.is_broken(measures, self.settings[rule.name])
+                drop(rule.name, broken & ~unspaced if rule.needs_spaces else broken)
+            if name == "c4":
+                drop("empty", np.diff(text_bytes(texts)[1]) == 0)
+        _warn_of_unspaced(int(unspaced.sum()), int((unspaced & (codes > 0)).sum()), scope)
+        if texts is not given:
+            cleaned = pc.if_else(codes == 0, texts, given)
+            scope.count("rows_changed", pc.sum(pc.not_equal(cleaned, given)).as_py() or 0)
+            rows = with_replaced(rows, rows.batch.schema, {self.path: cleaned})
+        return self.verdicts.apply(rows, codes, scope)
+
+    def _measured(
+        self, name: str, texts: pa.Array, wanted: NDArray[np.bool_]
+    ) -> tuple[NDArray[np.float64], pa.Array]:
+        documents, settings = _documents(texts, wanted), self.settings
+        if name == "gopher":
+            words = pa.array(settings["stop_words"], pa.string()).unique()
+            stop_words = _documents(words, np.ones(len(words), bool)).word_hashes()
+            return documents.gopher(stop_words), texts
+        if name == "gopher_repetition":
+            return documents.gopher_repetition(), texts
+        if name == "fineweb":
+            return documents.fineweb(settings["short_line_length"]), texts
+        measures, data, offsets = documents.c4(
+            settings["min_line_words"],
+            settings["max_word_length"],
+            settings["remove_citations"],
+            settings["require_end_punctuation"],
+            settings["remove_javascript_lines"],
+            settings["remove_policy_lines"],
+        )
+        buffers = pa.py_buffer(offsets), pa.py_buffer(data)
+        return measures, pa.StringArray.from_buffers(len(texts), *buffers)
+
+
+def _warn_of_unspaced(found: int, dropped: int, scope: Scope) -> None:
+    scope.count("rows_without_spaces", found)
+    scope.warn(
+        f"step '{scope.label}' met {{count}} document(s) in a script without spaces, such as "
+        "Chinese or Japanese. Their words are estimated, and the rules on word length, letters "
+        "and stop words pass over them.",
+        found,
+    )
+    scope.warn(
+        f"step '{scope.label}' dropped {{count}} document(s) without spaces by its other rules, "
+        "which were tuned on English.",
+        dropped,
+    )
