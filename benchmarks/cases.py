@@ -4,7 +4,7 @@ import shutil
 from dataclasses import astuple
 from statistics import fmean
 
-from benchmarks import data, formats, relational, serving
+from benchmarks import data, formats, relational, serving, text
 from benchmarks.measure import (
     OUT,
     PEER_PYTHON,
@@ -265,4 +265,5 @@ CASES = [
     *formats.CASES,
     *serving.CASES,
     *relational.CASES,
+    *text.CASES,
 ]

@@ -6,15 +6,18 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from recordmill.contracts import Receipt, Sink, Ticket
 from recordmill.engine.exchange.ordering import Order
 from recordmill.engine.exchange.sharding import Sharding
+from recordmill.engine.row_names import RowNames
+from recordmill.engine.rows import Stream, with_places
 from recordmill.engine.tasks.chunk import Chunk
 from recordmill.engine.tasks.ledger import WRITTEN
 from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Task
+from recordmill.engine.tasks.task import RejectingScope, Scope, Task
 
 # A shard this many times the mean size holds up whoever reads it.
 _HEAVY_SKEW = 2.0
@@ -48,22 +51,44 @@ class Delivery:
 
 
 def write_shards(
-    sink: Sink, ticket: Ticket, encoded: bool, order: Order | None, chunk: Chunk, task: Task
+    sink: Sink,
+    ticket: Ticket,
+    encoded: bool,
+    order: Order | None,
+    names: RowNames,
+    chunk: Chunk,
+    task: Task,
 ) -> list[Receipt]:
-    scope = task.scope()
-
-    def batches(part: Chunk) -> Iterator[pa.RecordBatch]:
-        for rows in Partition(part, task, order):
+    def batches(shard: int, part: Chunk) -> Iterator[pa.RecordBatch]:
+        stream = iter(Partition(part, task, order))
+        if sink._reject_budget is not None:
+            stream = _writable(stream, sink, shard, names, scope)
+        for rows in stream:
             task.workspace.heartbeat(rows_written=rows.size)
             scope.count(WRITTEN, rows.size)
             yield rows.batch
 
-    if encoded:
-        return [
-            sink._write_encoded(ticket, shard, (batch.column(0) for batch in batches(part)))
-            for shard, part in chunk.shards()
-        ]
-    return [sink.write(ticket, shard, batches(part), scope) for shard, part in chunk.shards()]
+    with RejectingScope(task, task.label, sink._reject_budget or 0, chunk.index) as scope:
+        if encoded:
+            return [
+                sink._write_encoded(ticket, shard, (own.column(0) for own in batches(shard, part)))
+                for shard, part in chunk.shards()
+            ]
+        return [sink.write(ticket, n, batches(n, part), scope) for n, part in chunk.shards()]
+
+
+def _writable(stream: Stream, sink: Sink, shard: int, names: RowNames, scope: Scope) -> Stream:
+    vet = sink._vetting()
+    for rows, numbers in with_places(stream, 1):
+        good = np.ones(rows.size, bool)
+        for row, found in vet(rows.batch):
+            good[row] = False
+            error = names.error(found.reason, rows.ids[row], scope, found.column)
+            if error.file is None:
+                error.reason = f"row {numbers[row]:,} of shard {shard}: {error.reason}"
+            scope.reject(error)
+        if good.any():
+            yield rows.keep(good)
 
 
 def still_staged(sink: Sink, receipts: Sequence[Receipt]) -> bool:

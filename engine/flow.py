@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import functools
+import json
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from recordmill.engine.lineage import Lineage, merged
 from recordmill.engine.overlap import Overlap
 from recordmill.engine.plan import Check, Duties, Export
 from recordmill.engine.relation import Operator, Relation
+from recordmill.engine.row_names import RowNames
 from recordmill.engine.rows import Rows, Stream
 from recordmill.engine.tasks.chunk import Operation
 from recordmill.engine.tasks.ledger import Notice
@@ -52,6 +54,8 @@ class Site:
         """The file that the step's last map is given."""
         self.overlap: Callable[[], Overlap] = lambda: "unknown"
         """Which rows of the step's first input are in its second."""
+        self.row_names: Callable[[], RowNames] = RowNames
+        """For messages about rows of the step's first input."""
 
     def seed(self, own: int | None) -> int:
         return self._seed if own is None else own
@@ -72,6 +76,12 @@ class Site:
         name = f"shipped-{digest(path, load.__qualname__)[:32]}"
         self._duties.shipped[name] = path
         return Side(SideFile(name, load))
+
+    def describe(self, facts: Any) -> str:
+        """The name of a new workspace file that holds `facts` as JSON."""
+        name = f"facts-{digest(facts)[:32]}"
+        self._duties.shipped[name] = json.dumps(facts).encode() + b"\n"
+        return name
 
     def export(self, side: Side, path: str, recognise: Callable[[str], Any]) -> None:
         """Publishes the file at `path` too. `recognise` raises for a file of another kind."""

@@ -99,7 +99,7 @@ class Job:
         )
         self.deliveries.append(delivery)
         encoded, order = root.properties.encoded, root.operator.order
-        write = functools.partial(write_shards, sink, ticket, encoded, order)
+        write = functools.partial(write_shards, sink, ticket, encoded, order, root.operator.names)
         return self.stages.run(
             chunks, root.label, write, reusable=functools.partial(still_staged, sink)
         )

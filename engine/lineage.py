@@ -19,6 +19,8 @@ class Lineage:
     parts: tuple[tuple[str, str], ...] = ()
     """The steps above that divide the rows, and the part taken from each."""
     allow_empty: bool = False
+    token_ids: int = 0
+    """How many ids the largest tokenizer above has."""
     attachments: tuple[tuple[str, str], ...] = ()
     """To publish beside the rows: a name such as `_fitted/scale.json`, and a workspace file."""
 
@@ -39,6 +41,7 @@ def merged(lineages: Sequence[Lineage]) -> Lineage:
     return lineages[0].but(
         inputs={name: version for one in lineages for name, version in one.inputs.items()},
         draws=max(one.draws for one in lineages),
+        token_ids=max(one.token_ids for one in lineages),
         parts=tuple(part for one in lineages for part in one.parts),
         attachments=tuple(dict.fromkeys(own for one in lineages for own in one.attachments)),
     )

@@ -21,6 +21,7 @@ from recordmill.engine.exchange.partitioning import Move, Partitioning
 from recordmill.engine.exchange.sharding import Sharding
 from recordmill.engine.lineage import Lineage
 from recordmill.engine.relation import Operator, Properties, Relation
+from recordmill.engine.row_names import RowNames
 from recordmill.engine.rows import ENCODED, Rows, Stream
 from recordmill.engine.tasks.chunk import Chunk, Operation, SourceOrigin, Waiting, chunks_of
 from recordmill.engine.tasks.partition import Applied, Partition, PartitionFunction, SideFile
@@ -250,6 +251,7 @@ class Deliver(Operator):
     lineage: Lineage
     order: Order | None = None
     """In which each shard's rows are written."""
+    names: RowNames = dataclasses.field(default_factory=RowNames)
 
     def properties(self, inputs: Sequence[Properties]) -> Properties:
         return inputs[0]

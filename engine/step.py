@@ -197,6 +197,10 @@ class Step(_Base):
         unset = {name for name in self._later_options if options[name] == fields[name].default}
         return [type(self).__name__, {k: v for k, v in options.items() if k not in unset}]
 
+    def _file_versions(self) -> list[str]:
+        """A fingerprint of any files that it reads by itself. They count as input."""
+        return []
+
     def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
         """The step as operators. With `_parts`, a flow for each."""
         raise NotImplementedError

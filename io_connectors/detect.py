@@ -69,6 +69,18 @@ def _is_checkpoint(path: str) -> bool:
     return storage.name_of(prefix) in _checkpoints_among(storage.children(storage.parent_of(place)))
 
 
+def _is_megatron(path: str) -> bool:
+    """Whether it is a `.bin`, an `.idx` or their prefix."""
+    index = re.sub(r"\.(bin|idx)$", "", absolute(path)) + ".idx"
+    if (
+        path.startswith(("http://", "https://"))
+        or (storage.info(index) or {}).get("type") != "file"
+    ):
+        return False
+    found = signature_of(storage.read_bytes(index, 0, 16))
+    return found is not None and found.format == "megatron"
+
+
 def _checkpoints_among(names: Mapping[str, Any]) -> set[str]:
     # Other tools keep an `.index` beside a TFRecord file, so a data file must be there too.
     found = (re.fullmatch(r"(.*)\.data-\d{5}-of-\d{5}", name) for name in names)
@@ -84,6 +96,8 @@ def format_of(path: str, format: str | None, options: Mapping[str, Any]) -> str:
 def detect_format(path: str) -> str:
     if _is_checkpoint(path):
         return "checkpoint"
+    if _is_megatron(path):
+        return "megatron"
     listing = list_inputs([path])
     if listing.manifest:
         return listing.manifest.format
@@ -93,6 +107,12 @@ def detect_format(path: str) -> str:
     names = [storage.name_of(file.path) for file in files]
     if any("tfevents" in name for name in names):
         return "events"
+    if (index := next((own for own in files if own.path.endswith(".idx")), None)) and _is_megatron(
+        index.path
+    ):
+        return "megatron"
+    if any(name.endswith(".tar") for name in names):
+        return "webdataset"
     file = next((file for file in files if file.size), files[0])
     head = storage.read_bytes(file.path, 0, compression.HEAD_BYTES) if file.size else b""
     if not starts_with_frame(head):

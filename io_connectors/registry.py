@@ -4,10 +4,12 @@ from pydantic.alias_generators import to_snake
 
 from recordmill.lazy import stub_exports
 
+_ONE_WORD = {"TFRecord": "tfrecord", "WebDataset": "webdataset"}
+
 
 def _by_format(role: str) -> dict[str, str]:
     return {
-        to_snake(name.removesuffix(role).replace("TFRecord", "Tfrecord")): reference
+        _ONE_WORD.get(stem := name.removesuffix(role)) or to_snake(stem): reference
         for name, reference in stub_exports(__file__).items()
         if name.endswith(role)
     }

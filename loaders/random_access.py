@@ -11,7 +11,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSplit
 from recordmill.io_connectors.datasets.locating import Locator
-from recordmill.io_connectors.datasets.row_sink import INDEX_MAGIC
+from recordmill.io_connectors.datasets.row_index import MAGIC_BYTES
 from recordmill.io_connectors.formats.tfrecord.source import TFRecordSplit
 
 
@@ -25,7 +25,7 @@ class RowFinder:
         for place in {storage.parent_of(split.input.path) for split in self._firsts}:
             folder, manifest = locator.find(place) or (place, None)
             for shard in manifest.shards if manifest and manifest.format == "tfrecord" else ():
-                if shard.index:
+                if shard.index and manifest and manifest.compression == "none":
                     indexes[f"{folder}/{shard.path}"] = f"{folder}/{shard.index.path}", shard.rows
         records = all(isinstance(split, TFRecordSplit) for split in splits)
         if not (splits and records) or any(
@@ -41,7 +41,7 @@ class RowFinder:
     def split_of(self, row: int) -> FileSplit:
         shard = bisect.bisect_right(self._starts, row) - 1
         record = row - self._starts[shard]
-        path, at = self._indexes[shard][0], len(INDEX_MAGIC) + 8 * record
+        path, at = self._indexes[shard][0], MAGIC_BYTES + 8 * record
         start, end = struct.unpack("<2Q", storage.read_bytes(path, at, at + 16).ljust(16, b"\0"))
         if not start < end <= self._firsts[shard].input.size:
             reason = "the offset index is damaged. Restore it or write the dataset again."

@@ -85,7 +85,8 @@ class Graph:
             }
             for n in self.sources
         )
-        return digest(self.recipe, list(inputs))
+        files = (own for node in self.nodes if node.is_step for own in node.spec._file_versions())
+        return digest(self.recipe, list(inputs), *files)
 
     @property
     def split_range(self) -> list[int]:

@@ -247,6 +247,19 @@ class Sink(Options, abc.ABC):
     def _check_rows(self, schema: pa.Schema) -> None:
         self.check(schema)
 
+    @property
+    def _reject_budget(self) -> int | None:
+        """Set if there are rows that it cannot hold, which its `_vetting` finds."""
+        return None
+
+    def _vetting(self) -> Callable[[pa.RecordBatch], Iterable[tuple[int, DataError]]]:
+        """For one shard: a function that is given each batch, and gives its bad rows."""
+        raise NotImplementedError
+
+    def _for_tokens(self, ids: int) -> Sink:
+        """The sink, given how many ids the job's tokenizers have above it, or else 0."""
+        return self
+
     def _keeps_json(self, column: pa.Field) -> bool:
         """Whether it would give this column back as the JSON that it came from."""
         return False

@@ -3,11 +3,15 @@ from recordmill.transforms.bridges import FromBatches as FromBatches
 from recordmill.transforms.bridges import FromRows as FromRows
 from recordmill.transforms.bridges import ToBatches as ToBatches
 from recordmill.transforms.bridges import ToRows as ToRows
+from recordmill.transforms.chat.tokenize_chat import TokenizeChat as TokenizeChat
 from recordmill.transforms.fitted.bucketize import Bucketize as Bucketize
 from recordmill.transforms.fitted.scale import Scale as Scale
 from recordmill.transforms.fitted.target_encode import TargetEncode as TargetEncode
 from recordmill.transforms.fitted.vocabulary import Vocabulary as Vocabulary
 from recordmill.transforms.media.image import Image as Image
+from recordmill.transforms.media.load_files import LoadFiles as LoadFiles
+from recordmill.transforms.packing.mix import Mix as Mix
+from recordmill.transforms.packing.pack import Pack as Pack
 from recordmill.transforms.read import Read as Read
 from recordmill.transforms.relational.combine import Concat as Concat
 from recordmill.transforms.relational.combine import Zip as Zip

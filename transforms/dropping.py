@@ -106,7 +106,7 @@ class Verdicts:
         if not self.keeps_dropped:
             return rows.keep(codes == 0)
         reasons = pa.array([None, *self.reasons], pa.string()).take(codes)
-        return with_columns(rows, self.schema, {REASON: reasons, **more}).tagged(codes > 0)
+        return with_columns(rows, self.schema, {REASON: reasons, **more}).tagged(codes.clip(max=1))
 
 
 def as_places(places: NDArray[np.uint64]) -> Rows:

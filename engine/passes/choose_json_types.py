@@ -10,9 +10,12 @@ from recordmill.io_connectors.codecs.json_values.spelling import has_unlike_item
 
 
 def choose_json_types(plan: Plan) -> Plan:
-    undecided = {name: own for name, own in plan.sources.items() if isinstance(own, JsonPlan)}
+    undecided = _undecided(plan)
     if not any(f.metadata for own in plan.sources.values() for f in own.schema) and not undecided:
         return find_schemas(plan)
+    if any(own.choices for own in undecided.values()):
+        plan = _with_types_that_steps_need(plan)
+        undecided = _undecided(plan)
     # The types of an incremental dataset must not follow each day's values.
     if not (plan.open or plan.incremental) and any(own.choices for own in undecided.values()):
         used = _used_columns(find_schemas(plan))
@@ -25,6 +28,26 @@ def choose_json_types(plan: Plan) -> Plan:
         except ConfigError:
             pass  # As when inputs whose plain types agree are concatenated.
     return _with_warnings(find_schemas(plan))
+
+
+def _undecided(plan: Plan) -> dict[str, JsonPlan]:
+    return {name: own for name, own in plan.sources.items() if isinstance(own, JsonPlan)}
+
+
+def _with_types_that_steps_need(plan: Plan) -> Plan:
+    schemas, names = find_schemas(plan).schemas, set[str]()
+    for node in (node for node in reversed(plan.nodes) if node.is_step and node.inputs):
+        made = node.spec._made_from(schemas[node.inputs[0]]) if names else {}
+        names |= {olds[0] for new, olds in made.items() if new in names and len(olds) == 1}
+        names |= set(node.spec._reads_as_json(schemas[node.inputs[0]]))
+    if not names:
+        return plan
+    exact = plan.but(sources={n: with_exact_types(own, names) for n, own in plan.sources.items()})
+    try:
+        find_schemas(exact)
+    except ConfigError:
+        return plan  # Another step looks into the column.
+    return exact
 
 
 def _used_columns(plan: Plan) -> set[str]:

@@ -11,6 +11,7 @@ from recordmill.engine.operators import Deliver, Scan
 from recordmill.engine.overlap import overlap
 from recordmill.engine.plan import Duties, Node, Plan, Port
 from recordmill.engine.relation import Relation
+from recordmill.engine.row_names import RowNames, row_names
 from recordmill.engine.serving import with_serving
 from recordmill.engine.tasks.chunk import CHUNK_BYTES
 from recordmill.engine.tasks.ledger import FILTERED, SKIPPED, Notice
@@ -25,6 +26,8 @@ def expand_steps(plan: Plan) -> Plan:
     for node in plan.nodes:
         site = Site(node.name, plan.seed, duties, shared)
         site.overlap = functools.partial(overlap, plan, *node.inputs)
+        if node.inputs:
+            site.row_names = functools.partial(row_names, plan, node.inputs[0], duties)
         inputs = [Flow(site, flows[port].relation, flows[port].lineage) for port in node.inputs]
         for number, port in enumerate(node.inputs):
             if (node.name, port) in plan.trial_cuts and number not in node.whole_inputs:
@@ -74,7 +77,11 @@ def _deliver(plan: Plan, node: Node, flow: Flow) -> Relation:
     if plan.allow_empty or lineage.allow_empty or (node.spec and node.spec.allow_empty):
         lineage = lineage.but(allow_empty=True)
         flow.site.may_be_empty.update(lineage.parts)
-    return flow._then(Deliver(node.spec, lineage), None, ()).relation
+    sink, names = node.spec and node.spec._for_tokens(lineage.token_ids), RowNames()
+    if sink and sink._reject_budget is not None:
+        flow.site.check(RejectBudget(node.name, sink._reject_budget))
+        names = flow.site.row_names()
+    return flow._then(Deliver(sink, lineage, names=names), None, ()).relation
 
 
 def _warn_of_lost_shards(node: Node, inputs: list[Flow], result: Flow) -> None:

@@ -20,7 +20,8 @@ def find_identities(plan: Plan) -> Plan:
         elif node.is_step:
             with node.locating():
                 above, identity = [found[port] for port in node.inputs], node.spec._identity()
-            found |= {port: digest(above, identity, port.part) for port in node.outputs}
+                files = node.spec._file_versions()
+            found |= {port: digest(above, identity, port.part, *files) for port in node.outputs}
     return plan.but(identities=found)
 
 

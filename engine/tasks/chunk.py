@@ -132,7 +132,7 @@ class Chunk:
     @property
     def first_place(self) -> int:
         """A row's place is this plus its number here, so places rise through a relation."""
-        return self.index << _ROW_BITS
+        return first_place_of(self.index)
 
     def then(self, waiting: Waiting | None) -> Chunk:
         return dataclasses.replace(self, maps=(*self.maps, waiting)) if waiting else self
@@ -162,6 +162,10 @@ class Chunk:
     def count(self, task: Task) -> int:
         known = self.rows
         return sum(rows.size for rows in self.read(task)) if known is None else known
+
+
+def first_place_of(partition: int) -> int:
+    return partition << _ROW_BITS
 
 
 def partition_of(places: Any) -> Any:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import operator
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +20,12 @@ DATA, INDEX = "data", "index"
 class FileReceipt(Receipt):
     files: Mapping[str, StagedFile]
     """By role: `DATA`, perhaps `INDEX`, and any other by the suffix that it gets."""
+
+    @property
+    def checksum(self) -> str:
+        """For the files' names, which must change when any content does. An index only follows."""
+        sums = (int(file.checksum, 16) for role, file in self.files.items() if role != INDEX)
+        return f"{functools.reduce(operator.xor, sums):08x}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,7 +55,7 @@ def with_files(
     totals = numbers + Counter(folder for folder, _ in parts)
     for folder, receipt in parts:
         prefix = f"{folder}/" if folder else ""
-        stem = f"part-{numbers[folder]:05}-of-{totals[folder]:05}-{receipt.files[DATA].checksum}"
+        stem = f"part-{numbers[folder]:05}-of-{totals[folder]:05}-{receipt.checksum}"
         numbers[folder] += 1
         usual = {DATA: prefix + stem + suffix, INDEX: f"_index/{prefix}{stem}.index"}
         stored = {}

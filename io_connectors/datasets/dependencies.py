@@ -9,7 +9,8 @@ from typing import Any
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.checksums import checksum_of
-from recordmill.io_connectors.storage.listing import matching_paths, within_depth
+from recordmill.io_connectors.datasets.manifest import MANIFEST
+from recordmill.io_connectors.storage.listing import is_side_file, matching_paths, within_depth
 
 
 def checksums_below(path: str, option: str) -> dict[str, tuple[int, str]]:
@@ -30,3 +31,13 @@ def _files(path: str, facts: dict[str, Any]) -> Iterator[str]:
             # Running a module adds to its folder.
             if name != "__pycache__" and not name.startswith("."):
                 yield from _files(f"{path}/{name}", own)
+
+
+def versions_below(folder: str) -> Iterator[tuple[str, str]]:
+    """Each file's path and version. Datasets are left out, since a job may be writing one there."""
+    entries = storage.children(within_depth(folder))
+    for name, facts in () if entries.keys() & {MANIFEST, "_staging"} else sorted(entries.items()):
+        if facts["type"] == "directory" and not name.startswith("."):
+            yield from versions_below(f"{folder}/{name}")
+        elif facts["type"] == "file" and not is_side_file(name):
+            yield storage.display(f"{folder}/{name}"), storage.version_of(facts)

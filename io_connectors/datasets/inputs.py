@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pyarrow as pa
@@ -33,6 +33,8 @@ class InputFile:
     """As the manifest promises, if there is one."""
     partition: hive.Partition = ()
     """The `key=value` folders at the end of the path that was given, and below it."""
+    index: str | None = None
+    """The path of its index, if the manifest lists one."""
 
     @property
     def name(self) -> str:
@@ -125,9 +127,9 @@ def _listed(list_file: str, own: OwnOutputs, locator: Locator) -> list[_Found]:
     return [found for path in paths for found in _expand(path, own, locator, True, False)]
 
 
-def _input_file(path: str, facts: dict[str, Any], root: str, rows: int | None = None) -> InputFile:
+def _input_file(path: str, facts: dict[str, Any], root: str) -> InputFile:
     version, partition = storage.version_of(facts), hive.partition_in(path[len(root) :])
-    return InputFile(path=path, size=facts["size"], version=version, rows=rows, partition=partition)
+    return InputFile(path=path, size=facts["size"], version=version, partition=partition)
 
 
 def _in(folder: str, root: str, own: OwnOutputs, locator: Locator) -> Iterator[_Found]:
@@ -171,7 +173,8 @@ def _shards(found: Located, root: str) -> Iterator[_Found]:
                 "Restore it or write the dataset again.",
                 file=storage.display(path),
             )
-        yield _input_file(path, facts, root, shard.rows), manifest
+        index = f"{folder}/{shard.index.path}" if shard.index else None
+        yield replace(_input_file(path, facts, root), rows=shard.rows, index=index), manifest
 
 
 def _matches(pattern: str, own: OwnOutputs, locator: Locator) -> Iterator[_Found]:

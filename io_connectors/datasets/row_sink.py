@@ -11,16 +11,14 @@ from typing import ClassVar, Self
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import joined_bytes, value_offsets
 from recordmill.contracts import Abilities, Context, Ticket
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.datasets.assembly import DATA, INDEX, FileReceipt
 from recordmill.io_connectors.datasets.file_sink import FileSink
+from recordmill.io_connectors.datasets.row_index import SUMMED_OFFSETS
+from recordmill.io_connectors.datasets.row_writer import BlockWriter, PlainWriter
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
-from recordmill.io_connectors.storage.compression import LEVELS, SUFFIXES, Compressor
-
-INDEX_MAGIC = b"RMINDEX1"
-"""An offset index is this, then each record's start and the file's end as little-endian uint64."""
+from recordmill.io_connectors.storage.compression import LEVELS, SUFFIXES
 
 
 class RowSink(FileSink):
@@ -30,7 +28,8 @@ class RowSink(FileSink):
     """
 
     indexed: ClassVar[bool] = False
-    """Whether shards that are not compressed get an offset index."""
+    """Whether shards get an index of their rows."""
+    _index_magic: ClassVar[bytes] = SUMMED_OFFSETS
 
     compression_level: int | None = None
     """From 1, the fastest, to 9 (zstd: 19). By default 1 for gzip and zlib, and 3 for zstd."""
@@ -98,10 +97,9 @@ class RowSink(FileSink):
         self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]
     ) -> FileReceipt:
         """As `write`, for rows that have been through `encode`."""
-        indexed = self.indexed and self.compression == "none"
         with (
             self.stage(ticket) as stream,
-            self.stage(ticket) if indexed else contextlib.nullcontext() as index,
+            self.stage(ticket) if self.indexed else contextlib.nullcontext() as index,
         ):
             rows = self.write_rows(stream, ticket.schema, encoded, index)
         files = {DATA: stream.staged} | ({INDEX: index.staged} if index else {})
@@ -115,19 +113,17 @@ class RowSink(FileSink):
         index: ChecksummedStream | None = None,
     ) -> int:
         """Writes one whole shard of encoded rows, and returns their count."""
-        compressor = Compressor(stream.write, self.compression, self.compression_level)
-        compressor.write(self.header(schema))
-        if index:
-            index.write(INDEX_MAGIC + stream.size.to_bytes(8, "little"))
+        writer = self._writer(stream, index, self.header(schema))
         rows = 0
-        for records in encoded:
-            if not len(records):
-                continue
-            if index:
-                offsets = value_offsets(records)
-                index.write((offsets[1:] + (stream.size - offsets[0])).tobytes())
-            compressor.write(joined_bytes(records))
+        for records in filter(len, encoded):
+            writer.write(records)
             rows += len(records)
-        compressor.write(self.footer(schema))
-        compressor.finish()
+        writer.finish(self.footer(schema))
         return rows
+
+    def _writer(
+        self, stream: ChecksummedStream, index: ChecksummedStream | None, header: bytes
+    ) -> PlainWriter | BlockWriter:
+        if self.compression == "none":
+            return PlainWriter(stream, index, self._index_magic, header)
+        return BlockWriter(stream, index, self.compression, self.compression_level, header)

@@ -169,14 +169,17 @@ class Compressor:
 
     def __init__(self, write: Callable[[Any], Any], codec: Codec, level: int | None) -> None:
         self._write = write
+        self._codec, self._level = codec, level
         self._encoder = _encoder(codec, level)
         self._held = bytearray()
+        self._has_content = self._has_frame = False
 
     def write(self, data: Any) -> None:
         if self._encoder is None:
             self._write(data)
             return
         view = memoryview(data).cast("B") if len(data) else memoryview(b"")
+        self._has_content |= bool(view)
         if self._held:
             room = _BLOCK_BYTES - len(self._held)
             self._held += view[:room]
@@ -189,9 +192,29 @@ class Compressor:
             self._write(self._encoder.compress(view[start : start + _BLOCK_BYTES]))
         self._held = bytearray(view[whole:])
 
+    def end_block(self) -> None:
+        """What follows can be read without what came before, by `block_content`."""
+        if self._codec in ("gzip", "zlib"):
+            # TensorFlow reads only the first of several zlib streams.
+            self._write(
+                self._encoder.compress(self._held) + self._encoder.flush(isal_zlib.Z_FULL_FLUSH)
+            )
+        elif self._has_content:
+            self.finish()
+            self._encoder, self._has_frame = _encoder(self._codec, self._level), True
+        self._held, self._has_content = bytearray(), False
+
     def finish(self) -> None:
-        if self._encoder is not None:
+        if self._encoder is not None and (self._has_content or not self._has_frame):
             self._write(self._encoder.compress(self._held) + self._encoder.flush())
+
+
+def block_content(stored: bytes, codec: Codec, is_first: bool) -> bytes:
+    """What one block of a `Compressor` holds. Its checksum must have been checked."""
+    if codec in ("gzip", "zlib"):
+        window = (31 if codec == "gzip" else 15) if is_first else -15
+        return isal_zlib.decompressobj(window).decompress(stored)
+    return decompressing(io.BytesIO(stored), codec, "").read()
 
 
 def _encoder(codec: Codec, level: int | None) -> Any:

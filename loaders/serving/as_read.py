@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 import pyarrow as pa
 
 from recordmill.batches import no_rows
 from recordmill.io_connectors.codecs.flattening import flatten, has_struct
+from recordmill.io_connectors.formats.tfrecord.nesting import storable
 from recordmill.loaders.serving.stored import Stored
 from recordmill.schema import item_type
 from recordmill.transforms.lists import map_items
@@ -18,21 +19,28 @@ class AsRead:
         # A folder's name is read after the columns of its files.
         names = [name for name in schema.names if name not in stored.partition_by]
         self._names = [name for name in names + stored.partition_by if name not in lacking]
-        kinds = {name: schema.field(name).type for name in self._names}
-        self._is_changed = stored.format == "tfrecord" and any(
-            has_struct(kind) or item_type(kind) == pa.float64() for kind in kinds.values()
+        self._fields = list(map(schema.field, self._names))
+        self._is_changed = stored.format in ("tfrecord", "array_record") and any(
+            storable(pa.nulls(0, field.type), field).type != field.type
+            or has_struct(field.type)
+            or item_type(field.type) == pa.float64()
+            for field in self._fields
         )
         self._is_all = self._names == schema.names
         self.schema = self(no_rows(schema)).schema.remove_metadata()
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = batch if self._is_all else batch.select(self._names)
-        return pa.record_batch(dict(_as_features(batch))) if self._is_changed else batch
+        return (
+            pa.record_batch(dict(_as_features(batch, self._fields))) if self._is_changed else batch
+        )
 
 
-def _as_features(batch: pa.RecordBatch) -> Iterator[tuple[str, pa.Array]]:
-    for pair in zip(batch.schema.names, batch.columns, strict=True):
-        for name, values in flatten(*pair):
+def _as_features(
+    batch: pa.RecordBatch, fields: Sequence[pa.Field]
+) -> Iterator[tuple[str, pa.Array]]:
+    for field, column in zip(fields, batch.columns, strict=True):
+        for name, values in flatten(field.name, storable(column, field)):
             is_wide = item_type(values.type) == pa.float64()
             yield name, map_items(values, _rounded) if is_wide else values
 

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import jinja2
+import numpy as np
 import pyarrow as pa
 
 from recordmill.pipelines.report import charts, compare
@@ -32,6 +33,7 @@ def render(paths: Sequence[str]) -> str:
                 "profile": profile,
                 "colour": charts.COLOURS[number % len(charts.COLOURS)],
                 "bytes": sum(profile.shard_bytes.values()),
+                "lengths": _token_lengths(profile),
                 "chart": charts.shard_chart(list(profile.shard_rows.values()) or [0], number),
             }
             for number, (label, profile) in enumerate(zip(_labels(profiles), profiles, strict=True))
@@ -40,6 +42,14 @@ def render(paths: Sequence[str]) -> str:
         different=[column for column in different if column["distance"] > 0],
         sample_size=SAMPLE_VALUES,
     )
+
+
+def _token_lengths(profile: Profile) -> list[int]:
+    """The median, the 99th percentile and the longest, in the sample."""
+    lengths = profile.columns[profile.text.column].lengths if profile.text.column else None
+    if not (lengths and lengths.seen):
+        return []
+    return [int(own) for own in np.quantile(lengths.values, [0.5, 0.99, 1], method="inverted_cdf")]
 
 
 def _labels(profiles: Sequence[Profile]) -> list[str]:
@@ -58,6 +68,8 @@ def _column(number: int, name: str, profiles: Sequence[Profile]) -> dict[str, An
     numbers = compare.histogram([column.numbers for column in columns])
     lengths = compare.histogram([column.lengths for column in columns])
     label = "size in bytes" if kind == pa.binary() else "time, UTC" if times else "value"
+    is_tokens = any(name == profile.text.column for profile in profiles)
+    length_label = "length in tokens" if is_tokens else "list length"
     return {
         "id": f"column-{number}",
         "name": name,
@@ -68,7 +80,7 @@ def _column(number: int, name: str, profiles: Sequence[Profile]) -> dict[str, An
         "numeric": numbers is not None,
         "charts": [
             (text, charts.histogram_chart(histogram, text, times=times and histogram is numbers))
-            for histogram, text in ((numbers, label), (lengths, "list length"))
+            for histogram, text in ((numbers, label), (lengths, length_label))
             if histogram
         ],
         "top": compare.top_values([column.texts for column in columns]),

@@ -13,9 +13,11 @@ import pyarrow as pa
 from recordmill.contracts import Context
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.locating import locate
+from recordmill.io_connectors.datasets.manifest import Manifest
 from recordmill.io_connectors.detect import open_source
 from recordmill.io_connectors.in_process import settle
 from recordmill.options import absolute
+from recordmill.pipelines.report.text import TextProfile
 from recordmill.schema import item_type, type_name
 from recordmill.transforms.distributions import measures_of
 
@@ -100,6 +102,7 @@ class Profile:
     path: str
     format: str
     columns: dict[str, ColumnProfile]
+    text: TextProfile
     shard_rows: Counter[str] = field(default_factory=Counter)
     shard_bytes: dict[str, int] = field(default_factory=dict)
     rejects: Counter[str] = field(default_factory=Counter)
@@ -115,23 +118,26 @@ def profile_of(path: str) -> Profile:
     format, source = open_source(path)
     plan = settle(source)
     columns = {field.name: ColumnProfile(field.type) for field in plan.schema}
-    profile = Profile(storage.display(path).rstrip("/"), format, columns)
+    is_folder = (storage.info(absolute(path)) or {}).get("type") == "directory"
+    found = locate(absolute(path)) if is_folder else None
+    text = TextProfile.of(plan.schema, format, found)
+    profile = Profile(storage.display(path).rstrip("/"), format, columns, text)
     for split in plan.splits:
         shard = split.file or ""
         profile.shard_bytes[shard] = split.input.size if hasattr(split, "input") else 0
         profile.shard_rows[shard] += 0
         for batch in source.read(split, plan.schema, Context()):
             profile.shard_rows[shard] += batch.num_rows
+            text.add(batch)
             for column, values in zip(columns.values(), batch.columns, strict=True):
                 column.add(values)
-    if (storage.info(absolute(path)) or {}).get("type") == "directory":
-        _add_rejects(profile, absolute(path))
+    if found:
+        _add_rejects(profile, *found)
     return profile
 
 
-def _add_rejects(profile: Profile, folder: str) -> None:
-    folder, manifest = locate(folder) or (folder, None)
-    for stored in manifest.attachments if manifest else ():
+def _add_rejects(profile: Profile, folder: str, manifest: Manifest) -> None:
+    for stored in manifest.attachments:
         if stored.path.startswith("_rejects/"):
             with storage.open_read(f"{folder}/{stored.path}") as lines:
                 for reject in map(json.loads, lines):

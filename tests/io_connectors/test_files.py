@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.formats.files import FilesSource
+from recordmill.io_connectors.formats.files.source import FilesSource
 from tests.contract import SourceContract
 from tests.helpers import Recorder, read_table
 

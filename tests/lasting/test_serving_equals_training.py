@@ -3,6 +3,7 @@
 import datetime
 
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -126,3 +127,13 @@ def test_one_row_a_list_and_a_table(tmp_path_factory, rows, steps, to):
         [name for name in ("label", "weight") if name in read.column_names]
     )
     assert exact(unlabelled.to_pylist()) == exact(features.to_pylist())
+
+
+@pytest.mark.parametrize("to", ["tfrecord", "array_record"])
+def test_columns_that_are_stored_in_another_form(job, to):
+    counts = pa.array([[("a", 1.1)], [("b", 2.0), ("c", 0.1)]], pa.map_(pa.string(), pa.float64()))
+    columns = {"x": [1, 2], "counts": counts, "deep": [[[[1], [2]]], [[[3]]]]}
+    derive = {"type": "derive", "columns": {"y": "x + 1"}}
+    out = job.through(job.parquet(**columns), derive, to=to, write={"serve_from": "read_parquet"})
+    served = recordmill.load_transform(out)(pa.table(columns))
+    assert served.to_pylist() == recordmill.open_dataset(out).to_arrow().to_pylist()

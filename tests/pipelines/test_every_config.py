@@ -14,6 +14,7 @@ import pyarrow.parquet
 import pytest
 
 import recordmill
+from examples import make_samples
 from recordmill.io_connectors import JsonlSink, TFRecordSink
 from recordmill.pipelines.config.document import parse_document
 from recordmill.pipelines.config.loading import ready_made
@@ -22,6 +23,7 @@ from tests.cluster import ROOT, job_service
 from tests.helpers import write_table
 from tests.lasting.test_daily_clicks import click_logs
 from tests.relations.test_movielens import as_csv
+from tests.text.test_jobs import pretrain_inputs
 from tests.workbench import command, contents, manifest, values
 
 TRIPS = ROOT / "examples/trips.csv"
@@ -71,6 +73,10 @@ def inputs(tmp_path_factory):
     simple |= {"image_folder": "pictures", "read_files": "pictures", "read_jsonl": "lines"}
     simple |= {"tfrecord_to_csv": "records", "read_tfrecord": "records"}
     return {name: {"input": folder / path} for name, path in simple.items()} | {
+        "pretrain": pretrain_inputs(samples := make_samples.make(folder / "samples")),
+        "pretrain_packed": pretrain_inputs(samples),
+        "chat_sft": {"input": samples / "chats.json"},
+        "image_captions": {"input": samples / "pictures"},
         "movielens": {"input": ROOT / "examples/movielens"},
         "movielens_csv": {"input": as_csv(folder / "movielens")},
         "daily_clicks": {"input": click_logs(folder / "logs", 2), "day": "2026-03-02"},

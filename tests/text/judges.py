@@ -80,8 +80,8 @@ def trl_training(folder, tokenizer):
     )
     model = transformers.LlamaForCausalLM(config)
     trainer = trl.SFTTrainer(model, options, train_dataset=rows, processing_class=tokenizer)
-    batch = trainer.data_collator([rows[0]])
-    return trainer.train().training_loss, {name: own.tolist() for name, own in batch.items()}
+    batch, names = trainer.data_collator([rows[0]]), ("input_ids", "labels", "position_ids")
+    return trainer.train().training_loss, {name: batch[name].tolist() for name in names}
 
 
 def megatron_documents(prefixes):

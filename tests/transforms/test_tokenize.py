@@ -10,6 +10,7 @@ import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
+import recordmill
 from recordmill import ConfigError, DataError
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 
@@ -133,3 +134,69 @@ def test_tokenize_refusals(job):
     too_short = {"tokenizer": "other.json", "text_pair": "a", "max_length": 4}
     with pytest.raises(ConfigError, match="at least 5, the number of this tokenizer's special"):
         job.table(job.parquet(a=["x"]), step | too_short)
+
+
+GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def ids(job, tokenizer, texts, **options):
+    step = {"type": "tokenize", "tokenizer": tokenizer, "text": "a", "outputs": "input_ids"}
+    table = job.table(job.parquet(a=texts), step | options)
+    assert table.column_names == ["a", "input_ids"]
+    return table["input_ids"].to_pylist()
+
+
+def test_the_end_token_survives_truncation_and_is_never_doubled(job):
+    texts = ["", "a a a a a a"]
+    found = ids(job, GPT2, texts, append_eos=True, max_length=4, pad=False)
+    assert found == [[50256], [64, 257, 257, 50256]]
+    assert ids(job, "google-t5/t5-small", [""], append_eos=True) == [[1]]
+    with pytest.raises(ConfigError, match="name no end token. Give `eos_id`"):
+        ids(job, BERT, texts, append_eos=True)
+
+
+def test_special_tokens_in_text(job):
+    assert ids(job, GPT2, ["<|endoftext|>"]) == [[50256]]
+    (plain,) = ids(job, GPT2, ["<|endoftext|>"], special_tokens_in_text="plain")
+    assert plain == [27, 91, 437, 1659, 5239, 91, 29]
+
+
+def test_settings_beside_the_tokenizer_are_honoured_also_in_serving(job):
+    assert ids(job, SMOL, ["a"], max_length=4) == [[81, 2, 2, 2]]
+    (job.folder / "model").mkdir()
+    shutil.copy(huggingface_hub.hf_hub_download(SMOL, "tokenizer.json"), "model")
+    settings = {"pad_token": {"content": "<|im_start|>"}, "eos_token": "<|im_end|>"}
+    settings |= {"padding_side": "left", "truncation_side": "left"}
+    Path("model/tokenizer_config.json").write_text(json.dumps(settings))
+    step = {
+        "type": "tokenize",
+        "tokenizer": "model",
+        "text": "a",
+        "max_length": 4,
+        "append_eos": True,
+    }
+    step["outputs"] = ["input_ids", "attention_mask"]
+    out = job.through(job.parquet(a=["a", "1234"]), step, write={"serve_from": "read_parquet"})
+    wanted = [
+        {"a": "a", "input_ids": [1, 1, 81, 2], "attention_mask": [0, 0, 1, 1]},
+        {"a": "1234", "input_ids": [34, 35, 36, 2], "attention_mask": [1, 1, 1, 1]},
+    ]
+    assert recordmill.open_dataset(out).to_arrow().to_pylist() == wanted
+    assert recordmill.load_transform(out)([{"a": "a"}, {"a": "1234"}]) == wanted
+
+
+@pytest.mark.parametrize("strategy", ["longest_first", "only_first", "only_second"])
+@pytest.mark.parametrize("sides", [("left", "right"), ("right", "left")])
+def test_sides_and_strategies_stored_in_the_tokenizer(job, sides, strategy):
+    own = tokenizers.Tokenizer.from_pretrained(BERT)
+    own.padding = tokenizers.Padding(sides[0], pad_type_id=3, length=10)
+    own.truncation = tokenizers.Truncation(10, strategy, sides[1])
+    own.save("own.json")
+    pairs = [("a b", "c"), ("a b c d e f", "g h i j k")]
+    step = {"type": "tokenize", "tokenizer": "own.json", "text": "a", "text_pair": "b"}
+    reader = job.parquet(a=[a for a, _ in pairs], b=[b for _, b in pairs])
+    rows = job.table(reader, step | {"max_length": 10}).drop_columns(["a", "b"]).to_pylist()
+    wanted = [
+        [row.ids, row.attention_mask, row.type_ids] for row in own.compile().encode_batch(pairs)
+    ]
+    assert [list(row.values()) for row in rows] == wanted

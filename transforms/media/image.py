@@ -12,7 +12,9 @@ import pydantic
 
 from recordmill.engine.fields import FieldPath, require_field, with_replaced
 from recordmill.engine.flow import Flow, Site
+from recordmill.engine.row_names import RowNames
 from recordmill.engine.rows import (
+    Rows,
     Stream,
     with_columns,
     with_fields,
@@ -69,8 +71,7 @@ class Image(Step):
         return path
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        # The path names a bad picture.
-        return [self._path(schema).column, *(["path"] if "path" in schema.names else [])]
+        return [self._path(schema).column, *_naming(schema)]
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         return with_fields(inputs[0], _FACTS)
@@ -91,7 +92,15 @@ class Image(Step):
         site.check(RejectBudget(site.label, self.max_bad_rows))
         options = self.resize, self.rgb, self.encode_as, self.quality, self.max_pixels
         path, preparation = self._path(flow.schema), Preparation(*options, self.resample)
-        return flow.map(_Decode(path, flow.schema, schema, self.max_bad_rows, preparation), schema)
+        decode = _Decode(
+            path, flow.schema, schema, self.max_bad_rows, preparation, site.row_names()
+        )
+        return flow.map(decode, schema)
+
+
+def _naming(schema: pa.Schema) -> list[str]:
+    """The column that names a bad picture, if there is one."""
+    return [name for name in ("path", "stem") if name in schema.names][:1]
 
 
 @dataclass(frozen=True)
@@ -101,13 +110,14 @@ class _Decode:
     schema: pa.Schema
     budget: int
     preparation: Preparation
+    names: RowNames
 
     def __call__(self, stream: Stream, scope: Scope) -> Stream:
         for rows in stream:
             with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
                 # Pillow takes one picture at a time, and decoding dwarfs the loop.
                 contents = enumerate(self.path.values(rows.batch))
-                results = [self._row(rows.batch, one.as_py(), row, own) for row, one in contents]
+                results = [self._row(rows, one.as_py(), row, own) for row, one in contents]
             good = [result for result in results if result]
             pictures = {self.path: pa.array([result[0] for result in good], pa.binary())}
             facts = {
@@ -118,7 +128,7 @@ class _Decode:
             yield with_columns(with_replaced(kept, self.given, pictures), self.schema, facts)
 
     def _row(
-        self, batch: pa.RecordBatch, content: bytes | None, row: int, scope: Scope
+        self, rows: Rows, content: bytes | None, row: int, scope: Scope
     ) -> tuple[Any, ...] | None:
         from recordmill.transforms.media.pixels import UnfitPictureError
 
@@ -128,6 +138,8 @@ class _Decode:
             reason = f"{unfit}, or raise max_bad_rows."
         except Exception as failure:  # Pillow's decoders raise all sorts on damaged files.
             reason = f"cannot decode the picture: {failure}. Remove it, or raise max_bad_rows."
-        file = str(batch.column("path")[row]) if "path" in batch.schema.names else None
-        scope.reject(DataError(reason, file=file, column=str(self.path)))
+        error = self.names.error(reason, rows.ids[row], scope, str(self.path))
+        for name in _naming(rows.batch.schema):
+            error = DataError(reason, file=str(rows.batch.column(name)[row]), column=str(self.path))
+        scope.reject(error)
         return None

@@ -61,15 +61,19 @@ class Concat(Step):
         return Concat(fill_missing=True)
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
-        schema = self._schema(*(flow.schema for flow in inputs))
-        for _, loss in _spelt(schema, [flow.schema for flow in inputs]):
-            if loss:
-                site.warn(loss)
-        first, *others = (
-            flow.map_batches(functools.partial(_align, schema, salt("concat", number)), schema)
-            for number, flow in enumerate(inputs)
-        )
-        return first.followed_by(others)
+        return aligned(site, inputs, self._schema(*(flow.schema for flow in inputs)))
+
+
+def aligned(site: Site, inputs: Sequence[Flow], schema: pa.Schema) -> Flow:
+    """The rows of each input in turn, with the columns of `schema`."""
+    for _, loss in _spelt(schema, [flow.schema for flow in inputs]):
+        if loss:
+            site.warn(loss)
+    first, *others = (
+        flow.map_batches(functools.partial(_align, schema, salt("concat", number)), schema)
+        for number, flow in enumerate(inputs)
+    )
+    return first.followed_by(others)
 
 
 def _spelt(fields: Iterable[pa.Field], inputs: Sequence[pa.Schema]) -> list[tuple[pa.Field, str]]:
@@ -91,7 +95,8 @@ def _align(schema: pa.Schema, seed: int, rows: Rows, _: Scope) -> Rows:
 
 @step
 class Zip(Step):
-    """Puts the inputs' columns side by side, by row position. Their row counts must be equal."""
+    """Puts the inputs' columns side by side, by row position. Their row counts must be equal.
+    To pair files by name, use `read_files` with `group_by: stem`."""
 
     _many_inputs = True
 

@@ -44,7 +44,8 @@ def fill(int32_t value, const int32_t[::1] starts, const int32_t[::1] counts, in
 
 
 def copy_ids(
-    list encodings, const int32_t[::1] starts, const int32_t[::1] counts, int32_t[::1] tokens
+    list encodings, const int32_t[::1] starts, const int32_t[::1] counts, int32_t[::1] tokens,
+    bint from_end=False,
 ):
     cdef const Tensor* tensor
     cdef const int64_t* values
@@ -65,6 +66,8 @@ def copy_ids(
         if counts[row] > tensor.shape[0]:
             raise ValueError("an encoding has fewer tokens than are wanted")
         values, out = <const int64_t*>(tensor.data + tensor.byte_offset), &tokens[starts[row]]
+        if from_end:
+            values += tensor.shape[0] - counts[row]
         for i in range(counts[row]):
             union |= values[i]
             out[i] = <int32_t>values[i]

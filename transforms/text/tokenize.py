@@ -3,45 +3,49 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import pyarrow as pa
 import pydantic
 
 from recordmill.batches import BATCH_BYTES
-from recordmill.engine.fields import FieldPath, columns_of, require_field
+from recordmill.engine.fields import FieldPath, columns_of
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import digest
-from recordmill.engine.rows import (
-    Rows,
-    Stream,
-    with_columns,
-    with_fields,
-)
+from recordmill.engine.rows import Rows, Stream, with_columns, with_fields
 from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors import storage
-from recordmill.options import absolute, require_extra
-from recordmill.schema import type_name
+from recordmill.options import ONE_OR_MORE, require_extra
+from recordmill.transforms.text.columns import text_field
+from recordmill.transforms.text.token_layout import USUAL_LAYOUT, Layout, Side
+from recordmill.transforms.text.tokenizer_files import TokenizerFiles, load_tokenizer
 
 if TYPE_CHECKING:
     from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 
-_OUTPUTS = ("input_ids", "input_mask", "segment_ids")
+_Output = Literal["input_ids", "input_mask", "segment_ids", "attention_mask", "token_type_ids"]
+# Which of the tokenizer's lists each is.
+_LISTS = {
+    "input_ids": 0,
+    "input_mask": 1,
+    "segment_ids": 2,
+    "attention_mask": 1,
+    "token_type_ids": 2,
+}
+_SIDES = ("padding_side", "truncation_side")
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>")
 
 
 @step
 class Tokenize(Step):
-    """Adds `input_ids`, `input_mask` and `segment_ids` for a text or a pair of texts."""
+    """Adds the token ids of a text or a pair of texts, and their mask and segment ids."""
 
     _row_by_row = True
     _in_serving = "applied"
     _file_option = "tokenizer"
+    _later_options = ("append_eos", "eos_id", "outputs", "special_tokens_in_text", *_SIDES)
 
     tokenizer: str
     """A model's name on the Hugging Face Hub, or a `tokenizer.json` or the folder that holds it."""
@@ -58,57 +62,57 @@ class Tokenize(Step):
     revision: str = "main"
     """The model's branch, tag or commit."""
 
+    append_eos: bool = False
+    """End every row with the end token, even a truncated one. It is never doubled."""
+    eos_id: pydantic.NonNegativeInt | None = None
+    """By default, the tokenizer's own end token."""
+    outputs: Annotated[list[_Output], pydantic.Field(min_length=1), ONE_OR_MORE] | None = None
+    """The columns to add, by default `input_ids`, `input_mask` and `segment_ids`. The last two can
+    also be had as `attention_mask` and `token_type_ids`."""
+    special_tokens_in_text: Literal["special", "plain"] = "special"
+    """With `plain`, a text that spells out a special token is tokenised like any other."""
+    padding_side: Side | None = None
+    """`left` or `right`. By default what the tokenizer's files say, or else `right`."""
+    truncation_side: Side | None = None
+    """The same, for the end at which a text is cut."""
+
     def __post_init__(self) -> None:
         require_extra("text", "tokenizers", "huggingface_hub")
+        if self.eos_id is not None and not self.append_eos:
+            raise ConfigError("needs `append_eos: true`.", key="eos_id")
 
     @functools.cached_property
-    def _file(self) -> str:
-        """Found once, on the driver. Workers get a copy and need no access to the Hub."""
-        for path in (f"{absolute(self.tokenizer)}/tokenizer.json", absolute(self.tokenizer)):
-            if (storage.info(path) or {}).get("type") == "file":
-                return path
-        if self.tokenizer.endswith((".json", ".txt")) or not re.fullmatch(
-            r"(\w[\w.-]*/)?\w[\w.-]*", self.tokenizer
-        ):
-            raise ConfigError("no such tokenizer.json file.", key="tokenizer")
-        import huggingface_hub
-
-        try:
-            found = huggingface_hub.hf_hub_download(
-                self.tokenizer, "tokenizer.json", revision=self.revision
-            )
-        except Exception as failure:
-            reason = (
-                f"this is no local file, and the Hub did not give it ({type(failure).__name__})."
-            )
-            raise ConfigError(reason, key="tokenizer") from failure
-        return str(found)
+    def _files(self) -> TokenizerFiles:
+        return TokenizerFiles(self.tokenizer, self.revision)
 
     def _identity(self) -> Any:
-        return [super()._identity(), digest(storage.read_bytes(self._file).hex())]
+        own = [super()._identity(), self._files.digest]
+        # Fingerprints that were stored without these stay valid where they change nothing.
+        layout = self._layout._replace(specials_as_text=False, only_ids=False)
+        pads_otherwise = self._width and self._pad_id != self._pad_id_in_main_file
+        return [*own, layout, self._pad_id] if pads_otherwise or layout != USUAL_LAYOUT else own
+
+    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
+        # Only tokenizer.json is stored, so what the other files said goes into the options.
+        said = {key: getattr(self._layout, key) for key in (*_SIDES, "eos_id")}
+        return super()._served_options(schema) | said | {"pad_id": self._pad_id}
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return columns_of(self._texts(schema))
 
     def _texts(self, schema: pa.Schema) -> list[FieldPath]:
         given = {key: name for key in ("text", "text_pair") if (name := getattr(self, key))}
-        paths = {key: require_field(schema, name, key) for key, name in given.items()}
-        for key, path in paths.items():
-            if (kind := path.field(schema).type) != pa.string():
-                advice = "Cast it to string"
-                if pa.types.is_nested(kind):
-                    advice += " for its JSON, or take the text out of it with `derive`"
-                fields = list(kind) if pa.types.is_struct(kind) else []
-                if text := next((one.name for one in fields if one.type == pa.string()), None):
-                    advice = f"Name a field of it, such as {path}.{text}, or cast it to string"
-                raise ConfigError(f"column '{path}' is {type_name(kind)}. {advice}.", key=key)
-        return list(paths.values())
+        return [text_field(schema, name, key) for key, name in given.items()]
+
+    @property
+    def _outputs(self) -> Sequence[str]:
+        return self.outputs or list(_LISTS)[:3]
 
     def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
-        return dict.fromkeys(_OUTPUTS, self._uses(schema))
+        return dict.fromkeys(self._outputs, self._uses(schema))
 
     def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
-        return {_OUTPUTS[0]: [self._file, self.pad_id]}
+        return {"input_ids": [self._files.path, self.pad_id]}
 
     @property
     def _width(self) -> int | None:
@@ -116,46 +120,65 @@ class Tokenize(Step):
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         kind = pa.list_(pa.int32(), self._width or -1)
-        return with_fields(inputs[0], [pa.field(name, kind) for name in _OUTPUTS])
+        return with_fields(inputs[0], [pa.field(name, kind) for name in self._outputs])
 
-    def _loaded(self) -> BatchTokenizer:
-        try:
-            return _load_file(self._file)
-        except ValueError as invalid:
-            reason = f"this is not a tokenizer.json that can be used: {str(invalid)[:200]}"
-            raise ConfigError(reason, key="tokenizer") from None
+    @property
+    def _pad_id_in_main_file(self) -> int | None:
+        loaded = self._files.loaded
+        return _first(self.pad_id, loaded.pad_id, *map(loaded.compiled.token_to_id, _PAD_TOKENS))
 
-    def _padding(self, loaded: BatchTokenizer) -> int:
-        own = [self.pad_id, loaded.pad_id, *map(loaded.compiled.token_to_id, _PAD_TOKENS)]
-        pad_id = next((one for one in own if one is not None), None)
-        if pad_id is None and self._width:
-            raise ConfigError(
-                "this tokenizer has no padding token. Give `pad_id`, or `pad: false`."
-            )
-        return pad_id or 0
+    @functools.cached_property
+    def _pad_id(self) -> int:
+        if not self._width or self.pad_id is not None:
+            return self.pad_id or 0
+        files, in_main_file = self._files, self._pad_id_in_main_file
+        is_named = in_main_file is None or "pad_token" in files.settings()
+        pad_id = _first(files.special_id("pad_token") if is_named else None, in_main_file)
+        if pad_id is None:
+            reason = "this tokenizer has no padding token. Give `pad_id`, or `pad: false`."
+            raise ConfigError(reason)
+        return pad_id
+
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        layout, files = USUAL_LAYOUT, self._files
+        if self.max_length:
+            layout = files.loaded.layout
+            for key in _SIDES:
+                side = getattr(self, key) or files.settings().get(key) or getattr(layout, key)
+                layout = layout._replace(**{key: side})
+        eos_id = self.eos_id
+        if self.append_eos and eos_id is None and (eos_id := files.special_id("eos_token")) is None:
+            reason = "the tokenizer's files name no end token. Give `eos_id`."
+            raise ConfigError(reason, key="append_eos")
+        return layout._replace(
+            eos_id=eos_id,
+            specials_as_text=self.special_tokens_in_text == "plain",
+            only_ids=set(self._outputs) == {"input_ids"},
+        )
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
-        schema, file = self._schema(flow.schema), site.ship(self._file, _load_file)
-        loaded, columns = self._loaded(), self._texts(flow.schema)
-        added = loaded.templates[len(columns)].added
+        schema, file = self._schema(flow.schema), site.ship(self._files.path, load_tokenizer)
+        loaded, columns = self._files.loaded, self._texts(flow.schema)
+        added = loaded.template(len(columns), self._layout.eos_id).added
         if self.max_length and self.max_length < added:
             reason = f"should be at least {added}, the number of this tokenizer's special tokens."
             raise ConfigError(reason, key="max_length")
-        encode = _Encode(columns, self.max_length, self._width, self._padding(loaded), schema)
+        if self._files.unreachable:
+            site.warn(
+                f"step '{site.label}' could not get tokenizer_config.json from the Hub, and goes "
+                "by tokenizer.json alone."
+            )
+        sizes = self.max_length, self._width, self._pad_id
+        encode = _Encode(columns, *sizes, self._layout, self._outputs, schema)
         # Padding makes rows several times larger than their text.
-        return flow.map(encode, schema, using=file).sized(4 * flow.size)
+        tokenized = flow.map(encode, schema, using=file).sized((1 + len(self._outputs)) * flow.size)
+        return tokenized.with_lineage(token_ids=max(flow.lineage.token_ids, loaded.ids))
 
 
-def _load_file(path: str) -> BatchTokenizer:
-    return _load(storage.read_bytes(path))
-
-
-@functools.lru_cache(maxsize=2)
-def _load(content: bytes) -> BatchTokenizer:
-    from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
-
-    return BatchTokenizer(content)
+def _first(*choices: int | None) -> int | None:
+    return next((one for one in choices if one is not None), None)
 
 
 @dataclass(frozen=True)
@@ -164,6 +187,8 @@ class _Encode:
     max_length: int | None
     width: int | None
     pad_id: int
+    layout: Layout
+    outputs: Sequence[str]
     schema: pa.Schema
 
     def __call__(self, stream: Stream, scope: Scope, side: BatchTokenizer) -> Stream:
@@ -178,11 +203,13 @@ class _Encode:
             if text.null_count:
                 reason = f"step '{scope.label}' met a null text. Use fill_null or filter before it."
                 raise DataError(reason, column=str(path))
-        lists, truncated = tokenizer.encode(texts, self.max_length, self.width, self.pad_id)
+        lists, truncated = tokenizer.encode(
+            texts, self.max_length, self.width, self.pad_id, self.layout
+        )
         if truncated:
             scope.count("rows_truncated", truncated)
             scope.warn(
                 f"step '{scope.label}' truncated {{count}} row(s) to {self.max_length} tokens.",
                 truncated,
             )
-        return with_columns(rows, self.schema, dict(zip(_OUTPUTS, lists, strict=True)))
+        return with_columns(rows, self.schema, {name: lists[_LISTS[name]] for name in self.outputs})

@@ -31,16 +31,16 @@ class Frames:
     file: str | None
     record: int
     """How many records come before these in the file."""
-    offset: int
-    """Where in the file's content the array's data buffer starts."""
+    offset: int | None
+    """Where in the file's content the array's data buffer starts, if the file holds frames."""
 
     def payloads(self) -> pa.BinaryArray:
         return _frames.unframe(self.array)
 
     def reject(self, row: int, reason: str, column: str | None, context: Context) -> None:
         start = memoryview(self.array.buffers()[1]).cast("B").cast("i")[self.array.offset + row]
-        place = {"record": self.record + row + 1, "offset": self.offset + start}
-        error = DataError(reason, file=self.file, column=column, **place)
+        record, offset = self.record + row + 1, None if self.offset is None else self.offset + start
+        error = DataError(reason, file=self.file, record=record, offset=offset, column=column)
         context.reject(error, self.array[row].as_py()[HEADER_BYTES:-4])
 
 

@@ -10,6 +10,7 @@ from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.flattening import flat_schema
 from recordmill.io_connectors.codecs.json_values.encoding import require_json_form
+from recordmill.io_connectors.datasets.row_index import OFFSETS
 from recordmill.io_connectors.datasets.row_sink import RowSink
 from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
 from recordmill.io_connectors.formats.tfrecord.features import RecordType, feature_spec
@@ -24,6 +25,8 @@ class TFRecordSink(RowSink):
     format: ClassVar[str] = "tfrecord"
     suffix: ClassVar[str] = ".tfrecord"
     indexed: ClassVar[bool] = True
+    # Its records have checksums of their own.
+    _index_magic: ClassVar[bytes] = OFFSETS
 
     record: RecordType | None = None
     """`example`, `sequence_example`, or `raw` for the bytes of the only column. By default

@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import open_input
 from recordmill.io_connectors.datasets.inputs import InputFile
-from recordmill.io_connectors.datasets.row_sink import INDEX_MAGIC
+from recordmill.io_connectors.datasets.row_index import cuts_among, index_path, indexed_ends
 from recordmill.io_connectors.formats.tfrecord import _frames
 from recordmill.io_connectors.formats.tfrecord.framing import FRAME_BYTES, HEADER_BYTES
 
@@ -29,34 +28,11 @@ def find_cuts(file: InputFile, split_bytes: int) -> list[tuple[int, int]]:
 
     The last pair is the record count and the file's size, or else where the file is damaged.
     """
-    index = _index_of(file)
-    cuts, record, end = [(0, 0)], 0, 0
-    for ends in _indexed_ends(index) if index else _walked_ends(file):
-        stretches = np.concatenate([[end], ends]) // split_bytes
-        for row in np.flatnonzero(np.diff(stretches)).tolist():
-            cuts.append((record + row + 1, int(ends[row])))
-        record, end = record + len(ends), int(ends[-1])
-    return cuts if cuts[-1] == (record, end) else [*cuts, (record, end)]
-
-
-def _index_of(file: InputFile) -> str | None:
-    """The path of the shard's offset index, if it has a whole one."""
-    if file.rows is None:
-        return None
-    stem = storage.name_of(file.path).partition(".")[0]
-    path = f"{storage.parent_of(file.path)}/_index/{stem}.index"
-    facts = storage.info(path)
-    if facts is None or facts["size"] != len(INDEX_MAGIC) + 8 * (file.rows + 1):
-        return None
-    last = storage.read_bytes(path, facts["size"] - 8)
-    return path if int.from_bytes(last, "little") == file.size else None
-
-
-def _indexed_ends(path: str) -> Iterator[NDArray[Any]]:
-    with storage.reporting("read", path), storage.open_read(path) as stream:
-        stream.seek(len(INDEX_MAGIC) + 8)
-        while block := stream.read(_BLOCK_BYTES):
-            yield np.frombuffer(block, "<i8")
+    index = index_path(file)
+    cuts = cuts_among(indexed_ends(index), split_bytes) if index else None
+    return (
+        cuts if cuts and cuts[-1][1] == file.size else cuts_among(_walked_ends(file), split_bytes)
+    )
 
 
 def _walked_ends(file: InputFile) -> Iterator[NDArray[Any]]:

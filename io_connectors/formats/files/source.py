@@ -1,24 +1,27 @@
-"""`read_files`: one row per file."""
+"""`read_files`: one row for each file, or for the files of each name."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
 
 import pyarrow as pa
 import pydantic
 
 from recordmill.batches import BATCH_BYTES
 from recordmill.contracts import Context, SourcePlan
-from recordmill.errors import ConfigError, DataError
+from recordmill.errors import ConfigError, DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
+from recordmill.io_connectors.formats.files.pairing import Group, Pairing
 from recordmill.io_connectors.storage.compression import Compression
 from recordmill.options import Names
+from recordmill.schema import first_repeat
 
+_Row = TypeVar("_Row", InputFile, Group)
 # Opening a file costs about as much as reading this many bytes of it.
 _OPENING_BYTES = 8 << 10
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
@@ -28,6 +31,12 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 class FilesSplit(FileSplit):
     members: tuple[InputFile, ...]
     """Neighbouring files with the same `key=value` folders. `input` is the first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StemsSplit(FileSplit):
+    members: tuple[Group, ...]
+    pairing: Pairing
 
 
 class FilesSource(FileSource):
@@ -44,6 +53,26 @@ class FilesSource(FileSource):
     """Read only files with one of these endings, in any letter case."""
     max_file_bytes: Annotated[int, pydantic.Field(ge=1, le=2**31 - 2 * BATCH_BYTES)] = 256 << 20
     """The largest file to accept. By default 256 MiB."""
+
+    group_by: Literal["stem"] | None = None
+    """With `stem`, files of one name make one row: `stem`, and a column for each extension."""
+    members: dict[str, Names] | None = None
+    """With `group_by`: the columns, each with its extensions, as in `{image: [jpg, png], text:
+    txt}`."""
+    optional: Names | None = None
+    """With `group_by`: the columns that may be null. A row that lacks another is bad."""
+
+    @pydantic.model_validator(mode="after")
+    def _check_grouping(self) -> Self:
+        for key in ("members", "optional"):
+            if getattr(self, key) and not self.group_by:
+                raise ConfigError("needs `group_by: stem`.", key=key)
+        return self
+
+    def share(self, index: int, count: int) -> Self:
+        if self.group_by:
+            raise ShardingNotFoundError("files of one name must stay together")
+        return super().share(index, count)
 
     def _matcher(self) -> re.Pattern[str]:
         pattern = self.pattern or ""
@@ -74,6 +103,8 @@ class FilesSource(FileSource):
     def plan_files(self, listing: Listing) -> SourcePlan:
         matcher = self._matcher()
         parts = [(name, pa.string()) for name in matcher.groupindex]
+        if self.group_by:
+            return self._plan_groups(listing, parts)
         schema = pa.schema([("path", pa.string()), ("content", pa.binary()), *parts])
         if not self.max_bad_rows:
             for file in listing.files:
@@ -83,12 +114,46 @@ class FilesSource(FileSource):
                 input=members[0],
                 file=members[0].name,
                 members=members,
-                size=sum(file.size + _OPENING_BYTES for file in members),
+                size=sum(map(_cost, members)),
                 rows=None if self.max_bad_rows else len(members),
             )
             for members in _packed(listing.files, self.split_size(listing))
         ]
         return SourcePlan(schema=schema, splits=splits, inputs={})
+
+    def _plan_groups(
+        self, listing: Listing, parts: Sequence[tuple[str, pa.DataType]]
+    ) -> SourcePlan:
+        pairing = Pairing.of(listing.files, self.path, self.members, self.optional or ())
+        if repeated := first_repeat(name for name, _ in [*pairing.fields, *parts]):
+            raise ConfigError(f"two columns would be called '{repeated}'.", key="members")
+        stems = pairing.groups(listing.files)
+        for group in () if self.max_bad_rows else stems:
+            pairing.check(group)
+        splits = [
+            StemsSplit(
+                input=own[0].files[0],
+                file=own[0].files[0].name,
+                members=own,
+                pairing=pairing,
+                size=sum(map(_cost, own)),
+                rows=None if self.max_bad_rows else len(own),
+            )
+            for own in _packed(stems, self.split_size(listing))
+        ]
+        return SourcePlan(schema=pa.schema([*pairing.fields, *parts]), splits=splits, inputs={})
+
+    def _group_row(
+        self, group: Group, pairing: Pairing, matcher: re.Pattern[str], wanted: Sequence[str]
+    ) -> dict[str, Any]:
+        pairing.check(group)
+        row = self._parts_of(group.files[0], matcher) | {"stem": group.stem}
+        for file in group.files:
+            if file.size > self.max_file_bytes:
+                raise self._too_large(file)
+            if (column := pairing.column_of(file)) in wanted:
+                row[column] = pairing.value(file, self._content(file))
+        return row
 
     def _parts_of(self, file: InputFile, matcher: re.Pattern[str]) -> dict[str, Any]:
         """The row without its content. Raises `DataError` for a file that cannot be one."""
@@ -125,8 +190,10 @@ class FilesSource(FileSource):
     ) -> Iterator[pa.RecordBatch]:
         matcher, wants_content = self._matcher(), "content" in schema.names
 
-        def load(file: InputFile) -> dict[str, Any] | DataError:
+        def load(file: Any) -> dict[str, Any] | DataError:
             try:
+                if self.group_by:
+                    return self._group_row(file, split.pairing, matcher, schema.names)
                 row = self._parts_of(file, matcher)
                 return row | {"content": self._content(file)} if wants_content else row
             except DataError as error:
@@ -136,9 +203,9 @@ class FilesSource(FileSource):
         batch_bytes = BATCH_BYTES if self.compression in (None, "none") else 1
         for files in _packed(split.members, batch_bytes):
             rows = []
-            for row in storage.in_parallel(load, files, files[0].path):
+            for row in storage.in_parallel(load, files, split.input.path):
                 context.reject(row) if isinstance(row, DataError) else rows.append(row)
-            context.advance(sum(file.size + _OPENING_BYTES for file in files))
+            context.advance(sum(map(_cost, files)))
             if rows:
                 yield pa.RecordBatch.from_pylist(rows, schema=schema)
 
@@ -149,14 +216,18 @@ def _as_regex(part: str) -> str:
     return _WILDCARDS.get(part, re.escape(part))
 
 
-def _packed(files: Sequence[InputFile], size: int) -> Iterator[tuple[InputFile, ...]]:
-    held: list[InputFile] = []
+def _cost(row: InputFile | Group) -> int:
+    return row.size + _OPENING_BYTES
+
+
+def _packed(files: Sequence[_Row], size: int) -> Iterator[tuple[_Row, ...]]:
+    held: list[_Row] = []
     held_bytes = 0
     for file in files:
         if held and (held_bytes >= size or file.partition != held[0].partition):
             yield tuple(held)
             held, held_bytes = [], 0
         held.append(file)
-        held_bytes += file.size + _OPENING_BYTES
+        held_bytes += _cost(file)
     if held:
         yield tuple(held)

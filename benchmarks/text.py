@@ -1,0 +1,71 @@
+"""The steps for language models, on 500 MB. datatrove would take hours for that, and gets less."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from benchmarks.measure import OUT, in_turns, inside, recordmill, steps
+from benchmarks.results import Result, costs, versus
+from benchmarks.text_data import corpus, one_page
+
+MEGABYTES, PEER_MEGABYTES = 500, 5
+_UNIT = "CPU s per GB"
+
+
+def _datatrove(job, *words):
+    own = inside("text_peers.py", job, corpus(PEER_MEGABYTES), OUT, *words)
+    return replace(own, command=["env", f"PYTHONPATH={Path(sys.prefix, 'judges')}", *own.command])
+
+
+def _reader():
+    return {"type": "read_jsonl", "path": [corpus(MEGABYTES) / name for name in ("web", "other")]}
+
+
+def _compared(what, ours, peers, target, peer_megabytes=PEER_MEGABYTES):
+    ours, *others = in_turns(ours, *peers.values())
+    for number, (name, theirs) in enumerate(zip(peers, others, strict=True)):
+        figures = 1000 * ours.cpu / MEGABYTES, 1000 * theirs.cpu / peer_megabytes
+        yield versus(what, *figures, name, "" if number else target, unit=_UNIT)
+    yield Result(
+        "Its memory, in GB", f"{ours.wall:.1f} s of wall time", ours.megabytes / 1000, "at most 1"
+    )
+
+
+def quality():
+    names = ["gopher_repetition", "gopher", "c4", "fineweb"]
+    ours = steps(_reader(), {"type": "text_quality", "rules": names}, to="jsonl")
+    yield from _compared(
+        "All four sets of rules", ours, {"datatrove": _datatrove("quality", *names)}, 20
+    )
+
+
+def near():
+    step = {"type": "deduplicate_near"}
+    peers = {
+        f"datatrove, words by {kind}": _datatrove("near", kind) for kind in ("spaces", "spacy")
+    }
+    yield from _compared("Near duplicates", steps(_reader(), step, to="jsonl"), peers, 20)
+    jobs = (
+        steps({"type": "read_jsonl", "path": one_page(n)}, step, to="jsonl")
+        for n in (200_000, 2_000_000)
+    )
+    few, many = in_turns(*jobs, repeats=1)
+    yield costs(
+        "2 million copies of a page against 200,000", many.megabytes, few.megabytes, "MB", 2
+    )
+
+
+def pretrain():
+    inputs = (f"--set={name}={corpus(MEGABYTES) / name}" for name in ("web", "other", "evals"))
+    ours = recordmill("run", "pretrain", *inputs, f"--set=output={OUT}")
+    yield from _compared("`pretrain`", ours, {"datatrove": _datatrove("pretrain")}, 10)
+
+
+def documents():
+    step = {"type": "tokenize", "tokenizer": "openai-community/gpt2", "text": "text"}
+    ours = steps(_reader(), step | {"append_eos": True, "outputs": "input_ids"}, to="megatron")
+    bare = {"a bare script": inside("text_peers.py", "tokenize", corpus(MEGABYTES), OUT)}
+    yield from _compared("JSONL, `tokenize`, Megatron", ours, bare, 0.8, MEGABYTES)
+
+
+CASES = [quality, near, pretrain, documents]

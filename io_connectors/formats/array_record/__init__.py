@@ -1,0 +1,1 @@
+"""ArrayRecord, the format of Grain. Its records are those of TFRecord."""

@@ -1,0 +1,122 @@
+"""The samples of a tar stream. Python's reader takes a damaged header for the end; this does
+not."""
+
+from __future__ import annotations
+
+import tarfile
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+from recordmill.contracts import Context
+from recordmill.errors import DataError
+
+_MOST_HEADER_BYTES = 1 << 20
+
+
+@dataclass
+class Sample:
+    key: str
+    offset: int
+    members: dict[str, bytes | None] = field(default_factory=dict)
+    """By extension. None for those that were not wanted."""
+    problem: str = ""
+
+
+class _DamageError(Exception):
+    pass
+
+
+class _Header(tarfile.TarInfo):
+    @classmethod
+    def fromtarfile(cls, archive: Any) -> Any:
+        try:
+            member = super().fromtarfile(archive)
+        except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
+            archive.is_ended = True
+            raise
+        except tarfile.EmptyHeaderError:  # type: ignore[attr-defined]
+            raise
+        except tarfile.HeaderError as damage:
+            raise _DamageError(damage) from None
+        archive.is_ended = False
+        return member
+
+    def _proc_member(self, archive: Any) -> Any:
+        # A long name or a list of attributes is read whole.
+        if self.type in b"LKxgX" and self.size > _MOST_HEADER_BYTES:
+            raise _DamageError(f"a header has {self.size:,} bytes")
+        return super()._proc_member(archive)  # type: ignore[misc]
+
+
+def samples_in(
+    stream: BinaryIO,
+    file: str | None,
+    start: int,
+    size: int | None,
+    wanted: Container[str],
+    max_bytes: int,
+    context: Context,
+) -> Iterator[Sample]:
+    """The stream stands at byte `start`. With no `size`, it must end as a tar file does."""
+    sample, offset = None, 0
+    try:
+        # Zeros are passed over, so that files that were joined end to end are read whole.
+        with tarfile.open(
+            None, "r|", stream, tarinfo=_Header, ignore_zeros=True, encoding="utf-8"
+        ) as archive:
+            while (member := archive.next()) and (size is None or member.offset < size):
+                archive.members.clear()  # type: ignore[attr-defined]
+                offset = member.offset
+                if not (name := _name_of(member, file, context)):
+                    continue
+                if sample and sample.key != name[0]:
+                    yield sample
+                if not sample or sample.key != name[0]:
+                    sample = Sample(name[0], start + offset)
+                _add(sample, name[1], archive, member, name[1] in wanted, max_bytes)
+            if size is None and not getattr(archive, "is_ended", False):
+                raise _DamageError("it has no end mark")
+    except (_DamageError, tarfile.TarError) as damage:
+        reason = (
+            f"this is no tar file, or it is cut short or damaged ({damage}). Copy it again, or "
+            "keep "
+            "the earlier samples with `max_bad_rows`."
+        )
+        context.reject(DataError(reason, file=file, offset=start + offset))
+        return
+    if sample:
+        yield sample
+
+
+def _name_of(member: tarfile.TarInfo, file: str | None, context: Context) -> tuple[str, str] | None:
+    folder, slash, name = member.name.rpartition("/")
+    stem, _, extension = name.partition(".")
+    top = member.name.partition("/")[0]
+    if member.isdir() or not stem or (top.startswith("__") and top.endswith(("__", "MACOSX"))):
+        return None
+    if not (member.isreg() and extension):
+        context.warn(
+            f"{file}: {{count}} member(s) are links or have no extension, and were not read."
+        )
+        return None
+    return folder + slash + stem, extension.lower()
+
+
+def _add(
+    sample: Sample,
+    extension: str,
+    archive: Any,
+    member: tarfile.TarInfo,
+    is_wanted: bool,
+    max_bytes: int,
+) -> None:
+    if extension in sample.members:
+        sample.problem = f"it has two members .{extension}"
+    elif is_wanted and member.size > max_bytes:
+        sample.problem = f"its .{extension} has more than `max_member_bytes` ({max_bytes:,})"
+    elif not member.name.isascii() and any("\ud800" <= own <= "\udfff" for own in member.name):
+        sample.problem = "its name is not UTF-8"
+    sample.members[extension] = (
+        archive.extractfile(member).read() if is_wanted and not sample.problem else None
+    )

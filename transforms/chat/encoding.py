@@ -1,0 +1,132 @@
+"""A stream of conversations to their ids and labels. Jinja takes one conversation at a time."""
+
+from __future__ import annotations
+
+import datetime
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from recordmill.engine.row_names import RowNames
+from recordmill.engine.rows import Rows, Stream, with_columns
+from recordmill.engine.tasks.ledger import FILTERED
+from recordmill.engine.tasks.task import RejectingScope, Scope
+from recordmill.transforms.chat.labels import IGNORED, Ids, Labeller
+from recordmill.transforms.chat.shapes import BadChatError, Chat, Shape
+from recordmill.transforms.chat.template import ChatTemplate, Span
+from recordmill.transforms.chat.turns import Turns
+from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
+
+_ROWS_AT_ONCE = 512
+_EXCERPT = 120
+
+
+@dataclass(frozen=True)
+class EncodeChats:
+    shape: Shape
+    templates: tuple[str, str]
+    """For conversations without tools, and with them."""
+    variables: Mapping[str, Any]
+    date: datetime.date | None
+    train_on: Sequence[str]
+    max_length: int | None
+    budget: int
+    names: RowNames
+    given: pa.Schema
+    schema: pa.Schema
+
+    def __call__(self, stream: Stream, scope: Scope, side: BatchTokenizer) -> Stream:
+        labeller, *turns = scope.task.workspace.once(
+            f"chat {scope.label}", lambda: self._tools(side)
+        )
+        for batch in stream:
+            for start in range(0, batch.size, _ROWS_AT_ONCE):
+                rows = batch.slice(start, _ROWS_AT_ONCE)
+                with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
+                    records = zip(self.shape.records(rows.batch, self.given), rows.ids, strict=True)
+                    chats = [self._rendered(*pair, turns, labeller, own) for pair in records]
+                scope.task.workspace.heartbeat()
+                good = rows.keep(np.array([chat is not None for chat in chats]))
+                yield self._encoded(good, [chat for chat in chats if chat], labeller, scope)
+
+    def _tools(self, tokenizer: BatchTokenizer) -> list[Any]:
+        labeller = Labeller(tokenizer)
+        templates = (ChatTemplate(own, self.variables, self.date) for own in self.templates)
+        return [labeller, *(Turns(own, self.train_on, labeller.added_tokens) for own in templates)]
+
+    def _rendered(
+        self,
+        record: dict[str, Any],
+        id: int,
+        turns: Sequence[Turns],
+        labeller: Labeller,
+        scope: Scope,
+    ) -> tuple[str, list[Span]] | None:
+        try:
+            chat = self.shape.chat(record)
+            own = turns[bool(chat.tools)]
+            text, spans = own.trained(chat)
+            if not any(start < end for start, end in spans):
+                raise BadChatError("the chat template writes nothing for the turns to train on")
+            text.encode()
+        except (BadChatError, UnicodeEncodeError) as bad:
+            (key, path), *_ = self.shape.paths.items()
+            content = json.dumps(record[key], ensure_ascii=False).encode(errors="backslashreplace")
+            excerpt = content[:_EXCERPT].decode(errors="ignore")
+            reason = f"{bad}, in the row that begins {excerpt}. Correct it, or raise max_bad_rows."
+            scope.reject(self.names.error(reason, id, scope, str(path)), content)
+            return None
+        _warn_of_losses(chat, own.template.source, labeller, scope)
+        return text, spans
+
+    def _encoded(
+        self, rows: Rows, chats: Sequence[tuple[str, list[Span]]], labeller: Labeller, scope: Scope
+    ) -> Rows:
+        whole = labeller.ids([text for text, _ in chats])
+        labels = [
+            labeller.labels(text, own, spans)[: self.max_length]
+            for (text, spans), own in zip(chats, whole, strict=True)
+        ]
+        columns = {
+            "input_ids": _lists([own[: self.max_length] for own in whole]),
+            "labels": _lists(labels),
+        }
+        trained = np.array([np.count_nonzero(own != IGNORED) for own in labels], np.int64)
+        scope.count("tokens_trained", int(trained.sum()))
+        if cut := sum(len(own) > len(kept) for own, kept in zip(whole, labels, strict=True)):
+            scope.count("rows_truncated", cut)
+            scope.warn(
+                f"step '{scope.label}' truncated {{count}} row(s) to {self.max_length} tokens.", cut
+            )
+        if idle := int((trained == 0).sum()):
+            scope.count(FILTERED, idle)
+            scope.warn(
+                f"step '{scope.label}' dropped {{count}} row(s) with nothing left to train on.",
+                idle,
+            )
+        return with_columns(rows, self.schema, columns).keep(trained > 0)
+
+
+def _lists(parts: Sequence[Ids]) -> pa.Array:
+    offsets = np.cumsum([0, *map(len, parts)], dtype=np.int32)
+    return pa.ListArray.from_arrays(offsets, np.concatenate([np.empty(0, np.int32), *parts]))
+
+
+def _warn_of_losses(chat: Chat, template: str, labeller: Labeller, scope: Scope) -> None:
+    has_calls = any(message.get("tool_calls") for message in chat.messages)
+    for key, is_given in (("tools", chat.tools), ("tool_calls", has_calls)):
+        if is_given and key not in template:
+            scope.warn(
+                f"the chat template of step '{scope.label}' leaves out the `{key}` of {{count}} "
+                "row(s). Give a `template` that writes them."
+            )
+    contents = (message.get("content") for message in chat.messages)
+    if any(isinstance(own, str) and labeller.special.search(own) for own in contents):
+        scope.warn(
+            f"step '{scope.label}' met {{count}} row(s) whose messages spell out a special token, "
+            "which is then taken for that token. Filter them out if that is not meant."
+        )

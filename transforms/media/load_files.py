@@ -1,0 +1,157 @@
+"""`LoadFiles`: the content of the file that each row names."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import operator
+import os
+import posixpath
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+from urllib.parse import quote
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+
+from recordmill.batches import BATCH_BYTES, groups
+from recordmill.engine.fields import FieldPath
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.row_names import RowNames
+from recordmill.engine.rows import Rows, Stream, with_columns, with_fields
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.rejects import RejectBudget
+from recordmill.engine.tasks.task import RejectingScope, Scope
+from recordmill.errors import ConfigError
+from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.dependencies import versions_below
+from recordmill.io_connectors.datasets.manifest import is_inside
+from recordmill.options import Location
+from recordmill.transforms.text.columns import text_field
+
+_FILES_AT_ONCE = 64
+
+
+@step
+class LoadFiles(Step):
+    """Adds the bytes of the file that each row names."""
+
+    _row_by_row = True
+
+    path_column: str
+    """The column of paths, which start from `root` or are below it."""
+    root: Location
+    """The folder or URL. A path or link that leads out of it makes a bad row."""
+    column: str = "content"
+    """The new column's name."""
+    max_file_bytes: Annotated[int, pydantic.Field(ge=1, le=2**31 - 2 * BATCH_BYTES)] = 256 << 20
+    """The largest file to accept. By default 256 MiB."""
+    max_bad_rows: pydantic.NonNegativeInt = 0
+    """How many rows whose file cannot be had may go to `_rejects/` before the run fails."""
+    watch: bool = True
+    """List all of `root` first, so that a changed file makes the job stale."""
+
+    @functools.cached_property
+    def _listing(self) -> str:
+        listing = hashlib.sha256()
+        for file in versions_below(self.root):
+            listing.update(ascii(file).encode())
+        return listing.hexdigest()
+
+    def _file_versions(self) -> list[str]:
+        return [self._listing] if self.watch and not self.root.startswith("http") else []
+
+    @property
+    def _keeps_ids(self) -> bool:
+        return True
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return [text_field(schema, self.path_column, "path_column").column]
+
+    def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
+        return {self.column: self._uses(schema)}
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        return with_fields(inputs[0], [pa.field(self.column, pa.binary())])
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
+        if not (self.root.startswith("http") or storage.exists(self.root)):
+            raise ConfigError("no such folder.", key="root")
+        site.check(RejectBudget(site.label, self.max_bad_rows))
+        path, schema = (
+            text_field(flow.schema, self.path_column, "path_column"),
+            self._schema(flow.schema),
+        )
+        load = _Load(
+            path,
+            self.root,
+            self.column,
+            self.max_file_bytes,
+            self.max_bad_rows,
+            site.row_names(),
+            schema,
+        )
+        return flow.map(load, schema)
+
+
+@dataclass(frozen=True)
+class _Load:
+    path: FieldPath
+    root: str
+    column: str
+    max_bytes: int
+    budget: int
+    names: RowNames
+    schema: pa.Schema
+
+    def __call__(self, stream: Stream, scope: Scope) -> Stream:
+        for batch in stream:
+            for start in range(0, batch.size, _FILES_AT_ONCE):
+                rows = batch.slice(start, _FILES_AT_ONCE)
+                given = self.path.values(rows.batch).to_pylist()
+                found = storage.in_parallel(self._found, given, self.root)
+                with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
+                    for id, name, one in zip(rows.ids, given, found, strict=True):
+                        if isinstance(one, str):
+                            reason = f"{name!r} {one}, or raise max_bad_rows."
+                            own.reject(self.names.error(reason, id, scope, str(self.path)))
+                good = rows.keep(np.array([not isinstance(one, str) for one in found]))
+                yield from self._loaded(good, [one for one in found if not isinstance(one, str)])
+                scope.task.workspace.heartbeat()
+
+    def _loaded(self, rows: Rows, files: Sequence[tuple[str, int]]) -> Stream:
+        start = 0
+        for group in groups(files, operator.itemgetter(1), BATCH_BYTES):
+            contents = storage.in_parallel(
+                storage.read_bytes, [path for path, _ in group], self.root
+            )
+            column = {self.column: pa.array(contents, pa.binary())}
+            yield with_columns(rows.slice(start, len(group)), self.schema, column)
+            start += len(group)
+
+    def _found(self, name: str | None) -> tuple[str, int] | str:
+        """The file's path and size, or else what is wrong."""
+        if not name or not name.strip() or "\0" in name:
+            return "is no path. Filter such rows out"
+        if (
+            path := self._below_root(name.strip().replace("\\", "/").removeprefix("file://"))
+        ) is None:
+            return f"is not below `root` ({storage.display(self.root)}). Correct either"
+        facts = storage.info(path)
+        if facts is None or facts["type"] != "file":
+            return f"is no file in {storage.display(self.root)}. Correct the path"
+        if (facts["size"] or 0) > self.max_bytes:
+            return f"has more than {self.max_bytes:,} bytes. Raise `max_file_bytes`"
+        return path, facts["size"] or 0
+
+    def _below_root(self, name: str) -> str | None:
+        if storage.is_local(self.root):
+            root, path = map(os.path.realpath, (self.root, os.path.join(self.root, name)))
+            return path if "://" not in name and os.path.commonpath([root, path]) == root else None
+        name = name.removeprefix(f"{self.root}/")
+        if "://" in name or "::" in name or not is_inside(name := posixpath.normpath(name)):
+            return None
+        return f"{self.root}/{quote(name) if self.root.startswith('http') else name}"

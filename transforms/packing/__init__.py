@@ -1,0 +1,1 @@
+"""Making the rows that a model is trained on: sources by their shares, tokens by length."""

@@ -1,0 +1,252 @@
+"""`Mix`: sources in given shares.
+
+Each row draws a number. A source's rows are used in full as often as its share allows, and those
+with the lowest numbers once more. A histogram of the measure by that number says how many.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+from numpy.typing import NDArray
+
+from recordmill.engine.exchange.partitioning import AtRandom
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.hashing import salt, scramble, uniform
+from recordmill.engine.rows import Rows, Stream, anonymous, with_columns, with_fields
+from recordmill.engine.step import Step, step
+from recordmill.engine.tasks.ledger import FILTERED, Tally
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.errors import ConfigError, DataError, suggestion
+from recordmill.options import Sql
+from recordmill.schema import type_name
+from recordmill.transforms.expressions import Expressions
+from recordmill.transforms.relational.combine import Concat, aligned
+
+_Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
+_AMOUNTS = pa.schema([("source", pa.int64()), ("bin", pa.int64()), ("amount", pa.float64())])
+# Bins are the top bits of a float, so each is as narrow beside the sum of those below it.
+_STEP_BITS, _OCTAVES = 9, 54
+_BINS = _OCTAVES << _STEP_BITS
+_MOST_REPEATS = 100_000
+_TOLERANCE = 0.01
+_REPEATED = "rows_repeated"
+
+
+@step
+class Mix(Step):
+    """Draws from each input so that it makes up its share. Columns line up by name."""
+
+    _many_inputs = True
+    _draws_by_id = True
+
+    weights: dict[str, _Weight]
+    """Each input's share, by its name. They need not add up to 1. In Python, in the inputs'
+    order."""
+    measure: Sql | None = None
+    """How much a row counts, as in `len(input_ids)`. By default 1."""
+    total: Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)] | None = None
+    """The measure of the result. By default as much as the inputs give, repeated `max_repeats`
+    times at most."""
+    max_repeats: Annotated[int, pydantic.Field(ge=0, le=_MOST_REPEATS)] | None = None
+    """How often a row may appear after its first time. By default never or, with `total`, as
+    often as that takes."""
+    source_column: str | None = None
+    """A new column for the name of each row's input."""
+    shuffle: bool = True
+    """If false, the inputs follow one another."""
+    fill_missing: bool = False
+    """Fill a column that an input lacks with null, instead of refusing it."""
+    seed: int | None = None
+    """By default, the job's seed."""
+
+    def __post_init__(self) -> None:
+        if not sum(self.weights.values()):
+            raise ConfigError("should have one that is above 0.", key="weights")
+
+    @property
+    def _whole_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
+        return tuple(range(len(self.weights))) if self.total else ()
+
+    def _reading(self, names: Sequence[str]) -> Step:
+        if unknown := [name for name in self.weights if name not in names]:
+            reason = f"`input` does not list it. {suggestion(unknown[0], names)}"
+            raise ConfigError(reason, key=("weights", unknown[0]))
+        if missing := [name for name in names if name not in self.weights]:
+            raise ConfigError(f"should have one for '{missing[0]}'.", key="weights")
+        return dataclasses.replace(self, weights={name: self.weights[name] for name in names})
+
+    def _measure(self, schema: pa.Schema) -> Expressions | None:
+        if self.measure is None:
+            return None
+        checked = Expressions.check({"measure": (self.measure, ("measure",))}, schema)
+        kind = checked.schema.field(0).type
+        if not (
+            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+        ):
+            raise ConfigError(f"should be a number, not {type_name(kind)}.", key="measure")
+        return checked
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return own.uses if (own := self._measure(schema)) else ()
+
+    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+        if len(inputs) != len(self.weights):
+            raise ConfigError(
+                f"should have one for each of the {len(inputs)} inputs.", key="weights"
+            )
+        schema = Concat(fill_missing=self.fill_missing)._schema(*inputs)
+        if self.source_column in schema.names:
+            raise ConfigError(
+                f"there is already a column '{self.source_column}'.", key="source_column"
+            )
+        return with_fields(
+            schema, [pa.field(self.source_column, pa.string())] if self.source_column else []
+        )
+
+    def _for_fewer_columns(self, *inputs: pa.Schema) -> Step:
+        return dataclasses.replace(self, fill_missing=True)
+
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        schema = self._schema(*(flow.schema for flow in inputs))
+        site.check(functools.partial(_add_up_sources, site.label))
+        draws = max(flow.lineage.draws for flow in inputs)
+        seed = salt("mix", site.seed(self.seed), draws)
+        amounts, *more = (
+            flow.map_partitions(
+                functools.partial(_amounts, n, self._measure(flow.schema), seed), _AMOUNTS
+            )
+            for n, flow in enumerate(inputs)
+        )
+        quotas = amounts.followed_by(more).broadcast_value(
+            _Quotas(self.weights, self.total, self.max_repeats)
+        )
+        drawn = [
+            flow.map(functools.partial(_drawn, number, seed), using=quotas)
+            for number, flow in enumerate(inputs)
+        ]
+        if self.source_column:
+            drawn = [
+                _named(flow, self.source_column, name)
+                for flow, name in zip(drawn, self.weights, strict=True)
+            ]
+        mixed = aligned(site, drawn, schema).with_lineage(draws=draws + 1)
+        return mixed.repartition(AtRandom(seed)) if self.shuffle else mixed
+
+
+def _named(flow: Flow, column: str, name: str) -> Flow:
+    schema = flow.schema.append(pa.field(column, pa.string()))
+    return flow.map_batches(functools.partial(_with_name, schema, name), schema)
+
+
+def _with_name(schema: pa.Schema, name: str, rows: Rows, _: Scope) -> Rows:
+    return with_columns(rows, schema, {schema.names[-1]: pa.repeat(name, rows.size)})
+
+
+def _bins(rows: Rows, source: int, seed: int) -> NDArray[np.int64]:
+    bits = uniform(scramble(rows.ids, salt("source", seed, source))).view(np.int64)
+    return np.maximum((bits >> (52 - _STEP_BITS)) - ((1023 - _OCTAVES) << _STEP_BITS), 0)
+
+
+def _amounts(
+    source: int, measure: Expressions | None, seed: int, partition: Partition, scope: Scope
+) -> Stream:
+    totals = np.zeros(_BINS)
+    for rows in partition:
+        amounts = None
+        if measure:
+            (values,) = measure.evaluate([rows.batch], scope.label)
+            amounts = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+            if not (np.isfinite(amounts) & (amounts >= 0)).all():
+                raise DataError(
+                    f"the `measure` of step '{scope.label}' is null, negative or infinite for a "
+                    "row "
+                    f"of input {source + 1}. Filter such rows out first."
+                )
+        totals += np.bincount(_bins(rows, source, seed), amounts, _BINS)
+    if len(bins := np.flatnonzero(totals)):
+        yield anonymous(pa.record_batch([np.full_like(bins, source), bins, totals[bins]], _AMOUNTS))
+
+
+@dataclass(frozen=True)
+class _Quotas:
+    weights: Mapping[str, float]
+    total: float | None
+    max_repeats: int | None
+
+    def __call__(self, amounts: Partition, scope: Scope) -> list[tuple[int, int]]:
+        """For each source: how often all its rows appear, and how many bins appear once more."""
+        below = np.zeros((len(self.weights), _BINS + 1))
+        for rows in amounts:
+            sources, numbers, own = map(np.asarray, rows.batch.columns)
+            np.add.at(below, (sources, numbers + 1), own)
+        below = below.cumsum(axis=1)
+        shares, sizes = (
+            np.array([*self.weights.values()]) / sum(self.weights.values()),
+            below[:, -1],
+        )
+        targets = shares * self._total(shares, sizes, scope.label)
+        quotas, facts = [], {}
+        for name, own, target in zip(self.weights, below, targets, strict=True):
+            whole = int(target / own[-1] + 1e-9) if target else 0
+            bins = int(np.abs(own - (target - whole * own[-1])).argmin())
+            whole, bins = (whole + 1, 0) if target and own[bins] == own[-1] else (whole, bins)
+            taken = whole * own[-1] + own[bins]
+            quotas.append((whole, bins))
+            facts[name] = {"available": _plain(own[-1]), "taken": _plain(taken)}
+            if abs(taken - target) > _TOLERANCE * target:
+                scope.warn(
+                    f"step '{scope.label}' takes {taken:,.0f} of '{name}' in place of "
+                    f"{target:,.0f}, "
+                    "since its rows are large beside that."
+                )
+        scope.note("sources", facts)
+        return quotas
+
+    def _total(self, shares: NDArray[Any], sizes: NDArray[Any], label: str) -> float:
+        repeats = (
+            (_MOST_REPEATS if self.total else 0) if self.max_repeats is None else self.max_repeats
+        )
+        most = np.divide(
+            sizes * (1 + repeats), shares, out=np.full(len(sizes), np.inf), where=shares > 0
+        )
+        scarcest = list(self.weights)[most.argmin()]
+        if not most.min():
+            raise DataError(f"step '{label}' found nothing in '{scarcest}'. Give it the weight 0.")
+        if self.total and self.total > most.min() * (1 + 1e-9):
+            raise DataError(
+                f"step '{label}' would repeat '{scarcest}' more than {repeats:,} times. Raise "
+                f"`max_repeats`, or lower `total` to {int(most.min()):,}."
+            )
+        return self.total or float(most.min())
+
+
+def _plain(amount: float) -> float:
+    return int(amount) if amount == int(amount) else float(amount)
+
+
+def _drawn(
+    source: int, seed: int, stream: Stream, scope: Scope, side: list[tuple[int, int]]
+) -> Stream:
+    whole, bins = side[source]
+    for rows in stream:
+        once_more = rows.keep(_bins(rows, source, seed) < bins)
+        gained = whole * rows.size + once_more.size - rows.size
+        scope.count(f"{_REPEATED if whole else FILTERED} of {source}", abs(gained))
+        for copy in range(whole + 1):
+            own = rows if copy < whole else once_more
+            yield Rows(own.batch, scramble(own.ids, salt("repeat", copy)))
+
+
+def _add_up_sources(label: str, tally: Tally) -> None:
+    """Sources are counted apart, since one count does not add up over stages."""
+    for key in [key for key in tally.counts if key[0] == label and " of " in key[1]]:
+        tally.counts[label, key[1].partition(" of ")[0]] += tally.counts.pop(key)

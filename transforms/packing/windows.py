@@ -1,0 +1,155 @@
+"""Packing one stream of tokens in parallel, with the same result wherever partitions end.
+
+The stream is cut into windows of a fixed number of tokens. Each is packed by the partition in which
+it begins, and later partitions send it their share.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from recordmill.batches import list_offsets
+from recordmill.engine.hashing import salt, scramble
+from recordmill.engine.rows import Rows, Stream, anonymous, numbered
+from recordmill.engine.tasks.chunk import first_place_of
+from recordmill.engine.tasks.partition import Partition
+from recordmill.engine.tasks.task import Scope
+from recordmill.transforms.packing._best_fit import best_fit
+from recordmill.transforms.packing.sequences import (
+    Numbers,
+    Sequences,
+    as_lists,
+    edges_of,
+    positions,
+)
+
+TOTALS = pa.schema([("tokens", pa.int64())])
+_IGNORED_LABEL = -100
+_TOKENS_PER_BATCH = 1 << 19
+
+
+def total_of(partition: Partition, _: Scope) -> Stream:
+    total = sum(int(list_offsets(rows.batch.column(0))[-1]) for rows in partition)
+    yield anonymous(pa.record_batch([[total]], TOTALS))
+
+
+def starts_of(totals: Partition, _: Scope) -> Numbers:
+    """Where in the stream each partition starts."""
+    return edges_of(np.concatenate([rows.batch.column(0).to_numpy() for rows in totals]))
+
+
+@dataclass(frozen=True)
+class Windows:
+    length: int
+    keeps_rows_whole: bool
+    keeps_remainder: bool
+    columns: Sequence[str]
+    schema: pa.Schema
+
+    @property
+    def size(self) -> int:
+        """Packs follow from it: never change it. A window's last packs are its only loose ones."""
+        if not self.keeps_rows_whole:
+            return self.length
+        return max(min(max(1024 * self.length, 1 << 20), 1 << 22), 16 * self.length)
+
+    def _edge(self, own: Sequences, at: int) -> int:
+        """Where a window that ends `at` tokens into these rows really ends."""
+        at = min(max(at, 0), own.tokens)
+        return int(own.edges[np.searchsorted(own.edges, at)]) if self.keeps_rows_whole else at
+
+    def heads(self, partition: Partition, _: Scope, side: Numbers) -> Stream:
+        """The partition's share of a window that began earlier, addressed to where it did."""
+        start = int(side[partition.number])
+        owner = int(np.searchsorted(side, start - start % self.size, "right")) - 1
+        wanted = -start % self.size
+        for rows in partition if wanted else ():
+            own = Sequences.of(rows.batch.columns)
+            head = own.between(0, self._edge(own, wanted))
+            places = np.full(len(head.lengths), first_place_of(owner), np.uint64)
+            yield Rows(pa.RecordBatch.from_arrays(head.lists(), schema=rows.batch.schema), places)
+            if (wanted := wanted - own.tokens) <= 0:
+                return
+
+    def packs(self, partition: Partition, heads: Partition, scope: Scope, side: Numbers) -> Stream:
+        start = int(side[partition.number])
+        stream = (Sequences.of(rows.batch.columns) for rows in itertools.chain(partition, heads))
+        for first, own in self._windows(stream, start):
+            packed = self._best_fit(own) if self.keeps_rows_whole else self._concat(own, scope)
+            if len(edges := packed[1]) > 1:
+                scope.count("packs", len(edges) - 1)
+                scope.count("tokens_out", packed[0].tokens)
+                first_id = first if self.keeps_rows_whole else first // self.length
+                yield Rows(
+                    self._batch(*packed), scramble(numbered(first_id, len(edges) - 1), salt("pack"))
+                )
+
+    def _windows(self, stream: Iterable[Sequences], at: int) -> Iterator[tuple[int, Sequences]]:
+        """The windows that begin after `at`, with their starts. Small ones come several at a
+        time."""
+        step = self.size * max(1, _TOKENS_PER_BATCH // self.size)
+        held: list[Sequences] = []
+        end, first = at + -at % self.size, None
+        for own in stream:
+            used = 0
+            while end <= at + own.tokens:
+                edge = self._edge(own, end - at)
+                if first is not None:
+                    yield first, Sequences.joined([*held, own.between(used, edge)])
+                held, used, first, end = [], edge, end, end + step
+            if first is not None:
+                held.append(own.between(used, own.tokens))
+            at += own.tokens
+        if first is not None and held:
+            yield first, Sequences.joined(held)
+
+    def _concat(self, own: Sequences, scope: Scope) -> tuple[Sequences, Numbers]:
+        """The members of the packs in turn, and where in their tokens each pack starts."""
+        kept = own.tokens - (0 if self.keeps_remainder else own.tokens % self.length)
+        scope.count("tokens_left_over", own.tokens - kept)
+        edges = np.append(np.arange(0, kept, self.length), kept)
+        return own.between(0, kept).cut_at(edges), edges
+
+    def _best_fit(self, own: Sequences) -> tuple[Sequences, Numbers]:
+        lengths = own.lengths
+        longest_first = np.argsort(-lengths, kind="stable")
+        packs = np.empty_like(lengths)
+        packs[longest_first] = best_fit(lengths[longest_first], self.length)
+        # In the order of their first members, so that long rows do not all come first.
+        packs = np.unique(packs, return_index=True)[1][packs]
+        order = np.argsort(packs, kind="stable")
+        members = own.take(order)
+        return members, members.edges[
+            np.append(np.unique(packs[order], return_index=True)[1], len(order))
+        ]
+
+    def _batch(self, members: Sequences, edges: Numbers) -> pa.RecordBatch:
+        flat = dict(zip(self.columns, members.values, strict=True))
+        if "labels" in flat and pa.types.is_signed_integer(flat["labels"].type):
+            # Or a member's first token would be predicted from the member before it.
+            labels = flat["labels"].fill_null(_IGNORED_LABEL).to_numpy().copy()
+            labels[members.edges[:-1]] = _IGNORED_LABEL
+            flat["labels"] = pa.array(labels)
+        columns = []
+        for field in self.schema:
+            if field.name == "seq_lengths":
+                lengths = pa.array(members.lengths, pa.int32())
+                columns.append(as_lists(np.searchsorted(members.edges, edges), lengths))
+                continue
+            values = (
+                flat[field.name]
+                if field.name in flat
+                else pa.array(positions(members.edges), pa.int32())
+            )
+            is_fixed = pa.types.is_fixed_size_list(field.type)
+            columns.append(
+                pa.FixedSizeListArray.from_arrays(values, self.length)
+                if is_fixed
+                else as_lists(edges, values)
+            )
+        return pa.RecordBatch.from_arrays(columns, schema=self.schema)

@@ -1,0 +1,117 @@
+"""A tokenizer's files, in a folder or on the Hugging Face Hub. Only the driver reads them."""
+
+from __future__ import annotations
+
+import functools
+import json
+import re
+from typing import TYPE_CHECKING, Any
+
+from recordmill.engine.hashing import digest
+from recordmill.errors import ConfigError
+from recordmill.io_connectors import storage
+from recordmill.options import absolute
+
+if TYPE_CHECKING:
+    from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
+
+_MAIN, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
+
+
+class TokenizerFiles:
+    def __init__(self, name: str, revision: str) -> None:
+        self._name, self._revision = name, revision
+        self._found: dict[str, str | None] = {}
+        places = f"{absolute(name)}/{_MAIN}", absolute(name)
+        self._local = next(filter(_is_file, places), None)
+        is_model = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
+        if not self._local and (name.endswith((".json", ".txt")) or not is_model):
+            raise ConfigError("no such tokenizer.json file.", key="tokenizer")
+        self.path = self._local or self._download(_MAIN)
+        self.unreachable = False
+        """Whether the Hub gave neither its settings nor word that there are none."""
+
+    def _download(self, name: str) -> str:
+        import huggingface_hub
+
+        try:
+            return str(huggingface_hub.hf_hub_download(self._name, name, revision=self._revision))
+        except Exception as failure:
+            kind = type(failure).__name__
+            reason = f"this is no local file, and the Hub did not give it ({kind})."
+            raise ConfigError(reason, key="tokenizer") from failure
+
+    def _beside(self, name: str) -> str | None:
+        if self._local:
+            path = f"{storage.parent_of(self._local)}/{name}"
+            # A file with another name may lie among those of another model.
+            return path if storage.name_of(self._local) == _MAIN and _is_file(path) else None
+        try:
+            return self._download(name)
+        except ConfigError as error:
+            is_absent = type(error.__cause__).__name__ in (
+                "EntryNotFoundError",
+                "RemoteEntryNotFoundError",
+            )
+            self.unreachable |= name == _SETTINGS and not is_absent
+            return None
+
+    def text(self, name: str) -> str | None:
+        if name not in self._found:
+            path = self._beside(name)
+            self._found[name] = path and read_text(path, "tokenizer")
+        return self._found[name]
+
+    def settings(self, name: str = _SETTINGS) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self.text(name) or "{}"))
+        except (ValueError, TypeError) as damage:
+            raise ConfigError(f"its {name} is damaged: {damage}.", key="tokenizer") from None
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return digest(storage.read_bytes(self.path).hex())
+
+    @property
+    def loaded(self) -> BatchTokenizer:
+        try:
+            return load_tokenizer(self.path)
+        except ValueError as invalid:
+            reason = f"this is not a tokenizer.json that can be used: {str(invalid)[:200]}"
+            raise ConfigError(reason, key="tokenizer") from None
+
+    def special_token(self, key: str) -> str | None:
+        """The text of a token such as `eos_token`, from the first file that names it."""
+        for name in (_SETTINGS, "special_tokens_map.json"):
+            if key in (settings := self.settings(name)):
+                token = settings[key]
+                return token.get("content") if isinstance(token, dict) else token
+        id = self.settings("config.json").get(f"{key}_id")
+        id = id[0] if isinstance(id, list) and id else id
+        return self.loaded.compiled.id_to_token(id) if isinstance(id, int) and id >= 0 else None
+
+    def special_id(self, key: str) -> int | None:
+        token = self.special_token(key)
+        return self.loaded.compiled.token_to_id(token) if token else None
+
+
+def read_text(path: str, key: str) -> str:
+    try:
+        return storage.read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{storage.display(path)} is not UTF-8. Save it so.", key=key) from None
+
+
+def _is_file(path: str) -> bool:
+    return (storage.info(path) or {}).get("type") == "file"
+
+
+def load_tokenizer(path: str) -> BatchTokenizer:
+    return _load(storage.read_bytes(path))
+
+
+@functools.lru_cache(maxsize=2)
+def _load(content: bytes) -> BatchTokenizer:
+    from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
+
+    return BatchTokenizer(content)
