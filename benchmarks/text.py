@@ -14,7 +14,9 @@ _UNIT = "CPU s per GB"
 
 def _datatrove(job, *words):
     own = inside("text_peers.py", job, corpus(PEER_MEGABYTES), OUT, *words)
-    return replace(own, command=["env", f"PYTHONPATH={Path(sys.prefix, 'judges')}", *own.command])
+    return replace(
+        own, command=["/usr/bin/env", f"PYTHONPATH={Path(sys.prefix, 'judges')}", *own.command]
+    )
 
 
 def _reader():

@@ -108,7 +108,7 @@ def pretrain(source, out):
     unseen.load_index_hashes()
     tokens = MegatronDocumentTokenizer(str(out / "train"), tokenizer_name_or_path=GPT2)
     tokens.tokenizer.encode("Load it now.")
-    first = [reader(source), *rules(["gopher_repetition", "gopher"], out), writer(out / "good/web")]
+    first = [reader(source), *rules(["gopher", "gopher_repetition"], out), writer(out / "good/web")]
     with clock():
         distinct = find_near_copies(first, out, plain)
         run(reader(out / "good"), distinct, unseen, tokens)

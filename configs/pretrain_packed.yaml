@@ -6,7 +6,7 @@ params:
   evals: null
   output: null
   tokenizer: openai-community/gpt2
-  rules: [gopher_repetition, gopher]
+  rules: [gopher, gopher_repetition]
   web_weight: 0.7
   other_weight: 0.3
   max_repeats: 0

@@ -3,6 +3,8 @@ import random
 
 import pyarrow as pa
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
 
 from recordmill import ConfigError
@@ -129,3 +131,13 @@ def test_decontaminate_looks_into_lists_and_shows_the_match(job):
         decontaminated(job, texts, items, against_columns="answer")
     with pytest.raises(ConfigError, match="'against': this key is required"):
         job.through(job.parquet(text=texts), {"type": "decontaminate"})
+
+
+@given(st.lists(st.sampled_from(["a", "Bb", "é", "it's", "7"]), max_size=9), st.integers(1, 128))
+def test_a_gram_has_one_hash_wherever_it_lies(pattern, n):
+    own = pattern * 70
+    hashes, (count,) = grams_of(pa.array([" - ".join(own)]), n).hashes()
+    alone = [" ".join(own[start : start + n]) for start in range(len(own) - n + 1)]
+    assert count == len(own)
+    assert hashes.tolist() == grams_of(pa.array(alone, pa.string()), n).hashes()[0].tolist()
+    assert len(set(hashes.tolist())) == len(set(alone))

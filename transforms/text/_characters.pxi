@@ -50,11 +50,6 @@ cdef inline uint64_t mixed(uint64_t bits) noexcept nogil:
     return bits ^ (bits >> 31)
 
 
-cdef inline uint64_t with_character(uint64_t state, uint32_t point) noexcept nogil:
-    state = (state ^ point) * ODD
-    return state ^ (state >> 32)
-
-
 cdef int check_texts(const uint8_t[::1] data, const int32_t[::1] offsets) except -1:
     cdef int64_t row
     if offsets.shape[0] < 1 or offsets[0] < 0 or offsets[offsets.shape[0] - 1] > data.shape[0]:

@@ -187,7 +187,8 @@ cdef inline uint64_t hash_of(const Text* text, int64_t start, int64_t end) noexc
     cdef uint64_t state = ODD
     cdef int64_t at
     for at in range(start, end):
-        state = with_character(state, text.points[at])
+        state = (state ^ text.points[at]) * ODD
+        state ^= state >> 32
     return mixed(state)
 
 

@@ -38,40 +38,41 @@ _CLASSES = {
 _IGNORED, _SEPARATOR = 0, 1
 
 
-def _characters() -> pa.Array:
+def _all_in_one() -> str:
     points = np.arange(_KNOWN, dtype=np.uint32)
     points[0xD800:0xE000] = 0xFFFD
-    data = np.frombuffer(points.tobytes().decode("utf-32-le").encode(), np.uint8)
-    starts = np.append(np.flatnonzero(data & 0xC0 != 0x80), len(data)).astype(np.int32)
-    return pa.StringArray.from_buffers(_KNOWN, pa.py_buffer(starts), pa.py_buffer(data))
+    return points.tobytes().decode("utf-32-le")
 
 
-def _among(characters: pa.Array, members: str) -> NDArray[np.bool_]:
-    found = pc.match_substring_regex(characters, f"^[{members}]")
-    return np.asarray(found.to_numpy(zero_copy_only=False))
+def _points(text: str) -> NDArray[np.uint32]:
+    return np.frombuffer(text.encode("utf-32-le"), np.uint32)
+
+
+def _among(text: str, members: str) -> str:
+    return str(pc.replace_substring_regex(pa.scalar(text), f"[^{members}]+", "").as_py())
 
 
 @functools.cache
 def classes() -> NDArray[np.uint16]:
-    characters, flags = _characters(), np.zeros(_KNOWN, np.uint16)
+    characters, flags = _all_in_one(), np.zeros(_KNOWN, np.uint16)
     for bit, (name, members) in enumerate(_CLASSES.items()):
         found = _among(characters, members)
-        if name in ("dense", "unspaced"):
-            found &= _among(characters, r"\p{L}\p{M}")
-        flags[found] |= np.uint16(1 << bit)
+        found = _among(found, r"\p{L}\p{M}") if name in ("dense", "unspaced") else found
+        flags[_points(found)] |= np.uint16(1 << bit)
     return flags
 
 
 @functools.cache
 def folds() -> NDArray[np.uint32]:
     """Each letter and digit without its case, accent and width. Anything else parts words."""
-    characters = _characters()
-    bare = pc.replace_substring_regex(pc.utf8_normalize(characters, "NFKD"), "[\u0300-\u036f]", "")
-    single = pc.if_else(pc.equal(pc.utf8_length(bare), 1), bare, characters)
+    characters = _all_in_one()
+    in_words = _among(characters, r"\p{L}\p{M}\p{N}")
+    each = pa.array(list(in_words))
+    bare = pc.replace_substring_regex(pc.utf8_normalize(each, "NFKD"), "[\u0300-\u036f]", "")
+    single = pc.if_else(pc.equal(pc.utf8_length(bare), 1), bare, each)
     # Going through upper case joins the two lower forms of sigma.
     folded = pc.utf8_lower(pc.utf8_upper(single))
-    joined = pc.binary_join(pa.ListArray.from_arrays([0, _KNOWN], folded), "")[0].as_py()
-    points = np.frombuffer(joined.encode("utf-32-le"), np.uint32).copy()
-    points[~_among(characters, r"\p{L}\p{M}\p{N}")] = _SEPARATOR
-    points[_among(characters, "'’ʼ\u0300-\u036f\ufe00-\ufe0f\\p{Cf}")] = _IGNORED
+    points = np.full(_KNOWN, _SEPARATOR, np.uint32)
+    points[_points(in_words)] = _points("".join(folded.to_pylist()))
+    points[_points(_among(characters, "'’ʼ\u0300-\u036f\ufe00-\ufe0f\\p{Cf}"))] = _IGNORED
     return points

@@ -63,12 +63,29 @@ cdef int take_escape(Text* text) noexcept nogil:
     return 0x10000 + ((code - 0xD800) << 10) + low - 0xDC00 if 0xDC00 <= low <= 0xDFFF else -1
 
 
+cdef inline uint64_t any_below(uint64_t word, uint8_t limit) noexcept nogil:
+    return (word - 0x0101010101010101ULL * limit) & ~word & 0x8080808080808080ULL
+
+
+cdef inline uint64_t word_at(const uint8_t* at) noexcept nogil:
+    cdef uint64_t word
+    memcpy(&word, at, 8)
+    return word
+
+
+cdef inline uint64_t holds(const uint8_t* at, uint8_t byte) noexcept nogil:
+    """Not zero if one of eight bytes is this one."""
+    return any_below(word_at(at) ^ (0x0101010101010101ULL * byte), 1)
+
+
 cdef inline bint take_string(Text* text) noexcept nogil:
     cdef const uint8_t* at
     if not take(text, QUOTE):
         return False
     while True:
         at = text.at
+        while text.end - at >= 8 and not (holds(at, QUOTE) | holds(at, BACKSLASH)):
+            at += 8
         while at < text.end and at[0] != QUOTE and at[0] != BACKSLASH:
             at += 1
         text.at = at
@@ -95,6 +112,33 @@ cdef int64_t unescape(Text text, uint8_t* out) noexcept nogil:
         for plain in range(1, tail + 1):
             out[written + plain] = 0x80 | (code >> 6 * (tail - plain) & 63)
         written += 1 + tail
+
+
+cdef int64_t escape(Text text, uint8_t* out) noexcept nogil:
+    """Writes UTF-8 as a string's content, which is at most six times as long."""
+    cdef const char* letters = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
+    cdef const char* digits = b"0123456789abcdef"
+    cdef uint8_t* at = out
+    cdef uint8_t byte
+    while text.at < text.end:
+        if text.end - text.at >= 8 and not (
+            any_below(word_at(text.at), 32) | holds(text.at, QUOTE) | holds(text.at, BACKSLASH)
+        ):
+            memcpy(at, text.at, 8)
+            text.at, at = text.at + 8, at + 8
+            continue
+        byte = text.at[0]
+        text.at += 1
+        if byte >= 32 and byte != QUOTE and byte != BACKSLASH:
+            at[0] = byte
+            at += 1
+            continue
+        at[0], at[1] = BACKSLASH, letters[byte] if byte < 32 else byte
+        if at[1] == c'u':
+            at[2], at[3], at[4], at[5] = c'0', c'0', digits[byte >> 4], digits[byte & 15]
+            at += 4
+        at += 2
+    return at - out
 
 
 cdef Value take_number(Text* text) noexcept nogil:

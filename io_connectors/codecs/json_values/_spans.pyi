@@ -56,3 +56,5 @@ def children(data: bytes, rows: _Numbers, of_objects: bool) -> tuple[_Numbers, _
 
 def texts(data: bytes, rows: _Numbers) -> pa.Array:
     """The content of strings, null for null, and any other value as it is written."""
+
+def quoted(data: NDArray[np.uint8], starts: NDArray[np.int64]) -> tuple[pa.Buffer, pa.Buffer]: ...

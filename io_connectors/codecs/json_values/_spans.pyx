@@ -4,7 +4,7 @@
 Arrow's JSON reader turns large integers into floats and fails a whole block for one bad line.
 """
 
-from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, strlen
 
 import numpy as np
@@ -273,3 +273,20 @@ def texts(data, rows):
     valid = np.packbits(rows[:, 2] != <int>NONE, bitorder="little")
     buffers = [pa.py_buffer(part) for part in (valid, offsets_array, out_array[:written])]
     return pa.Array.from_buffers(pa.string(), spans.size, buffers)
+
+
+def quoted(const uint8_t[::1] data, const int64_t[::1] starts):
+    """The offsets and bytes of texts as JSON strings."""
+    cdef int64_t rows = starts.shape[0] - 1, row, written = 0
+    if rows < 0 or starts[0] < 0 or starts[rows] > data.shape[0] or (np.diff(starts) < 0).any():
+        raise ValueError("a text lies outside the data")
+    # Untouched pages cost nothing.
+    room = pa.allocate_buffer(6 * (starts[rows] - starts[0]) + 2 * rows + 1)
+    cdef uint8_t[::1] out = np.frombuffer(room, np.uint8)
+    cdef int64_t[::1] offsets = np.zeros(rows + 1, np.int64)
+    with nogil:
+        for row in range(rows):
+            out[written] = QUOTE
+            written += 2 + escape(Text(&data[starts[row]], &data[starts[row + 1]]), &out[written + 1])
+            out[written - 1], offsets[row + 1] = QUOTE, written
+    return pa.py_buffer(np.asarray(offsets)), room[:written]

@@ -6,13 +6,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.batches import list_items, map_entries
+from recordmill.batches import list_items, map_entries, value_offsets
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.cell_inference import shown
-from recordmill.io_connectors.codecs.json_values._spans import Value, compact
+from recordmill.io_connectors.codecs.json_values._spans import Value, compact, quoted
 from recordmill.io_connectors.codecs.json_values.decoding import spans_of
 from recordmill.io_connectors.codecs.json_values.spelling import (
     ABSENT,
@@ -33,8 +34,6 @@ from recordmill.io_connectors.codecs.value_text import (
 )
 from recordmill.schema import JSON, is_json, is_list, is_number, named_type, parts, standard_type
 
-# The backslash comes first, since every escape adds one.
-_ESCAPED = '\\"' + "".join(map(chr, range(32)))
 _NOT_FINITE = {"nan": '"NaN"', "inf": '"Infinity"', "-inf": '"-Infinity"'}
 _EXACT_IN_FLOAT64 = 2.0**53
 _Member = tuple[str, pa.Array, Spelling]
@@ -136,8 +135,8 @@ def _scalars(column: pa.Array, spelling: Spelling, path: str) -> pa.Array:
         raise DataError(f"JSON has no form for {kind}. Leave it out with `select`.", column=path)
     text = scalar_text(column, path)
     if pa.types.is_floating(kind) and may_hold(text, "n"):
-        for arrow, quoted in _NOT_FINITE.items():
-            text = pc.if_else(pc.equal(text, arrow), literal(quoted), text)
+        for arrow, spelt in _NOT_FINITE.items():
+            text = pc.if_else(pc.equal(text, arrow), literal(spelt), text)
     if kind == pa.float64() and spelling.whole == {INTEGER}:
         is_small = pc.less_equal(pc.abs(column), _EXACT_IN_FLOAT64)
         is_whole = pc.and_(pc.equal(column, pc.floor(column)), is_small)
@@ -148,7 +147,6 @@ def _scalars(column: pa.Array, spelling: Spelling, path: str) -> pa.Array:
 
 
 def _quoted(text: pa.Array) -> pa.Array:
-    if may_hold(text, _ESCAPED):
-        for character in filter(lambda character: may_hold(text, character), _ESCAPED):
-            text = pc.replace_substring(text, character, json.dumps(character)[1:-1])
-    return joined('"', text, '"')
+    buffers = quoted(np.frombuffer(text.buffers()[2] or b"", np.uint8), value_offsets(text))
+    valid = pc.is_valid(text).buffers()[1] if text.null_count else None
+    return pa.Array.from_buffers(TEXT, len(text), [valid, *buffers])
