@@ -65,9 +65,11 @@ def pretrain():
 
 def documents():
     step = {"type": "tokenize", "tokenizer": "openai-community/gpt2", "text": "text"}
-    ours = steps(_reader(), step | {"append_eos": True, "outputs": "input_ids"}, to="megatron")
+    step |= {"append_eos": True, "outputs": "input_ids"}
     bare = {"a bare script": inside("text_peers.py", "tokenize", corpus(MEGABYTES), OUT)}
-    yield from _compared("JSONL, `tokenize`, Megatron", ours, bare, 0.8, MEGABYTES)
+    for workers in (2, 1):
+        ours = steps(_reader(), step, to="megatron", workers=workers)
+        yield from _compared(f"JSONL to Megatron, {workers} worker(s)", ours, bare, 0.8, MEGABYTES)
 
 
 CASES = [quality, near, pretrain, documents]

@@ -16,7 +16,7 @@ import pyarrow as pa
 from recordmill.engine import operators
 from recordmill.engine.exchange.ordering import Order
 from recordmill.engine.exchange.partitioning import Balanced, Partitioning, Single
-from recordmill.engine.hashing import digest, salt
+from recordmill.engine.hashing import digest
 from recordmill.engine.lineage import Lineage, merged
 from recordmill.engine.overlap import Overlap
 from recordmill.engine.plan import Check, Duties, Export
@@ -28,6 +28,7 @@ from recordmill.engine.tasks.ledger import Notice
 from recordmill.engine.tasks.partition import Partition, PartitionFunction, SideFile
 from recordmill.engine.tasks.task import Scope
 from recordmill.io_connectors import storage
+from recordmill.randomness import salt
 
 # Calls for dozens of columns cost more than joining batches, so that fewer are needed.
 _JOIN_BYTES, _JOIN_BYTES_PER_COLUMN = 6 << 20, 256 << 10

@@ -14,10 +14,11 @@ import pyarrow.compute as pc
 from recordmill.engine import duck
 from recordmill.engine._text_table import TextTable
 from recordmill.engine.fields import FieldPath, match_fields
-from recordmill.engine.hashing import Hashes, key_hash, salt
+from recordmill.engine.hashing import key_hash
 from recordmill.engine.rows import Rows
 from recordmill.engine.words import Words, fits_word, to_words
 from recordmill.errors import ConfigError
+from recordmill.randomness import Hashes, salt
 from recordmill.schema import is_list, type_name
 
 _PARTITION_SEED = salt("partition")

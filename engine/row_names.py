@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from recordmill.contracts import SourcePlan
-from recordmill.engine.hashing import digest, salt
+from recordmill.engine.hashing import digest
 from recordmill.engine.plan import Duties, Plan, Port
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
+from recordmill.randomness import salt
 
 _MOST_ROWS_PER_SPLIT = 1 << 40
 

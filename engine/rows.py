@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recordmill import batches
-from recordmill.engine.hashing import Hashes
+from recordmill.randomness import Hashes
 
 ENCODED = pa.schema([("record", pa.large_binary())])
 """The schema of rows that a sink has already encoded."""

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import recast
 from recordmill.schema import is_json
+
+_Item = TypeVar("_Item")
 
 
 class Ragged:
@@ -104,3 +108,29 @@ def to_numpy(array: pa.Array) -> Any:
     if pa.types.is_boolean(kind):
         array = array.fill_null(False)
     return np.ma.MaskedArray(array.to_numpy(zero_copy_only=False, writable=True), mask)
+
+
+def as_columns(batch: pa.RecordBatch) -> dict[str, Any]:
+    return dict(zip(batch.schema.names, map(to_numpy, batch.columns), strict=True))
+
+
+def in_batches(block: pa.RecordBatch, size: int, output: str, skip: int = 0) -> Iterator[Any]:
+    starts = range(0, block.num_rows, size)[skip:]
+    if output == "arrow":
+        yield from (block.slice(start, size) for start in starts)
+    elif starts:
+        columns = as_columns(block)
+        for start in starts:
+            yield {name: column[start : start + size] for name, column in columns.items()}
+
+
+def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
+    """The items, each made on a thread while the one before is in use."""
+    reader = ThreadPoolExecutor(1)
+    try:
+        ahead = reader.submit(next, items, None)
+        while (item := ahead.result()) is not None:
+            ahead = reader.submit(next, items, None)
+            yield item
+    finally:
+        reader.shutdown(wait=False)

@@ -8,44 +8,26 @@ import json
 import operator
 import os
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
-import pydantic
 
-from recordmill.batches import concat
-from recordmill.contracts import Context, Source, Split
-from recordmill.errors import ConfigError, DataError, suggestion
+from recordmill.batches import no_rows
+from recordmill.contracts import Context, Source, SourcePlan, Split
+from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs.json_values.plans import for_loading
-from recordmill.io_connectors.datasets.file_source import FileSplit
+from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.io_connectors.detect import open_paths, open_source
 from recordmill.io_connectors.in_process import settle
-from recordmill.loaders.arrays import to_numpy
-from recordmill.loaders.random_access import RowFinder
-from recordmill.options import Options
-
-_STATE_VERSION = 1
-_LARGE_COLUMN_BYTES = 512 << 10
-
-
-class _Pass(Options):
-    """The arguments that decide which rows a pass gives, and in what order."""
-
-    batch_size: pydantic.PositiveInt
-    shuffle: bool = False
-    seed: pydantic.NonNegativeInt = 0
-    epoch: pydantic.NonNegativeInt = 0
-    rank: pydantic.NonNegativeInt = 0
-    world_size: pydantic.PositiveInt = 1
-    worker: pydantic.NonNegativeInt = 0
-    num_workers: pydantic.PositiveInt = 1
-    remainder: Literal["keep", "pad", "drop"] = "keep"
-    shuffle_bytes: pydantic.PositiveInt = 64 << 20
-    output: Literal["numpy", "arrow"] = "numpy"
+from recordmill.loaders.access.base import RowAccess, Visit
+from recordmill.loaders.access.by_splits import BySplits
+from recordmill.loaders.access.choosing import plan_by_shard, through_indexes
+from recordmill.loaders.arrays import as_columns
+from recordmill.loaders.passes import Batches, PassOptions
+from recordmill.loaders.streaming.stream import Stream, Streamed, StreamOptions
 
 
 def open_dataset(
@@ -64,7 +46,7 @@ def open_dataset(
 
         source = FrameSource(**options)._holding(path, "the frame")
     data = Dataset(source, columns)
-    for message in data._plan.warnings:
+    for message in data._outline.warnings:
         warnings.warn(message, stacklevel=2)
     return data
 
@@ -79,15 +61,24 @@ class Dataset:
 
     def __init__(self, source: Source, columns: Sequence[str] | None = None) -> None:
         self._source = source
-        self._plan = for_loading(settle(source))
-        names = self._plan.schema.names
+        self._by_shard = plan_by_shard(source)
+        names = self._outline.schema.names
         for name in columns or ():
             if name not in names:
                 raise ConfigError(f"no column '{name}'. {suggestion(name, names)}", key="columns")
         self.schema = pa.schema(
-            [field for field in self._plan.schema if not columns or field.name in columns],
-            self._plan.schema.metadata,
+            [field for field in self._outline.schema if not columns or field.name in columns],
+            self._outline.schema.metadata,
         )
+
+    @functools.cached_property
+    def _plan(self) -> SourcePlan:
+        """Finding its splits can take a pass over the input, which indexes spare `stream`."""
+        return for_loading(settle(self._source))
+
+    @property
+    def _outline(self) -> SourcePlan:
+        return for_loading(self._by_shard) if self._by_shard else self._plan
 
     def __len__(self) -> int:
         return self._promised_rows or sum(self._counts)
@@ -99,7 +90,7 @@ class Dataset:
     @functools.cached_property
     def _promised_rows(self) -> int | None:
         """The manifest's count, which holds also where a shard's splits do not know theirs."""
-        files = {getattr(split, "input", None) for split in self._plan.splits}
+        files = {getattr(split, "input", None) for split in self._outline.splits}
         counts = [file and file.rows for file in files]
         return None if None in counts else sum(count or 0 for count in counts)
 
@@ -114,19 +105,66 @@ class Dataset:
 
     def __getitem__(self, row: int) -> dict[str, Any]:
         """One row as Python values. A negative number counts from the end."""
-        split = self._finder.split_of(range(len(self))[operator.index(row)])
-        found = [values for batch in self._read(split) for values in batch.to_pylist()]
-        if len(found) != 1:
-            raise DataError("the offset index does not fit the shard. Restore it.", file=split.file)
-        return found[0]
+        return self.__getitems__([operator.index(row)])[0]
+
+    def __getitems__(self, rows: Sequence[int]) -> list[dict[str, Any]]:
+        """What PyTorch's `DataLoader` asks for in place of single rows."""
+        return self.take(rows, output="python")
+
+    # And Grain.
+    _getitems = __getitems__
+
+    def take(self, rows: Any, output: Literal["numpy", "arrow", "python"] = "numpy") -> Any:
+        """The rows with these numbers, in that order: a batch or, with `python`, a list of
+        dicts."""
+        if output not in ("numpy", "arrow", "python"):
+            raise ConfigError("should be 'numpy', 'arrow' or 'python'.", key="output")
+        numbers, count = np.asarray(rows), int(self._access.edges[-1])
+        if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+            raise TypeError("rows should be a sequence of whole numbers")
+        if numbers.size and not -count <= numbers.min() <= numbers.max() < count:
+            raise IndexError(f"a row number is out of range: there are {count:,} rows")
+        batch = (
+            self._access.take(numbers.astype(np.int64) % count, Visit())
+            if numbers.size
+            else no_rows(self.schema)
+        )
+        return (
+            batch
+            if output == "arrow"
+            else batch.to_pylist()
+            if output == "python"
+            else as_columns(batch)
+        )
 
     @functools.cached_property
-    def _finder(self) -> RowFinder:
-        return RowFinder([split for split in self._plan.splits if isinstance(split, FileSplit)])
+    def _access(self) -> RowAccess:
+        source = self._source
+        if self._by_shard and isinstance(source, FileSource):
+            return through_indexes(source, self._by_shard, self.schema)
+        if isinstance(source, FileSource) and source.format == "parquet":
+            groups = source.model_copy(update={"split_bytes": 1}).plan().splits
+            return BySplits(source, groups, [own.rows or 0 for own in groups], self.schema)
+        return BySplits(source, self._plan.splits, self._counts, self.schema)
+
+    @functools.cached_property
+    def _streamed(self) -> Streamed:
+        """Its identity holds all that decides the order, and neither paths nor chosen columns."""
+        splits = self._outline.splits
+        names = [storage.name_of(split.file or "") for split in splits]
+        versions = [] if self._promised_rows else list(self._outline.inputs.values())
+        facts = json.dumps([names, versions]).encode() + self._access.edges.astype("<i8").tobytes()
+        return Streamed(
+            hashlib.sha256(facts).hexdigest(), int(self._access.edges[-1]), [self._access]
+        )
+
+    def stream(self, global_batch_size: int, **options: Any) -> Stream:
+        """This rank's part of each step, in one order for any world size. See docs/loading.md."""
+        return Stream(self._streamed, StreamOptions(global_batch_size=global_batch_size, **options))
 
     def batches(self, batch_size: int, **options: Any) -> Batches:
         """One epoch of this rank's rows. The options are listed in docs/loading.md."""
-        return Batches(self, _Pass(batch_size=batch_size, **options))
+        return Batches(self, PassOptions(batch_size=batch_size, **options))
 
     def to_arrow(self) -> pa.Table:
         """All rows, in memory."""
@@ -143,7 +181,7 @@ class Dataset:
 
     def _whole(self) -> Iterator[pa.RecordBatch]:
         schema = self._plain_schema
-        for split in self._plan.splits:
+        for split in self._outline.splits:
             for batch in self._read(split):
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 
@@ -175,131 +213,3 @@ class Dataset:
                         if stop <= position < end:
                             return
                 position = end
-
-
-class Batches:
-    """An iterator over one epoch, whose place can be saved and restored."""
-
-    def __init__(self, data: Dataset, options: _Pass) -> None:
-        if options.rank >= options.world_size or options.worker >= options.num_workers:
-            raise ConfigError("`rank` must be below `world_size`, and `worker` below `num_workers`")
-        self._data = data
-        self._options = options
-        self._given = 0
-        self._running: Iterator[Any] | None = None
-
-    def __iter__(self) -> Batches:
-        return self
-
-    def __next__(self) -> Any:
-        if self._running is None:
-            self._running = _batches(self._data, self._options, self._given)
-        try:
-            batch = next(self._running)
-        except StopIteration:
-            raise
-        except BaseException:
-            # A failed generator would pass for the end of the epoch on the next call.
-            self._running = None
-            raise
-        self._given += 1
-        return batch
-
-    def state_dict(self) -> dict[str, Any]:
-        """The place reached, as plain JSON values."""
-        return {
-            "format_version": _STATE_VERSION,
-            "dataset": self._data._identity,
-            **self._options.model_dump(),
-            "batches": self._given,
-        }
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from a saved place. Refuses one from other data or other arguments."""
-        for key, value in self.state_dict().items():
-            if key != "batches" and state.get(key) != value:
-                raise ConfigError(
-                    f"the state was saved with {state.get(key)!r}, not {value!r}. "
-                    "Resume with the same data and arguments.",
-                    key=key,
-                )
-        if not isinstance(state.get("batches"), int) or state["batches"] < 0:
-            raise ConfigError("the state has no count of batches", key="batches")
-        self._given, self._running = state["batches"], None
-
-
-def _share(rows: int, options: _Pass) -> tuple[int, int]:
-    """The range of the epoch's rows that one worker of one rank reads."""
-    rank, ranks, size = options.rank, options.world_size, options.batch_size
-    if options.remainder != "keep":
-        step = ranks * size
-        rows = (rows + (step - 1 if options.remainder == "pad" else 0)) // step * step
-    start, stop = rows * rank // ranks, rows * (rank + 1) // ranks
-    steps = -((start - stop) // size)
-    first, last = (steps * (options.worker + edge) // options.num_workers for edge in (0, 1))
-    return start + first * size, min(stop, start + last * size)
-
-
-def _blocks(data: Dataset, options: _Pass) -> Iterator[pa.RecordBatch]:
-    """Large blocks, each but the last a whole number of batches."""
-    order = list(range(len(data._plan.splits)))
-    start, stop = _share(len(data), options)
-    if not options.shuffle:
-        return _blocks_in_order(data._rows(order, start, stop), options.batch_size)
-    np.random.default_rng([options.seed, options.epoch]).shuffle(order)
-    random = np.random.default_rng([options.seed, options.epoch, start + 1])
-    return _shuffled_blocks(data._rows(order, start, stop), options, random)
-
-
-def _blocks_in_order(stream: Iterator[pa.RecordBatch], size: int) -> Iterator[pa.RecordBatch]:
-    held: list[pa.RecordBatch] = []
-    missing = 0
-    for batch in stream:
-        if missing:
-            # Large columns are spared a copy. For small ones, another block would cost more.
-            large = batch.nbytes > _LARGE_COLUMN_BYTES * batch.num_columns
-            joined = missing + (0 if large else max(batch.num_rows - missing, 0) // size * size)
-            held.append(batch[:joined])
-            batch, missing = batch[joined:], joined - held[-1].num_rows
-            if missing:
-                continue
-            yield concat(held)
-        whole = batch.num_rows // size * size
-        if whole:
-            yield batch[:whole]
-        held, missing = [batch[whole:]], -batch.num_rows % size
-    if missing:
-        yield concat(held)
-
-
-def _shuffled_blocks(
-    stream: Iterator[pa.RecordBatch], options: _Pass, random: np.random.Generator
-) -> Iterator[pa.RecordBatch]:
-    held: list[pa.RecordBatch] = []
-    rows = size = 0
-    for batch in stream:
-        held.append(batch)
-        rows, size = rows + batch.num_rows, size + batch.nbytes
-        if rows >= options.batch_size and size >= options.shuffle_bytes:
-            block = concat(held).take(random.permutation(rows))
-            whole = rows - rows % options.batch_size
-            yield block[:whole]
-            held, rows, size = [block[whole:]], rows - whole, 0
-    if rows:
-        yield concat(held).take(random.permutation(rows))
-
-
-def _batches(data: Dataset, options: _Pass, skip: int) -> Iterator[Any]:
-    blocks, size = _blocks(data, options), options.batch_size
-    with ThreadPoolExecutor(1) as reader:
-        ahead = reader.submit(next, blocks, None)
-        while (block := ahead.result()) is not None:
-            ahead = reader.submit(next, blocks, None)
-            starts = range(0, block.num_rows, size)
-            starts, skip = starts[skip:], max(0, skip - len(starts))
-            if options.output == "arrow":
-                yield from (block.slice(start, size) for start in starts)
-            elif starts:
-                columns = {name: to_numpy(block.column(name)) for name in block.schema.names}
-                for start in starts:
-                    yield {name: column[start : start + size] for name, column in columns.items()}

@@ -38,7 +38,8 @@ def value_offsets(values: pa.Array) -> NDArray[Any]:
 def joined_bytes(values: pa.Array) -> memoryview:
     """The values of a `large_binary` array, end to end, without a copy."""
     offsets = value_offsets(values)
-    return memoryview(values.buffers()[2] or b"")[offsets[0] : offsets[-1]]
+    data = np.frombuffer(values.buffers()[2] or b"", np.uint8)
+    return data[offsets[0] : offsets[-1]].data
 
 
 def list_items(lists: pa.Array) -> pa.Array:

@@ -20,7 +20,6 @@ from recordmill.engine.exchange.in_place import spill_runs
 from recordmill.engine.exchange.partitioning import balanced
 from recordmill.engine.exchange.spilled import Spilled
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import salt
 from recordmill.engine.lowering import Collection
 from recordmill.engine.operators import Received
 from recordmill.engine.rows import Rows, numbered
@@ -30,6 +29,7 @@ from recordmill.engine.tasks.stages import Items, barrier
 from recordmill.engine.tasks.task import Task, guarded
 from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import DataError
+from recordmill.randomness import salt
 from recordmill.schema import parse_schema, standard_schema
 from recordmill.transforms.building import builder_of, port_of
 

@@ -20,13 +20,13 @@ from recordmill.engine.exchange import scatter, spill
 from recordmill.engine.exchange.ordering import Order, load_of
 from recordmill.engine.exchange.spill import NO_PIECES, PieceList, Pieces
 from recordmill.engine.exchange.spilled import Spilled
-from recordmill.engine.hashing import Hashes
 from recordmill.engine.rows import TAG, Rows, with_places
 from recordmill.engine.tasks.chunk import Chunk, Waiting
 from recordmill.engine.tasks.stages import Items, Stages, barrier
 from recordmill.engine.tasks.task import Task
 from recordmill.errors import StorageError
 from recordmill.io_connectors import storage
+from recordmill.randomness import Hashes
 
 # The most pieces in one file. With more cells than this, neighbours first travel together.
 MAX_BUCKETS = 1024

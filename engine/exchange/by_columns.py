@@ -14,9 +14,9 @@ from recordmill.engine import duck
 from recordmill.engine.exchange.ranges import as_keys
 from recordmill.engine.exchange.row_buffer import RowBuffer
 from recordmill.engine.fields import FieldPath, match_fields
-from recordmill.engine.hashing import Hashes
 from recordmill.engine.rows import Rows, numbered
 from recordmill.engine.words import Words, fits_word, sorted_order, to_words
+from recordmill.randomness import Hashes
 
 _SIGN = np.uint64(1 << 63)
 _DIRECTION = re.compile(r"(?is)(.*\S)\s+(asc|desc)")

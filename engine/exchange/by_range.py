@@ -14,12 +14,12 @@ from recordmill.engine.exchange import buckets, ranges
 from recordmill.engine.exchange.buckets import Grid, Outgoing, Side, exchange
 from recordmill.engine.exchange.ordering import Order, load_of
 from recordmill.engine.exchange.partitioning import Move, Partitioning, cell_by_cell
-from recordmill.engine.hashing import Hashes
 from recordmill.engine.rows import Rows
 from recordmill.engine.tasks.chunk import Chunk
 from recordmill.engine.tasks.stages import Items, barrier
 from recordmill.engine.tasks.task import Task
 from recordmill.io_connectors import storage
+from recordmill.randomness import Hashes
 
 # Any bytes will do for an edge, and a key can be a whole document.
 _EDGE_BYTES = 256

@@ -15,11 +15,11 @@ from recordmill.batches import BATCH_BYTES
 from recordmill.engine.exchange import ranges, spill
 from recordmill.engine.exchange.row_buffer import RowBuffer
 from recordmill.engine.exchange.scatter import divide
-from recordmill.engine.hashing import Hashes, scramble
 from recordmill.engine.rows import Rows, Stream, with_places
 from recordmill.engine.tasks.task import Task
 from recordmill.engine.words import sorted_order, to_words
 from recordmill.io_connectors import storage
+from recordmill.randomness import Hashes, scramble
 
 # This much is sorted in memory, which can take twice the room. More is first divided on disk.
 SORT_BYTES = 160 << 20

@@ -17,7 +17,6 @@ from recordmill.engine.exchange.buckets import Arrived, Grid, Outgoing, Side, ex
 from recordmill.engine.exchange.in_place import spill_runs
 from recordmill.engine.exchange.ordering import ByIds
 from recordmill.engine.exchange.spilled import Spilled, cut, spilled_in
-from recordmill.engine.hashing import Hashes
 from recordmill.engine.rows import ENCODED, Rows
 from recordmill.engine.tasks.chunk import (
     Chunk,
@@ -30,6 +29,7 @@ from recordmill.engine.tasks.chunk import (
 from recordmill.engine.tasks.stages import Items, Stages, barrier
 from recordmill.engine.tasks.task import Task
 from recordmill.errors import DataError
+from recordmill.randomness import Hashes
 
 if TYPE_CHECKING:
     # It loads DuckDB, which a plain conversion should not wait for.

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from recordmill.batches import value_offsets
 from recordmill.engine.exchange import _ranges
-from recordmill.engine.hashing import Hashes, salt, scramble
 from recordmill.engine.rows import Rows, with_places
+from recordmill.randomness import Hashes, salt, scramble
 
 KEYS = pa.large_binary()
 _KEYS_PER_RANGE = 64

@@ -19,12 +19,13 @@ from recordmill.engine.exchange.partitioning import Move, Partitioning
 from recordmill.engine.exchange.shard_sizes import SizeEstimator, ends_by_weight
 from recordmill.engine.exchange.spilled import cut, spilled_in
 from recordmill.engine.fields import named_values
-from recordmill.engine.hashing import Hashes, key_hash
+from recordmill.engine.hashing import key_hash
 from recordmill.engine.rows import ENCODED, Rows
 from recordmill.engine.tasks.chunk import CHUNK_BYTES, Chunk, Origin, chunks_of, sharded_chunks
 from recordmill.engine.tasks.stages import Items, barrier
 from recordmill.engine.tasks.task import Task
 from recordmill.errors import ConfigError, DataError
+from recordmill.randomness import Hashes
 
 MAX_SHARDS = 99_999
 

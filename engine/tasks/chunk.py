@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 from recordmill.contracts import Source, Split
-from recordmill.engine.hashing import salt
 from recordmill.engine.rows import Rows, Stream, coalesce, numbered
 from recordmill.engine.tasks.ledger import READ, REJECTED
 from recordmill.engine.tasks.task import RejectingScope, Scope, Task
+from recordmill.randomness import salt
 
 _Item = TypeVar("_Item")
 

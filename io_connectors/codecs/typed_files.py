@@ -35,6 +35,8 @@ class TypedFileSource(FileSource):
 
     title: ClassVar[str]
     """The format's name in messages."""
+    _hops: ClassVar[bool] = False
+    """Whether its library asks for large ranges, here and there."""
 
     declared: DeclaredSchema | None = pydantic.Field(None, alias="schema")
     """Types to cast columns or their fields to. `timestamp` allows nanoseconds to be cut off."""
@@ -81,7 +83,7 @@ class TypedFileSource(FileSource):
     @contextlib.contextmanager
     def _open(self, file: InputFile, codec: Codec) -> Iterator[Any]:
         """The content. What the library raises while it is open becomes a `DataError`."""
-        with open_input(file, codec) as stream:
+        with open_input(file, codec, hops=self._hops and codec == "none") as stream:
             # pyarrow reads a file of its own without the GIL or a copy.
             native = codec == "none" and storage.is_local(file.path)
             try:

@@ -5,26 +5,34 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
+import functools
+import io
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar, Self
 
+import numpy as np
 import pyarrow as pa
 import pydantic
+from numpy.typing import NDArray
 
+from recordmill.batches import joined_bytes
 from recordmill.contracts import Context, Sink, Source, SourcePlan, Split
 from recordmill.errors import DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import hive, hub_folders
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
+from recordmill.io_connectors.datasets.row_index import Records, fail_their_sums
 from recordmill.io_connectors.storage import compression as codecs
 from recordmill.io_connectors.storage.compression import Codec, Compression
+from recordmill.io_connectors.storage.ranges import RangeFile
 from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.options import Locations
 from recordmill.schema import parse_schema
 
 _SPLIT_BYTES = 32 << 20
+_FETCH_BYTES = 2 << 20
 _MAX_SPLITS = 40_000
 _ASSUMED_RATIO = 4
 # Marks a column made from folder names. Its value is the schema of one column of the files.
@@ -51,13 +59,26 @@ def usual_split_size(total: int) -> int:
 
 
 @contextlib.contextmanager
-def open_input(file: InputFile, codec: Codec) -> Iterator[BinaryIO]:
-    """The file's content, decompressed. Only a file that is not compressed can seek."""
+def open_input(file: InputFile, codec: Codec, hops: bool = False) -> Iterator[BinaryIO]:
+    """The file's content, decompressed. Only a file that is not compressed can seek.
+
+    Nothing is read ahead from an object store for a reader that `hops` about.
+    """
     with (
         storage.reporting("read", file.path),
-        codecs.decompressing(storage.open_read(file.path), codec, file.name) as stream,
+        codecs.decompressing(_stored(file, hops), codec, file.name) as stream,
     ):
         yield stream
+
+
+def _stored(file: InputFile, hops: bool) -> Any:
+    # A web server need not serve ranges.
+    if hops and (file.fetch or not (storage.is_local(file.path) or file.path.startswith("http"))):
+        fetch = file.fetch or functools.partial(storage.read_bytes, file.path)
+        return RangeFile(fetch, file.size, memory=0 if file.fetch else _SPLIT_BYTES)
+    if file.fetch:
+        return io.BufferedReader(RangeFile(file.fetch, file.size), min(file.size + 1, _FETCH_BYTES))
+    return storage.open_read(file.path)
 
 
 class FileSource(Source):
@@ -209,11 +230,7 @@ class FileSource(Source):
         return _with_partition_columns(self._noting_splits(revised), types)
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
-        own = _own_columns(schema)
-        if schema.names and not own.names:
-            # Only folder names are wanted, but the rows must still be counted.
-            own = pa.ipc.read_schema(pa.py_buffer(schema.field(0).metadata[_STAND_IN]))
-        rows = 0
+        own, rows = stored_columns(schema), 0
         try:
             for batch in self.read_split(split, own, context):
                 rows += batch.num_rows
@@ -230,6 +247,33 @@ class FileSource(Source):
                 "Restore it or write the dataset again.",
                 file=split.input.name,
             )
+
+    @property
+    def _reads_by_index(self) -> bool:
+        """Whether it can make rows of the bytes that an index points to in our own shards."""
+        return False
+
+    def _rows_in(
+        self, split: Any, parts: Sequence[Any], schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        """The rows of a shard that has only these parts: its header, and then bytes of whole
+        rows."""
+        content = memoryview(b"".join(parts))
+        file = dataclasses.replace(
+            split.input, size=len(content), rows=None, fetch=lambda start, end: content[start:end]
+        )
+        own = dataclasses.replace(split, input=file, codec="none", size=len(content), rows=None)
+        return self.read_split(own, schema, Context())
+
+    def _rows_of(
+        self, split: Any, header: bytes, records: Records, schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        """As `_rows_in`, given each row's bytes by themselves."""
+        return self._rows_in(split, [header, joined_bytes(records.values)], schema)
+
+    def _damaged(self, records: pa.Array, entries: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        """Which of the rows that an offset index points to are not as they were written."""
+        return fail_their_sums(records, entries)
 
     def check_unchanged(self, plan: SourcePlan) -> None:
         files = list({split.input for split in plan.splits if isinstance(split, FileSplit)})
@@ -251,6 +295,15 @@ def _own_columns(schema: pa.Schema) -> pa.Schema:
     if not len(schema) or not _is_partition(schema.field(-1)):
         return schema
     return pa.schema([field for field in schema if not _is_partition(field)], schema.metadata)
+
+
+def stored_columns(schema: pa.Schema) -> pa.Schema:
+    """What to read from the files for these columns."""
+    own = _own_columns(schema)
+    if schema.names and not own.names:
+        # Only folder names are wanted, but the rows must still be counted.
+        return pa.ipc.read_schema(pa.py_buffer(schema.field(0).metadata[_STAND_IN]))
+    return own
 
 
 def _with_partition_columns(plan: SourcePlan, types: Mapping[str, pa.DataType]) -> SourcePlan:

@@ -17,6 +17,7 @@ from recordmill.io_connectors.datasets.locating import Located, Locator, being_w
 from recordmill.io_connectors.datasets.manifest import MANIFEST, Manifest, read_manifest
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
 from recordmill.io_connectors.storage.listing import is_side_file, matching_paths, within_depth
+from recordmill.io_connectors.storage.ranges import Fetch
 from recordmill.options import absolute
 from recordmill.schema import parse_type
 
@@ -35,6 +36,8 @@ class InputFile:
     """The `key=value` folders at the end of the path that was given, and below it."""
     index: str | None = None
     """The path of its index, if the manifest lists one."""
+    fetch: Fetch | None = field(default=None, compare=False)
+    """Where a loader has its bytes from, in place of `path`."""
 
     @property
     def name(self) -> str:

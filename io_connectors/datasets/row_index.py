@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import value_offsets
+from recordmill.batches import joined_bytes, value_offsets
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets._row_sums import row_sums
 from recordmill.io_connectors.datasets.inputs import InputFile
@@ -17,19 +17,36 @@ from recordmill.io_connectors.datasets.inputs import InputFile
 OFFSETS, SUMMED_OFFSETS, BLOCKS = b"RMINDEX1", b"RMINDEX2", b"RMBLOCK1"
 """An index is one of these, an entry for the shard's header, and one for each row or block."""
 MAGIC_BYTES = 8
-BLOCK = np.dtype([("rows", "<i8"), ("end", "<i8"), ("crc32c", "<i8")])
+BLOCK = np.dtype([("rows", "<i8"), ("end", "<i8"), ("crc32c", "<u4"), ("content", "<u4")])
+"""The rows and stored bytes up to a block's end, its stored bytes' checksum, and its size."""
 _OFFSET_BITS = np.uint64(44)
 _READ_BYTES = 1 << 20
 
 
+class Records(NamedTuple):
+    values: pa.Array
+    """Each row's stored bytes, as `large_binary`."""
+    starts: NDArray[np.int64]
+    """Where each lay in its shard."""
+
+
 def summed_entries(records: pa.Array, ends: NDArray[Any]) -> NDArray[np.uint64]:
     """Where each record ends, below the low bits of its checksum."""
-    data = memoryview(records.buffers()[2] or b"").cast("B") if records.buffers()[2] else b""
-    return ends.astype(np.uint64) | (row_sums(data, value_offsets(records)) << _OFFSET_BITS)
+    offsets = value_offsets(records)
+    sums = row_sums(joined_bytes(records), offsets - offsets[0])
+    return ends.astype(np.uint64) | (sums << _OFFSET_BITS)
 
 
 def ends_in(entries: NDArray[np.uint64]) -> NDArray[np.int64]:
     return (entries & ((np.uint64(1) << _OFFSET_BITS) - np.uint64(1))).view(np.int64)
+
+
+def fail_their_sums(records: pa.Array, entries: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    return np.asarray(summed_entries(records, ends_in(entries)) != entries)
+
+
+def block_entry(rows: int, end: int, checksum: int, content: int) -> bytes:
+    return np.array([(rows, end, checksum, min(content, 2**32 - 1))], BLOCK).tobytes()
 
 
 def index_path(file: InputFile) -> str | None:

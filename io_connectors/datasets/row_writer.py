@@ -49,7 +49,7 @@ class BlockWriter:
     ) -> None:
         self._stream, self._index, self._size = stream, index, _BLOCK_BYTES[codec]
         self._compressor = Compressor(self._store, codec, level)
-        self._rows = self._listed_rows = self._content = self._checksum = 0
+        self._rows = self._listed_rows = self._content = self._listed_content = self._checksum = 0
         if index:
             index.write(row_index.BLOCKS)
         self._compressor.write(header)
@@ -62,9 +62,11 @@ class BlockWriter:
     def _end_block(self) -> None:
         self._compressor.end_block()
         if self._index:
-            entry = self._rows, self._stream.size, self._checksum
-            self._index.write(np.array([entry], row_index.BLOCK).tobytes())
-        self._checksum, self._listed_rows = 0, self._rows
+            size = self._content - self._listed_content
+            self._index.write(
+                row_index.block_entry(self._rows, self._stream.size, self._checksum, size)
+            )
+        self._checksum, self._listed_rows, self._listed_content = 0, self._rows, self._content
 
     def write(self, records: pa.Array) -> None:
         offsets, start = value_offsets(records), 0

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from recordmill.engine.hashing import key_hash, salt, scramble, uniform
+from recordmill.engine.hashing import key_hash
+from recordmill.randomness import salt, scramble, uniform
 
 
 class Row(NamedTuple):

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill import Context
-from recordmill.engine.hashing import salt
 from recordmill.io_connectors import CsvSource
 from recordmill.io_connectors.in_process import settle
+from recordmill.randomness import salt
 from tests.engine import model
 from tests.engine.limits import LIMITS
 from tests.workbench import Workbench, shard_tables, values

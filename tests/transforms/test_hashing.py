@@ -9,7 +9,8 @@ import xxhash
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recordmill.engine.hashing import key_hash, permute
+from recordmill.engine.hashing import key_hash
+from recordmill.randomness import permute
 
 ALL_ONES = 2**64 - 1
 

@@ -14,7 +14,6 @@ import pydantic
 from recordmill.engine.exchange.ordering import ByIds
 from recordmill.engine.exchange.partitioning import ByHash
 from recordmill.engine.flow import Flow, Side, Site
-from recordmill.engine.hashing import scramble
 from recordmill.engine.rows import (
     Rows,
     Stream,
@@ -25,6 +24,7 @@ from recordmill.engine.step import step
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
+from recordmill.randomness import scramble
 from recordmill.transforms.fitted.header import file_header, read_header
 from recordmill.transforms.fitted.numbers import (
     NumberStep,

@@ -15,12 +15,12 @@ from numpy.typing import NDArray
 from recordmill.engine.exchange.partitioning import ByHash, ToPlaces
 from recordmill.engine.fields import named_field, require_field, with_replaced
 from recordmill.engine.flow import Flow, Side, Site
-from recordmill.engine.hashing import salt, scramble
 from recordmill.engine.rows import Rows, Stream, with_places
 from recordmill.engine.step import step
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
+from recordmill.randomness import salt, scramble
 from recordmill.schema import is_number, type_name
 from recordmill.transforms.fitted import target_means
 from recordmill.transforms.fitted.listing import ListingStep

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from recordmill.batches import items
 from recordmill.engine._text_table import TextTable
 from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.hashing import Hashes, key_hash, scramble
+from recordmill.engine.hashing import key_hash
 from recordmill.engine.rows import Rows, Stream, anonymous, coalesce
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
+from recordmill.randomness import Hashes, scramble
 from recordmill.transforms.fitted import values_file
 from recordmill.transforms.fitted.header import file_header, read_header
 from recordmill.transforms.fitted.numbers import as_floats, known_values, nothing_to_fit

@@ -19,7 +19,6 @@ from numpy.typing import NDArray
 
 from recordmill.engine.exchange.partitioning import AtRandom
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import salt, scramble, uniform
 from recordmill.engine.rows import Rows, Stream, anonymous, with_columns, with_fields
 from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.ledger import FILTERED, Tally
@@ -27,6 +26,7 @@ from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.options import Sql
+from recordmill.randomness import salt, scramble, uniform
 from recordmill.schema import type_name
 from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.relational.combine import Concat, aligned

@@ -14,11 +14,11 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import list_offsets
-from recordmill.engine.hashing import salt, scramble
 from recordmill.engine.rows import Rows, Stream, anonymous, numbered
 from recordmill.engine.tasks.chunk import first_place_of
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
+from recordmill.randomness import salt, scramble
 from recordmill.transforms.packing._best_fit import best_fit
 from recordmill.transforms.packing.sequences import (
     Numbers,

@@ -12,7 +12,6 @@ import pyarrow as pa
 from recordmill.batches import RowCursor, concat, recast
 from recordmill.engine.exchange.partitioning import SameRows
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import salt, scramble
 from recordmill.engine.rows import (
     Rows,
     Stream,
@@ -22,6 +21,7 @@ from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
+from recordmill.randomness import salt, scramble
 from recordmill.schema import first_repeat, type_name
 
 

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from recordmill.batches import BATCH_BYTES, concat
 from recordmill.engine.fields import FieldPath
-from recordmill.engine.hashing import scramble
 from recordmill.engine.keys import Key, KeyNumbers
 from recordmill.engine.rows import Rows, Stream, coalesce
 from recordmill.engine.tasks.partition import Partition
@@ -20,6 +19,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.engine.words import Words
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
+from recordmill.randomness import scramble
 from recordmill.transforms.relational import _draws, growth
 
 MAX_CANDIDATES = 10_000_000

@@ -21,7 +21,7 @@ from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.exchange.ordering import ByIds, Order
 from recordmill.engine.exchange.partitioning import ByHash, Single
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import key_hash, salt
+from recordmill.engine.hashing import key_hash
 from recordmill.engine.keys import Key
 from recordmill.engine.rows import Rows, Stream, anonymous
 from recordmill.engine.step import Step, step
@@ -29,6 +29,7 @@ from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
+from recordmill.randomness import salt
 from recordmill.schema import first_repeat
 from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.relational.partial_aggregates import Partials, key_names, query_input

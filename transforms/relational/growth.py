@@ -10,8 +10,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import BATCH_BYTES, list_items, list_offsets, map_entries, value_offsets
-from recordmill.engine.hashing import Hashes, salt, scramble
 from recordmill.engine.words import Words
+from recordmill.randomness import Hashes, salt, scramble
 from recordmill.schema import is_list
 from recordmill.transforms.relational import _windows
 

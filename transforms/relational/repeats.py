@@ -11,11 +11,12 @@ import pyarrow as pa
 from recordmill.engine.exchange.partitioning import ByHash
 from recordmill.engine.fields import FieldPath
 from recordmill.engine.flow import Flow
-from recordmill.engine.hashing import key_hash, salt
+from recordmill.engine.hashing import key_hash
 from recordmill.engine.keys import Key
 from recordmill.engine.rows import Rows, Stream, coalesce, concat_rows, with_places
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
+from recordmill.randomness import salt
 
 HASHES = pa.schema([("high", pa.uint64()), ("low", pa.uint64())])
 _SEEDS = (salt("deduplicate", 0), salt("deduplicate", 1))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from recordmill.engine.fields import columns_of, match_fields, named_values
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import key_hash, scramble, uniform
+from recordmill.engine.hashing import key_hash
 from recordmill.engine.rows import (
     Rows,
 )
@@ -24,6 +24,7 @@ from recordmill.engine.tasks.ledger import FILTERED
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
+from recordmill.randomness import scramble, uniform
 from recordmill.transforms import sql
 from recordmill.transforms.expressions import Expressions
 

@@ -17,7 +17,7 @@ from recordmill.batches import concat, no_rows, recast_batch
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.exchange.partitioning import ByHash
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import digest, scramble
+from recordmill.engine.hashing import digest
 from recordmill.engine.keys import Key
 from recordmill.engine.rows import (
     Rows,
@@ -32,6 +32,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.datasets.dependencies import checksums_below
 from recordmill.lazy import load
 from recordmill.options import Locations, Names
+from recordmill.randomness import scramble
 from recordmill.schema import DeclaredSchema, describe_schema, parse_schema, standard_schema
 from recordmill.transforms.relational.groups import whole_groups
 

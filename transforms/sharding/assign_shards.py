@@ -12,10 +12,10 @@ from recordmill.engine.exchange.partitioning import AtRandom
 from recordmill.engine.exchange.sharding import MAX_SHARDS, Dealt, Runs, WholeFiles
 from recordmill.engine.fields import columns_of, match_fields
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import salt
 from recordmill.engine.step import Step, step
 from recordmill.errors import ConfigError
 from recordmill.options import Names
+from recordmill.randomness import salt
 
 
 @step

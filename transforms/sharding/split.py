@@ -15,7 +15,6 @@ from numpy.typing import NDArray
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import salt
 from recordmill.engine.keys import Key
 from recordmill.engine.rows import (
     Rows,
@@ -26,6 +25,7 @@ from recordmill.engine.tasks.ledger import Tally, part_count
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
+from recordmill.randomness import salt
 from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.rows.filters import draw, holds
 from recordmill.transforms.sharding.latest import Latest

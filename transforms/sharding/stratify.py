@@ -17,11 +17,12 @@ from numpy.typing import NDArray
 
 from recordmill.engine.fields import named_values
 from recordmill.engine.flow import Flow
-from recordmill.engine.hashing import Hashes, key_hash, permute, scramble, uniform
+from recordmill.engine.hashing import key_hash
 from recordmill.engine.rows import Rows, Stream, concat_rows
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import DataError
+from recordmill.randomness import Hashes, permute, scramble, uniform
 
 MAX_CLASSES = 1_000_000
 # The id of such a row is its class.

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from recordmill.batches import list_items
 from recordmill.engine.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import Hashes
 from recordmill.engine.rows import Rows
 from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.partition import Partition
@@ -22,6 +21,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names, StepName
+from recordmill.randomness import Hashes
 from recordmill.schema import is_list, parts, type_name
 from recordmill.transforms.dropping import REASON, DroppingStep, Verdicts
 from recordmill.transforms.text.columns import grams_of, text_bytes, text_field

@@ -21,13 +21,13 @@ import pydantic
 from recordmill.engine.exchange.partitioning import ByHash, Single
 from recordmill.engine.fields import FieldPath
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import Hashes, scramble
 from recordmill.engine.rows import Rows, Stream, coalesce, concat_rows, numbered, with_places
 from recordmill.engine.step import step
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.engine.words import sorted_order
 from recordmill.options import Location
+from recordmill.randomness import Hashes, scramble
 from recordmill.transforms.dropping import PLACES, DroppingStep, as_places
 from recordmill.transforms.text import _clusters
 from recordmill.transforms.text.columns import grams_of, text_field

@@ -18,6 +18,8 @@ from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.inputs import InputFile
+from recordmill.io_connectors.datasets.row_index import Records, fail_their_sums
+from recordmill.io_connectors.formats.array_record.chunks import record_in
 from recordmill.io_connectors.formats.tfrecord import framing
 from recordmill.io_connectors.formats.tfrecord.source import TFRecordSource, TFRecordSplit
 from recordmill.options import require_extra
@@ -37,6 +39,16 @@ class ArrayRecordSource(TFRecordSource):
     def _check_extra(self) -> Self:
         require_extra("array-record", "array_record")
         return self
+
+    def _damaged(self, records: pa.Array, entries: Any) -> Any:
+        return fail_their_sums(records, entries)
+
+    def _rows_of(
+        self, split: Any, header: bytes, records: Records, schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        payloads = map(record_in, records.values.to_pylist(), records.starts.tolist())
+        frames = framing.frame(pa.array(payloads, pa.binary()))
+        return super()._rows_of(split, header, records._replace(values=frames), schema)
 
     def _split(self, file: InputFile, split_bytes: int, raw: bool) -> list[TFRecordSplit]:
         """Their `start` and `end` count records."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from recordmill.io_connectors.codecs import pandas_ranges
+from recordmill.io_connectors.codecs.stored_columns import conformed
 from recordmill.io_connectors.codecs.typed_files import (
     TypedFileSource,
     part_splits,
@@ -21,11 +22,17 @@ from recordmill.io_connectors.datasets.inputs import InputFile
 from recordmill.io_connectors.formats.arrow.saved_folders import data_files
 from recordmill.io_connectors.storage.compression import Codec
 
+_FILE_START = 8
 _FILE, _FEATHER_1 = b"ARRO", b"FEA1"
 
 
 @dataclass(frozen=True, kw_only=True)
-class WholeSplit(FileSplit):
+class ArrowSplit(FileSplit):
+    stored: pa.Schema = field(compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WholeSplit(ArrowSplit):
     """A file that is read from its start. In other splits, `start` and `end` count batches."""
 
     magic: bytes
@@ -37,6 +44,22 @@ class ArrowSource(TypedFileSource):
 
     format: ClassVar[str] = "arrow"
     title: ClassVar[str] = "Arrow"
+    _hops: ClassVar[bool] = True
+
+    @property
+    def _reads_by_index(self) -> bool:
+        return not self.declared
+
+    def _rows_in(
+        self, split: Any, parts: Sequence[Any], schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        """A block has a batch, and the first has the schema before it."""
+        for block in parts[1:]:
+            start = _FILE_START if bytes(block[: len(_FILE)]) == _FILE else 0
+            *_, message = pa.ipc.MessageReader.open_stream(pa.py_buffer(block)[start:])
+            yield conformed(
+                pa.ipc.read_record_batch(message, split.stored), schema, set(), split.file
+            )
 
     def _data_files(self, files: list[InputFile]) -> list[InputFile]:
         return super()._data_files(data_files(files))
@@ -44,7 +67,7 @@ class ArrowSource(TypedFileSource):
     def plan_file(
         self, stream: Any, file: InputFile, codec: Codec, split_bytes: int
     ) -> tuple[pa.Schema, Sequence[FileSplit]]:
-        with open_input(file, codec) as start:
+        with open_input(file, codec, hops=codec == "none") as start:
             magic = start.read(len(_FILE))
         if magic in (_FILE, _FEATHER_1):
             require_uncompressed(file, codec, "an Arrow file")
@@ -54,9 +77,16 @@ class ArrowSource(TypedFileSource):
             if parts := reader.num_record_batches:
                 # The footer does not say how far the buffers are compressed.
                 size = max(size, reader.get_batch(0).get_total_buffer_size() * parts)
-            return reader.schema, part_splits(file, parts, size, split_bytes, file.rows)
+            splits = part_splits(file, parts, size, split_bytes, file.rows)
+            return reader.schema, [ArrowSplit(**vars(own), stored=reader.schema) for own in splits]
         whole = WholeSplit(
-            input=file, file=file.name, codec=codec, size=size, magic=magic, ranges=ranges
+            input=file,
+            file=file.name,
+            codec=codec,
+            size=size,
+            stored=reader.schema,
+            magic=magic,
+            ranges=ranges,
         )
         return pandas_ranges.with_range_fields(reader.schema, ranges), [whole]
 

@@ -38,6 +38,7 @@ class CsvSink(RowSink):
 
     format: ClassVar[str] = "csv"
     suffix: ClassVar[str] = ".csv"
+    indexed: ClassVar[bool] = True
 
     with_header: bool = pydantic.Field(default=True, alias="header")
     """Start each shard with the column names."""

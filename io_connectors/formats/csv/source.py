@@ -72,6 +72,10 @@ class _Findings:
 class CsvSource(CsvOptions):
     """Reads delimited text. Types that `schema` does not give are inferred without loss."""
 
+    @property
+    def _reads_by_index(self) -> bool:
+        return True
+
     def plan_files(self, listing: Listing) -> SourcePlan:
         codecs = storage.in_parallel(self.codec_of, listing.files, self.path[0])
         files = list(zip(listing.files, codecs, strict=True))

@@ -30,6 +30,7 @@ class FixedLengthSink(RowSink):
 
     format: ClassVar[str] = "fixed_length"
     suffix: ClassVar[str] = ".bin"
+    indexed: ClassVar[bool] = True
 
     fields: list[RecordField] = pydantic.Field(default_factory=list)
     """As for the reader, one per column. By default the columns in order, as binary numbers."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
@@ -76,6 +76,16 @@ class FixedLengthSource(FileSource):
     """With `lines`, how many to skip at the start of each file."""
     max_line_bytes: RecordSize = 16 << 20
     """With `lines`, where to give up looking for a line break."""
+
+    @property
+    def _reads_by_index(self) -> bool:
+        return not (self.record_bytes or self.fields or self.key)
+
+    def _rows_in(
+        self, split: Any, parts: Sequence[Any], schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        footer = bytes(split.layout.footer_bytes if split.layout else 0)
+        return super()._rows_in(split, [*parts, footer], schema)
 
     def plan_files(self, listing: Listing) -> SourcePlan:
         source = self

@@ -18,6 +18,7 @@ class JsonlSink(RowSink):
 
     format: ClassVar[str] = "jsonl"
     suffix: ClassVar[str] = ".jsonl"
+    indexed: ClassVar[bool] = True
 
     def check(self, schema: pa.Schema) -> None:
         for field in schema:

@@ -64,6 +64,10 @@ class JsonlSource(FileSource):
     max_depth: int = pydantic.Field(default=32, ge=1, le=60)
     """How deeply objects and arrays may nest. At most 60."""
 
+    @property
+    def _reads_by_index(self) -> bool:
+        return True
+
     def plan_files(self, listing: Listing) -> SourcePlan:
         codecs = storage.in_parallel(self.codec_of, listing.files, self.path[0])
         size = self.split_size(listing)

@@ -59,8 +59,9 @@ class MegatronSink(RowSink):
             raise ConfigError(reason, key="column")
 
     def _stored_schema(self, schema: pa.Schema) -> pa.Schema:
+        width = getattr(schema.field(self.column).type, "list_size", -1)
         return pa.schema(
-            {self.column: pa.list_(pa.int64() if self.dtype == "int64" else pa.int32())}
+            {self.column: pa.list_(pa.int64() if self.dtype == "int64" else pa.int32(), width)}
         )
 
     def manifest_options(self) -> dict[str, Any]:

@@ -13,12 +13,13 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES
+from recordmill.batches import BATCH_BYTES, joined_bytes, value_offsets
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
+from recordmill.io_connectors.datasets.row_index import Records
 from recordmill.io_connectors.formats.megatron.index import Index
 
 _DOCUMENTS_AT_ONCE = 1 << 16
@@ -56,6 +57,16 @@ class MegatronSource(FileSource):
     def _data_files_of(cls, paths: list[str]) -> list[str]:
         return list(map(data_file, paths))
 
+    @property
+    def _reads_by_index(self) -> bool:
+        return True
+
+    def _rows_of(
+        self, split: Any, header: bytes, records: Records, schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        edges = value_offsets(records.values)
+        yield _documents(joined_bytes(records.values), edges - edges[0], split.index.dtype, schema)
+
     def _data_files(self, files: list[InputFile]) -> list[InputFile]:
         found = [file for file in files if file.path.endswith(".bin")]
         paths = {file.path for file in found}
@@ -70,10 +81,9 @@ class MegatronSource(FileSource):
         size = self.split_size(listing)
         by_file = storage.in_parallel(lambda file: _splits(file, size), listing.files, self.path[0])
         dtype = np.result_type(np.int32, *(splits[0].index.dtype for splits in by_file))
-        name = self.column or next(
-            iter(listing.manifest.schema if listing.manifest else ["input_ids"])
-        )
-        schema = pa.schema({name: pa.list_(pa.from_numpy_dtype(dtype))})
+        stored = listing.manifest.arrow_schema.field(0) if listing.manifest else None
+        stored = stored or pa.field("input_ids", pa.list_(pa.from_numpy_dtype(dtype)))
+        schema = pa.schema([stored.with_name(self.column or stored.name)])
         return SourcePlan(schema=schema, splits=list(itertools.chain(*by_file)), inputs={})
 
     def plan(self) -> SourcePlan:
@@ -101,12 +111,14 @@ class MegatronSource(FileSource):
                 start, size = int(edges[low]), int(edges[high] - edges[low])
                 data = storage.read_buffer(split.input.path, start, size) if size else b""
                 context.advance(size)
-                yield documents(data, edges[low : high + 1] - start, split.index.dtype, schema)
+                yield _documents(data, edges[low : high + 1] - start, split.index.dtype, schema)
 
 
-def documents(data: Any, edges: NDArray[Any], dtype: str, schema: pa.Schema) -> pa.RecordBatch:
-    ids = np.frombuffer(data, dtype)
-    values = pa.array(ids.astype(schema.field(0).type.value_type.to_pandas_dtype(), copy=False))
+def _documents(data: Any, edges: NDArray[Any], dtype: str, schema: pa.Schema) -> pa.RecordBatch:
+    ids, kind = np.frombuffer(data, dtype), schema.field(0).type
+    values = pa.array(ids.astype(kind.value_type.to_pandas_dtype(), copy=False))
+    if pa.types.is_fixed_size_list(kind):
+        return pa.record_batch([pa.FixedSizeListArray.from_arrays(values, kind.list_size)], schema)
     return pa.record_batch(
         [pa.ListArray.from_arrays((edges // ids.itemsize).astype(np.int32), values)], schema
     )

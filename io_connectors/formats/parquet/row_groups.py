@@ -9,20 +9,22 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recordmill.batches import BATCH_BYTES
+from recordmill.io_connectors.storage.ranges import RangeFile
 from recordmill.schema import named_type, parts
 
+_BUFFER_BYTES, _REQUEST_BYTES = 256 << 10, 4 << 20
 _PROBE_ROWS = 64
 _MAX_BATCH_ROWS = 65_536
 
 
 def open_parquet(
-    stream: Any, buffer_bytes: int = 256 << 10, metadata: Any = None
+    stream: Any, buffer_bytes: int = _BUFFER_BYTES, metadata: Any = None
 ) -> pq.ParquetFile:
     # Reading through a buffer keeps a huge row group out of memory.
     return pq.ParquetFile(
         stream,
         metadata=metadata,
-        buffer_size=buffer_bytes,
+        buffer_size=_REQUEST_BYTES if isinstance(stream, RangeFile) else buffer_bytes,
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,

@@ -57,7 +57,7 @@ class _PlannedFile:
 
 @contextlib.contextmanager
 def _open(file: InputFile) -> Iterator[tuple[pq.ParquetFile, Any]]:
-    with open_input(file, "none") as stream:
+    with open_input(file, "none", hops=True) as stream:
         try:
             yield open_parquet(stream), stream
         except (pa.ArrowException, OSError) as failure:

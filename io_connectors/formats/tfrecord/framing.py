@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES
+from recordmill.batches import BATCH_BYTES, joined_bytes, value_offsets
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors.formats.tfrecord import _frames
@@ -47,6 +49,16 @@ class Frames:
 def frame(payloads: pa.Array) -> pa.LargeBinaryArray:
     """Each string or bytes value as a record stands in a file."""
     return _frames.frame(payloads.cast(pa.binary()))
+
+
+def damaged_among(records: pa.Array) -> NDArray[np.bool_]:
+    """Of `large_binary` values, those up to the first that is no whole frame are told exactly."""
+    wanted = value_offsets(records)
+    offsets, failing = _frames.scan(joined_bytes(records), LARGEST_LIMIT, len(records), True)
+    ends, damaged = np.frombuffer(offsets, np.int32)[1:], np.ones(len(records), bool)
+    damaged[: len(ends)] = ends != wanted[1 : len(ends) + 1] - wanted[0]
+    damaged[failing] = True
+    return damaged
 
 
 def starts_with_frame(head: bytes) -> bool:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Generator, Iterator, Sequence
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -18,12 +19,13 @@ from recordmill.errors import ConfigError, DataError, WrongGuessError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
+from recordmill.io_connectors.datasets.row_index import Records
 from recordmill.io_connectors.formats.tfrecord import framing
 from recordmill.io_connectors.formats.tfrecord.decoder import NOT_AN_EXAMPLE, ExampleDecoder
 from recordmill.io_connectors.formats.tfrecord.features import RecordType, feature_spec
 from recordmill.io_connectors.formats.tfrecord.framing import Frames
 from recordmill.io_connectors.formats.tfrecord.inference import MAX_FEATURES, Findings
-from recordmill.io_connectors.formats.tfrecord.splitting import find_cuts
+from recordmill.io_connectors.formats.tfrecord.splitting import find_cuts, likely_cuts
 from recordmill.io_connectors.storage import compression as codecs
 from recordmill.schema import DeclaredSchema, parse_schema, require_column
 
@@ -39,6 +41,8 @@ class TFRecordSplit(FileSplit):
     raw: bool = False
     guess: pa.Schema | None = None
     """Every column of the plan, while that rests on a sample."""
+    is_likely: bool = False
+    """Whether its ends were found by searching, and its first record's number is unknown."""
 
 
 class _Tolerant(Context):
@@ -48,6 +52,18 @@ class _Tolerant(Context):
 
     def reject(self, error: DataError, content: bytes = b"") -> None:
         self.first = self.first or error
+
+
+class _Doubting(Context):
+    def __init__(self, context: Context) -> None:
+        self.advance, self.warn = context.advance, context.warn  # type: ignore[method-assign]
+
+    def reject(self, error: DataError, content: bytes = b"") -> None:
+        raise WrongGuessError("a record looks bad, and only a survey can tell which it is")
+
+
+def _any_likely(splits: Sequence[TFRecordSplit]) -> bool:
+    return any(split.is_likely for split in splits)
 
 
 class TFRecordSource(FileSource):
@@ -66,6 +82,21 @@ class TFRecordSource(FileSource):
     """The largest record to accept. By default 256 MiB."""
     max_features: pydantic.PositiveInt = MAX_FEATURES
     """The most feature names that inference accepts."""
+
+    _searches: bool = True
+
+    @property
+    def _reads_by_index(self) -> bool:
+        return True
+
+    def _damaged(self, records: pa.Array, entries: Any) -> Any:
+        return framing.damaged_among(records)
+
+    def _rows_of(
+        self, split: Any, header: bytes, records: Records, schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        frames = Frames(records.values.cast(pa.binary()), split.file, 0, None)
+        return self._decoded(split, [frames], schema, Context())
 
     def looks_plain(self, head: bytes) -> bool:
         return framing.starts_with_frame(head)
@@ -91,8 +122,12 @@ class TFRecordSource(FileSource):
                 schema = pa.schema(field for field in schema if feature_spec(field).depth < 2)
             return SourcePlan(schema=schema, splits=splits, inputs={})
         if raw:
-            return SourcePlan(schema=pa.schema({RAW_COLUMN: pa.binary()}), splits=splits, inputs={})
-        return self._inferred(splits, *self._sample(splits))
+            schema, guessed = pa.schema({RAW_COLUMN: pa.binary()}), _any_likely(splits)
+            return SourcePlan(schema=schema, splits=splits, inputs={}, guessed=guessed)
+        findings, partial = self._sample(
+            [own for own in splits if not (own.is_likely and own.start)]
+        )
+        return self._inferred(splits, findings, partial or _any_likely(splits))
 
     def _declared_schema(self) -> pa.Schema:
         declared = parse_schema(self.declared or {})
@@ -116,6 +151,12 @@ class TFRecordSource(FileSource):
         )
         if codec != "none" or file.size <= split_bytes:
             return [whole]
+        is_costly = self._searches and not (storage.is_local(file.path) or file.rows is not None)
+        if is_costly and (offsets := likely_cuts(file, split_bytes, self.max_record_bytes)):
+            return [
+                dataclasses.replace(whole, start=start, end=end, size=end - start, is_likely=True)
+                for start, end in itertools.pairwise(offsets)
+            ]
         cuts = find_cuts(file, split_bytes)
         if cuts[-1][1] == file.size and file.rows not in (None, cuts[-1][0]):
             return [whole]  # Reading it reports the broken promise.
@@ -165,17 +206,33 @@ class TFRecordSource(FileSource):
             raise context.first
         return findings, partial
 
-    def survey(self, split: Any) -> Findings:
-        findings = Findings()
-        for frames in self.frames(split, _Tolerant()):
-            findings.observe(frames, self.record != "example", self.max_features)
-        return findings
+    def survey(self, split: Any) -> Findings | None:
+        """None if the split's ends are in doubt."""
+        findings, context = Findings(), _Tolerant()
+        for frames in self.frames(split, context):
+            if split.raw:
+                findings.records += len(frames.array)
+            else:
+                findings.observe(frames, self.record != "example", self.max_features)
+        return None if split.is_likely and context.first else findings
 
     def revise_files(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
-        total = Findings()
-        for found in findings:
+        if None in findings:
+            walking = self.model_copy()
+            walking._searches = False
+            return walking.plan_files(self.list_files())
+        total, before, splits = Findings(), Counter[str | None](), list[Any](plan.splits)
+        for number, (split, found) in enumerate(zip(splits, findings, strict=True)):
             total.extend(found, self.max_features)
-        return self._inferred(plan.splits, total, guessed=False)
+            if split.is_likely:
+                first, rows = before[split.file], None if self.max_bad_rows else found.records
+                splits[number] = dataclasses.replace(
+                    split, is_likely=False, first_record=first, rows=rows
+                )
+                before[split.file] += found.records
+        if splits and splits[0].raw:
+            return dataclasses.replace(plan, splits=splits, guessed=False)
+        return self._inferred(splits, total, guessed=False)
 
     def _inferred(self, splits: Sequence[Any], findings: Findings, guessed: bool) -> SourcePlan:
         if findings.look_foreign:
@@ -219,14 +276,20 @@ class TFRecordSource(FileSource):
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
+        context = _Doubting(context) if split.is_likely else context
+        return self._decoded(split, self.frames(split, context), schema, context)
+
+    def _decoded(
+        self, split: Any, stream: Iterable[Frames], schema: pa.Schema, context: Context
+    ) -> Iterator[pa.RecordBatch]:
         if split.raw:
-            for frames in self.frames(split, context):
+            for frames in stream:
                 payloads = frames.payloads().cast(schema.field(0).type)
                 yield pa.RecordBatch.from_arrays([payloads], schema=schema)
             return
         decoder = ExampleDecoder(schema, sequence=self.record != "example", known=split.guess)
         declared = set(self._declared_schema().names)
-        for frames in self.frames(split, context):
+        for frames in stream:
             batch, faults = decoder.decode_leniently(frames.array, framed=True)
             for fault in faults:
                 certain = fault.column in declared or fault.reason == NOT_AN_EXAMPLE

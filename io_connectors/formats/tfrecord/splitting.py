@@ -1,17 +1,19 @@
 """Exact record boundaries in a plain file: from its offset index, or by walking its headers.
 
-Searching for something that looks like a header would be faster, but a payload may itself hold
-TFRecord bytes.
+Searching for something that looks like a header is only a guess, since a payload may itself hold
+TFRecord bytes. It is worth that where walking would download the file.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import open_input
 from recordmill.io_connectors.datasets.inputs import InputFile
 from recordmill.io_connectors.datasets.row_index import cuts_among, index_path, indexed_ends
@@ -21,6 +23,7 @@ from recordmill.io_connectors.formats.tfrecord.framing import FRAME_BYTES, HEADE
 _BLOCK_BYTES = 1 << 20
 # Past this size it is cheaper to seek over a record than to read through it.
 _SEEK_BYTES = 32 << 10
+_SMALL_LENGTH = re.compile(rb"(?=.{4}\0{4}(?!\0{4}))", re.DOTALL)
 
 
 def find_cuts(file: InputFile, split_bytes: int) -> list[tuple[int, int]]:
@@ -52,3 +55,23 @@ def _walked_ends(file: InputFile) -> Iterator[NDArray[Any]]:
                 return
             yield ends + position
             position += int(ends[-1])
+
+
+def likely_cuts(file: InputFile, split_bytes: int, max_record_bytes: int) -> list[int] | None:
+    """The offsets that `find_cuts` gives, unless a payload holds TFRecord bytes itself."""
+
+    def first_from(start: int) -> int | None:
+        size = _SEEK_BYTES
+        while True:
+            block = storage.read_bytes(file.path, start, min(start + size, file.size))
+            for at in (found.start() for found in _SMALL_LENGTH.finditer(block)):
+                if _frames.payload_size(block[at : at + HEADER_BYTES]) is not None:
+                    return start + at
+            if start + size >= file.size:
+                return file.size
+            if size > min(max_record_bytes, split_bytes):
+                return None
+            size *= 8
+
+    found = storage.in_parallel(first_from, range(split_bytes, file.size, split_bytes), file.path)
+    return None if None in found else sorted({0, file.size, *filter(None, found)})

@@ -33,7 +33,7 @@ class _Header(tarfile.TarInfo):
         try:
             member = super().fromtarfile(archive)
         except tarfile.EOFHeaderError:  # type: ignore[attr-defined]
-            archive.is_ended = True
+            archive.is_ended = archive.has_restarted = True
             raise
         except tarfile.EmptyHeaderError:  # type: ignore[attr-defined]
             raise
@@ -70,9 +70,8 @@ def samples_in(
                 offset = member.offset
                 if not (name := _name_of(member, file, context)):
                     continue
-                if sample and sample.key != name[0]:
-                    yield sample
-                if not sample or sample.key != name[0]:
+                if vars(archive).pop("has_restarted", False) or not sample or sample.key != name[0]:
+                    yield from filter(None, [sample])
                     sample = Sample(name[0], start + offset)
                 _add(sample, name[1], archive, member, name[1] in wanted, max_bytes)
             if size is None and not getattr(archive, "is_ended", False):

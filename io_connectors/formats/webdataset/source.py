@@ -13,16 +13,22 @@ from typing import Annotated, Any, ClassVar
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES, groups
+from recordmill.batches import BATCH_BYTES, groups, joined_bytes
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, WrongGuessError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs.json_values.decoding import from_json
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
-from recordmill.io_connectors.datasets.row_index import cuts_among, index_path, indexed_ends
+from recordmill.io_connectors.datasets.row_index import (
+    Records,
+    cuts_among,
+    index_path,
+    indexed_ends,
+)
 from recordmill.io_connectors.formats.webdataset.naming import KEY, Members, by_extension, unescaped
 from recordmill.io_connectors.formats.webdataset.samples import Sample, samples_in
+from recordmill.io_connectors.formats.webdataset.tar import END, joined
 from recordmill.schema import JSON, DeclaredSchema, parse_schema, require_column
 
 _TYPES = {
@@ -66,6 +72,21 @@ class WebDatasetSource(FileSource):
     the rest are bytes."""
     max_member_bytes: Annotated[int, pydantic.Field(ge=1, le=2**31 - 2 * BATCH_BYTES)] = 256 << 20
     """The largest member to accept. By default 256 MiB."""
+
+    @property
+    def _reads_by_index(self) -> bool:
+        return True
+
+    def _rows_in(
+        self, split: Any, parts: Sequence[Any], schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        return super()._rows_in(split, [*parts, END], schema)
+
+    def _rows_of(
+        self, split: Any, header: bytes, records: Records, schema: pa.Schema
+    ) -> Iterator[pa.RecordBatch]:
+        # Rows with one key may now be neighbours, and a block of zeros parts them.
+        return self._rows_in(split, [joined_bytes(joined(records.values, END[:512]))], schema)
 
     def looks_plain(self, head: bytes) -> bool:
         return head[257:262] == b"ustar"

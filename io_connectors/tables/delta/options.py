@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
 from urllib.parse import unquote
@@ -14,6 +15,18 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.tables.secrets import Properties, holds_secret, resolved
 from recordmill.io_connectors.tables.store import Store
 from recordmill.options import Location, Options, require_extra
+
+_runtime_owner: list[int] = []
+
+
+def _require_own_runtime() -> None:
+    """deltalake's threads do not survive a fork, and it then panics."""
+    _runtime_owner[:] = _runtime_owner or [os.getpid()]
+    if _runtime_owner != [os.getpid()]:
+        raise ConfigError(
+            "deltalake cannot work in a process that was forked after it had been used. Give the "
+            'DataLoader multiprocessing_context="spawn".'
+        )
 
 
 class DeltaOptions(Options, Store):
@@ -45,6 +58,7 @@ class DeltaOptions(Options, Store):
         import deltalake
 
         options = resolved(self.storage_options)
+        _require_own_runtime()
         # Opening a missing local table would create its folder.
         if not deltalake.DeltaTable.is_deltatable(self.table, options):
             return None
@@ -53,6 +67,7 @@ class DeltaOptions(Options, Store):
     def locate_remote(self, location: str) -> tuple[Any, str]:
         from deltalake.fs import DeltaStorageHandler
 
+        _require_own_runtime()
         inside = location.startswith(f"{self.table}/")
         root = self.table if inside else location.rpartition("/")[0]
         handler = DeltaStorageHandler(root, resolved(self.storage_options))

@@ -1,0 +1,1 @@
+"""Reading any rows of a dataset by their numbers."""

@@ -1,0 +1,114 @@
+"""Ranges of remote files, kept in a local folder of bounded size that processes share."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import crc32c
+
+from recordmill.errors import ConfigError
+
+_LEDGER, _SUFFIX = "ledger", ".range"
+# What a small file takes on disk. The checksum follows the content.
+_PAGE_BYTES, _CHECKSUM_BYTES = 4096, 4
+
+
+def usual_folder() -> str:
+    if given := os.environ.get("RECORDMILL_CACHE"):
+        return given
+    folder = Path(tempfile.gettempdir(), f"recordmill-cache-{os.getuid()}")
+    folder.mkdir(0o700, exist_ok=True)
+    if folder.lstat().st_uid != os.getuid():
+        raise ConfigError(f"{folder} belongs to another user. Give another.", key="cache_dir")
+    return str(folder)
+
+
+@contextlib.contextmanager
+def _locked(path: str) -> Iterator[int]:
+    file = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield file
+    finally:
+        # A forked child shares the lock, so closing would not free it.
+        fcntl.flock(file, fcntl.LOCK_UN)
+        os.close(file)
+
+
+def _on_disk(size: int) -> int:
+    return -(-size // _PAGE_BYTES) * _PAGE_BYTES
+
+
+@dataclass(frozen=True)
+class Cache:
+    """A full disk or a damaged entry only costs a download."""
+
+    folder: str
+    limit: int
+
+    def __post_init__(self) -> None:
+        try:
+            os.makedirs(self.folder, exist_ok=True)
+        except OSError as failure:
+            raise ConfigError(f"cannot make it: {failure.strerror}.", key="cache_dir") from None
+
+    def get(self, key: str, fetch: Callable[[], bytes], afresh: bool = False) -> Any:
+        path = f"{self.folder}/{hashlib.sha256(key.encode()).hexdigest()[:40]}{_SUFFIX}"
+        data: Any = None if afresh else self._read(path)
+        if data is not None:
+            return data
+        # Whoever else wants these bytes waits, and then finds them.
+        with contextlib.suppress(OSError), _locked(partial := f"{path}.part") as file:
+            try:
+                if afresh or (data := self._read(path)) is None:
+                    data = fetch()
+                    self._store(file, partial, path, data)
+            finally:
+                Path(partial).unlink(missing_ok=True)
+        return fetch() if data is None else data
+
+    def _read(self, path: str) -> memoryview | None:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                stored = memoryview(file.readall())
+        except OSError:
+            return None
+        data = stored[:-_CHECKSUM_BYTES]
+        return data if data and stored[-_CHECKSUM_BYTES:] == _checksum(data) else None
+
+    def _store(self, file: int, partial: str, path: str, data: bytes) -> None:
+        if (size := _on_disk(len(data) + _CHECKSUM_BYTES)) > self.limit:
+            return
+        with _locked(f"{self.folder}/{_LEDGER}") as ledger:
+            used = int.from_bytes(os.pread(ledger, 8, 0), "little")
+            if used + size > self.limit:
+                used = self._shrink_to(min(self.limit - size, self.limit * 9 // 10))
+            os.pwrite(ledger, (used + size).to_bytes(8, "little"), 0)
+            os.ftruncate(file, 0)
+            os.pwritev(file, [data, _checksum(data)], 0)
+            os.replace(partial, path)
+
+    def _shrink_to(self, size: int) -> int:
+        """Removes the oldest entries, and gives the size of those that stay."""
+        entries = [
+            (own.stat(), own.path) for own in os.scandir(self.folder) if own.name.endswith(_SUFFIX)
+        ]
+        used = sum(_on_disk(facts.st_size) for facts, _ in entries)
+        for facts, path in sorted(entries, key=lambda entry: entry[0].st_mtime_ns):
+            if used <= size:
+                break
+            os.unlink(path)
+            used -= _on_disk(facts.st_size)
+        return used
+
+
+def _checksum(data: Any) -> bytes:
+    return crc32c.crc32c(data).to_bytes(_CHECKSUM_BYTES, "little")

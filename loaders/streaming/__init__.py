@@ -1,0 +1,1 @@
+"""One order of rows for any number of ranks, which can be entered at any step."""

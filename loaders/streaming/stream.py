@@ -1,0 +1,208 @@
+"""The iterator that `stream` gives, and its state."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+import pyarrow as pa
+import pydantic
+
+from recordmill.batches import BATCH_BYTES, concat
+from recordmill.errors import ConfigError, DataError
+from recordmill.loaders.access.base import Numbers, RowAccess, Taker, Visit, edges_of
+from recordmill.loaders.access.by_offsets import ByOffsets
+from recordmill.loaders.access.cache import Cache, usual_folder
+from recordmill.loaders.access.fetching import Fetcher
+from recordmill.loaders.arrays import in_batches, one_ahead
+from recordmill.loaders.streaming.order import Shuffle
+from recordmill.loaders.streaming.schedule import Schedule, Settings
+from recordmill.options import Location, Options
+
+_STATE_VERSION = 1
+_IN_STATE = {"global_batch_size", "seed", "shuffle", "remainder", "shuffle_bytes"}
+
+
+class StreamOptions(Options):
+    global_batch_size: pydantic.PositiveInt
+    seed: pydantic.NonNegativeInt = 0
+    shuffle: Shuffle = "blocks"
+    remainder: Literal["drop", "pad"] = "drop"
+    shuffle_bytes: pydantic.ByteSize = pydantic.Field(pydantic.ByteSize(64 << 20), gt=0)
+    lanes: pydantic.PositiveInt | None = None
+    epoch: pydantic.NonNegativeInt = 0
+    epochs: pydantic.PositiveInt | None = 1
+    rank: pydantic.NonNegativeInt = 0
+    world_size: pydantic.PositiveInt = 1
+    worker: pydantic.NonNegativeInt = 0
+    num_workers: pydantic.PositiveInt = 1
+    output: Literal["numpy", "arrow"] = "numpy"
+    cache_dir: Location | None = None
+    cache_bytes: pydantic.ByteSize = pydantic.ByteSize(10_000_000_000)
+
+    @pydantic.field_validator("shuffle", mode="before")
+    @classmethod
+    def _plain_shuffle(cls, value: Any) -> Any:
+        return "blocks" if value is True else False if value == "false" else value
+
+    @pydantic.model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.rank >= self.world_size or self.worker >= self.num_workers:
+            raise ConfigError("`rank` must be below `world_size`, and `worker` below `num_workers`")
+        for key in ("world_size", "lanes"):
+            if self.global_batch_size % (getattr(self, key) or 1):
+                reason = f"should divide `global_batch_size` ({self.global_batch_size:,})."
+                raise ConfigError(reason, key=key)
+        return self
+
+
+@dataclass(frozen=True)
+class Streamed:
+    """What a stream is given."""
+
+    identity: str
+    rows: int
+    """Of an epoch."""
+    datasets: Sequence[RowAccess]
+    weights: Sequence[float] | None = None
+    finish: Callable[[int, pa.RecordBatch], pa.RecordBatch] | None = None
+    """Gives the rows of each dataset the same columns."""
+
+
+class Stream:
+    """An iterator over one rank's batches. Its state is that of every rank."""
+
+    def __init__(self, data: Streamed, options: StreamOptions) -> None:
+        self._data, self._options = data, options
+        lanes = options.lanes if options.shuffle == "blocks" else None
+        size, pads = options.global_batch_size, options.remainder == "pad"
+        settings = Settings(size, options.shuffle, options.seed, pads, options.shuffle_bytes, lanes)
+        self._schedule = Schedule(data.datasets, data.weights, data.rows, settings)
+        self.steps_per_epoch = self._schedule.steps
+        if not self.steps_per_epoch:
+            advice = 'Lower `global_batch_size`, or give remainder="pad".' if data.rows else ""
+            raise DataError(f"{data.rows:,} rows make no batch of {size:,}. {advice}".strip())
+        self._first = options.epoch * self.steps_per_epoch
+        self._end = options.epochs and self._first + options.epochs * self.steps_per_epoch
+        self._step = self._first + options.worker
+        self._running: Iterator[Any] | None = None
+
+    def __iter__(self) -> Stream:
+        return self
+
+    def __next__(self) -> Any:
+        if self._running is None:
+            self._running = self._batches(self._step)
+        try:
+            batch = next(self._running)
+        except BaseException:
+            # A failed generator would pass for the end on the next call.
+            self._running = None
+            raise
+        self._step += self._options.num_workers
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place reached, as a few plain JSON values."""
+        return self.state_after(min(self._step, self._end or self._step))
+
+    def state_after(self, steps: int) -> dict[str, Any]:
+        """The state after so many steps, counted from the start of epoch 0."""
+        epoch, step = divmod(steps, self.steps_per_epoch)
+        return {
+            "format_version": _STATE_VERSION,
+            "dataset": self._data.identity,
+            **self._options.model_dump(include=_IN_STATE),
+            "lanes": self._schedule.lanes,
+            "epoch": epoch,
+            "step": step,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from any rank's state, of any world size. It reads none of the earlier rows."""
+        self._seek(state, self._options.worker)
+
+    def _seek(self, state: Mapping[str, Any], ahead: int) -> None:
+        if "batches" in state:
+            raise ConfigError("this state was saved by `batches`, and only that can resume it.")
+        for key, value in self.state_after(0).items():
+            saved = state.get(key)
+            if key in ("epoch", "step"):
+                if not isinstance(saved, int) or saved < 0:
+                    raise ConfigError("the state should have a whole number here.", key=key)
+            elif saved != value:
+                what = "other data" if key == "dataset" else f"{saved!r}, not {value!r}"
+                raise ConfigError(
+                    f"the state was saved with {what}. Resume with the same.", key=key
+                )
+        step = state["epoch"] * self.steps_per_epoch + state["step"]
+        if self._end and step > self._end:
+            reason = f"the state is in epoch {state['epoch']}, and this stream ends before that."
+            raise ConfigError(reason, key="epochs")
+        # A state at the end of the epoch before is that of no worker in particular.
+        self._step = step + ahead if step > self._first else self._first + self._options.worker
+        self._running = None
+
+    def _batches(self, first: int) -> Iterator[Any]:
+        size = self._options.global_batch_size // self._options.world_size
+        steps = max(1, int(BATCH_BYTES / (size * self._schedule.row_bytes)))
+        pieces = (
+            take(picks[start : start + steps].ravel())
+            for take, picks in one_ahead(self._windows(first))
+            for start in range(0, len(picks), steps)
+        )
+        for piece in one_ahead(pieces):
+            yield from in_batches(piece, size, self._options.output)
+
+    def _windows(self, step: int) -> Iterator[tuple[Taker, Numbers]]:
+        options, schedule, datasets = self._options, self._schedule, self._data.datasets
+        size = options.global_batch_size // options.world_size
+        columns = range(options.rank * size, (options.rank + 1) * size)
+        visits = list(map(self._visit, datasets, schedule.in_blocks))
+        while not self._end or step < self._end:
+            epoch, at = divmod(step, schedule.steps)
+            window = at // schedule.window
+            steps = np.arange(
+                at, min((window + 1) * schedule.window, schedule.steps), options.num_workers
+            )
+            spans, picks = schedule.plan(epoch, window, steps, columns)
+            takers = {
+                number: dataset.load(own, visit)
+                for number, (dataset, own, visit) in enumerate(
+                    zip(datasets, spans, visits, strict=True)
+                )
+                if len(own.starts)
+            }
+            yield self._together(takers, edges_of([own.sizes.sum() for own in spans])), picks
+            step += len(steps) * options.num_workers
+
+    def _visit(self, dataset: RowAccess, in_blocks: bool) -> Visit:
+        options, cache = self._options, None
+        if dataset.is_remote and options.cache_bytes:
+            cache = Cache(options.cache_dir or usual_folder(), options.cache_bytes)
+        # Ranges of single rows are seldom asked for twice. A tiny dataset is best had whole.
+        is_scattered = options.shuffle == "global" and isinstance(dataset, ByOffsets)
+        whole_blocks = cache is not None and options.shuffle == "blocks"
+        fetcher = Fetcher(None if is_scattered else cache)
+        return Visit(fetcher, in_blocks or not options.shuffle, whole_blocks)
+
+    def _together(self, takers: Mapping[int, Taker], edges: Numbers) -> Taker:
+        finish = self._data.finish
+        if finish is None:
+            return takers[0]
+
+        def take(picks: Numbers) -> pa.RecordBatch:
+            owners = np.searchsorted(edges, picks, "right") - 1
+            order = np.argsort(owners, kind="stable")
+            cuts = itertools.pairwise(edges_of(np.bincount(owners)))
+            parts = [
+                finish(number, takers[number](picks[order[low:high]] - edges[number]))
+                for number, (low, high) in enumerate(cuts)
+                if low < high
+            ]
+            return concat(parts).take(np.argsort(order))
+
+        return take
