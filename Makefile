@@ -72,7 +72,12 @@ chaos: dev
 	$(BIN)/uv pip install --quiet --python .venv-peers --requirement requirements/peers.txt
 	touch $@
 
-bench: dev .venv-peers/installed
+# So does MosaicML's loader with NumPy. It shares our PyTorch.
+.venv/streaming/installed: requirements/streaming.txt | $(BIN)/uv
+	$(INSTALL) --no-deps --target .venv/streaming --requirement requirements/streaming.txt
+	touch $@
+
+bench: dev .venv-peers/installed .venv/streaming/installed
 	$(BIN)/python -m benchmarks.run $(CASES)
 
 docs:
@@ -95,4 +100,6 @@ lock: $(BIN)/uv
 	echo torch > .venv/apart.txt
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --group judges --constraint .venv/shared.txt \
 		--excludes .venv/apart.txt | grep -vxFf requirements/lock.txt > requirements/judges.txt
+	printf 'mosaicml-streaming\ntorchvision==0.28.*\n' | $(BIN)/uv pip compile --quiet --no-header --no-annotate - \
+		--excludes .venv/apart.txt --output-file requirements/streaming.txt
 	echo tfx-bsl | $(BIN)/uv pip compile --quiet --no-header --no-annotate - --output-file requirements/peers.txt

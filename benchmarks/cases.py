@@ -4,7 +4,7 @@ import shutil
 from dataclasses import astuple
 from statistics import fmean
 
-from benchmarks import data, formats, relational, serving, text
+from benchmarks import data, formats, relational, serving, streams, text
 from benchmarks.measure import (
     OUT,
     PEER_PYTHON,
@@ -266,4 +266,5 @@ CASES = [
     *serving.CASES,
     *relational.CASES,
     *text.CASES,
+    *streams.CASES,
 ]

@@ -149,7 +149,7 @@ def test_seeds_and_epochs_differ_and_a_saved_order_stays(large):
     assert set(itertools.chain(*first)) != set(itertools.chain(*second))
     # States hold no rows, so these may never change.
     assert first[500][:4] == [28218, 6179, 2793, 42269]
-    assert steps_of(data, 4096, seed=1, shuffle="global")[3][:4] == []
+    assert steps_of(data, 4096, seed=1, shuffle="global")[3][:4] == [55864, 22759, 53737, 53515]
     for_ever = data.stream(64, seed=1, epochs=None)
     for_ever.load_state_dict(for_ever.state_after(10**9 * len(first)))
     assert len(numbers(next(for_ever))) == 64 and for_ever.state_dict()["epoch"] == 10**9
