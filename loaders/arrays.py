@@ -119,9 +119,21 @@ def in_batches(block: pa.RecordBatch, size: int, output: str, skip: int = 0) -> 
     if output == "arrow":
         yield from (block.slice(start, size) for start in starts)
     elif starts:
-        columns = as_columns(block)
-        for start in starts:
-            yield {name: column[start : start + size] for name, column in columns.items()}
+        columns = (_cut(to_numpy(column), starts, size) for column in block.columns)
+        names = block.schema.names
+        yield from (dict(zip(names, own, strict=True)) for own in zip(*columns, strict=True))
+
+
+def _cut(column: Any, starts: range, size: int) -> Iterator[Any]:
+    if isinstance(column, Ragged):
+        yield from (Ragged(column.arrow.slice(start, size)) for start in starts)
+        return
+    values, mask = column.data, np.ma.getmaskarray(column)
+    for start in starts:
+        # Slicing a masked array takes three times as long.
+        part = values[start : start + size].view(np.ma.MaskedArray)
+        part._mask, part._sharedmask = mask[start : start + size], True
+        yield part
 
 
 def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:

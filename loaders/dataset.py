@@ -144,8 +144,10 @@ class Dataset:
             return through_indexes(source, self._by_shard, self.schema)
         if isinstance(source, FileSource) and source.format == "parquet":
             groups = source.model_copy(update={"split_bytes": 1}).plan().splits
-            return BySplits(source, groups, [own.rows or 0 for own in groups], self.schema)
-        return BySplits(source, self._plan.splits, self._counts, self.schema)
+            return BySplits(
+                source, groups, [own.rows or 0 for own in groups], self.schema, self._plan.schema
+            )
+        return BySplits(source, self._plan.splits, self._counts, self.schema, self._plan.schema)
 
     @functools.cached_property
     def _streamed(self) -> Streamed:

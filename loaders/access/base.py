@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
+import functools
 import itertools
 import threading
 from collections import OrderedDict
@@ -72,15 +73,27 @@ class RowAccess(abc.ABC):
     is_remote: bool
 
     def load(self, spans: Spans, visit: Visit) -> Taker:
-        """Fetches and checks the rows of the spans, one span after the other."""
-        try:
+        """Fetches the rows of the spans, one span after the other."""
+        if visit.fetcher.cache is None:
             return self._load(spans, visit)
+
+        # The bytes may have been damaged in the cache, or on their way there.
+        @functools.cache
+        def afresh() -> Taker:
+            fetcher = dataclasses.replace(visit.fetcher, afresh=True)
+            return self._load(spans, dataclasses.replace(visit, fetcher=fetcher, kept={}))
+
+        def take(places: Numbers) -> pa.RecordBatch:
+            try:
+                return cached(places)
+            except DataError:
+                return afresh()(places)
+
+        try:
+            cached = self._load(spans, visit)
         except DataError:
-            if visit.fetcher.cache is None:
-                raise
-        # The bytes may have been damaged on their way into the cache.
-        afresh = dataclasses.replace(visit.fetcher, afresh=True)
-        return self._load(spans, dataclasses.replace(visit, fetcher=afresh, kept={}))
+            return afresh()
+        return take
 
     @abc.abstractmethod
     def _load(self, spans: Spans, visit: Visit) -> Taker: ...

@@ -76,7 +76,8 @@ class ByBlocks(RowAccess):
         batches = shards.source._rows_in(
             shards.splits[shard], [self._header, content], shards.stored
         )
-        return shards.whole(batches, np.full(self.edges[block + 1] - self.edges[block], shard))
+        rows = int(self.edges[block + 1] - self.edges[block])
+        return shards.whole(batches, rows, lambda: np.full(rows, shard))
 
     def _load(self, spans: Spans, visit: Visit) -> Taker:
         rows, places = np.unique(spans.rows(), return_inverse=True)
@@ -98,5 +99,5 @@ class ByBlocks(RowAccess):
             return picked(batch, own)
 
         runs = runs_of(np.searchsorted(self.edges, rows, "right") - 1)
-        held = concat(storage.in_parallel(part, runs, self._shards.path))
+        held = concat(visit.fetcher.each(part, runs, self._shards.path))
         return lambda picks: held.take(places[picks])

@@ -46,17 +46,34 @@ class _Cursor:
 
 class BySplits(RowAccess):
     def __init__(
-        self, source: Source, splits: Sequence[Split], counts: Sequence[int], schema: pa.Schema
+        self,
+        source: Source,
+        splits: Sequence[Split],
+        counts: Sequence[int],
+        schema: pa.Schema,
+        all_columns: pa.Schema,
     ) -> None:
         self._source, self._schema, self._recent = source, schema, Recent()
         self._splits = [split for split, count in zip(splits, counts, strict=True) if count]
         self.edges = edges_of([count for count in counts if count])
-        self.row_bytes = sum(split.size for split in self._splits) / max(int(self.edges[-1]), 1)
+        self._all_columns = all_columns
         self.lanes = _LANES if len(self._splits) >= 2 * _LANES else _FEW_LANES
         self._path = next(
             (own.file for own in splits if own.file and not storage.is_local(own.file)), "/"
         )
         self.is_remote = not storage.is_local(self._path)
+
+    @functools.cached_property
+    def row_bytes(self) -> float:  # type: ignore[override]
+        """Stored sizes say little where values repeat, so one batch is measured too."""
+        stored = sum(split.size for split in self._splits) / max(int(self.edges[-1]), 1)
+        batches = (
+            own
+            for split in self._splits
+            for own in self._source.read(split, self._all_columns, Context())
+        )
+        first = next(filter(len, batches), None)
+        return max(stored, first.nbytes / len(first) if first else 0)
 
     def _read(self, block: int, visit: Visit) -> Iterator[pa.RecordBatch]:
         split = self._splits[block]

@@ -15,6 +15,7 @@ from typing import Any
 import crc32c
 
 from recordmill.errors import ConfigError
+from recordmill.loaders.access.local_files import local_range
 
 _LEDGER, _SUFFIX = "ledger", ".range"
 # What a small file takes on disk. The checksum follows the content.
@@ -47,12 +48,13 @@ def _on_disk(size: int) -> int:
     return -(-size // _PAGE_BYTES) * _PAGE_BYTES
 
 
-@dataclass(frozen=True)
+@dataclass
 class Cache:
     """A full disk or a damaged entry only costs a download."""
 
     folder: str
     limit: int
+    hit_last: bool = False
 
     def __post_init__(self) -> None:
         try:
@@ -60,29 +62,23 @@ class Cache:
         except OSError as failure:
             raise ConfigError(f"cannot make it: {failure.strerror}.", key="cache_dir") from None
 
-    def get(self, key: str, fetch: Callable[[], bytes], afresh: bool = False) -> Any:
+    def get(
+        self, key: str, size: int, fetch: Callable[[], bytes], afresh: bool, trusts: bool
+    ) -> Any:
         path = f"{self.folder}/{hashlib.sha256(key.encode()).hexdigest()[:40]}{_SUFFIX}"
-        data: Any = None if afresh else self._read(path)
-        if data is not None:
+        data: Any = None if afresh else _read(path, size, trusts)
+        self.hit_last = data is not None
+        if self.hit_last:
             return data
         # Whoever else wants these bytes waits, and then finds them.
         with contextlib.suppress(OSError), _locked(partial := f"{path}.part") as file:
             try:
-                if afresh or (data := self._read(path)) is None:
+                if afresh or (data := _read(path, size, trusts)) is None:
                     data = fetch()
                     self._store(file, partial, path, data)
             finally:
                 Path(partial).unlink(missing_ok=True)
-        return fetch() if data is None else data
-
-    def _read(self, path: str) -> memoryview | None:
-        try:
-            with open(path, "rb", buffering=0) as file:
-                stored = memoryview(file.readall())
-        except OSError:
-            return None
-        data = stored[:-_CHECKSUM_BYTES]
-        return data if data and stored[-_CHECKSUM_BYTES:] == _checksum(data) else None
+        return memoryview(fetch() if data is None else data)
 
     def _store(self, file: int, partial: str, path: str, data: bytes) -> None:
         if (size := _on_disk(len(data) + _CHECKSUM_BYTES)) > self.limit:
@@ -92,9 +88,10 @@ class Cache:
             if used + size > self.limit:
                 used = self._shrink_to(min(self.limit - size, self.limit * 9 // 10))
             os.pwrite(ledger, (used + size).to_bytes(8, "little"), 0)
-            os.ftruncate(file, 0)
-            os.pwritev(file, [data, _checksum(data)], 0)
-            os.replace(partial, path)
+            # Others map an entry into memory, so one that has been published is never written to.
+            if os.path.samestat(os.fstat(file), os.stat(partial)):
+                os.pwritev(file, [data, _checksum(data)], 0)
+                os.replace(partial, path)
 
     def _shrink_to(self, size: int) -> int:
         """Removes the oldest entries, and gives the size of those that stay."""
@@ -108,6 +105,15 @@ class Cache:
             os.unlink(path)
             used -= _on_disk(facts.st_size)
         return used
+
+
+def _read(path: str, size: int, trusts: bool) -> Any:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            stored = memoryview(local_range(file.fileno(), 0, size + _CHECKSUM_BYTES))
+    except (OSError, EOFError):
+        return None
+    return stored[:size] if trusts or stored[size:] == _checksum(stored[:size]) else None
 
 
 def _checksum(data: Any) -> bytes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -25,19 +25,23 @@ class Shards:
         self.path = next((file.path for file in self.files if not storage.is_local(file.path)), "/")
         self._from_folders = source._split_constants(plan)
 
-    def whole(self, batches: Iterable[pa.RecordBatch], shards: Numbers) -> pa.RecordBatch:
-        """The decoded rows, which come from these shards, with the columns that folders give."""
+    def whole(
+        self, batches: Iterable[pa.RecordBatch], rows: int, shards: Callable[[], Numbers]
+    ) -> pa.RecordBatch:
+        """The decoded rows, with the columns that folders give. `shards` gives each one's."""
         try:
             decoded = list(batches)
         except DataError as error:
             # The places are those in the gathered bytes.
-            raise DataError(error.reason, file=self._naming(shards), column=error.column) from None
-        if sum(map(len, decoded)) != len(shards):
-            raise self.damage(int(shards[0]), "its index does not fit it")
+            raise DataError(
+                error.reason, file=self._naming(shards()), column=error.column
+            ) from None
+        if sum(map(len, decoded)) != rows:
+            raise self.damage(int(shards()[0]), "its index does not fit it")
         batch = concat(decoded)
         if self._from_folders is None:
             return batch
-        folders = self._from_folders.take(shards)
+        folders = self._from_folders.take(shards())
         columns = [
             (folders if name in folders.schema.names else batch)[name] for name in self.schema.names
         ]

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES, concat
+from recordmill.batches import concat
 from recordmill.errors import ConfigError, DataError
 from recordmill.loaders.access.base import Numbers, RowAccess, Taker, Visit, edges_of
 from recordmill.loaders.access.by_offsets import ByOffsets
@@ -23,6 +23,7 @@ from recordmill.loaders.streaming.schedule import Schedule, Settings
 from recordmill.options import Location, Options
 
 _STATE_VERSION = 1
+_PIECE_BYTES, _PIECE_STEPS = 8 << 20, 256
 _IN_STATE = {"global_batch_size", "seed", "shuffle", "remainder", "shuffle_bytes"}
 
 
@@ -117,6 +118,7 @@ class Stream:
             "dataset": self._data.identity,
             **self._options.model_dump(include=_IN_STATE),
             "lanes": self._schedule.lanes,
+            "window": self._schedule.window,
             "epoch": epoch,
             "step": step,
         }
@@ -130,8 +132,8 @@ class Stream:
             raise ConfigError("this state was saved by `batches`, and only that can resume it.")
         for key, value in self.state_after(0).items():
             saved = state.get(key)
-            if key in ("epoch", "step"):
-                if not isinstance(saved, int) or saved < 0:
+            if key in ("window", "epoch", "step"):
+                if not isinstance(saved, int) or saved < (key == "window"):
                     raise ConfigError("the state should have a whole number here.", key=key)
             elif saved != value:
                 what = "other data" if key == "dataset" else f"{saved!r}, not {value!r}"
@@ -144,18 +146,20 @@ class Stream:
             raise ConfigError(reason, key="epochs")
         # A state at the end of the epoch before is that of no worker in particular.
         self._step = step + ahead if step > self._first else self._first + self._options.worker
-        self._running = None
+        # It follows from a measured size, which another release of Arrow may give otherwise.
+        self._running, self._schedule.window = None, state["window"]
 
     def _batches(self, first: int) -> Iterator[Any]:
         size = self._options.global_batch_size // self._options.world_size
-        steps = max(1, int(BATCH_BYTES / (size * self._schedule.row_bytes)))
+        steps = min(max(1, int(_PIECE_BYTES / (size * self._schedule.row_bytes))), _PIECE_STEPS)
+        output = self._options.output
         pieces = (
-            take(picks[start : start + steps].ravel())
+            list(in_batches(take(picks[start : start + steps].ravel()), size, output))
             for take, picks in one_ahead(self._windows(first))
             for start in range(0, len(picks), steps)
         )
         for piece in one_ahead(pieces):
-            yield from in_batches(piece, size, self._options.output)
+            yield from piece
 
     def _windows(self, step: int) -> Iterator[tuple[Taker, Numbers]]:
         options, schedule, datasets = self._options, self._schedule, self._data.datasets

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,6 +38,7 @@ class FeatureSpec:
     high: int
 
 
+@functools.lru_cache(maxsize=4096)
 def feature_spec(field: pa.Field) -> FeatureSpec:
     """Raises `ConfigError` if no feature can hold the column."""
     item, depth, width = standard_type(field.type), 0, -1
