@@ -46,14 +46,16 @@ def first_batch(path, share):
 
 
 def second_epoch(path, cache):
+    """Gives the first epoch's wall time as `cpu`, and the median of the next three as `wall`."""
     import recordmill
 
     data = recordmill.open_dataset(path)
-    start = time.monotonic()
-    drain(data.stream(BATCH, seed=1, cache_dir=cache))
-    first, start = time.monotonic() - start, time.monotonic()
-    drain(data.stream(BATCH, seed=1, epoch=1, cache_dir=cache))
-    print(json.dumps({"cpu": first, "wall": time.monotonic() - start}))
+    seconds = []
+    for epoch in range(4):
+        start = time.monotonic()
+        drain(data.stream(BATCH, seed=1, epoch=epoch, cache_dir=cache))
+        seconds.append(time.monotonic() - start)
+    print(json.dumps({"cpu": seconds[0], "wall": float(np.median(seconds[1:]))}))
 
 
 def _tokens(path):

@@ -89,9 +89,10 @@ def remote():
         store.mkdir("bucket")
         store.put(str(tokens(ROWS)), "bucket/tokens", recursive=True, batch_size=2)
         places = "s3://bucket/tokens", tokens(ROWS)
-        there, here = in_turns(*(inside("loaders.py", "second_epoch", own, OUT) for own in places))
+        jobs = (inside("loaders.py", "second_epoch", own, OUT) for own in places)
+        there, here = in_turns(*jobs, repeats=1)
     yield versus(
-        "Tokens from S3, second epoch", there.wall, here.wall, "a local disk", 0.9, unit="s"
+        "Tokens from S3, later epochs", there.wall, here.wall, "a local disk", 0.9, unit="s"
     )
     yield versus("The first epoch", there.cpu, here.wall, "a local disk", unit="s")
 
@@ -111,6 +112,8 @@ def by_label(path, format):
 
 def shuffles():
     """10 million rows in 1,000 labels, sorted."""
+    # From a cold disk, `global` would take minutes.
+    recordmill.open_dataset(by_label("tfrecord"), columns=["label"]).to_arrow()
     for format, shuffle in [("tfrecord", "blocks"), ("parquet", "blocks"), ("tfrecord", "global")]:
         batches = recordmill.open_dataset(by_label(format), columns=["label"]).stream(
             BATCH, shuffle=shuffle
