@@ -126,18 +126,26 @@ class Execution:
         thread = threading.Thread(target=run, name="beam", daemon=True)
         with self._runner.watching_workers(end):
             try:
+                self._start()
                 thread.start()
                 while not ended.wait(self.workspace.heartbeat_seconds):
                     self._report_progress()
             except BaseException:
                 self.workspace.cancel()
                 self._runner.cancel()
-                thread.join(_STOP_SECONDS)
+                if thread.ident:
+                    thread.join(_STOP_SECONDS)
                 raise
         if raised:
             error = self.workspace.failure() or _as_error(raised[0])
             self.workspace.cancel()
             raise error from None if error is raised[0] else raised[0]
+
+    def _start(self) -> None:
+        try:
+            self._runner.start(self.pipeline)
+        except Exception as failure:
+            raise _as_error(failure) from failure
 
     def _report_progress(self) -> None:
         if self._on_progress:

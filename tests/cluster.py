@@ -83,7 +83,7 @@ def dask_cluster(workers=2, env=None):
         yield cluster
 
 
-_JOB_SERVICE = """
+JOB_SERVICE = """
 import sys
 from apache_beam.runners.portability import local_job_service_main
 from recordmill.pipelines.runners.base import listening_on_loopback
@@ -97,7 +97,7 @@ with listening_on_loopback():
 def job_service():
     """Gives the flags that submit a job through PortableRunner."""
     port = free_port()
-    with background(sys.executable, "-c", _JOB_SERVICE, port):
+    with background(sys.executable, "-c", JOB_SERVICE, port):
         wait_for(lambda: listening(port))
         endpoint = f"--job_endpoint=127.0.0.1:{port}"
         yield ["--runner=PortableRunner", endpoint, "--environment_type=LOOPBACK"]

@@ -15,6 +15,7 @@ from recordmill.engine.tasks.ledger import REJECTED, Tally
 from recordmill.engine.tasks.workspace import CancelledError, Workspace
 from recordmill.errors import DataError, RecordmillError, StorageError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.storage.retries import is_passing, retrying
 from recordmill.version import VERSION
 
 _Item = TypeVar("_Item")
@@ -26,10 +27,13 @@ class Task:
         self.workspace = workspace
         self.label = label
         self._stage = stage
+        self.start_again()
+
+    def start_again(self) -> None:
         self.tally = Tally()
         self.memo: dict[str, Any] = {}
         """What one origin keeps for the next in the same task."""
-        self._working_on = label
+        self._working_on = self.label
         self._since = time.perf_counter()
 
     def new_spill(self) -> str:
@@ -144,7 +148,9 @@ def run_task(
     item: Any,
 ) -> Any:
     """Runs `work` on an item, unless another attempt has."""
-    with guarded(workspace, label, stage) as task:
+
+    def attempt() -> Any:
+        task.start_again()
         saved = workspace.saved_result(stage, index)
         if saved and (reusable is None or reusable(saved[0])):
             return saved[0]
@@ -159,3 +165,6 @@ def run_task(
         workspace.save_result(stage, index, result, task.tally)
         workspace.report_progress()
         return result
+
+    with guarded(workspace, label, stage) as task:
+        return retrying(attempt, is_passing)

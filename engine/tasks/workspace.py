@@ -82,7 +82,9 @@ class Workspace:
 
     def report_progress(self) -> None:
         """Writes this process's progress now, since it may have no more to do for a while."""
-        _process_of(self).due = time.monotonic()
+        # Google Cloud Storage takes about one write a second to a name.
+        if storage.is_local(self.folder):
+            _process_of(self).due = time.monotonic()
         self.heartbeat()
 
     def once(self, name: str, make: Callable[[], _Made]) -> _Made:
@@ -160,14 +162,17 @@ class _Process:
             if time.monotonic() >= self.due:
                 self.due = time.monotonic() + workspace.heartbeat_seconds
                 report = json.dumps(self._progress).encode()
-        if self.cancelled or (report and not storage.exists(workspace.marker)):
-            self.cancelled = True
+        # No task fails for want of a progress report.
+        with contextlib.suppress(StorageError):
+            if report and not (self.cancelled or storage.exists(workspace.marker)):
+                self.cancelled = True
+            elif report and not self.cancelled:
+                storage.write_bytes(f"{workspace.folder}/{workspace.run_id}/{self._name}", report)
+        if self.cancelled:
             raise CancelledError(
                 f"the job was stopped, or this worker cannot see the staging folder "
                 f"{storage.display(workspace.folder)}."
             )
-        if report:
-            storage.write_bytes(f"{workspace.folder}/{workspace.run_id}/{self._name}", report)
 
 
 _RUNS_REMEMBERED = 64

@@ -90,7 +90,7 @@ class TypedFileSource(FileSource):
                 with pa.OSFile(file.path) if native else contextlib.nullcontext(stream) as opened:
                     yield opened
             except (pa.ArrowException, OSError, ValueError, EOFError) as failure:
-                if getattr(failure, "errno", None):
+                if storage.is_the_stores(failure):
                     raise
                 raise DataError(self._reason(file, codec, failure), file=file.name) from failure
 

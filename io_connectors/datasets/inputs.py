@@ -131,6 +131,10 @@ def _listed(list_file: str, own: OwnOutputs, locator: Locator) -> list[_Found]:
 
 
 def _input_file(path: str, facts: dict[str, Any], root: str) -> InputFile:
+    # Its size is that of the stored bytes, and its content is served decompressed.
+    if facts.get("contentEncoding") == "gzip":
+        reason = "it has `Content-Encoding: gzip`, and would be cut short. Remove that setting."
+        raise DataError(reason, file=storage.display(path))
     version, partition = storage.version_of(facts), hive.partition_in(path[len(root) :])
     return InputFile(path=path, size=facts["size"], version=version, partition=partition)
 

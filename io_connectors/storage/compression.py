@@ -13,6 +13,7 @@ import pydantic
 from isal import igzip_lib, isal_zlib
 
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.storage.files import is_the_stores
 
 Codec = Literal["none", "gzip", "zlib", "bzip2", "zstd", "xz"]
 SUFFIXES: dict[Codec, str] = {
@@ -139,7 +140,7 @@ class _Decompressed(io.RawIOBase):
         try:
             plain = self._reader.read(min(len(view), _BLOCK_BYTES)) if len(view) else b""
         except (EOFError, OSError, pa.ArrowException, _IsalError, lzma.LZMAError) as failure:
-            if getattr(failure, "errno", None):
+            if is_the_stores(failure):
                 raise
             raise DataError(
                 f"the {self._codec} stream is cut short or damaged after {self._position:,} bytes "

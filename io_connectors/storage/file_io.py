@@ -47,6 +47,9 @@ class FileIO:
             raise ConfigError(
                 f"should be one of {', '.join(_MODES)}, with b for bytes.", key="mode"
             )
+        if "a" in mode and self.path.startswith(("gs://", "gcs://")):
+            reason = "Google Cloud Storage cannot append, and would replace the file."
+            raise ConfigError(reason, key="mode")
 
     @contextlib.contextmanager
     def _using(self, action: str) -> Iterator[Any]:

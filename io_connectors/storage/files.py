@@ -83,6 +83,13 @@ def reporting(action: str, path: str) -> Iterator[None]:
         raise StorageError(f"cannot {action} {display(path)}: {_cause(failure, path)}") from failure
 
 
+def is_the_stores(failure: Exception) -> bool:
+    """Whether a library's error is about reaching a file, and not about its content."""
+    # s3fs gives these no number.
+    kinds = PermissionError, FileNotFoundError, TimeoutError, ConnectionError
+    return isinstance(failure, kinds) or bool(getattr(failure, "errno", None))
+
+
 def _cause(failure: Exception, path: str) -> str:
     if getattr(failure, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
         return "the disk is full. Free some space, or put spills elsewhere with --staging."

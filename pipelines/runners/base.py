@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import shlex
+import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -24,6 +25,7 @@ from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import ConfigError, RecordmillError
 
 _LOCAL = ("direct", "switchingdirect", "fnapi", "bundlebaseddirect")
+_WITH_JOB_SERVER = ("flink", "spark", "prism")
 
 
 def cpu_count() -> int:
@@ -54,6 +56,7 @@ class Runner(contextlib.ExitStack):
         super().__init__()
         self.flags = ["--no_pipeline_type_check", *flags]
         self.result: Any = None
+        self._starts_job_server = _name_in(flags) in _WITH_JOB_SERVER
 
     def beam_runner(self) -> Any:
         return None
@@ -65,13 +68,26 @@ class Runner(contextlib.ExitStack):
     def check_workers(self, workspace: Workspace) -> None:
         """Fails early if the workers cannot do the job. Each task also checks for itself."""
 
+    def start(self, pipeline: beam.Pipeline) -> None:
+        """Runs on the caller's thread. Starting a job server, Beam sets a signal handler."""
+        if not self._starts_job_server:
+            return
+        interrupt = signal.getsignal(signal.SIGINT)
+        try:
+            with listening_on_loopback():
+                self.result = pipeline.run()
+        finally:
+            # Beam's would stop the server before the job could be cancelled.
+            if signal.getsignal(signal.SIGINT) is not interrupt:
+                signal.signal(signal.SIGINT, interrupt)
+
     def run(self, pipeline: beam.Pipeline) -> None:
         """Runs the pipeline to its end."""
-        loopback = (
-            self.is_local or parsed(self.flags, PortableOptions).environment_type == "LOOPBACK"
-        )
+        environment = parsed(self.flags, PortableOptions).environment_type
+        loopback = self.is_local or self._starts_job_server or environment == "LOOPBACK"
         with listening_on_loopback() if loopback else contextlib.nullcontext():
-            self.result = pipeline.run()
+            if not self._starts_job_server:
+                self.result = pipeline.run()
             state = self.result.wait_until_finish()
         if state not in ("DONE", None):
             raise RecordmillError(f"the Beam job ended in the state {state}.")
@@ -137,11 +153,15 @@ def _not_about_running_mode(record: logging.LogRecord) -> bool:
     return "direct_running_mode" not in str(record.msg)
 
 
+def _name_in(flags: Sequence[str]) -> str:
+    name: str = parsed(flags, StandardOptions).runner or "Direct"
+    return name.rpartition(".")[2].lower().removesuffix("runner")
+
+
 def choose_runner(flags: Sequence[str], workers: int | None) -> Runner:
     if workers is not None and workers < 1:
         raise ConfigError("should be at least 1.", key="workers")
-    name = (parsed(flags, StandardOptions).runner or "Direct").rpartition(".")[2].lower()
-    name = name.removesuffix("runner")
+    name = _name_in(flags)
     if name in _LOCAL:
         return LocalRunner(flags, workers)
     if name == "dask":

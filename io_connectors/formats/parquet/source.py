@@ -61,7 +61,7 @@ def _open(file: InputFile) -> Iterator[tuple[pq.ParquetFile, Any]]:
         try:
             yield open_parquet(stream), stream
         except (pa.ArrowException, OSError) as failure:
-            if getattr(failure, "errno", None):
+            if storage.is_the_stores(failure):
                 raise
             raise DataError(_why_unreadable(failure), file=file.name) from failure
 

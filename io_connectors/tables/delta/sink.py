@@ -8,7 +8,7 @@ import re
 import time
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -44,6 +44,7 @@ _WRITER_FEATURES = {
     "vacuumProtocolCheck",
 }
 _COLUMN_RULE = re.compile(r'"delta\.(invariants|generationExpression|identity|columnMapping)\b')
+_LEFT_UNESCAPED = "/!$&'()+,:;=@"
 _MARK_FIELDS = [field.name for field in dataclasses.fields(Mark)]
 
 
@@ -155,8 +156,13 @@ class DeltaSink(FileTableSink, DeltaOptions):
             for one in files
         ]
         if table and ticket.mode == "overwrite_partitions":
-            paths = self._replaced(table, files)
-            actions += [transaction.RemoveAction(path, True, now) for path in paths]
+            # Readers of the change feed need a removed file's size and partition.
+            actions += [
+                transaction.RemoveAction(unquote(old["path"]), True, now, old["size_bytes"], texts)
+                for old, texts in self._replaced(table, files)
+            ]
+        elif table and ticket.mode == "overwrite":
+            self._require_removable(live_files(table))
         try:
             if table is None:
                 transaction.create_table_with_add_actions(
@@ -177,9 +183,9 @@ class DeltaSink(FileTableSink, DeltaOptions):
                 raise LostRaceError from None
             raise
 
-    def _replaced(self, table: Any, files: list[StagedFile]) -> list[str]:
+    def _replaced(self, table: Any, files: list[StagedFile]) -> list[tuple[dict[str, Any], Any]]:
         keys = table.metadata().partition_columns
-        written = {tuple(file.partition[key] for key in keys) for file in files}
+        written = {tuple(map(file.partition.get, keys)): file.partition_texts for file in files}
         old = [
             one for one in live_files(table) if tuple(map(one["partition"].get, keys)) in written
         ]
@@ -189,7 +195,18 @@ class DeltaSink(FileTableSink, DeltaOptions):
                 "Compact the table first.",
                 file=self.label,
             )
-        return [unquote(facts["path"]) for facts in old]
+        self._require_removable(old)
+        return [(one, written[tuple(map(one["partition"].get, keys))]) for one in old]
+
+    def _require_removable(self, files: list[dict[str, Any]]) -> None:
+        """A removal counts only if it spells the path as the log does, and deltalake has one way."""
+        for path in (facts["path"] for facts in files):
+            if quote(unquote(path), safe=_LEFT_UNESCAPED) != path:
+                raise DataError(
+                    f"deltalake cannot remove '{path}' as the log spells it, so its rows would "
+                    "stay. Delete them with the engine that wrote them, and run again.",
+                    file=self.label,
+                )
 
 
 def _mark_id(fingerprint: str, name: str) -> str:
@@ -197,8 +214,10 @@ def _mark_id(fingerprint: str, name: str) -> str:
 
 
 def _partition_text(value: pa.Scalar) -> str | None:
-    if pa.types.is_timestamp(value.type):
-        value = value.cast(pa.timestamp("us"))
+    if pa.types.is_timestamp(value.type) and value.is_valid:
+        text = value.cast(pa.timestamp("us")).cast(pa.string()).as_py()
+        # With no zone, Spark would take it for its session's.
+        return f"{text.replace(' ', 'T')}Z" if value.type.tz else text
     if pa.types.is_decimal(value.type) and value.is_valid:
         return f"{value.as_py():f}"
     return value.cast(pa.string()).as_py()

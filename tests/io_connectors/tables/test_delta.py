@@ -4,6 +4,7 @@ import base64
 import json
 import string
 import struct
+from urllib.parse import unquote
 
 import pyarrow as pa
 import pytest
@@ -131,3 +132,34 @@ def test_a_large_row_group_is_streamed_with_its_deletes(tmp_path):
     found = read_table(DeltaSource(table=tmp_path))
     assert found == pa.concat_tables([rows[:65_535], rows[65_537:199_999]])
     assert max(map(len, found.to_batches())) <= 65_536
+
+
+def last_actions(path, kind):
+    lines = max((path / "_delta_log").glob("*.json")).read_text().splitlines()
+    return [action[kind] for action in map(json.loads, lines) if kind in action]
+
+
+@pytest.mark.parametrize("mode", ["overwrite", "overwrite_partitions"])
+def test_an_overwrite_that_would_keep_old_rows_is_refused(tmp_path, mode):
+    old = pa.table({"id": [1], "ds": ["München"]})
+    write_deltalake(tmp_path, old, partition_by="ds")
+    (add,) = first_actions(tmp_path, "add")
+    # Spark leaves such letters as they are.
+    (tmp_path / unquote(add["path"])).rename(tmp_path / "München.parquet")
+    removal = {"path": add["path"], "dataChange": True, "deletionTimestamp": 1}
+    commit(tmp_path, {"remove": removal}, {"add": add | {"path": "München.parquet"}})
+    with pytest.raises(DataError, match="cannot remove 'München.parquet'"):
+        write_table(DeltaSink(table=tmp_path, mode=mode), pa.table({"id": [2], "ds": ["München"]}))
+    assert ours(tmp_path) == old.to_pylist()
+
+
+def test_the_log_has_what_other_engines_need(tmp_path):
+    times = pa.array([1_767_225_600_000_001, None], pa.timestamp("us", "UTC"))
+    rows = pa.table({"id": [1, 2], "at": times})
+    write_table(DeltaSink(table=tmp_path, partition_by="at"), rows)
+    added = {own["path"]: (own["size"], own["partitionValues"]) for own in last_actions(tmp_path, "add")}
+    assert {own["at"] for _, own in added.values()} == {"2026-01-01T00:00:00.000001Z", None}
+    write_table(DeltaSink(table=tmp_path, mode="overwrite_partitions"), rows)
+    removed = last_actions(tmp_path, "remove")
+    assert {own["path"]: (own["size"], own["partitionValues"]) for own in removed} == added
+    assert ours(tmp_path) == theirs(tmp_path) == rows.to_pylist()
