@@ -29,6 +29,8 @@ _BY_NAME = {
     "csv": r"\.(csv|tsv|txt)\b",
 }
 
+# A tar file of such members is a packed dataset, and holds no samples.
+_PACKED_TABLE = re.compile(rb"\.([ct]sv|dat|jsonl|parquet|tfrecords?|xlsx?)(\.\w+)?\0", re.IGNORECASE)
 _TABLE_FORMATS = ("odps", "iceberg", "delta")
 _WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
 # Those that cannot be read are here too, since a message about a path would show its password.
@@ -111,8 +113,7 @@ def detect_format(path: str) -> str:
         index.path
     ):
         return "megatron"
-    if any(name.endswith(".tar") for name in names):
-        return "webdataset"
+    files = [file for file in files if file.path.endswith(".tar")] or files
     file = next((file for file in files if file.size), files[0])
     head = storage.read_bytes(file.path, 0, compression.HEAD_BYTES) if file.size else b""
     if not starts_with_frame(head):
@@ -124,7 +125,7 @@ def detect_format(path: str) -> str:
     if signature := signature_of(head):
         if head.startswith(b"PK") and _WORKBOOK.search(file.path):
             return "excel"
-        if signature.format in (None, "files"):
+        if signature.format in (None, "files") or (signature.format == "webdataset" and _PACKED_TABLE.search(head)):
             raise DataError(signature.complaint(), file=file.name)
         return str(signature.format)
     if re.match(rb'(\xef\xbb\xbf)?\s*\[\s*(\{\s*["}]|\]\s*$)', head):

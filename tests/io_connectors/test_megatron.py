@@ -77,6 +77,9 @@ def test_bad_rows_are_named_and_follow_the_policy(job):
     assert recordmill.open_dataset(out).to_arrow()[0].to_pylist() == [[1], [4]]
     assert job.summary.rows_rejected == 3
     assert [shard["rows"] for shard in manifest(out)["shards"]] == [1, 1]
+    by_size = {"type": "assign_shards", "bytes_per_shard": 100}
+    job.through(reader, by_size, to="megatron", write=small | {"max_bad_rows": 3})
+    assert job.summary.outputs[0].rows == 2
     with pytest.raises(ConfigError, match="not a list of integers"):
         job.through(job.parquet(input_ids=["a"]), to="megatron")
 

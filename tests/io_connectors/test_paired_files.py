@@ -22,11 +22,11 @@ def test_files_pair_by_name_however_they_are_saved(tmp_path):
         "a.b.png": b"2",
         "a.b.TXT": "ü".encode("utf-16"),
     }
-    saved(tmp_path, files | {"x/a.jpg": b"3", "x/a.txt": b"", ".DS_Store": b""})
+    saved(tmp_path, files | {"x/a.jpg": b"3", "x/a.txt": b"1\r\n2", ".DS_Store": b""})
     assert paired(tmp_path, split_bytes=1) == [
         {"stem": "a", "jpg": b"1", "png": None, "txt": "é"},
         {"stem": "a.b", "jpg": None, "png": b"2", "txt": "ü"},
-        {"stem": "x/a", "jpg": b"3", "png": None, "txt": ""},
+        {"stem": "x/a", "jpg": b"3", "png": None, "txt": "1\n2"},
     ]
     assert [row["image"] for row in paired(tmp_path, members={"image": ["jpg", "png"]})] == [
         b"1",

@@ -114,6 +114,11 @@ def test_a_file_that_is_cut_short_is_refused(tmp_path, size):
         read_table(WebDatasetSource(path=file))
 
 
+def test_a_packed_table_is_not_taken_for_samples(tmp_path):
+    with pytest.raises(DataError, match="a tar archive. Unpack it first"):
+        recordmill.open_dataset(archive(tmp_path / "one.tar", ("train.csv", b"a\n1\n")))
+
+
 def test_bad_samples(tmp_path):
     members = [
         ("a.txt", b"\xff"),

@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from recordmill import ConfigError
+import recordmill
+from recordmill import ConfigError, transforms
+from recordmill.io_connectors import ParquetSink, ParquetSource
 from recordmill.transforms.text import near_duplicates
 from recordmill.transforms.text.columns import grams_of
 from tests.text import documents
@@ -127,6 +129,11 @@ def test_decontaminate_looks_into_lists_and_shows_the_match(job):
     assert decontaminated(job, texts, items, ngram=3) == [2]
     assert values("seen", "match")[:2] == ["what's the CAPITAL", "red big apple"]
     assert decontaminated(job, texts, items, ngram=3, against_columns="choices") == [0, 2, 3]
+    for kind, value in {
+        pa.json_(): '{"q": "red\\nbig apple"}',
+        pa.map_(pa.string(), pa.string()): [("q", "red big apple")],
+    }.items():
+        assert decontaminated(job, texts, {"x": pa.array([value], kind)}, ngram=3) == [0, 2, 3]
     with pytest.raises(ConfigError, match="column 'answer' is int64"):
         decontaminated(job, texts, items, against_columns="answer")
     with pytest.raises(ConfigError, match="'against': this key is required"):
@@ -141,3 +148,19 @@ def test_a_gram_has_one_hash_wherever_it_lies(pattern, n):
     assert count == len(own)
     assert hashes.tolist() == grams_of(pa.array(alone, pa.string()), n).hashes()[0].tolist()
     assert len(set(hashes.tolist())) == len(set(alone))
+
+
+def test_the_steps_in_python(job):
+    texts = ["one two three", "one two three!", "four five six", "seven eight nine"]
+    sources = job.parquet(text=texts), job.parquet("evals.parquet", q=["Four, five"])
+    with recordmill.pipeline() as pipeline:
+        pages, items = (
+            pipeline | f"read {n}" >> transforms.Read(ParquetSource(path=own["path"]))
+            for n, own in enumerate(sources)
+        )
+        distinct = pages | transforms.DeduplicateNear(ngram=2, dropped="near")
+        unseen = (distinct, items) | transforms.Decontaminate(ngram=2)
+        mixed = (unseen, pages) | transforms.Mix(weights={"a": 1, "b": 2}, shuffle=False)
+        _ = mixed | transforms.Write(ParquetSink(path="out"))
+    assert values("out", "text") == [texts[0], texts[3], *texts]
+    assert values("near", "text") == [texts[1]]

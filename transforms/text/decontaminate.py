@@ -8,10 +8,11 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.batches import list_items
+from recordmill.batches import list_items, map_entries
 from recordmill.engine.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import Rows
@@ -22,7 +23,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names, StepName
 from recordmill.randomness import Hashes
-from recordmill.schema import is_list, parts, type_name
+from recordmill.schema import is_json, is_list, parts, type_name
 from recordmill.transforms.dropping import REASON, DroppingStep, Verdicts
 from recordmill.transforms.text.columns import grams_of, text_bytes, text_field
 
@@ -59,7 +60,7 @@ class Decontaminate(DroppingStep):
             raise ConfigError("this key is required.", key="against")
         schema, key = inputs[1], "against_columns"
         paths = match_fields(schema, self.against_columns or schema.names, key)
-        texts = [path for path in paths if pa.string() in parts(path.field(schema).type)]
+        texts = [path for path in paths if _holds_text(path.field(schema).type)]
         if other := [path for path in paths if path not in texts and self.against_columns]:
             kind = type_name(other[0].field(schema).type)
             raise ConfigError(f"column '{other[0]}' is {kind}. Cast it to string.", key=key)
@@ -89,13 +90,19 @@ class Decontaminate(DroppingStep):
         return self._dropping(["contaminated"], judge, flow, items)
 
 
+def _holds_text(kind: pa.DataType) -> bool:
+    return any(part == pa.string() or is_json(part) for part in parts(kind))
+
+
 def _texts_in(column: pa.Array) -> Iterator[pa.Array]:
     if column.type == pa.string():
         yield column
+    elif is_json(column.type):
+        yield pc.replace_substring_regex(column.storage.cast(pa.string()), r"\\[nrt]", " ")
     elif is_list(column.type):
         yield from _texts_in(list_items(column))
     elif pa.types.is_map(column.type):
-        yield from _texts_in(list_items(column.cast(pa.list_(column.type.field(0)))))
+        yield from _texts_in(map_entries(column))
     elif pa.types.is_struct(column.type):
         for field in column.flatten():
             yield from _texts_in(field)

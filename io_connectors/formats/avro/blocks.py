@@ -17,6 +17,7 @@ import pyarrow as pa
 from isal import isal_zlib
 
 from recordmill.errors import DataError
+from recordmill.io_connectors.storage import is_the_stores
 from recordmill.io_connectors.codecs.stored_columns import too_deep
 
 MAX_BLOCK_BYTES = 256 << 20
@@ -103,7 +104,7 @@ def blocks(stream: Any, header: Header, start: int, end: int | None, file: str) 
                     raise ValueError("the block does not end where it should")
                 content = _CODECS[header.codec](stored)
         except (ValueError, EOFError, OSError, lzma.LZMAError, _IsalError) as failure:
-            if getattr(failure, "errno", None):
+            if is_the_stores(failure):
                 raise
             raise damaged(file, offset, failure) from failure
         if content is None or max(len(content), rows) > MAX_BLOCK_BYTES:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import io
 import posixpath
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -112,10 +113,9 @@ class Pairing:
     def value(self, file: InputFile, content: bytes) -> str | bytes:
         if dict(self.fields)[self.column_of(file)] == pa.binary():
             return content
+        encoding = "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
         try:
-            return content.decode(
-                "utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig"
-            )
+            return io.TextIOWrapper(io.BytesIO(content), encoding).read()
         except UnicodeDecodeError as wrong:
             reason = "the text is not UTF-8. Save it as UTF-8, or raise max_bad_rows."
             raise DataError(reason, file=file.name, offset=wrong.start) from None

@@ -108,6 +108,9 @@ class MegatronSink(RowSink):
         buffers = [None, pa.py_buffer(list_offsets(lists) * ids.itemsize), pa.py_buffer(ids)]
         return pa.Array.from_buffers(pa.large_binary(), len(lists), buffers)
 
+    def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
+        return len(batch.column(self.column).flatten()) * np.dtype(self._dtype).itemsize
+
     def _write_encoded(
         self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]
     ) -> FileReceipt:
