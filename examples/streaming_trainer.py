@@ -9,7 +9,7 @@ from pathlib import Path
 from torch.utils.data import DataLoader
 from transformers import Trainer, TrainerState
 
-from recordmill.loaders.pytorch import TorchDataset
+from recordmill.loaders.pytorch import TorchStream
 
 
 class StreamingTrainer(Trainer):
@@ -22,7 +22,7 @@ class StreamingTrainer(Trainer):
 
     def get_train_dataloader(self):
         own = self.args
-        data = TorchDataset(
+        data = TorchStream(
             self.train_dataset,
             global_batch_size=own.per_device_train_batch_size * own.world_size,
             rank=own.process_index,

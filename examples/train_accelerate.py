@@ -7,14 +7,14 @@ from accelerate import Accelerator
 from torch.utils.data import DataLoader
 
 import recordmill
-from recordmill.loaders.pytorch import TorchDataset
+from recordmill.loaders.pytorch import TorchStream
 
 
 def train(path, on_step=lambda steps, batch: None):
     accelerator = Accelerator()
     # With tensor parallelism, give the rank and size of the data-parallel group.
     share = {"rank": accelerator.process_index, "world_size": accelerator.num_processes}
-    data = TorchDataset(
+    data = TorchStream(
         recordmill.open_dataset(path), global_batch_size=32, seed=1, epochs=3, **share
     )
     model = torch.nn.Linear(1, 1)

@@ -10,13 +10,13 @@ import torch
 from torch.utils.data import DataLoader
 
 import recordmill
-from recordmill.loaders.pytorch import TorchDataset
+from recordmill.loaders.pytorch import TorchStream
 
 
 def train(path, checkpoint, on_step=lambda steps, batch: None):
     torch.distributed.init_process_group("gloo")
     torch.manual_seed(0)
-    data = TorchDataset(recordmill.open_dataset(path), global_batch_size=32, seed=1, epochs=3)
+    data = TorchStream(recordmill.open_dataset(path), global_batch_size=32, seed=1, epochs=3)
     model, done = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1)), 0
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     if os.path.exists(checkpoint):

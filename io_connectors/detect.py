@@ -30,7 +30,9 @@ _BY_NAME = {
 }
 
 # A tar file of such members is a packed dataset, and holds no samples.
-_PACKED_TABLE = re.compile(rb"\.([ct]sv|dat|jsonl|parquet|tfrecords?|xlsx?)(\.\w+)?\0", re.IGNORECASE)
+_PACKED_TABLE = re.compile(
+    rb"\.([ct]sv|dat|jsonl|parquet|tfrecords?|xlsx?)(\.\w+)?\0", re.IGNORECASE
+)
 _TABLE_FORMATS = ("odps", "iceberg", "delta")
 _WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
 # Those that cannot be read are here too, since a message about a path would show its password.
@@ -125,7 +127,9 @@ def detect_format(path: str) -> str:
     if signature := signature_of(head):
         if head.startswith(b"PK") and _WORKBOOK.search(file.path):
             return "excel"
-        if signature.format in (None, "files") or (signature.format == "webdataset" and _PACKED_TABLE.search(head)):
+        if signature.format in (None, "files") or (
+            signature.format == "webdataset" and _PACKED_TABLE.search(head)
+        ):
             raise DataError(signature.complaint(), file=file.name)
         return str(signature.format)
     if re.match(rb'(\xef\xbb\xbf)?\s*\[\s*(\{\s*["}]|\]\s*$)', head):

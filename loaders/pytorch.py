@@ -10,28 +10,16 @@ from typing import Any
 import pyarrow as pa
 import torch
 
-from recordmill.errors import ConfigError, DataError
+from recordmill.errors import DataError
 from recordmill.loaders.arrays import Ragged
+from recordmill.loaders.dataset import Dataset
+from recordmill.loaders.passes import Batches
 from recordmill.loaders.streaming.stream import Stream
 from recordmill.schema import is_list, is_number
 
 
-class TorchDataset(torch.utils.data.IterableDataset):
-    """Whole batches, so give the `DataLoader` `batch_size=None`.
-
-    With `global_batch_size` it takes the options of `stream`, and with `batch_size` those of
-    `batches`. Numbers become tensors. These have no nulls, so a column with any needs a `fill`.
-    """
-
-    def __init__(
-        self,
-        data: Any,
-        batch_size: int | None = None,
-        fill: Mapping[str, Any] | None = None,
-        **options: Any,
-    ) -> None:
-        if (batch_size is None) != ("global_batch_size" in options):
-            raise ConfigError("give either `global_batch_size` or `batch_size`.")
+class _WholeBatches(torch.utils.data.IterableDataset):
+    def __init__(self, data: Any, fill: Mapping[str, Any] | None, options: dict[str, Any]) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
             if "world_size" not in options and torch.distributed.get_world_size() > 1:
                 _warn_of_accelerate()
@@ -39,13 +27,10 @@ class TorchDataset(torch.utils.data.IterableDataset):
             options.setdefault("world_size", torch.distributed.get_world_size())
         # Shared, so that persistent workers see `set_epoch`.
         self._epoch = torch.tensor(options.pop("epoch", 0)).share_memory_()
-        self._data, self._fill = data, fill or {}
-        self._options = options if batch_size is None else {"batch_size": batch_size, **options}
+        self._data, self._fill, self._options = data, fill or {}, options
         self._running: Any = None
-        self._saved: tuple[Mapping[str, Any], bool] | None = None
-        self._open()
-        if batch_size:
-            data._plan, len(data)
+        self._saved: Mapping[str, Any] | None = None
+        self._is_workers_own = False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_running": None}
@@ -53,40 +38,74 @@ class TorchDataset(torch.utils.data.IterableDataset):
     def set_epoch(self, epoch: int) -> None:
         self._epoch.fill_(epoch)
 
-    def _open(self) -> Any:
+    def _own_options(self) -> dict[str, Any]:
         options = {**self._options, "epoch": int(self._epoch)}
         if worker := torch.utils.data.get_worker_info():
             options.update(worker=worker.id, num_workers=worker.num_workers)
-        return (self._data.batches if "batch_size" in options else self._data.stream)(**options)
+        return options
 
-    def _resumed(self) -> Any:
-        batches = self._open()
-        if self._saved:
-            state, is_workers_own = self._saved
-            if isinstance(batches, Stream) and is_workers_own:
-                batches._seek(state, ahead=0)
-            elif isinstance(batches, Stream) or state.get("epoch", 0) >= int(self._epoch):
-                batches.load_state_dict(state)
-        return batches
+    def _open(self) -> Any:
+        """The batches, from any state that was loaded."""
+        raise NotImplementedError
 
     def state_dict(self) -> dict[str, Any]:
-        """The place that this process has reached. `StatefulDataLoader` asks each of its
-        workers."""
-        return dict((self._running or self._resumed()).state_dict())
-
-    def state_after(self, steps: int) -> dict[str, Any]:
-        """With `global_batch_size`: the state after so many steps, for any number of workers."""
-        if not isinstance(stream := self._open(), Stream):
-            raise ConfigError("needs `global_batch_size`.", key="state_after")
-        return stream.state_after(steps)
+        """The place that this process has reached. `StatefulDataLoader` asks each worker."""
+        return dict((self._running or self._open()).state_dict())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next pass over it starts there."""
-        self._saved, self._running = (state, torch.utils.data.get_worker_info() is not None), None
+        self._saved, self._running = state, None
+        self._is_workers_own = torch.utils.data.get_worker_info() is not None
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        self._running, self._saved = self._resumed(), None
+        self._running, self._saved = self._open(), None
         return (_tensors(batch, self._fill) for batch in self._running)
+
+
+class TorchStream(_WholeBatches):
+    """Whole batches, so give the `DataLoader` `batch_size=None`. Takes the options of `stream`.
+
+    Numbers become tensors. Tensors have no nulls, so a column with any needs a value in `fill`.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        global_batch_size: int,
+        fill: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(data, fill, {"global_batch_size": global_batch_size, **options})
+        self._open()  # Planned here once, not in each worker.
+
+    def _open(self) -> Stream:
+        stream: Stream = self._data.stream(**self._own_options())
+        if self._saved and self._is_workers_own:
+            stream._seek(self._saved, ahead=0)
+        elif self._saved:
+            stream.load_state_dict(self._saved)
+        return stream
+
+    def state_after(self, steps: int) -> dict[str, Any]:
+        """The state after so many steps, which fits any number of workers."""
+        return self._open().state_after(steps)
+
+
+class TorchDataset(_WholeBatches):
+    """As `TorchStream`, with the options of `batches`."""
+
+    def __init__(
+        self, data: Dataset, batch_size: int, fill: Mapping[str, Any] | None = None, **options: Any
+    ) -> None:
+        super().__init__(data, fill, {"batch_size": batch_size, **options})
+        self._open()
+        data._plan, len(data)
+
+    def _open(self) -> Batches:
+        batches: Batches = self._data.batches(**self._own_options())
+        if self._saved and self._saved.get("epoch", 0) >= int(self._epoch):
+            batches.load_state_dict(self._saved)
+        return batches
 
 
 class TorchMapDataset(torch.utils.data.Dataset):
@@ -135,5 +154,5 @@ def _warn_of_accelerate() -> None:
             "this dataset gives each rank its share, and Accelerate would share that out again, so "
             "that most rows are never seen. Pass `rank` and `world_size` yourself, and keep the "
             "DataLoader out of `accelerator.prepare`. docs/loading.md has a recipe.",
-            stacklevel=3,
+            stacklevel=4,
         )

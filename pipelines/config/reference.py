@@ -44,8 +44,20 @@ def _options(kind: Any) -> dict[str, Any]:
 
 
 def _or_parameter(schema: dict[str, Any]) -> dict[str, Any]:
+    def with_values(option: dict[str, Any]) -> dict[str, Any]:
+        values = option.get("additionalProperties")
+        is_typed = isinstance(values, dict)
+        return (
+            option | {"additionalProperties": {"anyOf": [values, _PARAMETER]}}
+            if is_typed
+            else option
+        )
+
     return {
-        name: {"description": option.get("description", ""), "anyOf": [option, _PARAMETER]}
+        name: {
+            "description": option.get("description", ""),
+            "anyOf": [with_values(option), _PARAMETER],
+        }
         for name, option in schema["properties"].items()
     }
 

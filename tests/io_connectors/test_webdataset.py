@@ -102,7 +102,7 @@ def test_files_as_people_pack_them(tmp_path):
     one = archive(tmp_path / "one.tar", *members)
     one.write_bytes(one.read_bytes() * 2)
     found = read_table(WebDatasetSource(path=one), heard := Recorder())
-    assert found["jpg"].to_pylist() == [b"1", b"2", b"1", b"2", None]
+    assert found["jpg"].to_pylist() == [b"1", b"2", None] * 2
     assert "no extension" in heard.warnings[0] and "--sort=name" in heard.warnings[-1]
 
 

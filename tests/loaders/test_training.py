@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 
 import recordmill
 from recordmill.io_connectors import TFRecordSink
-from recordmill.loaders.pytorch import TorchDataset, TorchMapDataset
+from recordmill.loaders.pytorch import TorchDataset, TorchMapDataset, TorchStream
 from tests.cluster import ROOT, free_port, wait_for
 from tests.helpers import write_table
 from tests.text.judges import PACKAGES
@@ -126,7 +126,7 @@ def ids(batches):
 @pytest.mark.parametrize(("workers", "start"), [(0, None), (2, "fork"), (2, "spawn")])
 def test_a_stateful_loader_resumes_in_another_world(path, wanted, stateful, workers, start):
     def loader(**share):
-        data = TorchDataset(
+        data = TorchStream(
             recordmill.open_dataset(path), global_batch_size=32, seed=1, epochs=3, **share
         )
         return stateful(data, num_workers=workers, multiprocessing_context=start)
@@ -140,17 +140,15 @@ def test_a_stateful_loader_resumes_in_another_world(path, wanted, stateful, work
 
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("workers", [0, 2])
-@pytest.mark.parametrize(
-    "options", [{"global_batch_size": 32}, {"batch_size": 32, "shuffle": True}]
-)
+@pytest.mark.parametrize("kind", [TorchStream, TorchDataset])
 @pytest.mark.parametrize("stop", [5, None])
-def test_a_loop_over_epochs_resumes(path, stateful, workers, options, stop):
+def test_a_loop_over_epochs_resumes(path, stateful, workers, kind, stop):
     def epoch(loader, number, count=None):
         loader.dataset.set_epoch(number)
         return ids(itertools.islice(loader, count))
 
     whole, before, after = (
-        stateful(TorchDataset(recordmill.open_dataset(path), **options), num_workers=workers)
+        stateful(kind(recordmill.open_dataset(path), 32, shuffle=True), num_workers=workers)
         for _ in range(3)
     )
     seen = epoch(before, 1, stop)

@@ -41,7 +41,9 @@ def store(monkeypatch):
 def test_tasks_outlast_a_busy_store_and_progress_is_no_burden(job, s3, store):
     reader = job.csv(id=range(2000), split_bytes=1000)
     job.run(reader, SHUFFLE, {"type": "write_csv", "path": f"{s3}/calm"})
-    reports = sum(n for (method, key), n in store.items() if method == "put_object" and "progress" in key)
+    reports = sum(
+        n for (method, key), n in store.items() if method == "put_object" and "progress" in key
+    )
     tasks = sum(method == "put_object" and "/done/" in key for method, key in store)
     assert 0 < reports < tasks / 2
 
@@ -62,14 +64,19 @@ def test_an_expired_token_is_not_called_damage():
         def read(self, size):
             raise PermissionError("The provided token has expired.")
 
-    with pytest.raises(StorageError, match="token has expired"), storage.reporting("read", "s3://b/f"):
+    with (
+        pytest.raises(StorageError, match="token has expired"),
+        storage.reporting("read", "s3://b/f"),
+    ):
         compression.decompressing(Refusing(), "gzip", "f").read()
 
 
 def test_what_google_cloud_storage_would_spoil_is_refused(monkeypatch):
     with pytest.raises(ConfigError, match="cannot append"):
         FileIO("gs://bucket/log", "a")
-    monkeypatch.setattr(storage, "info", lambda _: {"type": "file", "size": 9, "contentEncoding": "gzip"})
+    monkeypatch.setattr(
+        storage, "info", lambda _: {"type": "file", "size": 9, "contentEncoding": "gzip"}
+    )
     with pytest.raises(DataError, match="rows.csv: it has `Content-Encoding: gzip`"):
         list_inputs(["gs://bucket/rows.csv"])
 

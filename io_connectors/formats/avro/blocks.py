@@ -17,8 +17,8 @@ import pyarrow as pa
 from isal import isal_zlib
 
 from recordmill.errors import DataError
-from recordmill.io_connectors.storage import is_the_stores
 from recordmill.io_connectors.codecs.stored_columns import too_deep
+from recordmill.io_connectors.storage import is_the_stores
 
 MAX_BLOCK_BYTES = 256 << 20
 _MAX_HEADER_BYTES = 16 << 20

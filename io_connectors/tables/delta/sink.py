@@ -199,7 +199,8 @@ class DeltaSink(FileTableSink, DeltaOptions):
         return [(one, written[tuple(map(one["partition"].get, keys))]) for one in old]
 
     def _require_removable(self, files: list[dict[str, Any]]) -> None:
-        """A removal counts only if it spells the path as the log does, and deltalake has one way."""
+        """A removal counts only if it spells the path as the log does, and deltalake has one
+        way."""
         for path in (facts["path"] for facts in files):
             if quote(unquote(path), safe=_LEFT_UNESCAPED) != path:
                 raise DataError(

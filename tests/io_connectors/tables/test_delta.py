@@ -157,7 +157,9 @@ def test_the_log_has_what_other_engines_need(tmp_path):
     times = pa.array([1_767_225_600_000_001, None], pa.timestamp("us", "UTC"))
     rows = pa.table({"id": [1, 2], "at": times})
     write_table(DeltaSink(table=tmp_path, partition_by="at"), rows)
-    added = {own["path"]: (own["size"], own["partitionValues"]) for own in last_actions(tmp_path, "add")}
+    added = {
+        own["path"]: (own["size"], own["partitionValues"]) for own in last_actions(tmp_path, "add")
+    }
     assert {own["at"] for _, own in added.values()} == {"2026-01-01T00:00:00.000001Z", None}
     write_table(DeltaSink(table=tmp_path, mode="overwrite_partitions"), rows)
     removed = last_actions(tmp_path, "remove")
