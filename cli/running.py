@@ -107,6 +107,10 @@ def _row_changes(step: dict[str, Any]) -> str:
     """A line for a step that relates, multiplies or judges rows, which the totals do not show."""
     counts = [f"{step[kind]:,} {word}" for kind, word in _ROW_CHANGES.items() if step.get(kind)]
     counts += [f"{count:,} for {reason}" for reason, count in step.get("reasons", {}).items()]
+    counts += [
+        f"{own['taken']:,} of {own['available']:,} from {name}"
+        for name, own in step.get("sources", {}).items()
+    ]
     filtered = [f"{step['rows_filtered']:,} filtered"] if step.get("rows_filtered") else []
     if step.get("reasons"):
         return f"{step['name']}: {filtered[0]} ({', '.join(counts)})"

@@ -154,7 +154,7 @@ cdef void cut_spaced(Text* text, int64_t start, int64_t end) noexcept nogil:
     while start < end and (length := suffix_length(text, start, end)):
         end -= length
         text.cuts[end] = True
-    if is_address(text, start, end):
+    if is_address(text, start, end) or is_listed(text, start, end, "and/or w/o "):
         return
     at = start + 1
     while at < end:
