@@ -57,8 +57,8 @@ class RowSink(FileSink):
 
     @property
     def _abilities(self) -> Abilities:
-        # An encoded row no longer shows its partition.
-        encodes = not self.partition_by
+        # An encoded row no longer shows its partition, nor whether it is fit to be written.
+        encodes = not self.partition_by and self._reject_budget is None
         plain = encodes and self.compression == "none"
         return dataclasses.replace(
             super()._abilities, encodes_rows=encodes, stores_rows_as_encoded=plain

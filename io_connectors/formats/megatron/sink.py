@@ -13,7 +13,7 @@ import pydantic
 from numpy.typing import NDArray
 
 from recordmill.batches import list_offsets
-from recordmill.contracts import Abilities, Context, Sink, Ticket
+from recordmill.contracts import Context, Sink, Ticket
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.datasets.assembly import FileReceipt
 from recordmill.io_connectors.datasets.row_sink import RowSink
@@ -66,12 +66,6 @@ class MegatronSink(RowSink):
 
     def manifest_options(self) -> dict[str, Any]:
         return {"dtype": self._dtype}
-
-    @property
-    def _abilities(self) -> Abilities:
-        return dataclasses.replace(
-            super()._abilities, encodes_rows=False, stores_rows_as_encoded=False
-        )
 
     @property
     def _reject_budget(self) -> int:

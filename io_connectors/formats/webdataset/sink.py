@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
@@ -12,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from recordmill.contracts import Abilities, Context, Ticket
+from recordmill.contracts import Context, Ticket
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.encoding import require_json_form, to_json
 from recordmill.io_connectors.datasets.assembly import FileReceipt
@@ -77,13 +76,6 @@ class WebDatasetSink(RowSink):
 
     def footer(self, schema: pa.Schema) -> bytes:
         return tar.END
-
-    @property
-    def _abilities(self) -> Abilities:
-        # A sample depends on its place in its shard.
-        return dataclasses.replace(
-            super()._abilities, encodes_rows=False, stores_rows_as_encoded=False
-        )
 
     @property
     def _reject_budget(self) -> int:

@@ -95,7 +95,9 @@ def _batch(
 
 
 def example_batches(path: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
-    source, context = TFRecordSource(path=[path], record="raw", schema=None), Context()
+    # It is read from start to end, so there is no need to find cuts.
+    source = TFRecordSource(path=[path], record="raw", schema=None, split_bytes=1 << 62)
+    context = Context()
     wanted = pa.schema((field.name, _as_bytes(field.type)) for field in schema)
     decoder = ExampleDecoder(wanted, sequence=False)
     for split in source.plan().splits:
