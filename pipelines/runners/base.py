@@ -11,7 +11,7 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -78,8 +78,10 @@ class Runner(contextlib.ExitStack):
                 self.result = pipeline.run()
         finally:
             # Beam's would stop the server before the job could be cancelled.
-            if signal.getsignal(signal.SIGINT) is not interrupt:
+            if (beams := signal.getsignal(signal.SIGINT)) is not interrupt:
                 signal.signal(signal.SIGINT, interrupt)
+                # The handler is the one way to the server. Our command runs no `atexit` hook.
+                self.callback(cast(Any, beams).__self__.stop)
 
     def run(self, pipeline: beam.Pipeline) -> None:
         """Runs the pipeline to its end."""

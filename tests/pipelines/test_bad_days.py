@@ -14,7 +14,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.inputs import list_inputs
 from recordmill.io_connectors.storage import compression, retries
 from tests.cluster import JOB_SERVICE
-from tests.pipelines.test_failures import Held
+from tests.pipelines.test_failures import Held, gone
 from tests.pipelines.test_storage_faults import snapshot
 from tests.workbench import values
 
@@ -91,7 +91,9 @@ def test_a_runner_that_starts_its_job_server_submits_and_listens_on_loopback(job
     held.waiting_pid()
     sockets = psutil.Process(driver.pid).net_connections()
     ports = {own.laddr.ip for own in sockets if own.status == "LISTEN"}
+    servers = psutil.Process(driver.pid).children()
     held.go()
     assert not driver.wait(100), driver.stderr.read()
+    assert servers and gone(servers)
     assert ports and ports <= {"127.0.0.1", "::ffff:127.0.0.1"}
     assert sorted(values("out")) == list(range(1000))
