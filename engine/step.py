@@ -108,8 +108,8 @@ class Step(_Base):
     def _part_schema(self, part: str, *inputs: pa.Schema) -> pa.Schema:
         return self._schema(*inputs)
 
-    def _own_sinks(self, name: str, overwrite: bool) -> dict[str, Sink]:
-        """By part, where the step's own options send it. `name` is the step's."""
+    def _own_sinks(self, overwrite: bool) -> dict[str, Sink]:
+        """By part, where the step's own options send it."""
         return {}
 
     def _named_inputs(self) -> dict[str, str]:

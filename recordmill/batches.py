@@ -29,6 +29,11 @@ def no_rows(schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
 
 
+def edges_of(sizes: Any) -> NDArray[np.int64]:
+    """Where each piece starts when they lie end to end, and where the last ends."""
+    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
+
+
 def value_offsets(values: pa.Array) -> NDArray[Any]:
     """Where each string or binary value starts in its buffer, and where the last ends."""
     kind = np.dtype(np.int64 if values.type in _LARGE else np.int32)

@@ -54,7 +54,7 @@ class _StepTransform(beam.PTransform):
         builder = builder_of(pipeline)
         node = builder.add(self.label, self._step()._given(len(ports)), ports)
         outputs = {port.part: builder.collection(pipeline, port) for port in node.outputs}
-        for part, sink in node.spec._own_sinks(node.name, overwrite=False).items():
+        for part, sink in node.spec._own_sinks(overwrite=False).items():
             _ = outputs[part] | part >> Write(sink)
         return outputs.get("", outputs)
 

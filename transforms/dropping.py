@@ -50,7 +50,7 @@ class DroppingStep(Step):
             schema = schema.append(pa.field(name, pa.string()))
         return schema
 
-    def _own_sinks(self, name: str, overwrite: bool) -> dict[str, Sink]:
+    def _own_sinks(self, overwrite: bool) -> dict[str, Sink]:
         if not self.dropped:
             return {}
         from recordmill.io_connectors.formats.parquet.sink import DroppedSink

@@ -103,10 +103,6 @@ class RowAccess(abc.ABC):
         return self.load(spans, visit)(places)
 
 
-def edges_of(sizes: Any) -> Numbers:
-    return np.concatenate([[0], np.cumsum(sizes)]).astype(np.int64)
-
-
 def runs_of(values: Numbers) -> list[tuple[int, slice]]:
     """Each run of equal neighbours: its value, and where it lies."""
     cuts = [0, *(np.flatnonzero(np.diff(values)) + 1).tolist(), len(values)]

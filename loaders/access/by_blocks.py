@@ -9,7 +9,7 @@ import crc32c
 import numpy as np
 import pyarrow as pa
 
-from recordmill.batches import concat
+from recordmill.batches import concat, edges_of
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.row_index import BLOCK, BLOCKS, MAGIC_BYTES
 from recordmill.io_connectors.storage.compression import block_content
@@ -20,7 +20,6 @@ from recordmill.loaders.access.base import (
     Spans,
     Taker,
     Visit,
-    edges_of,
     picked,
     runs_of,
 )

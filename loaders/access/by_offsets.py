@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recordmill.batches import edges_of
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.row_index import MAGIC_BYTES, Records, ends_in
 from recordmill.loaders.access._memory import Scattered
@@ -18,7 +19,6 @@ from recordmill.loaders.access.base import (
     Spans,
     Taker,
     Visit,
-    edges_of,
 )
 from recordmill.loaders.access.fetching import Fetcher
 from recordmill.loaders.access.shards import Shards

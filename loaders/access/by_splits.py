@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recordmill.batches import concat
+from recordmill.batches import concat, edges_of
 from recordmill.contracts import Context, Source, Split
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
@@ -25,7 +25,6 @@ from recordmill.loaders.access.base import (
     Spans,
     Taker,
     Visit,
-    edges_of,
     picked,
     runs_of,
 )

@@ -7,12 +7,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.batches import concat
+from recordmill.batches import concat, edges_of
 from recordmill.contracts import SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSource, stored_columns
-from recordmill.loaders.access.base import Numbers, edges_of
+from recordmill.loaders.access.base import Numbers
 
 
 class Shards:

@@ -8,7 +8,8 @@ from typing import Literal
 
 import numpy as np
 
-from recordmill.loaders.access.base import Numbers, Spans, edges_of
+from recordmill.batches import edges_of
+from recordmill.loaders.access.base import Numbers, Spans
 from recordmill.randomness import permute, salt, scramble
 
 Shuffle = Literal["blocks", "global", False]

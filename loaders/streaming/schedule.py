@@ -14,7 +14,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recordmill.loaders.access.base import Numbers, RowAccess, Spans, edges_of
+from recordmill.batches import edges_of
+from recordmill.loaders.access.base import Numbers, RowAccess, Spans
 from recordmill.loaders.streaming.order import Passes, Shuffle, shuffled
 from recordmill.randomness import salt
 

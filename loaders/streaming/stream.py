@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import concat
+from recordmill.batches import concat, edges_of
 from recordmill.errors import ConfigError, DataError
-from recordmill.loaders.access.base import Numbers, RowAccess, Taker, Visit, edges_of
+from recordmill.loaders.access.base import Numbers, RowAccess, Taker, Visit
 from recordmill.loaders.access.by_offsets import ByOffsets
 from recordmill.loaders.access.cache import Cache, usual_folder
 from recordmill.loaders.access.fetching import Fetcher

@@ -179,7 +179,7 @@ def _own_sinks(nodes: list[Node]) -> list[Node]:
         Node(f"{node.name}.{part}", "write_parquet", sink, (Port(node.name, part),), node.locating)
         for node in nodes
         if node.is_step
-        for part, sink in node.spec._own_sinks(node.name, overwrite).items()
+        for part, sink in node.spec._own_sinks(overwrite).items()
     ]
 
 

@@ -16,9 +16,9 @@ from recordmill.io_connectors.datasets.locating import Located
 from recordmill.schema import is_list
 from recordmill.transforms.dropping import REASON
 from recordmill.transforms.packing.pack import DESCRIPTION
+from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 240
-_IGNORED_LABEL = -100
 
 
 @dataclass
@@ -49,7 +49,7 @@ class TextProfile:
             lists = {f.name: batch[f.name].flatten() for f in batch.schema if is_list(f.type)}
             self.members += len(lists.get("seq_lengths", ()))
             if "labels" in lists and pa.types.is_signed_integer(lists["labels"].type):
-                trained = np.count_nonzero(np.asarray(lists["labels"]) != _IGNORED_LABEL)
+                trained = np.count_nonzero(np.asarray(lists["labels"]) != IGNORED_LABEL)
                 self.trained = (self.trained or 0) + int(trained)
         if self.dropped is not None:
             self._add_dropped(batch, self.dropped["text"] or "text")

@@ -15,11 +15,12 @@ from recordmill.engine.row_names import RowNames
 from recordmill.engine.rows import Rows, Stream, with_columns
 from recordmill.engine.tasks.ledger import FILTERED
 from recordmill.engine.tasks.task import RejectingScope, Scope
-from recordmill.transforms.chat.labels import IGNORED, Ids, Labeller
+from recordmill.transforms.chat.labels import Ids, Labeller
 from recordmill.transforms.chat.shapes import BadChatError, Chat, Shape
 from recordmill.transforms.chat.template import ChatTemplate, Span
 from recordmill.transforms.chat.turns import Turns
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
+from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
 _ROWS_AT_ONCE = 512
 _EXCERPT = 120
@@ -95,7 +96,7 @@ class EncodeChats:
             "input_ids": _lists([own[: self.max_length] for own in whole]),
             "labels": _lists(labels),
         }
-        trained = np.array([np.count_nonzero(own != IGNORED) for own in labels], np.int64)
+        trained = np.array([np.count_nonzero(own != IGNORED_LABEL) for own in labels], np.int64)
         scope.count("tokens_trained", int(trained.sum()))
         if cut := sum(len(own) > len(kept) for own, kept in zip(whole, labels, strict=True)):
             scope.count("rows_truncated", cut)

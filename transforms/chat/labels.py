@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from recordmill.transforms.chat.template import Span
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer, bare_encodings
+from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
-IGNORED = -100
 Ids = NDArray[np.int32]
 _SHORT_TEXT = 64
 
@@ -62,7 +62,7 @@ class Labeller:
             )
             return int(first) + self._covering(own, ids[first:], is_end)
 
-        labels = np.full_like(ids, IGNORED)
+        labels = np.full_like(ids, IGNORED_LABEL)
         for start, end in (span for span in spans if span[0] < span[1]):
             trained = slice(tokens_before(start, False), tokens_before(end, True))
             labels[trained] = ids[trained]

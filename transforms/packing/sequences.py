@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import list_offsets
+from recordmill.batches import edges_of, list_offsets
 
 Numbers = NDArray[np.int64]
 
@@ -60,10 +60,6 @@ class Sequences(NamedTuple):
         numbers = positions(edges_of(counts))
         starts = self.edges[:-1].repeat(counts) + most * numbers
         return Sequences(self.values, np.append(starts, self.tokens)), numbers
-
-
-def edges_of(lengths: Numbers) -> Numbers:
-    return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
 def positions(edges: Numbers) -> Numbers:

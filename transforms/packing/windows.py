@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordmill.batches import list_offsets
+from recordmill.batches import edges_of, list_offsets
 from recordmill.engine.rows import Rows, Stream, anonymous, numbered
 from recordmill.engine.tasks.chunk import first_place_of
 from recordmill.engine.tasks.partition import Partition
@@ -24,12 +24,11 @@ from recordmill.transforms.packing.sequences import (
     Numbers,
     Sequences,
     as_lists,
-    edges_of,
     positions,
 )
+from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
 TOTALS = pa.schema([("tokens", pa.int64())])
-_IGNORED_LABEL = -100
 _TOKENS_PER_BATCH = 1 << 19
 
 
@@ -132,8 +131,8 @@ class Windows:
         flat = dict(zip(self.columns, members.values, strict=True))
         if "labels" in flat and pa.types.is_signed_integer(flat["labels"].type):
             # Or a member's first token would be predicted from the member before it.
-            labels = flat["labels"].fill_null(_IGNORED_LABEL).to_numpy().copy()
-            labels[members.edges[:-1]] = _IGNORED_LABEL
+            labels = flat["labels"].fill_null(IGNORED_LABEL).to_numpy().copy()
+            labels[members.edges[:-1]] = IGNORED_LABEL
             flat["labels"] = pa.array(labels)
         columns = []
         for field in self.schema:

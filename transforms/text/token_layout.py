@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 Side = Literal["left", "right"]
+IGNORED_LABEL = -100
+"""The label of a token that is not trained on."""
 
 
 class Layout(NamedTuple):
