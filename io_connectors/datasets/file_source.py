@@ -81,6 +81,15 @@ def _stored(file: InputFile, hops: bool) -> Any:
     return storage.open_read(file.path)
 
 
+class Tolerant(Context):
+    """Lets inference pass over damage, which reading will report."""
+
+    first: DataError | None = None
+
+    def reject(self, error: DataError, content: bytes = b"") -> None:
+        self.first = self.first or error
+
+
 class FileSource(Source):
     """A format subclasses this with `plan_files` and `read_split`."""
 

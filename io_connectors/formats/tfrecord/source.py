@@ -17,7 +17,12 @@ from recordmill.batches import BATCH_BYTES
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, WrongGuessError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
+from recordmill.io_connectors.datasets.file_source import (
+    FileSource,
+    FileSplit,
+    Tolerant,
+    open_input,
+)
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.datasets.row_index import Records
 from recordmill.io_connectors.formats.tfrecord import framing
@@ -43,15 +48,6 @@ class TFRecordSplit(FileSplit):
     """Every column of the plan, while that rests on a sample."""
     is_likely: bool = False
     """Whether its ends were found by searching, and its first record's number is unknown."""
-
-
-class _Tolerant(Context):
-    """Lets inference pass over damage, which reading will report."""
-
-    first: DataError | None = None
-
-    def reject(self, error: DataError, content: bytes = b"") -> None:
-        self.first = self.first or error
 
 
 class _Doubting(Context):
@@ -193,7 +189,7 @@ class TFRecordSource(FileSource):
 
     def _sample(self, splits: Sequence[TFRecordSplit]) -> tuple[Findings, bool]:
         """What the start of a few splits holds, and whether there is more."""
-        findings, context = Findings(), _Tolerant()
+        findings, context = Findings(), Tolerant()
         filled = [split for split in splits if split.size]
         sampled = filled[:: max(1, -(-len(filled) // _SAMPLED_SPLITS))]
         partial = len(sampled) < len(filled)
@@ -208,7 +204,7 @@ class TFRecordSource(FileSource):
 
     def survey(self, split: Any) -> Findings | None:
         """None if the split's ends are in doubt."""
-        findings, context = Findings(), _Tolerant()
+        findings, context = Findings(), Tolerant()
         for frames in self.frames(split, context):
             if split.raw:
                 findings.records += len(frames.array)

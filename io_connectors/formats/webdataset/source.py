@@ -18,7 +18,12 @@ from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, WrongGuessError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs.json_values.decoding import from_json
-from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
+from recordmill.io_connectors.datasets.file_source import (
+    FileSource,
+    FileSplit,
+    Tolerant,
+    open_input,
+)
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.datasets.row_index import (
     Records,
@@ -49,13 +54,6 @@ class TarSplit(FileSplit):
     """By extension."""
     is_ours: bool = False
     is_guessed: bool = False
-
-
-class _Quiet(Context):
-    """Lets a survey pass over damage, which reading will report."""
-
-    def reject(self, error: DataError, content: bytes = b"") -> None:
-        pass
 
 
 class WebDatasetSource(FileSource):
@@ -150,7 +148,7 @@ class WebDatasetSource(FileSource):
 
     def _extensions(self, split: TarSplit, rows: int | None = None) -> set[str]:
         found: set[str] = set()
-        context = _Quiet() if self.max_bad_rows else Context()
+        context = Tolerant() if self.max_bad_rows else Context()
         with contextlib.closing(self._samples(split, (), context)) as samples:
             for sample in itertools.islice(samples, rows):
                 found |= sample.members.keys()
