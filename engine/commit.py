@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from recordmill.contracts import Output, Receipt
+from recordmill.contracts import Commit, Output, Receipt
 from recordmill.engine.delivery import Delivery
 from recordmill.engine.exports import exporting
 from recordmill.engine.plan import Duties
@@ -14,6 +14,7 @@ from recordmill.engine.tasks.ledger import REJECTED, Tally, add_up
 from recordmill.engine.tasks.rejects import first_reject
 from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import DataError, RecordmillError
+from recordmill.io_connectors.storage.retries import is_passing, retrying
 
 
 def publish(
@@ -40,9 +41,34 @@ def publish(
         )
         for delivery, own in staged
     ]
-    with exporting(workspace, duties.exports, deliveries):
-        outputs = [commit() for commit in commits]
+    with exporting(workspace, duties.exports, deliveries) as export:
+        outputs = _together(commits, export)
     return outputs, tally
+
+
+def _together(commits: Sequence[Commit], export: Callable[[], None]) -> list[Output]:
+    """What cannot be undone goes first: if that fails, nothing has changed."""
+    for commit in commits:
+        commit.place()
+    outputs: dict[Commit, Output] = {}
+    begun: list[Commit] = []
+    try:
+        for commit in sorted(commits, key=lambda commit: commit.can_undo):
+            begun.append(commit)
+            outputs[commit] = retrying(commit.switch, is_passing)
+        export()
+    except RecordmillError as failure:
+        if final := [output.path for commit, output in outputs.items() if not commit.can_undo]:
+            advice = f"Already published: {', '.join(final)}. A rerun completes the rest."
+            failure.args = (f"{failure} {advice}",)
+            raise
+        for commit in begun:
+            with contextlib.suppress(RecordmillError):
+                commit.undo()
+        raise
+    for commit in commits:
+        commit.finish()
+    return [outputs[commit] for commit in commits]
 
 
 def _require_whole(delivery: Delivery, receipts: Sequence[Receipt]) -> None:
@@ -68,8 +94,8 @@ def _attachments(workspace: Workspace, delivery: Delivery, tally: Tally) -> dict
     return sources
 
 
-def abort(deliveries: Sequence[Delivery]) -> None:
+def abort(deliveries: Sequence[Delivery], keep_work: bool = False) -> None:
     for delivery in deliveries:
         # The failure that led here is the one to report; the next run clears what stays.
         with contextlib.suppress(RecordmillError):
-            delivery.sink.abort(delivery.ticket)
+            (delivery.sink._set_aside if keep_work else delivery.sink.abort)(delivery.ticket)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from recordmill.engine.delivery import Delivery
@@ -39,21 +39,25 @@ def refuse_strangers(exports: Mapping[str, Export]) -> None:
 @contextlib.contextmanager
 def exporting(
     workspace: Workspace, exports: Mapping[str, Export], deliveries: Sequence[Delivery]
-) -> Iterator[None]:
-    """Stages each file beside its path, and puts it in place if the block succeeds."""
+) -> Iterator[Callable[[], None]]:
+    """Stages each file beside its path, and gives the call that puts them in place."""
     keeping = (one for one in deliveries if one.sink._abilities.keeps_attachments)
     kept = {file for delivery in keeping for file in delivery.attachments.values()}
     staged = {path: _beside(path, f"{workspace.run_id}.tmp") for path in exports}
-    try:
-        for path, export in exports.items():
-            storage.make_folder(storage.parent_of(path))
-            storage.copy(workspace.file(export.file), staged[path])
-        yield
+
+    def put_in_place() -> None:
         for path, export in exports.items():
             storage.move(staged[path], path)
             if export.file not in kept:
-                note = _note(path, deliveries[0].ticket.run.fingerprint)
-                storage.write_bytes(_beside(path, "recordmill"), json.dumps(note).encode())
+                note = json.dumps(_note(path, deliveries[0].ticket.run.fingerprint))
+                storage.write_bytes(_beside(path, "recordmill"), note.encode(), durable=True)
+            storage.flush_way_to(storage.parent_of(path))
+
+    try:
+        for path, export in exports.items():
+            storage.make_folder(storage.parent_of(path))
+            storage.copy(workspace.file(export.file), staged[path], durable=True)
+        yield put_in_place
     finally:
         for temporary in staged.values():
             with contextlib.suppress(StorageError):

@@ -7,17 +7,25 @@ ParDo, Flatten and GroupByKey.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import apache_beam as beam
+from apache_beam.internal import pickler
 
+from recordmill.engine.tasks.shelf import Shelf
 from recordmill.engine.tasks.stages import Items, Stages
 from recordmill.engine.tasks.task import guarded, run_task
 from recordmill.engine.tasks.workspace import Workspace
+from recordmill.io_connectors import storage
 
 Collection = Any
 """A Beam PCollection."""
+GATHER, SPREAD = "Gather", "Spread"
+"""Our two uses of GroupByKey: all results to one call, and what that call plans to all workers."""
+_MOST_THROUGH_BEAM = 256
+_MOST_IN_GRAPH_BYTES = 32 << 10
 _Numbered = Iterable[tuple[int, Any]]
 _Handle = Callable[[_Numbered], Iterable[Any]]
 
@@ -54,7 +62,7 @@ class Lowering:
 
     def once(self, pipeline: beam.Pipeline, items: Items, label: str) -> Collection:
         """The items of a barrier that waits for a stage, as elements."""
-        plan = _bind(_planned, self._stages.workspace, label, items, ())
+        plan = _bind(_planned, self._stages.workspace, label, items, (), math.inf)
         return self._do(self._gathered(pipeline, items), _bind(_values, plan), None)
 
     def _stage(self, pipeline: beam.Pipeline, number: int) -> Collection:
@@ -79,28 +87,41 @@ class Lowering:
         spent: Sequence[int],
         finish: Callable[[Collection, Callable[[Any], _Numbered]], Collection],
     ) -> Collection:
+        workspace = self._stages.workspace
         if items.stage is not None:
             return finish(self._stage(pipeline, items.stage), _bind(_from_result, items))
         if not items.stages():
-            tasks = list(enumerate(items.compute({})))
+            tasks = items.compute({})
             lanes = self._lanes or len(tasks)
-            create = beam.Create([tasks[lane::lanes] for lane in range(lanes)])
-            return finish(self._apply(pipeline, "Create", create.with_output_types(Any)), iter)
-        plan = _bind(_planned, self._stages.workspace, label, items, spent)
+            many = len(tasks) > _MOST_THROUGH_BEAM
+            held = Shelf.of(workspace, tasks) if many else tasks
+            create = beam.Create(range(lanes)).with_output_types(Any)
+            in_lane = _bind(_in_lane, workspace, label, held, len(tasks), lanes)
+            return finish(self._apply(pipeline, "Create", create), in_lane)
+        plan = _bind(_planned, workspace, label, items, spent, _MOST_THROUGH_BEAM)
         planned = self._keyed(self._gathered(pipeline, items), "Plan", plan)
-        return finish(self._apply(planned, "Spread", beam.GroupByKey()), _from_group)
+        spread = self._apply(planned, SPREAD, beam.GroupByKey())
+        return finish(spread, _bind(_from_group, workspace, label))
 
     def _gathered(self, pipeline: beam.Pipeline, items: Items) -> Collection:
         results = [self._stage(pipeline, number) for number in items.stages()]
         merged = results[0] if len(results) == 1 else self._apply(results, "Merge", beam.Flatten())
-        return self._apply(merged, "Gather", beam.GroupByKey())
+        return self._apply(merged, GATHER, beam.GroupByKey())
 
     def _do(self, elements: Collection, unpack: Any, handle: _Handle | None) -> Collection:
         function = _bind(_handled, unpack, handle) if handle else unpack
-        return self._apply(elements, "Do", flat_map(function))
+        return self._apply(elements, "Do", flat_map(self._packed(function)))
 
     def _keyed(self, elements: Collection, name: str, function: Any) -> Collection:
-        return self._apply(elements, name, flat_map(function).with_output_types(tuple[int, Any]))
+        call = flat_map(self._packed(function))
+        return self._apply(elements, name, call.with_output_types(tuple[int, Any]))
+
+    def _packed(self, function: Any) -> _Packed:
+        content, path = pickler.dumps(function, use_zlib=True), None
+        if len(content) > _MOST_IN_GRAPH_BYTES:
+            path = self._stages.workspace.new_note()
+            storage.write_bytes(path, content)
+        return _Packed(path or content)
 
     def _apply(self, inputs: Any, name: str, transform: beam.PTransform) -> Collection:
         self._steps += 1
@@ -129,6 +150,21 @@ class _Call(beam.DoFn):
         return ["process"]
 
 
+class _Packed:
+    """A pickled function, or the file that holds one. Dataflow limits the size of a job's graph."""
+
+    def __init__(self, pickled: bytes | str) -> None:
+        self._pickled = pickled
+        self._function: Any = None
+
+    def __call__(self, element: Any) -> Any:
+        if self._function is None:
+            own = self._pickled
+            content = own if isinstance(own, bytes) else storage.read_bytes(own)
+            self._function = pickler.loads(content, use_zlib=True)
+        return self._function(element)
+
+
 _bind = functools.partial
 
 
@@ -150,8 +186,19 @@ def _from_result(items: Items, element: Any) -> _Numbered:
     return [(index, items.changed(result))]
 
 
-def _from_group(group: tuple[int, Iterable[Any]]) -> _Numbered:
-    return [(group[0], next(iter(group[1])))]
+def _in_lane(
+    workspace: Workspace, label: str, tasks: Any, count: int, lanes: int, lane: int
+) -> _Numbered:
+    for index in range(lane, count, lanes):
+        with guarded(workspace, label):
+            item = tasks[index]
+        yield index, item
+
+
+def _from_group(workspace: Workspace, label: str, group: tuple[int, Iterable[Any]]) -> _Numbered:
+    index, item = group[0], next(iter(group[1]))
+    with guarded(workspace, label):
+        return [(index, item[index] if isinstance(item, Shelf) else item)]
 
 
 def _values(plan: Callable[[Any], _Numbered], group: Any) -> list[Any]:
@@ -159,7 +206,7 @@ def _values(plan: Callable[[Any], _Numbered], group: Any) -> list[Any]:
 
 
 def _planned(
-    workspace: Workspace, label: str, items: Items, spent: Sequence[int], group: Any
+    workspace: Workspace, label: str, items: Items, spent: Sequence[int], most: float, group: Any
 ) -> _Numbered:
     # Keyed by index, so that a task that ran twice counts once.
     found: dict[int, dict[Any, Any]] = {stage: {} for stage in items.stages()}
@@ -167,5 +214,8 @@ def _planned(
         found[stage][index] = result
     results = {n: [own[i] for i in sorted(own)] for n, own in found.items()}
     with guarded(workspace, label):
-        workspace.remove_spills(map(str, spent))
-        return list(enumerate(items.compute(results)))
+        workspace.remove_spills(spent)
+        planned = items.compute(results)
+        if len(planned) > most:
+            planned = [Shelf.of(workspace, planned)] * len(planned)
+        return list(enumerate(planned))

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from rich.filesize import decimal
+
 from recordmill.engine.operators import Broadcast, Repartition, Spill
 from recordmill.engine.plan import Node
 from recordmill.engine.relation import walk
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.incremental import check_incremental
+from recordmill.pipelines.space import staging_bytes
 from recordmill.schema import describe_schema
 
 _SPLITS_SHOWN = 8
@@ -42,6 +45,7 @@ def describe(config: Config) -> Iterator[str]:
         if node.is_source or schema != plan.schemas[node.inputs[0]]:
             yield "  schema:"
             yield from (f"    {name}: {kind}" for name, kind in describe_schema(schema).items())
+    yield f"staging space: about {decimal(staging_bytes(plan))}, if no step drops rows"
     yield from (f"warning: {warning}" for warning in plan.warnings)
 
 

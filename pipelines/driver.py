@@ -18,7 +18,7 @@ from recordmill.engine.tasks import ledger
 from recordmill.engine.tasks.chunk import CHUNK_BYTES, pack
 from recordmill.engine.tasks.stages import Items
 from recordmill.engine.tasks.task import Task
-from recordmill.errors import DataError, OutputConflictError, WrongGuessError
+from recordmill.errors import DataError, OutputConflictError, StorageError, WrongGuessError
 from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.pipelines import incremental, staging
 from recordmill.pipelines.config.loading import Config
@@ -28,7 +28,8 @@ from recordmill.pipelines.execution import (
     sigterm_as_interrupt,
 )
 from recordmill.pipelines.graph import Graph, recipe_of
-from recordmill.pipelines.runners.base import Runner, choose_runner
+from recordmill.pipelines.runners.base import Runner
+from recordmill.pipelines.runners.choosing import choose_runner
 from recordmill.pipelines.summary import Summary
 
 
@@ -53,11 +54,16 @@ def run_config(config: Config, settings: Settings) -> Summary:
         return driver.run(Graph(config, settings.limit))
 
 
+class _StaleWorkError(Exception):
+    """What an earlier run left cannot be used, as after a loss of power."""
+
+
 class _Driver:
     def __init__(self, runner: Runner, settings: Settings) -> None:
         self._runner = runner
         self._settings = settings
         self._started = time.monotonic()
+        self._started_afresh = False
 
     def add_new_files(self, config: Config) -> Summary:
         incremental.check_incremental(config)
@@ -92,6 +98,8 @@ class _Driver:
         while True:
             try:
                 return self._attempt(graph, check, owns_exports=bool(outputs))
+            except _StaleWorkError:
+                continue
             except WrongGuessError:
                 guessed = [node for node in graph.sources if graph.plans[node.name].guessed]
                 if not guessed:
@@ -124,11 +132,12 @@ class _Driver:
         self, graph: Graph, check: Callable[[], None] | None, owns_exports: bool
     ) -> Summary:
         with (
-            staging.for_job(graph, self._settings.staging, self._settings.force) as (folder, claim),
+            staging.for_job(graph, self._settings.staging, self._settings.force) as place,
             Execution(
                 self._runner,
-                folder,
+                place.folder,
                 self._settings.on_progress,
+                place.resumable,
                 overwrite=self._settings.overwrite,
                 force=self._settings.force,
                 fingerprint=graph.fingerprint,
@@ -140,11 +149,17 @@ class _Driver:
             job = execution.job
             job.duties.checks["unchanged input"] = lambda _: _require_unchanged(graph)
             receipts = job.add(graph.plan)
-            claim()
+            place.claim()
             if check:
                 # Only once all rows are read is a guessed schema known to be right.
                 job.duties.checks["same schemas"] = lambda _: check()
-            outputs, tally = execution.publish(receipts)
+            try:
+                outputs, tally = execution.publish(receipts)
+            except StorageError as failure:
+                if execution.resumed and not failure._spares_work and not self._started_afresh:
+                    self._started_afresh = True
+                    raise _StaleWorkError from failure
+                raise
         return self._summary(outputs, tally, [node.name for node in graph.nodes])
 
     def _survey(self, graph: Graph, node: Node) -> None:

@@ -22,11 +22,13 @@ from recordmill.engine.job import Job
 from recordmill.engine.lowering import Collection, Lowering, flat_map
 from recordmill.engine.tasks.ledger import Tally
 from recordmill.engine.tasks.stages import Items, barrier
-from recordmill.engine.tasks.workspace import Workspace
+from recordmill.engine.tasks.workspace import CancelledError, Workspace
 from recordmill.errors import RecordmillError, StorageError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.storage.retries import impatience, is_passing
 from recordmill.options import absolute
-from recordmill.pipelines.runners.base import Runner, choose_runner
+from recordmill.pipelines.runners.base import Runner, RunnerError
+from recordmill.pipelines.runners.choosing import choose_runner
 from recordmill.pipelines.summary import Progress
 from recordmill.transforms.building import Builder, nothing
 
@@ -62,11 +64,21 @@ def scratch_folder(staging: str | os.PathLike[str] | None) -> str:
 
 
 class Execution:
-    """Add to `job`, then `run` or `publish`. Leaving the block drops all that is staged."""
+    """Add to `job`, then `run` or `publish`. Leaving the block drops all that is staged.
+
+    If a rerun will find the folder, it is `resumable`, and stays after a fault that may pass.
+    """
 
     def __init__(
-        self, runner: Runner, folder: str, on_progress: OnProgress | None = None, **settings: Any
+        self,
+        runner: Runner,
+        folder: str,
+        on_progress: OnProgress | None = None,
+        resumable: bool = False,
+        **settings: Any,
     ) -> None:
+        self._resumable = resumable
+        self.resumed = False
         self._runner = runner
         self._on_progress = on_progress
         self._opened = False
@@ -78,23 +90,40 @@ class Execution:
     def __enter__(self) -> Execution:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        # Until the outputs are locked, the folder may be another run's.
-        if self._opened:
-            with contextlib.suppress(StorageError):
-                self.workspace.remove()
-        commit.abort(self.job.deliveries)
+    def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
+        # After a long wait for the store, another for each thing to clear would help no one.
+        with impatience() if failure and _is_outage(failure) else contextlib.nullcontext():
+            keeps_work = self._is_worth_keeping(failure)
+            # Until the outputs are locked, the folder may be another run's.
+            if self._opened and not keeps_work:
+                with contextlib.suppress(StorageError):
+                    self.workspace.remove()
+            commit.abort(self.job.deliveries, keeps_work)
+        if failure and keeps_work:
+            failure.args = (f"{str(failure).rstrip('.')}. A rerun will keep the finished work.",)
+
+    def _is_worth_keeping(self, failure: BaseException | None) -> bool:
+        if not (self._opened and self._resumable and getattr(failure, "_spares_work", False)):
+            return False
+        with contextlib.suppress(StorageError):
+            return self.workspace.has_finished_tasks()
+        return True
+
+    def open(self) -> None:
+        if not self._opened:
+            self._opened = True
+            self.workspace.open()
+            self.resumed = self._resumable and self.workspace.has_finished_tasks()
 
     def run(self, results: Sequence[Items]) -> list[list[Any]]:
         """Runs the pipeline, and returns each of the `results`."""
         path = f"{self.workspace.folder}/{self.workspace.run_id}/results"
+        self.open()
         self.lowering.close()
         # Dask runs only a pipeline's last step, so everything ends in this one.
         self.lowering.once(
             self.pipeline, barrier(functools.partial(_save, path), *results), "commit"
         )
-        self._opened = True
-        self.workspace.open()
         self.job.ship()
         self._runner.check_workers(self.workspace)
         self._supervise()
@@ -130,6 +159,9 @@ class Execution:
                 thread.start()
                 while not ended.wait(self.workspace.heartbeat_seconds):
                     self._report_progress()
+                    # A cluster would try the failed task again and again.
+                    if not self._runner.is_local and self.workspace.is_stopped():
+                        raise self.workspace.failure() or CancelledError("the job was stopped.")
             except BaseException:
                 self.workspace.cancel()
                 self._runner.cancel()
@@ -139,7 +171,7 @@ class Execution:
         if raised:
             error = self.workspace.failure() or _as_error(raised[0])
             self.workspace.cancel()
-            raise error from None if error is raised[0] else raised[0]
+            raise error from (error.__cause__ or (None if error is raised[0] else raised[0]))
 
     def _start(self) -> None:
         try:
@@ -159,7 +191,11 @@ def _as_error(failure: BaseException) -> RecordmillError:
         return failure
     # Beam sends a worker's whole traceback as the message; its last line is the cause.
     last_line = (str(failure).strip().splitlines() or [""])[-1]
-    return RecordmillError(f"the run failed: {type(failure).__name__}: {last_line[:500]}")
+    return RunnerError(f"the run failed: {type(failure).__name__}: {last_line[:500]}")
+
+
+def _is_outage(failure: BaseException) -> bool:
+    return isinstance(failure, StorageError) and is_passing(failure)
 
 
 def _save(path: str, *results: list[Any]) -> list[Any]:
@@ -186,6 +222,7 @@ def pipeline(
         choose_runner(beam_options, workers) as runner,
         Execution(runner, scratch_folder(staging), overwrite=overwrite) as execution,
     ):
+        execution.open()
         builder = Builder(execution.pipeline, execution.job, execution.lowering, seed, managed=True)
         runner.callback(lambda: [node.spec._release() for node in builder.nodes if node.is_source])
         yield execution.pipeline

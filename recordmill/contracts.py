@@ -191,6 +191,27 @@ class Serving:
     label: Sequence[str] | None
 
 
+class Commit:
+    """Publishing in steps, so that a job's outputs change together. This one has a single step."""
+
+    can_undo = False
+
+    def __init__(self, publish: Callable[[], Output]) -> None:
+        self._publish = publish
+
+    def place(self) -> None:
+        """Does all that can be done while readers still see the old data."""
+
+    def switch(self) -> Output:
+        return self._publish()
+
+    def undo(self) -> None:
+        """Brings the old data back after `switch`, whole or failed."""
+
+    def finish(self) -> None:
+        """Drops the old data."""
+
+
 class Sink(Options, abc.ABC):
     """Somewhere to write: begin on the driver, write shards on workers, commit once."""
 
@@ -275,6 +296,10 @@ class Sink(Options, abc.ABC):
     def _hand_over(self, ticket: Ticket) -> None:
         """Lets another process commit."""
 
+    def _set_aside(self, ticket: Ticket) -> None:
+        """As `abort`, but keeps what a rerun could use."""
+        self.abort(ticket)
+
     def _is_staged(self, receipt: Any) -> bool:
         """Whether a receipt from an earlier attempt can still be committed."""
         return False
@@ -289,9 +314,9 @@ class Sink(Options, abc.ABC):
 
     def _prepare_commit(
         self, ticket: Ticket, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
-    ) -> Callable[[], Output]:
+    ) -> Commit:
         """Stages the attachments, each joined from the given files, and gives the commit."""
-        return functools.partial(self.commit, ticket, receipts)
+        return Commit(functools.partial(self.commit, ticket, receipts))
 
     def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
         """The size of a shard that holds just these rows."""

@@ -104,6 +104,9 @@ class WrongGuessError(RecordmillError):
 class StorageError(RecordmillError):
     """A file, folder or service could not be read or written."""
 
+    _spares_work = False
+    """Whether what the job has staged is still sound, and worth its space."""
+
 
 class OutputConflictError(RecordmillError):
     """The output holds another dataset, or another run is writing it."""

@@ -126,10 +126,17 @@ def require_at_least(least: int, **arguments: int) -> None:
             raise ConfigError(f"must be a whole number of at least {least}", key=key)
 
 
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError:
+        return False
+
+
 def require_extra(extra: str, *modules: str) -> None:
     """Fails with the install command unless the modules of an optional extra are installed."""
     for module in modules:
-        if importlib.util.find_spec(module) is None:
+        if not _is_installed(module):
             raise ConfigError(
                 f"this needs the '{extra}' extra ({module} is not installed). "
                 f'In the recordmill folder, run: pip install ".[{extra}]"'

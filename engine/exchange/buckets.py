@@ -1,14 +1,15 @@
 """Moving rows to cells: scatter into coarse buckets, then plan each bucket from what it measures.
 
-A barrier sees a list of files. The pieces are listed in those files' footers, and only the task
-that plans a bucket reads its entries.
+A barrier sees one index for each task, and only the task that plans a bucket reads its entries.
+With many cells there is a second level, whose tasks each divide a portion of one bucket.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
-import pickle
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,29 +18,31 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.engine.exchange import scatter, spill
+from recordmill.engine.exchange.index import Index, pieces_in, scatter_indexed, write_listing
 from recordmill.engine.exchange.ordering import Order, load_of
 from recordmill.engine.exchange.spill import NO_PIECES, PieceList, Pieces
 from recordmill.engine.exchange.spilled import Spilled
 from recordmill.engine.rows import TAG, Rows, with_places
-from recordmill.engine.tasks.chunk import Chunk, Waiting
+from recordmill.engine.tasks.chunk import MAX_TASKS, Chunk, Waiting
 from recordmill.engine.tasks.stages import Items, Stages, barrier
 from recordmill.engine.tasks.task import Task
+from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import StorageError
-from recordmill.io_connectors import storage
 from recordmill.randomness import Hashes
 
 # The most pieces in one file. With more cells than this, neighbours first travel together.
 MAX_BUCKETS = 1024
-# What a cell should take in memory. One of more than twice this is cut again.
+# What a cell should take in memory, unless that makes too many. One of twice this is cut again.
 CELL_BYTES = 56 << 20
 _BYTES_PER_PLANNER = 128 << 20
+_MAX_PLANNERS = 8192
 
 Hasher = Callable[[Rows], Hashes]
 
 
 def bucket_count(size: int) -> int:
     """A first guess at the cells for `size` bytes of input. Measured sizes correct it."""
-    return max(1, min(size // (4 << 20), max(64, size // (24 << 20))))
+    return max(1, min(size // (4 << 20), max(64, size // (24 << 20)), MAX_TASKS))
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,9 @@ class Grid:
 
     @property
     def group(self) -> int:
-        return -(-self.slots * self.cuts // MAX_BUCKETS)
+        """How many cells travel together. Two levels of equal fan-out make the fewest pieces."""
+        cells = self.slots * self.cuts
+        return max(-(-cells // MAX_BUCKETS), math.isqrt(cells)) if has_two_levels(cells) else 1
 
     @property
     def buckets(self) -> int:
@@ -106,26 +111,43 @@ class Arrived:
 
 
 def exchange(
-    stages: Stages, label: str, sides: Sequence[Side], then: Callable[[Arrived], list[Chunk]]
+    stages: Stages,
+    label: str,
+    sides: Sequence[Side],
+    then: Callable[[Arrived], list[Chunk]],
+    cells: int,
 ) -> Items:
-    """The chunks that `then` makes of the cells. The cells of all sides line up."""
+    """The chunks that `then` makes of the cells. The cells of all sides line up.
+
+    `cells` is a guess at their number. If it is too low, fewer tasks share the work.
+    """
     scattered = [
         stages.run(side.outgoing, label, functools.partial(_scatter, side.hasher, side.encoder))
         for side in sides
     ]
-    listing = stages.workspace.file(f"{scattered[0].stage}-files")
-    shares = barrier(functools.partial(_share_buckets, listing), *scattered)
-    planner = _Planner(listing, [(side.schema, side.hasher, side.order) for side in sides])
+    for number, side in enumerate(sides if has_two_levels(cells) else ()):
+        listing = stages.workspace, f"{scattered[number].stage}-files"
+        portions = barrier(functools.partial(_portions, *listing), scattered[number])
+        scattered[number] = stages.run(portions, label, functools.partial(_divide, side.schema))
+    listing = stages.workspace, f"{scattered[0].stage}-files"
+    shares = barrier(functools.partial(_share_buckets, *listing), *scattered)
+    planner = _Planner([(side.schema, side.hasher, side.order) for side in sides])
     planned = stages.run(shares, label, planner.plan, passes_on=True)
     return barrier(functools.partial(_arrive, then), planned)
+
+
+def has_two_levels(cells: int) -> bool:
+    return cells > MAX_BUCKETS
 
 
 @dataclass(frozen=True)
 class _Scattered:
     grid: Grid
-    footers: list[PieceList]
-    rows: int
-    size: int
+    index: Index
+    rows_in_all: int | None = None
+    """After the second level: what the first wrote, in all tasks."""
+    of_bucket: int | None = None
+    """After the second level: the index is of this bucket's cells."""
 
 
 def _scatter(
@@ -142,47 +164,94 @@ def _scatter(
                 (rows,) = encoder.apply(iter([rows]), task)
             yield rows, cells
 
-    footers, rows, size = [], 0, 0
-    for listed, pieces in scatter.scatter(routed(), task, grid.buckets, grid.group):
-        footers.append(listed)
-        rows, size = rows + spill.rows_in(pieces), size + spill.size_of(pieces)
-    return _Scattered(grid, footers, rows, size)
+    return _Scattered(grid, scatter_indexed(routed(), task, grid.buckets, grid.group))
+
+
+@dataclass(frozen=True)
+class _Portion:
+    """What some neighbouring tasks wrote to one bucket."""
+
+    grid: Grid
+    bucket: int
+    listing: PieceList
+    rows_in_all: int
+
+
+def _portions(workspace: Workspace, name: str, results: Sequence[_Scattered]) -> list[_Portion]:
+    grid, indexes = results[0].grid, [result.index for result in results]
+    (listing,) = write_listing(workspace, name, [indexes])
+    sizes, rows = np.stack([one.sizes for one in indexes], axis=1), sum(one.rows for one in indexes)
+    wanted = max(4 * CELL_BYTES, int(sizes.sum()) // MAX_TASKS)
+    portions = []
+    for bucket, own in enumerate(sizes):
+        starts = np.unique((np.cumsum(own) - own) // wanted, return_index=True)[1].tolist()
+        edges = itertools.pairwise([*starts, len(own)])
+        portions += [_Portion(grid, bucket, listing.part(*edge), rows) for edge in edges]
+    return portions
+
+
+def _divide(schema: pa.Schema, portion: _Portion, task: Task) -> _Scattered:
+    grid, bucket = portion.grid, portion.bucket
+    (pieces,) = pieces_in(portion.listing, range(bucket, bucket + 1), task)
+    index = scatter_indexed(_by_cell(grid, pieces, schema, task), task, grid.group)
+    return _Scattered(grid, index, portion.rows_in_all, bucket)
+
+
+def _by_cell(grid: Grid, pieces: Pieces, schema: pa.Schema, task: Task) -> scatter.Routed:
+    """A bucket's rows, each with its cell's number within the bucket."""
+    if grid.group == 1:
+        plain = spill.read_pieces(task, pieces, schema)
+        return ((rows, np.zeros(rows.size, np.uint32)) for rows in plain)
+    tagged = map(Rows.untagged, spill.read_pieces(task, pieces, schema.append(TAG)))
+    return ((rows, cells % grid.group) for rows, cells in tagged)
 
 
 @dataclass(frozen=True)
 class _Share:
-    """The buckets that one task plans: one, or several where all are small."""
+    """The columns of some indexes that one task plans: one, or several where all are small."""
 
     grid: Grid
-    buckets: range
+    listings: Sequence[PieceList]
+    """One for each side."""
+    of_bucket: int | None
+    columns: range
+    """Buckets or, in the indexes of one bucket, its cells."""
+    cell_bytes: int
     rows_in_all: int
 
 
-def _share_buckets(listing: str, *sides: Sequence[_Scattered]) -> list[_Share]:
-    footers = [[footer for result in side for footer in result.footers] for side in sides]
-    storage.write_bytes(listing, pickle.dumps(footers))
-    results = list(itertools.chain(*sides))
-    grid, rows = results[0].grid, sum(result.rows for result in results)
-    tasks = min(grid.buckets, 1 + sum(result.size for result in results) // _BYTES_PER_PLANNER)
-    edges = (grid.buckets * number // tasks for number in range(tasks + 1))
-    return [_Share(grid, range(start, stop), rows) for start, stop in itertools.pairwise(edges)]
+def _share_buckets(workspace: Workspace, name: str, *sides: Sequence[_Scattered]) -> list[_Share]:
+    grid = sides[0][0].grid
+    blocks: dict[int | None, list[list[Index]]] = defaultdict(lambda: [[] for _ in sides])
+    for number, side in enumerate(sides):
+        for result in side:
+            blocks[result.of_bucket][number].append(result.index)
+    rows = sum(side[0].rows_in_all or sum(one.index.rows for one in side) for side in sides)
+    size = sum(result.index.size for side in sides for result in side)
+    cell_bytes = max(CELL_BYTES, load_of(size, rows) // MAX_TASKS)
+    wanted = max(_BYTES_PER_PLANNER, size // _MAX_PLANNERS)
+    listings = iter(write_listing(workspace, name, itertools.chain(*blocks.values())))
+    shares = []
+    for bucket, indexes in blocks.items():
+        own = [next(listings) for _ in sides]
+        width = grid.buckets if bucket is None else grid.group
+        tasks = min(width, 1 + sum(one.size for one in itertools.chain(*indexes)) // wanted)
+        edges = itertools.pairwise(width * number // tasks for number in range(tasks + 1))
+        shares += [_Share(grid, own, bucket, range(*edge), cell_bytes, rows) for edge in edges]
+    return shares
 
 
 @dataclass(frozen=True)
 class _Planner:
-    listing: str
     sides: Sequence[tuple[pa.Schema, Hasher | None, Order | None]]
 
     def plan(self, share: _Share, task: Task) -> tuple[_Share, list[Cell]]:
-        files = pickle.loads(storage.read_bytes(self.listing))
-        entries = [self._entries(footers, share.buckets, task) for footers in files]
+        entries = [pieces_in(listing, share.columns, task) for listing in share.listings]
         cells = [
             (cell // share.grid.cuts, finer)
-            for column, bucket in enumerate(share.buckets)
-            for cell, pieces in self._cells(
-                share.grid, bucket, [e[:, column] for e in entries], task
-            )
-            for finer in self._cut_again(share.grid, pieces, task)
+            for column, *sides in zip(share.columns, *entries, strict=True)
+            for cell, pieces in self._cells(share, column, sides, task)
+            for finer in self._cut_again(share, pieces, task)
         ]
         lists = iter(spill.write_lists(task, [own for _, sides in cells for own in sides]))
         return share, [
@@ -196,29 +265,23 @@ class _Planner:
             for slot, sides in cells
         ]
 
-    def _entries(self, footers: Sequence[PieceList], buckets: range, task: Task) -> Pieces:
-        """A row for each file, and a column for each bucket."""
-        own = [footer.part(buckets.start, buckets.stop) for footer in footers]
-        loaded = storage.in_parallel(lambda part: part.load(task), own, self.listing)
-        return np.concatenate([NO_PIECES, *loaded]).reshape(-1, len(buckets))
-
     def _cells(
-        self, grid: Grid, bucket: int, entries: Sequence[Pieces], task: Task
+        self, share: _Share, column: int, sides: list[Pieces], task: Task
     ) -> list[tuple[int, list[Pieces]]]:
-        sides = [own[own["rows"] > 0] for own in entries]
-        if grid.group == 1:
-            return [(bucket, sides)] if any(map(len, sides)) else []
-        streams = (
-            spill.read_pieces(task, pieces, schema.append(TAG))
-            for pieces, (schema, _, _) in zip(sides, self.sides, strict=True)
-        )
-        return _lined_up([scatter.divide(map(Rows.untagged, rows), task) for rows in streams])
+        grid = share.grid
+        if share.of_bucket is not None or grid.group == 1:
+            cell = (share.of_bucket or 0) * grid.group + column
+            return [(cell, sides)] if any(map(len, sides)) else []
+        pairs = zip(sides, self.sides, strict=True)
+        divided = [scatter.divide(_by_cell(grid, own, side[0], task), task) for own, side in pairs]
+        return [(column * grid.group + cell, finer) for cell, finer in _lined_up(divided)]
 
-    def _cut_again(self, grid: Grid, sides: list[Pieces], task: Task) -> list[list[Pieces]]:
+    def _cut_again(self, share: _Share, sides: list[Pieces], task: Task) -> list[list[Pieces]]:
+        grid = share.grid
         load = sum(load_of(spill.size_of(own), spill.rows_in(own)) for own in sides)
-        if load <= 2 * CELL_BYTES or self.sides[0][1] is None:
+        if load <= 2 * share.cell_bytes or self.sides[0][1] is None:
             return [sides]
-        parts = min(-(-load // CELL_BYTES), (1 << 32) // grid.cuts - 1)
+        parts = min(-(-load // share.cell_bytes), (1 << 32) // grid.cuts - 1)
 
         def routed(pieces: Pieces, schema: pa.Schema, hasher: Any) -> scatter.Routed:
             for rows in spill.read_pieces(task, pieces, schema):

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordmill.engine.exchange import buckets, ranges
-from recordmill.engine.exchange.buckets import Grid, Outgoing, Side, exchange
+from recordmill.engine.exchange.buckets import Grid, Outgoing, Side
 from recordmill.engine.exchange.ordering import Order, load_of
 from recordmill.engine.exchange.partitioning import Move, Partitioning, cell_by_cell
 from recordmill.engine.rows import Rows
-from recordmill.engine.tasks.chunk import Chunk
+from recordmill.engine.tasks.chunk import MAX_TASKS, Chunk
 from recordmill.engine.tasks.stages import Items, barrier
 from recordmill.engine.tasks.task import Task
 from recordmill.io_connectors import storage
@@ -39,16 +39,17 @@ class ByRange(Partitioning):
 
     def arrange(self, move: Move) -> Items:
         (chunks,) = move.inputs
-        samples = move.stages.run(chunks, move.label, self._sample)
+        samples = move.stages.run(chunks, move.label, functools.partial(self._sample, move.size))
         file = move.stages.workspace.file(f"{samples.stage}-edges")
         outgoing = barrier(functools.partial(self._choose_edges, file), chunks, samples)
         side = Side(outgoing, move.schemas[0], order=self.order)
-        return exchange(move.stages, move.label, [side], cell_by_cell)
+        return move.exchange([side], cell_by_cell)
 
-    def _sample(self, chunk: Chunk, task: Task) -> ranges.KeySample:
+    def _sample(self, size: int, chunk: Chunk, task: Task) -> ranges.KeySample:
         rows = chunk.count(task)
         load = load_of(chunk.size, rows)
-        some = ranges.sampled(chunk.read(task), chunk.first_place, rows, _range_count(4 * load))
+        count = min(_range_count(4 * load), 1 + load * MAX_TASKS // max(size, 1))
+        some = ranges.sampled(chunk.read(task), chunk.first_place, rows, count)
         keys = [pc.binary_slice(self.order.keys(*own), 0, _EDGE_BYTES) for own in some]
         return ranges.KeySample(pa.concat_arrays([pa.array([], ranges.KEYS), *keys]), load)
 
@@ -66,4 +67,4 @@ class ByRange(Partitioning):
 
 
 def _range_count(load: int) -> int:
-    return 1 + load // buckets.CELL_BYTES
+    return min(1 + load // buckets.CELL_BYTES, MAX_TASKS)

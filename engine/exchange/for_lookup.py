@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recordmill.engine.exchange import buckets
-from recordmill.engine.exchange.buckets import Grid, Outgoing, Side, exchange
+from recordmill.engine.exchange.buckets import Grid, Outgoing, Side
 from recordmill.engine.exchange.ordering import load_of
 from recordmill.engine.exchange.partitioning import Move, Partitioning, packed_cells
 from recordmill.engine.exchange.spilled import spilled_in
@@ -49,7 +49,7 @@ class ForLookup(Partitioning):
             Side(barrier(functools.partial(_outgoing, n, move.size), *move.inputs), own, key.hashes)
             for n, (own, key) in enumerate(zip(move.schemas, (self.left, self.right), strict=True))
         ]
-        hashed = exchange(move.stages, move.label, sides, functools.partial(packed_cells, 2))
+        hashed = move.exchange(sides, functools.partial(packed_cells, 2))
         file = move.stages.workspace.file(f"lookup-{len(move.stages.all)}")
         return barrier(functools.partial(_paired, file), *move.inputs, hashed)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.engine.exchange import buckets
-from recordmill.engine.exchange.buckets import Arrived, Grid, Outgoing, Side, exchange
+from recordmill.engine.exchange.buckets import Arrived, Grid, Outgoing, Side
 from recordmill.engine.exchange.in_place import spill_runs
 from recordmill.engine.exchange.ordering import ByIds
 from recordmill.engine.exchange.spilled import Spilled, cut, spilled_in
@@ -57,6 +57,15 @@ class Move:
     @property
     def crossing(self) -> pa.Schema:
         return ENCODED if self.encoder else self.schemas[0]
+
+    @property
+    def cells(self) -> int:
+        return buckets.bucket_count(self.size)
+
+    def exchange(
+        self, sides: Sequence[Side], then: Callable[[Arrived], list[Chunk]], cells: int = 0
+    ) -> Items:
+        return buckets.exchange(self.stages, self.label, sides, then, cells or self.cells)
 
 
 @dataclass(frozen=True)
@@ -204,10 +213,10 @@ class ByHash(Partitioning):
         return f"by hash of {self.key or 'the key'}"
 
     def arrange(self, move: Move) -> Items:
-        outgoing = functools.partial(Outgoing, grid=Grid(cuts=buckets.bucket_count(move.size)))
+        outgoing = functools.partial(Outgoing, grid=Grid(cuts=move.cells))
         pairs = zip(move.inputs, move.schemas, strict=True)
         sides = [Side(chunks.each(outgoing), schema, self._hashes) for chunks, schema in pairs]
-        return exchange(move.stages, move.label, sides, functools.partial(packed_cells, len(sides)))
+        return move.exchange(sides, functools.partial(packed_cells, len(sides)))
 
     def _hashes(self, rows: Rows) -> Hashes:
         return self.key.hashes(rows) if self.key else rows.ids
@@ -236,10 +245,10 @@ class AtRandom(Partitioning):
         return "at random"
 
     def arrange(self, move: Move) -> Items:
-        outgoing = functools.partial(Outgoing, grid=Grid(cuts=buckets.bucket_count(move.size)))
+        outgoing = functools.partial(Outgoing, grid=Grid(cuts=move.cells))
         order = ByIds(self.seed)
         side = Side(move.inputs[0].each(outgoing), move.crossing, order.hashes, move.encoder, order)
-        return exchange(move.stages, move.label, [side], cell_by_cell)
+        return move.exchange([side], cell_by_cell)
 
 
 def cell_by_cell(arrived: Arrived) -> list[Chunk]:
@@ -258,9 +267,7 @@ class ToPlaces(Partitioning):
 
     def arrange(self, move: Move) -> Items:
         side = Side(barrier(_addressed, *move.inputs), move.schemas[1])
-        return barrier(
-            side_by_side, move.inputs[0], exchange(move.stages, move.label, [side], _slots)
-        )
+        return barrier(side_by_side, move.inputs[0], move.exchange([side], _slots))
 
 
 def _addressed(staying: Sequence[Chunk], moving: Sequence[Chunk]) -> list[Outgoing]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from recordmill.contracts import Sink
 from recordmill.engine.exchange import buckets
-from recordmill.engine.exchange.buckets import Arrived, Grid, Outgoing, Side, exchange
+from recordmill.engine.exchange.buckets import Arrived, Grid, Outgoing, Side
 from recordmill.engine.exchange.ordering import ByIds
 from recordmill.engine.exchange.partitioning import Move, Partitioning
 from recordmill.engine.exchange.shard_sizes import SizeEstimator, ends_by_weight
@@ -129,7 +129,7 @@ class _ByMembership(Sharding):
     def _exchange(self, move: Move, outgoing: Items) -> Items:
         order = None if self.seed is None else ByIds(self.seed)
         side = Side(outgoing, move.crossing, order.hashes if order else None, move.encoder, order)
-        return exchange(move.stages, move.label, [side], _shards)
+        return move.exchange([side], _shards, 0 if order else self.count or 0)
 
 
 def _shards(arrived: Arrived) -> list[Chunk]:

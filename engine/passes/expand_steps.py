@@ -13,7 +13,7 @@ from recordmill.engine.plan import Duties, Node, Plan, Port
 from recordmill.engine.relation import Relation
 from recordmill.engine.row_names import RowNames, row_names
 from recordmill.engine.serving import with_serving
-from recordmill.engine.tasks.chunk import CHUNK_BYTES
+from recordmill.engine.tasks.chunk import CHUNK_BYTES, MAX_TASKS
 from recordmill.engine.tasks.ledger import FILTERED, SKIPPED, Notice
 from recordmill.engine.tasks.rejects import RejectBudget
 
@@ -58,11 +58,12 @@ def _scan(plan: Plan, node: Node, site: Site) -> Flow:
     for warning in own.warnings:
         site.warn(warning)
     skipped = plan.skipped_splits.get(node.name, frozenset())
+    size = sum(split.size for number, split in enumerate(own.splits) if number not in skipped)
     flow = site.begin(
         Scan(node.spec, own, plan.first_split, skipped=skipped),
         pa.schema(fields, own.schema.metadata),
-        sum(split.size for number, split in enumerate(own.splits) if number not in skipped),
-        getattr(node.spec, "split_bytes", None) or CHUNK_BYTES,
+        size,
+        getattr(node.spec, "split_bytes", None) or max(CHUNK_BYTES, size // MAX_TASKS),
     ).with_lineage(inputs=own.inputs)
     if plan.trial_rows is None:
         return flow

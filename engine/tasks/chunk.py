@@ -17,6 +17,8 @@ from recordmill.randomness import salt
 _Item = TypeVar("_Item")
 
 CHUNK_BYTES = 32 << 20
+# Past this many in a stage, tasks grow instead, so a barrier's memory has a bound.
+MAX_TASKS = 40_000
 _MOST_PER_CHUNK = 512
 _SMALL_BATCH_BYTES = 256 << 10
 _ROW_BITS = 32

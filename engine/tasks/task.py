@@ -20,6 +20,7 @@ from recordmill.version import VERSION
 
 _Item = TypeVar("_Item")
 _KEPT_BYTES = 4096
+_TASKS_PER_FOLDER = 512
 
 
 class Task:
@@ -27,6 +28,8 @@ class Task:
         self.workspace = workspace
         self.label = label
         self._stage = stage
+        self.number = 0
+        """Among the tasks of its stage."""
         self.start_again()
 
     def start_again(self) -> None:
@@ -38,7 +41,7 @@ class Task:
 
     def new_spill(self) -> str:
         """A name for a file that is removed with the others of this stage."""
-        return f"{self._stage}-{uuid.uuid4().hex}"
+        return f"{self._stage}-{self.number // _TASKS_PER_FOLDER}-{uuid.uuid4().hex[:24]}"
 
     def scope(self, label: str | None = None) -> Scope:
         return Scope(self, label or self.label)
@@ -117,7 +120,7 @@ class RejectingScope(Scope, contextlib.ExitStack):
 
 @contextlib.contextmanager
 def guarded(workspace: Workspace, label: str, stage: str = "") -> Iterator[Task]:
-    """A new task. Its failure is passed to the driver, and stops the job's other tasks."""
+    """A new task. Its failure is passed to the driver."""
     task = Task(workspace, label, stage)
     try:
         workspace.heartbeat()
@@ -167,4 +170,5 @@ def run_task(
         return result
 
     with guarded(workspace, label, stage) as task:
+        task.number = index
         return retrying(attempt, is_passing)

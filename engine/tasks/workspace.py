@@ -2,28 +2,33 @@
 
 spill/      rows between stages, named after the stage that wrote them; broadcasts; rejected rows
 done/       each finished task's result, which a repeat or a rerun takes instead of working
-<run id>/   `running`, whose removal stops all tasks; each process's progress; errors
+<run id>/   `running`, whose removal stops all tasks; each process's progress; errors; notes/
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
+import os
 import pickle
 import threading
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import crc32c
 
 from recordmill.engine.tasks.ledger import Tally
 from recordmill.errors import RecordmillError, StorageError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.storage.retries import impatience, is_passing
 from recordmill.version import VERSION
 
 _Made = TypeVar("_Made")
+_READ_TOGETHER = 256
 
 
 class CancelledError(RecordmillError):
@@ -50,30 +55,47 @@ class Workspace:
         return 0.25 if storage.is_local(self.folder) else 3.0
 
     def file(self, name: str) -> str:
+        # An object store lists a folder whole, and a stage can write millions of files.
+        if name[0].isdecimal() and not storage.is_local(self.folder):
+            name = name.replace("-", "/")
         return f"{self.spills}/{name}"
 
-    def remove_spills(self, stages: Iterable[str]) -> None:
+    def new_note(self) -> str:
+        """A path for what is too large to go through Beam."""
+        return f"{self.folder}/{self.run_id}/notes/{uuid.uuid4().hex}"
+
+    def remove_spills(self, stages: Sequence[int]) -> None:
         """Removes the files that tasks of these stages wrote."""
-        if prefixes := tuple(f"{stage}-" for stage in stages):
-            names = (name for name in storage.children(self.spills) if name.startswith(prefixes))
-            storage.in_parallel(storage.remove, [self.file(name) for name in names], self.spills)
+        if not storage.is_local(self.folder):
+            for stage in stages:
+                storage.remove_tree(f"{self.spills}/{stage}")
+        elif prefixes := tuple(f"{stage}-" for stage in stages):
+            with storage.reporting("list", self.spills), os.scandir(self.spills) as entries:
+                for entry in entries:
+                    if entry.name.startswith(prefixes):
+                        storage.remove(entry.path)
+
+    def has_finished_tasks(self) -> bool:
+        return bool(storage.children(f"{self.folder}/done"))
 
     def open(self) -> None:
         """Makes the folders, and stops the tasks that a killed run may have left on a cluster."""
         for name in storage.children(self.folder).keys() - {"spill", "done", self.run_id}:
             storage.remove_tree(f"{self.folder}/{name}")
-        for name in ("spill", "done", self.run_id):
+        for name in ("spill", "done", f"{self.run_id}/notes"):
             storage.make_folder(f"{self.folder}/{name}")
         storage.write_bytes(self.marker, b"")
 
     def cancel(self) -> None:
         _process_of(self).cancelled = True
         _process_of(self).made.clear()
-        with contextlib.suppress(StorageError):
+        with contextlib.suppress(StorageError), impatience():
             storage.remove(self.marker)
 
     def remove(self) -> None:
         self.cancel()
+        # First, so that no result outlasts the files that it points to.
+        storage.remove_tree(f"{self.folder}/done")
         storage.remove_tree(self.folder)
 
     def heartbeat(self, **progress: int) -> None:
@@ -98,48 +120,69 @@ class Workspace:
 
     def progress(self) -> Counter[str]:
         total: Counter[str] = Counter()
-        for content in self._read_all(self.run_id, "progress-").values():
-            total.update(json.loads(content))
+        with impatience():
+            for _, content in self._read_all(self.run_id, "progress-"):
+                total.update(json.loads(content))
         return total
 
     def record_failure(self, error: RecordmillError) -> None:
-        """Keeps the error for the driver, which Beam would hand only a traceback as text."""
+        """Keeps the error for the driver, which Beam would hand only a traceback as text.
+
+        It stops the job, unless the runner's next try at the task may fare better.
+        """
         process = _process_of(self)
         if process.cancelled:
             return
-        process.failure = error
+        process.failure, stops = error, not is_passing(error)
+        name = f"error-{'lasting' if stops else 'passing'}-{time.time_ns()}"
         # If the error cannot be stored the others must run on, or their giving up would hide it.
-        with contextlib.suppress(StorageError):
-            path = f"{self.folder}/{self.run_id}/error-{time.time_ns()}"
-            storage.write_bytes(path, pickle.dumps(error))
-            storage.remove(self.marker)
-        process.cancelled = True
+        with contextlib.suppress(StorageError), contextlib.nullcontext() if stops else impatience():
+            storage.write_bytes(f"{self.folder}/{self.run_id}/{name}", pickle.dumps(error))
+            if stops:
+                storage.remove(self.marker)
+        process.cancelled = stops
+
+    def is_stopped(self) -> bool:
+        with contextlib.suppress(StorageError), impatience():
+            return not storage.exists(self.marker)
+        return False
 
     def failure(self) -> RecordmillError | None:
         if local := _process_of(self).failure:
             return local
         with contextlib.suppress(StorageError):
-            for content in self._read_all(self.run_id, "error-").values():
+            for _, content in self._read_all(self.run_id, "error-"):
                 return pickle.loads(content)
         return None
 
     def save_result(self, stage: str, index: int, result: Any, tally: Tally) -> None:
         record = pickle.dumps((tally, pickle.dumps(result)))
-        storage.write_bytes(f"{self.folder}/done/{stage}.{index}", record)
+        storage.write_bytes(f"{self.folder}/done/{stage}.{index}", _checksum(record) + record)
 
     def saved_result(self, stage: str, index: int) -> tuple[Any] | None:
         record = storage.read_if_present(f"{self.folder}/done/{stage}.{index}")
-        return None if record is None else (pickle.loads(pickle.loads(record)[1]),)
+        # These are not flushed, so a loss of power can leave anything in one.
+        if record is None or record[:4] != _checksum(record[4:]):
+            return None
+        return (pickle.loads(pickle.loads(record[4:])[1]),)
 
     def tallies(self) -> Iterator[tuple[str, Tally]]:
-        for name, record in self._read_all("done", "").items():
-            yield name.partition(".")[0], pickle.loads(record)[0]
+        for name, record in self._read_all("done", ""):
+            yield name.partition(".")[0], pickle.loads(record[4:])[0]
 
-    def _read_all(self, subfolder: str, prefix: str) -> dict[str, bytes]:
+    def _read_all(self, subfolder: str, prefix: str) -> Iterator[tuple[str, bytes]]:
         folder = f"{self.folder}/{subfolder}"
         names = sorted(n for n in storage.children(folder) if n.startswith(prefix) and n[0] != ".")
-        paths = [f"{folder}/{name}" for name in names]
-        return dict(zip(names, storage.in_parallel(storage.read_bytes, paths, folder), strict=True))
+        for start in range(0, len(names), _READ_TOGETHER):
+            some = names[start : start + _READ_TOGETHER]
+            paths = [f"{folder}/{name}" for name in some]
+            yield from zip(
+                some, storage.in_parallel(storage.read_bytes, paths, folder), strict=True
+            )
+
+
+def _checksum(record: bytes) -> bytes:
+    return crc32c.crc32c(record).to_bytes(4)
 
 
 class _Process:
@@ -163,7 +206,7 @@ class _Process:
                 self.due = time.monotonic() + workspace.heartbeat_seconds
                 report = json.dumps(self._progress).encode()
         # No task fails for want of a progress report.
-        with contextlib.suppress(StorageError):
+        with contextlib.suppress(StorageError), impatience():
             if report and not (self.cancelled or storage.exists(workspace.marker)):
                 self.cancelled = True
             elif report and not self.cancelled:

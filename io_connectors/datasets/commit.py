@@ -6,7 +6,7 @@ All of this runs under the folder's lock.
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.manifest import (
@@ -23,26 +23,43 @@ STAGING = "_staging"
 _JOURNAL = f"{STAGING}/journal.json"
 
 
-def publish(
-    folder: str, manifest: Manifest, staged: Mapping[str, str], confirm_lock: Callable[[], None]
-) -> None:
-    """Moves the `staged` files, given by final name, into place and makes `manifest` current."""
-    old = read_manifest(folder)
-    involved = {*staged, *_names(old)}
-    journal = {"format_version": 1, "files": sorted(involved)}
-    storage.write_bytes(f"{folder}/{_JOURNAL}", json.dumps(journal).encode())
-    storage.remove(f"{folder}/{SUCCESS}")
-    for subfolder in _subfolders(staged):
-        storage.make_folder(f"{folder}/{subfolder}")
-    storage.in_parallel(
-        lambda name: storage.move(staged[name], f"{folder}/{name}"), list(staged), folder
-    )
-    confirm_lock()
-    # Written in staging first, so that a crash leaves no temporary file among the shards.
-    _place(folder, MANIFEST, manifest.to_json())
-    _remove_all(folder, involved - _names(manifest))
-    _place(folder, SUCCESS, b"")
-    storage.remove(f"{folder}/{_JOURNAL}")
+class Replacement:
+    """Makes `manifest` current, with the `staged` files, given by their final names."""
+
+    def __init__(self, folder: str, manifest: Manifest, staged: Mapping[str, str]) -> None:
+        self._folder, self._manifest, self._staged = folder, manifest, staged
+        self._old = storage.read_if_present(f"{folder}/{MANIFEST}")
+        self._involved = {*staged, *_names(read_manifest(folder))}
+
+    def place(self) -> None:
+        folder, staged = self._folder, self._staged
+        journal = {"format_version": 1, "files": sorted(self._involved)}
+        storage.write_bytes(f"{folder}/{_JOURNAL}", json.dumps(journal).encode(), durable=True)
+        storage.remove(f"{folder}/{SUCCESS}")
+        storage.flush([f"{folder}/{STAGING}", folder])
+        subfolders = [f"{folder}/{name}" for name in sorted(_subfolders(staged, above=True))]
+        for subfolder in subfolders:
+            storage.make_folder(subfolder)
+        storage.in_parallel(
+            lambda name: storage.move(staged[name], f"{folder}/{name}"), list(staged), folder
+        )
+        storage.flush(subfolders)
+        storage.flush_way_to(folder)
+
+    def switch(self) -> None:
+        _place(self._folder, MANIFEST, self._manifest.to_json())
+
+    def undo(self) -> None:
+        """`recover` then removes the new files."""
+        if self._old is None:
+            storage.remove(f"{self._folder}/{MANIFEST}")
+        else:
+            _place(self._folder, MANIFEST, self._old)
+
+    def finish(self) -> None:
+        _remove_all(self._folder, self._involved - _names(self._manifest))
+        _place(self._folder, SUCCESS, b"")
+        storage.remove(f"{self._folder}/{_JOURNAL}")
 
 
 def recover(folder: str) -> None:
@@ -69,21 +86,22 @@ def is_whole(folder: str, manifest: Manifest) -> bool:
 
 
 def _place(folder: str, name: str, content: bytes) -> None:
-    storage.write_bytes(f"{folder}/{STAGING}/{name}", content)
+    # Written in staging first, so that a crash leaves no temporary file among the shards.
+    storage.write_bytes(f"{folder}/{STAGING}/{name}", content, durable=True)
     storage.move(f"{folder}/{STAGING}/{name}", f"{folder}/{name}")
+    storage.flush([folder])
 
 
 def _names(manifest: Manifest | None) -> set[str]:
     return {stored.path for stored in manifest.files} if manifest else set()
 
 
-def _subfolders(names: Iterable[str]) -> set[str]:
-    return {name.rpartition("/")[0] for name in names} - {""}
+def _subfolders(names: Iterable[str], above: bool = False) -> set[str]:
+    own = {name.rpartition("/")[0] for name in names} - {""}
+    return own | _subfolders(own, above) if above and own else own
 
 
 def _remove_all(folder: str, names: set[str]) -> None:
     storage.in_parallel(storage.remove, [f"{folder}/{name}" for name in sorted(names)], folder)
-    for subfolder in _subfolders(names):
-        while subfolder:
-            storage.remove_if_empty(f"{folder}/{subfolder}")
-            subfolder = subfolder.rpartition("/")[0]
+    for subfolder in sorted(_subfolders(names, above=True), reverse=True):
+        storage.remove_if_empty(f"{folder}/{subfolder}")

@@ -8,19 +8,30 @@ import functools
 import itertools
 import operator
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 
-from recordmill.contracts import Abilities, Context, Output, Receipt, Run, Serving, Sink, Ticket
+from recordmill.contracts import (
+    Abilities,
+    Commit,
+    Context,
+    Output,
+    Receipt,
+    Run,
+    Serving,
+    Sink,
+    Ticket,
+)
 from recordmill.errors import ConfigError, DataError, OutputConflictError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import assembly, conflicts, hive, output_lock
 from recordmill.io_connectors.datasets import commit as commits
 from recordmill.io_connectors.datasets.assembly import DATA, FileReceipt, PartitionedReceipt
 from recordmill.io_connectors.datasets.checksums import verify_files
+from recordmill.io_connectors.datasets.folder_commit import FolderCommit
 from recordmill.io_connectors.datasets.manifest import SUCCESS, Manifest, read_manifest
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere, StagedFile, Staging
 from recordmill.io_connectors.storage.compression import Compression
@@ -209,7 +220,7 @@ class FileSink(Sink):
     def stage(self, ticket: Ticket) -> Iterator[Staging]:
         """A new staged file, under a name that no other attempt uses."""
         path = f"{self._staging_folder(ticket.run)}/{uuid.uuid4().hex}"
-        with storage.create(path, cached=False) as writer:
+        with storage.create(path, cached=False, durable=True) as writer:
             yield Staging(path, writer)
 
     def write(
@@ -234,7 +245,7 @@ class FileSink(Sink):
 
     def _prepare_commit(
         self, ticket: Any, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
-    ) -> Callable[[], Output]:
+    ) -> Commit:
         if self.partition_by:
             # Which partitions it replaces is known only now, and no other output is published yet.
             self._assemble(ticket, receipts, (), read_manifest(self.path))
@@ -244,7 +255,9 @@ class FileSink(Sink):
                 for path in paths:
                     storage.copy_into(path, stream)
             staged.append((name, stream.staged))
-        return functools.partial(self.commit, ticket, receipts, staged)
+        if type(self).commit is not _COMMIT:
+            return Commit(functools.partial(self.commit, ticket, receipts, staged))
+        return FolderCommit(self, ticket, receipts, staged)
 
     def commit(
         self,
@@ -253,30 +266,15 @@ class FileSink(Sink):
         attachments: Sequence[tuple[str, StagedFile]] = (),
     ) -> Output:
         """Publishes the shards, and each attachment under its name with its checksum added."""
-        run: Run = ticket.run
-        with self._locked(run.id):
-            commits.recover(self.path)
-            old = read_manifest(self.path)
-            manifest, staged = self._assemble(ticket, receipts, attachments, old)
-            repeated = old is not None and (old == manifest or self._has_taken(old, run))
-            # Asked to overwrite, we replace even equal files: they may be damaged.
-            if repeated and (run.overwrite or run.force):
-                repeated = not all(
-                    storage.in_parallel(storage.exists, [*staged.values()], self.path)
-                )
-            if old is not None and repeated and commits.is_whole(self.path, old):
-                manifest = old
-            else:
-                self._refuse_other_data(old, run)
-                commits.publish(
-                    self.path, manifest, staged, lambda: output_lock.acquire(self.path, run.id)
-                )
-            storage.remove_tree(f"{self.path}/{commits.STAGING}")
-        return self._output(manifest.written_by(run.fingerprint) or manifest)
+        commit = FolderCommit(self, ticket, receipts, attachments)
+        with self._locked(ticket.run.id):
+            commit.place()
+            output = commit.switch()
+            commit.finish()
+        return output
 
-    @staticmethod
-    def _has_taken(old: Manifest, run: Run) -> bool:
-        return bool(run.recipe) and old.fingerprint == run.fingerprint
+    def _worth_publishing(self, receipts: Sequence[Any]) -> Sequence[Any]:
+        return receipts
 
     def _assemble(
         self,
@@ -302,7 +300,7 @@ class FileSink(Sink):
             split_range=list(run.split_range),
             partition_by=describe_schema(ticket.partitioning),
         )
-        parts = assembly.parts_of(receipts)
+        parts = assembly.parts_of(self._worth_publishing(receipts))
         new, staged = assembly.with_files(begun, parts, attachments, self.shard_suffix())
         if old is None or not self._shares(old, run):
             return new, staged
@@ -318,6 +316,10 @@ class FileSink(Sink):
             commits.recover(self.path)
             storage.remove_tree(f"{self.path}/{commits.STAGING}")
 
+    def _set_aside(self, ticket: Ticket) -> None:
+        with contextlib.suppress(OutputConflictError), self._locked(ticket.run.id):
+            commits.recover(self.path)
+
     @contextlib.contextmanager
     def _locked(self, owner: str) -> Iterator[None]:
         try:
@@ -328,3 +330,7 @@ class FileSink(Sink):
 
     def _output(self, manifest: Manifest) -> Output:
         return Output(path=self.destination, rows=manifest.rows, shards=len(manifest.shards))
+
+
+# A subclass that has a commit of its own gets it called, in one step.
+_COMMIT = FileSink.commit

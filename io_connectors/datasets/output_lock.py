@@ -15,6 +15,7 @@ import uuid
 
 from recordmill.errors import OutputConflictError, StorageError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.storage.retries import impatience, patient
 
 LEASE_SECONDS = 20.0
 _RENEWALS_PER_LEASE = 10
@@ -81,20 +82,24 @@ class _Lease:
                 raise _busy(self._folder)
 
     def _claim(self) -> None:
+        token = uuid.uuid4().bytes
         try:
             with storage.reporting("lock", self._folder):
-                files = storage.filesystem(self._path)
-                files.pipe_file(self._path, uuid.uuid4().bytes, mode="create")
+                create = patient(storage.filesystem(self._path).pipe_file)
+                create(self._path, token, mode="create")
         except StorageError:
-            # Servers differ in how they refuse to create what exists.
-            if storage.exists(self._path):
+            # Servers differ in how they refuse to create what exists. It is ours if an answer
+            # was lost.
+            found = storage.read_if_present(self._path)
+            if found is None:
+                raise
+            if found != token:
                 raise _busy(self._folder) from None
-            raise
 
     def _renew(self) -> None:
         while not self._released.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
             # If renewals keep failing, another run takes over and `confirm` says so.
-            with contextlib.suppress(StorageError, OutputConflictError):
+            with contextlib.suppress(StorageError, OutputConflictError), impatience():
                 self.confirm()
                 storage.write_bytes(self._path, uuid.uuid4().bytes)
 

@@ -1,11 +1,8 @@
 """Paths, listing and compression, local or remote."""
 
 from recordmill.io_connectors.storage.files import (
-    Writer,
     children,
-    copy,
     copy_into,
-    create,
     display,
     exists,
     filesystem,
@@ -14,7 +11,6 @@ from recordmill.io_connectors.storage.files import (
     is_local,
     is_the_stores,
     make_folder,
-    move,
     name_of,
     open_read,
     parent_of,
@@ -26,6 +22,14 @@ from recordmill.io_connectors.storage.files import (
     remove_tree,
     reporting,
     version_of,
+)
+from recordmill.io_connectors.storage.writing import (
+    Writer,
+    copy,
+    create,
+    flush,
+    flush_way_to,
+    move,
     write_bytes,
 )
 
@@ -38,6 +42,8 @@ __all__ = [
     "display",
     "exists",
     "filesystem",
+    "flush",
+    "flush_way_to",
     "in_parallel",
     "info",
     "is_local",

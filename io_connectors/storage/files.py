@@ -1,18 +1,18 @@
-"""Every operation on files, local or remote, through fsspec.
+"""Finding, reading and removing files, local or remote, through fsspec.
 
 Paths are absolute local paths or URLs. They are never expanded as patterns here. A failure is
-a `StorageError` that names the path.
+a `StorageError` that names the path, and one that may pass is first retried.
 """
 
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import errno
 import functools
 import os
 import re
 import shutil
-import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, TypeVar
@@ -21,6 +21,7 @@ import fsspec
 import pyarrow as pa
 
 from recordmill.errors import ConfigError, RecordmillError, StorageError
+from recordmill.io_connectors.storage.retries import patient
 from recordmill.options import require_extra
 
 _Item = TypeVar("_Item")
@@ -29,7 +30,6 @@ _Result = TypeVar("_Result")
 _EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
 _REMOTE_BLOCK_BYTES = 8 << 20
 _REMOTE_THREADS = 16
-_WRITE_BEHIND_BYTES = 4 << 20
 
 
 def is_local(path: str) -> bool:
@@ -80,7 +80,9 @@ def reporting(action: str, path: str) -> Iterator[None]:
     except RecordmillError:
         raise
     except failures as failure:
-        raise StorageError(f"cannot {action} {display(path)}: {_cause(failure, path)}") from failure
+        error = StorageError(f"cannot {action} {display(path)}: {_cause(failure, path)}")
+        error._spares_work = not (isinstance(failure, FileNotFoundError) or _is_full(failure))
+        raise error from failure
 
 
 def is_the_stores(failure: Exception) -> bool:
@@ -90,8 +92,12 @@ def is_the_stores(failure: Exception) -> bool:
     return isinstance(failure, kinds) or bool(getattr(failure, "errno", None))
 
 
+def _is_full(failure: Exception) -> bool:
+    return getattr(failure, "errno", None) in (errno.ENOSPC, errno.EDQUOT)
+
+
 def _cause(failure: Exception, path: str) -> str:
-    if getattr(failure, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+    if _is_full(failure):
         return "the disk is full. Free some space, or put spills elsewhere with --staging."
     if isinstance(failure, FileNotFoundError):
         return "it does not exist"
@@ -106,9 +112,11 @@ def in_parallel(
     if is_local(path) or len(items) < 2:
         return [work(item) for item in items]
     with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-        return list(pool.map(work, items))
+        context = contextvars.copy_context()
+        return list(pool.map(lambda item: context.copy().run(work, item), items))
 
 
+@patient
 def info(path: str) -> dict[str, Any] | None:
     """fsspec's facts about a file or folder, or None if there is none."""
     with reporting("look at", path):
@@ -134,6 +142,7 @@ def version_of(facts: dict[str, Any]) -> str:
     return f"{facts['size']}:{next((facts[key] for key in stamps if facts.get(key)), '')}"
 
 
+@patient
 def children(folder: str) -> dict[str, dict[str, Any]]:
     """The facts about each entry of a folder, by name. Empty if there is no such folder."""
     with reporting("list", folder):
@@ -150,14 +159,19 @@ def children(folder: str) -> dict[str, dict[str, Any]]:
         }
 
 
+@patient
 def open_read(path: str) -> BinaryIO:
     """The stored bytes, as a seekable stream. Read it inside `reporting`."""
     with reporting("read", path):
         if is_local(path):
             return open(path, "rb")
-        return filesystem(path).open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)
+        stream = filesystem(path).open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)
+        if isinstance(stream, fsspec.spec.AbstractBufferedFile):
+            stream.cache.fetcher = patient(stream.cache.fetcher)
+        return stream
 
 
+@patient
 def read_bytes(path: str, start: int = 0, end: int | None = None) -> bytes:
     """The whole file or a range of it, in one request."""
     with reporting("read", path):
@@ -184,11 +198,6 @@ def copy_into(path: str, target: Any) -> None:
         shutil.copyfileobj(stream, target, 1 << 20)
 
 
-def copy(source: str, target: str) -> None:
-    with create(target) as writer:
-        copy_into(source, writer)
-
-
 def read_if_present(path: str) -> bytes | None:
     try:
         return read_bytes(path)
@@ -198,74 +207,6 @@ def read_if_present(path: str) -> bytes | None:
         raise
 
 
-class Writer:
-    """The writing end of `create`."""
-
-    def __init__(self, path: str, stream: Any, write_behind: bool) -> None:
-        self._path = path
-        self._stream = stream
-        self._write_behind = write_behind and hasattr(os, "posix_fadvise")
-        self._advised = 0
-        self.size = 0
-
-    def write(self, data: Any) -> int:
-        """Appends bytes, or any contiguous buffer."""
-        view = memoryview(data).cast("B") if len(data) else memoryview(b"")
-        with reporting("write", self._path):
-            self._stream.write(view)
-            self.size += len(view)
-            if self._write_behind and self.size - self._advised >= _WRITE_BEHIND_BYTES:
-                # Starts writing to the disk without waiting, and frees the pages that are there.
-                self._advised = self.size - self.size % _WRITE_BEHIND_BYTES
-                os.posix_fadvise(self._stream.fileno(), 0, self._advised, os.POSIX_FADV_DONTNEED)
-        return len(view)
-
-
-@contextlib.contextmanager
-def create(path: str, *, cached: bool = True) -> Iterator[Writer]:
-    """Writes a file that appears whole or not at all. Its folder must exist.
-
-    Unless it is to stay `cached`, a large local file goes through the same few pages of the
-    system's cache, which costs less than filling fresh ones and evicts nothing.
-    """
-    local = is_local(path)
-    temporary = f"{parent_of(path)}/.{uuid.uuid4().hex}.tmp"
-    with reporting("write", path):
-        if local:
-            stream: Any = open(temporary, "wb")  # noqa: SIM115
-        else:
-            files = filesystem(path)
-            stream = files.open(path, "wb", block_size=2 * _REMOTE_BLOCK_BYTES, autocommit=False)
-    try:
-        yield Writer(path, stream, write_behind=local and not cached)
-        with reporting("write", path):
-            stream.close()
-            if local:
-                os.replace(temporary, path)
-            else:
-                stream.commit()
-    except BaseException:
-        # The first failure is the one to report.
-        with contextlib.suppress(Exception):
-            os.unlink(temporary) if local else stream.discard()
-        with contextlib.suppress(Exception):
-            if local:
-                stream.close()
-            else:
-                stream.closed = True
-        raise
-
-
-def write_bytes(path: str, data: bytes) -> None:
-    """Replaces a small file in one step."""
-    if is_local(path):
-        with create(path) as writer:
-            writer.write(data)
-    else:
-        with reporting("write", path):
-            filesystem(path).pipe_file(path, data)
-
-
 def make_folder(path: str) -> None:
     # Object stores have no folders, and fsspec would try to create the bucket.
     if is_local(path):
@@ -273,15 +214,7 @@ def make_folder(path: str) -> None:
             os.makedirs(path, exist_ok=True)
 
 
-def move(source: str, target: str) -> None:
-    """Puts a file in place in one step. On an object store the source stays, to be removed."""
-    with reporting("move a file to", target):
-        if is_local(target):
-            os.replace(source, target)
-        else:
-            filesystem(target).cp_file(source, target)
-
-
+@patient
 def remove(path: str) -> None:
     """Removes one file, if it is there."""
     with reporting("remove", path), contextlib.suppress(FileNotFoundError):
@@ -290,12 +223,16 @@ def remove(path: str) -> None:
 
 def remove_tree(folder: str) -> None:
     """Removes a folder and all in it, if it is there."""
-    with reporting("remove", folder), contextlib.suppress(FileNotFoundError):
-        if is_local(folder):
+    if is_local(folder):
+        with reporting("remove", folder), contextlib.suppress(FileNotFoundError):
             shutil.rmtree(folder)
-        else:
-            files = filesystem(folder)
-            in_parallel(files.rm_file, files.find(folder), folder)
+        return
+    # Folder by folder, since a large job's spills are too many to list at once.
+    entries = children(folder)
+    inner = {name for name, facts in entries.items() if facts["type"] == "directory"}
+    in_parallel(remove, [f"{folder}/{name}" for name in entries.keys() - inner], folder)
+    for name in sorted(inner):
+        remove_tree(f"{folder}/{name}")
 
 
 def remove_if_empty(folder: str) -> None:

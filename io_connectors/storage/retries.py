@@ -1,45 +1,95 @@
-"""Trying again after a failure of remote storage that may pass."""
+"""Trying again after a failure of storage that may pass."""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import errno
+import functools
+import random
 import re
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Any, ParamSpec, TypeVar
 
 from recordmill.errors import StorageError
 
 _Result = TypeVar("_Result")
-WAITS = (0.1, 0.4, 1.6, 6.4, 15.0)
+_Arguments = ParamSpec("_Arguments")
+WAITS = (0.1, 0.4, 1.5, 3.0, 5.0, 5.0, 10.0, 10.0, 10.0)
 _LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
-# What s3fs makes of SlowDown and of a server's own error. It has the second number on any system.
-_BUSY = (errno.EBUSY, getattr(errno, "EREMOTEIO", errno.EIO))
+# What s3fs makes of SlowDown and of a server's own errors, and what a network disk gives.
+_BUSY = (errno.EBUSY, errno.EIO, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
 _CUT_OFF = re.compile("Connection|Timeout|Payload|Disconnected|ResponseStreaming|IncompleteRead")
+# Arrow's client has one class for everything.
+_IN_ARROWS_WORDS = re.compile(
+    "AWS Error (SLOW_DOWN|NETWORK_CONNECTION|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|REQUEST_TIMEOUT)"
+)
+_has_patience = contextvars.ContextVar("has_patience", default=True)
 
 
-def may_pass(cause: BaseException | None) -> bool:
-    return not isinstance(cause, _LASTING)
+def may_pass(failure: BaseException) -> bool:
+    return not any(isinstance(cause, _LASTING) for cause in _causes(failure))
 
 
-def is_passing(cause: BaseException | None) -> bool:
+def is_passing(failure: BaseException) -> bool:
     """Whether the store is known to be busy or out of reach. Each client has classes of its own."""
-    status = getattr(cause, "code", None)
-    is_busy = getattr(cause, "errno", None) in _BUSY or status in (429, 500, 502, 503, 504)
-    return is_busy or any(_CUT_OFF.search(kind.__name__) for kind in type(cause).__mro__)
+    return may_pass(failure) and any(map(_says_busy, _causes(failure)))
 
 
-def retrying(work: Callable[[], _Result], worth_it: Callable[[Any], bool] = may_pass) -> _Result:
+def _says_busy(failure: BaseException) -> bool:
+    kinds = " ".join(kind.__name__ for kind in type(failure).__mro__)
+    status = getattr(failure, "code", None) or getattr(failure, "status", None)
+    return (
+        getattr(failure, "errno", None) in _BUSY
+        or status in (429, 500, 502, 503, 504)
+        or bool(_CUT_OFF.search(kinds) and "SSL" not in kinds)
+        or bool(_IN_ARROWS_WORDS.search(str(failure)))
+    )
+
+
+def _causes(failure: BaseException | None) -> Iterator[BaseException]:
+    while failure is not None:
+        yield failure
+        failure = failure.__cause__
+
+
+def retrying(
+    work: Callable[[], _Result],
+    worth_it: Callable[[Any], bool] = may_pass,
+    kind: type[Exception] = StorageError,
+) -> _Result:
     """A failure that has been retried is not retried again by a call around this one."""
-    for wait in WAITS:
+    for wait in WAITS if _has_patience.get() else ():
         try:
             return work()
-        except StorageError as failure:
-            if not worth_it(failure.__cause__) or getattr(failure, "was_retried", False):
+        except kind as failure:
+            if not worth_it(failure) or any("was_retried" in vars(f) for f in _causes(failure)):
                 raise
-        time.sleep(wait)
+        # Workers that were refused together should not come back together.
+        time.sleep(wait * random.uniform(0.8, 1.2))
     try:
         return work()
-    except StorageError as failure:
+    except kind as failure:
         vars(failure)["was_retried"] = True
         raise
+
+
+def patient(request: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """For a request that may be made twice."""
+
+    @functools.wraps(request)
+    def repeated(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        return retrying(functools.partial(request, *arguments, **options), is_passing, Exception)
+
+    return repeated
+
+
+@contextlib.contextmanager
+def impatience() -> Iterator[None]:
+    """In this block nothing is tried twice."""
+    token = _has_patience.set(False)
+    try:
+        yield
+    finally:
+        _has_patience.reset(token)

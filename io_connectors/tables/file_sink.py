@@ -18,9 +18,10 @@ import pyarrow.fs
 from recordmill.batches import coalesce
 from recordmill.contracts import Abilities, Context, Output, Receipt, Run, Sink, Ticket
 from recordmill.errors import ConfigError, OutputConflictError
+from recordmill.io_connectors import storage
 from recordmill.io_connectors.tables.casting import check_fits, fit
 from recordmill.io_connectors.tables.rehearsal import Rehearsal
-from recordmill.io_connectors.tables.store import Store
+from recordmill.io_connectors.tables.store import Store, local_path
 from recordmill.options import Names
 from recordmill.schema import JSON, is_list, named_type, type_name
 
@@ -158,6 +159,7 @@ class FileTableSink(Sink, Store, abc.ABC):
                 for partition, part in _grouped(held, self.partition_values(layout, held)):
                     path = f"{ticket.folder}/part-{shard:05}-{len(files):05}-{attempt}.parquet"
                     files.append(self.write_file(layout, path, part, partition))
+                    storage.flush(filter(None, [local_path(path)]))
                     rows += len(part)
         return TableReceipt(shard=shard, rows=rows, files=files)
 
@@ -183,6 +185,8 @@ class FileTableSink(Sink, Store, abc.ABC):
                     )
                 if files:
                     self.create(f"{ticket.folder}/{_COMMIT_FLAG}").close()
+                    if folder := local_path(ticket.folder):
+                        storage.flush_way_to(folder)
                 with contextlib.suppress(LostRaceError):
                     self.transact(table, ticket, files, mark)
                     return self._output(mark)

@@ -11,6 +11,7 @@ from typing import Annotated, Any
 import pydantic
 
 from recordmill.errors import ConfigError, RecordmillError, StorageError
+from recordmill.io_connectors.storage.retries import is_passing
 
 _FROM_ENVIRONMENT = "env:"
 _SECRET_NAME = re.compile(
@@ -83,4 +84,6 @@ def reporting(action: str, table: str, properties: Iterable[str] = ()) -> Iterat
                 text = text.replace(value, "***")
         text = " ".join(_SECRET_IN_URL.sub("***", text).split())[:500]
         # The cause is left off because a traceback would print it as it is.
-        raise StorageError(f"cannot {action} {table}: {text}") from None
+        error = StorageError(f"cannot {action} {table}: {text}")
+        error._spares_work = is_passing(failure)
+        raise error from None

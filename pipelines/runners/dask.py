@@ -3,13 +3,20 @@
 from __future__ import annotations
 
 import importlib.metadata
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from operator import getitem
 from typing import Any
 
 import apache_beam as beam
 import distributed
 from apache_beam.runners.dask.dask_runner import DaskOptions, DaskRunner
+from apache_beam.runners.dask.transform_evaluator import defenestrate
+from dask.bag import Bag
+from dask.highlevelgraph import HighLevelGraph
 
+from recordmill.engine.lowering import GATHER, SPREAD
 from recordmill.engine.tasks.workspace import Workspace
 from recordmill.errors import RecordmillError
 from recordmill.io_connectors import storage
@@ -17,26 +24,47 @@ from recordmill.pipelines.runners.base import Runner, cpu_count, parsed
 from recordmill.version import VERSION
 
 _WORKER_WAIT_SECONDS = 60
-# Dask's GroupByKey slows sharply with more partitions than this.
-_MAX_LANES = 128
+# With more than twice as many tasks as threads, Dask deals them out instead of queueing them
+# where their input lies.
+_LANES_PER_THREAD = 4
+_OUR_GROUPING = re.compile(rf"\(({GATHER}|{SPREAD}) \d+\)/GroupByKey$")
 
 
-class _NarrowDaskRunner(DaskRunner):
-    """In Beam's own, a Flatten adds up its inputs' partitions, so each join doubles them."""
+class _WideDaskRunner(DaskRunner):
+    """Beam's own shuffles every GroupByKey, in a time that grows fast with the partitions."""
 
-    @staticmethod
-    def to_dask_bag_visitor(*arguments: Any) -> Any:
+    def __init__(self, lanes: int) -> None:
+        super().__init__()
+        self._lanes = lanes
+
+    def to_dask_bag_visitor(self, *arguments: Any) -> Any:
         visitor = DaskRunner.to_dask_bag_visitor(*arguments)
         translate, bags = visitor.visit_transform, visitor.bags
 
         def visit_transform(node: Any) -> None:
-            translate(node)
-            if len(node.inputs) > 1:
-                widest = max(bags[one.producer].npartitions for one in node.inputs)
-                bags[node] = bags[node].repartition(npartitions=widest)
+            if not (ours := _OUR_GROUPING.search(node.full_label)):
+                translate(node)
+                return
+            whole = bags[node.inputs[0].producer].repartition(npartitions=1)
+            bags[node] = _dealt(
+                whole.map_partitions(_grouped), 1 if ours[1] == GATHER else self._lanes
+            )
 
         visitor.visit_transform = visit_transform
         return visitor
+
+
+def _grouped(pairs: Iterable[tuple[int, Any]]) -> list[tuple[int, list[Any]]]:
+    groups = defaultdict(list)
+    for key, value in pairs:
+        groups[key].append(defenestrate(value))
+    return list(groups.items())
+
+
+def _dealt(whole: Any, lanes: int) -> Any:
+    name = f"lane-{whole.name}"
+    tasks = {(name, n): (getitem, (whole.name, 0), slice(n, None, lanes)) for n in range(lanes)}
+    return Bag(HighLevelGraph.from_collections(name, tasks, [whole]), name, lanes)
 
 
 class DaskCluster(Runner):
@@ -48,7 +76,7 @@ class DaskCluster(Runner):
         self._client: Any = None
 
     def beam_runner(self) -> Any:
-        return _NarrowDaskRunner()
+        return _WideDaskRunner(self.lanes or 1)
 
     def new_pipeline(self) -> beam.Pipeline:
         if self._client is None:
@@ -83,7 +111,7 @@ class DaskCluster(Runner):
                 f"no Dask cluster with a worker at {where}: {failure}"
             ) from failure
         # Dask never widens a collection, so it starts with enough partitions for every thread.
-        self.lanes = min(_MAX_LANES, 2 * sum(client.nthreads().values()))
+        self.lanes = _LANES_PER_THREAD * sum(client.nthreads().values())
         if not options.npartitions:
             self.flags.insert(0, "--dask_partition_size=1")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import strategies as st
 
-from recordmill.engine import flow
+from recordmill.engine import flow, lowering
 from recordmill.engine.exchange import (
     buckets,
     for_lookup,
@@ -42,6 +42,8 @@ class Limits:
             patch.setattr(scatter, "RUN_BYTES", 20 * self.batch)
             patch.setattr(buckets, "bucket_count", lambda size: self.cells)
             patch.setattr(buckets, "MAX_BUCKETS", self.buckets)
+            patch.setattr(lowering, "_MOST_THROUGH_BEAM", self.buckets)
+            patch.setattr(lowering, "_MOST_IN_GRAPH_BYTES", 500 * self.buckets)
             patch.setattr(buckets, "CELL_BYTES", self.cell)
             patch.setattr(partitioning, "_HASHED_BYTES", self.cell)
             patch.setattr(ordering, "SORT_BYTES", self.sort)

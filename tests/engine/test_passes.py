@@ -43,7 +43,7 @@ def scattered(monkeypatch):
 
     def counting(*arguments):
         result = scatter(*arguments)
-        counts.append(result.rows)
+        counts.append(result.index.rows)
         return result
 
     # Beam pickles a function that it cannot import with a copy of all that it refers to.

@@ -87,7 +87,9 @@ def test_a_runner_that_starts_its_job_server_submits_and_listens_on_loopback(job
     program.write_text(f"#!{sys.executable}\nimport sys\ndel sys.argv[1]\n{JOB_SERVICE}")
     program.chmod(0o755)
     held = Held(job)
-    driver = held.start("--", "--runner=PrismRunner", f"--prism_location={program}")
+    driver = held.start(
+        "--", "--runner=PrismRunner", f"--prism_location={program}", "--allow_open_ports"
+    )
     held.waiting_pid()
     sockets = psutil.Process(driver.pid).net_connections()
     ports = {own.laddr.ip for own in sockets if own.status == "LISTEN"}

@@ -96,7 +96,7 @@ def test_a_killed_local_worker_ends_the_job_with_a_message(job):
     assert driver.wait(timeout=60) == 1
     held.go()
     assert "a worker process died" in driver.stderr.read() and gone(family)
-    assert not (job.folder / "out").exists()
+    assert set(os.listdir("out")) == {"_staging"}
 
 
 def test_a_killed_dask_worker_is_retried_and_progress_shows(job, dask):

@@ -121,7 +121,6 @@ class MegatronSink(RowSink):
             write_index(stream, self._dtype, lengths)
         return dataclasses.replace(receipt, files={**receipt.files, "idx": stream.staged})
 
-    def commit(self, ticket: Any, receipts: Sequence[Any], attachments: Any = ()) -> Any:
+    def _worth_publishing(self, receipts: Sequence[Any]) -> Sequence[Any]:
         # Megatron cannot open an empty shard.
-        filled = [receipt for receipt in receipts if receipt.rows] or receipts[:1]
-        return super().commit(ticket, filled, attachments)
+        return [receipt for receipt in receipts if receipt.rows] or receipts[:1]

@@ -1,0 +1,35 @@
+"""From Beam's flags to our runner."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from apache_beam.options.pipeline_options import StandardOptions
+
+from recordmill.errors import ConfigError
+from recordmill.options import require_extra
+from recordmill.pipelines.runners import portable
+from recordmill.pipelines.runners.base import Runner, parsed
+from recordmill.pipelines.runners.local import LocalRunner
+
+_LOCAL = ("direct", "switchingdirect", "fnapi", "bundlebaseddirect")
+_PORTABLE = {"flink": portable.Flink, "spark": portable.Spark, "prism": portable.Prism}
+
+
+def choose_runner(flags: Sequence[str], workers: int | None) -> Runner:
+    if workers is not None and workers < 1:
+        raise ConfigError("should be at least 1.", key="workers")
+    given: str = parsed(flags, StandardOptions).runner or "Direct"
+    name = given.rpartition(".")[2].lower().removesuffix("runner")
+    if name in _LOCAL:
+        return LocalRunner(flags, workers)
+    if name in _PORTABLE:
+        return _PORTABLE[name](flags, workers)
+    if name == "dask":
+        require_extra("dask", "dask", "distributed")
+        from recordmill.pipelines.runners.dask import DaskCluster
+
+        return DaskCluster(flags, workers)
+    if name == "dataflow":
+        require_extra("dataflow", "google.cloud.storage")
+    return Runner(flags)

@@ -1,0 +1,123 @@
+"""Flink, Spark and Prism, which Beam reaches through a job server that it starts."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, cast
+
+import apache_beam as beam
+from apache_beam.options.pipeline_options import (
+    FlinkRunnerOptions,
+    JobServerOptions,
+    PortableOptions,
+    SparkRunnerOptions,
+)
+
+from recordmill.errors import ConfigError
+from recordmill.pipelines.runners.base import Runner, cpu_count, listening_on_loopback, parsed
+
+OPEN_PORTS = "--allow_open_ports"
+# Beam's own default is a container that has no recordmill.
+_OUR_WORKERS = (
+    "--environment_type=PROCESS",
+    f"--environment_config={json.dumps({'command': 'recordmill-worker'})}",
+)
+_FLINK_ON_LOOPBACK = "".join(
+    f"{key}: 127.0.0.1\n"
+    for key in (
+        "jobmanager.bind-host",
+        "taskmanager.bind-host",
+        "taskmanager.host",
+        "rest.bind-address",
+    )
+)
+
+
+class _WithJobServer(Runner):
+    """`defaults` are flags that the user's own override."""
+
+    def __init__(self, flags: Sequence[str], defaults: Sequence[str], is_cluster: bool) -> None:
+        given = parsed(flags, PortableOptions)
+        chose_workers = given.environment_type or given.environment_config
+        workers = _OUR_WORKERS if is_cluster and not chose_workers else ()
+        # Otherwise each submission waits for `pip freeze`.
+        quick = "--experiments=disable_logging_submission_environment"
+        super().__init__([quick, *defaults, *workers, *flags])
+
+    def start(self, pipeline: beam.Pipeline) -> None:
+        # Starting a job server, Beam sets a signal handler, which only the main thread may.
+        interrupt = signal.getsignal(signal.SIGINT)
+        try:
+            with listening_on_loopback(), self._submitting():
+                self.result = pipeline.run()
+        finally:
+            # Beam's would stop the server before the job could be cancelled.
+            if (beams := signal.getsignal(signal.SIGINT)) is not interrupt:
+                signal.signal(signal.SIGINT, interrupt)
+                # The handler is the one way to the server. Our command runs no `atexit` hook.
+                self.callback(cast(Any, beams).__self__.stop)
+
+    @contextlib.contextmanager
+    def _submitting(self) -> Iterator[None]:
+        yield
+
+    def run(self, pipeline: beam.Pipeline) -> None:
+        self._wait()
+
+
+def _require_java(flags: Sequence[str], engine: str) -> None:
+    launcher = parsed(flags, JobServerOptions).job_server_java_launcher
+    if not (parsed(flags, PortableOptions).job_endpoint or shutil.which(launcher)):
+        raise ConfigError(f"{engine}'s job server needs Java 17. Put `{launcher}` on the PATH.")
+
+
+class Flink(_WithJobServer):
+    def __init__(self, flags: Sequence[str], workers: int | None) -> None:
+        given = parsed(flags, FlinkRunnerOptions)
+        if not given.flink_submit_uber_jar:
+            _require_java(flags, "Flink")
+        is_cluster = given.flink_master not in ("[auto]", "[local]")
+        parallelism = workers or (-1 if is_cluster else cpu_count())
+        # Flink would otherwise end a batch job with the first worker that it loses.
+        retries = ["--number_of_execution_retries=4", "--execution_retry_delay=1000"]
+        super().__init__(flags, [f"--parallelism={parallelism}", *retries], is_cluster)
+        if not is_cluster:
+            folder = self.enter_context(tempfile.TemporaryDirectory())
+            Path(folder, "config.yaml").write_text(_FLINK_ON_LOOPBACK)
+            self.flags.insert(0, f"--flink_conf_dir={folder}")
+
+
+class Spark(_WithJobServer):
+    def __init__(self, flags: Sequence[str], workers: int | None) -> None:
+        local = f"--spark_master_url=local[{workers or cpu_count()}]"
+        given = parsed([local, *flags], SparkRunnerOptions)
+        if not given.spark_submit_uber_jar:
+            _require_java(flags, "Spark")
+        self._is_cluster = not given.spark_master_url.startswith("local")
+        super().__init__(flags, [local], self._is_cluster)
+
+    @contextlib.contextmanager
+    def _submitting(self) -> Iterator[None]:
+        # A cluster's executors must reach the job server, which is Spark's driver.
+        with contextlib.ExitStack() as stack:
+            if not self._is_cluster and "SPARK_LOCAL_IP" not in os.environ:
+                os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+                stack.callback(os.environ.pop, "SPARK_LOCAL_IP")
+            yield
+
+
+class Prism(_WithJobServer):
+    def __init__(self, flags: Sequence[str], workers: int | None) -> None:
+        if OPEN_PORTS not in flags and not parsed(flags, PortableOptions).job_endpoint:
+            raise ConfigError(
+                "Prism takes jobs from anyone who can reach this machine, and cannot be bound to "
+                f"loopback. Add {OPEN_PORTS} to Beam's flags to accept that, or leave out --runner."
+            )
+        super().__init__([flag for flag in flags if flag != OPEN_PORTS], (), is_cluster=False)

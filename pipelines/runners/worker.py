@@ -1,0 +1,38 @@
+"""`recordmill-worker`: the Python process that Flink or Spark starts beside each of its own.
+
+It takes the place of the boot program in Beam's containers, and opens no port.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description="Started by Flink or Spark, not by hand.")
+    parser.add_argument("--id", required=True)
+    parser.add_argument("--provision_endpoint", required=True)
+    given, _ = parser.parse_known_args()
+
+    import grpc
+    from apache_beam.portability.api import beam_provision_api_pb2 as messages
+    from apache_beam.portability.api.beam_provision_api_pb2_grpc import ProvisionServiceStub
+    from apache_beam.runners.worker import sdk_worker_main
+    from google.protobuf import json_format, text_format
+
+    with grpc.insecure_channel(given.provision_endpoint) as channel:
+        ask = ProvisionServiceStub(channel).GetProvisionInfo
+        info = ask(messages.GetProvisionInfoRequest(), metadata=[("worker_id", given.id)]).info
+    os.environ.update(
+        WORKER_ID=given.id,
+        PIPELINE_OPTIONS=json_format.MessageToJson(info.pipeline_options),
+        RUNNER_CAPABILITIES=" ".join(info.runner_capabilities),
+        CONTROL_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.control_endpoint),
+        LOGGING_API_SERVICE_DESCRIPTOR=text_format.MessageToString(info.logging_endpoint),
+    )
+    try:
+        sdk_worker_main.main([])
+    finally:
+        # If the engine's process has died, threads that wait for it would keep this one alive.
+        os._exit(0)

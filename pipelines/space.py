@@ -1,0 +1,108 @@
+"""How much staging space a plan needs, judged from the first rows of each source."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from recordmill.contracts import Context, Split
+from recordmill.engine.exchange import buckets
+from recordmill.engine.exchange.partitioning import Balanced
+from recordmill.engine.operators import Repartition, Scan, Spill, sink_of
+from recordmill.engine.plan import Plan
+from recordmill.engine.relation import Relation, walk
+from recordmill.errors import RecordmillError
+
+_ID_BYTES = 8
+_UNSEEN_COLUMN_BYTES = 16
+_SAMPLE_ROWS = 1000
+
+
+@dataclass(frozen=True)
+class _Sample:
+    rows_per_byte: float
+    """Of the source's input."""
+    batch: pa.RecordBatch | None = None
+
+    def width(self, column: pa.Field) -> float:
+        if self.batch is not None and column in self.batch.schema:
+            return self.batch.column(column.name).nbytes / len(self.batch)
+        return (
+            column.type.bit_width / 8
+            if pa.types.is_primitive(column.type)
+            else _UNSEEN_COLUMN_BYTES
+        )
+
+
+class _Progress(Context):
+    size = 0
+
+    def reject(self, *_: object, **__: object) -> None:
+        """The run will judge bad rows."""
+
+    def advance(self, size: int) -> None:
+        self.size += size
+
+
+def staging_bytes(plan: Plan) -> int:
+    """The most that is staged at once, if no step drops rows."""
+    samples: dict[Relation, _Sample] = {}
+    last_spill: dict[Relation, dict[Relation, float]] = {}
+    peak = 0.0
+    for one in walk(plan.roots):
+        operator = one.operator
+        samples[one] = (
+            _sample(one, operator) if isinstance(operator, Scan) else samples[one.inputs[0]]
+        )
+        last_spill[one] = {
+            key: own for above in one.inputs for key, own in last_spill[above].items()
+        }
+        to = operator.to if isinstance(operator, Repartition) else None
+        if isinstance(operator, Spill) or isinstance(to, Balanced) or (to and to.exchanges):
+            writer = _writer_below(plan, one) if one.properties.encoded else None
+            size = sum(_bytes(own, samples[own], writer) for own in one.inputs)
+            twice = to and to.exchanges and buckets.has_two_levels(buckets.bucket_count(one.size))
+            peak = max(peak, size + max(sum(last_spill[one].values()), size if twice else 0))
+            last_spill[one] = {one: size}
+    read = {key: size for root in plan.roots for key, size in last_spill[root].items()}
+    written = sum(_bytes(root, samples[root], root) for root in plan.roots)
+    return int(max(peak, sum(read.values()) + written))
+
+
+def _writer_below(plan: Plan, relation: Relation) -> Relation:
+    return next(root for root in plan.roots if relation in walk([root]))
+
+
+def _bytes(relation: Relation, sample: _Sample, writer: Relation | None) -> float:
+    rows, batch = relation.size * sample.rows_per_byte, sample.batch
+    sink = writer and sink_of(writer)
+    if sink and sink._abilities.measures and batch and batch.schema == relation.schema:
+        with contextlib.suppress(RecordmillError):
+            return rows * sink._measure(relation.schema, batch, False) / len(batch)
+    return rows * (_ID_BYTES + sum(map(sample.width, relation.schema)))
+
+
+def _sample(relation: Relation, scan: Scan) -> _Sample:
+    with contextlib.suppress(RecordmillError):
+        for split in scan.plan.splits[:1]:
+            progress = _Progress()
+            batches = iter(scan.source.read(split, relation.schema, progress))
+            if first := next(batches, None):
+                return _Sample(
+                    _rows_per_byte(split, len(first), batches, progress), first[:_SAMPLE_ROWS]
+                )
+    return _Sample(1 / (_UNSEEN_COLUMN_BYTES * len(relation.schema)))
+
+
+def _rows_per_byte(
+    split: Split, rows: int, others: Iterator[pa.RecordBatch], progress: _Progress
+) -> float:
+    if split.rows:
+        return split.rows / max(split.size, 1)
+    # A source reports a batch's bytes either before it or after it.
+    if not progress.size:
+        next(others, None)
+    return rows / (progress.size or split.size or 1)
