@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
 SUBPACKAGES := engine io_connectors transforms pipelines loaders cli configs
-KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.h')
+KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.[ch]')
 
 # Compiling modules as they are first imported is far quicker than compiling all at install.
 unexport PYTHONDONTWRITEBYTECODE

@@ -1,6 +1,7 @@
 """Maps the top-level folders into the one `recordmill` package and builds the Cython kernels."""
 
 import os
+import sys
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -29,6 +30,7 @@ kernels = [
     )
     for source in found("*.pyx")
 ]
+loopback = Extension("recordmill.pipelines.runners._loopback", ["pipelines/runners/_loopback.c"])
 
 setup(
     packages=["recordmill", *(module_name(init.parent) for init in found("__init__.py"))],
@@ -36,5 +38,6 @@ setup(
     package_data={"": ["py.typed", "*.pyi", "*.yaml", "*.csv", "*.html"]},
     include_package_data=False,
     options={"build_ext": {"parallel": os.cpu_count()}},
-    ext_modules=cythonize(kernels, build_dir="build/cython", language_level=3),
+    ext_modules=cythonize(kernels, build_dir="build/cython", language_level=3)
+    + ([loopback] if sys.platform == "linux" else []),
 )

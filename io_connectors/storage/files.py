@@ -10,6 +10,7 @@ import contextlib
 import contextvars
 import errno
 import functools
+import io
 import os
 import re
 import shutil
@@ -168,6 +169,8 @@ def open_read(path: str) -> BinaryIO:
         stream = filesystem(path).open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)
         if isinstance(stream, fsspec.spec.AbstractBufferedFile):
             stream.cache.fetcher = patient(stream.cache.fetcher)
+            # fsspec's own lacks part of a file's methods, such as `readline` with a limit.
+            return io.BufferedReader(stream)
         return stream
 
 

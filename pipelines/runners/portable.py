@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import json
 import os
 import shutil
@@ -10,7 +11,7 @@ import signal
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, ClassVar, cast
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import (
@@ -29,6 +30,12 @@ _OUR_WORKERS = (
     "--environment_type=PROCESS",
     f"--environment_config={json.dumps({'command': 'recordmill-worker'})}",
 )
+_QUICKER = (
+    # Each submission would wait for `pip freeze`.
+    "--experiments=disable_logging_submission_environment",
+    # Each stage would start Python anew, and load again what was broadcast.
+    "--environment_cache_millis=10000",
+)
 _FLINK_ON_LOOPBACK = "".join(
     f"{key}: 127.0.0.1\n"
     for key in (
@@ -40,22 +47,37 @@ _FLINK_ON_LOOPBACK = "".join(
 )
 
 
+def loopback_library() -> str | None:
+    """Under LD_PRELOAD, it keeps a Java program's servers on loopback. Only Linux has it."""
+    found = importlib.util.find_spec("recordmill.pipelines.runners._loopback")
+    return found.origin if found else None
+
+
 class _WithJobServer(Runner):
     """`defaults` are flags that the user's own override."""
 
+    can_be_confined: ClassVar[bool] = loopback_library() is not None
+
     def __init__(self, flags: Sequence[str], defaults: Sequence[str], is_cluster: bool) -> None:
         given = parsed(flags, PortableOptions)
+        self._confines = OPEN_PORTS not in flags and not given.job_endpoint
+        if self._confines and not self.can_be_confined:
+            raise ConfigError(
+                f"{type(self).__name__}'s job server would take jobs from anyone who can reach "
+                "this "
+                f"machine, and cannot be bound to loopback. To accept that, add {OPEN_PORTS} to "
+                "Beam's flags."
+            )
         chose_workers = given.environment_type or given.environment_config
         workers = _OUR_WORKERS if is_cluster and not chose_workers else ()
-        # Otherwise each submission waits for `pip freeze`.
-        quick = "--experiments=disable_logging_submission_environment"
-        super().__init__([quick, *defaults, *workers, *flags])
+        own = [flag for flag in flags if flag != OPEN_PORTS]
+        super().__init__([*_QUICKER, *defaults, *workers, *own])
 
     def start(self, pipeline: beam.Pipeline) -> None:
         # Starting a job server, Beam sets a signal handler, which only the main thread may.
         interrupt = signal.getsignal(signal.SIGINT)
         try:
-            with listening_on_loopback(), self._submitting():
+            with listening_on_loopback(), _in_environment(self._server_environment()):
                 self.result = pipeline.run()
         finally:
             # Beam's would stop the server before the job could be cancelled.
@@ -64,9 +86,13 @@ class _WithJobServer(Runner):
                 # The handler is the one way to the server. Our command runs no `atexit` hook.
                 self.callback(cast(Any, beams).__self__.stop)
 
-    @contextlib.contextmanager
-    def _submitting(self) -> Iterator[None]:
-        yield
+    def _server_environment(self) -> dict[str, str]:
+        if not self._confines:
+            return {}
+        # LD_PRELOAD cannot name a path that has a space in it.
+        library = self.enter_context(open(loopback_library() or "", "rb"))  # noqa: SIM115
+        path = f"/proc/{os.getpid()}/fd/{library.fileno()}"
+        return {"LD_PRELOAD": f"{path} {os.environ.get('LD_PRELOAD', '')}"}
 
     def run(self, pipeline: beam.Pipeline) -> None:
         self._wait()
@@ -103,21 +129,27 @@ class Spark(_WithJobServer):
         self._is_cluster = not given.spark_master_url.startswith("local")
         super().__init__(flags, [local], self._is_cluster)
 
-    @contextlib.contextmanager
-    def _submitting(self) -> Iterator[None]:
-        # A cluster's executors must reach the job server, which is Spark's driver.
-        with contextlib.ExitStack() as stack:
-            if not self._is_cluster and "SPARK_LOCAL_IP" not in os.environ:
-                os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-                stack.callback(os.environ.pop, "SPARK_LOCAL_IP")
-            yield
+    def _server_environment(self) -> dict[str, str]:
+        # A cluster's executors must reach Spark's driver, which has ports of its own in the server.
+        local = self._confines and not self._is_cluster and "SPARK_LOCAL_IP" not in os.environ
+        return super()._server_environment() | ({"SPARK_LOCAL_IP": "127.0.0.1"} if local else {})
 
 
 class Prism(_WithJobServer):
+    # Go calls the kernel directly.
+    can_be_confined = False
+
     def __init__(self, flags: Sequence[str], workers: int | None) -> None:
-        if OPEN_PORTS not in flags and not parsed(flags, PortableOptions).job_endpoint:
-            raise ConfigError(
-                "Prism takes jobs from anyone who can reach this machine, and cannot be bound to "
-                f"loopback. Add {OPEN_PORTS} to Beam's flags to accept that, or leave out --runner."
-            )
-        super().__init__([flag for flag in flags if flag != OPEN_PORTS], (), is_cluster=False)
+        super().__init__(flags, (), is_cluster=False)
+
+
+@contextlib.contextmanager
+def _in_environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

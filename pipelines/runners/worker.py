@@ -8,6 +8,9 @@ from __future__ import annotations
 import argparse
 import os
 
+# Beam ships no client for this service.
+_PROVISION = "/org.apache.beam.model.fn_execution.v1.ProvisionService/GetProvisionInfo"
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Started by Flink or Spark, not by hand.")
@@ -17,12 +20,15 @@ def main() -> None:
 
     import grpc
     from apache_beam.portability.api import beam_provision_api_pb2 as messages
-    from apache_beam.portability.api.beam_provision_api_pb2_grpc import ProvisionServiceStub
     from apache_beam.runners.worker import sdk_worker_main
     from google.protobuf import json_format, text_format
 
     with grpc.insecure_channel(given.provision_endpoint) as channel:
-        ask = ProvisionServiceStub(channel).GetProvisionInfo
+        ask = channel.unary_unary(
+            _PROVISION,
+            messages.GetProvisionInfoRequest.SerializeToString,
+            messages.GetProvisionInfoResponse.FromString,
+        )
         info = ask(messages.GetProvisionInfoRequest(), metadata=[("worker_id", given.id)]).info
     os.environ.update(
         WORKER_ID=given.id,

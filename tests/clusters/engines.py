@@ -6,6 +6,7 @@ import os
 import urllib.request
 from dataclasses import dataclass, field
 
+from recordmill.pipelines.runners.portable import loopback_library
 from tests.cluster import BIN, background, free_port, listening, wait_for
 from tests.clusters.fetch import fetched
 
@@ -23,6 +24,8 @@ ENVIRONMENT = {
     "NO_GCE_CHECK": "true",
     "GCE_METADATA_HOST": "127.0.0.1:9",
 }
+# Beam's servers inside the engines' workers would listen on every interface.
+CONFINED = {"LD_PRELOAD": loopback_library()}
 
 
 @dataclass
@@ -55,7 +58,7 @@ def prism_flags():
 
 @contextlib.contextmanager
 def flink_cluster(folder, env):
-    rest = free_port()
+    rest, env = free_port(), env | CONFINED
     hosts = ["jobmanager.rpc.address", "jobmanager.bind-host", "rest.address", "rest.bind-address"]
     hosts += ["taskmanager.host", "taskmanager.bind-host"]
     settings = dict.fromkeys(hosts, "127.0.0.1") | {
@@ -102,7 +105,7 @@ def flink_cluster(folder, env):
 def spark_cluster(folder, env):
     home, port, page = fetched("spark") / "pyspark", free_port(), free_port()
     env = env | {"SPARK_HOME": str(home), "SPARK_SCALA_VERSION": "2.12"}
-    env |= {"SPARK_LOCAL_DIRS": str(folder)}
+    env |= CONFINED | {"SPARK_LOCAL_DIRS": str(folder)}
     java, url = ["java", *OPENS, "-cp", f"{home}/jars/*"], f"spark://127.0.0.1:{port}"
     with contextlib.ExitStack() as stack:
 

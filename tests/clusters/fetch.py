@@ -8,6 +8,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from importlib.metadata import version
 
@@ -87,13 +88,24 @@ def prism(folder):
     shutil.rmtree(source)
 
 
+def dataflow(folder):
+    """Our `dataflow` extra, kept apart since it changes what Beam imports."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = [
+        *project["optional-dependencies"]["dataflow"],
+        f"apache-beam=={version('apache-beam')}",
+    ]
+    python = ["--python", BIN / "python"]
+    _call(BIN / "uv", "pip", "install", "--quiet", *python, "--target", folder, *wanted)
+
+
 def fetched(name):
     """The engine's folder."""
     folder = ENGINES / name
     if not (folder / "whole").exists():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        {"flink": flink, "spark": spark, "prism": prism}[name](folder)
+        {"flink": flink, "spark": spark, "prism": prism, "dataflow": dataflow}[name](folder)
         (folder / "whole").touch()
     return folder
 

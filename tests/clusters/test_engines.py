@@ -129,7 +129,9 @@ def test_the_local_runners_bytes_and_counts_despite_a_killed_worker(job, engine,
         wait_for(lambda: wide.pids(ROWS // 2) or driver.poll() is not None, 400)
         assert driver.poll() is None, driver.stderr.read()
         family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
-        assert all(address.is_loopback for address in open_addresses(family))
+        roots = [psutil.Process(own.pid) for own in getattr(engine, "processes", ())]
+        servers = [own for root in roots for own in (root, *root.children(recursive=True))]
+        assert not [own for own in open_addresses(family + servers) if not own.is_loopback]
         assert name == "dask" or open_addresses(family)
         assert any(re.search(r" [1-9][\d,]* rows read", line) for line in driver.stderr)
         if name in ("flink", "spark", "dask"):

@@ -99,3 +99,8 @@ def test_a_runner_that_starts_its_job_server_submits_and_listens_on_loopback(job
     assert servers and gone(servers)
     assert ports and ports <= {"127.0.0.1", "::ffff:127.0.0.1"}
     assert sorted(values("out")) == list(range(1000))
+
+
+def test_prism_is_started_only_if_its_open_port_is_accepted(job):
+    with pytest.raises(ConfigError, match="cannot be bound to loopback.*--allow_open_ports"):
+        job.through(job.csv(id=[1]), beam_options=["--runner=PrismRunner"])

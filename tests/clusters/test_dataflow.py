@@ -1,0 +1,29 @@
+"""Dataflow's job, built offline by Beam's own client. Nothing is submitted."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+
+from recordmill import ConfigError
+from tests.cluster import ROOT
+from tests.clusters.engines import ENVIRONMENT
+from tests.clusters.fetch import fetched
+
+
+@pytest.mark.judged
+def test_the_graph_stays_far_below_the_limit_of_ten_megabytes():
+    paths = os.pathsep.join(map(str, [fetched("dataflow"), ROOT]))
+    env = os.environ | ENVIRONMENT | {"PYTHONPATH": paths}
+    env |= {"STORAGE_EMULATOR_HOST": "http://127.0.0.1:9", "GCE_METADATA_IP": "127.0.0.1:9"}
+    command = [sys.executable, "-m", "tests.clusters.dataflow_graph", "1000", "100000"]
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    small, large = (list(map(int, line.split())) for line in done.stdout.splitlines())
+    assert small[0] < 200_000 and large[0] < 600_000 and large[1] == small[1] > 20
+
+
+def test_without_the_extra_the_message_names_it(job):
+    with pytest.raises(ConfigError, match="the 'dataflow' extra"):
+        job.through(job.csv(id=[1]), beam_options=["--runner=DataflowRunner"])
