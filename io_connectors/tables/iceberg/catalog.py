@@ -8,6 +8,7 @@ import os
 import re
 import sqlite3
 import time
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.table import StaticTable
 
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.tables.iceberg.access import usable, with_region
 from recordmill.io_connectors.tables.iceberg.options import SQLITE, IcebergOptions
 from recordmill.io_connectors.tables.secrets import resolved
 
@@ -26,12 +28,7 @@ _METADATA_FILE = re.compile(r"v?(\d+)(-.*|\.gz)?\.metadata\.json")
 
 
 def _client_properties(options: IcebergOptions) -> dict[str, str]:
-    properties = resolved(options.properties)
-    if "s3.endpoint" in properties:
-        # Without a region pyiceberg would ask AWS for the bucket's, whatever the endpoint.
-        region = os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        properties.setdefault("s3.region", properties.get("client.region", region or "us-east-1"))
-    return properties
+    return with_region(resolved(options.properties))
 
 
 def sqlite_file(options: IcebergOptions) -> Path | None:
@@ -77,13 +74,19 @@ def open_catalog(options: IcebergOptions) -> Any:
     return load_catalog(name, **properties)
 
 
+def load_table(options: IcebergOptions) -> Any:
+    table = open_catalog(options).load_table(options.identifier)
+    table.io = usable(table.io)
+    return table
+
+
 def open_table(options: IcebergOptions) -> Any:
     """The table that the catalog has under this name, if any. It may be read-only."""
     if sqlite_file(options):
         entry = _sqlite_entry(options)
         return entry and StaticTable.from_metadata(entry[1], _client_properties(options))
     try:
-        return open_catalog(options).load_table(options.identifier)
+        return load_table(options)
     except (NoSuchTableError, NoSuchNamespaceError):
         return None
 
@@ -121,26 +124,38 @@ def metadata_names(options: IcebergOptions) -> list[str]:
     return [file.base_name for file in found]
 
 
-def file_io(options: IcebergOptions) -> PyArrowFileIO:
-    """Access to the table's files, with any credentials that its catalog hands out."""
-    period = int(time.monotonic() // _CREDENTIAL_SECONDS)
+def file_io(options: IcebergOptions, location: str) -> Any:
+    """Access to a file of the table, with any credentials that its catalog hands out."""
+    # A client's connections must not be shared with a forked process.
+    age = os.getpid(), int(time.monotonic() // _CREDENTIAL_SECONDS)
     properties = tuple(_client_properties(options).items())
     if sqlite_file(options):
-        return _file_io(properties, None, period)
-    return _file_io(properties, options.identifier, period)
+        return _file_io(properties, None, age)[0]
+    io, folders = _file_io(properties, options.identifier, age)
+    if location.startswith(folders):
+        return io
+    # The name may have passed to a new table, which has other credentials.
+    return _file_io(properties, options.identifier, (*age, location.rpartition("/")[0]))[0]
 
 
 @functools.lru_cache(maxsize=16)
 def _file_io(
-    properties: tuple[tuple[str, str], ...], identifier: str | None, period: int
-) -> PyArrowFileIO:
+    properties: tuple[tuple[str, str], ...], identifier: str | None, age: Hashable
+) -> tuple[Any, tuple[str, ...]]:
+    """Also the folders that the table is known to have."""
     settings = dict(properties)
     if identifier is None:
-        return PyArrowFileIO(settings)
+        return PyArrowFileIO(settings), ()
     from pyiceberg.catalog import load_catalog
 
     catalog = load_catalog(settings.pop("name", None), **settings)
     try:
-        return PyArrowFileIO(catalog.load_table(identifier).io.properties)
+        table = catalog.load_table(identifier)
     except NoSuchTableError:
-        return PyArrowFileIO(catalog.properties)
+        return usable(PyArrowFileIO(catalog.properties)), ()
+    return usable(table.io), (f"{table.location().rstrip('/')}/", f"{data_folder(table.metadata)}/")
+
+
+def data_folder(metadata: Any) -> str:
+    default = f"{metadata.location.rstrip('/')}/data"
+    return str(metadata.properties.get("write.data.path", default)).rstrip("/")

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import pydantic
 
 from recordmill.errors import ConfigError
+from recordmill.io_connectors.tables.iceberg.grants import hiding_grants
 from recordmill.io_connectors.tables.secrets import Properties, holds_secret
 from recordmill.io_connectors.tables.store import Store, local_path
 from recordmill.options import Options, absolute, require_extra
@@ -98,8 +100,12 @@ class IcebergOptions(Options, Store):
         return self.catalog | _embedded(self.table) if self.by_path else self.catalog
 
     def locate_remote(self, location: str) -> tuple[Any, str]:
+        from recordmill.io_connectors.tables.iceberg.access import arrow_files
         from recordmill.io_connectors.tables.iceberg.catalog import file_io
 
-        io = file_io(self)
-        scheme, host, path = io.parse_location(location, io.properties)
-        return io.fs_by_scheme(scheme, host), path
+        return arrow_files(file_io(self, location), location)
+
+    @contextlib.contextmanager
+    def reporting(self, action: str) -> Iterator[None]:
+        with super().reporting(action), hiding_grants():
+            yield

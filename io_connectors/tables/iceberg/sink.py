@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from recordmill.errors import ConfigError, DataError, OutputConflictError
+from recordmill.contracts import Output, Run
+from recordmill.errors import ConfigError, DataError, OutputConflictError, RecordmillError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.tables.file_sink import (
     FileTableSink,
@@ -57,6 +60,49 @@ class IcebergSink(FileTableSink, IcebergOptions):
             raise ConfigError(reason, key="table")
         return layout_of(table.schema(), table.spec(), table.properties)
 
+    def begin(self, run: Run, schema: pa.Schema) -> TableTicket:
+        from recordmill.io_connectors.tables.iceberg import creation
+
+        try:
+            with self.reporting("write"):
+                if creation.is_rest(self):
+                    table = self.load()
+                    layout = self._checked_layout(table, schema)
+                    if table is None:
+                        creation.create_empty(self, layout, run.id)
+                    if table := table or self.load():
+                        creation.keep_if_anothers(table, run.id)
+            return super().begin(run, schema)
+        except BaseException:
+            # Without a ticket there will be no `abort`.
+            with contextlib.suppress(RecordmillError):
+                self._drop_if_unused(run)
+            raise
+
+    def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
+        from recordmill.io_connectors.tables.iceberg.creation import is_rest
+
+        with self.reporting("commit to"):
+            if is_rest(self):
+                table = self.load()
+                if not (table and ticket.folder.startswith(f"{self.data_folder(table, None)}/")):
+                    reason = f"{self.label} was dropped or moved during the run. Run it again."
+                    raise OutputConflictError(reason)
+        return super().commit(ticket, receipts)
+
+    def abort(self, ticket: Any) -> None:
+        # The files go first, since access to them may end with the table.
+        try:
+            super().abort(ticket)
+        finally:
+            self._drop_if_unused(ticket.run)
+
+    def _drop_if_unused(self, run: Run) -> None:
+        from recordmill.io_connectors.tables.iceberg.creation import drop_if_unused
+
+        with self.reporting("clean up in"):
+            drop_if_unused(self, run.id)
+
     def _creation(self, layout: Any) -> Any:
         """A transaction that would create the table."""
         from recordmill.io_connectors.tables.iceberg.catalog import open_catalog
@@ -69,9 +115,9 @@ class IcebergSink(FileTableSink, IcebergOptions):
         )
 
     def data_folder(self, table: Any, layout: Any) -> str:
-        metadata = table.metadata if table else self._creation(layout).table_metadata
-        default = f"{metadata.location.rstrip('/')}/data"
-        return metadata.properties.get("write.data.path", default).rstrip("/")
+        from recordmill.io_connectors.tables.iceberg.catalog import data_folder
+
+        return data_folder(table.metadata if table else self._creation(layout).table_metadata)
 
     def partition_values(self, layout: Any, batch: pa.RecordBatch) -> list[pa.Array]:
         return layout.partition_values(batch)
@@ -94,6 +140,8 @@ class IcebergSink(FileTableSink, IcebergOptions):
         from pyiceberg import exceptions
         from pyiceberg.expressions import AlwaysTrue
 
+        from recordmill.io_connectors.tables.iceberg.creation import keep
+
         transaction = self._transaction(table) if table else self._creation(ticket.layout)
         metadata = transaction.table_metadata
         if (metadata.schema(), metadata.spec()) != (ticket.layout.table_schema, ticket.layout.spec):
@@ -111,15 +159,16 @@ class IcebergSink(FileTableSink, IcebergOptions):
             for file in files:
                 file.spec_id = ticket.layout.spec.spec_id
                 addition.append_data_file(file)
+        keep(transaction)
         try:
             transaction.commit_transaction()
         except (exceptions.CommitFailedException, exceptions.TableAlreadyExistsError):
             raise LostRaceError from None
 
     def _transaction(self, seen: Any) -> Any:
-        from recordmill.io_connectors.tables.iceberg.catalog import open_catalog
+        from recordmill.io_connectors.tables.iceberg.catalog import load_table
 
-        table = open_catalog(self).load_table(self.identifier)
+        table = load_table(self)
         if table.metadata_location != seen.metadata_location:
             raise LostRaceError
         # pyiceberg would retry without looking for our mark. This copy is never stored.
