@@ -101,6 +101,7 @@ class OdpsServer:
         self.calls = Counter()
         """How many requests of each kind came: download, data, upload, block, commit."""
         self.columns_asked = []
+        self.closing_polls = 8
         self._faults = defaultdict(deque)
         self._sessions = {}
         self._clock = itertools.count(1_700_000_000)
@@ -125,6 +126,8 @@ class OdpsServer:
         """Spoils the next requests of a kind.
 
         Any kind: `throttle`, `deny`, `lost_reply`. `data` only: `short`, `empty`, `checksum`.
+        `commit` only: `slow`, `slow_lost_reply` and `slow_failure` leave the upload closing for
+        the next `closing_polls` questions about it.
         """
         self._faults[kind].extend([fault] * times)
 
@@ -146,7 +149,7 @@ class OdpsServer:
             if fault == "deny":
                 raise RefusalError(403, "NoPermission", f"denied: {list(CREDENTIALS.values())}")
             reply = getattr(self, f"_{kind}")(route[2], partition, query, body, fault)
-            if fault == "lost_reply":
+            if fault in ("lost_reply", "slow_lost_reply"):
                 raise RefusalError(504, "GatewayTimeout")
             return reply if isinstance(reply, bytes) else json.dumps(reply).encode()
 
@@ -197,6 +200,10 @@ class OdpsServer:
             count = len(self.rows(name, partition))
             return reply | {"DownloadID": query["downloadid"], "RecordCount": count}
         upload = self._sessions[query["uploadid"]]
+        if upload["status"] == "closing":
+            upload["polls"] -= 1
+            if upload["polls"] < 0:
+                self._close(name, partition, upload)
         return reply | {
             "UploadID": query["uploadid"],
             "Status": upload["status"],
@@ -234,11 +241,19 @@ class OdpsServer:
         return b""
 
     def _commit(self, name, partition, query, body, fault):
-        upload, old = self._open_upload(query), self.rows(name, partition)
+        upload = self._open_upload(query)
+        polls = self.closing_polls if fault and fault.startswith("slow") else 0
+        upload.update(status="closing", polls=polls, fails=fault == "slow_failure")
+        return self._status(name, partition, query, body, fault)
+
+    def _close(self, name, partition, upload):
+        if upload["fails"]:
+            upload["status"] = "critical"
+            return
+        old = self.rows(name, partition)
         blocks = [rows for _, rows in sorted(upload["blocks"].items())]
         self.put(name, pa.concat_tables([old[:0] if upload["new"] else old, *blocks]), partition)
         upload["status"] = "closed"
-        return self._status(name, partition, query, body, fault)
 
 
 def _kind(method, query):

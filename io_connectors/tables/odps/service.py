@@ -36,6 +36,7 @@ _FIRST_WAIT, _LONGEST_WAIT = 0.25, 64
 # Throttling passes within minutes. A wrong address or a broken reply is reported sooner.
 _MAX_TRANSPORT_RETRIES = 4
 _DOWNLOAD_READY_SECONDS = 1800
+_CLOSING_SECONDS, _LONGEST_POLL = 900, 8
 
 # Below this level pyodps logs signed headers and tokens.
 logging.getLogger("odps").setLevel(logging.WARNING)
@@ -207,15 +208,59 @@ class Service:
         self.call("write", send)
 
     def commit(self, upload: Any, blocks: list[int]) -> None:
-        def close() -> None:
-            # The reply to an earlier commit may have been lost.
-            upload.reload()
-            if upload.status != upload.Status.Closed:
-                upload.commit(blocks)
-            if upload.status != upload.Status.Closed:
-                raise OSError(f"the upload is {upload.status.value.lower()}, not closed")
+        """Only the upload's status says whether the rows landed. A reply may be lost or early."""
+        status = upload.Status
+        with self.reporting("commit"):
+            for attempt in itertools.count():
+                refusal = None
+                try:
+                    if upload.status == status.Normal:
+                        upload.commit(blocks)
+                except Exception as failure:
+                    refusal = failure
+                if upload.status != status.Closed:
+                    _await_outcome(upload)
+                if upload.status == status.Closed:
+                    return
+                if refusal is None or upload.status != status.Normal:
+                    raise OSError(f"the upload is {upload.status.value.lower()}, not closed")
+                try:
+                    self._wait_or_raise(refusal, attempt)
+                except Exception:
+                    # With no answer from the service itself, the request may be on its way.
+                    if _is_answer(refusal):
+                        raise
+                    raise _undecided(upload, refusal) from None
 
-        self.call("commit", close)
+
+def _is_answer(failure: Exception) -> bool:
+    return isinstance(failure, odps.errors.ODPSError) and 0 < (failure.status_code or 0) < 500
+
+
+def _await_outcome(upload: Any) -> None:
+    """Asks until the upload is no longer closing, also through failures that may pass."""
+    deadline, wait = time.monotonic() + _CLOSING_SECONDS, _FIRST_WAIT
+    while True:
+        state: object = "the service is still closing it"
+        try:
+            upload.reload()
+            if upload.status != upload.Status.Closing:
+                return
+        except Exception as failure:
+            if _is_answer(failure) and getattr(failure, "status_code", 0) not in _BUSY_STATUSES:
+                raise _undecided(upload, failure) from None
+            state = failure
+        if time.monotonic() > deadline:
+            raise _undecided(upload, state)
+        time.sleep(wait)
+        wait = min(2 * wait, _LONGEST_POLL)
+
+
+def _undecided(upload: Any, cause: object) -> OSError:
+    return OSError(
+        f"the rows of upload {upload.id} may still land, so look at the table before you run the "
+        f"job again ({cause})"
+    )
 
 
 def _reply(download: Any, start: int, count: int) -> Iterator[pa.RecordBatch]:

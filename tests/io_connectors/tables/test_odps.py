@@ -164,6 +164,46 @@ def test_a_write_gets_over_a_fault_without_duplicates(server, many, kind, fault)
     assert server.calls["block"] == (3 if kind == "block" else 2)
 
 
+@pytest.fixture
+def no_waiting(monkeypatch):
+    monkeypatch.setattr("recordmill.io_connectors.tables.odps.service._FIRST_WAIT", 0)
+
+
+@pytest.mark.usefixtures("no_waiting")
+@pytest.mark.parametrize("retries", [0, 3])
+@pytest.mark.parametrize("fault", ["slow", "slow_lost_reply", "lost_reply"])
+def test_a_commit_that_lands_is_waited_for_and_never_called_failed(server, many, fault, retries):
+    server.fail("commit", fault)
+    write_table(OdpsSink(table=many, retries=retries), MANY)
+    assert server.rows("many") == pa.concat_tables([MANY, MANY])
+    assert server.calls["commit"] == 1
+
+
+@pytest.mark.usefixtures("no_waiting")
+def test_a_commit_that_fails_while_closing_says_so(server, many):
+    server.fail("commit", "slow_failure")
+    with pytest.raises(StorageError, match="the upload is critical"):
+        write_table(OdpsSink(table=many), MANY)
+    assert server.rows("many") == MANY and server.calls["commit"] == 1
+
+
+@pytest.mark.usefixtures("no_waiting")
+@pytest.mark.parametrize("cause", ["closing for ever", "no answer"])
+def test_a_commit_of_unknown_outcome_warns_against_a_blind_rerun(server, many, monkeypatch, cause):
+    monkeypatch.setattr("recordmill.io_connectors.tables.odps.service._CLOSING_SECONDS", 0.05)
+    server.closing_polls, commit = 10**9, server._commit
+
+    def commit_and_fall_silent(*request):
+        server.fail("status", "throttle", times=10**4 if cause == "no answer" else 0)
+        return commit(*request)
+
+    monkeypatch.setattr(server, "_commit", commit_and_fall_silent)
+    server.fail("commit", "slow_lost_reply")
+    with pytest.raises(StorageError, match=r"may still land.*before you run"):
+        write_table(OdpsSink(table=many, retries=1), MANY)
+    assert server.calls["commit"] == 1
+
+
 def test_a_write_gives_up(server, many):
     server.fail("block", "throttle", times=1000)
     with pytest.raises(StorageError, match="FlowExceeded"):
