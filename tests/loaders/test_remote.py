@@ -154,16 +154,35 @@ def _first_row(data, answers):
         answers.put(str(error))
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_remote_delta_table_in_a_forked_process_names_the_remedy(s3):
-    import deltalake
-
-    options = {"AWS_ALLOW_HTTP": "true"}
-    deltalake.write_deltalake(s3, pa.table({"n": [1]}), storage_options=options)
-    data = recordmill.open_dataset(s3, storage_options=options)
+def first_row_after_a_fork(data):
     forking = multiprocessing.get_context("fork")
     child = forking.Process(target=_first_row, args=(data, answers := forking.Queue()))
     child.start()
-    assert 'multiprocessing_context="spawn"' in answers.get(timeout=60)
-    child.join()
+    try:
+        return answers.get(timeout=60)
+    finally:
+        child.kill()
+        child.join()
+
+
+def delta_table(folder, **options):
+    import deltalake
+
+    options |= {"AWS_ALLOW_HTTP": "true"}
+    deltalake.write_deltalake(folder, pa.table({"n": [1]}), storage_options=options)
+    return recordmill.open_dataset(folder, storage_options=options)
+
+
+@pytest.mark.judged
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_remote_delta_table_is_read_in_a_forked_process(s3):
+    data = delta_table(s3, aws_region="us-east-1")
+    assert first_row_after_a_fork(data) == data[0] == {"n": 1}
+
+
+@pytest.mark.judged
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_an_option_that_only_deltalake_knows_names_the_remedy_in_a_forked_process(s3):
+    data = delta_table(s3, aws_checksum_algorithm="sha256")
+    assert 'multiprocessing_context="spawn"' in first_row_after_a_fork(data)
     assert data[0] == {"n": 1}

@@ -12,6 +12,7 @@ import pyarrow.fs
 import pydantic
 
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.tables.delta.arrow_client import on_s3
 from recordmill.io_connectors.tables.secrets import Properties, holds_secret, resolved
 from recordmill.io_connectors.tables.store import Store
 from recordmill.options import Location, Options, require_extra
@@ -19,10 +20,14 @@ from recordmill.options import Location, Options, require_extra
 _runtime_owner: list[int] = []
 
 
-def _require_own_runtime() -> None:
+def _has_own_runtime() -> bool:
     """deltalake's threads do not survive a fork, and it then panics."""
     _runtime_owner[:] = _runtime_owner or [os.getpid()]
-    if _runtime_owner != [os.getpid()]:
+    return _runtime_owner == [os.getpid()]
+
+
+def _require_own_runtime() -> None:
+    if not _has_own_runtime():
         raise ConfigError(
             "deltalake cannot work in a process that was forked after it had been used. Give the "
             'DataLoader multiprocessing_context="spawn".'
@@ -67,6 +72,8 @@ class DeltaOptions(Options, Store):
     def locate_remote(self, location: str) -> tuple[Any, str]:
         from deltalake.fs import DeltaStorageHandler
 
+        if not _has_own_runtime() and (found := on_s3(location, resolved(self.storage_options))):
+            return found
         _require_own_runtime()
         inside = location.startswith(f"{self.table}/")
         root = self.table if inside else location.rpartition("/")[0]
