@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
 from xml.sax.saxutils import escape
 
+import s3fs
+
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
@@ -82,3 +84,12 @@ def s3_gate(behind):
     gate = Gate(behind)
     with serving(gate.answer) as gate.url:
         yield gate
+
+
+def counted_s3(s3_server, monkeypatch):
+    """A fixture's body: every request to S3 passes this gate."""
+    with s3_gate(s3_server["AWS_ENDPOINT_URL"]) as gate:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", gate.url)
+        s3fs.S3FileSystem.clear_instance_cache()
+        yield gate
+    s3fs.S3FileSystem.clear_instance_cache()

@@ -73,9 +73,22 @@ def read_groups(
     filled = [index for index in groups if file.metadata.row_group(index).num_rows]
     reading = {"row_groups": filled, "columns": columns, "use_threads": False}
     # Stored sizes say little about dictionary-encoded values, so measure a few rows.
-    probe = next(file.iter_batches(_PROBE_ROWS, **reading))
+    batches = file.iter_batches(_PROBE_ROWS, **reading)
+    probe = next(batches)
     row_bytes = max(probe.nbytes / len(probe), 1)
     if len(columns) == len(file.schema_arrow):
         row_bytes = max(row_bytes, planned_row_bytes)
     rows = max(1, min(int(BATCH_BYTES / row_bytes), _MAX_BATCH_ROWS))
-    return file.iter_batches(rows, **reading)
+    if rows <= _PROBE_ROWS or file.metadata.row_group(filled[0]).num_rows <= _PROBE_ROWS:
+        return file.iter_batches(rows, **reading)
+    return _going_on(file, batches, probe, rows)
+
+
+def _going_on(
+    file: pq.ParquetFile, batches: Iterator[pa.RecordBatch], probe: pa.RecordBatch, rows: int
+) -> Iterator[pa.RecordBatch]:
+    """The same batches as from a new start, which would fetch each column's beginning again."""
+    file.reader.set_batch_size(rows - len(probe))
+    yield pa.concat_batches([probe, next(batches)])
+    file.reader.set_batch_size(rows)
+    yield from batches
