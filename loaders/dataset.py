@@ -22,6 +22,7 @@ from recordmill.io_connectors.codecs.json_values.plans import for_loading
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.io_connectors.detect import open_paths, open_source
 from recordmill.io_connectors.in_process import settle
+from recordmill.loaders.access import by_records
 from recordmill.loaders.access.base import RowAccess, Visit
 from recordmill.loaders.access.by_splits import BySplits
 from recordmill.loaders.access.choosing import plan_by_shard, through_indexes
@@ -147,7 +148,8 @@ class Dataset:
             return BySplits(
                 source, groups, [own.rows or 0 for own in groups], self.schema, self._plan.schema
             )
-        return BySplits(source, self._plan.splits, self._counts, self.schema, self._plan.schema)
+        way = by_records.ByRecords if by_records.suits(source, self._plan) else BySplits
+        return way(source, self._plan.splits, self._counts, self.schema, self._plan.schema)
 
     @functools.cached_property
     def _streamed(self) -> Streamed:

@@ -87,9 +87,8 @@ class BySplits(RowAccess):
 
         def part(run: tuple[int, slice]) -> list[pa.RecordBatch]:
             block, own = run[0], rows[run[1]] - self.edges[run[0]]
-            if not visit.in_order and self._splits[block].size <= _KEPT_WHOLE_BYTES:
-                whole = self._recent.get(block, lambda: self._whole(block, visit))
-                return [whole.take(own)]
+            if not visit.in_order and (found := self._picked(block, own, visit)):
+                return found
             cursors = last.pop(block, [])
             try:
                 return list(self._scan(block, own, cursors, visit))
@@ -106,6 +105,12 @@ class BySplits(RowAccess):
             [one for own in storage.in_parallel(patient, runs, self._path) for one in own]
         )
         return lambda picks: held.take(places[picks])
+
+    def _picked(self, block: int, rows: Numbers, visit: Visit) -> list[pa.RecordBatch] | None:
+        """Rows that are asked for out of order, if there is a better way than scanning."""
+        if self._splits[block].size > _KEPT_WHOLE_BYTES:
+            return None
+        return [self._recent.get(block, lambda: self._whole(block, visit)).take(rows)]
 
     def _whole(self, block: int, visit: Visit) -> pa.RecordBatch:
         batches = list(self._read(block, visit))
