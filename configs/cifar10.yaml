@@ -1,8 +1,9 @@
-# CIFAR-10's binary batches to TFRecord. `image` holds the red, green and blue planes of 32x32.
+# CIFAR-10's binary batches to TFRecord.
 params:
-  input: null    # for example cifar-10-batches-bin/data_batch_*.bin
-  output: null
+  input: null   # Such as cifar-10-batches-bin/data_batch_*.bin.
+  output: null  # The folder to write.
 steps:
+  # `image` holds the red, green and blue planes of 32x32. Leftover bytes fail the run.
   - type: read_fixed_length
     path: ${input}
     record_bytes: 3073

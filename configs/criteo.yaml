@@ -1,14 +1,15 @@
-# Criteo click logs to features: logs of the counts, ids for the categories, a shuffled train set.
-# The original day_N.gz files have no header: run those with --set header=false.
+# Criteo's click logs to features and a shuffled train set.
+# Counts become their logarithms, and categories become ids.
 params:
-  input: null
-  output: null
-  header: true
-  shards: 16
-  min_count: 5
-  seed: 0
+  input: null   # A label, 13 counts and 26 categories on each line.
+  output: null  # Gets train, eval and vocabulary.json.
+  header: true  # The original day_N.gz files have none: set false.
+  shards: 16    # How many files the train set has.
+  min_count: 5  # A value that is seen less often gets id 0.
+  seed: 0       # Decides the split and the shuffle.
 seed: ${seed}
 steps:
+  # Declared, so that an id such as 04e09220 stays text. I1..I13 is thirteen columns.
   - type: read_csv
     path: ${input}
     header: ${header}
@@ -16,6 +17,7 @@ steps:
     schema: {label: int64, I1..I13: float64, C1..C26: string}
   - type: fill_null
     columns: {I1..I13: 0, C1..C26: ""}
+  # SQL, in which _ stands for each column in turn.
   - type: derive
     columns:
       I1..I13: ln(greatest(_, 0) + 1)::float
@@ -23,6 +25,7 @@ steps:
     name: parts
     fractions: {train: 0.9, eval: 0.1}
 
+  # Fitted on train alone, so that nothing leaks from eval.
   - type: vocabulary
     input: parts.train
     fit_on: parts.train
@@ -36,6 +39,7 @@ steps:
     path: ${output}/train
     serve_from: read_csv
 
+  # With no `fit_on`, this applies the ids that train was given.
   - type: vocabulary
     input: parts.eval
     path: ${output}/vocabulary.json

@@ -1,14 +1,13 @@
 # One day of impressions to one partition of a rolling training set.
-# `input` holds impressions/dt=DAY/, clicks/dt=DAY/ and profiles.csv.
-# Once the first day is built, set continued=true: a missing yesterday is then an error.
 params:
-  input: null
-  output: null
-  day: null
-  continued: false
-  min_click_rate: 0.001
-  max_drift: 0.3
+  input: null            # Holds impressions/dt=DAY/, clicks/dt=DAY/ and profiles.csv.
+  output: null           # Gets train/dt=DAY and vocabulary/DAY.json.
+  day: null              # Such as 2026-03-01. The next day's clicks must be there.
+  continued: false       # Set true after the first day: a missing yesterday is then an error.
+  min_click_rate: 0.001  # Fail if a smaller share of the views is clicked.
+  max_drift: 0.3         # Fail if labels or prices differ more from yesterday's, from 0 to 1.
 steps:
+  # The day and the week before it. The filter skips all other folders unread.
   - type: read_csv
     path: ${input}/impressions
     schema: {view_id: string, user_id: string, item_id: string, ts: timestamp, price: float32}
@@ -29,6 +28,7 @@ steps:
     path: ${input}/profiles.csv
     schema: {user_id: string, valid_from: timestamp, country: string}
 
+  # Was it clicked within 30 minutes? With `keep: first`, more clicks make no more rows.
   - type: join
     name: labelled
     input: [views, clicks]
@@ -47,6 +47,7 @@ steps:
       # A label is known only 30 minutes after its view.
       clicks_7d: {value: "sum(label::int)", within: 7d, delay: 30m}
   - {type: filter, name: today, where: "dt = ${day}"}
+  # The profile as it stood at that moment.
   - type: join
     name: with_profile
     input: [today, profiles]
@@ -57,6 +58,7 @@ steps:
     inclusive: true
   - {type: select, name: features, drop: valid_from}
 
+  # Nothing is published unless this holds.
   - type: check
     unique: view_id
     like: ${output}/train/dt=${day-1}
@@ -64,12 +66,14 @@ steps:
     columns:
       label: {min_mean: "${min_click_rate}", max_drift: "${max_drift}"}
       price: {min: 0, max_drift: "${max_drift}"}
+  # Yesterday's ids stay, and new values follow them.
   - type: vocabulary
     fit_on: check
     columns: [user_id, item_id, country]
     extend: ${output}/vocabulary/${day-1}.json
     extend_required: ${continued}
     path: ${output}/vocabulary/${day}.json
+  # Overwriting replaces only this day's partition.
   - type: write_tfrecord
     path: ${output}/train
     partition_by: dt

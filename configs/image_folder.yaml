@@ -1,16 +1,19 @@
-# Pictures in folders like input/train/cat/1.jpg to shards with the encoded bytes and a label id.
+# Pictures in a folder for each class to TFRecord, with label ids.
+# Needs the extra `image`.
 params:
-  input: null
-  output: null
-  shard_size: 150MB
-  max_bad_rows: 0
+  input: null        # Holds paths such as train/cat/1.jpg and val/dog/2.png.
+  output: null       # Gets train, eval, test and labels.json.
+  shard_size: 150MB  # The size of a file of the train set.
+  max_bad_rows: 0    # How many broken pictures to set aside before failing.
 steps:
+  # The pattern makes the columns `split` and `class` from each path.
   - type: read_files
     path: ${input}
     extensions: [jpg, jpeg, png, gif, bmp, webp, tif, tiff]
     pattern: "{split}/{class}/*"
   - type: deduplicate
     key: content
+  # A picture keeps its bytes unless it must be turned or made RGB.
   - type: image
     rgb: true
     max_bad_rows: ${max_bad_rows}
@@ -26,6 +29,7 @@ steps:
       eval: lower(split) in ('val', 'valid', 'validation', 'dev', 'eval')
       test: lower(split) = 'test'
 
+  # Ids follow the sorted class names. A class that train lacks fails the run.
   - type: vocabulary
     input: parts.train
     fit_on: parts.train

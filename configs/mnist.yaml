@@ -1,9 +1,10 @@
-# A pair of MNIST or Fashion-MNIST idx files, gzipped or not, to TFRecord. `image` is 28x28 bytes.
+# A pair of MNIST or Fashion-MNIST idx files to TFRecord.
 params:
-  images: null
-  labels: null
-  output: null
+  images: null  # Such as train-images-idx3-ubyte.gz, gzipped or not.
+  labels: null  # Such as train-labels-idx1-ubyte.gz.
+  output: null  # The folder to write.
 steps:
+  # `image` is 28x28 bytes.
   - type: read_fixed_length
     name: images
     path: ${images}
@@ -18,6 +19,7 @@ steps:
     record_bytes: 1
     fields:
       - {name: label, type: uint8}
+  # Pairs them by position, and fails if their counts differ.
   - type: zip
     input: [images, labels]
   - type: write_tfrecord

@@ -1,12 +1,12 @@
-# MovieLens 1M to a ranking set: each rating with its movie, user, earlier movies and negatives.
-# `input` is the folder of ratings.dat, movies.dat and users.dat.
+# MovieLens 1M to a ranking set, with histories and negatives.
+# Each row is a rating with its movie, its user, their earlier movies and some they never rated.
 params:
-  input: null
-  output: null
-  history: 50
-  negatives: 4
-  shards: 4
-  seed: 0
+  input: null   # The folder of ratings.dat, movies.dat and users.dat.
+  output: null  # Gets train, eval, test and vocabulary.json.
+  history: 50   # How many earlier movies a row holds at most.
+  negatives: 4  # How many unrated movies to draw for a row.
+  shards: 4     # How many files the train set has.
+  seed: 0       # Decides the negatives and the shuffle.
 seed: ${seed}
 steps:
   - type: read_csv
@@ -34,8 +34,10 @@ steps:
     path: ${input}/ratings.dat
     schema: {user_id: int64, movie_id: int64, rating: float32, timestamp: int64}
 
+  # A rating that matches nothing fails the run.
   - {type: join, name: with_movie, input: [ratings, movies], key: movie_id, max_unmatched_rate: 0}
   - {type: join, name: with_user, input: [with_movie, users], key: user_id, max_unmatched_rate: 0}
+  # Strictly earlier ratings, so that those of one second do not see each other.
   - type: history
     key: user_id
     time: timestamp
@@ -47,6 +49,7 @@ steps:
     count: ${negatives}
     from: movies
     exclude_seen_by: user_id
+  # Each user's last rating is for test, and the one before for eval.
   - type: split
     name: parts
     key: user_id
@@ -62,11 +65,13 @@ steps:
     reserved: 1
     path: ${output}/vocabulary.json
   - {type: assign_shards, num_shards: "${shards}", shuffle: true}
+  # `serve_from` stores the encoding with the dataset, for recordmill.load_transform.
   - type: write_tfrecord
     path: ${output}/train
     serve_from: parts
     label: [rating, negatives]
 
+  # With no `fit_on`, these apply the ids that train was given.
   - {type: vocabulary, input: parts.eval, path: "${output}/vocabulary.json"}
   - {type: write_tfrecord, path: "${output}/eval"}
   - {type: vocabulary, input: parts.test, path: "${output}/vocabulary.json"}

@@ -1,12 +1,12 @@
-# As movielens, for the editions in CSV (20M and later), which say nothing about their users.
-# `input` is the folder of ratings.csv and movies.csv.
+# MovieLens in CSV (20M and later) to a ranking set.
+# It does what `movielens` does, for the editions that say nothing about their users.
 params:
-  input: null
-  output: null
-  history: 50
-  negatives: 4
-  shards: 4
-  seed: 0
+  input: null   # The folder of ratings.csv and movies.csv.
+  output: null  # Gets train, eval, test and vocabulary.json.
+  history: 50   # How many earlier movies a row holds at most.
+  negatives: 4  # How many unrated movies to draw for a row.
+  shards: 4     # How many files the train set has.
+  seed: 0       # Decides the negatives and the shuffle.
 seed: ${seed}
 steps:
   - type: read_csv
@@ -21,7 +21,9 @@ steps:
     schema: {userId: int64, movieId: int64, rating: float32, timestamp: int64}
   - {type: select, name: ratings, rename: {userId: user_id, movieId: movie_id}}
 
+  # A rating that matches nothing fails the run.
   - {type: join, name: with_movie, input: [ratings, movies], key: movie_id, max_unmatched_rate: 0}
+  # Strictly earlier ratings, so that those of one second do not see each other.
   - type: history
     key: user_id
     time: timestamp
@@ -33,6 +35,7 @@ steps:
     count: ${negatives}
     from: movies
     exclude_seen_by: user_id
+  # Each user's last rating is for test, and the one before for eval.
   - type: split
     name: parts
     key: user_id
@@ -48,11 +51,13 @@ steps:
     reserved: 1
     path: ${output}/vocabulary.json
   - {type: assign_shards, num_shards: "${shards}", shuffle: true}
+  # `serve_from` stores the encoding with the dataset, for recordmill.load_transform.
   - type: write_tfrecord
     path: ${output}/train
     serve_from: parts
     label: [rating, negatives]
 
+  # With no `fit_on`, these apply the ids that train was given.
   - {type: vocabulary, input: parts.eval, path: "${output}/vocabulary.json"}
   - {type: write_tfrecord, path: "${output}/eval"}
   - {type: vocabulary, input: parts.test, path: "${output}/vocabulary.json"}

@@ -1,19 +1,20 @@
-# As `pretrain`, but to shuffled rows of one length, for recordmill's own loader.
-# `web` and `other` are JSONL with a key `text`, compressed or not. `evals` is JSONL of test items.
+# Two sources of text to shuffled rows of tokens of one length.
+# It does what `pretrain` does, and then packs the tokens for recordmill's own loader.
+# Needs the extra `text`.
 params:
-  web: null
-  other: null
-  evals: null
-  output: null
-  tokenizer: openai-community/gpt2
-  rules: [gopher, gopher_repetition]
-  web_weight: 0.7
-  other_weight: 0.3
-  max_repeats: 0
-  length: 2048
-  shard_size: 1GB
-  max_bad_rows: 0
-  seed: 0
+  web: null          # JSONL with a key `text`, compressed or not.
+  other: null        # A second source of the same shape.
+  evals: null        # JSONL of test items, which no document may hold.
+  output: null       # Gets train, and dropped with a reason for each row.
+  tokenizer: openai-community/gpt2  # A Hugging Face model, or a folder.
+  rules: [gopher, gopher_repetition]  # Any of gopher, gopher_repetition, c4 and fineweb.
+  web_weight: 0.7    # The share of tokens from `web`.
+  other_weight: 0.3  # The share of tokens from `other`.
+  max_repeats: 0     # How often a document may come again.
+  length: 2048       # Tokens in a row.
+  shard_size: 1GB    # The size of a file.
+  max_bad_rows: 0    # How many bad rows to set aside before failing.
+  seed: 0            # Decides which documents are drawn, and their order.
 seed: ${seed}
 steps:
   - {type: read_jsonl, name: evals, path: "${evals}"}
@@ -26,12 +27,14 @@ steps:
   # Together, so that a page that is in both is kept once.
   - {type: concat, input: [other_text, web_text]}
 
+  # Each of these four keeps what it drops, as Parquet.
   - type: text_quality
     rules: ${rules}
     dropped: ${output}/dropped/quality
   - {type: deduplicate, key: text, dropped: "${output}/dropped/duplicates"}
   - {type: deduplicate_near, dropped: "${output}/dropped/near_duplicates"}
   - {type: decontaminate, against: evals, dropped: "${output}/dropped/contaminated"}
+  # `plain`: a page that spells out the end token does not end there.
   - type: tokenize
     tokenizer: ${tokenizer}
     text: text
@@ -40,13 +43,15 @@ steps:
     outputs: [input_ids]
   - {type: select, name: tokens, columns: [source, input_ids]}
 
-  - {type: split, name: from, where: {web: source = 'web', other: otherwise}}
+  # Apart again, so that each source can be given its share.
+  - {type: split, name: source, where: {web: source = 'web', other: otherwise}}
   # With no repeats, the scarcer source decides how much there is.
   - type: mix
-    input: [from.web, from.other]
-    weights: {from.web: "${web_weight}", from.other: "${other_weight}"}
+    input: [source.web, source.other]
+    weights: {source.web: "${web_weight}", source.other: "${other_weight}"}
     measure: len(input_ids)
     max_repeats: ${max_repeats}
+  # One stream of tokens, cut every `length`.
   - {type: pack, length: "${length}"}
   - {type: assign_shards, bytes_per_shard: "${shard_size}", shuffle: true}
   - {type: write_megatron, path: "${output}/train"}
