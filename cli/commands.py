@@ -76,6 +76,28 @@ def _beam_flags(context: typer.Context) -> list[str]:
     return list(context.args)
 
 
+@app.command()
+def init(
+    job: Annotated[str | None, typer.Argument(help="A ready-made job. Default: list them.")] = None,
+    sample: Annotated[
+        bool, typer.Option("--sample", help="Also write made-up input to sample/, and use it.")
+    ] = False,
+    output: Annotated[
+        str | None, typer.Option("--output", "-o", help="The file to write. Default: JOB.yaml.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace existing files.")] = False,
+) -> None:
+    """Write a ready-made config, with comments, for you to edit."""
+    from recordmill.cli.init import list_jobs, write_job
+
+    if job is not None:
+        write_job(job, output, sample, overwrite)
+    elif sample or output or overwrite:
+        raise ConfigError("name a job. `recordmill init` lists them.")
+    else:
+        list_jobs()
+
+
 @app.command(context_settings=_WITH_BEAM_FLAGS)
 def run(
     context: typer.Context,

@@ -1,0 +1,60 @@
+"""Each ready-made job's sample, and the parameters that point the job at it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from random import Random
+from typing import NamedTuple
+
+from recordmill.cli.samples import clicks, pictures, ratings, text, trips
+from recordmill.cli.samples.files import Files, below
+from recordmill.cli.samples.tokenizer import toy_tokenizer
+
+FOLDER = "sample"
+
+
+class Sample(NamedTuple):
+    files: Files
+    params: dict[str, str | int]
+
+
+def _sample(files: Files, paths: dict[str, str], **others: str | int) -> Sample:
+    if "tokenizer" in paths:
+        files = files | below(paths["tokenizer"], toy_tokenizer())
+    placed = {name: f"{FOLDER}/{path}" for name, path in paths.items()}
+    return Sample(below(FOLDER, files), {**placed, **others})
+
+
+def _file(files: Files, **others: str | int) -> Sample:
+    (name,) = files
+    return _sample(files, {"input": name}, **others)
+
+
+def _folder(name: str, files: Files, **others: str | int) -> Sample:
+    return _sample(below(name, files), {"input": name}, **others)
+
+
+_TOKENIZER = {"tokenizer": "tokenizer"}
+_SOURCES = {"web": "web.jsonl.gz", "other": "other.jsonl.gz", "evals": "evals.jsonl"} | _TOKENIZER
+_IDX = {"images": "images-idx3-ubyte.gz", "labels": "labels-idx1-ubyte.gz"}
+
+SAMPLES: dict[str, Callable[[], Sample]] = {
+    "chat_sft": lambda: _sample(text.chats(Random(0)), {"input": "chats.json"} | _TOKENIZER),
+    "cifar10": lambda: _file(pictures.cifar_batch()),
+    "criteo": lambda: _file(clicks.criteo_log()),
+    "csv_to_tfrecord": lambda: _file(trips.csv_file()),
+    "daily_clicks": lambda: _folder("logs", clicks.daily_logs(), day="2026-03-01"),
+    "daily_table": lambda: _sample(
+        below("table", trips.delta_table()), {"table": "table"}, day="2026-01-31"
+    ),
+    "glue": lambda: _sample(text.sentence_pairs(Random(0)), {"input": "pairs.tsv"} | _TOKENIZER),
+    "image_captions": lambda: _folder("pictures", pictures.captioned(Random(0))),
+    "image_folder": lambda: _folder("classes", pictures.by_class()),
+    "mnist": lambda: _sample(pictures.idx_files(), _IDX),
+    "movielens": lambda: _folder("movielens", ratings.dat_files()),
+    "movielens_csv": lambda: _folder("movielens_csv", ratings.csv_files()),
+    "pretrain": lambda: _sample(text.pages(Random(0)), _SOURCES),
+    "pretrain_packed": lambda: _sample(text.pages(Random(0)), _SOURCES),
+    "reshard": lambda: _file(trips.tfrecord_file(), shards=3),
+    "tfrecord_to_csv": lambda: _file(trips.tfrecord_file()),
+}
