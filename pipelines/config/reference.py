@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import functools
 import inspect
 import itertools
 import json
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import pydantic
@@ -20,16 +21,18 @@ _PARAMETER = {"type": "string", "pattern": r"\$\{"}
 
 def _descriptions(kind: type) -> dict[str, str]:
     """The string under each field. pydantic can read them too, but would do so at every start."""
-    found = {}
-    for base in reversed(kind.__mro__):
-        if base.__module__.startswith("recordmill"):
-            (definition,) = ast.parse(textwrap.dedent(inspect.getsource(base))).body
-            for field, below in itertools.pairwise(getattr(definition, "body", [])):
-                if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr):
-                    found[ast.unparse(field.target)] = " ".join(
-                        ast.literal_eval(below.value).split()
-                    )
-    return found
+    bases = (base for base in reversed(kind.__mro__) if base.__module__.startswith("recordmill"))
+    return {name: text for base in bases for name, text in _own_descriptions(base).items()}
+
+
+@functools.cache
+def _own_descriptions(kind: type) -> dict[str, str]:
+    (definition,) = ast.parse(textwrap.dedent(inspect.getsource(kind))).body
+    return {
+        ast.unparse(field.target): " ".join(ast.literal_eval(below.value).split())
+        for field, below in itertools.pairwise(getattr(definition, "body", []))
+        if isinstance(field, ast.AnnAssign) and isinstance(below, ast.Expr)
+    }
 
 
 def _options(kind: Any) -> dict[str, Any]:
@@ -96,26 +99,54 @@ def json_schema() -> dict[str, Any]:
 
 def step_reference() -> str:
     """The text of docs/steps.md."""
+    groups: dict[str, list[str]] = {"Readers": [], "Steps": [], "Writers": []}
+    for name in sorted(STEP_TYPES):
+        by_prefix = {"read": "Readers", "write": "Writers"}
+        groups[by_prefix.get(name.partition("_")[0], "Steps")].append(name)
+    links = {
+        title: ", ".join(f"[`{name}`](#{name})" for name in names)
+        for title, names in groups.items()
+    }
     lines = [
-        "# Step reference",
+        "# Steps",
         "",
         "Made from the code by `make docs`. In Python, each class takes the same keys as keywords.",
+        "",
+        *markdown_table(["Kind", "Types"], links.items()),
     ]
-    for name, kind in {"Top level": Top, "Every step": Wiring}.items():
-        lines += ["", f"## {name}", "", *_table(_options(kind))]
-    for name, reference in STEP_TYPES.items():
-        options, kind = _options(load(reference)), load(reference)
-        summary = " ".join(options["description"].partition("\n\n")[0].split())
-        lines += ["", f"## {name}", "", f"`{kind.__name__}`. {summary}", "", *_table(options)]
+    for title, kind in {"Top level": Top, "Every step": Wiring}.items():
+        lines += ["", f"## {title}", "", *_keys(_options(kind))]
+    for title, names in groups.items():
+        lines += ["", f"## {title}"]
+        for name in names:
+            options = _options(kind := load(STEP_TYPES[name]))
+            summary = " ".join(options["description"].partition("\n\n")[0].split())
+            lines += ["", f"### {name}", "", f"{summary} In Python: `{kind.__name__}`."]
+            lines += ["", *_keys(options)] if options["properties"] else []
     return "\n".join(lines) + "\n"
 
 
-def _table(options: dict[str, Any]) -> Iterator[str]:
-    if options["properties"]:
-        yield from ("| Key | Default | Meaning |", "|---|---|---|")
-    for key, option in options["properties"].items():
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Iterator[str]:
+    yield from (f"| {' | '.join(header)} |", "|---" * len(header) + "|")
+    for row in rows:
+        yield "| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |"
+
+
+def _keys(options: dict[str, Any]) -> Iterator[str]:
+    def row(key: str, option: dict[str, Any]) -> list[str]:
         default = option.get("default")
         shown = "" if default is None else f"`{json.dumps(default)}`"
-        cells = [f"`{key}`", "required" if key in options.get("required", []) else shown]
-        escaped = [cell.replace("|", "\\|") for cell in [*cells, option["description"]]]
-        yield f"| {' | '.join(escaped)} |"
+        is_required = key in options.get("required", [])
+        return [f"`{key}`", "required" if is_required else shown, _meaning(option)]
+
+    rows = itertools.starmap(row, options["properties"].items())
+    return markdown_table(["Key", "Default", "Meaning"], rows)
+
+
+def _meaning(option: dict[str, Any]) -> str:
+    """Its description, and its choices if that does not name them all."""
+    forms = [option, *option.get("anyOf", [])]
+    choices = [f"`{choice}`" for form in forms for choice in form.get("enum", [])]
+    text: str = option["description"]
+    is_named = all(choice in text for choice in choices)
+    return text if is_named else f"{text} One of {', '.join(choices)}."
