@@ -35,6 +35,7 @@ def _own_descriptions(kind: type) -> dict[str, str]:
     }
 
 
+@functools.cache
 def _options(kind: Any) -> dict[str, Any]:
     schema = pydantic.TypeAdapter(kind).json_schema()
     descriptions = _descriptions(kind)

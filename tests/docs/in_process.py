@@ -24,8 +24,8 @@ def run(*words):
 
 
 def shell(command):
-    plain, _, file = command.replace("\\\n", "").partition(" > ")
-    needs_shell = re.search(r"[|<>*$;&]", re.sub(r"'[^']*'", "", plain + file))
+    plain, file = re.fullmatch(r"(.*?)(?: > ([\w.]+))?", command.replace("\\\n", "")).groups("")
+    needs_shell = re.search(r"[|<>*$;&]", re.sub(r"'[^']*'", "", plain))
     if needs_shell or not plain.startswith("recordmill "):
         return in_shell(command)
     code, out, err = run(*shlex.split(plain)[1:])
