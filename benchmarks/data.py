@@ -79,6 +79,15 @@ def clicks(path, rows):
     _write_csv(path, click_batches(rows))
 
 
+@kept(".jsonl")
+def clicks_jsonl(path, rows):
+    import polars as pl
+
+    with path.open("wb") as file:
+        for batch in click_batches(rows):
+            pl.from_arrow(batch).write_ndjson(file)
+
+
 @kept("")
 def clicks_in_halves(path, rows):
     """Two files, because Beam would give one file of this size to one worker."""

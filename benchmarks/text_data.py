@@ -77,3 +77,21 @@ def one_page(path, copies):
     page = " ".join(next(sentences) for _ in range(5))
     with open(path, "w") as file:
         file.writelines(json.dumps({"text": f"{page} {n % 2 * n}"}) + "\n" for n in range(copies))
+
+
+@kept(".jsonl")
+def nested_documents(path, count):
+    """Pages of about 2 kB, each with an id and metadata that nests an object and a list."""
+    words, draw = _words(), random.Random(0)
+    pages, sites = _pages(words, 1, ["a test item"]), [f"{own}.example" for own in words[:5000]]
+    with open(path, "wb") as file:
+        for number in range(count):
+            meta = {
+                "url": f"https://{draw.choice(sites)}/{draw.choice(words)}/{number}",
+                "language": draw.choices(["en", "de", "fr"], [8, 1, 1])[0],
+                "score": round(draw.uniform(0.001, 0.999), 4),
+                "crawl": {"name": f"crawl-{number // 50_000}", "segment": draw.randrange(100)},
+                "tags": draw.choices(words[:200], k=draw.randint(1, 4)),
+            }
+            record = {"id": f"doc-{number:08}", "text": next(pages), "meta": meta}
+            file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
