@@ -19,7 +19,8 @@ from recordmill.io_connectors.formats.tfrecord.decoder import ExampleDecoder
 from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
 from recordmill.io_connectors.formats.tfrecord.framing import frame, read_payloads
 from recordmill.schema import parse_schema, parse_type
-from tests.fuzz.fuzz_kernels import fuzz_once, mutated
+from tests.fuzz.inputs import mutated
+from tests.fuzz.targets.tfrecord import fuzz_examples, fuzz_frames
 from tests.helpers import Recorder
 
 ITEMS = {
@@ -238,8 +239,10 @@ def test_damaged_records_fail_exactly_when_protobuf_fails(tf):
     assert [fault.row for fault in faults if fault.column is None] == refused
 
 
-def test_a_short_fuzzing_run():
-    assert all(fuzz_once(random.Random(seed)) for seed in range(25))
+@pytest.mark.parametrize("target", [fuzz_examples, fuzz_frames])
+def test_a_short_fuzzing_run(target, tmp_path):
+    for seed in range(25):
+        target(random.Random(seed), tmp_path)
 
 
 def test_layouts_and_column_order_do_not_change_the_bytes():
