@@ -46,7 +46,8 @@ class ArrayRecordSource(TFRecordSource):
     def _rows_of(
         self, split: Any, header: bytes, records: Records, schema: pa.Schema
     ) -> Iterator[pa.RecordBatch]:
-        payloads = map(record_in, records.values.to_pylist(), records.starts.tolist())
+        file = itertools.repeat(split.file)
+        payloads = map(record_in, records.values.to_pylist(), records.starts.tolist(), file)
         frames = framing.frame(pa.array(payloads, pa.binary()))
         return super()._rows_of(split, header, records._replace(values=frames), schema)
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from recordmill.io_connectors.codecs import pandas_ranges
+from recordmill.io_connectors.codecs.claimed_sizes import Wary
 from recordmill.io_connectors.codecs.stored_columns import conformed
 from recordmill.io_connectors.codecs.typed_files import (
     TypedFileSource,
@@ -109,7 +110,12 @@ def _reader(stream: Any, magic: bytes, places: list[int] | None = None) -> Any:
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return feather.read_table(stream, use_threads=False).to_reader()
     options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=places)
-    return (pa.ipc.open_file if magic == _FILE else pa.ipc.open_stream)(stream, options=options)
+    if magic == _FILE:
+        return pa.ipc.open_file(stream, options=options)
+    # Arrow would allocate all that a message claims. A segment of a file knows its end.
+    is_native = isinstance(stream, pa.NativeFile)
+    bounded = stream.get_stream(0, stream.size()) if is_native else Wary(stream)
+    return pa.ipc.open_stream(bounded, options=options)
 
 
 def _batches(reader: Any, start: int = 0, end: int | None = None) -> Iterator[pa.RecordBatch]:

@@ -18,6 +18,7 @@ from isal import isal_zlib
 
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.stored_columns import too_deep
+from recordmill.io_connectors.codecs.varints import read_varint
 from recordmill.io_connectors.storage import is_the_stores
 
 MAX_BLOCK_BYTES = 256 << 20
@@ -48,19 +49,8 @@ def _exactly(stream: Any, size: int) -> bytes:
     return data
 
 
-def _varint(read: Callable[[], bytes]) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        (byte,) = read()
-        value |= (byte & 0x7F) << shift
-        if byte < 0x80:
-            return value
-    raise ValueError("a number has more than 64 bits")
-
-
 def _long(stream: Any, first: bytes = b"") -> int:
-    held = [first] if first else []
-    value = _varint(lambda: held.pop() if held else _exactly(stream, 1))
+    value = read_varint(stream, first)
     return (value >> 1) ^ -(value & 1)
 
 
@@ -145,8 +135,7 @@ def _bounded(new_decompressor: Callable[[], Any]) -> Callable[[bytes], bytes]:
 
 
 def _snappy(stored: bytes) -> bytes | None:
-    start = pa.BufferReader(stored)
-    if (size := _varint(lambda: _exactly(start, 1))) > MAX_BLOCK_BYTES:
+    if (size := read_varint(pa.BufferReader(stored))) > MAX_BLOCK_BYTES:
         return None
     content: bytes = pa.decompress(stored[:-4], size, "snappy", asbytes=True)
     if zlib.crc32(content) != int.from_bytes(stored[-4:]):

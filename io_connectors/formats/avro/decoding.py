@@ -10,6 +10,7 @@ import fastavro
 import pyarrow as pa
 
 from recordmill.errors import DataError
+from recordmill.io_connectors.formats.avro import empty_items
 from recordmill.io_connectors.formats.avro.blocks import Block, damaged
 
 _RUN_ROWS = 32
@@ -45,6 +46,7 @@ def _run_of(record: dict[str, Any], count: int) -> Any:
 def _runs(block: Block, schemas: dict[int, Any], file: str) -> Iterator[tuple[Iterable[Any], int]]:
     """A few rows at a time, with the bytes that they took."""
     content, left = io.BytesIO(block.content), block.rows
+    empty_items.start_block()
     try:
         for count, schema in schemas.items():
             for _ in range(left // count):

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.stored_columns import MAX_DEPTH, too_deep
+from recordmill.io_connectors.formats.avro.empty_items import counted
 
 _MAX_TYPES = 200_000
 _PRIMITIVES = {
@@ -47,7 +48,7 @@ def row_reading(schema: Any, file: str) -> Reading:
         schema = {"type": "record", "name": "", "fields": [{"name": "value", "type": schema}]}
     try:
         reading = _Translator(file).reading(schema, "", -1)
-    except (KeyError, TypeError, AttributeError) as failure:
+    except (KeyError, TypeError, AttributeError, OverflowError) as failure:
         raise ValueError(f"its schema is not valid, at {failure}") from failure
     if not reading.arrow.num_fields:
         raise DataError("its records have no fields. Check what wrote it.", file=file)
@@ -84,12 +85,15 @@ class _Translator:
             return self._record(schema, namespace, depth)
         if kind == "array":
             avro, arrow = self.reading(schema["items"], namespace, depth + 1)
-            return Reading({"type": kind, "items": avro}, pa.list_(arrow))
+            return Reading({"type": kind, "items": counted(avro)}, pa.list_(arrow))
         if kind == "map":
             avro, arrow = self.reading(schema["values"], namespace, depth + 1)
             return Reading({"type": kind, "values": avro}, pa.map_(pa.string(), arrow))
         if kind == "enum":
-            return Reading(self._named_anew(kind, symbols=schema["symbols"]), pa.string())
+            symbols = schema["symbols"]
+            if not (isinstance(symbols, list) and all(isinstance(own, str) for own in symbols)):
+                raise TypeError("'symbols'")
+            return Reading(self._named_anew(kind, symbols=symbols), pa.string())
         if kind in ("bytes", "fixed"):
             return self._binary(schema)
         # Left as numbers, dates and times are not bound to the years that Python knows.
@@ -103,6 +107,8 @@ class _Translator:
 
     def _binary(self, schema: dict[str, Any]) -> Reading:
         fixed = schema["type"] == "fixed"
+        if fixed and not (isinstance(schema["size"], int) and schema["size"] >= 0):
+            raise TypeError("'size'")
         avro = self._named_anew("fixed", size=schema["size"]) if fixed else {"type": "bytes"}
         digits = {"precision": schema.get("precision", 0), "scale": schema.get("scale", 0)}
         if schema.get("logicalType") != "decimal" or digits["precision"] <= 0:

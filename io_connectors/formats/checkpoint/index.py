@@ -10,8 +10,10 @@ import crc32c
 import pyarrow as pa
 
 from recordmill.io_connectors.codecs.tf_messages import Message
+from recordmill.io_connectors.codecs.varints import read_varint
 
 _MAGIC = bytes.fromhex("57fb808b247547db")
+_SNAPPY = 1
 _MAX_BLOCK_BYTES = 256 << 20
 
 
@@ -23,22 +25,12 @@ def masked(checksum: int) -> int:
     return (((checksum >> 15) | (checksum << 17)) + 0xA282EAD8) & 0xFFFFFFFF
 
 
-def varint(stream: io.BytesIO) -> int:
-    value = 0
-    for shift in range(0, 70, 7):
-        byte = stream.read(1)[0]
-        value |= (byte & 127) << shift
-        if byte < 128:
-            return value
-    raise ValueError("a number is too long")
-
-
 def read_table(content: bytes) -> dict[bytes, Message]:
-    """Every entry. Raises `ValueError` or `IndexError` if the table is damaged."""
+    """Every entry. Raises `ValueError`, `EOFError` or `IndexError` if the table is damaged."""
     if len(content) < 48 or not content.endswith(_MAGIC):
         raise ValueError("it does not end as a V2 checkpoint index does")
     footer = io.BytesIO(content[-48:])
-    varint(footer), varint(footer)  # The metaindex, which is empty.
+    read_varint(footer), read_varint(footer)  # The metaindex, which is empty.
     return {
         key: Message(value)
         for _, handle in _block(content, footer)
@@ -47,22 +39,30 @@ def read_table(content: bytes) -> dict[bytes, Message]:
 
 
 def _block(content: bytes, handle: io.BytesIO) -> Iterator[tuple[bytes, bytes]]:
-    start = varint(handle)
-    end = start + varint(handle)
+    start = read_varint(handle)
+    end = start + read_varint(handle)
     if masked_crc(content[start : end + 1]).to_bytes(4, "little") != content[end + 1 : end + 5]:
         raise ValueError(f"the block at byte {start} fails its checksum")
-    block = content[start:end]
-    if content[end]:
-        size = varint(io.BytesIO(block))
-        if content[end] != 1 or size > _MAX_BLOCK_BYTES:
-            raise ValueError(f"the block at byte {start} cannot be decompressed")
-        block = pa.decompress(block, size, codec="snappy", asbytes=True)
+    block = _decompressed(content[start:end], content[end])
+    if block is None:
+        raise ValueError(f"the block at byte {start} cannot be decompressed")
     stop = len(block) - 4 - 4 * int.from_bytes(block[-4:], "little")
     stream, key = io.BytesIO(block), b""
     while stream.tell() < stop:
-        shared, unshared, size = varint(stream), varint(stream), varint(stream)
+        shared, unshared, size = read_varint(stream), read_varint(stream), read_varint(stream)
         key = key[:shared] + stream.read(unshared)
         yield key, stream.read(size)
+
+
+def _decompressed(block: bytes, codec: int) -> bytes | None:
+    if not codec:
+        return block
+    if codec != _SNAPPY or (size := read_varint(io.BytesIO(block))) > _MAX_BLOCK_BYTES:
+        return None
+    try:
+        return bytes(pa.decompress(block, size, codec="snappy", asbytes=True))
+    except OSError:
+        return None
 
 
 def piece_key(name: bytes, extents: list[tuple[int, int]]) -> bytes:

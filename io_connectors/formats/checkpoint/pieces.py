@@ -14,7 +14,8 @@ import ml_dtypes  # noqa: F401  (teaches NumPy the names of the narrow types)
 import numpy as np
 
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.formats.checkpoint.index import masked, varint
+from recordmill.io_connectors.codecs.varints import read_varint
+from recordmill.io_connectors.formats.checkpoint.index import masked
 
 _BLOCK_BYTES = 16 << 20
 
@@ -32,15 +33,24 @@ class Piece:
     """Where in the tensor it starts."""
     shape: tuple[int, ...]
 
-    def rows(self, start: int, stop: int) -> Any:
+    def check_size(self) -> None:
         if (facts := storage.info(self.path)) is None or self.offset + self.size > facts["size"]:
             raise ValueError(f"{storage.name_of(self.path)} is missing or cut short")
+        count = math.prod(self.shape)
+        # A string takes at least the byte of its length.
+        is_text = self.kind == "string"
+        if not (count <= self.size if is_text else count * self.dtype.itemsize == self.size):
+            raise ValueError("its size does not fit its shape")
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype("object" if self.kind == "string" else self.kind.removeprefix("q"))
+
+    def rows(self, start: int, stop: int) -> Any:
+        self.check_size()
         if self.kind == "string":
             return self._strings()[start:stop]
-        dtype = np.dtype(self.kind.removeprefix("q"))
-        row_bytes = math.prod(self.shape[1:]) * dtype.itemsize
-        if row_bytes * self.shape[0] != self.size:
-            raise ValueError("its size does not fit its shape")
+        row_bytes = math.prod(self.shape[1:]) * self.dtype.itemsize
         content = self._bytes(start * row_bytes, stop * row_bytes)
         if start == 0:
             # The checksum covers the whole piece, so one reader streams the rest for all.
@@ -48,7 +58,7 @@ class Piece:
             for at in range(len(content), self.size, _BLOCK_BYTES):
                 checksum = crc32c.crc32c(self._bytes(at, at + _BLOCK_BYTES), checksum)
             self._verify(checksum)
-        return np.frombuffer(content, dtype).reshape(stop - start, *self.shape[1:])
+        return np.frombuffer(content, self.dtype).reshape(stop - start, *self.shape[1:])
 
     def _bytes(self, start: int, end: int) -> bytes:
         start, end = self.offset + start, self.offset + min(end, self.size)
@@ -62,7 +72,7 @@ class Piece:
     def _strings(self) -> Any:
         content = self._bytes(0, self.size)
         stream = io.BytesIO(content)
-        lengths = [varint(stream) for _ in range(math.prod(self.shape))]
+        lengths = [read_varint(stream) for _ in range(math.prod(self.shape))]
         self._verify(crc32c.crc32c(np.array(lengths, "<u4").tobytes() + content[stream.tell() :]))
         edges = itertools.pairwise(itertools.accumulate(lengths, initial=stream.tell() + 4))
         return np.array([content[first:last] for first, last in edges], object).reshape(self.shape)
@@ -82,8 +92,7 @@ def join(pieces: Sequence[Piece], start: int, shape: tuple[int, ...]) -> Any:
         return parts[0][1].copy()
     if sum(values.size for _, values in parts) < math.prod(shape):
         raise ValueError("its pieces leave a gap")
-    dtype = "object" if pieces[0].kind == "string" else pieces[0].kind.removeprefix("q")
-    tensor, filled = np.empty(shape, dtype), np.zeros(shape, bool)
+    tensor, filled = np.empty(shape, pieces[0].dtype), np.zeros(shape, bool)
     for place, values in parts:
         tensor[place], filled[place] = values, True
     if not filled.all():

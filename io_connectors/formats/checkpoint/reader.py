@@ -37,7 +37,10 @@ def _find_prefix(path: str) -> str:
 
 
 def _shape(entry: Message) -> tuple[int, ...]:
-    return tuple(dimension.one(1) for dimension in Message(entry.one(2, b"")).children(2))
+    shape = tuple(dimension.one(1) for dimension in Message(entry.one(2, b"")).children(2))
+    if not all(isinstance(size, int) for size in shape):
+        raise ValueError("a shape holds things other than numbers")
+    return shape
 
 
 class CheckpointReader:
@@ -95,6 +98,15 @@ class CheckpointReader:
         with self._reporting(f"tensor '{name}'"):
             return list(self._pieces(name))
 
+    def _stored_size(self, name: str) -> int:
+        """Raises unless the files hold as many values as the index claims."""
+        pieces = self.pieces(name)
+        with self._reporting(f"tensor '{name}'"):
+            storage.in_parallel(Piece.check_size, pieces, self.prefix)
+            if sum(math.prod(own.shape) for own in pieces) < math.prod(self._shapes[name]):
+                raise ValueError("its pieces leave a gap")
+        return sum(own.size for own in pieces)
+
     def close(self) -> None:
         self._closed = True
 
@@ -112,7 +124,7 @@ class CheckpointReader:
     def _reporting(self, what: str) -> Iterator[None]:
         try:
             yield
-        except (ValueError, LookupError, TypeError, OverflowError, DecodeError) as damage:
+        except (ValueError, EOFError, LookupError, TypeError, OverflowError, DecodeError) as damage:
             reason = f"{what} cannot be read: {damage}. Restore it, or save it again."
             raise DataError(reason, file=storage.display(self.prefix)) from damage
 
@@ -124,6 +136,8 @@ class CheckpointReader:
             extents = [(extent.one(1), extent.one(2, -1)) for extent in part.children(1)]
             if (stored := self._table.get(piece_key(name.encode(), extents))) is None:
                 raise ValueError(f"its piece {extents} is missing")
+            if stored.one(1) != entry.one(1):
+                raise ValueError(f"its piece {extents} has another type")
             yield self._piece(stored, tuple(at for at, _ in extents))
 
     def _piece(self, entry: Message, corner: tuple[int, ...]) -> Piece:

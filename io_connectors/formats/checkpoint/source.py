@@ -47,7 +47,7 @@ class CheckpointSource(Source):
         rows, width, item = math.prod(shape[:1]), math.prod(shape[1:]), _item_type(kind)
         if not width:
             raise ConfigError(f"its shape is {list(shape)}, so its rows are empty.", key="tensor")
-        size = sum(piece.size for piece in reader.pieces(self.tensor))
+        size = reader._stored_size(self.tensor)
         # Where a string starts is known only from the lengths of all before it.
         step = max(1, rows if kind == "string" else self.split_bytes * rows // max(size, 1))
         name, version = storage.display(reader.prefix), _version(reader.prefix)

@@ -16,6 +16,7 @@ from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.cell_conversion import convert
 from recordmill.io_connectors.codecs.cell_inference import Evidence, shown
+from recordmill.io_connectors.codecs.claimed_sizes import read_up_to
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.formats.csv.options import CsvOptions
@@ -69,9 +70,10 @@ class ExcelSource(FileSource):
         return CsvSource(**own, delimiter=",")
 
     def _parse(self, file: InputFile) -> Sheet:
+        most = package.MAX_BYTES
         with open_input(file, self.codec_of(file)) as stream:
-            content = stream.read(package.MAX_BYTES + 1) if file.size <= package.MAX_BYTES else None
-        if content is None or len(content) > package.MAX_BYTES:
+            content = read_up_to(stream, most + 1) if file.size <= most else None
+        if content is None or len(content) > most:
             raise package.too_large(file.name)
         cells = read_cells(content, self.sheet, self.decimal or ".", file.name)
         return find_table(cells, self._as_csv(), file.name)

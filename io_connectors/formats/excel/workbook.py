@@ -44,6 +44,12 @@ def read_cells(content: bytes, sheet: str | None, decimal: str, file: str) -> Ce
         return Cells(_as_text(cells, decimal), merged, warnings)
     except (calamine.CalamineError, *damage) as failure:
         raise DataError(_reason(content, failure), file=file) from failure
+    except BaseException as failure:
+        # Rust's panic is no `Exception`, and its class cannot be imported.
+        if type(failure).__name__ != "PanicException":
+            raise
+        reason = "a cell cannot be read, such as a date far out of range. Mend it, or save as CSV."
+        raise DataError(reason, file=file) from None
 
 
 def _chosen(book: Any, wanted: str | None, file: str) -> tuple[str, list[str]]:

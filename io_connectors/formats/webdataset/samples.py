@@ -27,6 +27,20 @@ class _DamageError(Exception):
     pass
 
 
+class _Ending:
+    """tarfile skips a member by reading all that it claims, and does not stop at the file's end."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self._stream, self._has_ended = stream, False
+
+    def read(self, size: int) -> bytes:
+        if self._has_ended:
+            raise _DamageError("unexpected end of data")
+        content = self._stream.read(size)
+        self._has_ended = not content
+        return content
+
+
 class _Header(tarfile.TarInfo):
     @classmethod
     def fromtarfile(cls, archive: Any) -> Any:
@@ -60,10 +74,11 @@ def samples_in(
 ) -> Iterator[Sample]:
     """The stream stands at byte `start`. With no `size`, it must end as a tar file does."""
     sample, offset = None, 0
+    ending: Any = _Ending(stream)
     try:
         # Zeros are passed over, so that files that were joined end to end are read whole.
         with tarfile.open(
-            None, "r|", stream, tarinfo=_Header, ignore_zeros=True, encoding="utf-8"
+            None, "r|", ending, tarinfo=_Header, ignore_zeros=True, encoding="utf-8"
         ) as archive:
             while (member := archive.next()) and (size is None or member.offset < size):
                 archive.members.clear()  # type: ignore[attr-defined]
@@ -79,8 +94,7 @@ def samples_in(
     except (_DamageError, tarfile.TarError) as damage:
         reason = (
             f"this is no tar file, or it is cut short or damaged ({damage}). Copy it again, or "
-            "keep "
-            "the earlier samples with `max_bad_rows`."
+            "keep the earlier samples with `max_bad_rows`."
         )
         context.reject(DataError(reason, file=file, offset=start + offset))
         return
@@ -110,12 +124,13 @@ def _add(
     is_wanted: bool,
     max_bytes: int,
 ) -> None:
+    if not member.name.isascii() and any("\ud800" <= own <= "\udfff" for own in member.name):
+        sample.problem = "its name is not UTF-8"
+        return
     if extension in sample.members:
         sample.problem = f"it has two members .{extension}"
     elif is_wanted and member.size > max_bytes:
         sample.problem = f"its .{extension} has more than `max_member_bytes` ({max_bytes:,})"
-    elif not member.name.isascii() and any("\ud800" <= own <= "\udfff" for own in member.name):
-        sample.problem = "its name is not UTF-8"
     sample.members[extension] = (
         archive.extractfile(member).read() if is_wanted and not sample.problem else None
     )
