@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import os
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from recordmill.contracts import Output, Source, Split
 from recordmill.engine.exports import is_as_published
@@ -22,15 +23,13 @@ from recordmill.errors import DataError, OutputConflictError, StorageError, Wron
 from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.pipelines import incremental, staging
 from recordmill.pipelines.config.loading import Config
-from recordmill.pipelines.execution import (
-    Execution,
-    OnProgress,
-    sigterm_as_interrupt,
-)
 from recordmill.pipelines.graph import Graph, recipe_of
-from recordmill.pipelines.runners.base import Runner
-from recordmill.pipelines.runners.choosing import choose_runner
-from recordmill.pipelines.summary import Summary
+from recordmill.pipelines.signals import sigterm_as_interrupt
+from recordmill.pipelines.summary import OnProgress, Summary
+
+if TYPE_CHECKING:
+    from recordmill.pipelines.execution import Execution
+    from recordmill.pipelines.runners.base import Runner
 
 
 @dataclass(frozen=True)
@@ -45,10 +44,9 @@ class Settings:
 
 
 def run_config(config: Config, settings: Settings) -> Summary:
-    with sigterm_as_interrupt(), choose_runner(settings.beam_options, settings.workers) as runner:
+    with sigterm_as_interrupt(), _Driver(settings) as driver:
         for node in (node for node in config.nodes if node.is_source):
-            runner.callback(node.spec._release)
-        driver = _Driver(runner, settings)
+            driver.callback(node.spec._release)
         if config.incremental:
             return driver.add_new_files(config)
         return driver.run(Graph(config, settings.limit))
@@ -58,12 +56,33 @@ class _StaleWorkError(Exception):
     """What an earlier run left cannot be used, as after a loss of power."""
 
 
-class _Driver:
-    def __init__(self, runner: Runner, settings: Settings) -> None:
-        self._runner = runner
+class _Driver(contextlib.ExitStack):
+    """It imports Beam only once there is work to do, which spares a run that is up to date."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__()
         self._settings = settings
         self._started = time.monotonic()
         self._started_afresh = False
+        # Wrong settings are refused even then.
+        is_usual = not settings.beam_options and (settings.workers is None or settings.workers > 0)
+        self._chosen = None if is_usual else self._choose_runner()
+
+    def _choose_runner(self) -> Runner:
+        from recordmill.pipelines.runners.choosing import choose_runner
+
+        settings = self._settings
+        return self.enter_context(choose_runner(settings.beam_options, settings.workers))
+
+    @property
+    def _runner(self) -> Runner:
+        self._chosen = self._chosen or self._choose_runner()
+        return self._chosen
+
+    def _execution(self, *arguments: Any, **settings: Any) -> Execution:
+        from recordmill.pipelines.execution import Execution
+
+        return Execution(self._runner, *arguments, **settings)
 
     def add_new_files(self, config: Config) -> Summary:
         incremental.check_incremental(config)
@@ -133,8 +152,7 @@ class _Driver:
     ) -> Summary:
         with (
             staging.for_job(graph, self._settings.staging, self._settings.force) as place,
-            Execution(
-                self._runner,
+            self._execution(
                 place.folder,
                 self._settings.on_progress,
                 place.resumable,
@@ -166,7 +184,7 @@ class _Driver:
         plan = graph.plans[node.name]
         with (
             staging.for_survey(graph, self._settings.staging, self._runner.is_local) as folder,
-            Execution(self._runner, folder) as execution,
+            self._execution(folder) as execution,
         ):
             tasks = Items(given=pack(plan.splits, lambda split: split.size, CHUNK_BYTES))
             survey = functools.partial(_survey_splits, node.spec)

@@ -6,12 +6,10 @@ import contextlib
 import functools
 import os
 import pickle
-import signal
-import tempfile
 import threading
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -26,41 +24,14 @@ from recordmill.engine.tasks.workspace import CancelledError, Workspace
 from recordmill.errors import RecordmillError, StorageError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.storage.retries import impatience, is_passing
-from recordmill.options import absolute
 from recordmill.pipelines.runners.base import Runner, RunnerError
 from recordmill.pipelines.runners.choosing import choose_runner
-from recordmill.pipelines.summary import Progress
+from recordmill.pipelines.signals import sigterm_as_interrupt
+from recordmill.pipelines.staging import scratch_folder
+from recordmill.pipelines.summary import OnProgress, Progress
 from recordmill.transforms.building import Builder, nothing
 
-OnProgress = Callable[[Progress], None]
 _STOP_SECONDS = 10.0
-
-
-class Terminated(KeyboardInterrupt):
-    """SIGTERM, which ends a run the way that Ctrl-C does."""
-
-    signal = signal.SIGTERM
-
-
-@contextlib.contextmanager
-def sigterm_as_interrupt() -> Iterator[None]:
-    def interrupt(*_: Any) -> None:
-        raise Terminated
-
-    main = threading.current_thread() is threading.main_thread()
-    if not main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-
-
-def scratch_folder(staging: str | os.PathLike[str] | None) -> str:
-    """A workspace folder that no other run uses."""
-    return f"{absolute(staging or tempfile.gettempdir())}/recordmill-{uuid.uuid4().hex}"
 
 
 class Execution:

@@ -11,8 +11,7 @@ from recordmill.engine.plan import Node
 from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.pipelines.config.loading import Config
-from recordmill.pipelines.execution import scratch_folder
-from recordmill.pipelines.staging import Folder
+from recordmill.pipelines.staging import Folder, scratch_folder
 
 
 @contextlib.contextmanager

@@ -6,6 +6,8 @@ import contextlib
 import functools
 import hashlib
 import os
+import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -16,9 +18,6 @@ from recordmill.errors import StorageError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import output_lock
 from recordmill.options import absolute
-from recordmill.pipelines.execution import (
-    scratch_folder,
-)
 from recordmill.pipelines.graph import Graph
 from recordmill.version import VERSION
 
@@ -32,6 +31,11 @@ class Place:
     """Whether a rerun finds the same folder, and the finished tasks in it."""
     claim: Callable[[], None] = lambda: None
     """Clears what other runs left. Call it once the outputs are locked."""
+
+
+def scratch_folder(staging: Folder) -> str:
+    """A workspace folder that no other run uses."""
+    return f"{absolute(staging or tempfile.gettempdir())}/recordmill-{uuid.uuid4().hex}"
 
 
 @contextlib.contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -33,3 +34,6 @@ class Progress:
     bytes_read: int = 0
     rows_read: int = 0
     rows_written: int = 0
+
+
+OnProgress = Callable[[Progress], None]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import re
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, BinaryIO
 
 import pydantic
 
@@ -47,3 +47,12 @@ class BadRow:
 
 def too_long(limit: int, what: str = "line") -> str:
     return f"the {what} is longer than {limit:,} bytes. If that is meant, raise `max_line_bytes`."
+
+
+def refill(window: memoryview, held: bytes, stream: BinaryIO) -> int:
+    """Puts `held` and then the stream into the window. Returns how much of it they fill."""
+    filled = len(held)
+    window[:filled] = held
+    while filled < len(window) and (got := stream.readinto(window[filled:])):  # type: ignore[attr-defined]
+        filled += got
+    return filled

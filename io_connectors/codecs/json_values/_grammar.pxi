@@ -1,4 +1,30 @@
-# JSON's grammar, with the NaN and Infinity that Python writes. Part of _spans.pyx.
+# JSON's grammar, with the NaN and Infinity that Python writes.
+
+cpdef enum Value:
+    NONE = 0
+    BOOL = 1
+    INT = 2
+    WIDE_INT = 3
+    HUGE = 4
+    FLOAT = 5
+    STRING = 6
+    ARRAY = 7
+    OBJECT = 8
+    INVALID = 9
+    TOO_DEEP = 10
+    TOO_LONG = 11
+
+cdef enum:
+    MAX_DEPTH = 256
+    QUOTE = 34
+    BACKSLASH = 92
+    # A value that is cut short looks wrong at most this far before the cut: a surrogate pair.
+    LONGEST_TOKEN = 12
+
+cdef struct Text:
+    const uint8_t* at
+    const uint8_t* end
+
 
 cdef inline int64_t find(const uint8_t* data, int64_t at, int64_t size, int byte) noexcept nogil:
     cdef const uint8_t* found = <const uint8_t*>memchr(data + at, byte, size - at)
@@ -95,50 +121,12 @@ cdef inline bint take_string(Text* text) noexcept nogil:
             return False
 
 
-cdef int64_t unescape(Text text, uint8_t* out) noexcept nogil:
-    """Writes a string's content as UTF-8, which is never longer than its escapes."""
-    cdef int64_t written = 0, plain, tail
-    cdef int code
-    while True:
-        plain = find(text.at, 0, text.end - text.at, BACKSLASH)
-        memcpy(out + written, text.at, plain)
-        written += plain
-        text.at += plain
-        code = take_escape(&text) if take(&text, BACKSLASH) else -1
-        if code < 0:
-            return written
-        tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
-        out[written] = <uint8_t>(0xFF80 >> tail | code >> 6 * tail) if tail else code
-        for plain in range(1, tail + 1):
-            out[written + plain] = 0x80 | (code >> 6 * (tail - plain) & 63)
-        written += 1 + tail
-
-
-cdef int64_t escape(Text text, uint8_t* out) noexcept nogil:
-    """Writes UTF-8 as a string's content, which is at most six times as long."""
-    cdef const char* letters = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
-    cdef const char* digits = b"0123456789abcdef"
-    cdef uint8_t* at = out
-    cdef uint8_t byte
-    while text.at < text.end:
-        if text.end - text.at >= 8 and not (
-            any_below(word_at(text.at), 32) | holds(text.at, QUOTE) | holds(text.at, BACKSLASH)
-        ):
-            memcpy(at, text.at, 8)
-            text.at, at = text.at + 8, at + 8
-            continue
-        byte = text.at[0]
-        text.at += 1
-        if byte >= 32 and byte != QUOTE and byte != BACKSLASH:
-            at[0] = byte
-            at += 1
-            continue
-        at[0], at[1] = BACKSLASH, letters[byte] if byte < 32 else byte
-        if at[1] == c'u':
-            at[2], at[3], at[4], at[5] = c'0', c'0', digits[byte >> 4], digits[byte & 15]
-            at += 4
-        at += 2
-    return at - out
+cdef inline int64_t put_character(uint8_t* out, int code) noexcept nogil:
+    cdef int64_t place, tail = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000)
+    out[0] = <uint8_t>(0xFF80 >> tail | code >> 6 * tail) if tail else code
+    for place in range(1, tail + 1):
+        out[place] = 0x80 | (code >> 6 * (tail - place) & 63)
+    return 1 + tail
 
 
 cdef Value take_number(Text* text) noexcept nogil:

@@ -45,16 +45,18 @@ def skip_nested(block: memoryview, depth: int, quoting: int) -> tuple[int, int, 
     new depth and quoting, which are both 0 at the value's end.
     """
 
-def check_values(data: bytes, rows: _Numbers) -> _Numbers:
+def check_values(data: bytes | memoryview, rows: _Numbers) -> _Numbers:
     """The span of the one value in each of the ranges, which is `INVALID` if there is none."""
 
-def compact(data: bytes, rows: _Numbers) -> pa.Array:
+def compact(data: bytes | memoryview, rows: _Numbers) -> pa.Array:
     """Each value's JSON with no space between its parts, and null for an empty span."""
 
-def children(data: bytes, rows: _Numbers, of_objects: bool) -> tuple[_Numbers, _Numbers, _Numbers]:
+def children(
+    data: bytes | memoryview, rows: _Numbers, of_objects: bool
+) -> tuple[_Numbers, _Numbers, _Numbers]:
     """For each member of the objects or item of the arrays: its owner's row, key and value."""
 
-def texts(data: bytes, rows: _Numbers) -> pa.Array:
+def texts(data: bytes | memoryview, rows: _Numbers) -> pa.Array:
     """The content of strings, null for null, and any other value as it is written."""
 
 def quoted(data: NDArray[np.uint8], starts: NDArray[np.int64]) -> tuple[pa.Buffer, pa.Buffer]: ...

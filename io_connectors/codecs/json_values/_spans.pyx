@@ -10,32 +10,8 @@ from libc.string cimport memchr, memcmp, memcpy, strlen
 import numpy as np
 import pyarrow as pa
 
-cpdef enum Value:
-    NONE = 0
-    BOOL = 1
-    INT = 2
-    WIDE_INT = 3
-    HUGE = 4
-    FLOAT = 5
-    STRING = 6
-    ARRAY = 7
-    OBJECT = 8
-    INVALID = 9
-    TOO_DEEP = 10
-    TOO_LONG = 11
-
-cdef enum:
-    MAX_DEPTH = 256
-    QUOTE = 34
-    BACKSLASH = 92
-    # A value that is cut short looks wrong at most this far before the cut: a surrogate pair.
-    LONGEST_TOKEN = 12
-
-cdef struct Text:
-    const uint8_t* at
-    const uint8_t* end
-
 include "_grammar.pxi"
+include "_escapes.pxi"
 
 
 cdef class Spans:

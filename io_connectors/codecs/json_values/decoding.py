@@ -79,7 +79,9 @@ class _Values:
 class Decoder:
     """Converts the values of one block. What a `guess` does not foresee is a wrong guess."""
 
-    def __init__(self, data: bytes, guess: Guess | None = None, advice: str = _READER_ADVICE):
+    def __init__(
+        self, data: bytes | memoryview, guess: Guess | None = None, advice: str = _READER_ADVICE
+    ):
         self._data = data
         self._guess = guess
         self._advice = advice
@@ -104,8 +106,20 @@ class Decoder:
         return batch.filter(~np.isin(rows, list(self.problems))) if self.problems else batch
 
     def column(self, spans: Numbers, field: pa.Field) -> pa.Array:
-        values = _Values(spans, np.arange(len(spans)), (field.name,), USUAL, False)
-        return self._column(values, field.type)
+        return self.part(spans, field.type, (field.name,), USUAL, False, 0)
+
+    def part(
+        self,
+        spans: Numbers,
+        kind: pa.DataType,
+        place: Place,
+        spelling: Spelling,
+        guessed: bool,
+        objects: int,
+    ) -> pa.Array:
+        """The values at one place, where so many `objects` could have had the key."""
+        rows = np.arange(len(spans))
+        return self._column(_Values(spans, rows, place, spelling, guessed, objects), kind)
 
     def _by_key(
         self, objects: _Values, wanted: list[str], known: Collection[str] | None
@@ -169,8 +183,7 @@ class Decoder:
             if words or new != {Value.STRING}:
                 raise WrongGuessError(_NEW_KIND)
             forms |= markers
-        if not forms <= (own.spelling.missing or (set() if notes_null(own.place) else {NULL})):
-            raise WrongGuessError("a value is missing in a way that the sample did not show")
+        require_foreseen(forms, own.spelling, own.place)
         return own if holds is not None else dataclasses.replace(own, guessed=False)
 
     def _json(self, own: _Values) -> pa.Array:
@@ -224,6 +237,11 @@ class Decoder:
         offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
         entries = names.filter(named), values.filter(named)
         return pa.MapArray.from_arrays(offsets, *entries, kind, mask=pa.array(missing)), unfit
+
+
+def require_foreseen(forms: set[str], spelling: Spelling, place: Place) -> None:
+    if not forms <= (spelling.missing or (set() if notes_null(place) else {NULL})):
+        raise WrongGuessError("a value is missing in a way that the sample did not show")
 
 
 def spans_of(cells: pa.Array) -> tuple[bytes, Numbers]:

@@ -38,7 +38,7 @@ DESCRIPTIONS: dict[int, str] = {
 class Members:
     """The members of objects. Gives each key in order of appearance, with its rows and values."""
 
-    def __init__(self, data: bytes, objects: Numbers) -> None:
+    def __init__(self, data: bytes | memoryview, objects: Numbers) -> None:
         self._owners, keys, self._values = children(data, objects, of_objects=True)
         self._coded = texts(data, keys).dictionary_encode()
 
@@ -58,7 +58,7 @@ def kinds_in(spans: Numbers) -> set[int]:
     return set(np.bincount(spans[:, 2]).nonzero()[0].tolist()) - {Value.NONE}
 
 
-def markers_in(data: bytes, spans: Numbers) -> tuple[set[str], int]:
+def markers_in(data: bytes | memoryview, spans: Numbers) -> tuple[set[str], int]:
     """As JSON, the strings that mean a missing value, such as `"n/a"`, and how many others."""
     strings = texts(data, spans[spans[:, 2] == Value.STRING])
     is_marker = classify(strings) == Kind.MARKER
@@ -88,7 +88,7 @@ class Shape:
 
     def observe(
         self,
-        data: bytes,
+        data: bytes | memoryview,
         spans: Numbers,
         lines: NDArray[np.int64],
         file: str,

@@ -12,7 +12,13 @@ import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, LINE_END, BadRow, too_long
+from recordmill.io_connectors.codecs.text_lines import (
+    ENCODING_ADVICE,
+    LINE_END,
+    BadRow,
+    refill,
+    too_long,
+)
 from recordmill.io_connectors.formats.csv._columns import cut
 from recordmill.io_connectors.formats.csv._records import Fault, scan
 from recordmill.io_connectors.formats.csv.layout import Layout
@@ -82,10 +88,7 @@ class Scanner:
             if len(window) < wanted:
                 window = np.empty(wanted, np.uint8)
             view = window.data
-            view[: len(held)] = held
-            filled = len(held)
-            while filled < wanted and (got := stream.readinto(view[filled:wanted])):  # type: ignore[attr-defined]
-                filled += got
+            filled = refill(view[:wanted], held, stream)
             expected -= filled - len(held)
             block = self._block(view[:filled], line, left, final=filled < wanted)
             yield block

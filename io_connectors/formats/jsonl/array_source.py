@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import BinaryIO, ClassVar
 
+from recordmill.io_connectors.codecs.json_values.shredding import Shredder
 from recordmill.io_connectors.datasets.inputs import InputFile
 from recordmill.io_connectors.formats.jsonl.items import HEAD_BYTES, item_blocks
 from recordmill.io_connectors.formats.jsonl.lines import Block
@@ -22,6 +23,8 @@ class JsonSource(JsonlSource):
     def _can_cut(self, file: InputFile) -> bool:
         return False
 
-    def _from_start(self, stream: BinaryIO, split: JsonlSplit) -> Iterator[Block]:
+    def _from_start(
+        self, stream: BinaryIO, split: JsonlSplit, shredder: Shredder | None
+    ) -> Iterator[Block]:
         limits = self.max_line_bytes, self.max_depth
         return item_blocks(stream, stream.read(HEAD_BYTES), split.input.name, self.at, *limits)

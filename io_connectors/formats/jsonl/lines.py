@@ -9,15 +9,25 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill.io_connectors.codecs.json_values._shredding import PADDING
 from recordmill.io_connectors.codecs.json_values._spans import Value, scan_lines
 from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS, Numbers
-from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, LINE_END, BadRow, too_long
+from recordmill.io_connectors.codecs.json_values.shredding import Shredder
+from recordmill.io_connectors.codecs.text_lines import (
+    ENCODING_ADVICE,
+    LINE_END,
+    BadRow,
+    refill,
+    too_long,
+)
 
 BLOCK_BYTES = 2 << 20
 _STEP_BYTES = 64 << 10
 _FORM = "JSON Lines has one whole object on each line"
+_NO_SPANS, _NO_LINES = np.empty((0, 3), np.int32), np.empty(0, np.int64)
 NOT_UTF8 = f"this is not UTF-8 text. {ENCODING_ADVICE}"
 
 
@@ -31,6 +41,8 @@ class Block:
     next_line: int
     numbers: NDArray[np.int64] | None = None
     """In an array, each record's number."""
+    batch: pa.RecordBatch | None = None
+    """Its rows, in place of `records`, if a shredder has taken it."""
 
     def bad_row(self, row: int, column: str, reason: str) -> BadRow:
         content = self.data[self.records[row, 0] : self.records[row, 1]]
@@ -53,27 +65,45 @@ def seek_line(stream: BinaryIO, offset: int, end: int | None) -> int:
 
 
 def blocks(
-    stream: BinaryIO, held: bytes, line: int, limit: int | None, max_line: int, max_depth: int
+    stream: BinaryIO,
+    held: bytes,
+    line: int,
+    limit: int | None,
+    max_line: int,
+    max_depth: int,
+    shredder: Shredder | None = None,
 ) -> Iterator[Block]:
     """The lines that start in the next `limit` bytes, of which `held` have been read.
 
     `line` is the first one's number.
     """
-    left = limit if limit is not None else 1 << 62
+    left, window = limit if limit is not None else 1 << 62, memoryview(b"")
     while left > 0:
-        wanted = max(min(BLOCK_BYTES, left + 4096), len(held))
-        more = stream.read(wanted)
-        data, final = held + more, len(more) < wanted
-        size, count, spans, places = scan_lines(data, left, final, max_line, max_depth)
-        lines, sound = places.astype(np.int64) + line, sound_objects(data, size, spans)
-        bad_rows = [
-            _bad_row(data[start:end], kind, int(number), max_line, max_depth)
-            for (start, end, kind), number in zip(spans[~sound], lines[~sound], strict=True)
-        ]
-        line, left, held = line + count, left - size, data[size:]
-        yield Block(data, spans[sound], lines[sound], bad_rows, size, line)
-        if final or any(bad.fatal for bad in bad_rows):
+        wanted = len(held) + max(min(BLOCK_BYTES, left + 4096), len(held))
+        if len(window) < wanted + PADDING:
+            window = np.empty(wanted + PADDING + _STEP_BYTES, np.uint8).data
+        filled = refill(window[:wanted], held, stream)
+        final = filled < wanted
+        if shredder and (quick := shredder.read(window, filled, left, final)):
+            block = Block(
+                b"", _NO_SPANS, _NO_LINES, [], quick.size, line + quick.lines, batch=quick.batch
+            )
+        else:
+            block = _scanned(bytes(window[:filled]), line, left, final, max_line, max_depth)
+        line, left, held = block.next_line, left - block.size, bytes(window[block.size : filled])
+        yield block
+        if final or any(bad.fatal for bad in block.bad_rows):
             return
+
+
+def _scanned(data: bytes, line: int, stop: int, final: bool, max_line: int, depth: int) -> Block:
+    size, count, spans, places = scan_lines(data, stop, final, max_line, depth)
+    lines, sound = places.astype(np.int64) + line, sound_objects(data, size, spans)
+    bad_rows = [
+        _bad_row(data[start:end], kind, int(number), max_line, depth)
+        for (start, end, kind), number in zip(spans[~sound], lines[~sound], strict=True)
+    ]
+    return Block(data, spans[sound], lines[sound], bad_rows, size, line + count)
 
 
 def sound_objects(data: bytes, size: int, spans: Numbers) -> NDArray[np.bool_]:

@@ -18,6 +18,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs.json_values._spans import Value
 from recordmill.io_connectors.codecs.json_values.decoding import Decoder, Guess
 from recordmill.io_connectors.codecs.json_values.shape import Shape
+from recordmill.io_connectors.codecs.json_values.shredding import Shredder
 from recordmill.io_connectors.codecs.text_lines import Encoding, SizeLimit
 from recordmill.io_connectors.codecs.transcoding import as_utf8, byte_ranges
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
@@ -134,28 +135,34 @@ class JsonlSource(FileSource):
         splits = [dataclasses.replace(split, guess=guess) for split in splits]
         return dataclasses.replace(plan, splits=splits)
 
-    def _blocks(self, split: JsonlSplit) -> Generator[Block]:
+    def _blocks(self, split: JsonlSplit, shredder: Shredder | None = None) -> Generator[Block]:
         with open_input(split.input, split.codec) as stored:
             stream = as_utf8(stored, self.encoding, split.input.name)
             if not split.start:
-                yield from self._from_start(stream, split)
+                yield from self._from_start(stream, split, shredder)
                 return
             start = seek_line(stream, split.start, split.end)
             limit, line = None if split.end is None else split.end - start, split.first_line or 0
-            yield from blocks(stream, b"", line, limit, self.max_line_bytes, self.max_depth)
+            limits = self.max_line_bytes, self.max_depth
+            yield from blocks(stream, b"", line, limit, *limits, shredder)
 
-    def _from_start(self, stream: BinaryIO, split: JsonlSplit) -> Iterator[Block]:
+    def _from_start(
+        self, stream: BinaryIO, split: JsonlSplit, shredder: Shredder | None
+    ) -> Iterator[Block]:
         head, limits = stream.read(HEAD_BYTES), (self.max_line_bytes, self.max_depth)
         if starts_as_array(head):
             return item_blocks(stream, head, split.input.name, None, *limits)
-        return blocks(stream, head, 1, split.end, *limits)
+        return blocks(stream, head, 1, split.end, *limits, shredder)
 
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
         step = max(1, _BATCH_CELLS // max(1, sum(map(_leaves, schema.types))))
         reported = 0
-        for block in self._blocks(split):
+        shredder = Shredder(schema, split.guess, self.max_line_bytes, self.max_depth, step)
+        for block in self._blocks(split, shredder):
+            if block.batch is not None and block.batch.num_rows:
+                yield block.batch
             bad_rows = list(block.bad_rows)
             for first in range(0, len(block.records), step):
                 decoder = Decoder(block.data, split.guess)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from typing import Any, ClassVar, Literal
 
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pydantic
 
-from recordmill.batches import coalesce
+from recordmill.batches import coalesce, groups
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.json_values.casting import cast_batch
@@ -17,9 +18,8 @@ from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
 from recordmill.io_connectors.formats.parquet.encodings import dictionary_columns
 from recordmill.io_connectors.formats.parquet.stored_types import stored_field
-from recordmill.schema import (
-    type_name,
-)
+from recordmill.io_connectors.formats.parquet.writer import can_write, write_groups
+from recordmill.schema import type_name
 
 
 class ParquetSink(FileSink):
@@ -54,16 +54,25 @@ class ParquetSink(FileSink):
         context: Context,
     ) -> int:
         schema = pa.schema(map(stored_field, schema))
+        if not (schema.names and all(map(can_write, schema))):
+            return self._write_by_arrow(stream, schema, batches)
+        filled = (cast_batch(batch, schema) for batch in batches if batch.num_rows)
+        row_groups = groups(filled, operator.attrgetter("nbytes"), self.row_group_bytes)
+        return write_groups(stream, schema, row_groups, self.compression)
+
+    def _write_by_arrow(
+        self, stream: ChecksummedStream, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+    ) -> int:
         options = {"compression": self.compression, "write_page_checksum": True}
-        groups = (cast_batch(group, schema) for group in coalesce(batches, self.row_group_bytes))
-        rows, group = 0, next(groups, None)
+        joined = (cast_batch(group, schema) for group in coalesce(batches, self.row_group_bytes))
+        rows, group = 0, next(joined, None)
         worth_it = group is None or dictionary_columns(group)
         with pq.ParquetWriter(stream, schema, use_dictionary=worth_it, **options) as writer:
             while group is not None:
                 writer.write_batch(group, row_group_size=len(group))
                 rows += len(group)
                 del group
-                group = next(groups, None)
+                group = next(joined, None)
         return rows
 
 

@@ -1,0 +1,264 @@
+# cython: boundscheck=False, wraparound=False, cdivision=True
+"""The values and levels of a Parquet page, as bytes."""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
+from libc.string cimport memcmp, memcpy, memset
+
+import pyarrow as pa
+
+cdef extern from "hybrid.h" nogil:
+    int64_t put_hybrid(const void* numbers, int size, int64_t count, int width, uint8_t* out)
+    uint64_t __builtin_bswap64(uint64_t word)
+
+cdef enum:
+    # Short texts are copied as this many bytes, which takes one instruction and no branch.
+    SLACK = 16
+
+cdef uint64_t MIXER = 0x9E3779B97F4A7C15ULL
+
+
+cdef inline uint8_t* address(buffer) except? NULL:
+    return NULL if buffer is None else <uint8_t*><uintptr_t>buffer.address
+
+
+cdef inline uint64_t first_word(const uint8_t* at, int64_t size, const uint8_t* end) noexcept nogil:
+    """Up to 8 bytes, and then zeros."""
+    cdef uint64_t word = 0
+    size = min(size, 8)
+    if end - at < 8:
+        if size:
+            memcpy(&word, at, size)
+        return word
+    memcpy(&word, at, 8)
+    # Two shifts, since one of 64 bits is undefined.
+    return word & ~(~(<uint64_t>0) << 4 * size << 4 * size)
+
+
+cdef inline uint64_t mixed(uint64_t word) noexcept nogil:
+    word *= MIXER
+    return (word ^ word >> 32) * MIXER
+
+
+cdef inline uint8_t* put_text(
+    uint8_t* out, const uint8_t* at, int32_t size, const uint8_t* end
+) noexcept nogil:
+    memcpy(out, &size, 4)
+    if size <= SLACK <= end - at:
+        memcpy(out + 4, at, SLACK)
+    elif size:
+        memcpy(out + 4, at, size)
+    return out + 4 + size
+
+
+cdef class Values:
+    cdef object array, scratch
+    cdef const uint8_t* data
+    cdef const uint8_t* end
+    cdef const int32_t* offsets
+    cdef int32_t* rows
+    cdef readonly int64_t count
+    # Of a number. 0 for texts.
+    cdef int width
+
+    def __init__(self, array):
+        cdef int64_t row, length = len(array), first = array.offset, count = 0
+        buffers = array.buffers()
+        is_text = array.type in (pa.string(), pa.binary())
+        self.width = 0 if is_text else array.type.byte_width
+        if not (is_text or self.width in (4, 8)) or first + length >= 1 << 31:
+            raise ValueError("the values are of another type, or too many")
+        self.array, self.scratch = array, pa.allocate_buffer(4 * length)
+        self.rows = <int32_t*>address(self.scratch)
+        self.data = address(buffers[1 + is_text])
+        self.end = self.data + <int64_t>(0 if self.data == NULL else buffers[1 + is_text].size)
+        self.offsets = <const int32_t*>address(buffers[1])
+        cdef const uint8_t* valid = address(buffers[0]) if array.null_count else NULL
+        cdef int32_t* rows = self.rows
+        with nogil:
+            if valid == NULL:
+                for row in range(length):
+                    rows[row] = first + row
+                count = length
+            else:
+                for row in range(first, first + length):
+                    rows[count] = row
+                    count += valid[row >> 3] >> (row & 7) & 1
+        self.count = count
+
+    def plain(self, bytes before):
+        cdef int64_t place, row, size = self.count * self.width, skipped = len(before)
+        cdef const int32_t* offsets = self.offsets
+        cdef const int32_t* rows = self.rows
+        cdef const uint8_t* data = self.data
+        if self.count and not self.width:
+            size = 4 * self.count + offsets[rows[self.count - 1] + 1] - offsets[rows[0]]
+        page = pa.allocate_buffer(skipped + size + SLACK)
+        cdef uint8_t* start = address(page)
+        cdef uint8_t* out = start + skipped
+        memcpy(start, <const char*>before, skipped)
+        with nogil:
+            for place in range(self.count):
+                row = rows[place]
+                if self.width == 8:
+                    memcpy(out, data + 8 * row, 8)
+                elif self.width:
+                    memcpy(out, data + 4 * row, 4)
+                else:
+                    out = put_text(out, data + offsets[row], offsets[row + 1] - offsets[row], self.end)
+                out += self.width
+        return page.slice(0, out - start)
+
+
+cdef class Dictionary:
+    cdef object memory
+    cdef uint32_t* slots
+    cdef int shift
+    # By code plus one. A key is a number or short text itself, or else a long text's hash.
+    cdef uint64_t* keys
+    cdef int32_t* sizes
+    cdef int32_t* starts
+    cdef object page
+    cdef uint8_t* content
+    cdef int64_t most, room, size
+    cdef readonly int64_t count
+    cdef bint is_full
+
+    def __init__(self, int64_t most_values, int64_t most_bytes):
+        if most_values < 0 or not 0 <= most_bytes <= 1 << 24:
+            raise ValueError("the limits are out of range")
+        self.most, self.room = min(most_values, most_bytes // 4), most_bytes
+        cdef int bits = int(2 * self.most + 1).bit_length()
+        cdef int64_t entries = self.most + 2, slots = 1 << bits
+        self.memory = pa.allocate_buffer(16 * entries + 4 * slots)
+        self.page, self.shift = pa.allocate_buffer(most_bytes + SLACK), 64 - bits
+        self.keys, self.content = <uint64_t*>address(self.memory), address(self.page)
+        self.sizes = <int32_t*>(self.keys + entries)
+        self.starts = self.sizes + entries
+        self.slots = <uint32_t*>(self.starts + entries)
+        memset(self.slots, 0, 4 * slots)
+
+    @property
+    def plain(self):
+        return self.page.slice(0, self.size)
+
+    cdef inline bint look_up(self, Values values, int width, uint32_t* codes) noexcept nogil:
+        cdef const uint8_t* data = values.data
+        cdef const uint8_t* end = values.end
+        cdef const int32_t* offsets = values.offsets
+        cdef const int32_t* rows = values.rows
+        cdef uint32_t* slots = self.slots
+        cdef uint64_t* keys = self.keys
+        cdef int32_t* sizes = self.sizes
+        cdef int32_t* starts = self.starts
+        cdef int shift = self.shift
+        cdef uint64_t key = 0, slot, mask = ~(<uint64_t>0) >> shift
+        cdef int64_t place, part, row, size = width, start = 0, used = self.size
+        cdef int64_t fresh = self.count + 1, code, first_new = fresh, most = self.most
+        cdef const uint8_t* other
+        for place in range(values.count):
+            row = rows[place]
+            if width:
+                memcpy(&key, data + width * row, width)
+            else:
+                start, size = offsets[row], offsets[row + 1] - offsets[row]
+                key = first_word(data + start, size, end)
+                for part in range(8, size, 8):
+                    key = mixed(key) ^ first_word(data + start + part, size - part, end)
+                sizes[fresh], starts[fresh] = size, start
+            # An empty slot is given the next code at once, so that a new value needs no branch.
+            keys[fresh], slot = key, mixed(key + size) >> shift
+            while True:
+                code = slots[slot]
+                code += fresh & -<int64_t>(code == 0)
+                if keys[code] == key and (width or sizes[code] == size):
+                    if size <= 8 or code == fresh:
+                        break
+                    other = (<const uint8_t*>self.content if code < first_new else data) + starts[code]
+                    if not memcmp(other, data + start, size):
+                        break
+                slot = (slot + 1) & mask
+            slots[slot], codes[place] = code, code - 1
+            used += (size + (0 if width else 4)) & -<int64_t>(code == fresh)
+            fresh += code == fresh
+            if used > self.room or fresh > most + 1:
+                return False
+        cdef uint8_t* out = self.content + self.size
+        for code in range(first_new, fresh):
+            if width:
+                memcpy(out, keys + code, width)
+                out += width
+            else:
+                start, starts[code] = starts[code], out + 4 - self.content
+                out = put_text(out, data + start, sizes[code], end)
+        self.count, self.size = fresh - 1, used
+        return True
+
+    def encode(self, Values values not None):
+        scratch = pa.allocate_buffer(4 * values.count)
+        cdef uint32_t* codes = <uint32_t*>address(scratch)
+        if not self.is_full:
+            with nogil:
+                if values.width == 8:
+                    self.is_full = not self.look_up(values, 8, codes)
+                elif values.width:
+                    self.is_full = not self.look_up(values, 4, codes)
+                else:
+                    self.is_full = not self.look_up(values, 0, codes)
+        if self.is_full:
+            return None
+        cdef int width = max(1, int(max(self.count - 1, 0)).bit_length())
+        packed = pa.allocate_buffer(65 + (width + 1) * (values.count // 8))
+        cdef uint8_t* out = address(packed)
+        cdef int64_t size
+        out[0] = width
+        with nogil:
+            size = put_hybrid(codes, 4, values.count, width, out + 1)
+        return packed.slice(0, 1 + size)
+
+
+def pack_levels(const uint8_t[::1] levels, int width):
+    if not 1 <= width <= 8:
+        raise ValueError("a level takes from 1 to 8 bits")
+    cdef int64_t count = levels.shape[0]
+    packed = PyBytes_FromStringAndSize(NULL, 68 + (width + 1) * (count // 8))
+    cdef uint8_t* out = <uint8_t*>PyBytes_AS_STRING(packed)
+    cdef int32_t size = put_hybrid(&levels[0], 1, count, width, out + 4) if count else 0
+    memcpy(out, &size, 4)
+    return packed[: 4 + size]
+
+
+cdef struct Bound:
+    uint64_t head
+    const uint8_t* text
+    int32_t size
+
+
+cdef inline bint precedes(const Bound* one, const Bound* other) noexcept nogil:
+    if one.head != other.head:
+        return one.head < other.head
+    cdef int order = memcmp(one.text, other.text, min(one.size, other.size))
+    return order < 0 if order else one.size < other.size
+
+
+def extreme_texts(plain):
+    cdef const uint8_t* at = address(plain)
+    cdef const uint8_t* end = at + <int64_t>plain.size
+    cdef Bound own, least = Bound(0, NULL, 0), greatest = least
+    with nogil:
+        while end - at >= 4:
+            memcpy(&own.size, at, 4)
+            if not 0 <= own.size <= end - at - 4:
+                break
+            own.text = at + 4
+            own.head = __builtin_bswap64(first_word(own.text, own.size, end))
+            if least.text == NULL:
+                least = greatest = own
+            elif precedes(&own, &least):
+                least = own
+            elif precedes(&greatest, &own):
+                greatest = own
+            at = own.text + own.size
+    if at != end or least.text == NULL:
+        raise ValueError("these are not whole texts")
+    return least.text[: least.size], greatest.text[: greatest.size]
