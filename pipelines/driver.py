@@ -14,6 +14,7 @@ from recordmill.contracts import Output, Source, Split
 from recordmill.engine.exports import is_as_published
 from recordmill.engine.job import output_fingerprint
 from recordmill.engine.operators import Deliver
+from recordmill.engine.passes.stream_one_shard import stream_one_shard
 from recordmill.engine.plan import Node
 from recordmill.engine.tasks import ledger
 from recordmill.engine.tasks.chunk import CHUNK_BYTES, pack
@@ -150,8 +151,11 @@ class _Driver(contextlib.ExitStack):
     def _attempt(
         self, graph: Graph, check: Callable[[], None] | None, owns_exports: bool
     ) -> Summary:
+        plan = stream_one_shard(graph.plan, self._runner.threads)
+        # What a run with other stages has left is of no use.
+        afresh = self._settings.force or plan is not graph.plan
         with (
-            staging.for_job(graph, self._settings.staging, self._settings.force) as place,
+            staging.for_job(graph, self._settings.staging, afresh) as place,
             self._execution(
                 place.folder,
                 self._settings.on_progress,
@@ -166,7 +170,7 @@ class _Driver(contextlib.ExitStack):
         ):
             job = execution.job
             job.duties.checks["unchanged input"] = lambda _: _require_unchanged(graph)
-            receipts = job.add(graph.plan)
+            receipts = job.add(plan)
             place.claim()
             if check:
                 # Only once all rows are read is a guessed schema known to be right.

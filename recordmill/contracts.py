@@ -96,6 +96,12 @@ class Source(Options, abc.ABC):
         """How many rows may be rejected before the run fails."""
         return 0
 
+    def _read_together(
+        self, splits: Sequence[Any], schema: pa.Schema
+    ) -> tuple[pa.RecordBatch, Sequence[int]] | None:
+        """The rows of several tiny splits at once and how many each has, or None to use `read`."""
+        return None
+
     def _apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
         """This source, for a job that itself writes these paths and sinks."""
         return self

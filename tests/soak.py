@@ -32,8 +32,14 @@ TABLES = ("write_delta", "write_iceberg")
 PROCESSES = ["--direct_running_mode=multi_processing"]
 # Of every fifty kills. Worker processes are slow to start, so they get the fewest.
 TARGETS = ["local driver"] * 46 + ["dask driver"] * 2 + ["dask worker", "local worker"]
-_PRELOADED = ["tests.soak", "recordmill.pipelines.driver", "recordmill.pipelines.runners.dask"]
+_PRELOADED = ["tests.workbench", "recordmill.pipelines.driver", "recordmill.pipelines.runners.dask"]
 _PRELOADED += ["apache_beam.runners.portability.fn_api_runner.fn_runner"]
+_PRELOADED += [f"recordmill.pipelines.{name}" for name in ("execution", "runners.choosing", "api")]
+_PRELOADED += [
+    f"recordmill.io_connectors.formats.{name}"
+    for name in ("csv.source", "csv.sink", "tfrecord.sink", "parquet.sink")
+]
+_PRELOADED += ["pyarrow.compute", "pyarrow.dataset", "recordmill.transforms.relational.join"]
 _PRELOADED += ["deltalake", "duckdb", "pyiceberg.catalog.sql", "pyiceberg.table", "pandas"]
 
 

@@ -35,7 +35,7 @@ def encode_early(plan: Plan) -> Plan:
             return new
         if any((own := sink_of(end)) is None or not _alike(own, sink) for end in ends):
             return new
-        if _are_few_numbers(new.schema) and not any(map(_is_in_bytes, [old, *readers[old]])):
+        if _are_few_numbers(new.schema) and not any(map(_needs_records, [old, *readers[old]])):
             return new
         return new.with_options(encoder=Waiting(ends[0].label, functools.partial(_encode, sink)))
 
@@ -63,8 +63,11 @@ def _are_few_numbers(schema: pa.Schema) -> bool:
     return len(schema) <= _FEW_COLUMNS and all(map(pa.types.is_primitive, schema.types))
 
 
-def _is_in_bytes(relation: Relation) -> bool:
+def _needs_records(relation: Relation) -> bool:
     asked = partitioning_asked(relation)
+    if isinstance(asked, Runs) and asked.count == 1:
+        # One task would encode them all.
+        return True
     return isinstance(asked, Sharding) and bool(asked.bytes)
 
 

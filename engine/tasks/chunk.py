@@ -8,6 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
+
+from recordmill.batches import edges_of
 from recordmill.contracts import Source, Split
 from recordmill.engine.rows import Rows, Stream, coalesce, numbered
 from recordmill.engine.tasks.ledger import READ, REJECTED
@@ -21,6 +24,7 @@ CHUNK_BYTES = 32 << 20
 MAX_TASKS = 40_000
 _MOST_PER_CHUNK = 512
 _SMALL_BATCH_BYTES = 256 << 10
+_FEWEST_TOGETHER = 16
 _ROW_BITS = 32
 
 Operation = Callable[[Stream, Scope], Stream]
@@ -155,8 +159,7 @@ class Chunk:
             yield InputPart(file, sum(_input_of(origin).size for origin in part.origins)), part
 
     def read(self, task: Task) -> Stream:
-        parts = itertools.chain.from_iterable(origin.read(task) for origin in self.origins)
-        stream = coalesce(parts, _SMALL_BATCH_BYTES)
+        stream = coalesce(_read_all(self.origins, task), _SMALL_BATCH_BYTES)
         for waiting in self.maps:
             stream = waiting.apply(stream, task)
         return stream
@@ -164,6 +167,36 @@ class Chunk:
     def count(self, task: Task) -> int:
         known = self.rows
         return sum(rows.size for rows in self.read(task)) if known is None else known
+
+
+def _read_all(origins: Sequence[Any], task: Task) -> Stream:
+    for source, run in itertools.groupby(origins, _source_if_tiny):
+        for group in pack(run, lambda origin: origin.size, _SMALL_BATCH_BYTES):
+            if source and len(group) >= _FEWEST_TOGETHER and (rows := _read_together(group, task)):
+                yield rows
+            else:
+                yield from itertools.chain.from_iterable(origin.read(task) for origin in group)
+
+
+def _source_if_tiny(origin: Origin) -> tuple[str, int] | None:
+    if isinstance(origin, SourceOrigin) and origin.size * _FEWEST_TOGETHER <= _SMALL_BATCH_BYTES:
+        return origin.label, len(origin.schema)
+    return None
+
+
+def _read_together(origins: Sequence[SourceOrigin], task: Task) -> Rows | None:
+    first, splits = origins[0], [origin.split for origin in origins]
+    consumer = task.work_on(first.label)
+    found = first.source._read_together(splits, first.schema)
+    task.work_on(consumer)
+    if found is None:
+        return None
+    batch, counts = found
+    task.scope(first.label).count(READ, len(batch))
+    task.workspace.heartbeat(rows_read=len(batch), bytes_read=sum(own.size for own in splits))
+    starts = np.array([salt("position", origin.ordinal) for origin in origins], np.uint64)
+    starts -= edges_of(counts)[:-1].astype(np.uint64)
+    return Rows(batch, np.repeat(starts, counts) + numbered(0, len(batch)))
 
 
 def first_place_of(partition: int) -> int:

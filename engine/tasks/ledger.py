@@ -32,6 +32,14 @@ class Tally:
     def total(self, kind: str) -> int:
         return sum(count for (_, counted), count in self.counts.items() if counted == kind)
 
+    def absorb(self, other: Tally) -> None:
+        self.counts.update(other.counts)
+        self.warnings.update(other.warnings)
+        self.rejects.update(other.rejects)
+        self.facts.update(other.facts)
+        for label, seconds in other.seconds.items():
+            self.seconds[label] += seconds
+
     def messages(self) -> list[str]:
         warnings = sorted(self.warnings.items())
         return [message.replace("{count}", f"{count:,}") for (_, message), count in warnings]

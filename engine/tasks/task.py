@@ -27,7 +27,7 @@ class Task:
     def __init__(self, workspace: Workspace, label: str, stage: str = "") -> None:
         self.workspace = workspace
         self.label = label
-        self._stage = stage
+        self.stage = stage
         self.number = 0
         """Among the tasks of its stage."""
         self.start_again()
@@ -41,7 +41,7 @@ class Task:
 
     def new_spill(self) -> str:
         """A name for a file that is removed with the others of this stage."""
-        return f"{self._stage}-{self.number // _TASKS_PER_FOLDER}-{uuid.uuid4().hex[:24]}"
+        return f"{self.stage}-{self.number // _TASKS_PER_FOLDER}-{uuid.uuid4().hex[:24]}"
 
     def scope(self, label: str | None = None) -> Scope:
         return Scope(self, label or self.label)

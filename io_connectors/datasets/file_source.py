@@ -257,6 +257,13 @@ class FileSource(Source):
                 file=split.input.name,
             )
 
+    def _contents(self, splits: Sequence[FileSplit], schema: pa.Schema) -> list[bytes] | None:
+        """For `_read_together`: the files' bytes, if nothing but those decides their rows."""
+        files = [split.input for split in splits if split.is_whole_file and split.codec == "none"]
+        if len(files) < len(splits) or stored_columns(schema).names != schema.names:
+            return None
+        return storage.in_parallel(_unchanged_content, files, files[0].path)
+
     @property
     def _reads_by_index(self) -> bool:
         """Whether it can make rows of the bytes that an index points to in our own shards."""
@@ -290,10 +297,15 @@ class FileSource(Source):
 
 
 def _check_version(file: InputFile) -> None:
-    facts = storage.info(file.path)
-    if facts is None or storage.version_of(facts) != file.version:
+    if storage.version_at(file.path) != file.version:
         reason = "the file changed during the run. Run again once it is complete."
         raise DataError(reason, file=file.name)
+
+
+def _unchanged_content(file: InputFile) -> bytes:
+    content = storage.read_bytes(file.path)
+    _check_version(file)
+    return content
 
 
 def _is_partition(field: pa.Field) -> bool:

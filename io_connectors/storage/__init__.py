@@ -21,6 +21,7 @@ from recordmill.io_connectors.storage.files import (
     remove_if_empty,
     remove_tree,
     reporting,
+    version_at,
     version_of,
 )
 from recordmill.io_connectors.storage.writing import (
@@ -60,6 +61,7 @@ __all__ = [
     "remove_if_empty",
     "remove_tree",
     "reporting",
+    "version_at",
     "version_of",
     "write_bytes",
 ]

@@ -143,6 +143,17 @@ def version_of(facts: dict[str, Any]) -> str:
     return f"{facts['size']}:{next((facts[key] for key in stamps if facts.get(key)), '')}"
 
 
+def version_at(path: str) -> str | None:
+    """`version_of` a file as it is now, or None if it is gone."""
+    if is_local(path):
+        # A job may ask this of a million files, and fsspec takes five times as long.
+        with contextlib.suppress(OSError):
+            own = os.stat(path)
+            return version_of({"size": own.st_size, "mtime": own.st_mtime, "created": own.st_ctime})
+    facts = info(path)
+    return facts and version_of(facts)
+
+
 @patient
 def children(folder: str) -> dict[str, dict[str, Any]]:
     """The facts about each entry of a folder, by name. Empty if there is no such folder."""

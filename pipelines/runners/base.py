@@ -47,6 +47,8 @@ class Runner(contextlib.ExitStack):
 
     lanes: int | None = None
     is_local = False
+    threads = 0
+    """How many workers there are, if they are threads of this process."""
 
     def __init__(self, flags: Sequence[str]) -> None:
         super().__init__()

@@ -30,6 +30,8 @@ class LocalRunner(Runner):
         # In that mode Beam would start the workers with a command of its own.
         mode = ["--direct_running_mode=in_memory"] if self._processes else []
         super().__init__([f"--direct_num_workers={workers or cpu_count()}", *flags, *mode])
+        if not self._processes:
+            self.threads = parsed(self.flags, DirectOptions).direct_num_workers or cpu_count()
 
     def beam_runner(self) -> Any:
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner

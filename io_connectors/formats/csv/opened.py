@@ -36,7 +36,7 @@ def open_table(
     with open_input(file, codec) as stored:
         stream = as_utf8(stored, options.encoding, file.name)
         head = stream.read(max(_HEAD_BYTES, len(usual.preamble) + 1 if usual else 0))
-        if usual and _starts_alike(head, usual):
+        if usual and starts_alike(head, usual):
             yield OpenFile(stream, usual, head[len(usual.preamble) :])
             return
         if usual and usual.verbatim:
@@ -46,7 +46,7 @@ def open_table(
         yield OpenFile(stream, layout, head[len(layout.preamble) :] if layout else b"")
 
 
-def _starts_alike(head: bytes, usual: Layout) -> bool:
+def starts_alike(head: bytes, usual: Layout) -> bool:
     if usual.verbatim or not head.startswith(usual.preamble):
         return head.startswith(usual.preamble)
     first_row = head[len(usual.preamble) :][:4096].partition(b"\n")[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -23,14 +22,14 @@ from recordmill.io_connectors.formats.csv.batch_maker import BatchMaker
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.opened import open_table
 from recordmill.io_connectors.formats.csv.options import CsvOptions
-from recordmill.io_connectors.formats.csv.records import Block, Scanner
+from recordmill.io_connectors.formats.csv.records import TOTAL_ROW, Block, Scanner
 from recordmill.io_connectors.formats.csv.table import Table
+from recordmill.io_connectors.formats.csv.tiny_files import read_together
 from recordmill.io_connectors.formats.csv.written import table_from_manifest
 from recordmill.io_connectors.storage.compression import Codec
 
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_FILES = 64
-_TOTAL_ROW = re.compile(rb'"?(grand )?(totals?|sum):?"?[,;|\t\x1f]', re.IGNORECASE)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -187,9 +186,18 @@ class CsvSource(CsvOptions):
             if stretch.end is not None and position != stretch.end and split.first_line is None:
                 raise WrongGuessError("two splits disagree on where they meet")
             maker.finish()
-        if split.end is None and not layout.verbatim and _TOTAL_ROW.match(last_row):
+        if split.end is None and not layout.verbatim and TOTAL_ROW.match(last_row):
             context.warn(f"The last row of {file} looks like a total, but was read as data.")
         context.advance(split.size - reported)
+
+    def _read_together(
+        self, splits: Sequence[Any], schema: pa.Schema
+    ) -> tuple[pa.RecordBatch, Sequence[int]] | None:
+        is_plain = self.encoding == "utf-8" and all(own.input.rows is None for own in splits)
+        if not is_plain or splits[0].table.layout.verbatim:
+            return None
+        contents = self._contents(splits, schema)
+        return read_together(contents, splits[0].table, self, schema) if contents else None
 
     def survey(self, split: Any) -> Any:
         return self._survey(split, None)

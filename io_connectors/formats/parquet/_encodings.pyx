@@ -1,6 +1,7 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True
 """The values and levels of a Parquet page, as bytes."""
 
+cimport cython
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from libc.stdint cimport int32_t, int64_t, uint8_t, uint32_t, uint64_t, uintptr_t
 from libc.string cimport memcmp, memcpy, memset
@@ -10,6 +11,8 @@ import pyarrow as pa
 cdef extern from "hybrid.h" nogil:
     int64_t put_hybrid(const void* numbers, int size, int64_t count, int width, uint8_t* out)
     uint64_t __builtin_bswap64(uint64_t word)
+    int __builtin_ctzll(uint64_t word)
+    void __builtin_prefetch(const void* address)
 
 cdef enum:
     # Short texts are copied as this many bytes, which takes one instruction and no branch.
@@ -27,6 +30,7 @@ cdef inline uint64_t first_word(const uint8_t* at, int64_t size, const uint8_t* 
     cdef uint64_t word = 0
     size = min(size, 8)
     if end - at < 8:
+        size = min(size, end - at)
         if size:
             memcpy(&word, at, size)
         return word
@@ -63,6 +67,7 @@ cdef class Values:
 
     def __init__(self, array):
         cdef int64_t row, length = len(array), first = array.offset, count = 0
+        cdef uint64_t bits
         buffers = array.buffers()
         is_text = array.type in (pa.string(), pa.binary())
         self.width = 0 if is_text else array.type.byte_width
@@ -71,7 +76,10 @@ cdef class Values:
         self.array, self.scratch = array, pa.allocate_buffer(4 * length)
         self.rows = <int32_t*>address(self.scratch)
         self.data = address(buffers[1 + is_text])
-        self.end = self.data + <int64_t>(0 if self.data == NULL else buffers[1 + is_text].size)
+        if self.data == NULL:
+            self.data = self.end = <const uint8_t*>b""
+        else:
+            self.end = self.data + <int64_t>buffers[1 + is_text].size
         self.offsets = <const int32_t*>address(buffers[1])
         cdef const uint8_t* valid = address(buffers[0]) if array.null_count else NULL
         cdef int32_t* rows = self.rows
@@ -81,9 +89,12 @@ cdef class Values:
                     rows[row] = first + row
                 count = length
             else:
-                for row in range(first, first + length):
-                    rows[count] = row
-                    count += valid[row >> 3] >> (row & 7) & 1
+                for row in range(first, first + length, 56):
+                    bits = first_word(valid + row // 8, 8, valid + (first + length + 7) // 8)
+                    bits = bits >> row % 8 & (1ULL << min(56, first + length - row)) - 1
+                    while bits:
+                        rows[count] = row + __builtin_ctzll(bits)
+                        count, bits = count + 1, bits & bits - 1
         self.count = count
 
     def plain(self, bytes before):
@@ -110,14 +121,21 @@ cdef class Values:
         return page.slice(0, out - start)
 
 
+cdef struct Key:
+    # A number or a short text itself, or else a long text's hash.
+    uint64_t word
+    int32_t size
+    # Its first slot or, once it is in the dictionary, where its text starts.
+    uint32_t place
+
+
+@cython.final
 cdef class Dictionary:
     cdef object memory
     cdef uint32_t* slots
     cdef int shift
-    # By code plus one. A key is a number or short text itself, or else a long text's hash.
-    cdef uint64_t* keys
-    cdef int32_t* sizes
-    cdef int32_t* starts
+    # By code plus one. An empty slot points to the first, which matches nothing.
+    cdef Key* keys
     cdef object page
     cdef uint8_t* content
     cdef int64_t most, room, size
@@ -129,69 +147,103 @@ cdef class Dictionary:
             raise ValueError("the limits are out of range")
         self.most, self.room = min(most_values, most_bytes // 4), most_bytes
         cdef int bits = int(2 * self.most + 1).bit_length()
-        cdef int64_t entries = self.most + 2, slots = 1 << bits
-        self.memory = pa.allocate_buffer(16 * entries + 4 * slots)
+        cdef int64_t entries = self.most + 1, slots = 1 << bits
+        self.memory = pa.allocate_buffer(sizeof(Key) * entries + 4 * slots)
         self.page, self.shift = pa.allocate_buffer(most_bytes + SLACK), 64 - bits
-        self.keys, self.content = <uint64_t*>address(self.memory), address(self.page)
-        self.sizes = <int32_t*>(self.keys + entries)
-        self.starts = self.sizes + entries
-        self.slots = <uint32_t*>(self.starts + entries)
+        self.keys, self.content = <Key*>address(self.memory), address(self.page)
+        self.keys[0], self.slots = Key(0, -1, 0), <uint32_t*>(self.keys + entries)
         memset(self.slots, 0, 4 * slots)
 
     @property
     def plain(self):
         return self.page.slice(0, self.size)
 
-    cdef inline bint look_up(self, Values values, int width, uint32_t* codes) noexcept nogil:
+    cdef inline uint64_t match(
+        self, Values values, int width, int64_t first, int count, Key* found, uint32_t* codes
+    ) noexcept nogil:
+        """Makes up to 64 keys, and gives a bit for each that its first slot does not settle.
+
+        No step depends on the one before, so the CPU can wait for many slots at once.
+        """
         cdef const uint8_t* data = values.data
         cdef const uint8_t* end = values.end
         cdef const int32_t* offsets = values.offsets
-        cdef const int32_t* rows = values.rows
-        cdef uint32_t* slots = self.slots
-        cdef uint64_t* keys = self.keys
-        cdef int32_t* sizes = self.sizes
-        cdef int32_t* starts = self.starts
+        cdef const int32_t* rows = values.rows + first
+        cdef const uint32_t* slots = self.slots
+        cdef const Key* keys = self.keys
         cdef int shift = self.shift
-        cdef uint64_t key = 0, slot, mask = ~(<uint64_t>0) >> shift
-        cdef int64_t place, part, row, size = width, start = 0, used = self.size
-        cdef int64_t fresh = self.count + 1, code, first_new = fresh, most = self.most
-        cdef const uint8_t* other
-        for place in range(values.count):
-            row = rows[place]
+        cdef int64_t place, part, start, size = width
+        cdef uint32_t code
+        cdef uint64_t word = 0, unsettled = 0
+        for place in range(count):
             if width:
-                memcpy(&key, data + width * row, width)
+                memcpy(&word, data + width * <int64_t>rows[place], width)
             else:
-                start, size = offsets[row], offsets[row + 1] - offsets[row]
-                key = first_word(data + start, size, end)
+                start = offsets[rows[place]]
+                size = offsets[rows[place] + 1] - start
+                word = first_word(data + start, size, end)
                 for part in range(8, size, 8):
-                    key = mixed(key) ^ first_word(data + start + part, size - part, end)
-                sizes[fresh], starts[fresh] = size, start
-            # An empty slot is given the next code at once, so that a new value needs no branch.
-            keys[fresh], slot = key, mixed(key + size) >> shift
-            while True:
-                code = slots[slot]
-                code += fresh & -<int64_t>(code == 0)
-                if keys[code] == key and (width or sizes[code] == size):
-                    if size <= 8 or code == fresh:
-                        break
-                    other = (<const uint8_t*>self.content if code < first_new else data) + starts[code]
-                    if not memcmp(other, data + start, size):
-                        break
-                slot = (slot + 1) & mask
-            slots[slot], codes[place] = code, code - 1
-            used += (size + (0 if width else 4)) & -<int64_t>(code == fresh)
-            fresh += code == fresh
-            if used > self.room or fresh > most + 1:
-                return False
-        cdef uint8_t* out = self.content + self.size
-        for code in range(first_new, fresh):
-            if width:
-                memcpy(out, keys + code, width)
-                out += width
+                    word = mixed(word) ^ first_word(data + start + part, size - part, end)
+            found[place] = Key(word, size, mixed(word + size) >> shift)
+            __builtin_prefetch(slots + found[place].place)
+        for place in range(count):
+            code = slots[found[place].place]
+            codes[place] = code - 1
+            unsettled |= <uint64_t>(
+                (keys[code].word != found[place].word)
+                | (keys[code].size != found[place].size)
+                | (found[place].size > 8)
+            ) << place
+        return unsettled
+
+    cdef inline int64_t settle(self, Key key, const uint8_t* text, const uint8_t* end) noexcept nogil:
+        """The code plus one, or 0 if there is no room. A number has no `text`."""
+        cdef uint64_t slot = key.place
+        cdef uint32_t code = self.slots[slot]
+        cdef Key* held
+        while code:
+            held = self.keys + code
+            if held.word == key.word and held.size == key.size:
+                if key.size <= 8 or not memcmp(self.content + held.place, text, key.size):
+                    return code
+            slot = (slot + 1) & (~(<uint64_t>0) >> self.shift)
+            code = self.slots[slot]
+        if self.count == self.most or self.size + key.size + 4 * (text != NULL) > self.room:
+            return 0
+        self.count += 1
+        self.slots[slot], self.keys[self.count] = self.count, Key(key.word, key.size, self.size + 4)
+        if text == NULL:
+            memcpy(self.content + self.size, &key.word, 8)
+            self.size += key.size
+        else:
+            self.size = put_text(self.content + self.size, text, key.size, end) - self.content
+        return self.count
+
+    cdef bint look_up(self, Values values, uint32_t* codes) noexcept nogil:
+        cdef Key[64] found
+        cdef int64_t first, place, code, count_before = self.count, size_before = self.size
+        cdef int count
+        cdef uint64_t unsettled
+        cdef const uint8_t* text = NULL
+        for first in range(0, values.count, 64):
+            count = min(64, values.count - first)
+            # With a constant width, the compiler makes a loop for each.
+            if values.width == 8:
+                unsettled = self.match(values, 8, first, count, found, codes + first)
+            elif values.width:
+                unsettled = self.match(values, 4, first, count, found, codes + first)
             else:
-                start, starts[code] = starts[code], out + 4 - self.content
-                out = put_text(out, data + start, sizes[code], end)
-        self.count, self.size = fresh - 1, used
+                unsettled = self.match(values, 0, first, count, found, codes + first)
+            while unsettled:
+                place = __builtin_ctzll(unsettled)
+                unsettled &= unsettled - 1
+                if not values.width:
+                    text = values.data + values.offsets[values.rows[first + place]]
+                code = self.settle(found[place], text, values.end)
+                if not code:
+                    self.count, self.size = count_before, size_before
+                    return False
+                codes[first + place] = code - 1
         return True
 
     def encode(self, Values values not None):
@@ -199,12 +251,7 @@ cdef class Dictionary:
         cdef uint32_t* codes = <uint32_t*>address(scratch)
         if not self.is_full:
             with nogil:
-                if values.width == 8:
-                    self.is_full = not self.look_up(values, 8, codes)
-                elif values.width:
-                    self.is_full = not self.look_up(values, 4, codes)
-                else:
-                    self.is_full = not self.look_up(values, 0, codes)
+                self.is_full = not self.look_up(values, codes)
         if self.is_full:
             return None
         cdef int width = max(1, int(max(self.count - 1, 0)).bit_length())

@@ -41,8 +41,11 @@ INLINE int64_t put_hybrid(const void *numbers, int size, int64_t count, int widt
     while (at < count) {
         int64_t span = count - at < shortest ? count - at : shortest;
         const uint8_t *here = bytes + at * size;
-        int may_run = span < 8 || !memcmp(here, here + 4 * size, 4 * size);
-        if (may_run && !memcmp(here, here + size, (span - 1) * size)) {
+        /* Comparisons of a constant length need no call. */
+        int differs = span == 32 ? memcmp(here, here + size, 31 * size) != 0
+                      : span == 8 ? memcmp(here, here + size, 7 * size) != 0
+                                  : memcmp(here, here + size, (span - 1) * size) != 0;
+        if (!differs) {
             uint64_t value = number_at(numbers, size, at);
             int64_t end = at + span;
             while (end + 32 <= count && !memcmp(bytes + end * size, bytes + (end - 1) * size, 32 * size))

@@ -16,6 +16,7 @@ import pydantic
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs._soundness import is_sound_ascii
 from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
@@ -172,7 +173,7 @@ class _Columns:
         try:
             if array.type != field.type:
                 array = cast(array, stored, field.type, functools.partial(_arrow_cast, declared))
-            if field.type == pa.string():
+            if field.type == pa.string() and not is_sound_ascii(array):
                 array.validate(full=True)
         except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
             raise DataError(
