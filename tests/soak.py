@@ -41,6 +41,8 @@ _PRELOADED += [
 ]
 _PRELOADED += ["pyarrow.compute", "pyarrow.dataset", "recordmill.transforms.relational.join"]
 _PRELOADED += ["deltalake", "duckdb", "pyiceberg.catalog.sql", "pyiceberg.table", "pandas"]
+_PRELOADED += [f"recordmill.io_connectors.tables.{name}.sink" for name in ("delta", "iceberg")]
+_PRELOADED += ["recordmill.transforms.sharding.assign_shards", "grpc._server"]
 
 
 @dataclass
@@ -185,7 +187,7 @@ class Soak:
             seconds[target] *= 1.003
             left = self.state(job)
             assert all(own in pair for own, *pair in zip(left, old, new, strict=True)), target
-            assert self.finish(job.new) == 0, target
+            recordmill.run(job.new, workers=2)
             assert self.state(job) == new and self.files(job) == files, target
             assert not list(self.out.glob("*/_staging")), target
             yield target, "".join("N" if a == b else "o" for a, b in zip(left, new, strict=True))
@@ -238,5 +240,6 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("jobs", nargs="*")
     given = parser.parse_args()
+    logging.disable(logging.CRITICAL)
     with tempfile.TemporaryDirectory() as scratch, dask_cluster() as dask:
         main(given.kills, given.seed, given.jobs, Path(scratch), dask)

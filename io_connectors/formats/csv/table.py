@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -50,6 +51,14 @@ class Table:
     """Whether `write_csv` put an apostrophe before text that looked like a formula."""
     readings: Mapping[str, Reading] = field(default_factory=dict)
     guessed: bool = False
+
+    def __repr__(self) -> str:
+        return self._described
+
+    @functools.cached_property
+    def _described(self) -> str:
+        # Each of a million splits is spelt out to name a job's work.
+        return repr([getattr(self, own.name) for own in dataclasses.fields(self)])
 
     @classmethod
     def of(cls, layout: Layout, options: CsvOptions) -> Table:
