@@ -24,6 +24,10 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not fail a finished run.
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.argv[1:] and not {"-h", "--help", "--version"}.intersection(sys.argv):
+        from recordmill.pandas_import import hide_from_arrow
+
+        hide_from_arrow()
     code = exit_code(sys.argv[1:])
     try:
         sys.stdout.flush()

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from recordmill import pandas_import
 from recordmill.contracts import Output, Source, Split
 from recordmill.engine.exports import is_as_published
 from recordmill.engine.job import output_fingerprint
@@ -70,7 +71,8 @@ class _Driver(contextlib.ExitStack):
         self._chosen = None if is_usual else self._choose_runner()
 
     def _choose_runner(self) -> Runner:
-        from recordmill.pipelines.runners.choosing import choose_runner
+        with pandas_import.left_out():
+            from recordmill.pipelines.runners.choosing import choose_runner
 
         settings = self._settings
         return self.enter_context(choose_runner(settings.beam_options, settings.workers))

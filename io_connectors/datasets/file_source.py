@@ -297,7 +297,8 @@ class FileSource(Source):
 
 
 def _check_version(file: InputFile) -> None:
-    if storage.version_at(file.path) != file.version:
+    facts = storage.info(file.path)
+    if facts is None or storage.version_of(facts) != file.version:
         reason = "the file changed during the run. Run again once it is complete."
         raise DataError(reason, file=file.name)
 

@@ -21,7 +21,6 @@ from recordmill.io_connectors.storage.files import (
     remove_if_empty,
     remove_tree,
     reporting,
-    version_at,
     version_of,
 )
 from recordmill.io_connectors.storage.writing import (
@@ -61,7 +60,6 @@ __all__ = [
     "remove_if_empty",
     "remove_tree",
     "reporting",
-    "version_at",
     "version_of",
     "write_bytes",
 ]

@@ -9,16 +9,15 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import errno
-import functools
 import io
 import os
 import re
 import shutil
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, BinaryIO, TypeVar
 
-import fsspec
 import pyarrow as pa
 
 from recordmill.errors import ConfigError, RecordmillError, StorageError
@@ -31,6 +30,7 @@ _Result = TypeVar("_Result")
 _EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
 _REMOTE_BLOCK_BYTES = 8 << 20
 _REMOTE_THREADS = 16
+_TYPES = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}
 
 
 def is_local(path: str) -> bool:
@@ -53,14 +53,12 @@ def parent_of(path: str) -> str:
     return path.rpartition("/")[0] or "/"
 
 
-@functools.cache
-def _local() -> Any:
-    return fsspec.filesystem("file")
-
-
 def filesystem(path: str) -> Any:
+    # Local files mostly do without it: it is slow to import, and slow for each file.
+    import fsspec
+
     if is_local(path):
-        return _local()
+        return fsspec.filesystem("file")
     protocol = path.partition("://")[0]
     if protocol in _EXTRAS:
         require_extra(*_EXTRAS[protocol])
@@ -119,18 +117,48 @@ def in_parallel(
 
 @patient
 def info(path: str) -> dict[str, Any] | None:
-    """fsspec's facts about a file or folder, or None if there is none."""
+    """The facts about a file or folder as fsspec names them, or None if there is none."""
     with reporting("look at", path):
         try:
-            facts = filesystem(path).info(path)
+            return _local_facts(path) if is_local(path) else filesystem(path).info(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return _followed(path, facts)
 
 
-def _followed(path: str, facts: dict[str, Any]) -> dict[str, Any]:
-    # For a link, what counts is when its target changed.
-    return filesystem(path).info(os.path.realpath(path)) if facts.get("islink") else facts
+def _local_facts(path: str) -> dict[str, Any]:
+    """For a link, those of its target."""
+    own = os.lstat(path)
+    if stat.S_ISLNK(own.st_mode):
+        path, own = os.path.realpath(path), os.stat(path)
+    return {
+        "name": path,
+        "size": own.st_size,
+        "type": _TYPES.get(stat.S_IFMT(own.st_mode), "other"),
+        "created": getattr(own, "st_birthtime", own.st_ctime),
+        "islink": False,
+        "mode": own.st_mode,
+        "uid": own.st_uid,
+        "gid": own.st_gid,
+        "mtime": own.st_mtime,
+        "ino": own.st_ino,
+        "nlink": own.st_nlink,
+    }
+
+
+def _local_children(folder: str) -> dict[str, dict[str, Any]]:
+    found = {}
+    try:
+        names = os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    for name in names:
+        try:
+            found[name] = _local_facts(f"{folder}/{name}")
+        except FileNotFoundError:
+            # A file may go at any time, but a link to nothing stands for one that is missing.
+            if os.path.islink(f"{folder}/{name}"):
+                raise
+    return found
 
 
 def exists(path: str) -> bool:
@@ -143,21 +171,12 @@ def version_of(facts: dict[str, Any]) -> str:
     return f"{facts['size']}:{next((facts[key] for key in stamps if facts.get(key)), '')}"
 
 
-def version_at(path: str) -> str | None:
-    """`version_of` a file as it is now, or None if it is gone."""
-    if is_local(path):
-        # A job may ask this of a million files, and fsspec takes five times as long.
-        with contextlib.suppress(OSError):
-            own = os.stat(path)
-            return version_of({"size": own.st_size, "mtime": own.st_mtime, "created": own.st_ctime})
-    facts = info(path)
-    return facts and version_of(facts)
-
-
 @patient
 def children(folder: str) -> dict[str, dict[str, Any]]:
     """The facts about each entry of a folder, by name. Empty if there is no such folder."""
     with reporting("list", folder):
+        if is_local(folder):
+            return _local_children(folder)
         files = filesystem(folder)
         try:
             entries = files.ls(folder, detail=True)
@@ -165,7 +184,7 @@ def children(folder: str) -> dict[str, dict[str, Any]]:
             return {}
         itself = files._strip_protocol(folder).rstrip("/")
         return {
-            name.rpartition("/")[2]: _followed(name, facts)
+            name.rpartition("/")[2]: facts
             for facts in entries
             if (name := facts["name"].rstrip("/")) != itself
         }
@@ -177,8 +196,10 @@ def open_read(path: str) -> BinaryIO:
     with reporting("read", path):
         if is_local(path):
             return open(path, "rb")
+        from fsspec.spec import AbstractBufferedFile
+
         stream = filesystem(path).open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)
-        if isinstance(stream, fsspec.spec.AbstractBufferedFile):
+        if isinstance(stream, AbstractBufferedFile):
             stream.cache.fetcher = patient(stream.cache.fetcher)
             # fsspec's own lacks part of a file's methods, such as `readline` with a limit.
             return io.BufferedReader(stream)
@@ -232,7 +253,7 @@ def make_folder(path: str) -> None:
 def remove(path: str) -> None:
     """Removes one file, if it is there."""
     with reporting("remove", path), contextlib.suppress(FileNotFoundError):
-        filesystem(path).rm_file(path)
+        (os.remove if is_local(path) else filesystem(path).rm_file)(path)
 
 
 def remove_tree(folder: str) -> None:

@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fsspec.utils import glob_translate
-
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 
@@ -43,6 +41,8 @@ def matching_paths(pattern: str) -> tuple[str, dict[str, dict[str, Any]]]:
 
 
 def _walk_pattern(folder: str, parts: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    from fsspec.utils import glob_translate
+
     part, rest = parts[0], parts[1:]
     if "**" in part and part != "**":
         part, rest = "**", [re.sub(r"\*+", "*", part), *rest]

@@ -32,6 +32,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.datasets.dependencies import checksums_below
 from recordmill.lazy import load
 from recordmill.options import Locations, Names
+from recordmill.pandas_import import show_to_arrow
 from recordmill.randomness import scramble
 from recordmill.schema import DeclaredSchema, describe_schema, parse_schema, standard_schema
 from recordmill.transforms.relational.groups import whole_groups
@@ -39,6 +40,7 @@ from recordmill.transforms.relational.groups import whole_groups
 
 def load_user_code(reference: str, folder: str, key: str) -> Any:
     """The user's `module:name`, from the installed packages or from `folder`."""
+    show_to_arrow()
     if folder not in sys.path:
         sys.path.append(folder)
     try:
