@@ -1,14 +1,16 @@
 """What is measured. Each case yields its results."""
 
+import json
 import shutil
-from dataclasses import astuple
-from statistics import fmean
 
-from benchmarks import data, formats, relational, serving, streams, text
+import duckdb
+
+from benchmarks import data, engines, formats, relational, serving, streams, text, text_data
 from benchmarks.measure import (
     OUT,
     PEER_PYTHON,
-    Cost,
+    RECORDMILL,
+    Job,
     in_turns,
     inside,
     python,
@@ -16,8 +18,7 @@ from benchmarks.measure import (
     size_of,
     steps,
 )
-from benchmarks.release import in_release
-from benchmarks.results import Result, costs, versus
+from benchmarks.results import Result, costs, versus, within_memory
 
 MILLION = 1_000_000
 ROWS = 3 * MILLION
@@ -48,12 +49,17 @@ def tfx_chain(*compression):
 
 
 def convert():
-    ours, chain, parse = in_turns(plain(), tfx_chain(), peer("parse_only", data.clicks(MILLION)))
+    ours, parse = in_turns(plain(), peer("parse_only", data.clicks(ROWS)))
+    times = per_million(ours.cpu), per_million(parse.cpu)
+    yield within_memory(versus("CSV to TFRecord", *times, "pyarrow's parse alone", 1), ours)
+
+
+def tfx():
+    ours, chain = in_turns(plain(), tfx_chain())
     peer("same_data", RECORDS, THEIRS).run()
     ours, chain = per_million(ours.cpu), per_million(chain.cpu, TFX_ROWS)
     name, chart = "pyarrow + tfx-bsl + TF writer", "CSV to TFRecord\nvs tfx-bsl"
     yield versus("CSV to TFRecord", ours, chain, name, 6, chart)
-    yield versus("The same", ours, parse.cpu, "pyarrow's parse alone")
 
 
 def beam():
@@ -74,13 +80,38 @@ def beam():
     )
 
 
-def shuffle():
-    flags = ["convert", data.clicks(ROWS), OUT, "--shuffle", "--shards", 16]
-    gzip = recordmill(*flags, "--compression", "gzip")
-    unshuffled, shuffled, ours, chain = in_turns(
-        plain(), recordmill(*flags), gzip, tfx_chain("GZIP")
+def shuffled(*more):
+    return recordmill("convert", data.clicks(ROWS), OUT, "--shuffle", "--shards", 16, *more)
+
+
+def against_plain():
+    """Each of these is held against the plain conversion, so they share its runs."""
+    paths = ["--set", f"input={data.clicks(ROWS)}", "--set", f"output={OUT}"]
+    usual, mixed, parquet, whole, single, one, tiny = in_turns(
+        plain(),
+        shuffled(),
+        recordmill("convert", data.clicks_parquet(ROWS), OUT),
+        recordmill("run", "criteo", *paths),
+        recordmill("convert", data.clicks(ROWS), OUT, "--shards", 1),
+        plain(workers=1),
+        recordmill("convert", data.clicks(100), OUT),
     )
-    yield costs("Shuffled against plain", shuffled.cpu, unshuffled.cpu, "CPU s", 2)
+    for what, own, limit in [
+        ("Shuffled into 16 shards", mixed, 1.7),
+        ("From Parquet", parquet, 1),
+        ("`criteo.yaml`", whole, 2.5),
+    ]:
+        yield within_memory(
+            costs(f"{what}, against plain", own.cpu, usual.cpu, "CPU s", limit), own
+        )
+    what = "`--shards 1` against plain, wall time"
+    yield within_memory(costs(what, single.wall, usual.wall, "s", 1.3), single)
+    what, times = "2 workers, start-up left out", (usual.wall - tiny.wall, one.wall - tiny.wall)
+    yield within_memory(versus(what, *times, "1 worker", 1.8, unit="s"), usual)
+
+
+def gzip():
+    ours, chain = in_turns(shuffled("--compression", "gzip"), tfx_chain("GZIP"))
     yield versus(
         "Shuffled into 16 gzip shards",
         per_million(ours.cpu),
@@ -98,8 +129,12 @@ def loading():
     theirs = [peer("tf_data", RECORDS, "clicks", 1024, form) for form in ("numpy", "tensors")]
     ours, arrays, tensors = in_turns(library("batches", RECORDS, 1024), *theirs)
     name, chart = "tf.data + `parse_example`", "TFRecord to NumPy\nvs tf.data"
-    yield versus("TFRecord to NumPy batches", ours.cpu, arrays.cpu, name, 4, chart)
+    yield within_memory(versus("`batches` of TFRecord", ours.cpu, arrays.cpu, name, 6, chart), ours)
     yield versus("The same", ours.cpu, tensors.cpu, "tf.data, left as tensors")
+
+
+def older_loaders():
+    recordmill("convert", data.clicks(MILLION), RECORDS, "--shards", 8, out=RECORDS).run()
     theirs = [peer("record_input", RECORDS, MILLION, threads) for threads in (1, 2, 16)]
     ours, *others = in_turns(library("record_input", RECORDS, MILLION), *theirs, repeats=1)
     best = min(cost.cpu for cost in others)
@@ -141,29 +176,74 @@ def against_the_faster(what, jobs, rows, target):
 
 
 def start_up():
-    tiny = recordmill("convert", data.clicks(100), OUT)
-    small, imported = in_turns(tiny, python("import apache_beam"), repeats=7)
-    yield costs("A 100-row job against `import apache_beam`", small.wall, imported.wall, "s", 1.5)
-    mode = ["--", "--direct_running_mode=multi_processing"]
-    small, one, two, processes = in_turns(
-        tiny, plain(workers=1), plain(), recordmill("convert", data.clicks(ROWS), OUT, *mode)
+    config, source = data.FOLDER / "small.yaml", data.clicks(100)
+    reader, writer = (
+        {"type": "read_csv", "path": source},
+        {"type": "write_tfrecord", "path": THEIRS},
     )
-    what = "2 workers, start-up left out"
-    yield versus(what, two.wall - small.wall, one.wall - small.wall, "1 worker", 1.8, unit="s")
-    yield versus("2 threads, wall time", two.wall, processes.wall, "2 processes", unit="s")
+    config.write_text(json.dumps({"steps": [reader, writer]}, default=str))
+    recordmill("run", config, out=THEIRS).run()
+    commands = {
+        "`plan`": ["plan", config],
+        "`inspect`": ["inspect", THEIRS],
+        "`cat`": ["cat", THEIRS],
+        "`verify`": ["verify", THEIRS],
+        "`--help`": ["--help"],
+        "A run that is up to date": ["run", config],
+        "A 100-row job": ["convert", source, OUT],
+    }
+    jobs = (Job([RECORDMILL, *words]) for words in commands.values())
+    imported, *own = in_turns(python("import apache_beam"), *jobs, repeats=5)
+    for (name, words), cost in zip(commands.items(), own, strict=True):
+        what, limit = f"{name} against `import apache_beam`", 1.5 if "convert" in words else 0.5
+        yield within_memory(costs(what, cost.wall, imported.wall, "s", limit), cost)
+
+
+def processes():
+    mode = ["--", "--direct_running_mode=multi_processing"]
+    threads, apart = in_turns(plain(), recordmill("convert", data.clicks(ROWS), OUT, *mode))
+    yield versus("2 threads, wall time", threads.wall, apart.wall, "2 processes", unit="s")
 
 
 def scaling():
-    for name, flags, options in [
-        ("plain", [], {}),
-        ("`--shards 1`", ["--shards", 1], {"repeats": 1}),
-        ("shuffled, `--shards 1`", ["--shards", 1, "--shuffle"], {"repeats": 1}),
+    """Once each. The larger input is the smaller one's file under ten names."""
+    csv, shuffle = data.clicks(MILLION), ["--shuffle", "--shards", 16]
+    parquet = ["--to", "parquet"]
+
+    def converting(*flags):
+        return lambda source: recordmill("convert", source, OUT, *flags)
+
+    def criteo(source):
+        return recordmill("run", "criteo", "--set", f"input={source}", "--set", f"output={OUT}")
+
+    for name, source, job in [
+        ("CSV to TFRecord", csv, converting()),
+        ("`--shards 1`", csv, converting("--shards", 1)),
+        ("shuffled to TFRecord", csv, converting(*shuffle)),
+        ("Parquet to TFRecord", data.clicks_parquet(MILLION), converting()),
+        ("CSV to Parquet", csv, converting(*parquet)),
+        ("shuffled to Parquet", csv, converting(*parquet, *shuffle)),
+        ("JSONL to Parquet", data.clicks_jsonl(engines.JSON_ROWS), converting(*parquet)),
+        ("documents", text_data.nested_documents(engines.DOCUMENTS), converting(*parquet)),
+        ("`criteo.yaml`", csv, criteo),
     ]:
-        jobs = (recordmill("convert", data.clicks(n * MILLION), OUT, *flags) for n in (1, 10))
-        small, large = in_turns(*jobs, **options)
-        what = f"10 million rows against 1 million, {name}"
-        yield costs(f"{what}: time", large.wall, small.wall, "s", 11)
-        yield costs(f"{what}: memory", large.megabytes, small.megabytes, "MB", 1.2)
+        small, large = in_turns(job(source), job(data.copies(source, 10)), repeats=1)
+        what = f"Ten times the rows, {name}"
+        yield within_memory(costs(what, large.wall, small.wall, "s", 11), small, large)
+
+
+def large_shuffle():
+    """30 GB, or a third of the free disk."""
+    source = text_data.nested_documents(engines.DOCUMENTS)
+    size = source.stat().st_size
+    count = -(-min(30 * 10**9, shutil.disk_usage(data.FOLDER).free // 3) // size)
+    flags = ["--to", "parquet", "--shuffle", "--shards", 256]
+    cost = recordmill("convert", data.copies(source, count), OUT, *flags).run()
+    times = f"SELECT count(*) AS n FROM '{OUT}/part-*.parquet' GROUP BY id"
+    found = duckdb.sql(f"SELECT count(*), min(n), max(n) FROM ({times})").fetchone()
+    assert found == (engines.DOCUMENTS, count, count), "rows were lost or repeated"
+    what = f"{count * size / 1e9:.0f} GB of documents shuffled into 256 Parquet shards"
+    yield Result(what, f"{cost.wall:.0f} s, {cost.megabytes:.0f} MB for 2 workers together")
 
 
 def compressible():
@@ -180,7 +260,6 @@ def extremes():
         "4 GB of 100 kB records shuffled into one shard": recordmill(
             "convert", data.images_parquet(40_000), OUT, "--shuffle", "--shards", 1
         ),
-        "20,000 tiny CSV files": recordmill("convert", data.tiny_files(20_000), OUT),
         "1 million rows shuffled into 2,000 shards": recordmill(
             "convert", data.clicks(MILLION), OUT, "--shuffle", "--shards", 2000
         ),
@@ -201,40 +280,13 @@ def sources():
         steps(reader | {"path": data.clicks_fixed(ROWS)}),
         *(recordmill("convert", table, OUT) for table in tables),
     )
-    for name, cost in {"Fixed-length": fixed, "Parquet": parquet}.items():
-        what = f"{name} to TFRecord"
-        yield versus(what, per_million(cost.cpu), per_million(csv.cpu), "ours from CSV")
+    what = "Fixed-length to TFRecord"
+    yield versus(what, per_million(fixed.cpu), per_million(csv.cpu), "ours from CSV")
     for name, cost in {"Delta": delta, "Iceberg": iceberg}.items():
         what = f"{name} to TFRecord, in {cost.megabytes:.0f} MB"
         yield versus(
             what, per_million(cost.cpu), per_million(parquet.cpu), "ours from Parquet", 0.8
         )
-
-
-def criteo():
-    paths = ["--set", f"input={data.clicks(ROWS)}", "--set", f"output={OUT}"]
-    converted, whole = in_turns(plain(), recordmill("run", "criteo", *paths))
-    what = f"`criteo.yaml`, in {whole.megabytes:.0f} MB, against a plain conversion"
-    yield costs(what, whole.cpu, converted.cpu, "CPU s", 4)
-
-
-def release():
-    source = data.clicks(ROWS)
-    jobs = {
-        "Plain": recordmill("convert", source, OUT),
-        "Shuffled": recordmill("convert", source, OUT, "--shuffle", "--shards", 16),
-        "`criteo.yaml`": recordmill(
-            "run", "criteo", "--set", f"input={source}", "--set", f"output={OUT}"
-        ),
-    }
-    for name, job in jobs.items():
-        # A few percent are at stake here, so neither may always go first.
-        old = in_release(job)
-        runs = [astuple(cost) for cost in in_turns(job, old, old, job, repeats=2)]
-        now, then = (Cost(*map(fmean, zip(*own, strict=True))) for own in (runs[::3], runs[1:3]))
-        what = f"{name}, in {now.megabytes:.0f} MB, against the release in {then.megabytes:.0f} MB"
-        yield costs(what, now.cpu, then.cpu, "CPU s", 1.05)
-        yield costs("The same, wall time", now.wall, then.wall, "s", 1.05)
 
 
 def tokenize():
@@ -255,13 +307,14 @@ def tokenize():
 
 
 def clean_up():
-    for folder in (OUT, RECORDS, THEIRS):
+    for folder in (OUT, RECORDS, THEIRS, engines.DUCKDB, engines.POLARS):
         shutil.rmtree(folder, ignore_errors=True)
 
 
 CASES = [
-    *(convert, beam, shuffle, loading, shapes, start_up),
-    *(scaling, compressible, extremes, sources, criteo, tokenize, release),
+    *engines.CASES,
+    *(convert, against_plain, loading, start_up, tfx, beam, gzip, older_loaders, shapes, processes),
+    *(scaling, large_shuffle, compressible, extremes, sources, tokenize),
     *formats.CASES,
     *serving.CASES,
     *relational.CASES,

@@ -38,6 +38,16 @@ def kept(suffix):
     return decorate
 
 
+def copies(file, count):
+    """A folder with the file under so many names, which takes no room."""
+    folder = FOLDER / f"{file.stem}-times-{count}"
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for number in range(count):
+        (folder / f"{number}{file.suffix}").hardlink_to(file)
+    return folder
+
+
 def _hex_ids(numbers, null=None):
     # An odd multiplier keeps different numbers different.
     scrambled = numbers.astype(np.uint32) * np.uint32(0x9E3779B1)

@@ -1,9 +1,10 @@
-"""Runs the named cases, or all, and prints a Markdown table. A whole run also draws the chart."""
+"""Runs the named cases, or all, and prints a Markdown table. It also draws the chart."""
 
 import sys
 
 from benchmarks import cases
 from benchmarks.data import FOLDER
+from benchmarks.results import MOST_MEGABYTES
 
 
 def as_row(result):
@@ -13,7 +14,9 @@ def as_row(result):
         limit = float(result.target.split()[-1])
         met = result.ratio >= limit if "least" in result.target else result.ratio <= limit
         verdict += "" if met else ": **missed**"
-    return f"| {result.what} | {result.figures} | {ratio} | {verdict} |"
+    memory = "" if result.megabytes is None else f"{result.megabytes:.0f} MB"
+    memory += ": **over**" if (result.megabytes or 0) >= MOST_MEGABYTES else ""
+    return f"| {result.what} | {result.figures} | {ratio} | {verdict} | {memory} |"
 
 
 def draw(results, path):
@@ -37,14 +40,14 @@ def main(names):
     by_name = {case.__name__: case for case in cases.CASES}
     if not by_name.keys() >= set(names):
         sys.exit(f"the cases are: {' '.join(by_name)}")
-    print("| Work | Ours against the peer | Ratio | Target |\n|---|---|---|---|")
+    print("| Work | Ours against the peer | Ratio | Target | Our memory |\n|---|---|---|---|---|")
     results = []
     for name in names or by_name:
         for result in by_name[name]():
             results.append(result)
             print(as_row(result), flush=True)
     cases.clean_up()
-    if not names:
+    if any(result.chart for result in results):
         draw(results, FOLDER / "speed.png")
 
 
