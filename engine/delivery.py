@@ -69,6 +69,7 @@ def write_shards(
             yield rows.batch
 
     with RejectingScope(task, task.label, sink._reject_budget or 0, chunk.index) as scope:
+        scope._has_vetted = sink._reject_budget is not None
         if encoded:
             return [
                 sink._write_encoded(ticket, shard, (own.column(0) for own in batches(shard, part)))

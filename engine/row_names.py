@@ -63,6 +63,6 @@ def _listed(source: SourcePlan, first: int, countable: bool) -> Iterator[list[An
     for ordinal, split in enumerate(source.splits, first):
         rows = before.get(split.file, 0)
         before[split.file] = None if rows is None or split.rows is None else rows + split.rows
-        if not hasattr(split, "members"):
+        if split._is_within_file:
             place = [rows, getattr(split, "start", 0)] if countable else [None, 0]
             yield [salt("position", ordinal), split.file, *place]

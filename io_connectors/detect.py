@@ -11,6 +11,7 @@ from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.hub_folders import without_side_files
 from recordmill.io_connectors.datasets.inputs import list_inputs
+from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.io_connectors.formats.arrow.saved_folders import is_saved_folder
 from recordmill.io_connectors.formats.tfrecord.framing import starts_with_frame
 from recordmill.io_connectors.registry import SINKS, SOURCES
@@ -46,7 +47,7 @@ def _table_format(path: str, options: Mapping[str, Any]) -> str | None:
         return "odps"
     if "catalog" in options or path.endswith(".metadata.json"):
         return "iceberg"
-    if path.startswith(("http://", "https://")):
+    if storage.is_on_web(path):
         return None
     folder = absolute(path)
     if storage.exists(f"{folder}/_delta_log"):
@@ -60,11 +61,10 @@ def _location_key(format: str) -> str:
 
 
 def _is_checkpoint(path: str) -> bool:
-    if path.startswith(("http://", "https://")):
+    if storage.is_on_web(path):
         return path.endswith(".index")
     place = absolute(path)
-    facts = storage.info(place)
-    if facts and facts["type"] == "directory":
+    if storage.is_folder(place):
         names = storage.children(place)
         return "saved_model.pb" in names or bool(_checkpoints_among(names))
     prefix = place.removesuffix(".index")
@@ -76,10 +76,7 @@ def _is_checkpoint(path: str) -> bool:
 def _is_megatron(path: str) -> bool:
     """Whether it is a `.bin`, an `.idx` or their prefix."""
     index = re.sub(r"\.(bin|idx)$", "", absolute(path)) + ".idx"
-    if (
-        path.startswith(("http://", "https://"))
-        or (storage.info(index) or {}).get("type") != "file"
-    ):
+    if storage.is_on_web(path) or not storage.is_file(index):
         return False
     found = signature_of(storage.read_bytes(index, 0, 16))
     return found is not None and found.format == "megatron"
@@ -94,10 +91,13 @@ def _checkpoints_among(names: Mapping[str, Any]) -> set[str]:
 def format_of(path: str, format: str | None, options: Mapping[str, Any]) -> str:
     """The format that was named, or else the one that `path` has."""
     format = format or ("json" if "at" in options else None)
-    return format or _table_format(path, options) or detect_format(path)
+    return format or _table_format(path, options) or _detect_format(path)
 
 
-def detect_format(path: str) -> str:
+def _detect_format(path: str) -> str:
+    # The reader will list the shards, so they are not listed here too.
+    if not storage.is_on_web(path) and (manifest := read_manifest(absolute(path))):
+        return manifest.format
     if _is_checkpoint(path):
         return "checkpoint"
     if _is_megatron(path):
@@ -111,13 +111,12 @@ def detect_format(path: str) -> str:
     names = [storage.name_of(file.path) for file in files]
     if any("tfevents" in name for name in names):
         return "events"
-    if (index := next((own for own in files if own.path.endswith(".idx")), None)) and _is_megatron(
-        index.path
-    ):
+    index = next((file.path for file in files if file.path.endswith(".idx")), None)
+    if index and _is_megatron(index):
         return "megatron"
     files = [file for file in files if file.path.endswith(".tar")] or files
     file = next((file for file in files if file.size), files[0])
-    head = storage.read_bytes(file.path, 0, compression.HEAD_BYTES) if file.size else b""
+    head = file.head()
     if not starts_with_frame(head):
         stored = storage.open_read(file.path)
         with compression.decompressing(stored, compression.detect(head), file.name) as stream:

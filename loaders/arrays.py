@@ -130,7 +130,7 @@ def _cut(column: Any, starts: range, size: int) -> Iterator[Any]:
         return
     values, mask = column.data, np.ma.getmaskarray(column)
     for start in starts:
-        # Slicing a masked array takes three times as long.
+        # Slicing a masked array is slow.
         part = values[start : start + size].view(np.ma.MaskedArray)
         part._mask, part._sharedmask = mask[start : start + size], True
         yield part

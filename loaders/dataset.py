@@ -47,7 +47,7 @@ def open_dataset(
 
         source = FrameSource(**options)._holding(path, "the frame")
     data = Dataset(source, columns)
-    for message in data._outline.warnings:
+    for message in data._opened.warnings:
         warnings.warn(message, stacklevel=2)
     return data
 
@@ -62,24 +62,23 @@ class Dataset:
 
     def __init__(self, source: Source, columns: Sequence[str] | None = None) -> None:
         self._source = source
-        self._by_shard = plan_by_shard(source)
-        names = self._outline.schema.names
+        listed = source._listed() if isinstance(source, FileSource) else source
+        self._by_shard = plan_by_shard(listed)
+        self._opened = for_loading(self._by_shard or settle(listed))
+        """The plan that is made on opening. With indexes, it has a split for each shard."""
+        names = self._opened.schema.names
         for name in columns or ():
             if name not in names:
                 raise ConfigError(f"no column '{name}'. {suggestion(name, names)}", key="columns")
         self.schema = pa.schema(
-            [field for field in self._outline.schema if not columns or field.name in columns],
-            self._outline.schema.metadata,
+            [field for field in self._opened.schema if not columns or field.name in columns],
+            self._opened.schema.metadata,
         )
 
     @functools.cached_property
     def _plan(self) -> SourcePlan:
         """Finding its splits can take a pass over the input, which indexes spare `stream`."""
-        return for_loading(settle(self._source))
-
-    @property
-    def _outline(self) -> SourcePlan:
-        return for_loading(self._by_shard) if self._by_shard else self._plan
+        return for_loading(settle(self._source)) if self._by_shard else self._opened
 
     def __len__(self) -> int:
         return self._promised_rows or sum(self._counts)
@@ -91,7 +90,7 @@ class Dataset:
     @functools.cached_property
     def _promised_rows(self) -> int | None:
         """The manifest's count, which holds also where a shard's splits do not know theirs."""
-        files = {getattr(split, "input", None) for split in self._outline.splits}
+        files = {getattr(split, "input", None) for split in self._opened.splits}
         counts = [file and file.rows for file in files]
         return None if None in counts else sum(count or 0 for count in counts)
 
@@ -154,9 +153,9 @@ class Dataset:
     @functools.cached_property
     def _streamed(self) -> Streamed:
         """Its identity holds all that decides the order, and neither paths nor chosen columns."""
-        splits = self._outline.splits
+        splits = self._opened.splits
         names = [storage.name_of(split.file or "") for split in splits]
-        versions = [] if self._promised_rows else list(self._outline.inputs.values())
+        versions = [] if self._promised_rows else list(self._opened.inputs.values())
         facts = json.dumps([names, versions]).encode() + self._access.edges.astype("<i8").tobytes()
         return Streamed(
             hashlib.sha256(facts).hexdigest(), int(self._access.edges[-1]), [self._access]
@@ -185,7 +184,7 @@ class Dataset:
 
     def _whole(self) -> Iterator[pa.RecordBatch]:
         schema = self._plain_schema
-        for split in self._outline.splits:
+        for split in self._opened.splits:
             for batch in self._read(split):
                 yield pa.RecordBatch.from_arrays(batch.columns, schema=schema)
 

@@ -15,7 +15,7 @@ from recordmill.errors import ConfigError, suggestion
 from recordmill.loaders.dataset import Dataset, open_dataset
 from recordmill.loaders.streaming.stream import Stream, Streamed, StreamOptions
 from recordmill.options import require_at_least
-from recordmill.schema import type_name
+from recordmill.schema import require_new_column, type_name
 
 
 def mix_datasets(
@@ -88,8 +88,7 @@ class Mixture:
                     "Open each with `columns` that they share.",
                     key="datasets",
                 )
-        if source_column in kinds:
-            raise ConfigError(f"there is already a column '{source_column}'.", key="source_column")
+        require_new_column(kinds, source_column, "source_column")
         self._source_column = source_column
         self.schema = pa.schema(kinds | ({source_column: pa.string()} if source_column else {}))
 

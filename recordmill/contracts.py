@@ -10,7 +10,7 @@ import abc
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import pyarrow as pa
 
@@ -28,6 +28,8 @@ class Split:
     """The file that it is a part of, if any."""
     rows: int | None = None
     """The exact row count, where that is known without reading."""
+    _is_within_file: ClassVar[bool] = True
+    """False if its rows come from more files than `file`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +48,9 @@ class SourcePlan:
 
 class Context:
     """How a connector reports to its caller. This default tolerates no bad row."""
+
+    _has_vetted = False
+    """Whether the caller gives a sink only rows that have passed its `_vetting`."""
 
     def reject(self, error: DataError, content: bytes = b"") -> None:
         """Reports one unreadable row. If this returns, leave the row out and go on."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import fnmatch
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import pyarrow as pa
@@ -15,7 +15,7 @@ from recordmill.errors import ConfigError, suggestion
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 JSON = pa.json_()
-MAX_NESTING = 64
+_MAX_NESTING = 64
 _MAX_RANGE_COLUMNS = 100_000
 
 _SCALARS = {
@@ -87,11 +87,11 @@ class _TypeParser:
         )
 
     def type(self, depth: int) -> pa.DataType:
-        kind = self._element(depth) if depth <= MAX_NESTING else None
-        while depth <= MAX_NESTING and (size := self.take(r"\[\s*([1-9]\d{0,8})\s*\]")):
+        kind = self._element(depth) if depth <= _MAX_NESTING else None
+        while depth <= _MAX_NESTING and (size := self.take(r"\[\s*([1-9]\d{0,8})\s*\]")):
             kind, depth = pa.list_(kind, int(size[1])), depth + 1
-        if depth > MAX_NESTING:
-            raise ValueError(f"a type may nest at most {MAX_NESTING} levels deep")
+        if depth > _MAX_NESTING:
+            raise ValueError(f"a type may nest at most {_MAX_NESTING} levels deep")
         return kind
 
     def _element(self, depth: int) -> pa.DataType:
@@ -340,6 +340,11 @@ def require_column(schema: pa.Schema, name: str, key: str | tuple[str | int, ...
     if name not in schema.names:
         raise ConfigError(f"there is no column '{name}'. {suggestion(name, schema.names)}", key=key)
     return schema.field(name)
+
+
+def require_new_column(names: Container[str], name: str | None, key: str | tuple[str, ...]) -> None:
+    if name in names:
+        raise ConfigError(f"there is already a column '{name}'.", key=key)
 
 
 def match_columns(schema: pa.Schema, selectors: Sequence[str], key: str) -> list[str]:

@@ -20,10 +20,9 @@ from recordmill.engine.tasks.ledger import FILTERED, Tally
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
+from recordmill.transforms.row_streams import sorted_ids
 
 DROPPED, REASON = "dropped", "reason"
-PLACES = pa.schema([("place", pa.null())])
-"""Of rows that say nothing but their ids."""
 _COUNTED = "dropped for "
 
 
@@ -109,16 +108,12 @@ class Verdicts:
         return with_columns(rows, self.schema, {REASON: reasons, **more}).tagged(codes.clip(max=1))
 
 
-def as_places(places: NDArray[np.uint64]) -> Rows:
-    return Rows(pa.record_batch([pa.nulls(len(places))], schema=PLACES), places)
-
-
 def _plain(schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
     return with_columns(rows, schema, {})
 
 
 def _without(verdicts: Verdicts, partition: Partition, places: Partition, scope: Scope) -> Stream:
-    dropped = np.sort(np.concatenate([np.empty(0, np.uint64), *(rows.ids for rows in places)]))
+    dropped = sorted_ids(places)
     for rows, own in with_places(partition, partition.first_place):
         first, last = np.searchsorted(dropped, own[0]), np.searchsorted(dropped, own[-1], "right")
         codes = np.zeros(rows.size, np.uint8)

@@ -10,44 +10,43 @@ from recordmill.io_connectors.codecs.json_values.spelling import has_unlike_item
 
 
 def choose_json_types(plan: Plan) -> Plan:
-    undecided = _undecided(plan)
-    if not any(f.metadata for own in plan.sources.values() for f in own.schema) and not undecided:
-        return find_schemas(plan)
-    if any(own.choices for own in undecided.values()):
-        plan = _with_types_that_steps_need(plan)
-        undecided = _undecided(plan)
+    plan = find_schemas(plan)
+    is_spelt = any(field.metadata for own in plan.sources.values() for field in own.schema)
+    if not is_spelt and not any(isinstance(own, JsonPlan) for own in plan.sources.values()):
+        return plan
+    if undecided := _undecided(plan):
+        plan = _made_exact(plan, dict.fromkeys(undecided, _read_as_json(plan)))
     # The types of an incremental dataset must not follow each day's values.
-    if not (plan.open or plan.incremental) and any(own.choices for own in undecided.values()):
-        used = _used_columns(find_schemas(plan))
-        sources = {
-            name: with_exact_types(own, _passing(plan, own, used))
-            for name, own in undecided.items()
-        }
-        try:
-            return _with_warnings(find_schemas(plan.but(sources={**plan.sources, **sources})))
-        except ConfigError:
-            pass  # As when inputs whose plain types agree are concatenated.
-    return _with_warnings(find_schemas(plan))
+    if not (plan.open or plan.incremental) and (undecided := _undecided(plan)):
+        used = _used_columns(plan)
+        plan = _made_exact(plan, {n: _passing(plan, own, used) for n, own in undecided.items()})
+    return _with_warnings(plan)
 
 
 def _undecided(plan: Plan) -> dict[str, JsonPlan]:
-    return {name: own for name, own in plan.sources.items() if isinstance(own, JsonPlan)}
+    sources = plan.sources.items()
+    return {name: own for name, own in sources if isinstance(own, JsonPlan) and own.choices}
 
 
-def _with_types_that_steps_need(plan: Plan) -> Plan:
-    schemas, names = find_schemas(plan).schemas, set[str]()
-    for node in (node for node in reversed(plan.nodes) if node.is_step and node.inputs):
-        made = node.spec._made_from(schemas[node.inputs[0]]) if names else {}
-        names |= {olds[0] for new, olds in made.items() if new in names and len(olds) == 1}
-        names |= set(node.spec._reads_as_json(schemas[node.inputs[0]]))
-    if not names:
-        return plan
-    exact = plan.but(sources={n: with_exact_types(own, names) for n, own in plan.sources.items()})
+def _made_exact(plan: Plan, columns: dict[str, set[str]]) -> Plan:
+    """`columns` are by source."""
+    exact = {n: with_exact_types(plan.sources[n], own) for n, own in columns.items() if own}
     try:
-        find_schemas(exact)
+        return find_schemas(plan.but(sources={**plan.sources, **exact})) if exact else plan
     except ConfigError:
-        return plan  # Another step looks into the column.
-    return exact
+        # A step looks into such a column, or joins inputs of which only the plain types agree.
+        return plan
+
+
+def _read_as_json(plan: Plan) -> set[str]:
+    """The names, in any source, of the columns that some step needs as their JSON had them."""
+    names: set[str] = set()
+    for node in (node for node in reversed(plan.nodes) if node.is_step and node.inputs):
+        schema = plan.schemas[node.inputs[0]]
+        made = node.spec._made_from(schema) if names else {}
+        names |= {olds[0] for new, olds in made.items() if new in names and len(olds) == 1}
+        names |= set(node.spec._reads_as_json(schema))
+    return names
 
 
 def _used_columns(plan: Plan) -> set[str]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from recordmill.batches import list_items, map_entries, with_values
-from recordmill.schema import is_list
+from recordmill.schema import is_list, item_type
 
 
 def flat_schema(schema: pa.Schema) -> pa.Schema:
@@ -45,6 +45,5 @@ def leaves(array: pa.Array) -> Iterator[pa.Array]:
 
 
 def has_struct(kind: pa.DataType) -> bool:
-    while is_list(kind):
-        kind = kind.value_type
+    kind = item_type(kind)
     return bool(pa.types.is_struct(kind) and kind.num_fields)

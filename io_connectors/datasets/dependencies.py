@@ -9,6 +9,7 @@ from typing import Any
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.checksums import checksum_of
+from recordmill.io_connectors.datasets.commit import STAGING
 from recordmill.io_connectors.datasets.manifest import MANIFEST
 from recordmill.io_connectors.storage.listing import is_side_file, matching_paths, within_depth
 
@@ -36,7 +37,7 @@ def _files(path: str, facts: dict[str, Any]) -> Iterator[str]:
 def versions_below(folder: str) -> Iterator[tuple[str, str]]:
     """Each file's path and version. Datasets are left out, since a job may be writing one there."""
     entries = storage.children(within_depth(folder))
-    for name, facts in () if entries.keys() & {MANIFEST, "_staging"} else sorted(entries.items()):
+    for name, facts in () if entries.keys() & {MANIFEST, STAGING} else sorted(entries.items()):
         if facts["type"] == "directory" and not name.startswith("."):
             yield from versions_below(f"{folder}/{name}")
         elif facts["type"] == "file" and not is_side_file(name):

@@ -31,6 +31,8 @@ from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.options import Locations
 from recordmill.schema import parse_schema
 
+NEVER_CUT = 1 << 62
+"""As `split_bytes`, it makes one split of each file."""
 _SPLIT_BYTES = 32 << 20
 _FETCH_BYTES = 2 << 20
 _MAX_SPLITS = 40_000
@@ -109,6 +111,7 @@ class FileSource(Source):
     _share: tuple[int, int] = (0, 1)
     _skipped: frozenset[str] = frozenset()
     _outputs: OwnOutputs = NO_OUTPUTS
+    _listing: Listing | None = None
 
     @abc.abstractmethod
     def plan_files(self, listing: Listing) -> SourcePlan:
@@ -151,7 +154,15 @@ class FileSource(Source):
     def reject_budget(self) -> int:
         return self.max_bad_rows
 
+    def _listed(self) -> Self:
+        """This source with its files as they are now, so that planning it lists nothing."""
+        listed = self.model_copy()
+        listed._listing = self.list_files()
+        return listed
+
     def list_files(self) -> Listing:
+        if self._listing:
+            return self._listing
         listing = list_inputs(self.path, self._outputs)
         files, manifest = self._own_share(self._data_files(listing.files)), listing.manifest
         own = manifest if manifest and manifest.format == self.format else None

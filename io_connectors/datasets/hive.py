@@ -14,7 +14,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.schema import first_repeat, require_column, type_name
 
 Partition = tuple[tuple[str, str | None], ...]
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+NULL_TEXT = "__HIVE_DEFAULT_PARTITION__"
 _ESCAPED = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MAX_NAME_BYTES = 255
@@ -35,7 +35,7 @@ def partition_in(path: str) -> Partition:
     """The keys and values of the folders in a file's relative path."""
     pairs = (folder.partition("=") for folder in path.split("/")[:-1])
     return tuple(
-        (urllib.parse.unquote(key), None if value == _NULL else urllib.parse.unquote(value))
+        (urllib.parse.unquote(key), None if value == NULL_TEXT else urllib.parse.unquote(value))
         for key, equals, value in pairs
         if key and equals
     )
@@ -102,8 +102,10 @@ def runs(
 
 
 def _folder(key: str, value: str | None) -> str:
-    # Hive would turn the text that stands for null into null.
-    spelt = _NULL if value is None else f"%5F{value[1:]}" if value == _NULL else _escape(value)
+    spelt = NULL_TEXT if value is None else _escape(value)
+    if value == NULL_TEXT:
+        # Hive would turn the text that stands for null into null.
+        spelt = f"%5F{value[1:]}"
     name = f"{_escape(key)}={spelt}"
     if len(name.encode()) > _MAX_NAME_BYTES:
         raise DataError(

@@ -13,9 +13,11 @@ import pyarrow as pa
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import hive
+from recordmill.io_connectors.datasets.commit import STAGING
 from recordmill.io_connectors.datasets.locating import Located, Locator, being_written
 from recordmill.io_connectors.datasets.manifest import MANIFEST, Manifest, read_manifest
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
+from recordmill.io_connectors.storage.compression import HEAD_BYTES
 from recordmill.io_connectors.storage.listing import is_side_file, matching_paths, within_depth
 from recordmill.io_connectors.storage.ranges import Fetch
 from recordmill.options import absolute
@@ -43,6 +45,10 @@ class InputFile:
     def name(self) -> str:
         """The path for messages."""
         return storage.display(self.path)
+
+    def head(self) -> bytes:
+        """The first stored bytes, from which the format and the compression are told."""
+        return storage.read_bytes(self.path, 0, HEAD_BYTES) if self.size else b""
 
 
 @dataclass(frozen=True)
@@ -154,7 +160,7 @@ def _below(folder: str, root: str, own: OwnOutputs) -> Iterator[_Found]:
     if MANIFEST in entries and (manifest := read_manifest(folder)):
         yield from _shards(Located(folder, manifest), root)
         return
-    if "_staging" in entries:
+    if STAGING in entries:
         raise being_written(folder)
     for name, facts in sorted(entries.items()):
         path = f"{folder}/{name}"

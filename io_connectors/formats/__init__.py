@@ -1,1 +1,1 @@
-"""One folder for each file format. None imports another."""
+"""One folder for each file format."""

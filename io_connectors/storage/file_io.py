@@ -130,7 +130,7 @@ class FileIO:
 
     @staticmethod
     def is_directory(path: Path) -> bool:
-        return (storage.info(absolute(path)) or {}).get("type") == "directory"
+        return storage.is_folder(absolute(path))
 
     @staticmethod
     def stat(path: Path) -> dict[str, Any]:

@@ -37,12 +37,17 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def is_on_web(path: str) -> bool:
+    """A web server need not list folders or serve ranges."""
+    return path.startswith(("http://", "https://"))
+
+
 def display(path: str) -> str:
     """The path without the password or signed query that a URL may carry."""
     if is_local(path):
         return path
     path = re.sub(r"(?<=://)[^/]*@", "", path)
-    return path.partition("?")[0] if path.startswith("http") else path
+    return path.partition("?")[0] if is_on_web(path) else path
 
 
 def name_of(path: str) -> str:
@@ -135,6 +140,14 @@ def _followed(path: str, facts: dict[str, Any]) -> dict[str, Any]:
 
 def exists(path: str) -> bool:
     return info(path) is not None
+
+
+def is_file(path: str) -> bool:
+    return (info(path) or {}).get("type") == "file"
+
+
+def is_folder(path: str) -> bool:
+    return (info(path) or {}).get("type") == "directory"
 
 
 def version_of(facts: dict[str, Any]) -> str:

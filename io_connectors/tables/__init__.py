@@ -1,1 +1,1 @@
-"""Sources and sinks for MaxCompute, Iceberg and Delta tables."""
+"""Sources and sinks for MaxCompute, Iceberg, Delta, SQL databases and frames."""

@@ -14,7 +14,7 @@ from recordmill.io_connectors.codecs.value_text import scalar_text
 from recordmill.schema import JSON, is_list, is_number, named_type, standard_type, type_name
 
 _types = pa.types
-_AS_TEXT = (JSON, pa.uuid(), pa.struct([]))
+AS_TEXT = (JSON, pa.uuid(), pa.struct([]))
 
 
 def check_fits(schema: pa.Schema, target: pa.Schema, table: str) -> None:
@@ -43,7 +43,7 @@ def _castable(kind: pa.DataType, target: pa.DataType) -> bool:
         return True
     if isinstance(target, pa.BaseExtensionType):
         return _castable(kind, standard_type(target.storage_type))
-    if kind in _AS_TEXT:
+    if kind in AS_TEXT:
         return bool(_types.is_string(target))
     if is_list(kind) and is_list(target):
         return _castable(kind.value_type, target.value_type)
@@ -101,7 +101,7 @@ def _exactly(array: pa.Array, field: pa.Field, absent: int = 0) -> pa.Array:
         return pa.nulls(len(array), target)
     if _types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    if array.type in _AS_TEXT and standard_type(target) == pa.string():
+    if array.type in AS_TEXT and standard_type(target) == pa.string():
         text = scalar_text(array) if array.type == pa.uuid() else to_json(array, field).storage
         return text.cast(target)
     if isinstance(array, pa.ExtensionArray) and array.type != target:

@@ -10,7 +10,7 @@ import pyarrow as pa
 from recordmill.io_connectors.tables.casting import with_elements
 from recordmill.schema import is_list, standard_type
 
-FIELD_ID = b"PARQUET:field_id"
+_FIELD_ID = b"PARQUET:field_id"
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ def stored_names(columns: Iterable[Column], stored: Iterable[pa.Field]) -> dict[
 
 
 def field_id(field: pa.Field) -> int | None:
-    id = (field.metadata or {}).get(FIELD_ID)
+    id = (field.metadata or {}).get(_FIELD_ID)
     return None if id is None else int(id)
 
 

@@ -19,11 +19,11 @@ from recordmill.batches import coalesce
 from recordmill.contracts import Abilities, Context, Output, Receipt, Run, Sink, Ticket
 from recordmill.errors import ConfigError, OutputConflictError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.tables.casting import check_fits, fit
+from recordmill.io_connectors.tables.casting import AS_TEXT, check_fits, fit
 from recordmill.io_connectors.tables.rehearsal import Rehearsal
 from recordmill.io_connectors.tables.store import Store, local_path
 from recordmill.options import Names
-from recordmill.schema import JSON, is_list, named_type, type_name
+from recordmill.schema import is_list, named_type, type_name
 
 Mode = Literal["append", "overwrite", "overwrite_partitions"]
 
@@ -226,7 +226,7 @@ def _storable(kind: pa.DataType, column: str) -> pa.DataType:
         return pa.list_(_storable(kind.value_type, column))
     if types.is_map(kind):
         return pa.map_(_storable(kind.key_type, column), _storable(kind.item_type, column))
-    if kind in (JSON, pa.uuid(), pa.struct([])):
+    if kind in AS_TEXT:
         return pa.string()
     if types.is_struct(kind):
         return pa.struct((field.name, _storable(field.type, column)) for field in kind)

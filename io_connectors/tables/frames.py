@@ -30,7 +30,7 @@ from recordmill.schema import DeclaredSchema, parse_schema
 _UNNAMED_INDEX = "__index_level_0__"
 
 
-def is_frame(value: Any) -> bool:
+def _is_frame(value: Any) -> bool:
     return hasattr(value, "__arrow_c_stream__") or _is_hub_dataset(value)
 
 
@@ -117,7 +117,7 @@ class FrameSource(Source):
 
 
 def _stream(frame: Any, name: str) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    if not is_frame(frame):
+    if not _is_frame(frame):
         raise ConfigError(
             f"{name} is a {type(frame).__name__}, which has no `__arrow_c_stream__`. Give a frame "
             "or an Arrow table; of a lazy frame, its `collect()`; of several splits, one."

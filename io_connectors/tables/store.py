@@ -10,12 +10,21 @@ from typing import Any
 
 import pyarrow.fs
 
+from recordmill.errors import ConfigError
 from recordmill.io_connectors.tables import secrets
 
 
 def local_path(location: str) -> str | None:
     path = re.sub(r"^file:(//)?", "", location)
     return None if "://" in path else path
+
+
+def require_table_location(table: str, place_for_secrets: str) -> None:
+    if secrets.holds_secret(table):
+        reason = f"the URL holds a secret. Give that in `{place_for_secrets}`, as env:VARIABLE."
+        raise ConfigError(reason, key="table")
+    if table.startswith("odps://"):
+        raise ConfigError("this is a MaxCompute table. Its format is odps.", key="table")
 
 
 class Store(abc.ABC):

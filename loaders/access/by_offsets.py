@@ -63,10 +63,8 @@ class ByOffsets(RowAccess):
         parts = fetcher.each(functools.partial(self._fetch, fetcher), ranges, self._shards.path)
         # Each span has one entry more than it has rows: the end of the row before.
         entries, firsts = np.concatenate([own for own, _ in parts]), edges_of(spans.sizes + 1)
-        starts, entries = (
-            np.delete(ends_in(entries), firsts[1:] - 1),
-            np.delete(entries, firsts[:-1]),
-        )
+        starts = np.delete(ends_in(entries), firsts[1:] - 1)
+        entries = np.delete(entries, firsts[:-1])
         held = Scattered([data for _, data in parts], spans.sizes, ends_in(entries) - starts)
         return functools.partial(self._decoded, held, spans, shards, entries, starts, self._header)
 

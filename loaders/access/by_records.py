@@ -33,7 +33,7 @@ def suits(source: Source, plan: SourcePlan) -> bool:
 
 
 def _serves_ranges(path: str) -> bool:
-    return not (storage.is_local(path) or path.startswith("http"))
+    return not (storage.is_local(path) or storage.is_on_web(path))
 
 
 class ByRecords(BySplits):

@@ -5,13 +5,11 @@ from __future__ import annotations
 import pyarrow as pa
 
 from recordmill.contracts import Source, SourcePlan
-from recordmill.io_connectors.datasets.file_source import FileSource
+from recordmill.io_connectors.datasets.file_source import NEVER_CUT, FileSource
 from recordmill.loaders.access.base import RowAccess
 from recordmill.loaders.access.by_blocks import ByBlocks
 from recordmill.loaders.access.by_offsets import ByOffsets
 from recordmill.loaders.access.shards import Shards
-
-_NEVER_CUT = 1 << 62
 
 
 def plan_by_shard(source: Source) -> SourcePlan | None:
@@ -21,7 +19,7 @@ def plan_by_shard(source: Source) -> SourcePlan | None:
     listing = source.list_files()
     if not (listing.manifest and all(file.index for file in listing.files)):
         return None
-    plan = source.model_copy(update={"split_bytes": _NEVER_CUT}).plan()
+    plan = source.model_copy(update={"split_bytes": NEVER_CUT}).plan()
     is_alike = len({getattr(split, "codec", None) == "none" for split in plan.splits}) == 1
     return (
         plan if is_alike and len(plan.splits) == len(listing.files) and not plan.guessed else None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterator
 from itertools import count
 from typing import Any
@@ -14,6 +13,7 @@ from recordmill.io_connectors.datasets.file_source import open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, list_inputs
 from recordmill.io_connectors.formats.tfrecord.framing import read_payloads
 from recordmill.io_connectors.storage.compression import codec_named
+from recordmill.loaders.compat.interleaving import interleaved
 from recordmill.options import absolute, require_at_least
 
 _BLOCK_BYTES = 1 << 20
@@ -62,16 +62,9 @@ class RecordInput:
     def _epoch(self, epoch: int) -> Iterator[Any]:
         random = np.random.default_rng([self._seed, epoch])
         order = np.roll(random.permutation(len(self._files)), -int(self._shift * len(self._files)))
-        waiting = deque(self._read(self._files[index]) for index in order)
-        reading: deque[Iterator[Any]] = deque()
+        streams = (self._read(self._files[index]) for index in order)
         held = [np.empty(0, object)]
-        while waiting or reading:
-            while waiting and len(reading) < self._parallelism:
-                reading.append(waiting.popleft())
-            if (block := next(reading[0], None)) is None:
-                reading.popleft()
-                continue
-            reading.rotate(-1)
+        for block in interleaved(streams, self._parallelism):
             held.append(block)
             if sum(map(len, held)) > self._buffer_size:
                 mixed = random.permutation(np.concatenate(held))

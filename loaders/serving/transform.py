@@ -70,7 +70,7 @@ class Transform:
         absent = self._names.difference(rows[0])
         form = self._form(frozenset(n for n in absent if not any(n in row for row in rows)))
         batch = form.apply(form.fields.from_dicts(rows), len(rows))
-        # Several times as fast as the batch's own `to_pylist`.
+        # Faster than the batch's own `to_pylist`.
         return (
             list(batch.to_struct_array().to_pylist()) if batch.num_columns else [{} for _ in rows]
         )

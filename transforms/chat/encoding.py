@@ -19,6 +19,7 @@ from recordmill.transforms.chat.labels import Ids, Labeller
 from recordmill.transforms.chat.shapes import BadChatError, Chat, Shape
 from recordmill.transforms.chat.template import ChatTemplate, Span
 from recordmill.transforms.chat.turns import Turns
+from recordmill.transforms.row_streams import in_slices
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
@@ -44,15 +45,13 @@ class EncodeChats:
         labeller, *turns = scope.task.workspace.once(
             f"chat {scope.label}", lambda: self._tools(side)
         )
-        for batch in stream:
-            for start in range(0, batch.size, _ROWS_AT_ONCE):
-                rows = batch.slice(start, _ROWS_AT_ONCE)
-                with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
-                    records = zip(self.shape.records(rows.batch, self.given), rows.ids, strict=True)
-                    chats = [self._rendered(*pair, turns, labeller, own) for pair in records]
-                scope.task.workspace.heartbeat()
-                good = rows.keep(np.array([chat is not None for chat in chats]))
-                yield self._encoded(good, [chat for chat in chats if chat], labeller, scope)
+        for rows in in_slices(stream, _ROWS_AT_ONCE):
+            with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
+                records = zip(self.shape.records(rows.batch, self.given), rows.ids, strict=True)
+                chats = [self._rendered(*pair, turns, labeller, own) for pair in records]
+            scope.task.workspace.heartbeat()
+            good = rows.keep(np.array([chat is not None for chat in chats]))
+            yield self._encoded(good, [chat for chat in chats if chat], labeller, scope)
 
     def _tools(self, tokenizer: BatchTokenizer) -> list[Any]:
         labeller = Labeller(tokenizer)

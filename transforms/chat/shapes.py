@@ -23,7 +23,7 @@ _QUESTIONS_AND_ANSWERS = [
     ("instruction", "response"),
     ("prompt", "completion"),
 ]
-ROLES = {
+_ROLES = {
     **{
         role: role
         for role in ("system", "developer", "user", "assistant", "tool", "function", "ipython")
@@ -73,13 +73,12 @@ class Shape:
         else:
             raise ConfigError(
                 "there is no column `messages` or `conversations`, nor `instruction` with "
-                "`output`. "
-                "Name the column that holds the messages.",
+                "`output`. Name the column that holds the messages.",
                 key="messages",
             )
         paths |= {name: FieldPath((present[name],)) for name in optional if name in present}
         paths |= {"tools": require_field(schema, tools, "tools")} if tools else {}
-        return cls(paths, ROLES | {name.lower(): role for name, role in roles.items()})
+        return cls(paths, _ROLES | {name.lower(): role for name, role in roles.items()})
 
     def records(self, batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[dict[str, Any]]:
         texts = (to_json(own.values(batch), own.field(schema)) for own in self.paths.values())

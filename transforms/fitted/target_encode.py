@@ -27,9 +27,9 @@ from recordmill.transforms.fitted.listing import ListingStep
 from recordmill.transforms.fitted.target_means import Means, fold_of, load_means
 from recordmill.transforms.fitted.values_file import as_text
 from recordmill.transforms.lists import for_each_item, map_items
+from recordmill.transforms.row_streams import PLACES, as_places, sorted_ids
 
 _PLACE = pa.schema([("place", pa.uint64())])
-_NOTHING = pa.schema([("learnt", pa.null())])
 
 
 @step
@@ -97,7 +97,7 @@ class TargetEncode(ListingStep):
             batch = functools.partial(encode.batch, overlap == "all")
             return flow.map_batches(batch, schema, columns=len(names), using=fitted)
         own, others = (one.map_partitions(_hashed_ids, _PLACE) for one in inputs)
-        learnt = own.map_partitions(_places_in_both, _NOTHING, beside=[others], needs=ByHash())
+        learnt = own.map_partitions(_places_in_both, PLACES, beside=[others], needs=ByHash())
         site.applied_file = fitted.file.name
         encoded = flow.map_partitions(
             encode.partition, schema, beside=[learnt], needs=ToPlaces(), using=fitted
@@ -129,7 +129,7 @@ class _Encode:
     def partition(
         self, partition: Partition, learnt: Partition, scope: Scope, side: Mapping[str, Means]
     ) -> Stream:
-        known = _sorted_ids(learnt)
+        known = sorted_ids(learnt)
         for rows, places in with_places(partition, partition.first_place):
             yield self.batch(_among(places, known), rows, scope, side)
 
@@ -144,16 +144,12 @@ def _hashed_ids(partition: Partition, _: Scope) -> Stream:
         yield Rows(pa.record_batch([places], schema=_PLACE), scramble(rows.ids, 0))
 
 
-def _sorted_ids(partition: Partition) -> NDArray[np.uint64]:
-    return np.sort(np.concatenate([np.empty(0, np.uint64), *(rows.ids for rows in partition)]))
-
-
 def _among(ids: NDArray[np.uint64], in_order: NDArray[np.uint64]) -> NDArray[np.bool_]:
     return np.searchsorted(in_order, ids, "right") > np.searchsorted(in_order, ids)
 
 
 def _places_in_both(own: Partition, others: Partition, _: Scope) -> Stream:
-    learnt = _sorted_ids(others)
+    learnt = sorted_ids(others)
     for rows in own:
         places = rows.batch.column(0).to_numpy()[_among(rows.ids, learnt)]
-        yield Rows(pa.record_batch([pa.nulls(len(places))], schema=_NOTHING), places)
+        yield as_places(places)

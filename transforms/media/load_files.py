@@ -9,7 +9,6 @@ import os
 import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated
 from urllib.parse import quote
 
 import numpy as np
@@ -26,9 +25,11 @@ from recordmill.engine.tasks.rejects import RejectBudget
 from recordmill.engine.tasks.task import RejectingScope, Scope
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs.claimed_sizes import ValueLimit
 from recordmill.io_connectors.datasets.dependencies import versions_below
 from recordmill.io_connectors.datasets.manifest import is_inside
 from recordmill.options import Location
+from recordmill.transforms.row_streams import in_slices
 from recordmill.transforms.text.columns import text_field
 
 _FILES_AT_ONCE = 64
@@ -46,7 +47,7 @@ class LoadFiles(Step):
     """The folder or URL. A path or link that leads out of it makes a bad row."""
     column: str = "content"
     """The new column's name."""
-    max_file_bytes: Annotated[int, pydantic.Field(ge=1, le=2**31 - 2 * BATCH_BYTES)] = 256 << 20
+    max_file_bytes: ValueLimit = 256 << 20
     """The largest file to accept. By default 256 MiB."""
     max_bad_rows: pydantic.NonNegativeInt = 0
     """How many rows whose file cannot be had may go to `_rejects/` before the run fails."""
@@ -61,7 +62,7 @@ class LoadFiles(Step):
         return listing.hexdigest()
 
     def _file_versions(self) -> list[str]:
-        return [self._listing] if self.watch and not self.root.startswith("http") else []
+        return [self._listing] if self.watch and not storage.is_on_web(self.root) else []
 
     @property
     def _keeps_ids(self) -> bool:
@@ -78,13 +79,11 @@ class LoadFiles(Step):
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
-        if not (self.root.startswith("http") or storage.exists(self.root)):
+        if not (storage.is_on_web(self.root) or storage.exists(self.root)):
             raise ConfigError("no such folder.", key="root")
         site.check(RejectBudget(site.label, self.max_bad_rows))
-        path, schema = (
-            text_field(flow.schema, self.path_column, "path_column"),
-            self._schema(flow.schema),
-        )
+        path = text_field(flow.schema, self.path_column, "path_column")
+        schema = self._schema(flow.schema)
         load = _Load(
             path,
             self.root,
@@ -108,19 +107,17 @@ class _Load:
     schema: pa.Schema
 
     def __call__(self, stream: Stream, scope: Scope) -> Stream:
-        for batch in stream:
-            for start in range(0, batch.size, _FILES_AT_ONCE):
-                rows = batch.slice(start, _FILES_AT_ONCE)
-                given = self.path.values(rows.batch).to_pylist()
-                found = storage.in_parallel(self._found, given, self.root)
-                with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
-                    for id, name, one in zip(rows.ids, given, found, strict=True):
-                        if isinstance(one, str):
-                            reason = f"{name!r} {one}, or raise max_bad_rows."
-                            own.reject(self.names.error(reason, id, scope, str(self.path)))
-                good = rows.keep(np.array([not isinstance(one, str) for one in found]))
-                yield from self._loaded(good, [one for one in found if not isinstance(one, str)])
-                scope.task.workspace.heartbeat()
+        for rows in in_slices(stream, _FILES_AT_ONCE):
+            given = self.path.values(rows.batch).to_pylist()
+            found = storage.in_parallel(self._found, given, self.root)
+            with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
+                for id, name, one in zip(rows.ids, given, found, strict=True):
+                    if isinstance(one, str):
+                        reason = f"{name!r} {one}, or raise max_bad_rows."
+                        own.reject(self.names.error(reason, id, scope, str(self.path)))
+            good = rows.keep(np.array([not isinstance(one, str) for one in found]))
+            yield from self._loaded(good, [one for one in found if not isinstance(one, str)])
+            scope.task.workspace.heartbeat()
 
     def _loaded(self, rows: Rows, files: Sequence[tuple[str, int]]) -> Stream:
         start = 0
@@ -136,9 +133,8 @@ class _Load:
         """The file's path and size, or else what is wrong."""
         if not name or not name.strip() or "\0" in name:
             return "is no path. Filter such rows out"
-        if (
-            path := self._below_root(name.strip().replace("\\", "/").removeprefix("file://"))
-        ) is None:
+        path = self._below_root(name.strip().replace("\\", "/").removeprefix("file://"))
+        if path is None:
             return f"is not below `root` ({storage.display(self.root)}). Correct either"
         facts = storage.info(path)
         if facts is None or facts["type"] != "file":
@@ -154,4 +150,4 @@ class _Load:
         name = name.removeprefix(f"{self.root}/")
         if "://" in name or "::" in name or not is_inside(name := posixpath.normpath(name)):
             return None
-        return f"{self.root}/{quote(name) if self.root.startswith('http') else name}"
+        return f"{self.root}/{quote(name) if storage.is_on_web(self.root) else name}"

@@ -27,7 +27,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.options import Sql
 from recordmill.randomness import salt, scramble, uniform
-from recordmill.schema import type_name
+from recordmill.schema import is_number, require_new_column, type_name
 from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.relational.combine import Concat, aligned
 
@@ -89,9 +89,7 @@ class Mix(Step):
             return None
         checked = Expressions.check({"measure": (self.measure, ("measure",))}, schema)
         kind = checked.schema.field(0).type
-        if not (
-            pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
-        ):
+        if not is_number(kind):
             raise ConfigError(f"should be a number, not {type_name(kind)}.", key="measure")
         return checked
 
@@ -104,10 +102,7 @@ class Mix(Step):
                 f"should have one for each of the {len(inputs)} inputs.", key="weights"
             )
         schema = Concat(fill_missing=self.fill_missing)._schema(*inputs)
-        if self.source_column in schema.names:
-            raise ConfigError(
-                f"there is already a column '{self.source_column}'.", key="source_column"
-            )
+        require_new_column(schema.names, self.source_column, "source_column")
         return with_fields(
             schema, [pa.field(self.source_column, pa.string())] if self.source_column else []
         )
@@ -168,8 +163,7 @@ def _amounts(
             if not (np.isfinite(amounts) & (amounts >= 0)).all():
                 raise DataError(
                     f"the `measure` of step '{scope.label}' is null, negative or infinite for a "
-                    "row "
-                    f"of input {source + 1}. Filter such rows out first."
+                    f"row of input {source + 1}. Filter such rows out first."
                 )
         totals += np.bincount(_bins(rows, source, seed), amounts, _BINS)
     if len(bins := np.flatnonzero(totals)):
@@ -189,11 +183,8 @@ class _Quotas:
             sources, numbers, own = map(np.asarray, rows.batch.columns)
             np.add.at(below, (sources, numbers + 1), own)
         below = below.cumsum(axis=1)
-        shares, sizes = (
-            np.array([*self.weights.values()]) / sum(self.weights.values()),
-            below[:, -1],
-        )
-        targets = shares * self._total(shares, sizes, scope.label)
+        shares = np.array([*self.weights.values()]) / sum(self.weights.values())
+        targets = shares * self._total(shares, below[:, -1], scope.label)
         quotas, facts = [], {}
         for name, own, target in zip(self.weights, below, targets, strict=True):
             whole = int(target / own[-1] + 1e-9) if target else 0
@@ -205,8 +196,7 @@ class _Quotas:
             if abs(taken - target) > _TOLERANCE * target:
                 scope.warn(
                     f"step '{scope.label}' takes {taken:,.0f} of '{name}' in place of "
-                    f"{target:,.0f}, "
-                    "since its rows are large beside that."
+                    f"{target:,.0f}, since its rows are large beside that."
                 )
         scope.note("sources", facts)
         return quotas

@@ -79,11 +79,8 @@ class Pack(Step):
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
-        names, schema, whole = (
-            self._uses(flow.schema),
-            self._schema(flow.schema),
-            self.method == "best_fit",
-        )
+        names, schema = self._uses(flow.schema), self._schema(flow.schema)
+        whole = self.method == "best_fit"
         if "labels" in flow.schema.names and not self.columns:
             site.warn(f"step '{site.label}' leaves out 'labels'. List it in `columns` to keep it.")
         if pa.types.is_fixed_size_list(flow.schema.field(names[0]).type):

@@ -15,8 +15,9 @@ from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import Stream
 from recordmill.engine.step import step
 from recordmill.options import Location, Names
-from recordmill.transforms.dropping import PLACES, DroppingStep, as_places
+from recordmill.transforms.dropping import DroppingStep
 from recordmill.transforms.relational.repeats import repeats_in
+from recordmill.transforms.row_streams import PLACES, as_places
 
 
 @step

@@ -21,6 +21,7 @@ from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.randomness import scramble
 from recordmill.transforms.relational import _draws, growth
+from recordmill.transforms.row_streams import in_slices
 
 MAX_CANDIDATES = 10_000_000
 # Weights are whole numbers that add up to about this, so that cutting one out is exact.
@@ -154,8 +155,7 @@ class Draws:
         )
 
     def _in_small_batches(self, stream: Stream, side: Candidates) -> Stream:
-        step = max(1, 4 * BATCH_BYTES // (self.count * side.widest))
-        return (rows.slice(start, step) for rows in stream for start in range(0, rows.size, step))
+        return in_slices(stream, max(1, 4 * BATCH_BYTES // (self.count * side.widest)))
 
     def _with_draws(
         self, rows: Rows, drawn: Words, counts: Words, scope: Scope, side: Candidates

@@ -21,7 +21,7 @@ from recordmill.engine.words import Words
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.spelling import spelling_of
 from recordmill.options import Names
-from recordmill.schema import is_list, type_name
+from recordmill.schema import is_list, require_new_column, type_name
 from recordmill.transforms.relational import growth
 
 
@@ -63,8 +63,7 @@ class Explode(Step):
             for one in fields
         ]
         schema = with_fields(schema, items)
-        if self.position in schema.names:
-            raise ConfigError(f"there is already a column '{self.position}'.", key="position")
+        require_new_column(schema.names, self.position, "position")
         return schema.append(pa.field(self.position, pa.int64())) if self.position else schema
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:

@@ -21,6 +21,7 @@ from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import SQL, Names, Options, Sql
+from recordmill.schema import require_new_column
 from recordmill.transforms.relational import growth
 from recordmill.transforms.relational.clock import Clock, Duration
 from recordmill.transforms.relational.lookback import Lookback
@@ -43,17 +44,13 @@ class Window(Options):
     """Take only rows for which this holds. It applies before `last`."""
 
 
-def _as_window(given: Any) -> Any:
-    return {"value": given} if isinstance(given, str) else given
-
-
 def _as_windows(given: Any) -> Any:
     if not isinstance(given, dict):
         return given
     windows = {}
     for name, own in given.items():
         try:
-            own = _as_window(own)
+            own = {"value": own} if isinstance(own, str) else own
             windows[name] = Window(**own) if isinstance(own, dict) else own
         except ConfigError as error:
             error.key = ("columns", name, *error.key)
@@ -82,8 +79,7 @@ class History(Step):
     def _plan(self, schema: pa.Schema) -> _History:
         key, clock = Key.parse(self.key, schema, "key"), Clock.parse(self.time, schema)
         for name in self.columns:
-            if name in schema.names:
-                raise ConfigError(f"there is already a column '{name}'.", key=("columns", name))
+            require_new_column(schema.names, name, ("columns", name))
         own = [Lookback.of(name, clock, schema, **dict(w)) for name, w in self.columns.items()]
         return _History(key, clock, own, schema)
 

@@ -19,7 +19,7 @@ from recordmill.engine.tasks.ledger import Tally
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names
-from recordmill.schema import first_repeat
+from recordmill.schema import first_repeat, require_new_column
 from recordmill.transforms.relational.clock import Clock, Duration
 from recordmill.transforms.relational.matching import MATCHED, UNMATCHED, Matching, Timing
 
@@ -79,8 +79,7 @@ class Join(Step):
         if clash := first_repeat(field.name for field in fields):
             reason = f"both inputs have a column '{clash}'. Give a `prefix`, or drop or rename one."
             raise ConfigError(reason, key="prefix" if self.prefix else "input")
-        if self.matched in (field.name for field in fields):
-            raise ConfigError(f"there is already a column '{self.matched}'.", key="matched")
+        require_new_column([field.name for field in fields], self.matched, "matched")
         flag = [pa.field(self.matched, pa.bool_())] if self.matched else []
         schema = pa.schema([*fields, *flag])
         return Matching(

@@ -64,10 +64,8 @@ class Lookback:
         condition = None
         if where is not None:
             condition = Expressions.conditions({"where": (where, (*option, "where"))}, schema)
-        back, lag = (
-            clock.length(within, (*option, "within")),
-            clock.length(delay, (*option, "delay")),
-        )
+        back = clock.length(within, (*option, "within"))
+        lag = clock.length(delay, (*option, "delay"))
         if back is not None and back <= (lag or 0):
             reason = f"leaves no row to see. It must be longer than {'`delay`' if lag else 0}."
             raise ConfigError(reason, key=(*option, "within"))

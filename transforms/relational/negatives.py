@@ -16,7 +16,7 @@ from recordmill.engine.keys import Key
 from recordmill.engine.step import Step, step
 from recordmill.errors import ConfigError
 from recordmill.options import Names, StepName
-from recordmill.schema import is_list, type_name
+from recordmill.schema import is_list, require_new_column, type_name
 from recordmill.transforms.relational import drawing
 from recordmill.transforms.relational.group_by import GroupBy
 
@@ -78,8 +78,7 @@ class Negatives(Step):
         return own.alike(Key.parse(names, source, "from"), "exclude_seen_by")
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        if self.into in inputs[0].names:
-            raise ConfigError(f"there is already a column '{self.into}'.", key="into")
+        require_new_column(inputs[0].names, self.into, "into")
         self._owners(inputs[0], inputs[-1])
         (kind,) = self._values(inputs[0], inputs[-1])[0].types
         return inputs[0].append(pa.field(self.into, pa.list_(kind)))

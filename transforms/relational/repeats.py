@@ -18,22 +18,22 @@ from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.randomness import salt
 
-HASHES = pa.schema([("high", pa.uint64()), ("low", pa.uint64())])
+_HASHES = pa.schema([("high", pa.uint64()), ("low", pa.uint64())])
 _SEEDS = (salt("deduplicate", 0), salt("deduplicate", 1))
 _BLOCK_BYTES = 48 << 20
 
 
 def hashes_of(key: list[FieldPath], rows: Rows) -> pa.RecordBatch:
     columns = [path.values(rows.batch) for path in key]
-    return pa.record_batch([key_hash(columns, rows.size, seed) for seed in _SEEDS], schema=HASHES)
+    return pa.record_batch([key_hash(columns, rows.size, seed) for seed in _SEEDS], schema=_HASHES)
 
 
 def repeats_in(
     flow: Flow, key: list[FieldPath], keep: Callable[[Stream], Stream], schema: pa.Schema
 ) -> Flow:
     """What `keep` makes of each partition's repeats: their hashes, with their places as ids."""
-    hashes = flow.map_partitions(functools.partial(_hashes, key), HASHES)
-    by_hash = ByHash(Key.parse(["low"], HASHES, "key"))
+    hashes = flow.map_partitions(functools.partial(_hashes, key), _HASHES)
+    by_hash = ByHash(Key.parse(["low"], _HASHES, "key"))
     return hashes.map_partitions(functools.partial(_kept, keep), schema, needs=by_hash)
 
 

@@ -1,4 +1,4 @@
-"""Counts and sums of plain columns by one key, in under half the time that DuckDB takes."""
+"""Counts and sums of plain columns by one key, which NumPy finds faster than DuckDB."""
 
 from __future__ import annotations
 

@@ -108,14 +108,14 @@ def draw(rows: Rows, key: Sequence[str], seed: int) -> NDArray[np.float64]:
     return uniform(scramble(rows.ids, seed))
 
 
-def keep_counted(rows: Rows, mask: NDArray[np.bool_], scope: Scope) -> Rows:
+def _keep_counted(rows: Rows, mask: NDArray[np.bool_], scope: Scope) -> Rows:
     kept = rows.keep(mask)
     scope.count(FILTERED, rows.size - kept.size)
     return kept
 
 
 def _filter(condition: Expressions, rows: Rows, scope: Scope) -> Rows:
-    return keep_counted(rows, holds(condition, rows, scope)[0], scope)
+    return _keep_counted(rows, holds(condition, rows, scope)[0], scope)
 
 
 def _sample(
@@ -127,6 +127,6 @@ def _sample(
     scope: Scope,
 ) -> Rows:
     mask = draw(rows, key, seed) < fraction
-    return keep_counted(
+    return _keep_counted(
         rows, mask | ~holds(condition, rows, scope)[0] if condition else mask, scope
     )

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from recordmill.batches import coalesce
-from recordmill.contracts import Context
 from recordmill.engine.fields import find_field, named_values
 from recordmill.engine.flow import Flow, Side
 from recordmill.engine.rows import Stream, anonymous
@@ -136,11 +135,10 @@ def _kept_with(found: Located, step: str) -> list[Statistics]:
 
 def _batches_of(folder: str, names: Sequence[str]) -> Iterable[pa.RecordBatch]:
     from recordmill.io_connectors.detect import open_source
-    from recordmill.io_connectors.in_process import settle
+    from recordmill.io_connectors.in_process import read_all, settle
 
     source = open_source(folder)[1]
     plan = settle(source)
     wanted = {path.column for name in names if (path := find_field(plan.schema, name))}
     schema = pa.schema([f for f in plan.schema if f.name in wanted], plan.schema.metadata)
-    for split in plan.splits:
-        yield from source.read(split, schema, Context())
+    return read_all(source, replace(plan, schema=schema))

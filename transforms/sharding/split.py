@@ -141,10 +141,8 @@ class Split(Step):
         }
 
     def _tagged(self, flow: Flow) -> Flow:
-        columns, seed = (
-            list(map(str, self._paths(flow.schema))),
-            flow.random_salt("split", self.seed),
-        )
+        columns = list(map(str, self._paths(flow.schema)))
+        seed = flow.random_salt("split", self.seed)
         mark = functools.partial(_mark, self._parts)
         if self.last:
             return self._latest(flow.schema).tagged(flow, mark)

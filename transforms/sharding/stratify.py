@@ -24,7 +24,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import DataError
 from recordmill.randomness import Hashes, permute, scramble, uniform
 
-MAX_CLASSES = 1_000_000
+_MAX_CLASSES = 1_000_000
 # The id of such a row is its class.
 _COUNTS = pa.schema([("partition", pa.int64()), ("count", pa.int64())])
 
@@ -52,9 +52,9 @@ def _count_classes(columns: Sequence[str], partition: Partition, scope: Scope) -
 
 
 def _check_class_count(count: int, label: str) -> None:
-    if count > MAX_CLASSES:
+    if count > _MAX_CLASSES:
         raise DataError(
-            f"step '{label}' stratifies by more than {MAX_CLASSES:,} classes. "
+            f"step '{label}' stratifies by more than {_MAX_CLASSES:,} classes. "
             "Bucketize the column first, or split by `key`."
         )
 

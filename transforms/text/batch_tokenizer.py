@@ -67,7 +67,7 @@ class BatchTokenizer:
         self._for_ascii = self._compile_for_ascii(loaded)
 
     def _compile_for_ascii(self, loaded: Any) -> Any:
-        """BERT's normaliser takes half the time, though all it does to plain ASCII is lower it."""
+        """BERT's normaliser is slow, though all it does to plain ASCII is lower it."""
         added = (token.content for token in self.compiled.added_tokens.values())
         # Added tokens go through the normaliser too.
         plain = all(token.isascii() and token.isprintable() for token in added)

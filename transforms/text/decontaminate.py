@@ -12,7 +12,6 @@ import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.batches import list_items, map_entries
 from recordmill.engine.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import Rows
@@ -21,9 +20,10 @@ from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs.flattening import leaves
 from recordmill.options import Location, Names, StepName
 from recordmill.randomness import Hashes
-from recordmill.schema import is_json, is_list, parts, type_name
+from recordmill.schema import is_json, parts, type_name
 from recordmill.transforms.dropping import REASON, DroppingStep, Verdicts
 from recordmill.transforms.text.columns import grams_of, text_bytes, text_field
 
@@ -95,17 +95,11 @@ def _holds_text(kind: pa.DataType) -> bool:
 
 
 def _texts_in(column: pa.Array) -> Iterator[pa.Array]:
-    if column.type == pa.string():
-        yield column
-    elif is_json(column.type):
-        yield pc.replace_substring_regex(column.storage.cast(pa.string()), r"\\[nrt]", " ")
-    elif is_list(column.type):
-        yield from _texts_in(list_items(column))
-    elif pa.types.is_map(column.type):
-        yield from _texts_in(map_entries(column))
-    elif pa.types.is_struct(column.type):
-        for field in column.flatten():
-            yield from _texts_in(field)
+    for leaf in leaves(column):
+        if leaf.type == pa.string():
+            yield leaf
+        elif is_json(leaf.type):
+            yield pc.replace_substring_regex(leaf.storage.cast(pa.string()), r"\\[nrt]", " ")
 
 
 def _save_grams(

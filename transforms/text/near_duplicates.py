@@ -28,7 +28,8 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.engine.words import sorted_order
 from recordmill.options import Location
 from recordmill.randomness import Hashes, scramble
-from recordmill.transforms.dropping import PLACES, DroppingStep, as_places
+from recordmill.transforms.dropping import DroppingStep
+from recordmill.transforms.row_streams import PLACES, as_places, in_slices
 from recordmill.transforms.text import _clusters
 from recordmill.transforms.text.columns import grams_of, text_field
 
@@ -73,8 +74,7 @@ class DeduplicateNear(DroppingStep):
 def _bands(
     path: FieldPath, ngram: int, bands: int, size: int, partition: Partition, scope: Scope
 ) -> Stream:
-    most = _BANDS_AT_ONCE // bands
-    slices = (rows.slice(start, most) for rows in partition for start in range(0, rows.size, most))
+    slices = in_slices(partition, _BANDS_AT_ONCE // bands)
     for rows, places in with_places(slices, partition.first_place):
         numbers, (keys, checks) = grams_of(path.values(rows.batch), ngram).bands(bands, size)
         scope.count("rows_too_short", rows.size - len(numbers))

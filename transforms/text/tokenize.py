@@ -18,6 +18,7 @@ from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import ONE_OR_MORE, require_extra
+from recordmill.transforms.row_streams import in_slices
 from recordmill.transforms.text.columns import text_field
 from recordmill.transforms.text.token_layout import USUAL_LAYOUT, Layout, Side
 from recordmill.transforms.text.tokenizer_files import TokenizerFiles, load_tokenizer
@@ -193,9 +194,7 @@ class _Encode:
 
     def __call__(self, stream: Stream, scope: Scope, side: BatchTokenizer) -> Stream:
         size = max(1, min(BATCH_BYTES // (12 * (self.width or 1)), 4096))
-        for rows in stream:
-            for start in range(0, rows.size, size):
-                yield self._tokenized(side, rows.slice(start, size), scope)
+        return (self._tokenized(side, rows, scope) for rows in in_slices(stream, size))
 
     def _tokenized(self, tokenizer: BatchTokenizer, rows: Rows, scope: Scope) -> Rows:
         texts = [path.values(rows.batch) for path in self.columns]

@@ -23,7 +23,7 @@ class TokenizerFiles:
         self._name, self._revision = name, revision
         self._found: dict[str, str | None] = {}
         places = f"{absolute(name)}/{_MAIN}", absolute(name)
-        self._local = next(filter(_is_file, places), None)
+        self._local = next(filter(storage.is_file, places), None)
         is_model = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
         if not self._local and (name.endswith((".json", ".txt")) or not is_model):
             raise ConfigError("no such tokenizer.json file.", key="tokenizer")
@@ -45,7 +45,7 @@ class TokenizerFiles:
         if self._local:
             path = f"{storage.parent_of(self._local)}/{name}"
             # A file with another name may lie among those of another model.
-            return path if storage.name_of(self._local) == _MAIN and _is_file(path) else None
+            return path if storage.name_of(self._local) == _MAIN and storage.is_file(path) else None
         try:
             return self._download(name)
         except ConfigError as error:
@@ -100,10 +100,6 @@ def read_text(path: str, key: str) -> str:
         return storage.read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError(f"{storage.display(path)} is not UTF-8. Save it so.", key=key) from None
-
-
-def _is_file(path: str) -> bool:
-    return (storage.info(path) or {}).get("type") == "file"
 
 
 def load_tokenizer(path: str) -> BatchTokenizer:

@@ -42,8 +42,8 @@ def _folder_of(path: str) -> str:
     """Stems start below it, so that `images/a.jpg` and `captions/a.txt` can be given apart."""
     while glob.has_magic(path) and not storage.exists(path):
         path = storage.parent_of(path)
-    is_file = (storage.info(path) or {}).get("type") == "file"
-    return storage.display(storage.parent_of(path) if is_file else path).rstrip("/") + "/"
+    folder = storage.parent_of(path) if storage.is_file(path) else path
+    return storage.display(folder).rstrip("/") + "/"
 
 
 @dataclass(frozen=True)

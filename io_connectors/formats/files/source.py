@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import pyarrow as pa
 import pydantic
@@ -14,6 +14,7 @@ from recordmill.batches import BATCH_BYTES
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs.claimed_sizes import ValueLimit
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.formats.files.pairing import Group, Pairing
@@ -31,12 +32,14 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 class FilesSplit(FileSplit):
     members: tuple[InputFile, ...]
     """Neighbouring files with the same `key=value` folders. `input` is the first."""
+    _is_within_file: ClassVar[bool] = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class StemsSplit(FileSplit):
     members: tuple[Group, ...]
     pairing: Pairing
+    _is_within_file: ClassVar[bool] = False
 
 
 class FilesSource(FileSource):
@@ -51,7 +54,7 @@ class FilesSource(FileSource):
     A regular expression with `(?P<name>...)` groups also works."""
     extensions: Names | None = None
     """Read only files with one of these endings, in any letter case."""
-    max_file_bytes: Annotated[int, pydantic.Field(ge=1, le=2**31 - 2 * BATCH_BYTES)] = 256 << 20
+    max_file_bytes: ValueLimit = 256 << 20
     """The largest file to accept. By default 256 MiB."""
 
     group_by: Literal["stem"] | None = None

@@ -15,7 +15,7 @@ from recordmill.contracts import Context
 from recordmill.errors import DataError
 
 MAX_RECORD_BYTES = 1 << 30
-BATCH_RECORDS = 65_536
+_BATCH_RECORDS = 65_536
 
 Matrix = NDArray[np.uint8]
 """One row of bytes per record."""
@@ -78,7 +78,7 @@ def read_records(
     """
     context = context or Context()
     position = stream.seek(layout.start_of(first)) if first else 0
-    per_batch = max(1, min(BATCH_RECORDS, BATCH_BYTES // max(layout.stride, layout.record_bytes)))
+    per_batch = max(1, min(_BATCH_RECORDS, BATCH_BYTES // max(layout.stride, layout.record_bytes)))
     held = b""
     while stop is None or first < stop:
         wanted = per_batch if stop is None else min(per_batch, stop - first)

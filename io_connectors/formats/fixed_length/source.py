@@ -27,7 +27,7 @@ from recordmill.io_connectors.formats.fixed_length.fields import (
 )
 from recordmill.io_connectors.formats.fixed_length.lines import read_lines
 from recordmill.io_connectors.formats.fixed_length.records import Layout, as_binary, read_records
-from recordmill.schema import type_name
+from recordmill.schema import require_new_column, type_name
 
 _RAW_COLUMN = "record"
 
@@ -95,8 +95,7 @@ class FixedLengthSource(FileSource):
             source = FixedLengthSource(**stored | given)
         fields, size = source._placed(), self.split_size(listing)
         columns = [(field.name, field.kind) for field in fields] or [(_RAW_COLUMN, pa.binary())]
-        if self.key in dict(columns):
-            raise ConfigError(f"there is already a column '{self.key}'.", key="key")
+        require_new_column(dict(columns), self.key, "key")
         schema = pa.schema([(self.key, pa.string())] * bool(self.key) + columns)
         by_file = storage.in_parallel(
             lambda file: source._split(file, fields, size), listing.files, self.path[0]

@@ -73,18 +73,18 @@ def padded_text(field: Placed, column: pa.Array, by_characters: bool, context: C
 def encode(field: Placed, column: pa.Array, context: Context) -> Matrix:
     length = field.stop - field.start
     if field.text:
-        return as_matrix(padded_text(field, column, False, context), length)
+        return _as_matrix(padded_text(field, column, False, context), length)
     values = column.cast(field.kind)
     items = values.flatten() if is_list(field.kind) else values
     if values.null_count or items.null_count:
         raise ValueError("a binary field cannot be null")
     if field.dtype is None:
-        return as_matrix(values, length)
+        return _as_matrix(values, length)
     stored = items.to_numpy(zero_copy_only=False).astype(field.dtype, copy=False)
     return stored.view(np.uint8).reshape(len(column), length)
 
 
-def as_matrix(values: pa.Array, length: int) -> Matrix:
+def _as_matrix(values: pa.Array, length: int) -> Matrix:
     if pc.any(pc.not_equal(pc.binary_length(values), length)).as_py():
         raise ValueError(f"a value is not {length:,} bytes long")
     data, start = values.buffers()[2], int(value_offsets(values)[0])

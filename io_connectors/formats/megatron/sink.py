@@ -95,7 +95,7 @@ class MegatronSink(RowSink):
             yield row, DataError(f"{reason}, or raise max_bad_rows.", column=self.column)
 
     def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
-        for _, error in self._bad_rows(batch):
+        for _, error in () if context._has_vetted else self._bad_rows(batch):
             raise error
         lists = batch.column(self.column)
         ids = lists.flatten().to_numpy().astype(self._dtype)

@@ -33,7 +33,7 @@ class MegatronSplit(FileSplit):
     index: Index
 
 
-def data_file(path: str) -> str:
+def _data_file(path: str) -> str:
     """The `.bin` that a prefix or an `.idx` stands for."""
     if path.endswith(".idx"):
         return path.removesuffix(".idx") + ".bin"
@@ -55,7 +55,7 @@ class MegatronSource(FileSource):
     @pydantic.field_validator("path")
     @classmethod
     def _data_files_of(cls, paths: list[str]) -> list[str]:
-        return list(map(data_file, paths))
+        return list(map(_data_file, paths))
 
     @property
     def _reads_by_index(self) -> bool:
@@ -71,7 +71,7 @@ class MegatronSource(FileSource):
         found = [file for file in files if file.path.endswith(".bin")]
         paths = {file.path for file in found}
         for file in files:
-            if not found or (file.path.endswith(".idx") and data_file(file.path) not in paths):
+            if not found or (file.path.endswith(".idx") and _data_file(file.path) not in paths):
                 raise DataError(
                     "this has no Megatron .bin of the same name. Check the path.", file=file.name
                 )

@@ -87,6 +87,7 @@ class WebDatasetSink(RowSink):
     def _bad_rows(
         self, last_key: list[Any], batch: pa.RecordBatch
     ) -> Iterator[tuple[int, DataError]]:
+        batch = batch.select([n for n in batch.schema.names if n not in self._partition_by])
         given = (batch.column(name).is_valid() for name in self._members(batch.schema).values())
         good = np.array(functools.reduce(pc.or_, given))
         reasons = dict.fromkeys(
@@ -129,9 +130,8 @@ class WebDatasetSink(RowSink):
     def _write_shard(
         self, ticket: Ticket, shard: int, batches: Iterable[pa.RecordBatch], context: Context
     ) -> FileReceipt:
-        return super()._write_shard(
-            ticket, shard, self._with_keys(shard, _vetted(self._vetting(), batches)), context
-        )
+        batches = batches if context._has_vetted else _vetted(self._vetting(), batches)
+        return super()._write_shard(ticket, shard, self._with_keys(shard, batches), context)
 
     def _with_keys(self, shard: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         first = 0

@@ -8,7 +8,7 @@ import itertools
 import re
 from collections.abc import Container, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import pydantic
@@ -17,6 +17,7 @@ from recordmill.batches import BATCH_BYTES, groups, joined_bytes
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, WrongGuessError, suggestion
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.codecs.claimed_sizes import ValueLimit
 from recordmill.io_connectors.codecs.json_values.decoding import from_json
 from recordmill.io_connectors.datasets.file_source import (
     FileSource,
@@ -68,7 +69,7 @@ class WebDatasetSource(FileSource):
     declared: DeclaredSchema | None = pydantic.Field(None, alias="schema")
     """Column types by name. Without a manifest, `txt` is text, `cls` a number, `json` is json and
     the rest are bytes."""
-    max_member_bytes: Annotated[int, pydantic.Field(ge=1, le=2**31 - 2 * BATCH_BYTES)] = 256 << 20
+    max_member_bytes: ValueLimit = 256 << 20
     """The largest member to accept. By default 256 MiB."""
 
     @property
@@ -100,11 +101,8 @@ class WebDatasetSource(FileSource):
         )
         splits = list(itertools.chain(*by_file))
         if manifest := listing.manifest:
-            schema, key, members = (
-                manifest.arrow_schema,
-                manifest.options["key"],
-                manifest.options["members"],
-            )
+            schema = manifest.arrow_schema
+            key, members = manifest.options["key"], manifest.options["members"]
             types = {extension: schema.field(name).type for extension, name in members.items()}
             plan = self._plan(
                 splits, members, types, key, schema.field(key).type if key else pa.string()

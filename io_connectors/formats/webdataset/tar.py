@@ -41,11 +41,8 @@ def _member(names: pa.Array, contents: pa.Array, kind: bytes) -> pa.Array:
         -1, _NAME_BYTES
     )
     sizes = pc.binary_length(contents).fill_null(0).to_numpy()
-    headers[:, _SIZE], headers[:, _TYPE], headers[:, _CHECKSUM] = (
-        _octal(sizes, 11),
-        ord(kind),
-        ord(" "),
-    )
+    headers[:, _SIZE] = _octal(sizes, 11)
+    headers[:, _TYPE], headers[:, _CHECKSUM] = ord(kind), ord(" ")
     checksums = _octal(headers.sum(axis=1, dtype=np.int64), 6)
     headers[:, _CHECKSUM][:, :6], headers[:, _CHECKSUM][:, 6] = checksums, 0
     fixed = pa.Array.from_buffers(

@@ -13,8 +13,8 @@ import pydantic
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.tables.delta.arrow_client import on_s3
-from recordmill.io_connectors.tables.secrets import Properties, holds_secret, resolved
-from recordmill.io_connectors.tables.store import Store
+from recordmill.io_connectors.tables.secrets import Properties, resolved
+from recordmill.io_connectors.tables.store import Store, require_table_location
 from recordmill.options import Location, Options, require_extra
 
 _runtime_owner: list[int] = []
@@ -43,11 +43,7 @@ class DeltaOptions(Options, Store):
     @pydantic.model_validator(mode="after")
     def _usable(self) -> Self:
         require_extra("delta", "deltalake")
-        if holds_secret(self.table):
-            reason = "the URL holds a secret. Give that in `storage_options`, as env:VARIABLE."
-            raise ConfigError(reason, key="table")
-        if self.table.startswith("odps://"):
-            raise ConfigError("this is a MaxCompute table. Its format is odps.", key="table")
+        require_table_location(self.table, "storage_options")
         return self
 
     @property

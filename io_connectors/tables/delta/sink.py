@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from recordmill.errors import ConfigError, DataError
+from recordmill.io_connectors.datasets.hive import NULL_TEXT
 from recordmill.io_connectors.tables.delta.options import DeltaOptions, live_files
 from recordmill.io_connectors.tables.file_sink import (
     FileTableSink,
@@ -115,7 +116,7 @@ class DeltaSink(FileTableSink, DeltaOptions):
         values = dict(zip(layout.partition_by, partition, strict=True))
         texts = {key: _partition_text(value) for key, value in values.items()}
         for key, text in texts.items():
-            if text in ("", "__HIVE_DEFAULT_PARTITION__"):
+            if text in ("", NULL_TEXT):
                 reason = f"Delta reads a partition value of '{text}' as null. Use `derive` on it."
                 raise DataError(reason, file=self.label, column=key)
         stored = pa.Table.from_batches([rows.drop_columns(layout.partition_by)])

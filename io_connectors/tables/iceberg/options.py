@@ -12,11 +12,11 @@ import pydantic
 
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.tables.iceberg.grants import hiding_grants
-from recordmill.io_connectors.tables.secrets import Properties, holds_secret
-from recordmill.io_connectors.tables.store import Store, local_path
+from recordmill.io_connectors.tables.secrets import Properties
+from recordmill.io_connectors.tables.store import Store, local_path, require_table_location
 from recordmill.options import Options, absolute, require_extra
 
-CATALOG_FILE = "catalog.db"
+_CATALOG_FILE = "catalog.db"
 SQLITE = "sqlite:///"
 _DEFAULT_WAREHOUSE = "warehouse"
 # The name of the one table in the catalog that a table's own folder holds.
@@ -29,7 +29,7 @@ def _is_path(table: str) -> bool:
 
 
 def _embedded(folder: str) -> dict[str, str]:
-    return {"uri": f"{SQLITE}{folder}/{CATALOG_FILE}", "warehouse": folder}
+    return {"uri": f"{SQLITE}{folder}/{_CATALOG_FILE}", "warehouse": folder}
 
 
 def _catalog_properties(given: Any) -> Any:
@@ -74,11 +74,7 @@ class IcebergOptions(Options, Store):
     @pydantic.model_validator(mode="after")
     def _usable(self) -> Self:
         require_extra("iceberg", "pyiceberg", "sqlalchemy", "pyiceberg_core")
-        if holds_secret(self.table):
-            reason = "the URL holds a secret. Give that in `catalog`, as env:VARIABLE."
-            raise ConfigError(reason, key="table")
-        if self.table.startswith("odps://"):
-            raise ConfigError("this is a MaxCompute table. Its format is odps.", key="table")
+        require_table_location(self.table, "catalog")
         if not self.by_path and "." not in self.table.strip("."):
             raise ConfigError("should read namespace.name, or be a path.", key="table")
         return self

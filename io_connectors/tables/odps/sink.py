@@ -19,7 +19,7 @@ from recordmill.io_connectors.tables.partitions import Partition, Partitions, Se
 from recordmill.io_connectors.tables.rehearsal import Rehearsal
 from recordmill.schema import first_repeat
 
-MAX_BLOCKS = 20_000
+_MAX_BLOCKS = 20_000
 MAX_BLOCK_BYTES = 100 * 10**9
 
 
@@ -110,9 +110,9 @@ class OdpsSink(Sink, OdpsOptions):
     ) -> Receipt:
         from recordmill.io_connectors.tables.odps.service import Service
 
-        if shard >= MAX_BLOCKS:
+        if shard >= _MAX_BLOCKS:
             raise ConfigError(
-                f"{self.destination} takes at most {MAX_BLOCKS:,} shards. "
+                f"{self.destination} takes at most {_MAX_BLOCKS:,} shards. "
                 "Put an `assign_shards` with fewer before the write."
             )
         # The service drops an idle connection, and a failed block must be sent again whole.

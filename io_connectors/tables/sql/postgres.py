@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from recordmill.batches import BATCH_BYTES, items
 from recordmill.errors import DataError
+from recordmill.io_connectors.codecs.value_text import MICROS_A_DAY
 from recordmill.io_connectors.tables.sql.database import Column, Database, KeyRange
 from recordmill.io_connectors.tables.sql.session import Session
 from recordmill.io_connectors.tables.sql.statement import quoted
@@ -133,7 +134,7 @@ class Postgres(Database):
         for name, values in zip(batch.schema.names, map(items, batch.columns), strict=True):
             dated = pa.types.is_date(values.type) or pa.types.is_timestamp(values.type)
             if dated and (least := pc.min(values).value) is not None:
-                day = least if pa.types.is_date(values.type) else least // 86_400_000_000
+                day = least if pa.types.is_date(values.type) else least // MICROS_A_DAY
                 if day < _FIRST_DAY:
                     reason = (
                         "it holds `infinity`. Declare it as string, or replace that in a query."

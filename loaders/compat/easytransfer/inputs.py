@@ -12,7 +12,7 @@ from recordmill.batches import BATCH_BYTES
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.file_source import open_input
+from recordmill.io_connectors.datasets.file_source import NEVER_CUT, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, list_inputs
 from recordmill.io_connectors.formats.tfrecord.decoder import ExampleDecoder
 from recordmill.io_connectors.formats.tfrecord.source import TFRecordSource, TFRecordSplit
@@ -32,8 +32,7 @@ def listed_paths(list_file: str) -> list[str]:
 
 def _lines(file: InputFile) -> Iterator[pa.Array]:
     # `CsvSource` skips rows that hold no value and ends a line at CR, so it cannot serve here.
-    head = storage.read_bytes(file.path, 0, compression.HEAD_BYTES) if file.size else b""
-    with open_input(file, compression.detect(head)) as stream:
+    with open_input(file, compression.detect(file.head())) as stream:
         held: list[bytes] = []
         while block := stream.read(BATCH_BYTES):
             whole, newline, rest = block.replace(b"\r", b"").rpartition(b"\n")
@@ -96,7 +95,7 @@ def _batch(
 
 def example_batches(path: str, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     # It is read from start to end, so there is no need to find cuts.
-    source = TFRecordSource(path=[path], record="raw", schema=None, split_bytes=1 << 62)
+    source = TFRecordSource(path=[path], record="raw", schema=None, split_bytes=NEVER_CUT)
     context = Context()
     wanted = pa.schema((field.name, _as_bytes(field.type)) for field in schema)
     decoder = ExampleDecoder(wanted, sequence=False)

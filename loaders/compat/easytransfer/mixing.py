@@ -2,27 +2,12 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import concat
-
-_OPEN_FILES = 4
-
-
-def interleaved(streams: Iterable[Iterator[pa.RecordBatch]]) -> Iterator[pa.RecordBatch]:
-    waiting = deque(streams)
-    reading: deque[Iterator[pa.RecordBatch]] = deque()
-    while waiting or reading:
-        while waiting and len(reading) < _OPEN_FILES:
-            reading.append(waiting.popleft())
-        stream = reading.popleft()
-        if (batch := next(stream, None)) is not None:
-            reading.append(stream)
-            yield batch
 
 
 def shuffled(

@@ -16,11 +16,13 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.in_process import read_all
 from recordmill.io_connectors.tables.odps.source import OdpsSource
 from recordmill.loaders.compat.easytransfer import cells, inputs
-from recordmill.loaders.compat.easytransfer.mixing import interleaved, shuffled
+from recordmill.loaders.compat.easytransfer.mixing import shuffled
 from recordmill.loaders.compat.easytransfer.stages import EndOfDataError, Row, Stage
+from recordmill.loaders.compat.interleaving import interleaved
 from recordmill.options import require_at_least
 
 _SHUFFLE_ROWS = 100_000
+_OPEN_FILES = 4
 # These tuned tf.data and never changed the rows.
 _TUNING = {"num_parallel_batches", "prefetch_buffer_size"}
 
@@ -82,7 +84,7 @@ class _Reader(Stage):
             if self.is_training:
                 order = random.permutation(len(self._paths))
                 streams = (self._read(self._paths[index], False) for index in order)
-                epoch = shuffled(interleaved(streams), self._buffer_rows, random)
+                epoch = shuffled(interleaved(streams, _OPEN_FILES), self._buffer_rows, random)
             for batch in epoch:
                 rows += len(batch)
                 yield batch
