@@ -88,6 +88,15 @@ def overwritten(rng, data, stride=1):
     return bytes(data)
 
 
+def misshapen(rng, value):
+    """A JSON value in which a few parts are others, or are missing."""
+    if rng.random() < 0.04:
+        return rng.choice([None, -1, edge(rng), 1.5, "", "r", "int", [], {}, [[]], True, [value]])
+    if isinstance(value, dict):
+        return {key: misshapen(rng, own) for key, own in value.items() if rng.random() > 0.02}
+    return [misshapen(rng, own) for own in value] if isinstance(value, list) else value
+
+
 def sometimes(rng, chance, change, data, *more):
     return change(rng, data, *more) if rng.random() < chance else data
 

@@ -26,6 +26,7 @@ from recordmill.io_connectors.formats.megatron.index import write_index
 from tests.fuzz.inputs import (
     column,
     edge,
+    misshapen,
     mutated,
     overwritten,
     protobuf,
@@ -126,19 +127,10 @@ _AVRO_CODECS = {
 }
 
 
-def _misshapen(rng, value):
-    """A JSON value in which a few parts are others, or are missing."""
-    if rng.random() < 0.04:
-        return rng.choice([None, -1, edge(rng), 1.5, "", "r", "int", [], {}, [[]], True, [value]])
-    if isinstance(value, dict):
-        return {key: _misshapen(rng, own) for key, own in value.items() if rng.random() > 0.02}
-    return [_misshapen(rng, own) for own in value] if isinstance(value, list) else value
-
-
 def fuzz_avro(rng, folder):
     kinds, values = zip(*rng.sample(_AVRO_VALUES, rng.randrange(1, 4)), strict=True)
     fields = [{"name": f"c{n}", "type": kind} for n, kind in enumerate(kinds)]
-    schema = sometimes(rng, 0.4, _misshapen, {"type": "record", "name": "r", "fields": fields})
+    schema = sometimes(rng, 0.4, misshapen, {"type": "record", "name": "r", "fields": fields})
     codec, sync = rng.choice(list(_AVRO_CODECS)), rng.randbytes(16)
     notes = b"avro.schema", json.dumps(schema).encode(), b"avro.codec", codec
     content = b"Obj\1\4" + b"".join(map(_sized, notes)) + b"\0" + sync
