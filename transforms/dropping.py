@@ -22,7 +22,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.transforms.row_streams import sorted_ids
 
-DROPPED, REASON = "dropped", "reason"
+_DROPPED, REASON = "dropped", "reason"
 _COUNTED = "dropped for "
 
 
@@ -38,14 +38,14 @@ class DroppingStep(Step):
 
     @property
     def _parts(self) -> list[str]:
-        return ["", DROPPED] if self.dropped else [""]
+        return ["", _DROPPED] if self.dropped else [""]
 
     def _part_schema(self, part: str, *inputs: pa.Schema) -> pa.Schema:
         schema = self._schema(*inputs)
         for name in self._explanations if part else ():
             if name in schema.names:
                 reason = f"dropped rows gain a column '{name}'. Rename yours with select."
-                raise ConfigError(reason, key=DROPPED)
+                raise ConfigError(reason, key=_DROPPED)
             schema = schema.append(pa.field(name, pa.string()))
         return schema
 
@@ -60,12 +60,12 @@ class DroppingStep(Step):
             allow_empty=True,
             text=getattr(self, "text", None),
         )
-        return {DROPPED: sink}
+        return {_DROPPED: sink}
 
     def _identity(self) -> Any:
         # Where dropped rows go changes no row, and so no file that is fitted below.
         name, options = super()._identity()
-        return [name, {key: value for key, value in options.items() if key != DROPPED}]
+        return [name, {key: value for key, value in options.items() if key != _DROPPED}]
 
     def _dropping(
         self, reasons: Sequence[str], judge: Callable[[Verdicts], Flow], *inputs: Flow
@@ -75,10 +75,10 @@ class DroppingStep(Step):
         site.check(_Reasons(site.label))
         if not self.dropped:
             return judge(Verdicts(reasons, inputs[0].schema, keeps_dropped=False))
-        explained = self._part_schema(DROPPED, *schemas)
+        explained = self._part_schema(_DROPPED, *schemas)
         kept, dropped = judge(Verdicts(reasons, explained, keeps_dropped=True)).divide(2)
         plain = functools.partial(_plain, schemas[0])
-        return {"": kept.map_batches(plain, schemas[0]), DROPPED: dropped.sized(dropped.size / 4)}
+        return {"": kept.map_batches(plain, schemas[0]), _DROPPED: dropped.sized(dropped.size / 4)}
 
     def _dropping_places(self, reason: str, flow: Flow, places: Flow) -> Flow | dict[str, Flow]:
         """Drops each row whose place is among the ids of `places`."""

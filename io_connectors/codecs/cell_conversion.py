@@ -61,7 +61,7 @@ def _scalars(cells: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
     if expected is not None and not seen <= expected:
         raise WrongGuessError("a column holds a kind of value that the sample did not show")
     if pa.types.is_null(kind):
-        return pa.nulls(len(cells)), if_any(found > Kind.MARKER)
+        return pa.nulls(len(cells)), _if_any(found > Kind.MARKER)
     if pa.types.is_boolean(kind):
         return _bools(cells, found, reading)
     if is_number(kind):
@@ -70,7 +70,7 @@ def _scalars(cells: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
         return _moments(cells, found, kind, reading)
     parse = _uuids if kind == pa.uuid() else _durations if pa.types.is_duration(kind) else _times
     values = parse(trimmed(cells), kind)
-    return values, if_any(_mask(values.is_null()) & (found > Kind.MARKER))
+    return values, _if_any(_mask(values.is_null()) & (found > Kind.MARKER))
 
 
 def _times(cells: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -98,7 +98,7 @@ def trimmed(cells: pa.Array) -> pa.Array:
     return pc.utf8_trim(cells, " \t\n\v\f\r\u00a0\u202f")
 
 
-def if_any(*masks: Mask | None) -> Mask | None:
+def _if_any(*masks: Mask | None) -> Mask | None:
     given = [mask for mask in masks if mask is not None and mask.any()]
     return np.logical_or.reduce(given) if given else None
 
@@ -126,7 +126,7 @@ def _bools(cells: pa.Array, found: NDArray[np.uint8], reading: Reading) -> Conve
     spellings = 1 if reading.inferred else None
     true, false = (_mask(pc.is_in(words, pa.array(w[:spellings]))) for w in (_TRUE, _FALSE))
     neither = ~(true | false)
-    return pa.array(true, mask=neither), if_any(neither & (found > Kind.MARKER))
+    return pa.array(true, mask=neither), _if_any(neither & (found > Kind.MARKER))
 
 
 def _numbers(
@@ -159,12 +159,12 @@ def _numbers(
             if not seen - kinds.NULLS <= kinds.WHOLE[reading.decimal]:
                 text, misfit = _cast(text, pa.decimal128(38, 0))
         values, failed = _cast(text, kind)
-        misfit = if_any(misfit, failed)
+        misfit = _if_any(misfit, failed)
     if floating:
         infinite = pc.is_inf(values)
         if infinite.true_count:
-            misfit = if_any(misfit, _mask(infinite) & (found != Kind.NOT_FINITE))
-    return values, if_any(unreadable, misfit)
+            misfit = _if_any(misfit, _mask(infinite) & (found != Kind.NOT_FINITE))
+    return values, _if_any(unreadable, misfit)
 
 
 def plain_numbers(cells: pa.Array, seen: kinds.Kinds, decimal: str) -> pa.Array:
@@ -189,7 +189,7 @@ def _moments(
     else:
         usable &= micros % MICROS_A_DAY == 0
         values = pa.array((micros // MICROS_A_DAY).astype(np.int32), kind, mask=~usable)
-    return values, if_any(~usable & (found > Kind.MARKER))
+    return values, _if_any(~usable & (found > Kind.MARKER))
 
 
 def _lists(cells: pa.Array, kind: pa.DataType, reading: Reading, delimiter: str) -> Converted:
@@ -224,7 +224,7 @@ def grouped(
     lists = pa.ListArray.from_arrays(offsets, values)
     if (absent := missing | bad).any():
         lists = lists.take(pa.array(np.arange(len(lists)), mask=absent))
-    return recast(lists, kind), if_any(bad)
+    return recast(lists, kind), _if_any(bad)
 
 
 def _from_base64(cells: pa.Array, kind: pa.DataType) -> Converted:
@@ -232,7 +232,7 @@ def _from_base64(cells: pa.Array, kind: pa.DataType) -> Converted:
     missing = _mask(cells.is_null())
     bad = _mask(raw.is_null()) & ~missing
     if pa.types.is_binary(kind):
-        return raw, if_any(bad)
+        return raw, _if_any(bad)
     sizes = pc.binary_length(raw).fill_null(0).to_numpy()
     bad |= sizes % 4 != 0
     sizes = np.where(bad, 0, sizes)

@@ -74,8 +74,7 @@ def open_input(file: InputFile, codec: Codec, hops: bool = False) -> Iterator[Bi
 
 
 def _stored(file: InputFile, hops: bool) -> Any:
-    # A web server need not serve ranges.
-    if hops and (file.fetch or not (storage.is_local(file.path) or file.path.startswith("http"))):
+    if hops and (file.fetch or storage.is_in_store(file.path)):
         fetch = file.fetch or functools.partial(storage.read_bytes, file.path)
         return RangeFile(fetch, file.size, memory=0 if file.fetch else _SPLIT_BYTES)
     if file.fetch:
@@ -138,8 +137,7 @@ class FileSource(Source):
         """The file's compression. Pass its first `HEAD_BYTES` if they are at hand."""
         if self.compression:
             return self.compression
-        if head is None:
-            head = storage.read_bytes(file.path, 0, codecs.HEAD_BYTES) if file.size else b""
+        head = file.head() if head is None else head
         return "none" if self.looks_plain(head) else codecs.detect(head)
 
     def split_size(self, listing: Listing) -> int:
@@ -233,8 +231,8 @@ class FileSource(Source):
 
     def _refuse_other_format(self, unreadable: list[InputFile]) -> None:
         """A sound file of another format is not to be called damaged."""
-        for file in (file for file in unreadable if file.size):
-            found = signature_of(storage.read_bytes(file.path, 0, codecs.HEAD_BYTES))
+        for file in unreadable:
+            found = signature_of(file.head())
             if found and self.format not in (found.format, "excel", "files", "fixed_length"):
                 raise DataError(found.complaint(), file=file.name) from None
 

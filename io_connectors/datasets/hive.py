@@ -54,15 +54,11 @@ def guess_types(partitions: Iterable[Partition]) -> dict[str, pa.DataType]:
 
 def as_columns(partitions: Sequence[Partition], schema: pa.Schema) -> pa.RecordBatch:
     """One row for each partition."""
-    return pa.record_batch(
-        [
-            pa.array([dict(one).get(field.name) for one in partitions], pa.string()).cast(
-                field.type
-            )
-            for field in schema
-        ],
-        names=schema.names,
-    )
+    texts = ([dict(one).get(name) for one in partitions] for name in schema.names)
+    columns = [
+        pa.array(own, pa.string()).cast(kind) for own, kind in zip(texts, schema.types, strict=True)
+    ]
+    return pa.record_batch(columns, names=schema.names)
 
 
 def partition_columns(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:

@@ -42,6 +42,11 @@ def is_on_web(path: str) -> bool:
     return path.startswith(("http://", "https://"))
 
 
+def is_in_store(path: str) -> bool:
+    """Whether it is remote, and any range of it can be asked for."""
+    return not (is_local(path) or is_on_web(path))
+
+
 def display(path: str) -> str:
     """The path without the password or signed query that a URL may carry."""
     if is_local(path):

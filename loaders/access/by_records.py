@@ -28,12 +28,8 @@ def suits(source: Source, plan: SourcePlan) -> bool:
         getattr(source, "format", None) == "tfrecord"
         and not source.reject_budget
         and sum(split.size for split in splits) > base.RECENT_BYTES
-        and all(split.codec == "none" and _serves_ranges(split.input.path) for split in splits)
+        and all(split.codec == "none" and storage.is_in_store(split.input.path) for split in splits)
     )
-
-
-def _serves_ranges(path: str) -> bool:
-    return not (storage.is_local(path) or storage.is_on_web(path))
 
 
 class ByRecords(BySplits):

@@ -26,7 +26,7 @@ from recordmill.transforms.relational.timeline import (
     unstamped,
 )
 
-MATCHED, UNMATCHED, MULTIPLIED = "rows_matched", "rows_unmatched", "rows_multiplied"
+MATCHED, UNMATCHED, _MULTIPLIED = "rows_matched", "rows_unmatched", "rows_multiplied"
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Matching:
                 yield self._beside(rows.slice(run.start, run.stop - run.start), right, firsts[run])
             return
         counts = np.maximum(stops - starts, 1)
-        scope.count(MULTIPLIED, int(np.count_nonzero(counts > 1)))
+        scope.count(_MULTIPLIED, int(np.count_nonzero(counts > 1)))
         scope.count(ADDED, int(counts.sum()) - rows.size)
         sizes += counts * growth.row_sizes(rows.batch.columns)
         for parents, ranks in growth.children(counts, sizes):

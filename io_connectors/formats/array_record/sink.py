@@ -73,9 +73,9 @@ class ArrayRecordSink(TFRecordSink):
         writer, rows = ArrayRecordWriter(path, f"group_size:1,max_parallelism:1,{codec}"), 0
         try:
             for frames in encoded:
-                for record in pc.binary_slice(
-                    frames, HEADER_BYTES, HEADER_BYTES - FRAME_BYTES
-                ).to_pylist():
+                records = pc.binary_slice(frames, HEADER_BYTES, HEADER_BYTES - FRAME_BYTES)
+                # The library takes one record at a time.
+                for record in records.to_pylist():
                     writer.write(record)
                 rows += len(frames)
             writer.close()

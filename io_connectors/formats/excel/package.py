@@ -34,7 +34,7 @@ def valueless_cells(content: bytes, sheet: str) -> Iterator[str]:
     errors: list[bytes] = []
     formulas: list[tuple[bytes, bytes, bytes]] = []
     for xml in _sheet_xml(content, sheet):
-        # Far quicker than the patterns, and most sheets have neither.
+        # Most sheets have neither, and are spared the patterns.
         errors += _ERROR.findall(xml) if b't="e"' in xml else []
         formulas += _FORMULA.findall(xml) if b"<f" in xml else []
     if errors:

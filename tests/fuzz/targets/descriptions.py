@@ -1,4 +1,4 @@
-"""Texts that describe data or jobs: type names, manifests, fitted files and configs."""
+"""Texts that describe data or jobs: type names, manifests, fitted files, SQL and configs."""
 
 import contextlib
 import functools
@@ -7,14 +7,24 @@ import tempfile
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
 
 import recordmill
+from recordmill import DataError, StorageError
+from recordmill.io_connectors import ArrowSource, ParquetSource
 from recordmill.io_connectors.datasets.manifest import MANIFEST
+from recordmill.io_connectors.tables.sql.address import parse_url
+from recordmill.io_connectors.tables.sql.statement import of_query
 from recordmill.pipelines.config import params
 from recordmill.pipelines.config.document import parse_document
 from recordmill.schema import parse_type, present_name, type_name
+from recordmill.transforms.fitted.bucketize import Bucketize
+from recordmill.transforms.fitted.header import VALUES_FOLLOW, file_header
+from recordmill.transforms.fitted.scale import Scale
+from recordmill.transforms.fitted.target_means import load_means
 from recordmill.transforms.fitted.vocabulary_file import load_ids
-from tests.fuzz.inputs import misshapen, mutated, sometimes, stored
+from tests.fuzz.inputs import misshapen, mutated, read, sometimes, stored
 from tests.loaders.formats import written
 from tests.workbench import contents
 
@@ -61,15 +71,70 @@ def fuzz_manifests(rng, folder):
     data.take(range(len(data))[:4], output="arrow").validate(full=True)
 
 
+def _fitted_file(rng, folder, header, entries=None):
+    header = sometimes(rng, 0.6, misshapen, header)
+    content = json.dumps(header)
+    if entries:
+        lines = ",\n".join(json.dumps(sometimes(rng, 0.3, misshapen, own)) for own in entries)
+        content = f"{content[:-1]}{VALUES_FOLLOW}\n{lines}\n]}}\n"
+    return str(stored(folder, "f.json", sometimes(rng, 0.2, mutated, content.encode(), [b""])))
+
+
 def fuzz_vocabulary_files(rng, folder):
-    column = {"size": 2, "group": "c", "unknown_id": 3}
-    header = {"format_version": 2, "step": "vocabulary", "unknown": "last", "reserved": ["<s>"]}
-    header = sometimes(rng, 0.5, misshapen, header | {"columns": {"c": column}})
-    entries = [json.dumps(misshapen(rng, {"column": "c", "value": own})) for own in "ab"]
-    content = json.dumps(header)[:-1] + ', "values": [\n' + ",\n".join(entries) + "\n]}\n"
-    path = stored(folder, "v.json", sometimes(rng, 0.3, mutated, content.encode(), [b""]))
-    for name, ids in load_ids(str(path)).items():
-        assert len(ids.encode(pa.array(["a", "z", None]), name, counts=True)[0]) == 3
+    columns = {"c": {"size": 2, "group": "c", "unknown_id": 3}}
+    header = file_header("vocabulary", columns, 2, unknown="last", reserved=rng.choice([1, ["s"]]))
+    path = _fitted_file(rng, folder, header, [{"column": "c", "value": own} for own in "ab"])
+    for name, ids in load_ids(path).items():
+        found = ids.encode(pa.array(["a", "z", None]), name, counts=True)[0]
+        assert found.type == pa.int64() and found.null_count == 1
+
+
+def fuzz_target_files(rng, folder):
+    sums = {"counts": [1, 2], "sums": [0.5, 1.0]}
+    header = file_header("target_encode", {"c": {"size": 2}}, target="t", smoothing=1.0, **sums)
+    path = _fitted_file(rng, folder, header, [{"column": "c", "value": own} | sums for own in "ab"])
+    for means in load_means(path).values():
+        assert len(means.values[means.places.find(pa.array(["a", "z"]))]) == 2
+
+
+def fuzz_number_files(rng, folder):
+    step, column = rng.choice(
+        [(Scale, {"subtract": 1.5, "divide": 2.0}), (Bucketize, {"edges": [0.0, 1.5]})]
+    )
+    path = _fitted_file(rng, folder, file_header(step._kind, {"c": column}))
+    for apply in step._load(path).values():
+        assert apply(pa.array([1.0, None, 3.0])).null_count == 1
+
+
+def fuzz_pandas_notes(rng, folder):
+    note = {"kind": "range", "name": "n", "start": 0, "stop": 4, "step": 2}
+    notes = misshapen(rng, {"index_columns": [misshapen(rng, note)]})
+    table = pa.table({"a": [1, 2]}, metadata={"pandas": json.dumps(notes)})
+    pq.write_table(table, folder / "in.parquet")
+    with pa.ipc.new_file(folder / "in.arrow", table.schema) as writer:
+        writer.write(table)
+    sources = ParquetSource(path=folder / "in.parquet"), ArrowSource(path=folder / "in.arrow")
+    assert read(rng.choice(sources))["a"] == table["a"]
+
+
+def fuzz_checkpoint_states(rng, folder):
+    state = b'model_checkpoint_path: "gr\\303\\266\\303\\237e-1"\n'
+    stored(folder, "checkpoint", mutated(rng, state, [state], b'\\"\n0378xuN'))
+    with pytest.raises((DataError, StorageError)):
+        recordmill.CheckpointReader(folder)
+
+
+def fuzz_sql(rng, folder):
+    query = b"select ':a', $t$;$t$, x::int /* ? */ from t where a = :a and b = $1 -- ;"
+    url = b"postgresql://me:p%40ss@127.0.0.1:5432/db?sslmode=disable&sslpassword=x"
+    query, url = (
+        mutated(rng, own, [own], b"'\"$?:;-/*@&=%\n9").decode(errors="ignore")
+        for own in (query, url)
+    )
+    if rng.random() < 0.5:
+        assert "sslpassword=x" not in parse_url(url).public.partition("?")[2].split("&")
+    else:
+        assert of_query(query, rng.choice([[1], {"a": 1}]), rng.choice("$?")).parameters == (1,)
 
 
 def fuzz_configs(rng, folder):
