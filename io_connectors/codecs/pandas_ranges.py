@@ -16,10 +16,11 @@ def named_ranges(schema: pa.Schema, count_rows: Callable[[], int]) -> dict[str, 
             for note in (schema.pandas_metadata or {}).get("index_columns", [])
             if isinstance(note, dict) and note["name"] not in (None, *schema.names)
         }
-    except (ValueError, KeyError, TypeError, AttributeError):
+        sizes = {name: len(own) for name, own in ranges.items()}
+    except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         return {}
     # The note outlives a filter on the table, and pandas then ignores it too.
-    return {name: values for name, values in ranges.items() if len(values) == count_rows()}
+    return {name: values for name, values in ranges.items() if sizes[name] == count_rows()}
 
 
 def with_range_fields(schema: pa.Schema, ranges: Iterable[str]) -> pa.Schema:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -80,8 +82,9 @@ class Manifest:
 
     @property
     def arrow_schema(self) -> pa.Schema:
-        """Raises `ValueError` for a type that has no name in configs."""
-        return pa.schema([(name, parse_type(kind)) for name, kind in self.schema.items()])
+        """Only for formats in which every type has a name in configs."""
+        with reporting_damage():
+            return pa.schema([(name, parse_type(kind)) for name, kind in self.schema.items()])
 
     @property
     def files(self) -> list[StoredFile]:
@@ -156,9 +159,16 @@ def read_manifest(folder: str) -> Manifest | None:
     content = storage.read_if_present(path)
     if content is None:
         return None
-    try:
+    with reporting_damage(path):
         return _parse(json.loads(content), path)
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as damage:
+
+
+@contextlib.contextmanager
+def reporting_damage(path: str = MANIFEST) -> Iterator[None]:
+    """For code that takes a manifest's word, as for the `options` of a format."""
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as damage:
         raise DataError(
             f"this is not a recordmill manifest, or it is damaged ({_cause(damage)}). "
             "Restore it, or remove it and treat the shards as plain files.",

@@ -13,7 +13,8 @@ BUILD = ROOT / "build" / "fuzz"
 FOLDERS = ["engine", "io_connectors", "transforms", "pipelines", "loaders", "cli"]
 COMPILER = os.environ.get("CC", "gcc").split()[-1]
 # Python builds every extension with -fwrapv, so a signed overflow is defined in ours too.
-FLAGS = "-O1 -g1 -fPIC -fwrapv -fno-omit-frame-pointer".split()
+# Optimising would slow the build, and the runs spend their time in Python.
+FLAGS = "-O0 -g1 -fPIC -fwrapv".split()
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 LARGEST_ALLOCATION_MB = 512
 

@@ -25,7 +25,7 @@ from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.randomness import scramble
-from recordmill.transforms.fitted.header import file_header, read_header
+from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.numbers import (
     NumberStep,
     as_floats,
@@ -98,7 +98,11 @@ class Bucketize(NumberStep):
     @staticmethod
     def _load(path: str) -> Mappers:
         columns = read_header(path, "bucketize")["columns"]
-        return {name: functools.partial(_bucket, own["edges"]) for name, own in columns.items()}
+        with reporting_damage("list of edges"):
+            return {
+                name: functools.partial(_bucket, [float(edge) for edge in own["edges"]])
+                for name, own in columns.items()
+            }
 
 
 def _sketches(names: Sequence[str], partition: Partition, scope: Scope) -> Stream:

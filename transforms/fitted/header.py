@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -37,16 +38,31 @@ def read_header(path: str, kind: str) -> dict[str, Any]:
         text = _from_footer(stream) if is_columnar(stream) else _from_first_line(stream)
     try:
         header: dict[str, Any] = json.loads(text)
-        version, found, _ = header["format_version"] + 0, header["step"], dict(header["columns"])
+        version, found = header["format_version"] + 0, header["step"]
     except (ValueError, KeyError, TypeError, RecursionError):
-        raise DataError(
-            "this is not a fitted file, or it is damaged. Fit again.", file=name
-        ) from None
+        raise _damaged(path) from None
     if version > FORMAT_VERSION:
         raise DataError(f"format version {version} needs a newer recordmill.", file=name)
     if found != kind:
         raise ConfigError(f"{name} was fitted by {found}, not {kind}.", key="path")
+    columns = header.get("columns")
+    if not (isinstance(columns, dict) and all(isinstance(own, dict) for own in columns.values())):
+        raise _damaged(path)
     return header
+
+
+@contextlib.contextmanager
+def reporting_damage(kind: str) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, OverflowError, AttributeError) as damage:
+        reason = f"the fitted {kind} is damaged ({str(damage)[:200]}). Fit it again."
+        raise DataError(reason) from damage
+
+
+def _damaged(path: str) -> DataError:
+    reason = "this is not a fitted file, or it is damaged. Fit again."
+    return DataError(reason, file=storage.display(path))
 
 
 def _from_first_line(stream: BinaryIO) -> bytes:

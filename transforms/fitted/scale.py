@@ -18,7 +18,7 @@ from recordmill.engine.rows import (
 from recordmill.engine.step import step
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
-from recordmill.transforms.fitted.header import file_header, read_header
+from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.numbers import (
     NumberStep,
     as_floats,
@@ -47,9 +47,11 @@ class Scale(NumberStep):
     @staticmethod
     def _load(path: str) -> Mappers:
         columns = read_header(path, "scale")["columns"]
-        return {
-            n: functools.partial(_scale, c["subtract"], c["divide"]) for n, c in columns.items()
-        }
+        with reporting_damage("scale"):
+            return {
+                name: functools.partial(_scale, float(own["subtract"]), float(own["divide"]))
+                for name, own in columns.items()
+            }
 
 
 Moments = tuple[int, float, float, float, float]

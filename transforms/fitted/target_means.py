@@ -19,7 +19,7 @@ from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.randomness import Hashes, scramble
 from recordmill.transforms.fitted import values_file
-from recordmill.transforms.fitted.header import file_header, read_header
+from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.numbers import as_floats, known_values, nothing_to_fit
 from recordmill.transforms.lists import for_each_item
 
@@ -154,7 +154,8 @@ class Means:
 
 def load_means(path: str, by_fold: bool = False) -> dict[str, Means]:
     header = read_header(path, KIND)
-    with values_file.reporting_damage("target encoding"):
+    with reporting_damage("target encoding"):
+        values_file.require_room(path, (own["size"] for own in header["columns"].values()))
         means = {n: Means(header, own["size"], by_fold) for n, own in header["columns"].items()}
         for name, entries in values_file.read_values(path, header, _ENTRY):
             means[name].add(entries)

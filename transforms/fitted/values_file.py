@@ -5,8 +5,9 @@ Each entry has `column` and `value`, and further fields that are the step's own.
 
 from __future__ import annotations
 
-import contextlib
+import io
 import json
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
@@ -71,13 +72,19 @@ def write_values(
         writer.write(b"\n]}\n")
 
 
-@contextlib.contextmanager
-def reporting_damage(kind: str) -> Iterator[None]:
-    try:
-        yield
-    except (ValueError, KeyError, TypeError, OverflowError, AttributeError) as damage:
-        reason = f"the fitted {kind} is damaged ({str(damage)[:200]}). Fit it again."
-        raise DataError(reason) from damage
+def require_room(path: str, sizes: Iterable[Any]) -> None:
+    """Tables are made before the values are read, so the header's `sizes` are checked first."""
+    with storage.reporting("read", path), storage.open_read(path) as stream:
+        if is_columnar(stream):
+            import pyarrow.parquet as pq
+
+            room = pq.read_metadata(stream).num_rows
+        else:
+            room = stream.seek(0, io.SEEK_END) // len('{"column":"","value":""}')
+    for size in sizes:
+        if not 0 <= operator.index(size) <= room:
+            raise ValueError("it has fewer values than its first line says")
+        room -= size
 
 
 def read_values(

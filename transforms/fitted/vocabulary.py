@@ -18,10 +18,9 @@ from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names
 from recordmill.schema import first_repeat, item_type
-from recordmill.transforms.fitted.header import read_header
+from recordmill.transforms.fitted.header import read_header, reporting_damage
 from recordmill.transforms.fitted.listing import ListingStep
 from recordmill.transforms.fitted.unknown_rates import UnknownRates, encode_and_count
-from recordmill.transforms.fitted.values_file import reporting_damage
 from recordmill.transforms.fitted.vocabulary_file import KIND, Ids, Layout, load_ids
 from recordmill.transforms.fitted.vocabulary_fit import COUNTS, Fit
 

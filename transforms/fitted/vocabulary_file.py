@@ -10,13 +10,13 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.errors import DataError
-from recordmill.transforms.fitted.header import file_header, read_header
+from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.values_file import (
     ENTRY,
     Places,
     as_text,
     read_values,
-    reporting_damage,
+    require_room,
 )
 from recordmill.transforms.lists import null_like
 
@@ -38,9 +38,10 @@ class Layout:
     def of(cls, header: Mapping[str, Any]) -> Layout:
         columns, reserved = header["columns"], header.get("reserved", 0)
         groups = {name: own.get("group", name) for name, own in columns.items()}
-        sizes = {groups[name]: own["size"] + 0 for name, own in columns.items()}
+        sizes = {groups[name]: _whole(own["size"]) for name, own in columns.items()}
         fixed = {groups[n]: own["unknown_id"] for n, own in columns.items() if "unknown_id" in own}
-        first_sizes = {group: own - _count(reserved) for group, own in fixed.items()}
+        set_aside = _whole(_count(reserved))
+        first_sizes = {group: _whole(own - set_aside) for group, own in fixed.items()}
         return cls(groups, sizes, header["unknown"], reserved, first_sizes)
 
     @property
@@ -71,6 +72,12 @@ class Layout:
     def _has_grown_past_unknown(self) -> bool:
         places = ((self.unknown_place(group), size) for group, size in self.sizes.items())
         return self.unknown == "last" and any(place != size for place, size in places)
+
+
+def _whole(count: Any) -> int:
+    if not (isinstance(count, int) and 0 <= count <= 1 << 32):
+        raise ValueError("a count or an id is out of range")
+    return count
 
 
 def _count(reserved: int | list[str]) -> int:
@@ -114,6 +121,7 @@ def load_ids(path: str) -> dict[str, Ids]:
     header = read_header(path, KIND)
     with reporting_damage(KIND):
         layout = Layout.of(header)
+        require_room(path, layout.sizes.values())
         tables = {group: Ids(layout, group) for group in layout.sizes}
         for group, entries in read_values(path, header, ENTRY):
             tables[group].places.add(entries["value"])

@@ -25,7 +25,7 @@ from recordmill.engine.rows import Rows, Stream, anonymous, coalesce, grouped
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.transforms.fitted import values_file
-from recordmill.transforms.fitted.header import read_header
+from recordmill.transforms.fitted.header import read_header, reporting_damage
 from recordmill.transforms.fitted.vocabulary_file import KIND, Layout
 
 COUNTS = pa.schema([("column", pa.int32()), ("value", pa.string()), ("count", pa.int64())])
@@ -80,7 +80,7 @@ class Fit:
             return
         path, seen = scope.task.workspace.file(self.earlier_file), Counter[str]()
         header = read_header(path, KIND)
-        with values_file.reporting_damage("vocabulary to extend"):
+        with reporting_damage("vocabulary to extend"):
             for old, entries in values_file.read_values(path, header, _ENTRY):
                 seen[old] += len(entries) - entries["value"].null_count
                 if group := self.earlier_groups.get(old):

@@ -27,13 +27,22 @@ def _find_prefix(path: str) -> str:
     if "checkpoint" in entries:
         state = storage.read_bytes(f"{path}/checkpoint")
         if latest := re.search(rb'^model_checkpoint_path: *"(.*)"', state, re.MULTILINE):
-            name = codecs.decode(latest[1], "unicode_escape").encode("latin-1").decode()
+            name = _unescaped(latest[1], f"{path}/checkpoint")
             return name if name.startswith("/") or "://" in name else f"{path}/{name}"
     indexes = [name for name in entries if name.endswith(".index")]
     if len(indexes) != 1:
         reason = f"found {len(indexes)} checkpoints here. Give the prefix of one."
         raise DataError(reason, file=storage.display(path))
     return f"{path}/{indexes[0].removesuffix('.index')}"
+
+
+def _unescaped(name: bytes, file: str) -> str:
+    with contextlib.suppress(UnicodeError):
+        text = codecs.decode(name, "unicode_escape").encode("latin-1").decode()
+        if "\0" not in text:
+            return text
+    reason = "its model_checkpoint_path is damaged. Give the prefix of a checkpoint."
+    raise DataError(reason, file=storage.display(file))
 
 
 def _shape(entry: Message) -> tuple[int, ...]:

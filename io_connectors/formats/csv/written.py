@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from recordmill.errors import DataError
-from recordmill.io_connectors.datasets.manifest import Manifest
+from recordmill.io_connectors.datasets.manifest import Manifest, reporting_damage
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.options import CsvOptions
 from recordmill.io_connectors.formats.csv.table import Table
@@ -29,6 +28,13 @@ class Dialect:
     escape_formulas: bool
     base64: Sequence[str]
 
+    def __post_init__(self) -> None:
+        marks = self.delimiter, self.list_delimiter
+        if not all(isinstance(mark, str) and mark for mark in marks):
+            raise ValueError("a delimiter is no text")
+        if not all(isinstance(name, str) for name in self.base64):
+            raise ValueError("`base64` is no list of columns")
+
     @property
     def specials(self) -> str:
         """The characters that a bare cell cannot hold."""
@@ -44,10 +50,8 @@ class Dialect:
 
 
 def table_from_manifest(manifest: Manifest, options: CsvOptions) -> Table:
-    try:
+    with reporting_damage(options.path[0]):
         dialect, schema = Dialect(**manifest.options), manifest.arrow_schema
-    except (TypeError, ValueError) as damage:
-        raise DataError(f"the manifest is damaged ({damage}).", file=options.path[0]) from None
     layout = Layout(
         names=tuple(schema.names),
         delimiter=dialect.delimiter,

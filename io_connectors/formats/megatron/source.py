@@ -19,8 +19,10 @@ from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
+from recordmill.io_connectors.datasets.manifest import reporting_damage
 from recordmill.io_connectors.datasets.row_index import Records
 from recordmill.io_connectors.formats.megatron.index import Index
+from recordmill.schema import is_list, is_number
 
 _DOCUMENTS_AT_ONCE = 1 << 16
 _MOST_DOCUMENT_BYTES = 1 << 30
@@ -81,8 +83,12 @@ class MegatronSource(FileSource):
         size = self.split_size(listing)
         by_file = storage.in_parallel(lambda file: _splits(file, size), listing.files, self.path[0])
         dtype = np.result_type(np.int32, *(splits[0].index.dtype for splits in by_file))
-        stored = listing.manifest.arrow_schema.field(0) if listing.manifest else None
-        stored = stored or pa.field("input_ids", pa.list_(pa.from_numpy_dtype(dtype)))
+        stored = pa.field("input_ids", pa.list_(pa.from_numpy_dtype(dtype)))
+        if listing.manifest:
+            with reporting_damage(self.path[0]):
+                (stored,) = listing.manifest.arrow_schema
+                if not (is_list(stored.type) and is_number(stored.type.value_type)):
+                    raise ValueError("its column is no list of numbers")
         schema = pa.schema([stored.with_name(self.column or stored.name)])
         return SourcePlan(schema=schema, splits=list(itertools.chain(*by_file)), inputs={})
 

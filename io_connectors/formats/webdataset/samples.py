@@ -80,7 +80,13 @@ def samples_in(
         with tarfile.open(
             None, "r|", ending, tarinfo=_Header, ignore_zeros=True, encoding="utf-8"
         ) as archive:
-            while (member := archive.next()) and (size is None or member.offset < size):
+            # Opening reads the first member, or else the whole of an empty archive.
+            has_members = archive.firstmember is not None  # type: ignore[attr-defined]
+            while (
+                has_members
+                and (member := archive.next())
+                and (size is None or member.offset < size)
+            ):
                 archive.members.clear()  # type: ignore[attr-defined]
                 offset = member.offset
                 if not (name := _name_of(member, file, context)):

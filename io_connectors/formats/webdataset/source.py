@@ -26,6 +26,7 @@ from recordmill.io_connectors.datasets.file_source import (
     open_input,
 )
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
+from recordmill.io_connectors.datasets.manifest import Manifest, reporting_damage
 from recordmill.io_connectors.datasets.row_index import (
     Records,
     cuts_among,
@@ -101,18 +102,23 @@ class WebDatasetSource(FileSource):
         )
         splits = list(itertools.chain(*by_file))
         if manifest := listing.manifest:
-            schema = manifest.arrow_schema
-            key, members = manifest.options["key"], manifest.options["members"]
-            types = {extension: schema.field(name).type for extension, name in members.items()}
-            plan = self._plan(
-                splits, members, types, key, schema.field(key).type if key else pa.string()
-            )
-            if self.key or self.members:
-                return plan
-            return dataclasses.replace(plan, schema=pa.schema(map(plan.schema.field, schema.names)))
+            return self._as_written(splits, manifest)
         sampled = splits[:: max(1, len(splits) // _SAMPLED_FILES)]
         found = [self._extensions(split, _SAMPLED_ROWS) for split in sampled]
         return self._inferred(splits, found, guessed=True)
+
+    def _as_written(self, splits: Sequence[TarSplit], manifest: Manifest) -> SourcePlan:
+        schema = manifest.arrow_schema
+        with reporting_damage(self.path[0]):
+            key, members = manifest.options["key"], manifest.options["members"]
+            if {key, *members.values()} - {None} != set(schema.names):
+                raise ValueError("its members are not its columns")
+            types = {extension: schema.field(name).type for extension, name in members.items()}
+        key_type = schema.field(key).type if key else pa.string()
+        plan = self._plan(splits, members, types, key, key_type)
+        if self.key or self.members:
+            return plan
+        return dataclasses.replace(plan, schema=pa.schema(map(plan.schema.field, schema.names)))
 
     def _splits(self, file: InputFile, split_bytes: int) -> list[TarSplit]:
         codec, exact = self.codec_of(file), not self.max_bad_rows

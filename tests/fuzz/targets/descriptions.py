@@ -59,13 +59,23 @@ def _dataset(format):
         return contents(Path(folder, "out"))
 
 
+def _changed(rng, value):
+    while (other := misshapen(rng, value)) == value:
+        pass
+    return other
+
+
 def fuzz_manifests(rng, folder):
     formats = ["tfrecord", "csv", "jsonl", "arrow", "parquet", "megatron", "webdataset", "fixed"]
     files = _dataset(rng.choice(formats))
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         stored(folder, name, content)
-    stored(folder, MANIFEST, json.dumps(misshapen(rng, json.loads(files[MANIFEST]))).encode())
+    # One part at a time, or nearly all would be refused for a missing key.
+    described = json.loads(files[MANIFEST])
+    key = rng.choice([*described, *["options", "schema", "shards"] * 3])
+    described[key] = _changed(rng, described[key])
+    stored(folder, MANIFEST, json.dumps(described).encode())
     data = recordmill.open_dataset(folder)
     data.to_arrow().validate(full=True)
     data.take(range(len(data))[:4], output="arrow").validate(full=True)
@@ -108,7 +118,7 @@ def fuzz_number_files(rng, folder):
 
 def fuzz_pandas_notes(rng, folder):
     note = {"kind": "range", "name": "n", "start": 0, "stop": 4, "step": 2}
-    notes = misshapen(rng, {"index_columns": [misshapen(rng, note)]})
+    notes = misshapen(rng, {"index_columns": [_changed(rng, note)]})
     table = pa.table({"a": [1, 2]}, metadata={"pandas": json.dumps(notes)})
     pq.write_table(table, folder / "in.parquet")
     with pa.ipc.new_file(folder / "in.arrow", table.schema) as writer:
