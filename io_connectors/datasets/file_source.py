@@ -31,6 +31,8 @@ from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.options import Locations
 from recordmill.schema import parse_schema
 
+NEVER_CUT = 1 << 62
+"""As `split_bytes`, it makes one split of each file."""
 _SPLIT_BYTES = 32 << 20
 _FETCH_BYTES = 2 << 20
 _MAX_SPLITS = 40_000
@@ -72,8 +74,7 @@ def open_input(file: InputFile, codec: Codec, hops: bool = False) -> Iterator[Bi
 
 
 def _stored(file: InputFile, hops: bool) -> Any:
-    # A web server need not serve ranges.
-    if hops and (file.fetch or not (storage.is_local(file.path) or file.path.startswith("http"))):
+    if hops and (file.fetch or storage.is_in_store(file.path)):
         fetch = file.fetch or functools.partial(storage.read_bytes, file.path)
         return RangeFile(fetch, file.size, memory=0 if file.fetch else _SPLIT_BYTES)
     if file.fetch:
@@ -109,6 +110,7 @@ class FileSource(Source):
     _share: tuple[int, int] = (0, 1)
     _skipped: frozenset[str] = frozenset()
     _outputs: OwnOutputs = NO_OUTPUTS
+    _listing: Listing | None = None
 
     @abc.abstractmethod
     def plan_files(self, listing: Listing) -> SourcePlan:
@@ -135,8 +137,7 @@ class FileSource(Source):
         """The file's compression. Pass its first `HEAD_BYTES` if they are at hand."""
         if self.compression:
             return self.compression
-        if head is None:
-            head = storage.read_bytes(file.path, 0, codecs.HEAD_BYTES) if file.size else b""
+        head = file.head() if head is None else head
         return "none" if self.looks_plain(head) else codecs.detect(head)
 
     def split_size(self, listing: Listing) -> int:
@@ -151,7 +152,15 @@ class FileSource(Source):
     def reject_budget(self) -> int:
         return self.max_bad_rows
 
+    def _listed(self) -> Self:
+        """This source with its files as they are now, so that planning it lists nothing."""
+        listed = self.model_copy()
+        listed._listing = self.list_files()
+        return listed
+
     def list_files(self) -> Listing:
+        if self._listing:
+            return self._listing
         listing = list_inputs(self.path, self._outputs)
         files, manifest = self._own_share(self._data_files(listing.files)), listing.manifest
         own = manifest if manifest and manifest.format == self.format else None
@@ -222,8 +231,8 @@ class FileSource(Source):
 
     def _refuse_other_format(self, unreadable: list[InputFile]) -> None:
         """A sound file of another format is not to be called damaged."""
-        for file in (file for file in unreadable if file.size):
-            found = signature_of(storage.read_bytes(file.path, 0, codecs.HEAD_BYTES))
+        for file in unreadable:
+            found = signature_of(file.head())
             if found and self.format not in (found.format, "excel", "files", "fixed_length"):
                 raise DataError(found.complaint(), file=file.name) from None
 

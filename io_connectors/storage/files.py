@@ -37,12 +37,22 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def is_on_web(path: str) -> bool:
+    """A web server need not list folders or serve ranges."""
+    return path.startswith(("http://", "https://"))
+
+
+def is_in_store(path: str) -> bool:
+    """Whether it is remote, and any range of it can be asked for."""
+    return not (is_local(path) or is_on_web(path))
+
+
 def display(path: str) -> str:
     """The path without the password or signed query that a URL may carry."""
     if is_local(path):
         return path
     path = re.sub(r"(?<=://)[^/]*@", "", path)
-    return path.partition("?")[0] if path.startswith("http") else path
+    return path.partition("?")[0] if is_on_web(path) else path
 
 
 def name_of(path: str) -> str:
@@ -163,6 +173,14 @@ def _local_children(folder: str) -> dict[str, dict[str, Any]]:
 
 def exists(path: str) -> bool:
     return info(path) is not None
+
+
+def is_file(path: str) -> bool:
+    return (info(path) or {}).get("type") == "file"
+
+
+def is_folder(path: str) -> bool:
+    return (info(path) or {}).get("type") == "directory"
 
 
 def version_of(facts: dict[str, Any]) -> str:

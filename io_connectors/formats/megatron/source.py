@@ -19,8 +19,10 @@ from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
+from recordmill.io_connectors.datasets.manifest import reporting_damage
 from recordmill.io_connectors.datasets.row_index import Records
 from recordmill.io_connectors.formats.megatron.index import Index
+from recordmill.schema import is_list, is_number
 
 _DOCUMENTS_AT_ONCE = 1 << 16
 _MOST_DOCUMENT_BYTES = 1 << 30
@@ -33,7 +35,7 @@ class MegatronSplit(FileSplit):
     index: Index
 
 
-def data_file(path: str) -> str:
+def _data_file(path: str) -> str:
     """The `.bin` that a prefix or an `.idx` stands for."""
     if path.endswith(".idx"):
         return path.removesuffix(".idx") + ".bin"
@@ -55,7 +57,7 @@ class MegatronSource(FileSource):
     @pydantic.field_validator("path")
     @classmethod
     def _data_files_of(cls, paths: list[str]) -> list[str]:
-        return list(map(data_file, paths))
+        return list(map(_data_file, paths))
 
     @property
     def _reads_by_index(self) -> bool:
@@ -71,7 +73,7 @@ class MegatronSource(FileSource):
         found = [file for file in files if file.path.endswith(".bin")]
         paths = {file.path for file in found}
         for file in files:
-            if not found or (file.path.endswith(".idx") and data_file(file.path) not in paths):
+            if not found or (file.path.endswith(".idx") and _data_file(file.path) not in paths):
                 raise DataError(
                     "this has no Megatron .bin of the same name. Check the path.", file=file.name
                 )
@@ -81,8 +83,12 @@ class MegatronSource(FileSource):
         size = self.split_size(listing)
         by_file = storage.in_parallel(lambda file: _splits(file, size), listing.files, self.path[0])
         dtype = np.result_type(np.int32, *(splits[0].index.dtype for splits in by_file))
-        stored = listing.manifest.arrow_schema.field(0) if listing.manifest else None
-        stored = stored or pa.field("input_ids", pa.list_(pa.from_numpy_dtype(dtype)))
+        stored = pa.field("input_ids", pa.list_(pa.from_numpy_dtype(dtype)))
+        if listing.manifest:
+            with reporting_damage(self.path[0]):
+                (stored,) = listing.manifest.arrow_schema
+                if not (is_list(stored.type) and is_number(stored.type.value_type)):
+                    raise ValueError("its column is no list of numbers")
         schema = pa.schema([stored.with_name(self.column or stored.name)])
         return SourcePlan(schema=schema, splits=list(itertools.chain(*by_file)), inputs={})
 
