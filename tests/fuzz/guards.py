@@ -63,10 +63,16 @@ def exact_array(array):
         return array
 
 
+class _Guard:
+    """Stands for an object of a kernel's class."""
+
+
 def _exact(value, outputs):
     """A copy. `outputs` gets each pair of a writable original and its copy."""
     if type(value) in (list, tuple):
         return type(value)(_exact(own, outputs) for own in value)
+    if isinstance(value, _Guard):
+        return value._own
     if isinstance(value, pa.Array):
         return exact_array(value)
     if isinstance(value, pa.Buffer | memoryview) and memoryview(value).itemsize == 1:
@@ -99,7 +105,7 @@ def _guarded_class(entry, kind, methods):
     if "__buffer__" in methods:
         return make
 
-    class Guarded:
+    class Guarded(_Guard):
         def __init__(self, *arguments, **options):
             self._own = make(*arguments, **options)
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import xxhash
 
 from recordmill.engine._text_table import TextIndex, TextTable
+from recordmill.engine.exchange._take import take
 from recordmill.engine.exchange.ranges import KEYS, range_of
 from recordmill.engine.exchange.row_buffer import RowBuffer
 from recordmill.engine.hashing import key_hash
@@ -88,3 +89,11 @@ def fuzz_gathering(rng, folder):
     taken = RowBuffer(held).take(order, [size(rng, len(order)), len(order)])
     found = [own for rows in taken for own in rows.batch.column(0).to_pylist()]
     assert found == [records[own] for own in order]
+
+
+def fuzz_taking(rng, folder):
+    make, kind = rng.choice([(_bytes, pa.binary()), (size, pa.int32()), (size, pa.int64())])
+    values = pa.concat_arrays([column(rng, make, kind, 1 + size(rng))])
+    picked = np.array(rng.choices(range(len(values)), k=1 + size(rng)), np.int64)
+    taken = take(values, picked)
+    assert taken is None or taken.equals(values.take(picked))
