@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 TRUE, I32, I64, BINARY, LIST, STRUCT = 1, 5, 6, 8, 9, 12
 Value = tuple[int, bytes]
@@ -39,7 +39,7 @@ def list_of(items: Sequence[Value]) -> Value:
     return LIST, head + b"".join(content for _, content in items)
 
 
-def struct(fields: dict[int, Value | None]) -> Value:
+def struct(fields: Mapping[int, Value | None]) -> Value:
     """The fields' numbers rise, by at most 15 at a time."""
     content, last = bytearray(), 0
     for number, value in fields.items():
