@@ -16,6 +16,8 @@ from tests.fuzz import guards
 
 HANG_SECONDS = 20
 _MOST_CRASHES = 3
+# On a busy machine, a target may spend all its time on making its first input.
+_FEWEST_RUNS = 40
 
 
 @dataclass
@@ -47,7 +49,7 @@ def run(name, target, seed, runs, seconds):
     counts, deadline = forking.RawArray("q", 3), time.monotonic() + seconds
 
     def goes_on():
-        return counts[0] < runs if runs else time.monotonic() < deadline
+        return counts[0] < (runs or _FEWEST_RUNS) or (not runs and time.monotonic() < deadline)
 
     with tempfile.TemporaryDirectory() as scratch:
         notes = Path(scratch, "reached")
