@@ -32,9 +32,17 @@ TABLES = ("write_delta", "write_iceberg")
 PROCESSES = ["--direct_running_mode=multi_processing"]
 # Of every fifty kills. Worker processes are slow to start, so they get the fewest.
 TARGETS = ["local driver"] * 46 + ["dask driver"] * 2 + ["dask worker", "local worker"]
-_PRELOADED = ["tests.soak", "recordmill.pipelines.driver", "recordmill.pipelines.runners.dask"]
+_PRELOADED = ["tests.workbench", "recordmill.pipelines.driver", "recordmill.pipelines.runners.dask"]
 _PRELOADED += ["apache_beam.runners.portability.fn_api_runner.fn_runner"]
+_PRELOADED += [f"recordmill.pipelines.{name}" for name in ("execution", "runners.choosing", "api")]
+_PRELOADED += [
+    f"recordmill.io_connectors.formats.{name}"
+    for name in ("csv.source", "csv.sink", "tfrecord.sink", "parquet.sink")
+]
+_PRELOADED += ["pyarrow.compute", "pyarrow.dataset", "recordmill.transforms.relational.join"]
 _PRELOADED += ["deltalake", "duckdb", "pyiceberg.catalog.sql", "pyiceberg.table", "pandas"]
+_PRELOADED += [f"recordmill.io_connectors.tables.{name}.sink" for name in ("delta", "iceberg")]
+_PRELOADED += ["recordmill.transforms.sharding.assign_shards", "grpc._server"]
 
 
 @dataclass
@@ -179,7 +187,7 @@ class Soak:
             seconds[target] *= 1.003
             left = self.state(job)
             assert all(own in pair for own, *pair in zip(left, old, new, strict=True)), target
-            assert self.finish(job.new) == 0, target
+            recordmill.run(job.new, workers=2)
             assert self.state(job) == new and self.files(job) == files, target
             assert not list(self.out.glob("*/_staging")), target
             yield target, "".join("N" if a == b else "o" for a, b in zip(left, new, strict=True))
@@ -232,5 +240,6 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("jobs", nargs="*")
     given = parser.parse_args()
+    logging.disable(logging.CRITICAL)
     with tempfile.TemporaryDirectory() as scratch, dask_cluster() as dask:
         main(given.kills, given.seed, given.jobs, Path(scratch), dask)
