@@ -28,7 +28,7 @@ class Rows(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        # About the batch's own `nbytes`, which takes 17 times as long.
+        # About the batch's own `nbytes`, which is far slower.
         return int(pa.ipc.get_record_batch_size(self.batch))
 
     def keep(self, mask: NDArray[np.bool_]) -> Rows:

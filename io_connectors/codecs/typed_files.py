@@ -155,7 +155,9 @@ def _joined(
         for field in own:
             stored.setdefault(field.name, []).append(field)
             earlier = kinds.get(field.name, field.type)
-            kinds[field.name] = earlier if field.name in chosen else _common(earlier, field, file)
+            kinds[field.name] = (
+                earlier if field.name in chosen else common_type(earlier, field, file)
+            )
     fields, warnings = [], []
     for field in with_declared(pa.schema(kinds), chosen):
         for one in stored[field.name] if chosen else ():
@@ -168,7 +170,7 @@ def _joined(
     return pa.schema(fields), warnings
 
 
-def _common(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
+def common_type(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
     if earlier == field.type:
         return earlier
     both = [pa.schema([(field.name, kind)]) for kind in (earlier, field.type)]

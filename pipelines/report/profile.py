@@ -118,7 +118,7 @@ def profile_of(path: str) -> Profile:
     format, source = open_source(path)
     plan = settle(source)
     columns = {field.name: ColumnProfile(field.type) for field in plan.schema}
-    is_folder = (storage.info(absolute(path)) or {}).get("type") == "directory"
+    is_folder = storage.is_folder(absolute(path))
     found = locate(absolute(path)) if is_folder else None
     text = TextProfile.of(plan.schema, format, found)
     profile = Profile(storage.display(path).rstrip("/"), format, columns, text)

@@ -19,6 +19,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs._soundness import is_sound_ascii
 from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
+from recordmill.io_connectors.codecs.typed_files import common_type
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.formats.parquet import other_writers
@@ -100,7 +101,7 @@ class ParquetSource(FileSource):
                 if field.name in declared:
                     kinds[field.name] = declared[field.name]
                 else:
-                    kinds[field.name] = _common(kinds.get(field.name, field.type), field, file)
+                    kinds[field.name] = common_type(kinds.get(field.name, field.type), field, file)
         fields, warnings = [], [warning for own in found for warning in own.warnings]
         for field in with_declared(pa.schema(kinds), declared):
             for one in dict.fromkeys(stored[field.name]) if declared else ():
@@ -222,21 +223,6 @@ def _plan(file: InputFile, split_bytes: int) -> _PlannedFile:
     ]
     fields += [pa.field(index.name, pa.int64())] if index else []
     return _PlannedFile(standard_schema(pa.schema(fields)), splits, warnings)
-
-
-def _common(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
-    if earlier == field.type:
-        return earlier
-    both = [pa.schema([(field.name, kind)]) for kind in (earlier, field.type)]
-    try:
-        return pa.unify_schemas(both, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        raise DataError(
-            f"it is {type_name(field.type)} here, but {type_name(earlier)} in an earlier file. "
-            "Declare one type in `schema`.",
-            file=file.name,
-            column=field.name,
-        ) from None
 
 
 def _require_castable(field: pa.Field, kind: pa.DataType) -> None:
