@@ -15,6 +15,9 @@ from apache_beam.options.pipeline_options import DirectOptions
 from recordmill.errors import RecordmillError
 from recordmill.pipelines.runners.base import Runner, RunnerError, cpu_count, parsed
 
+# These threads of Beam's may also fail when a worker dies, and would print a traceback.
+_READERS_OF_WORKERS = ("beam_control_read", "read_grpc_client_inputs")
+
 
 class LocalRunner(Runner):
     """Beam's FnApiRunner, on threads in this process.
@@ -53,10 +56,11 @@ class LocalRunner(Runner):
         previous = threading.excepthook
 
         def notice(event: threading.ExceptHookArgs) -> None:
-            if event.thread is None or event.thread.name != "run_worker":
-                previous(event)
-            else:
+            name = event.thread and event.thread.name
+            if name == "run_worker":
                 on_death(RunnerError(f"a worker process died ({event.exc_value})."))
+            elif name not in _READERS_OF_WORKERS:
+                previous(event)
 
         threading.excepthook = notice
         try:
