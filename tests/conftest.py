@@ -8,6 +8,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.cluster import dask_cluster, moto_server, seaweedfs_server
+from tests.text import models
 from tests.workbench import Workbench
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
@@ -62,6 +63,21 @@ def job(tmp_path, monkeypatch):
     return Workbench(tmp_path)
 
 
+@pytest.fixture
+def generated_models(job):
+    """In this test, the names in tests/text/models.py mean generated tokenizers."""
+    models.generate()
+
+
+@pytest.fixture(params=["generated", pytest.param("real", marks=pytest.mark.judged)])
+def model_file(request):
+    """Runs a test on generated tokenizers and on real ones. Gives a model's tokenizer.json."""
+    if request.param == "real":
+        return models.real_file
+    request.getfixturevalue("generated_models")
+    return models.generated_file
+
+
 @pytest.fixture(scope="session")
 def s3_server(tmp_path_factory):
     """The environment of a loopback S3: moto, or SeaweedFS if WEED names its program."""
@@ -81,12 +97,3 @@ def s3_server(tmp_path_factory):
 def s3(s3_server):
     """The URL of an empty folder."""
     return f"s3://bucket/{uuid.uuid4().hex}"
-
-
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if "postgres_url" in item.fixturenames:
-            item.add_marker("postgres")
-    # The longest tests go first, so that no worker is left waiting for them at the end.
-    items.sort(key=lambda item: item.get_closest_marker("timeout") is None)

@@ -9,8 +9,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import psycopg
-
 from tests.cluster import free_port, wait_for
 
 PASSWORD = "tr0ub4dor-and-3"
@@ -24,6 +22,8 @@ def _program(name):
 
 
 def _answers(url):
+    import psycopg
+
     with contextlib.suppress(psycopg.OperationalError), psycopg.connect(url):
         return True
     return False

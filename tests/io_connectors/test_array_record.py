@@ -1,6 +1,5 @@
 import logging
 
-import grain
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -32,6 +31,8 @@ def shards(folder):
 
 
 def test_grain_opens_it_with_no_warning(tmp_path, tf, caplog):
+    import grain
+
     write_table(ArrayRecordSink(path=tmp_path), pa.table({"id": range(50)}), shards=3)
     with caplog.at_level(logging.WARNING):
         source = grain.sources.ArrayRecordDataSource(shards(tmp_path))
@@ -43,6 +44,8 @@ def test_grain_opens_it_with_no_warning(tmp_path, tf, caplog):
 
 @pytest.mark.parametrize("compression", ["none", "zstd"])
 def test_raw_records_of_any_size(tmp_path, s3, compression):
+    import grain
+
     draw = np.random.default_rng(0)
     records = [draw.bytes(size) for size in [0, 65_400, 200_000, *draw.integers(0, 300, 3000)]]
     for path in (tmp_path, s3):

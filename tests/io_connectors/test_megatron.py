@@ -30,6 +30,7 @@ class TestContract(ConnectorContract):
         return lambda **options: MegatronSource(path=tmp_path / "out", **options)
 
 
+@pytest.mark.judged
 def test_megatron_reads_what_we_write(tmp_path):
     dtypes = ["uint8", "int8", "uint16", "int16", "int32", "int64"]
     for dtype in dtypes:

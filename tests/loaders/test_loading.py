@@ -71,6 +71,7 @@ def test_resuming(data):
         data.batches(9).load_state_dict(state)
 
 
+@pytest.mark.judged
 def test_two_ranks_of_two_torch_workers(data):
     from torch.utils.data import DataLoader
 

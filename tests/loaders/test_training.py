@@ -23,6 +23,8 @@ from tests.cluster import ROOT, free_port, wait_for
 from tests.helpers import write_table
 from tests.text.judges import PACKAGES
 
+pytestmark = pytest.mark.judged
+
 
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):

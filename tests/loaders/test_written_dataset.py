@@ -26,6 +26,7 @@ def test_rows_by_number(written):
         data[101]
 
 
+@pytest.mark.judged
 def test_the_training_example(written):
     example = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "train_torch.py"))
     assert example["train"](written) == pytest.approx((2, 1), abs=0.05)

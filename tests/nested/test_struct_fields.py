@@ -50,7 +50,7 @@ def test_the_advice_on_a_null_in_a_list_works(job):
     assert stored == ['[{"dwell":1.5},{"dwell":null}]']
 
 
-def test_the_advice_on_tokenizing_a_nested_column_works(job):
+def test_the_advice_on_tokenizing_a_nested_column_works(job, model_file):
     reader = write_lines([{"doc": {"text": "red fox"}}])
     step = {"type": "tokenize", "tokenizer": "google-bert/bert-base-uncased"}
     with pytest.raises(recordmill.ConfigError, match=r"doc\.text"):

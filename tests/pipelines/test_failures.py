@@ -150,7 +150,7 @@ def test_input_that_changes_during_the_run_fails_it(job):
     assert not (job.folder / "out").exists()
 
 
-@pytest.mark.parametrize("store", ["disk", "s3"])
+@pytest.mark.parametrize("store", ["disk", pytest.param("s3", marks=pytest.mark.judged)])
 def test_of_two_runs_one_wins_and_the_other_says_so(job, request, monkeypatch, store):
     monkeypatch.setattr(output_lock, "LEASE_SECONDS", 3)
     out = request.getfixturevalue("s3") if store == "s3" else str(job.folder / "out")

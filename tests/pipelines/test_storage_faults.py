@@ -54,8 +54,12 @@ def failing(monkeypatch, folder, first, for_good):
         yield failed
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize(("store", "for_good"), [("disk", False), ("disk", True), ("s3", True)])
+@pytest.mark.parametrize(
+    ("store", "for_good"),
+    [("disk", False), ("disk", True), pytest.param("s3", True, marks=pytest.mark.judged)],
+)
 def test_old_or_new_and_a_rerun_heals(job, request, monkeypatch, store, for_good):
     root = request.getfixturevalue("s3") if store == "s3" else str(job.folder / "outputs")
     # The failed run is known to be dead, so its lease need not be waited out.

@@ -82,11 +82,12 @@ def _is_promised(base):
     return base.__name__ in OUTSIDE_BASES or base.__name__ in recordmill.__all__
 
 
-def names():
+def names(wanted=lambda path: True):
     modules = {f"recordmill{package}": None for package in PACKAGES} | OTHERS
     return {
         f"{path}:{name}": described(getattr(module, name))
         for path, listed in modules.items()
+        if wanted(path)
         for module in [importlib.import_module(path)]
         for name in listed or module.__all__
     }

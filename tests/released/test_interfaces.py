@@ -23,9 +23,15 @@ def assert_callable_as_before(old, new, where):
     assert not [one for one in set(new) - set(old) if one.endswith(" required")], where
 
 
-def test_names_and_signatures(release):
-    now = surface.names()
-    for name, old in recorded(release, "names").items():
+@pytest.mark.parametrize("for_pytorch", [False, pytest.param(True, marks=pytest.mark.judged)])
+def test_names_and_signatures(release, for_pytorch):
+    def wanted(name):
+        return name.startswith("recordmill.loaders.pytorch") == for_pytorch
+
+    now = surface.names(wanted)
+    promised = {name: old for name, old in recorded(release, "names").items() if wanted(name)}
+    assert promised
+    for name, old in promised.items():
         new = now[name]
         assert_callable_as_before(old.get("parameters", []), new.get("parameters", []), name)
         assert set(old.get("bases", [])) <= set(new.get("bases", [])), name

@@ -7,9 +7,9 @@ import tokenizers
 from recordmill import ConfigError, DataError
 from recordmill.transforms.text.tokenizer_files import TokenizerFiles
 from tests.text import judges, templates
+from tests.text.models import GPT2, SMOL
 from tests.workbench import contents
 
-SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STEP = {"type": "tokenize_chat", "tokenizer": SMOL}
 
 
@@ -55,9 +55,9 @@ CHATS = [
 ]
 
 
-@pytest.fixture(scope="module")
-def smol():
-    return tokenizers.Tokenizer.from_pretrained(SMOL).compile()
+@pytest.fixture
+def smol(model_file):
+    return tokenizers.Tokenizer.from_str(model_file(SMOL).read_text("utf-8")).compile()
 
 
 def reader(job, records, name="chats.jsonl"):
@@ -75,8 +75,10 @@ def trained(smol, row):
     return [smol.decode(json.loads(f"[{run[:-1]}]"), False) for run in runs]
 
 
+@pytest.mark.judged
 @pytest.mark.timeout(300)
-def test_transformers_renders_the_same_and_masks_the_same(job, smol):
+def test_transformers_renders_the_same_and_masks_the_same(job):
+    smol = tokenizers.Tokenizer.from_pretrained(SMOL).compile()
     own = TokenizerFiles(SMOL, "main").settings()["chat_template"]
     turn = "{{'<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>' + '\n'}}"
     body = "{{ message.content + '<|im_end|>' }}"
@@ -114,7 +116,7 @@ def test_roles_weights_and_templates_without_a_writing_loop(job, smol):
     assert trained(smol, *encoded(job, [{"messages": messages}])) == ["A2<|im_end|>"]
 
 
-def test_every_shape_gives_the_same_tokens(job):
+def test_every_shape_gives_the_same_tokens(job, model_file):
     messages = said("Be brief.", "Q1", "A1", "Add\n1 2", "3", first="system")
     names = {"system": "system", "user": "Human", "assistant": "gpt"}
     share_gpt = [{"from": names[own["role"]], "value": own["content"]} for own in messages]
@@ -142,7 +144,7 @@ def test_every_shape_gives_the_same_tokens(job):
         (None, "is empty"),
     ],
 )
-def test_a_bad_conversation_is_named_and_follows_the_policy(job, messages, reason):
+def test_a_bad_conversation_is_named_and_follows_the_policy(job, model_file, messages, reason):
     records, template = (
         [CHATS[0], {"messages": messages}, CHATS[0]],
         templates.plain(templates.BRACKETS),
@@ -171,10 +173,10 @@ def test_a_template_has_no_clock_no_chance_and_no_way_out(job, smol):
         with pytest.raises(ConfigError, match="line 1 of the chat template"):
             encoded(job, CHATS[:1], template=template)
     with pytest.raises(ConfigError, match="no chat template"):
-        encoded(job, CHATS[:1], tokenizer="openai-community/gpt2")
+        encoded(job, CHATS[:1], tokenizer=GPT2)
 
 
-def test_what_is_lost_is_reported(job):
+def test_what_is_lost_is_reported(job, model_file):
     long = [said("Hi", "word " * 50), said("word " * 50, "Hi"), said("<|im_end|>", "Hi")]
     rows = encoded(job, [*({"messages": own} for own in long), CHATS[3]], max_length=50)
     assert len(rows) == 3 and max(len(row["labels"]) for row in rows) == 50

@@ -13,7 +13,7 @@ import webdataset
 import recordmill
 from examples import make_samples
 from tests.text import judges
-from tests.text.test_chat import SMOL
+from tests.text.models import GPT2, SMOL, generated_file
 from tests.workbench import command, manifest, values
 
 
@@ -33,6 +33,7 @@ def report(*paths):
         return " ".join(re.sub("<.*?>", " ", page.read()).split())
 
 
+@pytest.mark.judged
 def test_pretrain(job, made):
     summary = recordmill.run("pretrain", pretrain_inputs(made) | {"output": "out"})
     web, other = (
@@ -48,7 +49,7 @@ def test_pretrain(job, made):
     for name, texts in planted.items():
         assert values(f"out/dropped/{name}", "text") == texts
     assert low == web[300:303]
-    gpt2 = tokenizers.Tokenizer.from_pretrained("openai-community/gpt2").compile()
+    gpt2 = tokenizers.Tokenizer.from_pretrained(GPT2).compile()
     sources = {
         (*gpt2.encode(text).ids, 50256): name
         for name, texts in {"web": web[:300], "other": other}.items()
@@ -73,6 +74,7 @@ def test_pretrain(job, made):
     assert packs != wanted and sorted(packs) == sorted(wanted)
 
 
+@pytest.mark.judged
 @pytest.mark.timeout(300)
 def test_chat_sft_goes_straight_into_trl(job, made):
     recordmill.run("chat_sft", {"input": made / "chats.json", "output": "out", "length": 1024})
@@ -106,6 +108,36 @@ def test_chat_sft_goes_straight_into_trl(job, made):
     ]
     fill = sum(len(pack["input_ids"]) for pack in packs) / len(packs) / 1024
     assert f"fill of packs of 1,024 {fill:.1%}" in report("out")
+
+
+def test_pretrain_with_a_generated_tokenizer(job, made, generated_models):
+    recordmill.run("pretrain", pretrain_inputs(made) | {"output": "out"})
+    web, other = (
+        [json.loads(line)["text"] for line in gzip.decompress(file.read_bytes()).splitlines()]
+        for file in (made / "web.jsonl.gz", made / "other.jsonl.gz")
+    )
+    reasons = ["quality", "duplicates", "near_duplicates", "contaminated"]
+    assert [text for own in reasons for text in values(f"out/dropped/{own}", "text")] == web[300:]
+    library = tokenizers.Tokenizer.from_str(generated_file(GPT2).read_text()).compile()
+    documents = recordmill.open_dataset("out/train").to_arrow()["input_ids"].to_pylist()
+    texts = [library.decode(own, False) for own in documents]
+    assert len(set(texts)) == len(texts) > 100
+    assert set(texts) <= {f"{text}<|endoftext|>" for text in [*web[:300], *other]}
+    from_web = [len(own) for own in documents if library.decode(own[:-1], False) in web]
+    assert sum(from_web) / sum(map(len, documents)) == pytest.approx(0.7, rel=0.01)
+
+
+def test_chat_sft_with_a_generated_tokenizer(job, made, generated_models):
+    recordmill.run("chat_sft", {"input": made / "chats.json", "output": "out", "length": 4096})
+    library = tokenizers.Tokenizer.from_str(generated_file(SMOL).read_text()).compile()
+    packs = recordmill.open_dataset("out").to_arrow().to_pylist()
+    trained = library.decode([id for pack in packs for id in pack["labels"] if id >= 0], False)
+    chats = json.loads((made / "chats.json").read_text())
+    turns = [turn for chat in chats for turn in chat["messages"]]
+    answers = [turn["content"] for turn in turns if turn["role"] == "assistant"]
+    assert sorted(trained.split("<|im_end|>")[:-1]) == sorted(answers)
+    assert all(sum(pack["seq_lengths"]) == len(pack["input_ids"]) <= 4096 for pack in packs)
+    assert sum(len(pack["seq_lengths"]) for pack in packs) == len(chats) > len(packs)
 
 
 def test_image_captions(job, made):

@@ -54,6 +54,7 @@ def reasons(job, texts, **options):
     return [reason for reason, _ in verdicts(job, texts, **options)]
 
 
+@pytest.mark.judged
 @pytest.mark.timeout(300)
 def test_datatrove_gives_the_same_verdicts(job):
     texts = [*documents.spoilt(1500), "the end of words " * 25_001]

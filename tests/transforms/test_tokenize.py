@@ -3,7 +3,6 @@ import json
 import shutil
 from pathlib import Path
 
-import huggingface_hub
 import pyarrow as pa
 import pytest
 import tokenizers
@@ -13,19 +12,19 @@ from hypothesis import strategies as st
 import recordmill
 from recordmill import ConfigError, DataError
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
+from tests.text.models import BERT, CASED, GPT2, ROBERTA, SMOL, T5, real_file
 
-BERT = "google-bert/bert-base-uncased"
 TEXTS = ["Hello, World!", "", "one two three four five six", "one two three four five six seven"]
 
 
 @pytest.mark.parametrize("pad", [True, False])
 @pytest.mark.parametrize("pair", [False, True])
-def test_tokenize_agrees_with_the_library(job, pad, pair):
-    shutil.copy(huggingface_hub.hf_hub_download(BERT, "tokenizer.json"), job.folder / "local.json")
+def test_tokenize_agrees_with_the_library(job, model_file, pad, pair):
+    shutil.copy(model_file(BERT), job.folder / "local.json")
     step = {"type": "tokenize", "tokenizer": BERT if pad else "local.json", "text": "a", "pad": pad}
     step |= {"max_length": 8, "text_pair": "b" if pair else None}
     rows = job.table(job.parquet(a=TEXTS, b=["yes"] * 4), step).to_pylist()
-    library = tokenizers.Tokenizer.from_pretrained(BERT).compile()
+    library = loaded(model_file(BERT)).compile()
     padding = tokenizers.Padding(length=8) if pad else None
     for row, text in zip(rows, TEXTS, strict=True):
         texts = (text, "yes") if pair else text
@@ -37,46 +36,51 @@ def test_tokenize_agrees_with_the_library(job, pad, pair):
     ]
 
 
-def saved(model):
-    return json.loads(Path(huggingface_hub.hf_hub_download(model, "tokenizer.json")).read_text())
+def saved(file):
+    return json.loads(file.read_text("utf-8"))
 
 
-def with_added(model, content):
-    own = saved(model)
+def loaded(file):
+    return tokenizers.Tokenizer.from_str(file.read_text("utf-8"))
+
+
+def with_added(file, content):
+    own = saved(file)
     token = own["added_tokens"][0] | {"id": len(own["model"]["vocab"]), "content": content}
     own["added_tokens"].append(token | {"normalized": True, "special": False})
     return own
 
 
-def with_template(pair):
-    own = tokenizers.Tokenizer.from_str(json.dumps(saved(BERT)))
+def with_template(file, pair):
+    own = loaded(file)
     own.post_processor = tokenizers.processors.TemplateProcessing(single=[{"seq": "A"}], pair=pair)
     return json.loads(own.to_str())
 
 
-def with_own_lengths():
-    own = tokenizers.Tokenizer.from_str(json.dumps(saved(BERT)))
+def with_own_lengths(file):
+    own = loaded(file)
     own.padding, own.truncation = tokenizers.Padding(length=9), tokenizers.Truncation(5)
     return json.loads(own.to_str())
 
 
 UNUSUAL = [{"seq": "A", "type_id": 3}, {"ids": [0, 1, 1, 3, 9], "type_id": 2}, {"seq": "B"}]
 TOKENIZERS = {
-    "an added word": lambda: with_added(BERT, "Covid"),
-    "an added word with an accent": lambda: with_added(BERT, "café"),
-    "cased": lambda: with_added("google-bert/bert-base-cased", "CoViD"),
-    "RoBERTa": lambda: saved("FacebookAI/roberta-base"),
-    "GPT-2": lambda: saved("openai-community/gpt2"),
-    "T5": lambda: saved("google-t5/t5-small"),
-    "a template of its own": lambda: with_template(UNUSUAL),
-    "no post-processor": lambda: saved(BERT) | {"post_processor": None},
-    "saved with padding and truncation": with_own_lengths,
+    "an added word": (BERT, lambda file: with_added(file, "Covid")),
+    "an added word with an accent": (BERT, lambda file: with_added(file, "café")),
+    "cased": (CASED, lambda file: with_added(file, "CoViD")),
+    "RoBERTa": (ROBERTA, saved),
+    "GPT-2": (GPT2, saved),
+    "T5": (T5, saved),
+    "a template of its own": (BERT, lambda file: with_template(file, UNUSUAL)),
+    "no post-processor": (BERT, lambda file: saved(file) | {"post_processor": None}),
+    "saved with padding and truncation": (BERT, with_own_lengths),
 }
 
 
 @functools.cache
-def ours_and_the_library(name):
-    text = json.dumps(TOKENIZERS[name]())
+def ours_and_the_library(model_file, name):
+    model, changed = TOKENIZERS[name]
+    text = json.dumps(changed(model_file(model)))
     return BatchTokenizer(text.encode()), tokenizers.Tokenizer.from_str(text).compile()
 
 
@@ -93,8 +97,10 @@ SENTENCES = st.lists(
     limit=st.none() | st.integers(5, 24),
     pad=st.booleans(),
 )
-def test_every_kind_of_tokenizer_gives_the_librarys_tokens(name, pairs, texts, limit, pad):
-    ours, library = ours_and_the_library(name)
+def test_every_kind_of_tokenizer_gives_the_librarys_tokens(
+    model_file, name, pairs, texts, limit, pad
+):
+    ours, library = ours_and_the_library(model_file, name)
     width = limit if pad else None
     columns = [pa.array(own) for own in zip(*pairs, strict=True)][:texts]
     found = ours.encode(columns, limit, width, 7)
@@ -112,15 +118,15 @@ def test_every_kind_of_tokenizer_gives_the_librarys_tokens(name, pairs, texts, l
 
 
 @pytest.mark.parametrize("limit", [4, 9, 10])
-def test_a_pair_is_cut_where_the_library_cuts_it(limit):
-    ours, library = ours_and_the_library("cased")
+def test_a_pair_is_cut_where_the_library_cuts_it(model_file, limit):
+    ours, library = ours_and_the_library(model_file, "cased")
     pairs = [("a " * first, "b " * second) for first in range(12) for second in range(12)]
     found = ours.encode([pa.array(own) for own in zip(*pairs, strict=True)], limit, None, 0)
     wanted = library.encode_batch(pairs, truncation=tokenizers.Truncation(limit))
     assert found.lists[0].to_pylist() == [row.ids for row in wanted]
 
 
-def test_tokenize_refusals(job):
+def test_tokenize_refusals(job, model_file):
     step = {"type": "tokenize", "tokenizer": BERT, "text": "a"}
     with pytest.raises(DataError, match="column 'a'.*null text"):
         job.table(job.parquet(a=["x", None]), step)
@@ -130,13 +136,10 @@ def test_tokenize_refusals(job):
         (job.folder / "other.json").write_bytes(content)
         with pytest.raises(ConfigError, match="not a tokenizer.json that can be used"):
             job.table(job.parquet(a=["x"]), step | {"tokenizer": "other.json"})
-    (job.folder / "other.json").write_text(json.dumps(with_template(UNUSUAL)))
+    (job.folder / "other.json").write_text(json.dumps(with_template(model_file(BERT), UNUSUAL)))
     too_short = {"tokenizer": "other.json", "text_pair": "a", "max_length": 4}
     with pytest.raises(ConfigError, match="at least 5, the number of this tokenizer's special"):
         job.table(job.parquet(a=["x"]), step | too_short)
-
-
-GPT2, SMOL = "openai-community/gpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def ids(job, tokenizer, texts, **options):
@@ -146,25 +149,28 @@ def ids(job, tokenizer, texts, **options):
     return table["input_ids"].to_pylist()
 
 
+@pytest.mark.judged
 def test_the_end_token_survives_truncation_and_is_never_doubled(job):
     texts = ["", "a a a a a a"]
     found = ids(job, GPT2, texts, append_eos=True, max_length=4, pad=False)
     assert found == [[50256], [64, 257, 257, 50256]]
-    assert ids(job, "google-t5/t5-small", [""], append_eos=True) == [[1]]
+    assert ids(job, T5, [""], append_eos=True) == [[1]]
     with pytest.raises(ConfigError, match="name no end token. Give `eos_id`"):
         ids(job, BERT, texts, append_eos=True)
 
 
+@pytest.mark.judged
 def test_special_tokens_in_text(job):
     assert ids(job, GPT2, ["<|endoftext|>"]) == [[50256]]
     (plain,) = ids(job, GPT2, ["<|endoftext|>"], special_tokens_in_text="plain")
     assert plain == [27, 91, 437, 1659, 5239, 91, 29]
 
 
+@pytest.mark.judged
 def test_settings_beside_the_tokenizer_are_honoured_also_in_serving(job):
     assert ids(job, SMOL, ["a"], max_length=4) == [[81, 2, 2, 2]]
     (job.folder / "model").mkdir()
-    shutil.copy(huggingface_hub.hf_hub_download(SMOL, "tokenizer.json"), "model")
+    shutil.copy(real_file(SMOL), "model")
     settings = {"pad_token": {"content": "<|im_start|>"}, "eos_token": "<|im_end|>"}
     settings |= {"padding_side": "left", "truncation_side": "left"}
     Path("model/tokenizer_config.json").write_text(json.dumps(settings))
@@ -185,10 +191,29 @@ def test_settings_beside_the_tokenizer_are_honoured_also_in_serving(job):
     assert recordmill.load_transform(out)([{"a": "a"}, {"a": "1234"}]) == wanted
 
 
+def test_end_tokens_special_tokens_and_settings_of_generated_tokenizers(job, generated_models):
+    vocabulary = saved(Path(GPT2, "tokenizer.json"))["model"]["vocab"]
+    end, one = vocabulary["<|endoftext|>"], vocabulary["Ġone"]
+    found = ids(job, GPT2, ["", " one" * 6], append_eos=True, max_length=4, pad=False)
+    assert found == [[end], [one, one, one, end]]
+    assert ids(job, T5, [""], append_eos=True) == [[1]]
+    with pytest.raises(ConfigError, match="name no end token. Give `eos_id`"):
+        ids(job, BERT, [""], append_eos=True)
+
+    assert ids(job, GPT2, ["<|endoftext|>"]) == [[end]]
+    (plain,) = ids(job, GPT2, ["<|endoftext|>"], special_tokens_in_text="plain")
+    assert plain == [vocabulary[letter] for letter in "<|endoftext|>"]
+
+    settings = {"pad_token": "!", "padding_side": "left", "truncation_side": "left"}
+    Path(GPT2, "tokenizer_config.json").write_text(json.dumps(settings))
+    found = ids(job, GPT2, ["1", "12345"], max_length=3)
+    assert found == [[vocabulary[letter] for letter in row] for row in ("!!1", "345")]
+
+
 @pytest.mark.parametrize("strategy", ["longest_first", "only_first", "only_second"])
 @pytest.mark.parametrize("sides", [("left", "right"), ("right", "left")])
-def test_sides_and_strategies_stored_in_the_tokenizer(job, sides, strategy):
-    own = tokenizers.Tokenizer.from_pretrained(BERT)
+def test_sides_and_strategies_stored_in_the_tokenizer(job, model_file, sides, strategy):
+    own = loaded(model_file(BERT))
     own.padding = tokenizers.Padding(sides[0], pad_type_id=3, length=10)
     own.truncation = tokenizers.Truncation(10, strategy, sides[1])
     own.save("own.json")

@@ -247,6 +247,7 @@ def test_what_is_required(server, many, monkeypatch):
         OdpsSource(table=many)
 
 
+@pytest.mark.judged
 @pytest.mark.skipif(
     "RECORDMILL_ODPS_PROJECT" not in os.environ,
     reason="opt in with RECORDMILL_ODPS_PROJECT, ODPS_ENDPOINT and credentials",

@@ -9,7 +9,6 @@ import pickle
 import sqlite3
 import uuid
 
-import psycopg
 import pyarrow as pa
 import pytest
 
@@ -53,6 +52,8 @@ def postgres_url():
 
 @pytest.fixture
 def postgres(postgres_url):
+    import psycopg
+
     with psycopg.connect(postgres_url, autocommit=True) as connection:
         # A snapshot that an earlier test's source still holds.
         connection.execute(f"select pg_terminate_backend(pid, 5000) {OTHER_SESSIONS}")
@@ -66,7 +67,7 @@ def sqlite(tmp_path):
         yield Server(f"sqlite:///{path}", connection)
 
 
-@pytest.fixture(params=[pytest.param("postgres", marks=pytest.mark.postgres), "sqlite"])
+@pytest.fixture(params=[pytest.param("postgres", marks=pytest.mark.judged), "sqlite"])
 def database(request):
     return request.getfixturevalue(request.param)
 

@@ -4,7 +4,6 @@ import functools
 import json
 import sys
 
-import distributed
 import fsspec
 import pyarrow as pa
 import pytest
@@ -53,6 +52,8 @@ def stored(format, server, tmp_path):
 @pytest.fixture(scope="module")
 def client(dask):
     """A client of the cluster, whose workers have MaxCompute credentials meanwhile."""
+    import distributed
+
     with distributed.Client(dask.address, set_as_default=False) as connected:
         connected.run(exec, f"import os; os.environ.update({CREDENTIALS})", {})
         yield connected
@@ -92,7 +93,7 @@ class TestContractOnDask(ConnectorContract):
         return functools.partial(load(SINKS[format]), table=place)
 
 
-@pytest.mark.parametrize("runner", ["local", "dask"])
+@pytest.mark.parametrize("runner", ["local", pytest.param("dask", marks=pytest.mark.judged)])
 def test_there_and_back(job, stored, runner, request):
     flags = []
     if runner == "dask":
@@ -190,6 +191,7 @@ def test_daily_table(format, server, tmp_path):
     assert not set(parts[0]["user_id"].to_pylist()) & set(parts[1]["user_id"].to_pylist())
 
 
+@pytest.mark.judged
 def test_tables_on_an_object_store(tmp_path, monkeypatch):
     with moto_server() as environment:
         for name, value in environment.items():
