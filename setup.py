@@ -1,5 +1,6 @@
 """Maps the top-level folders into the one `recordmill` package and builds the Cython kernels."""
 
+import multiprocessing
 import os
 import sys
 from pathlib import Path
@@ -31,6 +32,8 @@ kernels = [
     for source in found("*.pyx")
 ]
 loopback = Extension("recordmill.pipelines.runners._loopback", ["pipelines/runners/_loopback.c"])
+# A worker that is not forked would run this file again.
+workers = os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0
 
 setup(
     packages=["recordmill", *(module_name(init.parent) for init in found("__init__.py"))],
@@ -38,6 +41,6 @@ setup(
     package_data={"": ["py.typed", "*.pyi", "*.yaml", "*.csv", "*.html"]},
     include_package_data=False,
     options={"build_ext": {"parallel": os.cpu_count()}},
-    ext_modules=cythonize(kernels, build_dir="build/cython", language_level=3)
+    ext_modules=cythonize(kernels, build_dir="build/cython", language_level=3, nthreads=workers)
     + ([loopback] if sys.platform == "linux" else []),
 )
