@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+TEST_EXTRAS := $(addprefix --extra ,s3 odps iceberg delta sql excel text image array-record)
+OLDEST_PYTHON ?= python3.11
+NEWEST_PYTHON ?= python3.14
 SUBPACKAGES := engine io_connectors transforms pipelines loaders cli configs
 KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.[ch]')
 
@@ -12,7 +16,8 @@ export PYRIGHT_PYTHON_IGNORE_WARNINGS := 1
 -include tests/fuzz/fuzz.mk
 .DEFAULT_GOAL := demo
 
-.PHONY: demo cluster-demo install dev kernels test test-browser test-postgres lint wheel-test chaos bench docs lock
+.PHONY: demo cluster-demo install dev kernels lint soak bench docs lock
+.PHONY: test test-all test-clusters test-versions test-oldest test-newest test-manual wheel-test
 
 demo: install
 	$(BIN)/recordmill run csv_to_tfrecord --set input=examples/trips.csv --set output=out/demo --overwrite
@@ -23,7 +28,7 @@ cluster-demo: install
 	bash examples/cluster_demo.sh $(BIN)
 
 install: .venv/installed
-dev: .venv/installed .venv/developing .venv/judging
+dev: .venv/installed .venv/testing .venv/developing .venv/judging
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -31,6 +36,10 @@ $(BIN)/uv:
 
 .venv/installed: pyproject.toml setup.py recordmill/version.py $(KERNELS) | $(BIN)/uv
 	$(INSTALL) --constraint requirements/lock.txt --reinstall-package recordmill --editable .
+	touch $@
+
+.venv/testing: pyproject.toml requirements/lock.txt | $(BIN)/uv
+	$(INSTALL) --constraint requirements/lock.txt --requirement pyproject.toml $(TEST_EXTRAS) --group test
 	touch $@
 
 # PyTorch goes through pip, whose settings can point it at a CPU build.
@@ -48,23 +57,38 @@ $(BIN)/uv:
 kernels:
 	flock .venv $(BIN)/python setup.py --quiet build_ext --inplace
 
-test: dev
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not browser and not postgres'
+test: .venv/installed .venv/testing
+	$(PYTEST) --suite quick
 
-# Needs Chromium on the PATH.
-test-browser: dev
-	$(BIN)/pytest -m browser
+test-all: test dev
+	.ci/system-packages chromium postgresql java maven
+	$(BIN)/python -m tests.clusters.fetch flink dataflow
+	$(PYTEST) --suite rest
+	$(BIN)/pytest 'tests/clusters/test_engines.py::test_the_local_runners_bytes_and_counts_despite_a_killed_worker[flink]'
 
-# Needs PostgreSQL's server programs. It starts its own server on loopback.
-test-postgres: dev
-	$(BIN)/pytest -m postgres
+# Prism is built from source, which needs Go on the PATH.
+test-clusters: dev
+	.ci/system-packages java maven
+	$(BIN)/python -m tests.clusters.fetch flink spark prism dataflow
+	$(BIN)/pytest -m cluster tests/clusters
+
+test-versions: test-oldest test-newest
+
+test-oldest: $(BIN)/uv
+	.ci/test-versions $(BIN)/uv .venv-oldest $(OLDEST_PYTHON) lowest-direct $(TEST_EXTRAS)
+
+test-newest: $(BIN)/uv
+	.ci/test-versions $(BIN)/uv .venv-newest $(NEWEST_PYTHON) highest $(TEST_EXTRAS)
+
+test-manual: $(BIN)/uv
+	.ci/test-manual $(BIN)/uv $(PAGES)
 
 # The main job from a built wheel, with no extras, outside the checkout.
 wheel-test: $(BIN)/uv
 	bash .ci/wheel-test $(BIN)/uv
 
-chaos: dev
-	$(BIN)/python -m tests.chaos
+soak: dev
+	$(BIN)/python -m tests.soak
 
 # The peers pin their own TensorFlow, so they get an environment of their own.
 .venv-peers/installed: requirements/peers.txt | $(BIN)/uv
@@ -80,11 +104,12 @@ chaos: dev
 bench: dev .venv-peers/installed .venv/streaming/installed
 	$(BIN)/python -m benchmarks.run $(CASES)
 
-docs:
-	$(BIN)/python -c 'from recordmill.pipelines.config.reference import step_reference as text; print(text(), end="")' > docs/steps.md
+docs: .venv/installed .venv/testing
+	$(BIN)/python -m recordmill.cli.reference docs
+	$(BIN)/mkdocs build --strict
 
-# pyright needs Node.js on the PATH.
-lint:
+lint: dev
+	.ci/system-packages node
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -94,8 +119,7 @@ lint:
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate pyproject.toml --group dev \
-		$(addprefix --extra ,dask s3 odps iceberg delta sql excel text image array-record) \
-		--output-file requirements/lock.txt
+		--extra dask $(TEST_EXTRAS) --output-file requirements/lock.txt
 	grep -Ev '^(tokenizers|xxhash|regex)==' requirements/lock.txt > .venv/shared.txt
 	echo torch > .venv/apart.txt
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --group judges --constraint .venv/shared.txt \
