@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python
-PYTEST := $(BIN)/pytest --numprocesses 2 --dist worksteal
+export TEST_WORKERS ?= 2
+PYTEST := $(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal
 TEST_EXTRAS := $(addprefix --extra ,s3 odps iceberg delta sql excel text image array-record)
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.14

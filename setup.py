@@ -31,6 +31,8 @@ kernels = [
     )
     for source in found("*.pyx")
 ]
+# Cython's support for memoryviews is most of a kernel's C. Sharing it shortens the build.
+shared = Extension("recordmill._cython_shared", [])
 loopback = Extension("recordmill.pipelines.runners._loopback", ["pipelines/runners/_loopback.c"])
 # A worker that is not forked would run this file again.
 workers = os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0
@@ -41,6 +43,12 @@ setup(
     package_data={"": ["py.typed", "*.pyi", "*.yaml", "*.csv", "*.html"]},
     include_package_data=False,
     options={"build_ext": {"parallel": os.cpu_count()}},
-    ext_modules=cythonize(kernels, build_dir="build/cython", language_level=3, nthreads=workers)
+    ext_modules=cythonize(
+        [shared, *kernels],
+        build_dir="build/cython",
+        language_level=3,
+        nthreads=workers,
+        shared_utility_qualified_name=shared.name,
+    )
     + ([loopback] if sys.platform == "linux" else []),
 )
