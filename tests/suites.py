@@ -1,6 +1,8 @@
 """Sorts the tests into the quick ones and the rest. `pytest --suite quick` is `make test`."""
 
+import os
 import re
+import tempfile
 
 import pytest
 
@@ -15,6 +17,14 @@ def pytest_addoption(parser):
         choices=["quick", "rest"],
         help="the quick tests, or the judged and slow ones. Neither has the cluster engines",
     )
+
+
+def pytest_configure(config):
+    if config.option.suite == "quick":
+        # A quick test that needs the Hub fails, also on a machine that has the model.
+        empty = tempfile.TemporaryDirectory()
+        config.add_cleanup(empty.cleanup)
+        os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE=empty.name)
 
 
 def pytest_ignore_collect(collection_path, config):
