@@ -32,7 +32,7 @@ kernels = [
     for source in found("*.pyx")
 ]
 # Cython's support for memoryviews is most of a kernel's C. Sharing it shortens the build.
-shared = Extension("recordmill._cython_shared", [])
+shared = Extension("recordmill._cython_shared", [], extra_compile_args=["-O1", "-g0"])
 loopback = Extension("recordmill.pipelines.runners._loopback", ["pipelines/runners/_loopback.c"])
 # A worker that is not forked would run this file again.
 workers = os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0
