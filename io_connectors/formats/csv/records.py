@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -12,13 +13,20 @@ import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
-from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, LINE_END, BadRow, too_long
+from recordmill.io_connectors.codecs.text_lines import (
+    ENCODING_ADVICE,
+    LINE_END,
+    BadRow,
+    refill,
+    too_long,
+)
 from recordmill.io_connectors.formats.csv._columns import cut
 from recordmill.io_connectors.formats.csv._records import Fault, scan
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.options import CsvOptions
 
 BLOCK_BYTES = 2 << 20
+TOTAL_ROW = re.compile(rb'"?(grand )?(totals?|sum):?"?[,;|\t\x1f]', re.IGNORECASE)
 _LOOKAHEAD_BYTES = 64 << 10
 _MAX_BOUNDARY_TRIES = 200
 _QUOTE_ADVICE = 'Mend it ("" stands for a quote), or set `quoting: false` if quotes are plain text.'
@@ -82,10 +90,7 @@ class Scanner:
             if len(window) < wanted:
                 window = np.empty(wanted, np.uint8)
             view = window.data
-            view[: len(held)] = held
-            filled = len(held)
-            while filled < wanted and (got := stream.readinto(view[filled:wanted])):  # type: ignore[attr-defined]
-                filled += got
+            filled = refill(view[:wanted], held, stream)
             expected -= filled - len(held)
             block = self._block(view[:filled], line, left, final=filled < wanted)
             yield block
