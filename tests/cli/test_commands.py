@@ -40,6 +40,7 @@ def test_cat_gives_back_the_true_types(dataset):
     assert rows(TRIPS, "--limit", 2) == original[:2]
 
 
+@pytest.mark.slow
 def test_inspect_prints_a_schema_to_paste(dataset, tmp_path):
     facts = json.loads(command("inspect", dataset, "--json").stdout)
     assert (facts["format"], facts["rows"], len(facts["shards"])) == ("tfrecord", 400, 4)
@@ -52,6 +53,7 @@ def test_inspect_prints_a_schema_to_paste(dataset, tmp_path):
     assert os.listdir(tmp_path) == ["job.yaml"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -69,6 +71,7 @@ def test_verify(dataset, damage, message):
     assert done.returncode == 1 and shard.name in done.stderr and message in done.stderr
 
 
+@pytest.mark.slow
 def test_bad_data_is_one_message_and_earlier_output_stays(dataset, tmp_path):
     (tmp_path / "bad.csv").write_text("a,b\n" + "1,2\n" * 900_000 + "1,x\n")
     before = contents(dataset)

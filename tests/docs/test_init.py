@@ -107,6 +107,7 @@ def test_pictures_need_their_extra(monkeypatch):
     assert code == 2 and "'image' extra" in message and contents(".") == {}
 
 
+@pytest.mark.slow
 def test_it_needs_no_beam():
     script = (
         "import sys; from recordmill.cli.main import exit_code\n"

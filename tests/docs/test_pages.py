@@ -22,7 +22,12 @@ BLOCKS = {page: blocks_of(page) for page in PAGES}
 
 
 def pages_with(is_wanted):
-    pages = [page for page, blocks in BLOCKS.items() if any(map(is_wanted, blocks))]
+    # A guide runs whole jobs, most of them several times.
+    pages = [
+        pytest.param(page, marks=[pytest.mark.slow] if page.parent.name == "guides" else [])
+        for page, blocks in BLOCKS.items()
+        if any(map(is_wanted, blocks))
+    ]
     return pytest.mark.parametrize("page", pages, ids=name_of)
 
 

@@ -114,6 +114,7 @@ class TwoFileSink(ParquetSink):
         return FileReceipt(shard=shard, rows=data.rows, files=files)
 
 
+@pytest.mark.slow
 def test_a_shard_of_two_files_is_published_verified_and_replaced_as_one(job):
     write = {"type": "tests.engine.test_commit:TwoFileSink", "path": "out"}
     job.run(job.csv(id=range(9)), {"type": "assign_shards", "num_shards": 3}, write)

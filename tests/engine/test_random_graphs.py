@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import pyarrow as pa
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -134,6 +135,7 @@ def ports_to_write(steps, more):
     return sorted(ports)
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(
     graph=graphs(),

@@ -12,6 +12,7 @@ from recordmill import DataError
 from tests.fuzz import build, guards, running
 
 
+@pytest.mark.slow
 def test_every_target_runs_and_every_kernel_is_reached():
     command = [sys.executable, "-m", "tests.fuzz", "--plain", "--seed", "0", "--runs", "12"]
     done = subprocess.run(command, cwd=build.ROOT, capture_output=True, text=True)

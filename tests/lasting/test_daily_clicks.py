@@ -107,6 +107,7 @@ def test_fourteen_days(job, tf):
     assert recordmill.load_transform(f"out/train/dt={DAYS[0]}")(request)["item_id"] == 0
 
 
+@pytest.mark.slow
 def test_a_backfill_stops_at_a_day_whose_late_clicks_are_missing(job):
     shutil.rmtree(click_logs(Path("logs"), 4) / f"clicks/dt={DAYS[2]}")
     done = backfill(f"{DAYS[0]}..{DAYS[3]}", "--summary", "summary.json")
@@ -117,6 +118,7 @@ def test_a_backfill_stops_at_a_day_whose_late_clicks_are_missing(job):
     assert [path.name for path in Path("out/train").glob("dt=*")] == [f"dt={DAYS[0]}"]
 
 
+@pytest.mark.slow
 def test_a_broken_day_is_not_published(job):
     logs = click_logs(Path("logs"), 4)
     one_day(DAYS[0])

@@ -94,6 +94,7 @@ recordmill.run("job.yaml", overwrite=True)
 """
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(400)
 def test_a_kill_at_each_step_of_replacing_a_partition(job):
     job.run(job.parquet(id=[1, 2, 3], key=["a", "b", "c"]), BY_KEY)

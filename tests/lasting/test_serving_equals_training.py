@@ -103,6 +103,7 @@ def exact(rows):
     return [repr(row) for row in rows]
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(rows=ROWS, steps=chains(), to=st.sampled_from(["tfrecord", "parquet"]))
 def test_one_row_a_list_and_a_table(tmp_path_factory, rows, steps, to):

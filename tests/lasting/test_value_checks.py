@@ -23,6 +23,7 @@ def check(like, limit=0.05):
     return {"type": "check", "like": str(like), "like_required": False, "columns": rules}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [True, False])
 def test_drift_is_the_reports_measure(job, kept):
     first = job.through(day(job, 0), *([check("none")] if kept else []))

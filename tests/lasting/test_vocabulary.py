@@ -20,6 +20,7 @@ DAY = st.lists(st.tuples(st.none() | WORDS, st.lists(WORDS, max_size=3)), min_si
 FIT = {"type": "vocabulary", "fit_on": "read_parquet"}
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     days=st.lists(DAY, min_size=2, max_size=3),

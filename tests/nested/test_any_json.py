@@ -67,6 +67,7 @@ RECORDS = st.lists(st.dictionaries(KEYS, VALUES, max_size=4), min_size=1, max_si
 UNSHRUNK = settings(phases=[Phase.generate])
 
 
+@pytest.mark.slow
 @settings(UNSHRUNK, max_examples=400)
 @given(records=RECORDS, split_bytes=st.sampled_from([20, None]))
 def test_the_connectors_keep_every_value(records, split_bytes):
@@ -85,6 +86,7 @@ def test_the_connectors_keep_every_value(records, split_bytes):
         assert spelt(read_lines(folder / "two")) == spelt(records)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampled", [False, True])
 def test_jobs_keep_every_value(job, monkeypatch, sampled):
     if sampled:

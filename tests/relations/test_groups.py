@@ -28,6 +28,7 @@ CASE = {
 COUNT_UP = {"type": "python", "function": "tests.relations.user_steps:count_up"}
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     last=st.sampled_from([{"eval": 1, "test": 1}, {"test": 3}, {"b": 2, "a": 5}]),
@@ -53,6 +54,7 @@ def test_split_equals_the_model(table, key, order, last, min_rows, limits, worke
     }
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(**CASE)
 def test_python_gets_whole_groups(table, key, order, limits, workers):

@@ -86,6 +86,7 @@ def check(table, key, time, windows, limits, workers):
         assert own == row | {f"c{n}": modelled(row, same, time, **w) for n, w in enumerate(windows)}
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     table=TABLES,

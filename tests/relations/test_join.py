@@ -71,12 +71,14 @@ HOW = {
 }
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(left=TABLES, right=TABLES, key=st.sampled_from(KEYS), **HOW, **SETTINGS)
 def test_by_key_equals_the_model(left, right, **case):
     check(left[:60], right, **case)
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(
     left=TABLES,

@@ -19,6 +19,7 @@ from tests.workbench import values
 NEGATIVES = {"type": "negatives", "column": "item"}
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     table=TABLES,

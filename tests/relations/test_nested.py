@@ -14,6 +14,7 @@ from tests.workbench import contents
 EXPLODE = {"type": "explode"}
 
 
+@pytest.mark.slow
 @settings(max_examples=20)
 @given(table=TABLES, keep_empty=st.booleans(), both=st.booleans(), **SETTINGS)
 def test_explode_equals_the_model(table, keep_empty, both, limits, workers):
@@ -34,6 +35,7 @@ def test_explode_equals_the_model(table, keep_empty, both, limits, workers):
     assert len(rows) + counts.get("rows_added", 0) - counts.get("rows_filtered", 0) == len(found)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(table=TABLES, **SETTINGS)
 def test_flatten_equals_the_model(table, limits, workers):

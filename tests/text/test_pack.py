@@ -53,6 +53,7 @@ def model(lengths, length, method, remainder, too_long, window):
     return packs
 
 
+@pytest.mark.slow
 @settings(max_examples=60)
 @given(
     lengths=st.lists(st.integers(0, 12), min_size=1, max_size=25),

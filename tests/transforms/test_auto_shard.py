@@ -127,6 +127,7 @@ def test_plan_shows_where_the_step_went(job, files):
     assert "policy data, rows 1 of 3, because step 'read_tfrecord' cannot be divided" in plan(3)
 
 
+@pytest.mark.slow
 @settings(max_examples=12)
 @given(
     counts=st.lists(st.integers(1, 30), min_size=1, max_size=5),

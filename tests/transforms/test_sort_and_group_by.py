@@ -59,6 +59,7 @@ def order_by(terms):
     return ", ".join([*(f"{term} NULLS LAST" for term in terms), "id"])
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(by=TERMS, **CASE)
 def test_sort_equals_duckdb(table, by, limits, workers):
@@ -68,6 +69,7 @@ def test_sort_equals_duckdb(table, by, limits, workers):
     assert repr(found.to_pylist()) == repr(wanted.to_pylist())
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(key=st.none() | NAMES, order=st.just(()) | TERMS, **CASE)
 def test_group_by_equals_duckdb(table, key, order, limits, workers):
@@ -142,6 +144,7 @@ MERGEABLE = {
 TALLIES = {"rows": "count(*)", "some": "count(s)", "floats": "sum(f)", "total": "sum(id)"}
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     key=st.sampled_from([None, ["s", "tags"], *([name] for name in CHOICES if name != "f")]),
