@@ -20,10 +20,9 @@ from recordmill.engine.tasks.ledger import FILTERED, Tally
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
+from recordmill.transforms.row_streams import sorted_ids
 
-DROPPED, REASON = "dropped", "reason"
-PLACES = pa.schema([("place", pa.null())])
-"""Of rows that say nothing but their ids."""
+_DROPPED, REASON = "dropped", "reason"
 _COUNTED = "dropped for "
 
 
@@ -39,14 +38,14 @@ class DroppingStep(Step):
 
     @property
     def _parts(self) -> list[str]:
-        return ["", DROPPED] if self.dropped else [""]
+        return ["", _DROPPED] if self.dropped else [""]
 
     def _part_schema(self, part: str, *inputs: pa.Schema) -> pa.Schema:
         schema = self._schema(*inputs)
         for name in self._explanations if part else ():
             if name in schema.names:
                 reason = f"dropped rows gain a column '{name}'. Rename yours with select."
-                raise ConfigError(reason, key=DROPPED)
+                raise ConfigError(reason, key=_DROPPED)
             schema = schema.append(pa.field(name, pa.string()))
         return schema
 
@@ -61,12 +60,12 @@ class DroppingStep(Step):
             allow_empty=True,
             text=getattr(self, "text", None),
         )
-        return {DROPPED: sink}
+        return {_DROPPED: sink}
 
     def _identity(self) -> Any:
         # Where dropped rows go changes no row, and so no file that is fitted below.
         name, options = super()._identity()
-        return [name, {key: value for key, value in options.items() if key != DROPPED}]
+        return [name, {key: value for key, value in options.items() if key != _DROPPED}]
 
     def _dropping(
         self, reasons: Sequence[str], judge: Callable[[Verdicts], Flow], *inputs: Flow
@@ -76,10 +75,10 @@ class DroppingStep(Step):
         site.check(_Reasons(site.label))
         if not self.dropped:
             return judge(Verdicts(reasons, inputs[0].schema, keeps_dropped=False))
-        explained = self._part_schema(DROPPED, *schemas)
+        explained = self._part_schema(_DROPPED, *schemas)
         kept, dropped = judge(Verdicts(reasons, explained, keeps_dropped=True)).divide(2)
         plain = functools.partial(_plain, schemas[0])
-        return {"": kept.map_batches(plain, schemas[0]), DROPPED: dropped.sized(dropped.size / 4)}
+        return {"": kept.map_batches(plain, schemas[0]), _DROPPED: dropped.sized(dropped.size / 4)}
 
     def _dropping_places(self, reason: str, flow: Flow, places: Flow) -> Flow | dict[str, Flow]:
         """Drops each row whose place is among the ids of `places`."""
@@ -109,16 +108,12 @@ class Verdicts:
         return with_columns(rows, self.schema, {REASON: reasons, **more}).tagged(codes.clip(max=1))
 
 
-def as_places(places: NDArray[np.uint64]) -> Rows:
-    return Rows(pa.record_batch([pa.nulls(len(places))], schema=PLACES), places)
-
-
 def _plain(schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
     return with_columns(rows, schema, {})
 
 
 def _without(verdicts: Verdicts, partition: Partition, places: Partition, scope: Scope) -> Stream:
-    dropped = np.sort(np.concatenate([np.empty(0, np.uint64), *(rows.ids for rows in places)]))
+    dropped = sorted_ids(places)
     for rows, own in with_places(partition, partition.first_place):
         first, last = np.searchsorted(dropped, own[0]), np.searchsorted(dropped, own[-1], "right")
         codes = np.zeros(rows.size, np.uint8)
