@@ -206,8 +206,8 @@ def test_end_tokens_special_tokens_and_settings_of_generated_tokenizers(job, gen
 
     settings = {"pad_token": "!", "padding_side": "left", "truncation_side": "left"}
     Path(GPT2, "tokenizer_config.json").write_text(json.dumps(settings))
-    found = ids(job, GPT2, ["1", "12345"], max_length=3)
-    assert found == [[vocabulary[letter] for letter in row] for row in ("!!1", "345")]
+    found = ids(job, GPT2, ["1", "12345"], max_length=4)
+    assert found == [[vocabulary[letter] for letter in row] for row in ("!!!1", "2345")]
 
 
 @pytest.mark.parametrize("strategy", ["longest_first", "only_first", "only_second"])
