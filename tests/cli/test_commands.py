@@ -104,6 +104,7 @@ def test_debug_shows_the_traceback():
     assert "Traceback" in command("cat", "missing.csv", "--debug").stderr
 
 
+@pytest.mark.slow
 def test_looking_at_data_imports_neither_beam_nor_tensorflow(dataset):
     script = (
         "import sys; from recordmill.cli.main import exit_code\n"

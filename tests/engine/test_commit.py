@@ -36,6 +36,7 @@ def test_a_trial_leaves_the_fitted_file(job, fitted, overwrite):
     assert job.run(*fitted, PARQUET).status == "up_to_date"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [PARQUET, DELTA])
 def test_a_changed_fitted_file_makes_the_job_stale(job, fitted, write):
     job.run(*fitted, write)

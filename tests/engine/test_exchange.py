@@ -33,6 +33,7 @@ def test_input_that_is_far_larger_than_its_file_is_sorted_in_small_cells(job, mo
     assert len(held) >= 16 and max(buffer.nbytes for buffer in held) < 2 << 20
 
 
+@pytest.mark.slow
 def test_only_the_last_spills_are_left_when_the_write_begins(job, monkeypatch):
     reader = job.csv(id=range(3000), user=[n % 50 for n in range(3000)], split_bytes=4000)
     written, left, write_spill, write = set(), [], spill.storage.create, ParquetSink.write

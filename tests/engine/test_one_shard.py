@@ -25,6 +25,7 @@ def reader(job, **options):
     return job.csv(id=ids, split_bytes=3000) | {"schema": {"id": "int64"}} | options
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["tfrecord", "csv"])
 def test_the_files_and_counts_are_those_of_a_run_that_spills(job, monkeypatch, to):
     steps = reader(job, max_bad_rows=9), {"type": "filter", "where": "id % 3 > 0"}, ONE

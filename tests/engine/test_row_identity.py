@@ -36,6 +36,7 @@ def test_branches_with_other_batch_sizes_agree_after_python_drops_rows(job, wide
     assert sorted(values("train") + values("eval")) == list(range(0, COUNT, 2))
 
 
+@pytest.mark.slow
 def test_so_do_those_of_a_plain_beam_pipeline(job, wide):
     with beam.Pipeline(FnApiRunner()) as p:
         kept = p | t.Read(CsvSource(path=wide["path"])) | t.Python(function=EVENS["function"])
@@ -46,6 +47,7 @@ def test_so_do_those_of_a_plain_beam_pipeline(job, wide):
     assert sorted(values("train") + values("eval")) == list(range(0, COUNT, 2))
 
 
+@pytest.mark.slow
 def test_a_later_step_does_not_move_a_sample(job, wide):
     steps = wide, EVENS, {"type": "sample", "fraction": 0.5}
     chosen = values(job.through(*steps))
@@ -59,6 +61,7 @@ class TestIncremental:
         steps = [{"type": "read_csv", "path": "in"}, {"type": "split", "fractions": HALVES}]
         return recordmill.run({"incremental": True, "steps": [*steps, *writes]}, **options)
 
+    @pytest.mark.slow
     def test_one_row_files_go_to_both_parts_as_in_a_rebuild(self, job):
         for day in range(16):
             job.csv(f"in/{day:02}.csv", id=[day])

@@ -78,6 +78,7 @@ def test_samples_keep_every_cell_as_text(samples, expected):
 _CELLS = st.text('a1,"\n\r é', max_size=6).map(lambda text: "x" * (not text.strip(", ")) + text)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     rows=st.lists(st.tuples(_CELLS, _CELLS), min_size=1, max_size=5),

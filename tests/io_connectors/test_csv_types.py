@@ -203,6 +203,7 @@ def test_plain_integers_agree_with_python(text):
         assert (parsed and parsed[0].as_py()) == (int(text) if plain else None)
 
 
+@pytest.mark.slow
 @settings(max_examples=400)
 @given(
     st.text("-.019e ", max_size=8) | st.from_regex(r"-?[0-9]{1,9}(\.[0-9]{1,9})?", fullmatch=True)

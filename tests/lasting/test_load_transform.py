@@ -107,6 +107,7 @@ def test_a_label_of_another_name(job):
                 transform(request)
 
 
+@pytest.mark.slow
 def test_a_copy_needs_neither_the_tokenizer_nor_beam(job):
     model = tokenizers.models.WordLevel({"[PAD]": 0, "[UNK]": 1, "hi": 2}, "[UNK]")
     tokenizer = tokenizers.Tokenizer(model)
@@ -151,6 +152,7 @@ def many(transform, start):
     return all(transform(ROW | {"x": 2.0 * n}) == SERVED | {"x": n} for n in numbers)
 
 
+@pytest.mark.slow
 def test_threads_and_forks_among_them(transform):
     def child():
         sys.exit(not (many(transform, 7) and many(pickle.loads(pickle.dumps(transform)), 9)))
@@ -239,6 +241,7 @@ def test_what_cannot_be_served(job, dataset):
         recordmill.load_transform("copy")
 
 
+@pytest.mark.slow
 def test_the_example_service(dataset):
     def post(content):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -59,6 +59,7 @@ def test_other_tools_read_the_folders(job):
     assert [key for (key,) in duckdb.sql(query).fetchall()] == AWKWARD
 
 
+@pytest.mark.slow
 def test_overwriting_replaces_only_the_partitions_written(job):
     first = job.parquet("a.parquet", id=[1, 2], key=["a", "b"]), BY_KEY
     second = job.parquet("b.parquet", id=[3, 4], key=["b", "c"]), BY_KEY

@@ -38,6 +38,7 @@ def test_drift_is_the_reports_measure(job, kept):
         job.through(changed, check(first))
 
 
+@pytest.mark.slow
 def test_statistics_are_of_the_rows_at_the_check_and_hold_no_text(job):
     later = {"type": "hash", "columns": "word", "buckets": 9}, {"type": "sample", "fraction": 0.5}
     first = job.through(day(job, 0), check("none"), *later)
@@ -48,6 +49,7 @@ def test_statistics_are_of_the_rows_at_the_check_and_hold_no_text(job):
         job.through(day(job, 0), check(first))
 
 
+@pytest.mark.slow
 def test_one_partition_of_a_larger_write_is_compared_by_its_own_rows(job):
     reader = job.parquet(part=["a", "a", "b"], x=[1, 1, 50])
     step = check("none", 0) | {"columns": {"x": {"max_drift": 0}}}
@@ -80,6 +82,7 @@ def test_means(job, column, mean):
             bounded(low, high)
 
 
+@pytest.mark.slow
 def test_unique(job):
     reader = job.csv(split_bytes=500, id=range(900), n=[*range(898), 17, 5], same=[1] * 900)
     assert values(job.through(reader, {"type": "check", "unique": ["id", "same"]})) == [*range(900)]

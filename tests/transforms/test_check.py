@@ -36,6 +36,7 @@ def test_a_failed_check_publishes_nothing(job, reader, check, message):
     assert set(contents(job.folder)) == {"in.csv"}
 
 
+@pytest.mark.slow
 def test_comparison_with_an_earlier_dataset(job, reader):
     like = {"type": "check", "like": str(job.through(reader)), "max_row_change": 0.2}
     job.through(reader, {"type": "filter", "where": "id < 8"}, like)

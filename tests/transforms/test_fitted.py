@@ -24,6 +24,7 @@ def rows(reader):
     return reader | {"name": "rows"}
 
 
+@pytest.mark.slow
 def test_vocabulary_orders_by_count_then_value_across_chunks_and_buckets(job, monkeypatch):
     monkeypatch.setattr(buckets, "bucket_count", lambda size: 7)
     draw = random.Random(0)
@@ -65,6 +66,7 @@ def branches(job, step):
     return [reader, split, *steps]
 
 
+@pytest.mark.slow
 def test_one_fit_on_train_serves_every_branch_and_tomorrow(job, monkeypatch):
     fits = []
     monkeypatch.setattr(vocabulary_fit.Fit, "_sorted", counted(vocabulary_fit.Fit._sorted, fits))

@@ -45,6 +45,7 @@ KINDS = [
 ]
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(*(st.none() | values for _, values in KINDS)), min_size=2))
 def test_agrees_with_the_xxhash_library_on_sliced_columns(rows):
     columns = [pa.array([row[n] for row in rows], kind)[1:] for n, (kind, _) in enumerate(KINDS)]

@@ -189,6 +189,7 @@ def test_concat_lines_up_by_name_after_branches_used_different_columns(job):
         job.through(*steps)
 
 
+@pytest.mark.slow
 def test_zip_pairs_by_position(job):
     left = job.csv("a.csv", id=range(3000), split_bytes=900) | {"name": "a"}
     right = job.csv("b.csv", twice=range(0, 6000, 2), split_bytes=7000) | {"name": "b"}
@@ -200,6 +201,7 @@ def test_zip_pairs_by_position(job):
         job.table(left, job.csv("b.csv", twice=[0, 2]) | {"name": "b"}, pair)
 
 
+@pytest.mark.slow
 def test_deduplicate_keeps_the_first_in_order(job, monkeypatch):
     monkeypatch.setattr("recordmill.engine.exchange.buckets.bucket_count", lambda size: 5)
     keys = [None if n % 50 == 0 else f"k{n * n % 211}" for n in range(3000)]

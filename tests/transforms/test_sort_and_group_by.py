@@ -96,6 +96,7 @@ def test_group_by_equals_duckdb(table, key, order, limits, workers):
     assert found.select(key or []).schema.types == table.select(key or []).schema.types
 
 
+@pytest.mark.slow
 def test_sort_holds_across_assigned_shards_and_spreads_a_hot_value(job):
     xs = [0 if n % 5 < 3 else n * 37 % 101 for n in range(3000)]
     reader, sort = job.csv(id=range(3000), x=xs, split_bytes=3000), {"type": "sort", "by": "x DESC"}
@@ -171,6 +172,7 @@ def test_only_what_cannot_be_merged_is_exchanged_row_by_row(job, monkeypatch, va
     assert sum(moved) == crossing
 
 
+@pytest.mark.slow
 def test_first_and_last_hold_when_duckdb_is_short_of_memory(job, monkeypatch):
     monkeypatch.setattr(group_by, "_MEMORY", "100MB")
     ids = np.arange(3_000_000)

@@ -143,6 +143,7 @@ recordmill.run(json.loads(sys.argv[2]), staging=sys.argv[3] + ".staging")
 """
 
 
+@pytest.mark.slow
 def test_a_killed_job_leaves_the_table_as_it_was(job, stored, tmp_path):
     stored.write(ROWS[:5])
     steps = [job.csv(**ROWS.to_pydict()), stored.writer | {"mode": "overwrite"}]
@@ -154,6 +155,7 @@ def test_a_killed_job_leaves_the_table_as_it_was(job, stored, tmp_path):
     assert stored.ids() == list(range(300))
 
 
+@pytest.mark.slow
 def test_commands(job, stored):
     def output(*words):
         return CliRunner().invoke(app, words, catch_exceptions=False).stdout
