@@ -36,6 +36,7 @@ def test_a_trial_leaves_the_fitted_file(job, fitted, overwrite):
     assert job.run(*fitted, PARQUET).status == "up_to_date"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [PARQUET, DELTA])
 def test_a_changed_fitted_file_makes_the_job_stale(job, fitted, write):
     job.run(*fitted, write)
@@ -114,6 +115,7 @@ class TwoFileSink(ParquetSink):
         return FileReceipt(shard=shard, rows=data.rows, files=files)
 
 
+@pytest.mark.slow
 def test_a_shard_of_two_files_is_published_verified_and_replaced_as_one(job):
     write = {"type": "tests.engine.test_commit:TwoFileSink", "path": "out"}
     job.run(job.csv(id=range(9)), {"type": "assign_shards", "num_shards": 3}, write)

@@ -59,6 +59,7 @@ def order_by(terms):
     return ", ".join([*(f"{term} NULLS LAST" for term in terms), "id"])
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(by=TERMS, **CASE)
 def test_sort_equals_duckdb(table, by, limits, workers):
@@ -68,6 +69,7 @@ def test_sort_equals_duckdb(table, by, limits, workers):
     assert repr(found.to_pylist()) == repr(wanted.to_pylist())
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(key=st.none() | NAMES, order=st.just(()) | TERMS, **CASE)
 def test_group_by_equals_duckdb(table, key, order, limits, workers):
@@ -94,6 +96,7 @@ def test_group_by_equals_duckdb(table, key, order, limits, workers):
     assert found.select(key or []).schema.types == table.select(key or []).schema.types
 
 
+@pytest.mark.slow
 def test_sort_holds_across_assigned_shards_and_spreads_a_hot_value(job):
     xs = [0 if n % 5 < 3 else n * 37 % 101 for n in range(3000)]
     reader, sort = job.csv(id=range(3000), x=xs, split_bytes=3000), {"type": "sort", "by": "x DESC"}
@@ -142,6 +145,7 @@ MERGEABLE = {
 TALLIES = {"rows": "count(*)", "some": "count(s)", "floats": "sum(f)", "total": "sum(id)"}
 
 
+@pytest.mark.slow
 @settings(max_examples=30)
 @given(
     key=st.sampled_from([None, ["s", "tags"], *([name] for name in CHOICES if name != "f")]),
@@ -168,6 +172,7 @@ def test_only_what_cannot_be_merged_is_exchanged_row_by_row(job, monkeypatch, va
     assert sum(moved) == crossing
 
 
+@pytest.mark.slow
 def test_first_and_last_hold_when_duckdb_is_short_of_memory(job, monkeypatch):
     monkeypatch.setattr(group_by, "_MEMORY", "100MB")
     ids = np.arange(3_000_000)
