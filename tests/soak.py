@@ -14,6 +14,7 @@ import os
 import random
 import shutil
 import signal
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -130,7 +131,9 @@ def run(config, flags):
     logging.disable(logging.CRITICAL)
     try:
         recordmill.run(config, workers=2, beam_options=flags)
-    except recordmill.RecordmillError:
+    except recordmill.RecordmillError as error:
+        if flags != PROCESSES:
+            print(error, *getattr(error, "__notes__", ()), file=sys.stderr, flush=True)
         os._exit(1)
     os._exit(0)
 
@@ -218,12 +221,12 @@ def _exit_code(driver):
     return driver.exitcode
 
 
-def main(kills, seed, only, folder, cluster):
+def main(kills, seed, only, victims, folder, cluster):
     soak, outcomes = Soak(folder, cluster, seed), Counter()
     chosen = {name: job for name, job in jobs(folder).items() if not only or name in only}
     for name, job in chosen.items():
         count = -(-kills // len(chosen))
-        targets = [TARGETS[n % len(TARGETS)] for n in range(count)]
+        targets = [victims[n % len(victims)] for n in range(count)]
         own = Counter(soak.kills(job, targets))
         outcomes += own
         left = Counter(state for _, state in own.elements())
@@ -238,8 +241,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--only", choices=sorted(set(TARGETS)), help="what to kill")
     parser.add_argument("jobs", nargs="*")
     given = parser.parse_args()
     logging.disable(logging.CRITICAL)
     with tempfile.TemporaryDirectory() as scratch, dask_cluster() as dask:
-        main(given.kills, given.seed, given.jobs, Path(scratch), dask)
+        main(
+            given.kills,
+            given.seed,
+            given.jobs,
+            [given.only] if given.only else TARGETS,
+            Path(scratch),
+            dask,
+        )

@@ -139,6 +139,8 @@ def guarded(workspace: Workspace, label: str, stage: str = "") -> Iterator[Task]
         error.add_note("On the worker:\n" + "".join(traceback.format_exception(failure)))
         workspace.record_failure(error)
         raise
+    finally:
+        task.memo.clear()
 
 
 def run_task(

@@ -89,9 +89,14 @@ def reporting(action: str, path: str) -> Iterator[None]:
     except RecordmillError:
         raise
     except failures as failure:
-        error = StorageError(f"cannot {action} {display(path)}: {_cause(failure, path)}")
-        error._spares_work = not (isinstance(failure, FileNotFoundError) or _is_full(failure))
-        raise error from failure
+        # In a variable here, it would make a cycle that keeps every caller's rows alive.
+        raise _as_ours(failure, action, path) from failure
+
+
+def _as_ours(failure: Exception, action: str, path: str) -> StorageError:
+    error = StorageError(f"cannot {action} {display(path)}: {_cause(failure, path)}")
+    error._spares_work = not (isinstance(failure, FileNotFoundError) or _is_full(failure))
+    return error
 
 
 def is_the_stores(failure: Exception) -> bool:

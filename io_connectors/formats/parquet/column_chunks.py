@@ -98,7 +98,8 @@ class ColumnChunk:
     def _page(self, kind: int, encoding: int, facts: Value, content: Any) -> list[Any]:
         stored, codec = content, {"lz4": "lz4_raw"}.get(self._compression, self._compression)
         if codec != "none":
-            stored = pa.compress(content, codec)
+            # As a buffer, it would keep the room of the worst case.
+            stored = pa.compress(content, codec, asbytes=True)
         checksum = (isal_zlib.crc32(stored) ^ 1 << 31) - (1 << 31)
         sizes = {2: i32(len(content)), 3: i32(len(stored)), 4: i32(checksum)}
         _, header = struct({1: i32(kind), **sizes, 5 if kind == _DATA_PAGE else 7: facts})
