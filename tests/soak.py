@@ -31,8 +31,8 @@ from tests.workbench import Workbench, contents
 ROWS = 4000
 TABLES = ("write_delta", "write_iceberg")
 PROCESSES = ["--direct_running_mode=multi_processing"]
-# Of every fifty kills. Worker processes are slow to start, so they get the fewest.
-TARGETS = ["local driver"] * 46 + ["dask driver"] * 2 + ["dask worker", "local worker"]
+# Of every hundred kills. Worker processes are slow to start, so they get the fewest.
+TARGETS = ["local driver"] * 96 + ["dask driver"] * 2 + ["dask worker", "local worker"]
 _PRELOADED = ["tests.workbench", "recordmill.pipelines.driver", "recordmill.pipelines.runners.dask"]
 _PRELOADED += ["apache_beam.runners.portability.fn_api_runner.fn_runner"]
 _PRELOADED += [f"recordmill.pipelines.{name}" for name in ("execution", "runners.choosing", "api")]
