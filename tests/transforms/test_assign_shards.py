@@ -156,8 +156,8 @@ def test_memory_limits_and_two_levels_do_not_change_the_bytes(job, monkeypatch, 
     monkeypatch.setattr(buckets, "bucket_count", lambda size: 30)
     monkeypatch.setattr(scatter, "RUN_BYTES", 20_000)
     monkeypatch.setattr(buckets, "MAX_BUCKETS", 4)
-    second_level, divide = [], scatter.divide
-    monkeypatch.setattr(scatter, "divide", lambda *a: second_level.append(1) or divide(*a))
+    second_level, divide = [], buckets._by_cell
+    monkeypatch.setattr(buckets, "_by_cell", lambda *a: second_level.append(1) or divide(*a))
     assert contents(job.through(reader, step, to=to)) == usual
     assert second_level
 
