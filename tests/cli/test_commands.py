@@ -28,11 +28,13 @@ def rows(*words):
     return [json.loads(line) for line in command("cat", *words).stdout.splitlines()]
 
 
+@pytest.mark.slow
 def test_the_summary_file_has_counts_and_timings_per_step(dataset):
     read, _, write = json.loads((dataset.parent / "summary.json").read_text())["steps"]
     assert (read["rows_read"], write["rows_written"]) == (400, 400) and read["seconds"] > 0
 
 
+@pytest.mark.slow
 def test_cat_gives_back_the_true_types(dataset):
     original, stored = rows(TRIPS), sorted(rows(dataset), key=lambda row: row["trip_id"])
     assert [pytest.approx(row) for row in original] == stored
@@ -83,6 +85,7 @@ def test_bad_data_is_one_message_and_earlier_output_stays(dataset, tmp_path):
     assert contents(dataset) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "code"),
     [
@@ -100,6 +103,7 @@ def test_exit_codes_and_no_traceback(tmp_path, words, code):
     assert os.listdir(tmp_path) == []
 
 
+@pytest.mark.slow
 def test_debug_shows_the_traceback():
     assert "Traceback" in command("cat", "missing.csv", "--debug").stderr
 

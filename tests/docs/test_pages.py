@@ -47,6 +47,7 @@ def as_config(text):
     return {"steps": content} if isinstance(content, list) else content
 
 
+@pytest.mark.slow
 @pages_with(lambda block: block.examples and not block.needs)
 def test_page(reader, page):
     follow.follow(page, in_process.shell)
@@ -58,6 +59,7 @@ def test_page_with_other_libraries(reader, page):
     follow.follow(page, in_process.shell, judged=True)
 
 
+@pytest.mark.slow
 def test_the_incremental_config(job):
     """It is written for any input, so its page shows no rows."""
     (text,) = (
@@ -98,6 +100,7 @@ def test_what_is_not_run_has_valid_syntax_and_flags():
                 assert {word for word in words if word.startswith("-")} <= known, (page, line)
 
 
+@pytest.mark.slow
 def test_the_json_schema_accepts_every_config_and_catches_slips():
     validator = jsonschema.Draft202012Validator(json.loads(in_process.run("schema")[1]))
     shown = [own.text for blocks in BLOCKS.values() for own in blocks if own.language == "yaml"]

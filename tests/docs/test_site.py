@@ -30,6 +30,7 @@ class Page(HTMLParser):
         self.text += "" if self._in_code else data
 
 
+@pytest.mark.slow
 def test_the_site_builds_in_strict_mode_and_needs_no_other_host(tmp_path):
     words = [sys.executable, "-m", "mkdocs", "build", "--strict", "--site-dir", tmp_path]
     done = subprocess.run(words, cwd=ROOT, capture_output=True, text=True)

@@ -26,6 +26,7 @@ def table_rows():
     return deltalake.DeltaTable("table").to_pyarrow_table().num_rows
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_trial_leaves_the_fitted_file(job, fitted, overwrite):
     job.run(*fitted, PARQUET)
@@ -49,6 +50,7 @@ def test_a_changed_fitted_file_makes_the_job_stale(job, fitted, write):
     assert write is PARQUET or table_rows() == 3
 
 
+@pytest.mark.slow
 def test_an_unrelated_file_is_replaced_only_on_request(job, fitted):
     (job.folder / "fit.json").write_text('{"mine": 1}')
     before = contents(job.folder)
@@ -59,6 +61,7 @@ def test_an_unrelated_file_is_replaced_only_on_request(job, fitted):
     assert json.loads((job.folder / "fit.json").read_text())["step"] == fitted[1]["type"]
 
 
+@pytest.mark.slow
 def test_a_failed_commit_leaves_the_old_fitted_file(job, fitted, monkeypatch):
     job.run(*fitted, PARQUET)
     job.csv(id=[8, 9])
@@ -73,6 +76,7 @@ def test_a_failed_commit_leaves_the_old_fitted_file(job, fitted, monkeypatch):
     assert contents(job.folder) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("combine", ["zip", "concat"])
 def test_the_fits_of_two_branches_are_both_published(job, combine):
     steps = []
@@ -85,6 +89,7 @@ def test_the_fits_of_two_branches_are_both_published(job, combine):
     assert [own["mean"] for file in files for own in file["columns"].values()] == [1, 20]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["append", "overwrite"])
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_trial_commits_to_no_table(job, mode, overwrite):
@@ -97,6 +102,7 @@ def test_a_trial_commits_to_no_table(job, mode, overwrite):
     assert table_rows() == 2
 
 
+@pytest.mark.slow
 def test_nor_to_an_iceberg_table(job):
     steps = job.csv(id=[1, 2]), {"type": "write_iceberg", "table": "./table"}
     job.run(*steps, limit=1)

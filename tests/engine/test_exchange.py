@@ -19,6 +19,7 @@ from tests.workbench import contents, values
 SHUFFLE = {"type": "assign_shards", "num_shards": 2, "shuffle": True}
 
 
+@pytest.mark.slow
 def test_input_that_is_far_larger_than_its_file_is_sorted_in_small_cells(job, monkeypatch):
     table = pa.table({"id": range(4000), "text": ["x" * 4000] * 4000})
     pq.write_table(table, "in.parquet", compression="zstd")
@@ -74,6 +75,7 @@ def test_a_footer_that_lost_an_entry_fails_the_run(job, monkeypatch, steps):
 KEY = st.binary(min_size=1, max_size=4).map(lambda key: bytes(n % 3 * 127 for n in key))
 
 
+@pytest.mark.slow
 @given(st.lists(KEY), st.sets(KEY))
 def test_the_range_of_a_key(keys, edges):
     arrays = (pa.array([b"skipped", *own], ranges.KEYS)[1:] for own in (keys, sorted(edges)))

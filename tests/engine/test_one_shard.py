@@ -38,6 +38,7 @@ def test_the_files_and_counts_are_those_of_a_run_that_spills(job, monkeypatch, t
     assert counts == (3000, spilled.rows_filtered, 4)
 
 
+@pytest.mark.slow
 def test_a_bad_row_gives_its_message_and_publishes_nothing(job):
     with pytest.raises(DataError, match=r"line \d+01.*'bad' is not a valid int64"):
         job.through(reader(job), ONE, to="tfrecord", workers=3)

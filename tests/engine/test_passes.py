@@ -52,6 +52,7 @@ def scattered(monkeypatch):
     return counts
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("second", ["tfrecord", "csv", "parquet"])
 @pytest.mark.parametrize(
     "assign", [SHUFFLE, SHUFFLE | {"by": "key", "key": "word"}, SHUFFLE | {"by": "file"}]
@@ -63,6 +64,7 @@ def test_two_writes_below_one_assignment_shuffle_once(job, reader, scattered, as
     assert ids_in("one") == ids_in("two") and sorted(ids_in("one")) == list(range(900))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pipeline", [recordmill.pipeline, lambda: beam.Pipeline(FnApiRunner())])
 def test_so_do_two_writes_in_python(job, reader, scattered, pipeline):
     with pipeline() as p:
@@ -72,6 +74,7 @@ def test_so_do_two_writes_in_python(job, reader, scattered, pipeline):
     assert sum(scattered) == 900 and ids_in("one") == ids_in("two")
 
 
+@pytest.mark.slow
 def test_each_format_gets_shards_of_its_own_bytes_from_one_shuffle(job, reader, scattered):
     assign = {"type": "assign_shards", "bytes_per_shard": 4000, "shuffle": True}
     job.run(reader, assign, write("tfrecord", "one"), write("csv", "two"))
@@ -96,6 +99,7 @@ def test_the_plan_shows_exchanges_spills_and_broadcasts(job, reader):
     ]
 
 
+@pytest.mark.slow
 def test_a_pipeline_in_python_parses_only_the_columns_that_it_needs(job, reader, monkeypatch):
     parsed, read = set(), SourceOrigin.read
     monkeypatch.setattr(
@@ -114,11 +118,13 @@ class TestBelowALimit:
 
     LIMIT = (("type", "limit"), ("rows", 25))
 
+    @pytest.mark.slow
     def test_a_check_sees_all_of_its_input(self, job, many):
         out = job.through(many, {"type": "check", "min_rows": 300_000}, dict(self.LIMIT))
         assert values(out) == list(range(25))
         assert (job.summary.rows_read, job.summary.rows_filtered) == (300_000, 299_975)
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         "check", [{"max_rows": 299_999}, {"columns": {"id": {"max": 299_998}}}]
     )
@@ -127,6 +133,7 @@ class TestBelowALimit:
             job.through(many, {"type": "check", **check}, dict(self.LIMIT))
         assert set(contents(job.folder)) == {"in.csv"}
 
+    @pytest.mark.slow
     @pytest.mark.parametrize(
         "steps",
         [

@@ -23,6 +23,7 @@ def wide(job):
     return job.csv(id=range(COUNT), **columns)
 
 
+@pytest.mark.slow
 def test_branches_with_other_batch_sizes_agree_after_python_drops_rows(job, wide):
     job.run(
         wide,
@@ -71,6 +72,7 @@ class TestIncremental:
         self.run(overwrite=True)
         assert (values("train"), values("eval")) == grown
 
+    @pytest.mark.slow
     def test_an_output_that_catches_up_gets_the_rest_of_the_same_split(self, job):
         job.csv("in/a.csv", id=range(100))
         self.run()

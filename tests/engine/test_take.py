@@ -16,6 +16,7 @@ VALUES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", VALUES, ids=str)
 @given(data=st.data())
 def test_the_same_values(kind, data):

@@ -142,6 +142,7 @@ def test_deep_nesting_is_refused(tmp_path):
         open_dataset(stored_as(tmp_path / "a", pa.table({"x": pa.nulls(1, kind)})))
 
 
+@pytest.mark.slow
 def test_json_comes_back_as_it_went_in(job):
     lines = '{"n":3,"call":{"a":[1,"x"]},"gone":1}\n{"n":0.5,"call":{"b":{}}}\n'
     (job.folder / "in.jsonl").write_text(lines)
@@ -150,6 +151,7 @@ def test_json_comes_back_as_it_went_in(job):
     assert shard.read_text() == lines
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("last", ["z", "é"])
 def test_no_changed_byte_gives_an_unsound_batch(tmp_path, last):
     table, path = pa.table({"text": ["ab", None, "c"] * 23 + [last]}), tmp_path / "in.arrow"

@@ -138,6 +138,7 @@ def test_rejects_have_true_line_numbers(tmp_path, split_bytes):
         read_table(CsvSource(path=path, **options))
 
 
+@pytest.mark.slow
 def test_rows_longer_than_a_block(tmp_path, monkeypatch):
     monkeypatch.setattr(records, "BLOCK_BYTES", 5000)
     long = 'word "x"\r\n' * 9000

@@ -66,6 +66,7 @@ def test_untidy_files(content):
     assert read(content, delimiter="::").to_pylist() == [{"a": 1, "b": "x"}]
 
 
+@pytest.mark.slow
 @given(
     mark=st.sampled_from(["::", "|~|", "§", "\t\t", " | "]),
     rows=st.lists(st.tuples(*[st.text(':|~§\t"\n\x1fa,', min_size=1, max_size=5)] * 2), max_size=9),

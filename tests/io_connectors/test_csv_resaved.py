@@ -55,6 +55,7 @@ def test_ids_that_pandas_made_floats(tmp_path, options):
     assert not declared.plan().warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "cell", "hour"), [("orderDate", "46053", 0), ("created_at", "46053.3333333333333", 8)]
 )

@@ -219,6 +219,7 @@ def test_plain_floats_agree_with_python_and_with_the_classifier(text):
             assert parsed[1] == set(classify(cells.drop_null()).tolist())
 
 
+@pytest.mark.slow
 @given(st.lists(st.datetimes()))
 def test_timestamps_agree_with_python(moments):
     parsed = parse_moments(pa.array([moment.isoformat() for moment in moments], pa.string()), False)

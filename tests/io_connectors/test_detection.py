@@ -49,6 +49,7 @@ def test_a_file_with_no_telling_name(job, format):
     assert values(job.through(reader_options(str(path), None, {}))) == [1, 2]
 
 
+@pytest.mark.slow
 def test_the_xz_program_reads_and_writes_the_same(job):
     out = job.through(job.csv(**COLUMNS), to="jsonl", write={"compression": "xz"})
     (shard,) = out.glob("*.jsonl.xz")
@@ -97,6 +98,7 @@ def test_joining_a_hub_folders_splits_draws_a_warning(job, hub, below):
     assert "holds the splits test, train" in warning
 
 
+@pytest.mark.slow
 def test_one_split_or_a_list_of_them_draws_none(job, hub):
     for paths in (["train-*"], ["train-*", "test-*"]):
         job.through({"type": "read_parquet", "path": [hub / "data" / one for one in paths]})

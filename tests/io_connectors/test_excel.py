@@ -73,6 +73,7 @@ def test_pandas_files(path, engine):
     assert read(path) == (columns | {"at": [t.replace(tzinfo=datetime.UTC) for t in times]}, "")
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(st.lists(st.floats(-1e15, 1e15) | st.integers(-(10**15), 10**15), min_size=1, max_size=9))
 def test_numbers_are_those_that_openpyxl_reads(tmp_path_factory, numbers):

@@ -42,6 +42,7 @@ def source_of(tmp_path):
     return source_of
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_saved_forms_at_every_split_size(source_of, line_end):
     content = line_end.join(['\ufeff{"a":1}', "", " \t", ' { "b" : "é" , "a" : 2 } ', '{"a":3}'])
@@ -130,6 +131,7 @@ def test_the_grammar_agrees_with_python(text, frame):
     assert valid == bool(len(spans) and spans[0, 2] < Value.INVALID)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.text(), st.floats(allow_nan=False)), min_size=1), st.booleans())
 def test_text_and_floats_agree_with_python(source_of, pairs, escaped):
     rows = [{'k"é': text, "nested": [{"x": number}]} for text, number in pairs]

@@ -64,6 +64,7 @@ def test_a_file_that_is_cut_short_is_refused(foreign, suffix):
         read_table(MegatronSource(path=foreign))
 
 
+@pytest.mark.slow
 def test_bad_rows_are_named_and_follow_the_policy(job):
     reader, small = (
         job.parquet(input_ids=[[1], [2, 65536], None, [3, None], [4]]),
@@ -85,6 +86,7 @@ def test_bad_rows_are_named_and_follow_the_policy(job):
         job.through(job.parquet(input_ids=["a"]), to="megatron")
 
 
+@pytest.mark.slow
 def test_the_index_is_verified_and_gives_a_shard_its_name(job):
     one, other = (
         job.through(job.parquet(input_ids=own), to="megatron") for own in ([[1], [2]], [[1, 2]])

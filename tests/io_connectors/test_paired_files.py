@@ -55,6 +55,7 @@ def test_a_renamed_file_spoils_no_other_pair(tmp_path):
         FilesSource(path=tmp_path, optional="txt")
 
 
+@pytest.mark.slow
 def test_load_files_reads_below_its_root_only(job):
     saved(job.folder, {"root/a/1.jpg": b"one", "root2/secret": b"no"})
     (job.folder / "root/link").symlink_to(job.folder / "root2/secret")

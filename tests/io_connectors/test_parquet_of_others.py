@@ -110,6 +110,7 @@ def test_the_legacy_calendar_of_spark_draws_a_warning(path):
     assert len(context.warnings) == 1 and "1 early value" in context.warnings[0]
 
 
+@pytest.mark.slow
 def test_inspect_names_the_codec_of_several_outputs(job, capsys):
     for name in "ab":
         writer = {"type": "write_parquet", "path": f"both/{name}", "compression": "snappy"}

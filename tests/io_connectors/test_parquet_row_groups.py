@@ -27,6 +27,7 @@ def numbers(columns, rows):
     return pa.table({f"c{n}": random.random(rows) for n in range(columns)})
 
 
+@pytest.mark.slow
 def test_a_row_group_is_never_in_memory_whole(tmp_path):
     (path := tmp_path / "in.parquet").write_bytes(one_group(numbers(4, 2_000_000)))
     source, before = ParquetSource(path=path), pa.total_allocated_bytes()
@@ -34,6 +35,7 @@ def test_a_row_group_is_never_in_memory_whole(tmp_path):
     assert 0 < max(held) < path.stat().st_size / 4
 
 
+@pytest.mark.slow
 def test_the_steps_after_a_huge_row_group_run_in_many_tasks_and_choose_the_same_rows(job):
     reader = job.parquet(id=np.arange(200_000))
     sample = {"type": "sample", "fraction": 0.5}

@@ -79,6 +79,7 @@ def statistics(path):
         yield name, column.physical_type, column.num_values, nulls, repr((found.min, found.max))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("page", "dictionary"), [(1 << 20, 1 << 20), (300, 100)])
 def test_every_reader_gets_what_it_does_from_arrows_file(tmp_path, monkeypatch, page, dictionary):
     monkeypatch.setattr(writer, "_PAGE_BYTES", page)

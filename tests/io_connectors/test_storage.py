@@ -95,6 +95,7 @@ def unpack(stored):
     ).read()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("codec", PACKERS)
 def test_codecs_are_known_by_content_and_read_whole(codec):
     pack = PACKERS[codec]
@@ -111,6 +112,7 @@ def test_text_that_starts_like_a_codec_is_text():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("level", [None, 6])
 @pytest.mark.parametrize("codec", PACKERS)
 def test_compressed_bytes_do_not_depend_on_the_size_of_writes(codec, level):

@@ -24,6 +24,7 @@ ODD = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("odd", ODD)
 def test_the_same_rows_order_and_messages(job, monkeypatch, odd):
     (job.folder / "in").mkdir()

@@ -25,6 +25,7 @@ def test_a_direct_write_is_vetted_too(tmp_path, format):
         write_table(SINKS[format](path=tmp_path / "out"), pa.table({"input_ids": [[1], None]}))
 
 
+@pytest.mark.slow
 def test_a_partition_column_is_no_member_of_a_sample(job):
     reader = job.parquet(day=["a", "a"], txt=["1", None])
     out = job.through(reader, to="webdataset", write={"partition_by": "day", "max_bad_rows": 1})

@@ -40,6 +40,7 @@ KEYS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compression", ["none", "gzip"])
 def test_the_library_reads_what_we_write(tmp_path, compression):
     rows = [
@@ -67,6 +68,7 @@ def test_the_library_reads_what_we_write(tmp_path, compression):
     assert not command("verify", tmp_path).returncode
 
 
+@pytest.mark.slow
 def test_we_read_what_the_library_writes(tmp_path):
     samples = [{"__key__": f"d.x/{n}", "jpg": bytes([n]), "cls": n, "txt": "é"} for n in range(150)]
     samples[-1]["json"] = {"a": 1}
@@ -135,6 +137,7 @@ def test_bad_samples(tmp_path):
         read_table(WebDatasetSource(path=file, members=["txt"]))
 
 
+@pytest.mark.slow
 def test_rows_that_would_be_lost_are_bad(job):
     reader = job.parquet(stem=["a", "a", None, "b", "a", "c"], txt=["1", "2", "3", None, "5", "6"])
     with pytest.raises(DataError, match="record 2, column 'stem': the row before has the key 'a'"):

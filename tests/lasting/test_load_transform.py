@@ -48,6 +48,7 @@ def transform(dataset):
     return recordmill.load_transform(dataset)
 
 
+@pytest.mark.slow
 def test_each_kind_of_request(transform):
     assert transform(ROW | {"extra": object()}) == SERVED
     assert transform([ROW | {"label": "yes"}]) == [SERVED | {"label": 1}]
@@ -92,6 +93,7 @@ def test_a_missing_field_is_named(transform):
             transform(request)
 
 
+@pytest.mark.slow
 def test_a_label_of_another_name(job):
     steps = (
         job.parquet(x=[1], y=[2], clicked=["yes"]),
@@ -135,6 +137,7 @@ print(row["input_ids"], row["x"], row["n"], {"apache_beam", "tensorflow"} & set(
     assert done.stdout == "[1, 2, 0, 0] 2.0 6 set()\n", done.stderr
 
 
+@pytest.mark.slow
 def test_pictures(job):
     stream = io.BytesIO()
     PIL.Image.new("L", (9, 5), 77).save(stream, "png")
@@ -169,6 +172,7 @@ def test_threads_and_forks_among_them(transform):
     assert [one.exitcode for one in children] == [0] * 4
 
 
+@pytest.mark.slow
 def test_code_runs_only_if_allowed(job):
     def served(function):
         step = {"type": "python", "function": f"tests.lasting.functions:{function}"}
@@ -227,6 +231,7 @@ def test_a_dataset_reaches_no_code_or_file_outside_it(job, dataset, monkeypatch,
     assert not Path("written.csv").exists()
 
 
+@pytest.mark.slow
 def test_what_cannot_be_served(job, dataset):
     reader = job.parquet(k=[1], t=[1])
     history = {"type": "history", "key": "k", "time": "t", "columns": {"n": {"value": "count(*)"}}}

@@ -41,6 +41,7 @@ def rows_of(path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["parquet", "csv", "jsonl", "tfrecord", "fixed_length"])
 def test_every_writer_keeps_awkward_values_inside_its_folder(job, to):
     keys = [*AWKWARD, "__HIVE_DEFAULT_PARTITION__"] * 2
@@ -51,6 +52,7 @@ def test_every_writer_keeps_awkward_values_inside_its_folder(job, to):
     assert {shard["path"].count("/") for shard in manifest(out)["shards"]} == {2}
 
 
+@pytest.mark.slow
 def test_other_tools_read_the_folders(job):
     job.run(job.parquet(id=range(len(AWKWARD)), key=AWKWARD), BY_KEY)
     table = pyarrow.dataset.dataset("out", partitioning="hive").to_table().sort_by("id")
@@ -120,6 +122,7 @@ def test_a_kill_at_each_step_of_replacing_a_partition(job):
     assert seen == {(-signal.SIGKILL, 1), (-signal.SIGKILL, 2), (0, 2)}
 
 
+@pytest.mark.slow
 def test_many_partitions_take_few_open_files(job):
     job.csv(id=range(3000), key=[n % 1500 for n in range(3000)])
     flags = ["--to", "jsonl", "-W", "partition_by=key"]

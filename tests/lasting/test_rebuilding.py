@@ -12,6 +12,7 @@ ADD = {"type": "python", "function": "tests.lasting.functions:add_from_file"}
 WRITE = {"type": "write_parquet", "path": "out"}
 
 
+@pytest.mark.slow
 def test_force_and_the_hint_at_it(job, capsys):
     Path("job.yaml").write_text(f"steps: {[job.parquet(id=[1]), ADD, WRITE]}")
     for offset, flags, wanted in [(1, [], 2), (2, ["--overwrite"], 2), (3, ["--force"], 4)]:
@@ -21,6 +22,7 @@ def test_force_and_the_hint_at_it(job, capsys):
         assert ("--force" in capsys.readouterr().out) == (offset == 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("path", ["offset.txt", "*.txt"])
 def test_depends_on(job, path):
     steps = job.parquet(id=[1]), ADD | {"depends_on": path}, WRITE

@@ -32,6 +32,7 @@ def count_noting_folds(fit, partition, scope, real=target_means.Fit.count):
     return real(fit, partition, scope)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", ["split.train", "split.eval", "read_parquet"])
 @pytest.mark.parametrize("path", ["means.json", "means.parquet"])
 def test_against_a_plain_model(job, monkeypatch, rows, path):
@@ -60,6 +61,7 @@ def test_against_a_plain_model(job, monkeypatch, rows, path):
     assert later["city"].to_pylist() == pytest.approx([mean("city", c, -1) for c in ("c1", "new")])
 
 
+@pytest.mark.slow
 def test_a_rows_own_target_does_not_reach_it(job):
     data = made_up(60) | {"y": [0.1 * n for n in range(60)]}
     step = ENCODE | {"fit_on": "read_parquet"}
@@ -98,6 +100,7 @@ def test_bad_options(job, change, message):
         job.through(job.parquet(**made_up(9)), *above, step)
 
 
+@pytest.mark.slow
 def test_no_target_to_learn_from(job):
     reader = job.parquet(city=["a"], tags=[[1]], y=[float("nan")])
     with pytest.raises(DataError, match="no value to fit on"):

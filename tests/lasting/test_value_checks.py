@@ -60,12 +60,14 @@ def test_one_partition_of_a_larger_write_is_compared_by_its_own_rows(job):
         job.through(job.parquet(part=["c", "c"], x=[50, 50]), step)
 
 
+@pytest.mark.slow
 def test_a_column_that_became_null_has_drifted(job):
     first = job.through(job.parquet(x=[1, 2]), check("none"))
     with pytest.raises(DataError, match="drift of 1"):
         job.through(job.parquet(x=pa.nulls(2, pa.int64())), check(first))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("column", "mean"),
     [([1, None, 4], 2.5), ([True, False, None], 0.5), ([[1.0, float("nan")], None, [2.0]], 1.5)],

@@ -64,6 +64,7 @@ def test_ids_never_move(tmp_path_factory, days, endings, compact, **options):
         earlier = path
 
 
+@pytest.mark.slow
 @given(st.lists(st.text(max_size=12), unique=True), st.lists(st.none() | st.text(max_size=12)))
 def test_the_compact_index(texts, others):
     texts = [*texts, *(f"a filler of some length, {n}" for n in range(300))]
@@ -77,6 +78,7 @@ def test_the_compact_index(texts, others):
         index.number(array, len(texts) + 1)
 
 
+@pytest.mark.slow
 def test_a_file_of_version_1_is_extended_and_a_new_column_joins_it(job):
     job.through(job.parquet(x=[7, 7, 5]), FIT | {"columns": "x", "unknown": "last", "path": "a"})
     assert json.loads(Path("a").read_text())["format_version"] == 1
@@ -93,6 +95,7 @@ def test_a_file_of_version_1_is_extended_and_a_new_column_joins_it(job):
     assert header["columns"]["y"] == {"size": 4, "group": "g", "num_ids": 5, "unknown_id": 2}
 
 
+@pytest.mark.slow
 def test_a_file_that_grows_in_place(job):
     step = FIT | {"columns": "x", "extend": "v.json", "extend_required": False, "path": "v.json"}
     job.through(job.parquet(x=["b"]), step)
@@ -102,6 +105,7 @@ def test_a_file_that_grows_in_place(job):
     assert job.run(*steps).status == "up_to_date"
 
 
+@pytest.mark.slow
 def test_the_rows_to_fit_on_need_only_the_counted_column(job):
     catalogue = job.parquet("items.parquet", item=[3, 4]) | {"name": "items"}
     step = {"type": "vocabulary", "fit_on": "items", "shared": {"g": ["item", "seen"]}}
@@ -109,6 +113,7 @@ def test_the_rows_to_fit_on_need_only_the_counted_column(job):
     assert table.to_pylist() == [{"item": 2, "seen": [1, 0]}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -130,6 +135,7 @@ def test_what_would_move_ids_is_refused(job, change, message):
         job.through(reader, step | {"extend": "v.json"} | change)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["v.json", "v.parquet"])
 def test_a_cut_file_is_not_extended(job, name):
     reader, step = job.parquet(x=list("abcdef")), FIT | {"columns": "x"}
@@ -140,6 +146,7 @@ def test_a_cut_file_is_not_extended(job, name):
         job.through(reader, step | {"extend": name})
 
 
+@pytest.mark.slow
 def test_unknown_rates(job):
     step = FIT | {"columns": ["x", "y"], "min_count": 2, "path": "v.json"}
     job.through(job.parquet(x=["a", "a", "b", None], y=[[1], [1], [], []]), step)
@@ -155,6 +162,7 @@ def test_unknown_rates(job):
         job.through(later, applied | {"max_unknown_rate": 0.2}, {"type": "limit", "rows": 1})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("on_eval", ["own fit", "none", "same fit"])
 def test_parts_that_are_encoded_differently(job, on_eval):
     split = {"type": "split", "where": {"train": "n < 2", "eval": "otherwise"}}
@@ -174,6 +182,7 @@ def test_parts_that_are_encoded_differently(job, on_eval):
     assert warned == ([] if on_eval == "same fit" else [True])
 
 
+@pytest.mark.slow
 def test_hashing_an_inferred_column_warns_until_it_is_declared(job):
     reader, step = job.csv(zip=[61639]), {"type": "hash", "columns": "zip", "buckets": 9}
     job.through(reader, step)

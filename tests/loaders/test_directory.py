@@ -18,6 +18,7 @@ for i, record in enumerate(frame(pa.array([b"%d" % i for i in range(300)])).toli
 """
 
 
+@pytest.mark.slow
 def test_following_a_writer_that_rotates(tmp_path):
     loader, seen = DirectoryLoader(tmp_path), []
     with subprocess.Popen([sys.executable, "-c", WRITER, tmp_path]) as writer:

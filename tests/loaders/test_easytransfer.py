@@ -225,6 +225,7 @@ def test_tables(monkeypatch):
             list(et.OdpsTableReader(url, 5, False, input_schema="absent:int:1"))
 
 
+@pytest.mark.slow
 def test_imports_neither_beam_nor_tensorflow():
     code = "import sys, recordmill.loaders.easytransfer; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

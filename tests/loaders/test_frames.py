@@ -46,6 +46,7 @@ def test_frames_come_in(job, make):
     assert pickle.loads(pickle.dumps(open_dataset(make()))).to_arrow().equals(TABLE)
 
 
+@pytest.mark.slow
 def test_frames_go_out(job):
     shard = {"type": "assign_shards", "num_shards": 3}
     out = job.through(READ, shard, inputs={"rows": TABLE})
@@ -65,6 +66,7 @@ def test_damage_fails_the_stream_and_does_not_end_it(job):
         pl.DataFrame(open_dataset(out))
 
 
+@pytest.mark.slow
 def test_a_job_is_up_to_date_until_its_frame_changes(job):
     steps = [READ, {"type": "write_parquet", "path": "out"}]
     frames = [pd.DataFrame({"id": ids}) for ids in ([1, 2], [1, 2], [1, 3])]
@@ -75,6 +77,7 @@ def test_a_job_is_up_to_date_until_its_frame_changes(job):
     assert not list(how["staging"].iterdir())
 
 
+@pytest.mark.slow
 def test_a_shuffle_does_not_depend_on_the_frames_chunks(job):
     table = pa.table({"id": range(1000)})
     steps = [
@@ -108,6 +111,7 @@ def test_wrong_inputs(job, inputs, error, message):
         job.through(READ, inputs=inputs)
 
 
+@pytest.mark.slow
 def test_a_list_of_paths(job):
     one, other = (job.through(job.csv(id=ids)) for ids in ([1], [2, 3]))
     assert open_dataset([other, str(one)]).to_arrow()["id"].to_pylist() == [2, 3, 1]

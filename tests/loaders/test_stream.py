@@ -61,6 +61,7 @@ def assert_alike_for_any_world(data, size, whole, options, draw):
     assert rest == whole[stop:]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 @settings(max_examples=12)
 @given(rows=st.integers(12, 150), shards=st.integers(1, 5), options=ORDERS, choices=st.data())
@@ -83,6 +84,7 @@ def test_each_row_once_in_one_order_for_any_world(
         assert data[wanted[0]] == data.to_arrow().to_pylist()[wanted[0]]
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     sizes=st.lists(st.integers(1, 90), min_size=3, max_size=3),
@@ -109,6 +111,7 @@ def test_a_mixture_keeps_its_shares_in_any_world(
     )
 
 
+@pytest.mark.slow
 def test_a_mixture_uses_a_dataset_up_before_it_repeats_a_row(tmp_path):
     parts = {
         "big": written(tmp_path / "a", 40_000, width=20),
@@ -141,6 +144,7 @@ def large(tmp_path_factory):
     return written(path := tmp_path_factory.mktemp("large"), 60_000, "megatron", 3, width=16), path
 
 
+@pytest.mark.slow
 def test_seeds_and_epochs_differ_and_a_saved_order_stays(large):
     data, _ = large
     first, second = (steps_of(data, 64, seed=1, epoch=epoch) for epoch in (0, 1))
@@ -160,6 +164,7 @@ def test_sorted_input_gives_mixed_batches(large):
     assert min(len(set(step)) for step in labels.tolist()) >= 9
 
 
+@pytest.mark.slow
 def test_a_state_fits_a_copy_and_nothing_else(large, tmp_path):
     data, path = large
     stream = data.stream(64)
@@ -202,6 +207,7 @@ def test_refusals_and_warnings(tmp_path):
         data.batches(32, world_size=4).load_state_dict(state)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["tfrecord", "csv", "parquet", "arrow"])
 @pytest.mark.parametrize("columns", [None, ["day"], ["text"]])
 def test_partitions_and_chosen_columns(job, to, columns):
@@ -245,6 +251,7 @@ def test_tensorflow_reads_shards_of_many_blocks(tmp_path, tf, compression):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["tfrecord in gzip", "csv"])
 def test_shards_with_no_index_are_scanned(tmp_path, format):
     written(tmp_path, 30_000, format, shards=2, width=30)

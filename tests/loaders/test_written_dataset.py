@@ -18,6 +18,7 @@ def written(tmp_path_factory):
     return folder / "out"
 
 
+@pytest.mark.slow
 def test_rows_by_number(written):
     data = recordmill.open_dataset(written)
     assert [data[i]["id"] for i in range(len(data))] == list(range(101))

@@ -29,6 +29,7 @@ FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["jsonl", "parquet", "arrow"])
 @pytest.mark.parametrize("name", FILES)
 def test_there_and_back(job, name, to):
@@ -38,6 +39,7 @@ def test_there_and_back(job, name, to):
     assert spelt(read_lines(back)) == spelt(FILES[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["tfrecord", "csv"])
 @pytest.mark.parametrize("name", ["tool calls", "mixed lists"])
 def test_flat_formats_hold_a_chat_as_json(job, name, to):
@@ -64,6 +66,7 @@ def test_a_step_may_compute_with_what_differs_in_its_keys(job):
     assert spelt(read_lines(out)) == spelt([{"m": {"a": 1}}, {"m": {"a": 3, "b": 1}}])
 
 
+@pytest.mark.slow
 def test_objects_used_as_maps_are_one_column(job):
     rows = [{"id": n, "counts": {f"w{n}-{k}": k for k in range(100)}} for n in range(10_000)]
     stored = job.through(write_lines(rows))

@@ -69,6 +69,7 @@ def leaves(value):
     return [] if value is None else [str(value)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", WRITERS)
 def test_each_writer(job, to):
     columns = {f"c{number}": column(name) for number, name in enumerate(VALUES)}
@@ -99,6 +100,7 @@ def test_a_map_in_tfrecord_is_its_keys_and_values(job, tf):
     assert features["m.value"].float_list.value == [1.5]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["csv", "jsonl"])
 @pytest.mark.parametrize("days", [-719_163, 2_932_897, 105_000_000])
 @pytest.mark.parametrize("kind", ["date", "timestamp"])

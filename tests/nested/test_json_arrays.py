@@ -35,6 +35,7 @@ class TestJson(SourceContract):
         return [{"split_bytes": 1}, {}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [JsonSource, JsonlSource])
 @pytest.mark.parametrize("indent", [None, 0, 2, "\t"])
 def test_blocks_may_end_anywhere(path, monkeypatch, source, indent):

@@ -71,6 +71,7 @@ def outcome(reader, plan, schema):
     return repr(table.to_pylist()), context.found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample", [600, 1 << 20])
 def test_both_readers_agree(tmp_path, monkeypatch, sample):
     monkeypatch.setattr(source, "_SAMPLE_BYTES", sample)

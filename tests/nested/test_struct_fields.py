@@ -27,6 +27,7 @@ STEPS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", STEPS, ids=lambda step: step["type"])
 def test_against_the_flat_columns(job, step):
     flat = job.parquet("flat.parquet", id=range(4), **{f"ev.{n}": v for n, v in FLAT.items()})
@@ -41,6 +42,7 @@ def test_a_failed_check_names_the_field(job):
         job.through(reader, {"type": "check", "columns": {"ev.dwell": {"min": 2}}})
 
 
+@pytest.mark.slow
 def test_the_advice_on_a_null_in_a_list_works(job):
     reader = job.parquet(id=[1], ev=[[{"dwell": 1.5}, {"dwell": None}]])
     with pytest.raises(recordmill.DataError, match="to json"):
@@ -50,6 +52,7 @@ def test_the_advice_on_a_null_in_a_list_works(job):
     assert stored == ['[{"dwell":1.5},{"dwell":null}]']
 
 
+@pytest.mark.slow
 def test_the_advice_on_tokenizing_a_nested_column_works(job, model_file):
     reader = write_lines([{"doc": {"text": "red fox"}}])
     step = {"type": "tokenize", "tokenizer": "google-bert/bert-base-uncased"}

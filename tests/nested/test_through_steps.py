@@ -40,6 +40,7 @@ STEPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step(job, name):
     found = read_lines(job.through(write_lines(ROWS) | {"name": "rows"}, *STEPS[name], to="jsonl"))
@@ -50,6 +51,7 @@ def test_a_step(job, name):
         )
 
 
+@pytest.mark.slow
 def test_loading_serving_and_the_report(job):
     steps = write_lines(ROWS), {"type": "derive", "columns": {"k": "k + 1"}}
     out = job.through(*steps, write={"serve_from": "read_jsonl"})

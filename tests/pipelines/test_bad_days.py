@@ -81,6 +81,7 @@ def test_what_google_cloud_storage_would_spoil_is_refused(monkeypatch):
         list_inputs(["gs://bucket/rows.csv"])
 
 
+@pytest.mark.slow
 def test_a_runner_that_starts_its_job_server_submits_and_listens_on_loopback(job):
     """Beam's own job service stands in for Prism's program, which cannot be bound to loopback."""
     program = job.folder / "prism"

@@ -69,6 +69,7 @@ def test_configs_as_editors_save_them(job, saved):
     assert (assign.spec.num_shards, write.spec.path) == (2, str(job.folder / "out"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "limit"),
     [
@@ -88,6 +89,7 @@ def test_limits(job, text, limit):
         load_config("job.yaml")
 
 
+@pytest.mark.slow
 def test_a_limit_can_be_raised(job, monkeypatch):
     monkeypatch.setenv("RECORDMILL_MAX_CONFIG_BYTES", str(2 << 20))
     (job.folder / "job.yaml").write_text(GOOD + "#" * (1 << 20))

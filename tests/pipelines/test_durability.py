@@ -23,6 +23,7 @@ def events(monkeypatch):
     return seen
 
 
+@pytest.mark.slow
 def test_files_and_folders_are_flushed_before_the_manifest_names_them(job, events):
     write = {"type": "write_tfrecord", "path": "new/out", "partition_by": ["day", "hour"]}
     job.run(job.csv(id=range(4), day=[1, 1, 2, 2], hour=range(4)), write)
@@ -59,6 +60,7 @@ def failing_second(monkeypatch, owner, name):
     monkeypatch.setattr(owner, name, fail)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", ["place", "switch"])
 @pytest.mark.parametrize("has_old", [False, True])
 def test_two_datasets_change_together_or_not_at_all(job, monkeypatch, step, has_old):
@@ -74,6 +76,7 @@ def test_two_datasets_change_together_or_not_at_all(job, monkeypatch, step, has_
     assert values("a") == values("b") == [2, 3]
 
 
+@pytest.mark.slow
 def test_a_table_that_refuses_leaves_the_dataset_as_it_was(job, monkeypatch):
     write = FILES[0] | {"if_exists": "overwrite"}
     failing_second(monkeypatch, DeltaSink, "transact")
@@ -84,6 +87,7 @@ def test_a_table_that_refuses_leaves_the_dataset_as_it_was(job, monkeypatch):
     assert contents("a") == before
 
 
+@pytest.mark.slow
 def test_a_rerun_completes_the_rest_and_repeats_no_append(job, monkeypatch):
     steps = job.csv(id=[1, 2]), FILES[0], *TABLES
     failing_second(monkeypatch, DeltaSink, "transact")

@@ -38,6 +38,7 @@ def test_ready_made_configs_give_the_same_bytes_on_every_runner(job, dask, porta
     assert results[0][0] > 0 and results[0] == results[1] == results[2]
 
 
+@pytest.mark.slow
 def test_the_beam_example(tmp_path):
     subprocess.run(
         [sys.executable, ROOT / "examples/beam_pipeline.py", TRIPS, tmp_path], check=True
@@ -46,6 +47,7 @@ def test_the_beam_example(tmp_path):
     assert manifest(tmp_path)["rows"] == sum(bool(row["fare"] and row["miles"]) for row in rows)
 
 
+@pytest.mark.slow
 def test_the_custom_connectors_example(tmp_path):
     flags = ["--set", f"output={tmp_path}/total"]
     done = command("run", "custom_connectors.yaml", *flags, cwd=ROOT / "examples")
@@ -53,6 +55,7 @@ def test_the_custom_connectors_example(tmp_path):
     assert (tmp_path / "total").read_text() == f"{sum(range(0, 2500, 2))}\n"
 
 
+@pytest.mark.slow
 def test_the_example_of_a_step(tmp_path):
     done = command("run", "custom_step.yaml", "--set", f"output={tmp_path}", cwd=ROOT / "examples")
     assert done.returncode == 0, done.stderr

@@ -71,6 +71,7 @@ def gone(processes):
     return wait_for(lambda: not any(map(alive, processes)), seconds=30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sent", "flags"), [(signal.SIGTERM, PROCESSES), (signal.SIGINT, [])])
 def test_a_signal_cleans_up_and_all_ports_are_on_loopback(job, sent, flags):
     held = Held(job)
@@ -87,6 +88,7 @@ def test_a_signal_cleans_up_and_all_ports_are_on_loopback(job, sent, flags):
     assert gone(family) and not (job.folder / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_killed_local_worker_ends_the_job_with_a_message(job):
     held = Held(job)
     driver = held.start(*PROCESSES)
@@ -113,6 +115,7 @@ def test_a_killed_dask_worker_is_retried_and_progress_shows(job, dask):
     dask.worker_pids()
 
 
+@pytest.mark.slow
 def test_a_rerun_after_a_crash_reuses_finished_tasks(job):
     held = Held(job)
     driver = held.start("--workers", "1")
@@ -129,6 +132,7 @@ def test_a_rerun_after_a_crash_reuses_finished_tasks(job):
     assert contents("resumed") == contents("out")
 
 
+@pytest.mark.slow
 def test_other_tasks_stop_after_a_failure(job):
     step = {"type": "python", "function": "tests.pipelines.hooks:fail_first"}
     step["arguments"] = {"folder": str(job.folder)}
@@ -137,6 +141,7 @@ def test_other_tasks_stop_after_a_failure(job):
     assert len(list(job.folder.glob("seen-*"))) < 50
 
 
+@pytest.mark.slow
 def test_input_that_changes_during_the_run_fails_it(job):
     held = Held(job, from_id=0)
     with ThreadPoolExecutor(1) as pool:
@@ -150,6 +155,7 @@ def test_input_that_changes_during_the_run_fails_it(job):
     assert not (job.folder / "out").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", ["disk", pytest.param("s3", marks=pytest.mark.judged)])
 def test_of_two_runs_one_wins_and_the_other_says_so(job, request, monkeypatch, store):
     monkeypatch.setattr(output_lock, "LEASE_SECONDS", 3)

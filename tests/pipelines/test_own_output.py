@@ -19,6 +19,7 @@ def read(path):
     return {"type": "read_csv", "path": path}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [["--to", "csv", "--overwrite"], ["--to", "delta"]])
 def test_convert_into_the_input_folder(job, flags):
     job.csv("in/a.csv", id=[1, 2])
@@ -27,6 +28,7 @@ def test_convert_into_the_input_folder(job, flags):
         assert "(2 rows" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "write"),
     [
@@ -57,6 +59,7 @@ def test_an_incremental_job_does_not_take_its_shards_for_new_files(job):
     assert [recordmill.run(config).status for _ in range(2)] == ["written", "up_to_date"]
 
 
+@pytest.mark.slow
 def test_in_python(job):
     job.csv("in/a.csv", id=[1, 2])
     for _ in range(2):
@@ -72,6 +75,7 @@ def test_a_folder_of_plain_files_cannot_be_its_own_output(job):
     assert set(contents(job.folder)) == {"in/a.csv"}
 
 
+@pytest.mark.slow
 def test_a_dataset_is_rewritten_in_place_once(job):
     out = str(job.through(job.csv(id=[1, 2])))
     steps = [
@@ -83,6 +87,7 @@ def test_a_dataset_is_rewritten_in_place_once(job):
     assert values(out) == [11, 12]
 
 
+@pytest.mark.slow
 def test_a_table_is_rewritten_once_and_never_appended_to_itself(job):
     deltalake.write_deltalake("table", pa.table({"id": [1, 2]}))
     steps = (

@@ -105,6 +105,7 @@ def refusing_shards(monkeypatch, number):
     monkeypatch.setattr(retries, "WAITS", [0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damaged", [False, True])
 def test_a_rerun_keeps_the_work_of_two_exchanges(job, monkeypatch, damaged):
     reader = job.csv(id=range(2000), user=[n % 50 for n in range(2000)], split_bytes=3000)
@@ -122,6 +123,7 @@ def test_a_rerun_keeps_the_work_of_two_exchanges(job, monkeypatch, damaged):
     assert contents("out") == whole and bool(scattered) == damaged
 
 
+@pytest.mark.slow
 def test_a_job_that_writes_only_a_table_keeps_its_work_in_the_staging_folder(job, monkeypatch):
     from recordmill.io_connectors import DeltaSink
 
@@ -138,6 +140,7 @@ def test_a_job_that_writes_only_a_table_keeps_its_work_in_the_staging_folder(job
     assert not os.listdir("scratch")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limits", [Limits(), Limits(cells=11, buckets=2)])
 def test_a_full_disk_gives_one_message_frees_its_space_and_spares_the_old(job, monkeypatch, limits):
     write = {"type": "write_parquet", "path": "out"}

@@ -53,6 +53,7 @@ def pages(job):
         assert code == 0, errors
 
 
+@pytest.mark.slow
 def test_the_page_as_parsed(job, pages):
     page = Page(job.folder / "two.html")
     attributes = [own for _, own, _ in page.elements]

@@ -13,6 +13,7 @@ def steps(reader, shards=4, **write):
     return [reader, assign, {"type": "write_parquet", "path": "out", **write}]
 
 
+@pytest.mark.slow
 def test_a_smaller_second_export_leaves_only_itself_and_strangers(job):
     reader = job.csv(id=range(100))
     job.run(*steps(reader))
@@ -31,6 +32,7 @@ def test_a_smaller_second_export_leaves_only_itself_and_strangers(job):
     }
 
 
+@pytest.mark.slow
 def test_what_makes_a_run_out_of_date(job):
     reader = job.csv(id=range(10))
     statuses = [job.run(*steps(reader)).status, job.run(*steps(reader), workers=1).status]
@@ -42,6 +44,7 @@ def test_what_makes_a_run_out_of_date(job):
     assert statuses == ["written", "up_to_date", "written", "written", "up_to_date"]
 
 
+@pytest.mark.slow
 def test_overwrite_mends_a_damaged_shard(job):
     reader = job.csv(id=range(10))
     job.run(*steps(reader))
@@ -59,6 +62,7 @@ def test_a_trial_does_not_replace_real_data(job):
     assert len(values("out")) == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["parquet", "tfrecord", "csv", "jsonl"])
 def test_hive_columns_are_ordinary_once_written(job, to):
     job.csv("in/day=7/a.csv", id=[1, 2])
@@ -69,6 +73,7 @@ def test_hive_columns_are_ordinary_once_written(job, to):
     assert job.table(reader, {"type": "select", "columns": ["day"]}).to_pydict() == {"day": [7, 7]}
 
 
+@pytest.mark.slow
 def test_no_rows_fails_unless_allowed(job):
     reader, nothing = job.csv(id=[1]), {"type": "filter", "where": "false"}
     with pytest.raises(DataError, match="allow_empty"):
@@ -76,6 +81,7 @@ def test_no_rows_fails_unless_allowed(job):
     assert values(job.through(reader, nothing, write={"allow_empty": True})) == []
 
 
+@pytest.mark.slow
 def test_rejects_are_kept_and_the_counts_add_up(job):
     rows = [f"{n},{'bad' if n % 100 == 7 else n}" for n in range(500)]
     (job.folder / "in.csv").write_text("\n".join(["id,x", *rows]))
@@ -102,6 +108,7 @@ class TestIncremental:
         }
         return recordmill.run(config, **options)
 
+    @pytest.mark.slow
     def test_adds_only_new_files(self, job):
         job.csv("in/b.csv", id=[0, 1])
         self.run()
@@ -115,6 +122,7 @@ class TestIncremental:
             contents("even")[name] == first[name] for name in first if name.startswith("part")
         )
 
+    @pytest.mark.slow
     def test_refuses_a_changed_file_until_it_is_rebuilt(self, job):
         job.csv("in/a.csv", id=[0, 1])
         self.run()
@@ -124,6 +132,7 @@ class TestIncremental:
         self.run(overwrite=True)
         assert values("even") == [10]
 
+    @pytest.mark.slow
     def test_refuses_another_schema(self, job):
         job.csv("in/a.csv", id=[0, 1], x=[1, 2])
         self.run()
@@ -131,6 +140,7 @@ class TestIncremental:
         with pytest.raises(DataError, match="column 'x'.*int64.*float64"):
             self.run()
 
+    @pytest.mark.slow
     def test_catches_up_after_dying_between_two_commits(self, job, monkeypatch):
         from recordmill.io_connectors.datasets.file_sink import FileSink
 

@@ -12,6 +12,7 @@ from recordmill.pipelines.space import staging_bytes
 SHUFFLE = {"type": "assign_shards", "num_shards": 4, "shuffle": True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", ["tfrecord", "parquet"])
 @pytest.mark.parametrize("steps", [[], [SHUFFLE], [{"type": "sort", "by": "id"}]])
 def test_the_estimate_is_near(job, monkeypatch, to, steps):

@@ -15,6 +15,7 @@ def imported(*words):
     return set(re.findall(r"\| +(\w+)\.\w+", done.stderr))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("words", ["run job.yaml", "plan job.yaml", "verify out", "cat out"])
 def test_neither_beam_nor_pandas_is_imported_without_work(job, words):
     steps = [job.csv(id=range(9)), {"type": "write_tfrecord", "path": "out"}]
@@ -24,6 +25,7 @@ def test_neither_beam_nor_pandas_is_imported_without_work(job, words):
     assert "pyarrow" in found and not found & {"apache_beam", "pandas", "fsspec"}
 
 
+@pytest.mark.slow
 def test_arrow_still_knows_pandas_in_a_users_step(job):
     (job.folder / "own.py").write_text(
         "import pandas as pd, pyarrow as pa\n"

@@ -68,6 +68,7 @@ def test_python_gets_whole_groups(table, key, order, limits, workers):
     assert by_id(run([step], limits, workers, events=table)[0]) == by_id(wanted)
 
 
+@pytest.mark.slow
 def test_only_a_group_that_is_itself_too_large_is_refused(job, monkeypatch):
     monkeypatch.setattr(groups, "MAX_GROUP_BYTES", 3000)
     step = COUNT_UP | {"key": "k", "arguments": {"key": ["k"]}}

@@ -99,6 +99,7 @@ def test_equals_the_model(**case):
     check(**case)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("window", [{}, {"within": 9, "delay": 2, "where": "item > 4"}])
 @pytest.mark.parametrize("limits", [Limits(batch=700, sort=15_000), Limits(1 << 20, sort=1 << 27)])
 def test_every_aggregate_in_memory_and_on_disk(window, limits):
@@ -109,12 +110,14 @@ def history(columns, **options):
     return {"type": "history", "key": "k", "time": "t", "columns": columns, **options}
 
 
+@pytest.mark.slow
 def test_a_value_leaves_no_trace_once_it_is_out_of_the_window(job):
     reader = job.parquet(k=[1] * 6, t=range(6), x=[1e300, math.inf, math.nan, 0.25, 0.5, 0])
     found = job.table(reader, history({"s": {"value": "sum(x)", "last": 2}}))["s"].to_pylist()
     assert repr(found) == "[0.0, 1e+300, inf, nan, nan, 0.75]"
 
 
+@pytest.mark.slow
 def test_types_and_the_short_form(job):
     days = [datetime.date(2026, 1, day) for day in (1, 2, 9)]
     reader = job.parquet(k=[1] * 3, t=days, x=pa.array([1, 2, 3], pa.int8()), m=[{"u": "a"}] * 3)
@@ -149,6 +152,7 @@ def test_bad_options(job, columns, message):
         job.through(job.parquet(k=[1], t=[1], x=[1]), history(columns))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("times", "value", "message"),
     [

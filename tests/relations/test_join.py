@@ -95,6 +95,7 @@ def test_in_time_equals_the_model(**case):
     check(**case)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("timing", [{}, {"time": "n"}, {"time": "at", "match": "after"}])
 @pytest.mark.parametrize("keep", ["all", "last"])
 def test_a_hot_key_on_the_right_stays_on_disk(monkeypatch, timing, keep):
@@ -112,6 +113,7 @@ def sides(job, left, right):
     )
 
 
+@pytest.mark.slow
 def test_the_measured_size_decides_and_a_broadcast_is_indexed_once(job, monkeypatch):
     moved, made, pieces, timeline = [], [], buckets.scatter._pieces, matching.Timeline
     monkeypatch.setattr(buckets.scatter, "_pieces", lambda *a: moved.append(1) or pieces(*a))
@@ -126,6 +128,7 @@ def test_the_measured_size_decides_and_a_broadcast_is_indexed_once(job, monkeypa
             assert (ids == sorted(ids), not moved, len(made) == 1) == (is_small,) * 3
 
 
+@pytest.mark.slow
 def test_the_defaults_and_the_columns(job):
     left = {"id": [1, 2, 3], "meta": [{"user": 5}, {"user": 6}, None], "ts": [10, 10, 10]}
     right = {"uid": pa.array([5, 5, 5], pa.uint8()), "ts": [8, 9, 10], "city": ["a", "b", "c"]}
@@ -137,6 +140,7 @@ def test_the_defaults_and_the_columns(job):
     assert found.select(["city", "since"]).to_pylist() == [{"city": "c", "since": 10}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("left", "right", "hits"),
     [
@@ -166,6 +170,7 @@ def test_keys_match_by_value(left, right, hits, limits):
     assert [row["hit"] for row in by_id(rows)] == hits
 
 
+@pytest.mark.slow
 def test_a_date_is_its_midnight_and_extreme_times_do_not_wrap(job):
     noon = datetime.datetime(2026, 1, 2, 12)
     days = {"t": [datetime.date(2026, 1, day) for day in (1, 2, 3)], "day": [1, 2, 3]}
@@ -178,6 +183,7 @@ def test_a_date_is_its_midnight_and_extreme_times_do_not_wrap(job):
         assert values(job.through(*sides(job, ends, ends), step), "t") == ends["t"]
 
 
+@pytest.mark.slow
 def test_repeats_of_a_row_are_split_independently(job):
     readers = [
         *sides(job, {"k": [1]}, {"k": [1] * 2000, "id": range(2000)}),
@@ -186,6 +192,7 @@ def test_repeats_of_a_row_are_split_independently(job):
     assert 900 < len(job.parts(readers, fractions={"a": 0.5, "b": 0.5})["a"]) < 1100
 
 
+@pytest.mark.slow
 def test_in_python(job):
     list(sides(job, {"id": [1, 2]}, {"id": [2], "x": ["b"], "unused": [0]}))
     with recordmill.pipeline() as p:
@@ -230,6 +237,7 @@ def test_bad_options_fail_at_plan_with_their_line(job, options, message):
         recordmill.run("job.yaml")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("right", "options", "message"),
     [
@@ -255,6 +263,7 @@ def test_bad_rows_name_the_key_and_publish_nothing(job, right, options, message)
     assert set(contents(job.folder)) == {"left.parquet", "right.parquet"}
 
 
+@pytest.mark.slow
 def test_the_command_shows_the_plan_and_accounts_for_every_row(job):
     list(sides(job, {"k": [1, 2, 3]}, {"k": [1, 1, 1, 2], "x": range(4)}))
     (job.folder / "job.yaml").write_text(

@@ -57,6 +57,7 @@ def test_every_draw_is_allowed_and_none_is_missing(
     assert counts.get("negatives_missing", 0) == sum(missing)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("power", [0, 0.5])
 def test_pairs_come_as_often_as_their_weights_say(job, power):
     rows = {1: 1, 2: 50, 3: 4, 4: 100, 5: 16, 6: 9}
@@ -80,6 +81,7 @@ def test_pairs_come_as_often_as_their_weights_say(job, power):
     assert scipy.stats.chisquare([found[pair] for pair in pairs], wanted).pvalue > 0.001
 
 
+@pytest.mark.slow
 def test_draws_follow_the_seed_and_not_the_partitions():
     step = NEGATIVES | {"column": "id", "count": 3, "exclude_seen_by": "user"}
     cases = [
@@ -91,6 +93,7 @@ def test_draws_follow_the_seed_and_not_the_partitions():
     assert first == same and sum(a == b for a, b in zip(first, other, strict=True)) < 3
 
 
+@pytest.mark.slow
 def test_in_python_with_a_warning_for_shortfalls(job):
     job.parquet("rows.parquet", item=[1, 9])
     job.parquet("items.parquet", item=[1, 2])
@@ -119,6 +122,7 @@ def test_bad_options(job, options, message):
         job.through(*other, job.parquet(user=[1], item=[1], tags=[[1]]), NEGATIVES | options)
 
 
+@pytest.mark.slow
 def test_too_many_candidates(job, monkeypatch):
     monkeypatch.setattr(drawing, "MAX_CANDIDATES", 2)
     with pytest.raises(DataError, match="more than 2 values to draw from"):

@@ -121,6 +121,7 @@ KEEPING_ALL_ROWS = [
 ]
 
 
+@pytest.mark.slow
 def test_lists_of_structs_and_of_lists_pass_every_step():
     assert by_id(run(KEEPING_ALL_ROWS, Limits(), 2, events=NESTED)[0]) == NESTED.to_pylist()
 

@@ -45,6 +45,7 @@ def steps(request):
     return STEPS[request.param], {"type": "select", "name": "result", **part}
 
 
+@pytest.mark.slow
 def test_a_trial_gives_some_of_the_real_rows(job, read, steps):
     whole = job.table(read, *steps).to_pylist()
     trial = job.table(read, *steps, limit=5).to_pylist()
@@ -52,6 +53,7 @@ def test_a_trial_gives_some_of_the_real_rows(job, read, steps):
     assert any("the trial reads all of 'events'" in one for one in job.summary.warnings)
 
 
+@pytest.mark.slow
 def test_shares_below_it_add_up_to_the_whole(job, read, steps):
     shares = [row for n in (0, 1) for row in job.table(read, *steps, share(n)).to_pylist()]
     assert by_id(shares) == by_id(job.table(read, *steps).to_pylist())
@@ -80,6 +82,7 @@ def test_an_incremental_job_is_refused(job, read, steps):
         recordmill.run(config)
 
 
+@pytest.mark.slow
 def test_the_left_of_a_join_may_be_a_share_or_a_trial(job, read):
     right = job.parquet(id=range(119, -1, -1), x=range(120)) | {"name": "right"}
     for index in (0, 1):
@@ -102,6 +105,7 @@ def test_so_in_python(job, policy):
         rows | t.History(time="id", columns={"n": "count(*)"}) | t.Write(ParquetSink(path="out"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step", [JOIN, {"type": "negatives", "column": "id", "input": "left", "from": "right"}]
 )

@@ -47,6 +47,7 @@ def test_flags(release):
         assert set(flags) <= set(now[command]), command
 
 
+@pytest.mark.slow
 def test_config_keys(release):
     now = surface.config_keys()
     for step, old in recorded(release, "config_keys").items():

@@ -21,15 +21,18 @@ def recorded(release, name):
     return json.loads((release / f"{name}.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", jobs.JOBS)
 def test_the_same_rows_are_chosen_in_the_same_order(release, name, tmp_path):
     assert jobs.chosen_by(name, tmp_path) == recorded(release, "chosen")[name]
 
 
+@pytest.mark.slow
 def test_a_pipeline_built_in_python(release, tmp_path):
     assert jobs.chosen_in_python(tmp_path) == recorded(release, "chosen")["python"]
 
 
+@pytest.mark.slow
 def test_datasets_and_loader_states(release):
     for name, facts in recorded(release, "datasets").items():
         assert jobs.rows_of(release / name) == facts["rows"]
@@ -39,6 +42,7 @@ def test_datasets_and_loader_states(release):
         assert [batch["id"].tolist() for batch in batches] == facts["rest"]
 
 
+@pytest.mark.slow
 def test_a_finished_job_is_up_to_date_and_is_fitted_alike_again(release, tmp_path):
     old = shutil.copytree(release / "featured", tmp_path / "old")
     fitted = {path.name: path.read_bytes() for path in old.glob("*.json")}
@@ -52,6 +56,7 @@ def test_a_finished_job_is_up_to_date_and_is_fitted_alike_again(release, tmp_pat
         assert jobs.rows_of(tmp_path / "new" / to) == jobs.rows_of(old / to)
 
 
+@pytest.mark.slow
 def test_an_incremental_dataset_goes_on_growing(release, tmp_path):
     folder = shutil.copytree(release / "incremental", tmp_path / "grown")
     shards = {name: data for name, data in contents(folder).items() if "part-" in name}

@@ -21,6 +21,7 @@ def as_json(rows):
     return json.loads(json.dumps(rows, default=str))
 
 
+@pytest.mark.slow
 def test_dataset(stored):
     data = recordmill.open_dataset(stored / "dataset")
     assert as_json([data[row] for row in range(len(data))]) == expected(stored)["rows"]
@@ -33,6 +34,7 @@ def test_loader_state(stored):
     assert [batch["trip_id"].tolist() for batch in batches] == expected(stored)["after_state"]
 
 
+@pytest.mark.slow
 def test_fitted_files_and_the_shuffle_give_the_same_rows_again(job, stored):
     kinds = ("vocabulary", "scale", "bucketize")
     table = job.table(

@@ -104,6 +104,7 @@ def test_transformers_renders_the_same_and_masks_the_same(job):
                 ]
 
 
+@pytest.mark.slow
 def test_roles_weights_and_templates_without_a_writing_loop(job, smol):
     messages = said("Be brief.", "Q1", "A1", "Q2", "A2", first="system")
     (row,) = encoded(job, [{"messages": messages}], train_on=["user", "system"])
@@ -116,6 +117,7 @@ def test_roles_weights_and_templates_without_a_writing_loop(job, smol):
     assert trained(smol, *encoded(job, [{"messages": messages}])) == ["A2<|im_end|>"]
 
 
+@pytest.mark.slow
 def test_every_shape_gives_the_same_tokens(job, model_file):
     messages = said("Be brief.", "Q1", "A1", "Add\n1 2", "3", first="system")
     names = {"system": "system", "user": "Human", "assistant": "gpt"}
@@ -133,6 +135,7 @@ def test_every_shape_gives_the_same_tokens(job, model_file):
     assert all(own == first for own in others)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("messages", "reason"),
     [
@@ -157,6 +160,7 @@ def test_a_bad_conversation_is_named_and_follows_the_policy(job, model_file, mes
     assert json.loads(reject["content"]) == messages
 
 
+@pytest.mark.slow
 def test_a_template_has_no_clock_no_chance_and_no_way_out(job, smol):
     dated = {"template": templates.plain(templates.HEADERS), "variables": {"dated": True}}
     (row,) = encoded(job, CHATS[:1], date="2025-02-03", **dated)
@@ -176,6 +180,7 @@ def test_a_template_has_no_clock_no_chance_and_no_way_out(job, smol):
         encoded(job, CHATS[:1], tokenizer=GPT2)
 
 
+@pytest.mark.slow
 def test_what_is_lost_is_reported(job, model_file):
     long = [said("Hi", "word " * 50), said("word " * 50, "Hi"), said("<|im_end|>", "Hi")]
     rows = encoded(job, [*({"messages": own} for own in long), CHATS[3]], max_length=50)

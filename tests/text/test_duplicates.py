@@ -28,6 +28,7 @@ def kept(job, texts, split_bytes=None, **options):
     return values(job.through(reader, NEAR | options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("bands", "rows"), [(14, 8), (20, 5)])
 def test_planted_copies_are_found_at_the_rate_that_the_bands_predict(job, bands, rows):
     draw, pairs, grams = random.Random(bands), 1500, 120
@@ -57,6 +58,7 @@ def firsts_of_clusters(texts, ngram, bands, rows):
     return sorted(set(cluster))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_matches_join_transitively_and_the_first_stays(job, seed, monkeypatch):
     monkeypatch.setattr(near_duplicates, "_BLOCK_BYTES", 1)
@@ -67,6 +69,7 @@ def test_matches_join_transitively_and_the_first_stays(job, seed, monkeypatch):
     assert kept(job, texts, 500 if seed % 2 else None, ngram=1, bands=2, rows=1) == wanted
 
 
+@pytest.mark.slow
 def test_spelling_does_not_hide_a_copy(job):
     one = "Don't stop at the Café Ödön, ΟΔΟΣ 12 — it’s closed"
     others = ["DONT STOP at the cafe odon: οδος １２, its\nclosed!", "don’t stop at the cafe\u0301"]
@@ -75,12 +78,14 @@ def test_spelling_does_not_hide_a_copy(job):
     assert job.summary.steps[1]["rows_too_short"] == 3
 
 
+@pytest.mark.slow
 def test_text_without_spaces(job):
     thai = "วันนี้อากาศดีมากพวกเราจึงออกไปเดินเล่นที่สวนสาธารณะใกล้บ้านและซื้อผลไม้กลับมาฝากคุณยาย"
     long = [CHINESE, JAPANESE, thai + thai[::-1] + thai[::2]]
     assert kept(job, [*long, *(text[1:] for text in long)]) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_any_number_of_workers_gives_the_same_bytes(job):
     texts = [documents.prose(seed % 40) + f" Page {seed}." for seed in range(200)]
     reader = job.csv(id=range(200), text=texts, split_bytes=20_000)
@@ -101,6 +106,7 @@ def decontaminated(job, texts, items, **options):
     return values(job.through(evals, reader, step, write={"if_exists": "overwrite"}))
 
 
+@pytest.mark.slow
 def test_decontaminate_agrees_with_a_set_of_word_runs(job):
     draw = random.Random(0)
     items, texts = (
@@ -119,6 +125,7 @@ def test_decontaminate_agrees_with_a_set_of_word_runs(job):
     assert f"cannot look for {short} text(s) of 'q'" in job.summary.warnings[0]
 
 
+@pytest.mark.slow
 def test_decontaminate_looks_into_lists_and_shows_the_match(job):
     texts = ["So: what's the CAPITAL of Perú? Lima.", "one red big apple", None, "见" + CHINESE]
     items = {
@@ -150,6 +157,7 @@ def test_a_gram_has_one_hash_wherever_it_lies(pattern, n):
     assert len(set(hashes.tolist())) == len(set(alone))
 
 
+@pytest.mark.slow
 def test_the_steps_in_python(job):
     texts = ["one two three", "one two three!", "four five six", "seven eight nine"]
     sources = job.parquet(text=texts), job.parquet("evals.parquet", q=["Four, five"])

@@ -110,6 +110,7 @@ def test_chat_sft_goes_straight_into_trl(job, made):
     assert f"fill of packs of 1,024 {fill:.1%}" in report("out")
 
 
+@pytest.mark.slow
 def test_pretrain_with_a_generated_tokenizer(job, made, generated_models):
     recordmill.run("pretrain", pretrain_inputs(made) | {"output": "out"})
     web, other = (
@@ -127,6 +128,7 @@ def test_pretrain_with_a_generated_tokenizer(job, made, generated_models):
     assert sum(from_web) / sum(map(len, documents)) == pytest.approx(0.7, rel=0.01)
 
 
+@pytest.mark.slow
 def test_chat_sft_with_a_generated_tokenizer(job, made, generated_models):
     recordmill.run("chat_sft", {"input": made / "chats.json", "output": "out", "length": 4096})
     library = tokenizers.Tokenizer.from_str(generated_file(SMOL).read_text()).compile()
@@ -140,6 +142,7 @@ def test_chat_sft_with_a_generated_tokenizer(job, made, generated_models):
     assert sum(len(pack["seq_lengths"]) for pack in packs) == len(chats) > len(packs)
 
 
+@pytest.mark.slow
 def test_image_captions(job, made):
     params = {"input": made / "pictures", "size": 28}
     recordmill.run("image_captions", params | {"output": "out"})

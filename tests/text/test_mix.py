@@ -27,6 +27,7 @@ def appearances(rows, source):
     return Counter(row["id"] for row in rows if row["source"] == source)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("total", [None, 400_000, 4_000_000])
 def test_shares_hold_and_a_source_is_used_up_before_it_repeats(job, mixed, total):
     rows = mixed(measure="tokens", total=total)
@@ -47,6 +48,7 @@ def test_shares_hold_and_a_source_is_used_up_before_it_repeats(job, mixed, total
     assert len({row["source"] for row in rows[:50]}) == 3
 
 
+@pytest.mark.slow
 def test_without_a_total_the_scarcest_source_decides(mixed):
     assert set(appearances(mixed(), "code").values()) == {1}
     rows = mixed(max_repeats=2, shuffle=False)
@@ -55,11 +57,13 @@ def test_without_a_total_the_scarcest_source_decides(mixed):
     assert not appearances(mixed(weights={"web": 1, "code": 0, "books": 1}), "code")
 
 
+@pytest.mark.slow
 def test_a_repeat_is_a_new_row(mixed):
     rows = mixed({"type": "sample", "fraction": 0.5}, total=8000)
     assert set(appearances(rows, "code").values()) == {1, 2, 3, 4}
 
 
+@pytest.mark.slow
 def test_refusals(mixed):
     with pytest.raises(DataError, match="repeat 'code' more than 1 times.*lower `total` to 4,000"):
         mixed(total=5000, max_repeats=1)

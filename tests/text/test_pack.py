@@ -88,6 +88,7 @@ def test_packs_are_those_of_a_plain_model(
     assert counts.get("tokens_out", 0) == written
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["concat", "best_fit"])
 def test_chat_like_lengths_fill_packs_alike_however_they_are_read(job, method):
     lengths = np.random.default_rng(0).lognormal(5.8, 0.8, 12_000).clip(10, 2048).astype(int)
@@ -107,6 +108,7 @@ def test_chat_like_lengths_fill_packs_alike_however_they_are_read(job, method):
     assert min(fill, 1) == pytest.approx(job.summary.steps[1]["fill"]) and fill >= 0.99
 
 
+@pytest.mark.slow
 def test_refusals_name_the_row(job):
     step = {"type": "pack", "length": 4, "method": "best_fit"}
     with pytest.raises(DataError, match="in.parquet, record 3, .*has 5 tokens.*`too_long`"):

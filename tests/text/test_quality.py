@@ -81,6 +81,7 @@ def test_text_without_spaces_is_judged_and_reported(job):
     assert "met 4 document(s) in a script without spaces" in met and "dropped 2 doc" in dropped
 
 
+@pytest.mark.slow
 def test_settings(job):
     german = "Der Hund und die Katze schlafen"
     texts = [german, None, " \n", "x" * 200]
@@ -99,6 +100,7 @@ def test_settings(job):
             reasons(job, texts, set=wrong)
 
 
+@pytest.mark.slow
 def test_later_rules_see_what_c4_leaves(job):
     text = documents.prose(5) + "\nHome" * 40 + "\nA last line with no full stop"
     assert reasons(job, [text], rules=["fineweb", "c4"]) == ["max_short_lines"]
@@ -116,6 +118,7 @@ def test_c4_with_no_rule_only_strips_lines(texts):
     assert found == ["\n".join(map(str.strip, text.splitlines())).strip() for text in texts]
 
 
+@pytest.mark.slow
 def test_dropped_rows_are_an_output_like_any_other(job):
     reader = job.parquet(text=["short", documents.prose(2)])
     step, writer = {"type": "text_quality", "dropped": "low"}, {"type": "write_csv", "path": "out"}
@@ -132,6 +135,7 @@ def test_dropped_rows_are_an_output_like_any_other(job):
         job.run(job.parquet(text=["a"], reason=["b"]), step, writer)
 
 
+@pytest.mark.slow
 def test_dropped_rows_in_a_pipeline_of_ones_own(job):
     source = ParquetSource(path=job.parquet(text=["short", documents.prose(2)])["path"])
     with beam.Pipeline() as pipeline:

@@ -28,12 +28,14 @@ def thousand(job):
     return job.csv(id=range(1000), user=[f"u{n % 97}" for n in range(1000)], split_bytes=700)
 
 
+@pytest.mark.slow
 def test_num_shards_keeps_order_and_differs_by_one_row(job, thousand):
     out = job.through(thousand, assign(num_shards=7))
     assert values(out) == list(range(1000))
     assert len(sizes(out)) == 7 and set(sizes(out)) == {142, 143}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize(("rows", "wanted"), [(100, [100] * 10), (300, [300, 300, 300, 100])])
 def test_rows_per_shard(job, thousand, shuffle, rows, wanted):
@@ -42,6 +44,7 @@ def test_rows_per_shard(job, thousand, shuffle, rows, wanted):
     assert sorted(values(out)) == list(range(1000))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize(
     ("to", "compression"),
@@ -58,12 +61,14 @@ def test_bytes_per_shard_holds_where_the_data_changes_its_nature(job, shuffle, t
     assert all(51_000 <= size <= 69_000 for size in full), full
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [{"num_shards": 7}, {"rows_per_shard": 150}])
 def test_round_robin_is_position_modulo_count(job, thousand, size):
     out = job.through(thousand, assign(by="round_robin", **size))
     assert shard_values(out) == [list(range(shard, 1000, 7)) for shard in range(7)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 def test_by_key_follows_the_documented_hash(job, thousand, shuffle):
     out = job.through(thousand, assign(num_shards=5, by="key", key="user", shuffle=shuffle))
@@ -75,6 +80,7 @@ def test_by_key_follows_the_documented_hash(job, thousand, shuffle):
     assert job.summary.warnings == []
 
 
+@pytest.mark.slow
 def test_skew_and_empty_shards_are_warned_of(job):
     reader = job.csv(id=range(500), user=["big"] * 450 + [None] * 50)
     out = job.through(reader, assign(num_shards=4, by="key", key=["user"]))
@@ -82,6 +88,7 @@ def test_skew_and_empty_shards_are_warned_of(job):
     assert any("skewed" in warning for warning in job.summary.warnings)
 
 
+@pytest.mark.slow
 def test_fewer_rows_than_shards_gives_valid_empty_files(job):
     steps = job.csv(id=[1, 2]), assign(num_shards=5, shuffle=True)
     out = job.through(*steps, to="tfrecord", write={"compression": "gzip"})
@@ -90,6 +97,7 @@ def test_fewer_rows_than_shards_gives_valid_empty_files(job):
     assert "3 of the 5 shards" in job.summary.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shuffle", [False, True])
 @pytest.mark.parametrize("size", [{"num_shards": 2}, {"rows_per_shard": 500}])
 def test_by_file_keeps_files_whole_and_balances(job, shuffle, size):
@@ -108,11 +116,13 @@ def test_by_file_after_a_regrouping_is_refused(job, thousand):
         job.through(thousand, {"type": "limit", "rows": 5}, assign(num_shards=2, by="file"))
 
 
+@pytest.mark.slow
 def test_a_step_after_the_assignment_keeps_the_shards(job, thousand):
     out = job.through(thousand, assign(num_shards=4), {"type": "filter", "where": "id % 250 = 0"})
     assert shard_values(out) == [[0], [250], [500], [750]]
 
 
+@pytest.mark.slow
 def test_shuffle_quality_on_sorted_input_full_of_duplicates(job):
     count = 40_000
     labels = np.repeat(np.arange(4), count // 4)
@@ -131,6 +141,7 @@ def test_shuffle_quality_on_sorted_input_full_of_duplicates(job):
     assert np.sum(np.abs(np.diff(ids)) == 1) < 12
 
 
+@pytest.mark.slow
 def test_the_seed_decides_the_shuffle(job, thousand):
     orders = [
         values(job.through(thousand, assign(num_shards=shards, shuffle=True, seed=own), seed=seed))
@@ -139,6 +150,7 @@ def test_the_seed_decides_the_shuffle(job, thousand):
     assert orders[0] == orders[1] != orders[2]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "step",
     [
@@ -162,12 +174,14 @@ def test_memory_limits_and_two_levels_do_not_change_the_bytes(job, monkeypatch, 
     assert second_level
 
 
+@pytest.mark.slow
 def test_large_rows_survive_the_shuffle(job):
     blobs = [bytes([n]) * 100_000 for n in range(120)]
     table = job.table(job.parquet(id=range(120), blob=blobs), assign(num_shards=2, shuffle=True))
     assert table.sort_by("id")["blob"].to_pylist() == blobs
 
 
+@pytest.mark.slow
 def test_spills_go_to_staging_and_are_removed(job, thousand, monkeypatch):
     created, create = [], storage.create
     monkeypatch.setattr(
@@ -179,6 +193,7 @@ def test_spills_go_to_staging_and_are_removed(job, thousand, monkeypatch):
     assert list((job.folder / "scratch").iterdir()) == [] and not (out / "_staging").exists()
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_leaves_nothing(job, thousand, monkeypatch):
     write, calls = storage.Writer.write, itertools.count()
 
@@ -194,6 +209,7 @@ def test_a_full_disk_is_named_and_leaves_nothing(job, thousand, monkeypatch):
     assert set(contents(job.folder)) == {"in.csv"}
 
 
+@pytest.mark.slow
 def test_one_huge_compressed_file_is_spread_over_tasks(job):
     text = "id,text\n" + "".join(
         f"{n},{random.Random(n).randbytes(20).hex()}z\n" for n in range(150_000)
@@ -218,6 +234,7 @@ def test_bad_options(job, thousand, options, message):
         job.through(thousand, assign(**options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", [{}, {"by": "key", "key": "id"}])
 def test_numbers_give_the_same_bytes_as_columns_and_encoded(job, monkeypatch, by):
     reader = job.csv(

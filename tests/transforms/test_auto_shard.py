@@ -76,6 +76,7 @@ def test_rows_by_position_match_tensorflow(job, tf, policy):
     assert shares(job, [job.csv(id=range(7), split_bytes=5)], 3, policy) == wanted
 
 
+@pytest.mark.slow
 def test_hint(job):
     steps = [job.csv(id=range(9)), {"type": "filter", "where": "id > 1"}, {"type": "shard_hint"}]
     assert shares(job, steps, 2, "hint") == [[2, 4, 6, 8], [3, 5, 7]]
@@ -83,6 +84,7 @@ def test_hint(job):
         shares(job, steps[:2], 2, "hint")
 
 
+@pytest.mark.slow
 def test_by_file_never_reads_the_other_files(job):
     job.csv("in/a.csv", id=[1, 2])
     (job.folder / "in/b.csv").write_bytes(b"\x1f\x8b\x08 not gzip at all")

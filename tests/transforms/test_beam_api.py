@@ -30,6 +30,7 @@ def shard_bytes(folder):
     return {name: data for name, data in contents(folder).items() if name.startswith("part-")}
 
 
+@pytest.mark.slow
 def test_a_plain_beam_pipeline_gives_the_bytes_of_the_config(job, source):
     with beam.Pipeline(FnApiRunner()) as p:
         rows = p | Read(source) | Filter(where="id > 0") | AssignShards(num_shards=3, shuffle=True)
@@ -44,6 +45,7 @@ def test_a_plain_beam_pipeline_gives_the_bytes_of_the_config(job, source):
     assert not (job.folder / "out/_staging").exists()
 
 
+@pytest.mark.slow
 def test_rows_out_and_in_again(job, source):
     with recordmill.pipeline() as p:
         doubled = p | Read(source) | ToRows() | beam.Map(lambda row: {"id": 2 * row["id"]})
@@ -56,6 +58,7 @@ def test_rows_out_and_in_again(job, source):
     assert sorted(values("out")) == list(range(-10, 200, 2))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("row", "message"), [({"id": 1.5}, "do not fit"), ({"x": 1}, "column 'x'")]
 )
@@ -64,6 +67,7 @@ def test_rows_that_do_not_fit(job, row, message):
         p | beam.Create([row]) | FromRows({"id": "int64"}) | Write(ParquetSink(path="out"))
 
 
+@pytest.mark.slow
 def test_no_batches_at_all(job, source):
     with recordmill.pipeline() as p:
         nothing = p | Read(source) | ToBatches() | beam.Filter(lambda batch: False)
@@ -83,6 +87,7 @@ def test_two_writes_and_a_loose_end_all_run_on_dask(job, source, dask):
     assert touched.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("policy", "wanted"), [("file", [[3], [4]]), ("data", [[2], [4]])])
 def test_auto_shard_moves_to_the_read(job, policy, wanted):
     job.csv("in/a.csv", id=[1, 2])

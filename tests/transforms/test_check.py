@@ -9,12 +9,14 @@ def reader(job):
     return job.csv(id=range(10), x=[0.5] * 8 + [None, 7.0], tag=["a", "b"] * 5, split_bytes=30)
 
 
+@pytest.mark.slow
 def test_a_check_that_holds_passes_the_rows_on(job, reader):
     rules = {"x": {"max_null_rate": 0.1, "min": 0.5, "max": 7}, "tag": {"allowed": ["a", "b"]}}
     check = {"type": "check", "min_rows": 10, "max_rows": 10, "columns": rules}
     assert values(job.through(reader, check)) == list(range(10))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("check", "message"),
     [

@@ -45,6 +45,7 @@ def test_vocabulary_orders_by_count_then_value_across_chunks_and_buckets(job, mo
         assert own == [(str(value), seen[value]) for value in order]
 
 
+@pytest.mark.slow
 def test_vocabulary_of_lists_and_the_unknown_id(job):
     pairs = pa.array([["b", "b"], ["a", "c"], ["a", "b"]], pa.list_(pa.string(), 2))
     reader = rows(job.parquet(tags=[["b", "a"], None, ["b", "z", None]], pair=pairs))
@@ -113,6 +114,7 @@ def test_fitted_files_and_outputs_are_the_same_on_dask(job, dask, step):
     assert contents(job.folder) == local
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["z_score", "min_max"])
 def test_scale(job, method):
     x = np.random.default_rng(0).normal(1e9, 3, 5000)
@@ -123,6 +125,7 @@ def test_scale(job, method):
     assert table["x"].null_count == 1 and set(table["same"].to_pylist()) == {0}
 
 
+@pytest.mark.slow
 def test_bucketize_by_exact_quantiles_and_by_edges(job):
     x = random.Random(0).sample(range(1000), 1000)
     reader = rows(job.csv(x=x, split_bytes=500))
@@ -134,6 +137,7 @@ def test_bucketize_by_exact_quantiles_and_by_edges(job):
     assert values(job.through(odd, given), "x") == [0, 1, 1, 2, None, None]
 
 
+@pytest.mark.slow
 def test_quantiles_stay_close_past_the_sketch_size(job, monkeypatch):
     monkeypatch.setattr(bucketize, "SKETCH_POINTS", 200)
     reader = rows(job.csv(x=np.random.default_rng(0).lognormal(size=20_000), split_bytes=20_000))
@@ -141,6 +145,7 @@ def test_quantiles_stay_close_past_the_sketch_size(job, monkeypatch):
     assert len(counts) == 10 and np.abs(counts - 2000).max() <= 20_000 / 200
 
 
+@pytest.mark.slow
 def test_fitting_in_the_beam_api(job):
     job.csv(x=[0, 10, 20])
     with recordmill.pipeline() as p:

@@ -46,6 +46,7 @@ def test_image_resize_and_rgb_as_tensorflow_decodes_them(job, tf, resize, shape)
     assert {own[1:] for own in facts(table)} == {shape}
 
 
+@pytest.mark.slow
 def test_undecodable_pictures_are_rejects_under_the_budget(job):
     bad = [
         b"not a picture",

@@ -35,6 +35,7 @@ def test_every_orientation_becomes_upright(job, options):
         assert found.getexif().get(274, 1) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resize", [None, 4])
 def test_transparent_parts_lie_over_white(job, resize):
     ink = Image.new("RGBA", (8, 8), (0, 0, 0, 0))
@@ -61,6 +62,7 @@ def test_masks_keep_their_classes(job, mode):
     assert found.mode == mode and np.unique(found).tolist() == [0, 5, 255]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("resize", [None, 4])
 def test_cmyk(job, resize):
     content = saved(Image.new("CMYK", (8, 8), (0, 255, 255, 0)), "jpeg", quality=100)

@@ -71,6 +71,7 @@ def wide(job):
 FILL_ALL = {"type": "fill_null", "columns": {"c*": "-"}}
 
 
+@pytest.mark.slow
 def test_larger_batches_for_many_columns_change_no_row(job, wide):
     reader, half = wide | {"max_bad_rows": 1}, {"type": "sample", "fraction": 0.5}
     table = job.table(reader, FILL_ALL, half)
@@ -78,6 +79,7 @@ def test_larger_batches_for_many_columns_change_no_row(job, wide):
     assert {tuple(row.values())[1:] for row in table.to_pylist()} == {("-", "abcdefghijk") * 15}
 
 
+@pytest.mark.slow
 def test_larger_batches_do_not_read_on_past_a_limit(job, wide):
     assert len(job.table(wide, FILL_ALL, {"type": "limit", "rows": 5})) == 5
     with pytest.raises(DataError, match="line 20002"):
@@ -154,6 +156,7 @@ def test_samples_in_a_row_are_independent(job):
     assert 1850 < len(values(job.through(reader, half, half))) < 2150
 
 
+@pytest.mark.slow
 def test_sample_by_key_and_condition(job):
     reader = job.csv(id=range(2000), user=[n // 4 for n in range(2000)])
     kept = values(job.through(reader, {"type": "sample", "fraction": 0.3, "key": "user"}), "user")
@@ -162,6 +165,7 @@ def test_sample_by_key_and_condition(job):
     assert values(job.through(reader, step)) == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_limit_and_trial_runs_stop_reading(job, monkeypatch):
     reader = job.csv(id=range(300_000), split_bytes=100_000) | {"schema": {"id": "int64"}}
     splits, read = set(), SourceOrigin.read
@@ -227,6 +231,7 @@ def broken(batch):
 """
 
 
+@pytest.mark.slow
 def test_python_step(job, small):
     module = job.folder / "my_row_steps.py"
     module.write_text(USER_CODE)

@@ -161,6 +161,7 @@ def test_so_does_it_when_it_aggregates_before_the_exchange(table, key, columns, 
     assert sorted(map(repr, found.to_pylist())) == sorted(map(repr, wanted.to_pylist()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("value", "crossing"), [("avg(id) + count(*)", 3), ("median(id)", 900)])
 def test_only_what_cannot_be_merged_is_exchanged_row_by_row(job, monkeypatch, value, crossing):
     moved, pieces = [], scatter._pieces
@@ -183,6 +184,7 @@ def test_first_and_last_hold_when_duckdb_is_short_of_memory(job, monkeypatch):
     assert table["n"].to_numpy().sum() == len(ids)
 
 
+@pytest.mark.slow
 def test_struct_fields_distinct_keys_and_counts(job):
     reader = job.parquet(id=range(4), meta=[{"url": "b"}, None, {"url": "a"}, {"url": "b"}])
     assert values(job.through(reader, {"type": "sort", "by": "meta.url desc"})) == [0, 3, 2, 1]
@@ -191,6 +193,7 @@ def test_struct_fields_distinct_keys_and_counts(job):
     assert job.summary.steps[1].items() >= {"rows_grouped": 4, "groups": 3}.items()
 
 
+@pytest.mark.slow
 def test_result_types(job):
     columns = {"n": "sum(id)", "half": "sum(id * 0.5)", "exact": "sum(price)", "l": "list(id)"}
     reader = job.parquet(id=[1, 2], price=CHOICES["price"][:2])
@@ -199,6 +202,7 @@ def test_result_types(job):
     ]
 
 
+@pytest.mark.slow
 def test_a_sum_that_outgrows_int64_fails(job):
     with pytest.raises(DataError, match="step 'group_by' cannot aggregate n"):
         job.through(job.parquet(n=[2**62] * 3), {"type": "group_by", "columns": {"n": "sum(n)"}})

@@ -15,6 +15,7 @@ def users(job, count, name="in.csv"):
     )
 
 
+@pytest.mark.slow
 def test_random_parts_cover_every_row_once_and_parse_once(job, monkeypatch):
     reads, read = Counter(), SourceOrigin.read
     monkeypatch.setattr(SourceOrigin, "read", lambda o, t: reads.update([o.ordinal]) or read(o, t))
@@ -25,6 +26,7 @@ def test_random_parts_cover_every_row_once_and_parse_once(job, monkeypatch):
     assert len(reads) > 1 and set(reads.values()) == {1}
 
 
+@pytest.mark.slow
 def test_keys_stay_together_and_stay_put_as_data_grows(job):
     small = job.parts(users(job, 2000), "user", fractions=TENTH, key="user")
     halved = {"type": "sample", "fraction": 0.5}
@@ -33,6 +35,7 @@ def test_keys_stay_together_and_stay_put_as_data_grows(job):
     assert 20 < len(set(small["eval"])) < 60
 
 
+@pytest.mark.slow
 def test_split_and_shard_hashes_are_independent(job):
     split = {"type": "split", "key": "id", "fractions": {"a": 0.5, "b": 0.5}}
     shard = {"type": "assign_shards", "input": "split.a", "by": "key", "key": "id", "num_shards": 4}
@@ -42,6 +45,7 @@ def test_split_and_shard_hashes_are_independent(job):
     assert "no step reads 'split.b'" in job.summary.warnings[0]
 
 
+@pytest.mark.slow
 def test_stratify_is_exact_per_class_and_random_within_it(job):
     counts = {"a": 1000, "b": 333, "c": 7, "d": 1, None: 50}
     labels = [label for label, count in counts.items() for _ in range(count)]
@@ -55,6 +59,7 @@ def test_stratify_is_exact_per_class_and_random_within_it(job):
     assert 70 < sum(n < 500 for n in parts["eval"]) < 130
 
 
+@pytest.mark.slow
 def test_where(job):
     parts = job.parts(users(job, 10), where={"low": "id < 2", "odd": "id = 7", "rest": "otherwise"})
     assert parts == {"low": [0, 1], "odd": [7], "rest": [2, 3, 4, 5, 6, 8, 9]}
@@ -80,6 +85,7 @@ def test_an_empty_part_can_be_allowed(job):
     )
 
 
+@pytest.mark.slow
 def test_a_failure_in_one_branch_keeps_the_other_unpublished(job):
     steps = [
         users(job, 100),
@@ -93,6 +99,7 @@ def test_a_failure_in_one_branch_keeps_the_other_unpublished(job):
     assert set(contents(job.folder)) == {"in.csv"}
 
 
+@pytest.mark.slow
 def test_nested_splits_are_independent(job):
     halves = {"type": "split", "fractions": {"a": 0.5, "b": 0.5}}
     inner = halves | {"name": "inner", "input": "split.a"}

@@ -90,6 +90,7 @@ SENTENCES = st.lists(
 ).map(" ".join)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TOKENIZERS)
 @given(
     pairs=st.lists(st.tuples(SENTENCES, SENTENCES), min_size=1, max_size=6),
@@ -191,6 +192,7 @@ def test_settings_beside_the_tokenizer_are_honoured_also_in_serving(job):
     assert recordmill.load_transform(out)([{"a": "a"}, {"a": "1234"}]) == wanted
 
 
+@pytest.mark.slow
 def test_end_tokens_special_tokens_and_settings_of_generated_tokenizers(job, generated_models):
     vocabulary = saved(Path(GPT2, "tokenizer.json"))["model"]["vocab"]
     end, one = vocabulary["<|endoftext|>"], vocabulary["Ġone"]

@@ -43,6 +43,7 @@ def theirs(table, **options):
     return table.refresh().scan(**options).to_arrow().sort_by("id").to_pylist()
 
 
+@pytest.mark.slow
 def test_partitions_deletes_and_a_changed_schema(create, where):
     rows = ROWS.append_column("old", ROWS["ds"]).append_column("gone", ROWS["ds"])
     rows = rows.append_column("nest", pa.array([[{"a": n, "b": "x"}] for n in range(20)]))
@@ -131,6 +132,7 @@ def test_rows_from_before_the_partitioning_are_never_left_out(create, where):
         write_table(IcebergSink(**where, mode="overwrite_partitions"), ROWS)
 
 
+@pytest.mark.slow
 def test_transforms(where):
     days = [datetime.datetime(2026, 1, day, 5, tzinfo=datetime.UTC) for day in (1, 1, 2, 2)]
     rows = pa.table({"id": [1, 2, 3, 4], "at": days, "name": ["ab", "ac", "ba", None]})

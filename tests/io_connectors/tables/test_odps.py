@@ -49,6 +49,7 @@ def daily(server):
     return url
 
 
+@pytest.mark.slow
 def test_partitions(daily):
     def ids(table=daily, **options):
         return read_table(OdpsSource(table=table, **options))["id"].to_pylist()

@@ -124,6 +124,7 @@ def test_no_rows_keep_their_types(database):
     assert found.schema.types == [pa.int64(), pa.float64(), pa.string()] and not len(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parameters", [[], [0]])
 def test_a_large_result_comes_in_batches(database, parameters):
     database.fill(140_000)
@@ -155,6 +156,7 @@ def test_a_sqlite_file_without_a_log_must_not_change(sqlite):
         list(read_all(source, plan))
 
 
+@pytest.mark.slow
 def test_only_a_version_makes_a_job_up_to_date(database, job):
     database.fill(3)
     write = {"type": "write_parquet", "path": "out"}

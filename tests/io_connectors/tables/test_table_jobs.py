@@ -93,6 +93,7 @@ class TestContractOnDask(ConnectorContract):
         return functools.partial(load(SINKS[format]), table=place)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runner", ["local", pytest.param("dask", marks=pytest.mark.judged)])
 def test_there_and_back(job, stored, runner, request):
     flags = []
@@ -108,6 +109,7 @@ def test_there_and_back(job, stored, runner, request):
     assert not any(b"dummy-key" in content for content in contents(out).values())
 
 
+@pytest.mark.slow
 def test_a_schedulers_retry(job, stored):
     stored.write(ROWS[:1])
     # MaxCompute keeps no mark of a run, so only overwriting is safe there.
@@ -121,6 +123,7 @@ def test_a_schedulers_retry(job, stored):
     assert stored.ids() == list(range(1, 300))
 
 
+@pytest.mark.slow
 def test_auto_shard(job, stored):
     stored.write(ROWS)
     step = {"type": "auto_shard", "num_workers": 2, "policy": "file"}
@@ -173,6 +176,7 @@ def test_commands(job, stored):
     assert len(stored.ids()) == 600
 
 
+@pytest.mark.slow
 def test_daily_table(format, server, tmp_path):
     days = {"20260130": ROWS[:7], "20260131": ROWS}
     if format == "odps":
