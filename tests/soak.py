@@ -106,7 +106,7 @@ def published(kind, folder):
     if kind == "write_delta":
         return _ids_in(_live_delta_files(folder))
     if kind == "write_iceberg":
-        return sorted(recordmill.to_arrow(str(folder))["id"].to_pylist())
+        return sorted(recordmill.open_dataset(folder).to_arrow()["id"].to_pylist())
     manifest = (folder / "_manifest.json").read_bytes()
     files = [own for shard in json.loads(manifest)["shards"] for own in (shard, shard.get("index"))]
     named = {own["path"]: (folder / own["path"]).read_bytes() for own in files if own}
