@@ -9,6 +9,7 @@ import os
 import shutil
 import signal
 import tempfile
+import urllib.request
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, cast
@@ -22,6 +23,7 @@ from apache_beam.options.pipeline_options import (
 )
 
 from recordmill.errors import ConfigError
+from recordmill.io_connectors import storage
 from recordmill.pipelines.runners.base import Runner, cpu_count, listening_on_loopback, parsed
 
 OPEN_PORTS = "--allow_open_ports"
@@ -104,13 +106,28 @@ def _require_java(flags: Sequence[str], engine: str) -> None:
         raise ConfigError(f"{engine}'s job server needs Java 17. Put `{launcher}` on the PATH.")
 
 
+def _slots_of(master: str) -> int:
+    """Beam's job server does not know the cluster's default, and would use one slot."""
+    url = master if "://" in master else f"http://{master}"
+    try:
+        with urllib.request.urlopen(f"{url.rstrip('/')}/overview", timeout=30) as answer:
+            return max(int(json.load(answer)["slots-total"]), 1)
+    except (OSError, ValueError, KeyError, TypeError) as failure:
+        raise ConfigError(
+            f"cannot ask the Flink master at {storage.display(url)} for its slots ({failure}). "
+            "Check --flink_master, or give --workers."
+        ) from None
+
+
 class Flink(_WithJobServer):
     def __init__(self, flags: Sequence[str], workers: int | None) -> None:
         given = parsed(flags, FlinkRunnerOptions)
         if not given.flink_submit_uber_jar:
             _require_java(flags, "Flink")
         is_cluster = given.flink_master not in ("[auto]", "[local]")
-        parallelism = workers or (-1 if is_cluster else cpu_count())
+        parallelism = workers or given.parallelism
+        if parallelism < 1:
+            parallelism = _slots_of(given.flink_master) if is_cluster else cpu_count()
         # Flink would otherwise end a batch job with the first worker that it loses.
         retries = ["--number_of_execution_retries=4", "--execution_retry_delay=1000"]
         super().__init__(flags, [f"--parallelism={parallelism}", *retries], is_cluster)
