@@ -33,6 +33,8 @@ class Cluster:
     flags: list[str]
     """As the manual gives them."""
     processes: list = field(default_factory=list)
+    replace_worker: object = None
+    """For Flink, which leaves that to Kubernetes or the like."""
 
 
 def _get(url):
@@ -84,21 +86,15 @@ def flink_cluster(folder, env):
     }
     (folder / "config.yaml").write_text("".join(f"{k}: {v}\n" for k, v in settings.items()))
     java = ["java", *OPENS, "-cp", f"{fetched('flink')}/pyflink/lib/*"]
-    mains = [
-        "entrypoint.StandaloneSessionClusterEntrypoint",
-        *["taskexecutor.TaskManagerRunner"] * 2,
-    ]
     with contextlib.ExitStack() as stack:
-        processes = [
-            stack.enter_context(
-                background(
-                    *java, f"org.apache.flink.runtime.{main}", "--configDir", folder, env=env
-                )
-            )
-            for main in mains
-        ]
+
+        def start(main="taskexecutor.TaskManagerRunner"):
+            words = [*java, f"org.apache.flink.runtime.{main}", "--configDir", folder]
+            return stack.enter_context(background(*words, env=env))
+
+        processes = [start("entrypoint.StandaloneSessionClusterEntrypoint"), start(), start()]
         wait_for(lambda: _get(f"http://127.0.0.1:{rest}/overview").get("taskmanagers") == 2, 180)
-        yield Cluster(flink_flags(f"--flink_master=127.0.0.1:{rest}"), processes)
+        yield Cluster(flink_flags(f"--flink_master=127.0.0.1:{rest}"), processes, start)
 
 
 @contextlib.contextmanager

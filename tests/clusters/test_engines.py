@@ -138,6 +138,8 @@ def test_the_local_runners_bytes_and_counts_despite_a_killed_worker(job, engine,
             wait_for(lambda: len(wide.pids()) > 1)
             python = psutil.Process(wide.pids(ROWS // 2).pop())
             os.kill(python.pid if name == "dask" else python.ppid(), signal.SIGKILL)
+            if name == "flink":
+                engine.replace_worker()
             assert gone([python])
         wide.go()
         out, errors = driver.communicate(timeout=600)
