@@ -65,10 +65,19 @@ def spark(folder):
     _from_pypi(folder, "pyspark==3.5.7")
     in_spark = ",org.apache.spark,org.scala-lang,org.apache.logging.log4j,org.apache.arrow"
     jars = _runner_jars(folder, "beam-runners-spark-3", in_spark)
+    _give_spark_newer_libraries(folder)
     unused = ("hive", "kubernetes", "rocksdb", "spark-mllib", "breeze", "spire", "derby", "mesos")
     own = (jar for jar in sorted(folder.glob("pyspark/jars/*")) if not jar.name.startswith(unused))
-    # Spark brings an older Guava and Protobuf, which Beam's own copies do not clash with.
     _job_server(folder, "spark.SparkJobServerDriver", [*own, *jars])
+
+
+def _give_spark_newer_libraries(folder):
+    """Google's client in Beam fails on Spark's old Guava. Spark itself uses shaded copies."""
+    for pattern in ("guava-[0-9]*", "failureaccess-*", "protobuf-java-[0-9]*"):
+        for old in folder.glob(f"pyspark/jars/{pattern}"):
+            old.unlink()
+        for new in folder.glob(f"beam/{pattern}"):
+            shutil.copy(new, folder / "pyspark/jars")
 
 
 def prism(folder):
