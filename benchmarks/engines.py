@@ -31,8 +31,10 @@ def ours(source, shuffled=False):
 def _rows_in(folder):
     """The columns, and sums that differ if any row does, in whatever order the rows come."""
     files = f"read_parquet('{folder}/part-*.parquet')"
-    columns = [row[:2] for row in duckdb.sql(f"DESCRIBE FROM {files}").fetchall()]
-    return columns, duckdb.sql(f"SELECT count(*), sum(hash(t)) FROM {files} t").fetchone()
+    # Polars may put a JSON object's keys in another order.
+    columns = sorted(row[:2] for row in duckdb.sql(f"DESCRIBE FROM {files}").fetchall())
+    row = ", ".join(f'"{name}"' for name, _ in columns)
+    return columns, duckdb.sql(f"SELECT count(*), sum(hash(row({row}))) FROM {files}").fetchone()
 
 
 def require_same_rows(*folders):
