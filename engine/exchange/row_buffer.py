@@ -36,9 +36,11 @@ class RowBuffer:
 
     @property
     def rows(self) -> Rows:
+        joined = concat_rows(self._parts)
+        # Encoded parts must stay, since their addresses are held.
         if not self._encoded:
-            self._parts = [concat_rows(self._parts)]
-        return concat_rows(self._parts)
+            self._parts = [joined]
+        return joined
 
     def take(self, order: NDArray[np.intp], ends: Iterable[int]) -> Iterator[Rows]:
         """The rows in the given order, cut where the given counts of them are reached."""

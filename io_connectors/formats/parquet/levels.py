@@ -21,7 +21,7 @@ class Levels:
 
     defined: Bytes
     """For each slot, how many of the optional and repeated fields on its path are there."""
-    most_defined: int = 0
+    most_defined: int
     repeated: Bytes | None = None
     """For each slot, the depth of the list that it continues."""
     most_repeated: int = 0
@@ -49,16 +49,17 @@ def leaf_paths(kind: pa.DataType, path: tuple[str, ...]) -> Iterator[tuple[str, 
 
 def leaves(array: pa.Array, above: Levels | None = None) -> Iterator[tuple[pa.Array, Levels]]:
     """For lists and structs whose fields may all be null."""
+    present = bits_of(array, 0) if array.null_count else np.ones(len(array), np.uint8)
     if above is None:
-        levels = Levels(_presence(array), 1)
+        levels = Levels(present, 1)
     else:
-        defined = (above.defined + above.spread(_presence(array))).astype(np.uint8, copy=False)
+        defined = (above.defined + above.spread(present)).astype(np.uint8, copy=False)
         levels = replace(above, defined=defined, most_defined=above.most_defined + 1)
     if pa.types.is_struct(array.type):
         for field in array.flatten():
             yield from leaves(field, levels)
     elif pa.types.is_list(array.type):
-        lengths = np.diff(value_offsets(array)) * _presence(array)
+        lengths = np.diff(value_offsets(array)) * present
         yield from leaves(list_items(array), _of_items(levels, levels.spread(lengths)))
     else:
         yield array.storage if is_json(array.type) else array, levels
@@ -68,10 +69,6 @@ def bits_of(array: pa.Array, buffer: int) -> Bytes:
     first, skipped = divmod(array.offset, 8)
     packed = np.frombuffer(array.buffers()[buffer] or b"", np.uint8)[first:]
     return np.unpackbits(packed, count=skipped + len(array), bitorder="little")[skipped:]
-
-
-def _presence(array: pa.Array) -> Bytes:
-    return bits_of(array, 0) if array.null_count else np.ones(len(array), np.uint8)
 
 
 def _of_items(lists: Levels, lengths: NDArray[np.integer]) -> Levels:

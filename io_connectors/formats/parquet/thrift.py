@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-TRUE, I32, I64, BINARY, LIST, STRUCT = 1, 5, 6, 8, 9, 12
+I32, I64, BINARY, LIST, STRUCT = 5, 6, 8, 9, 12
 Value = tuple[int, bytes]
 """A type and its bytes."""
 
