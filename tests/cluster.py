@@ -12,6 +12,14 @@ from pathlib import Path
 
 BIN = Path(sys.executable).parent
 ROOT = Path(__file__).resolve().parents[1]
+# A cluster waits through most of a test run, and would spend a fifth of a core watching itself.
+UNWATCHED = {
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "2s",
+    "DASK_DISTRIBUTED__ADMIN__TICK__CYCLE": "10s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "20s",
+    "DASK_DISTRIBUTED__WORKER__MEMORY__MONITOR_INTERVAL": "10s",
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+}
 
 
 def free_port():
@@ -74,8 +82,8 @@ def dask_cluster(workers=2, env=None):
     loopback = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
     size = ["--nworkers", workers, "--nthreads", 1]
     with (
-        background(BIN / "dask", "scheduler", "--port", port, *loopback),
-        background(BIN / "dask", "worker", address, *size, *loopback, env=env),
+        background(BIN / "dask", "scheduler", "--port", port, *loopback, env=UNWATCHED),
+        background(BIN / "dask", "worker", address, *size, *loopback, env=UNWATCHED | (env or {})),
     ):
         wait_for(lambda: listening(port))
         cluster = DaskCluster(address)
