@@ -89,7 +89,7 @@ class FileTableSource(TableSource, Store, abc.ABC):
     ) -> Iterator[DataSplit]:
         parts: list[tuple[Sequence[int] | None, int, int]] = [(None, file.rows or 0, size)]
         if file.rows is None or size > limit:
-            with self._open(file.path, file.rows) as parquet:
+            with self._open(file.path, file.rows) as (parquet, _):
                 parts = list(packed_groups(parquet.metadata, limit))
         stored_rows, start, kept = sum(rows for _, rows, _ in parts), 0, None
         if file.deleted:
@@ -112,7 +112,8 @@ class FileTableSource(TableSource, Store, abc.ABC):
             )
 
     @contextlib.contextmanager
-    def _open(self, path: str, rows: int | None) -> Iterator[pq.ParquetFile]:
+    def _open(self, path: str, rows: int | None) -> Iterator[tuple[pq.ParquetFile, Any]]:
+        """The file and, if it is local, its stream."""
         name = storage.display(path)
         with self.reporting("read"):
             files, inner = self.locate(path)
@@ -128,7 +129,7 @@ class FileTableSource(TableSource, Store, abc.ABC):
                     if rows not in (None, found := parquet.metadata.num_rows):
                         reason = f"it has {found:,} rows, but the table lists {rows:,}. Restore it."
                         raise DataError(reason, file=name)
-                    yield parquet
+                    yield parquet, stream if local else None
             except (pa.ArrowException, OSError) as damage:
                 if isinstance(damage, OSError) and (damage.errno or files.type_name != "local"):
                     raise
@@ -145,12 +146,12 @@ class FileTableSource(TableSource, Store, abc.ABC):
     def _live_rows(self, split: DataSplit, schema: pa.Schema) -> Any:
         columns = [split.columns[name] for name in schema.names]
         kept = split.kept and np.unpackbits(np.frombuffer(zlib.decompress(split.kept), np.uint8))
-        with self._open(split.path, split.stored_rows) as parquet:
+        with self._open(split.path, split.stored_rows) as (parquet, stream):
             varying = (column for column in columns if column.name not in split.partition)
             stored = stored_names(varying, parquet.schema_arrow)
             start, groups = 0, split.groups or range(parquet.num_row_groups)
             for batch in read_groups(
-                parquet, groups, list(stored.values()), split.size / split.rows
+                parquet, groups, list(stored.values()), split.size / split.rows, stream
             ):
                 arrays = [_values(batch, stored.get(one.name), one, split) for one in columns]
                 rows = pa.RecordBatch.from_arrays(arrays, schema=schema)

@@ -122,7 +122,7 @@ class MegatronSource(FileSource):
 
 def _documents(data: Any, edges: NDArray[Any], dtype: str, schema: pa.Schema) -> pa.RecordBatch:
     ids, kind = np.frombuffer(data, dtype), schema.field(0).type
-    values = pa.array(ids.astype(kind.value_type.to_pandas_dtype(), copy=False))
+    values = pa.array(ids).cast(kind.value_type, safe=False)
     if pa.types.is_fixed_size_list(kind):
         return pa.record_batch([pa.FixedSizeListArray.from_arrays(values, kind.list_size)], schema)
     return pa.record_batch(

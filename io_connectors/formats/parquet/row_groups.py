@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recordmill.batches import BATCH_BYTES
+from recordmill.io_connectors.formats.parquet.flat_columns import FlatColumn, flat_columns
 from recordmill.io_connectors.storage.ranges import RangeFile
 from recordmill.schema import named_type, parts
 
@@ -24,11 +25,15 @@ def open_parquet(
     return pq.ParquetFile(
         stream,
         metadata=metadata,
-        buffer_size=_REQUEST_BYTES if isinstance(stream, RangeFile) else buffer_bytes,
+        buffer_size=_read_size(stream, buffer_bytes),
         pre_buffer=False,
         coerce_int96_timestamp_unit="us",
         page_checksum_verification=True,
     )
+
+
+def _read_size(stream: Any, buffer_bytes: int = _BUFFER_BYTES) -> int:
+    return _REQUEST_BYTES if isinstance(stream, RangeFile) else buffer_bytes
 
 
 def with_plain_lists(file: pq.ParquetFile, stream: Any) -> pq.ParquetFile:
@@ -67,21 +72,43 @@ def packed_groups(metadata: Any, limit: int) -> Iterator[tuple[range, int, int]]
 
 
 def read_groups(
-    file: pq.ParquetFile, groups: Iterable[int], columns: list[str], planned_row_bytes: float
+    file: pq.ParquetFile,
+    groups: Iterable[int],
+    columns: list[str],
+    planned_row_bytes: float,
+    stream: Any = None,
 ) -> Iterator[pa.RecordBatch]:
-    """The groups' rows in batches of a few megabytes. They must hold a row."""
+    """The groups' rows in batches of a few megabytes. They must hold a row.
+
+    Given the file's `stream`, our own kernel decodes the columns that it can, and they come last.
+    """
     filled = [index for index in groups if file.metadata.row_group(index).num_rows]
-    reading = {"row_groups": filled, "columns": columns, "use_threads": False}
+
+    def reading(rows: int) -> Iterator[pa.RecordBatch]:
+        ours = flat_columns(file, filled, columns, stream, _read_size(stream)) if stream else []
+        taken = {column.field.name for column in ours}
+        others = [name for name in columns if name not in taken]
+        batches = file.iter_batches(rows, row_groups=filled, columns=others, use_threads=False)
+        return _beside(batches, ours) if ours else batches
+
     # Stored sizes say little about dictionary-encoded values, so measure a few rows.
-    batches = file.iter_batches(_PROBE_ROWS, **reading)
+    batches = reading(_PROBE_ROWS)
     probe = next(batches)
     row_bytes = max(probe.nbytes / len(probe), 1)
     if len(columns) == len(file.schema_arrow):
         row_bytes = max(row_bytes, planned_row_bytes)
     rows = max(1, min(int(BATCH_BYTES / row_bytes), _MAX_BATCH_ROWS))
     if rows <= _PROBE_ROWS or file.metadata.row_group(filled[0]).num_rows <= _PROBE_ROWS:
-        return file.iter_batches(rows, **reading)
+        return reading(rows)
     return _going_on(file, batches, probe, rows)
+
+
+def _beside(batches: Iterable[pa.RecordBatch], ours: list[FlatColumn]) -> Iterator[pa.RecordBatch]:
+    schema = None
+    for batch in batches:
+        schema = schema or pa.schema([*batch.schema, *(column.field for column in ours)])
+        arrays = [*batch.columns, *(column.read(len(batch)) for column in ours)]
+        yield from pa.Table.from_arrays(arrays, schema=schema).to_batches()
 
 
 def _going_on(

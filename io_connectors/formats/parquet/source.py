@@ -132,7 +132,7 @@ class ParquetSource(FileSource):
             # Rows cannot be counted without a column.
             wanted, row = present or list(columns.stored)[:1], split.first_row
             plain = with_plain_lists(file, stream)
-            for batch in read_groups(plain, groups, wanted, split.size / split.rows):
+            for batch in read_groups(plain, groups, wanted, split.size / split.rows, stream):
                 arrays = [columns.values(batch, row, field, context) for field in schema]
                 row += len(batch)
                 context.advance(split.size * len(batch) // split.rows)

@@ -1,0 +1,198 @@
+"""Reading the columns that our own kernel decodes: flat texts and numbers, stored the usual way."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from recordmill.io_connectors.codecs.varints import read_varint
+from recordmill.io_connectors.formats.parquet._pages import Dictionary, Page, read_header
+
+# In smaller row groups, starting on a chunk costs more than our kernel spares.
+_FEWEST_ROWS = 2000
+_MOST_HEADER_BYTES, _USUAL_HEADER_BYTES = 16 << 20, 1 << 10
+_MOST_ARRAY_BYTES = 1 << 30
+_DECODED_AS = {
+    ("INT32", pa.int32()): pa.int32(),
+    ("INT64", pa.int64()): pa.int64(),
+    ("FLOAT", pa.float32()): pa.float32(),
+    ("DOUBLE", pa.float64()): pa.float64(),
+    ("BYTE_ARRAY", pa.string()): pa.string(),
+    ("BYTE_ARRAY", pa.large_string()): pa.string(),
+    ("BYTE_ARRAY", pa.binary()): pa.binary(),
+}
+_CODECS = {"UNCOMPRESSED": None, "SNAPPY": pa.Codec("snappy"), "ZSTD": pa.Codec("zstd")}
+# Spark lists BIT_PACKED for the levels that a flat column does not have.
+_ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
+# The numbers of parquet.thrift.
+_DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
+_PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
+
+
+class FlatColumn:
+    """Its values in some row groups, from the first on. `chunks` is their metadata."""
+
+    def __init__(
+        self, field: pa.Field, leaf: Any, chunks: Sequence[Any], stream: Any, buffer_bytes: int
+    ) -> None:
+        self.field = field
+        self._kind = _DECODED_AS[leaf.physical_type, field.type]
+        self._is_optional = bool(leaf.max_definition_level)
+        self._pages = (
+            page
+            for chunk in chunks
+            for page in self._pages_of(_Stored(stream, chunk, buffer_bytes), chunk)
+        )
+        self._page: Any = None
+        self._left = self._most = 0
+
+    def read(self, rows: int) -> pa.Array | pa.ChunkedArray:
+        parts = []
+        while rows:
+            while not self._left:
+                self._page, self._left, self._most = self._next_page()
+            parts.append(self._page.read(step := min(rows, self._left, self._most)))
+            rows, self._left = rows - step, self._left - step
+        if self._kind != self.field.type:
+            parts = [part.cast(self.field.type) for part in parts]
+        if len(parts) == 1:
+            return parts[0]
+        fits = sum(part.get_total_buffer_size() for part in parts) < _MOST_ARRAY_BYTES
+        return pa.concat_arrays(parts) if fits else pa.chunked_array(parts)
+
+    def _next_page(self) -> tuple[Page, int, int]:
+        try:
+            return next(self._pages)
+        except (KeyError, TypeError, ValueError, IndexError, EOFError, StopIteration) as damage:
+            cause = damage if isinstance(damage, pa.ArrowInvalid) else "a page cannot be read"
+            raise pa.ArrowInvalid(f"column '{self.field.name}': {cause}") from None
+
+    def _pages_of(self, stored: _Stored, chunk: Any) -> Iterator[tuple[Page, int, int]]:
+        """Each data page, its rows, and how many of them are sure to fit one array."""
+        codec, left, dictionary = _CODECS[chunk.compression], chunk.num_values, None
+        while left:
+            header, content = stored.next_page()
+            if header[1] == _DICTIONARY_PAGE:
+                _require(dictionary is None and header[7][2] in (_PLAIN, _PLAIN_DICTIONARY))
+                content = _unpacked(content, header[2], codec)
+                dictionary = Dictionary(self._kind, content, header[7][1])
+            elif header[1] in (_DATA_PAGE, _DATA_PAGE_V2):
+                parts = self._parts if header[1] == _DATA_PAGE else self._parts_of_v2
+                rows, encoding, levels, values = parts(header, content, codec)
+                used = dictionary if encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY) else None
+                _require(0 <= rows <= left and (used is not None or encoding == _PLAIN))
+                most = _MOST_ARRAY_BYTES // (used.longest + 1) + 1 if used else rows
+                yield Page(self._kind, levels, values, used), rows, most
+                left -= rows
+
+    def _parts(self, header: Any, content: pa.Buffer, codec: Any) -> tuple[int, int, Any, Any]:
+        own, levels, content = header[5], None, _unpacked(content, header[2], codec)
+        if self._is_optional:
+            end = 4 + int.from_bytes(content[:4], "little")
+            _require(own[3] == _RLE and end <= content.size)
+            levels, content = content[4:end], content[end:]
+        return own[1], own[2], levels, content
+
+    def _parts_of_v2(
+        self, header: Any, content: pa.Buffer, codec: Any
+    ) -> tuple[int, int, Any, Any]:
+        own = header[8]
+        start, end = own[6], own[6] + own[5]
+        _require(0 <= start <= end <= content.size)
+        values = _unpacked(content[end:], header[2] - end, codec if own.get(7, True) else None)
+        return own[1], own[4], content[start:end] if self._is_optional else None, values
+
+
+class _Stored:
+    """A column chunk's pages as they lie in the file."""
+
+    def __init__(self, stream: Any, chunk: Any, buffer_bytes: int) -> None:
+        self._stream, self._buffer_bytes = stream, buffer_bytes
+        self._next = chunk.data_page_offset
+        if chunk.has_dictionary_page and 0 < chunk.dictionary_page_offset < self._next:
+            self._next = chunk.dictionary_page_offset
+        self._end = self._next + chunk.total_compressed_size
+        self._held = pa.py_buffer(b"")
+        _require(0 <= self._next <= self._end <= stream.seek(0, 2))
+
+    def next_page(self) -> tuple[Any, pa.Buffer]:
+        header, size = self._header()
+        end = size + header[3]
+        self._hold(end)
+        _require(size <= end <= self._held.size)
+        content, self._held = self._held[size:end], self._held[end:]
+        if 4 in header and zlib.crc32(content) != header[4] & 0xFFFFFFFF:
+            raise pa.ArrowInvalid("a page fails its checksum")
+        return header, content
+
+    def _header(self) -> tuple[Any, int]:
+        wanted = _USUAL_HEADER_BYTES
+        while True:
+            self._hold(wanted)
+            try:
+                return read_header(self._held)
+            except EOFError:
+                _require(wanted < _MOST_HEADER_BYTES)
+                wanted *= 4
+
+    def _hold(self, size: int) -> None:
+        """Has that many bytes at hand, or all that the chunk has left."""
+        if self._held.size < size and self._next < self._end:
+            wanted = max(size - self._held.size + _USUAL_HEADER_BYTES, self._buffer_bytes)
+            self._stream.seek(self._next)
+            more = self._stream.read(min(wanted, self._end - self._next))
+            self._held = pa.py_buffer(b"".join([self._held, more]))
+            self._next += len(more)
+
+
+def _require(is_sound: bool) -> None:
+    if not is_sound:
+        raise pa.ArrowInvalid("a page does not match its header")
+
+
+def _unpacked(content: pa.Buffer, size: int, codec: Any) -> pa.Buffer:
+    if codec is None or not content.size:
+        return content
+    # Arrow does not say if Snappy gave fewer bytes than it was asked for.
+    _require(codec.name != "snappy" or read_varint(pa.BufferReader(content)) == size)
+    _require(0 <= size < 1 << 31)
+    return codec.decompress(content, size)
+
+
+def flat_columns(
+    file: pq.ParquetFile,
+    groups: Sequence[int],
+    names: Sequence[str],
+    stream: Any,
+    buffer_bytes: int,
+) -> list[FlatColumn]:
+    """Those of the named columns that we can decode. One is always left for Arrow to count by."""
+    metadata = [file.metadata.row_group(index) for index in groups]
+    if sum(group.num_rows for group in metadata) < _FEWEST_ROWS * len(groups):
+        return []
+    found, wanted, schema = [], set(names), file.schema_arrow
+    for number, leaf in enumerate(file.schema):
+        if leaf.path != leaf.name or leaf.max_repetition_level or leaf.name not in wanted:
+            continue
+        field, chunks = schema.field(leaf.name), [group.column(number) for group in metadata]
+        is_known = any(pair == (leaf.physical_type, field.type) for pair in _DECODED_AS)
+        if is_known and all(map(_is_usual, chunks, metadata)):
+            found.append(FlatColumn(field, leaf, chunks, stream, buffer_bytes))
+    if len(found) == len(wanted):
+        found.remove(min(found, key=lambda own: not pa.types.is_primitive(own.field.type)))
+    return found
+
+
+def _is_usual(chunk: Any, group: Any) -> bool:
+    encodings = set(chunk.encodings)
+    return (
+        chunk.compression in _CODECS
+        and chunk.num_values == group.num_rows
+        and bool(encodings)
+        and encodings <= _ENCODINGS
+        and ("RLE" in encodings or "BIT_PACKED" not in encodings)
+    )
