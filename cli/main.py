@@ -19,7 +19,10 @@ def main() -> None:
     gc.set_threshold(200_000, 20, 20)
     # NumPy's BLAS would start a thread for each core, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Arrow's allocator would give pages back between two tasks, and fault them in again.
+    if sys.platform == "linux" and os.uname().machine == "x86_64":
+        # There Arrow also has jemalloc, which holds some 60 MB less than its default.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "jemalloc")
+    # Arrow's default allocator would give pages back between two tasks, and fault them in again.
     os.environ.setdefault("MIMALLOC_PURGE_DELAY", "10000")
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A name that the terminal's encoding lacks must not fail a finished run.

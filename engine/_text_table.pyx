@@ -58,6 +58,13 @@ cdef inline uintptr_t address(buffer) except? 0:
     return 0 if buffer is None else buffer.address
 
 
+cdef object zeros(int64_t count):
+    # In Arrow's pool, so that the columns which are made of them next can reuse the room.
+    buffer = pa.allocate_buffer(8 * count)
+    memset(<void*>address(buffer), 0, 8 * count)
+    return np.frombuffer(buffer, np.int64)
+
+
 cdef Texts view(array) except *:
     if array.type != _STRING:
         raise TypeError("expected a string array")
@@ -169,7 +176,7 @@ cdef class TextTable:
         return self.numbers_of(texts, ADD)
 
     cdef numbers_of(self, texts, Action action):
-        found = np.zeros(len(texts), np.int64)
+        found = zeros(len(texts))
         cdef int64_t[::1] numbers = found
         if len(texts):
             self.visit(texts, action, 0, &numbers[0])
@@ -348,7 +355,7 @@ cdef class TextIndex:
             self.visit(own, NULL)
 
     def find(self, texts):
-        found = np.zeros(len(texts), np.int64)
+        found = zeros(len(texts))
         cdef int64_t[::1] numbers = found
         cdef Texts own = view(texts)
         if own.rows:

@@ -11,10 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recordmill import batches
+from recordmill.engine.exchange import _take
 from recordmill.randomness import Hashes
 
 ENCODED = pa.schema([("record", pa.large_binary())])
 """The schema of rows that a sink has already encoded."""
+# From so many rows on, our kernel is worth a call for each column.
+_MANY_ROWS = 1000
 
 
 class Rows(NamedTuple):
@@ -37,7 +40,10 @@ class Rows(NamedTuple):
     def take(self, picked: NDArray[np.intp]) -> Rows:
         # NumPy checks the bounds once, where Arrow would for every column.
         ids = self.ids[picked]
-        return Rows(pc.take(self.batch, pa.array(picked), boundscheck=False), ids)
+        if len(ids) < _MANY_ROWS or not self.batch.num_columns:
+            return Rows(pc.take(self.batch, pa.array(picked), boundscheck=False), ids)
+        columns = [take_column(column, picked) for column in self.batch.columns]
+        return Rows(pa.RecordBatch.from_arrays(columns, schema=self.batch.schema), ids)
 
     def slice(self, start: int, size: int) -> Rows:
         return Rows(self.batch.slice(start, size), self.ids[start : start + size])
@@ -53,6 +59,11 @@ class Rows(NamedTuple):
 
 TAG = pa.field("recordmill tag", pa.uint32())
 Stream = Iterator[Rows]
+
+
+def take_column(column: pa.Array, picked: NDArray[np.intp]) -> pa.Array:
+    taken = _take.take(column, np.ascontiguousarray(picked, np.int64))
+    return column.take(picked) if taken is None else taken
 
 
 def concat_rows(parts: Sequence[Rows]) -> Rows:

@@ -95,16 +95,15 @@ def in_order(
             # Blocks this large seldom fit the gaps that earlier ones left, so those would add up.
             pa.default_memory_pool().release_unused()
         buffer = RowBuffer(list(unsorted.read()))
-        arranged = order.arrange(buffer)
+        buffer.reorder(order.arrange(buffer))
         if name is not None:
-            task.memo.update({"sorted name": name, "sorted rows": (buffer, arranged)})
+            task.memo.update({"sorted name": name, "sorted rows": buffer})
     else:
-        buffer, arranged = task.memo["sorted rows"]
-    wanted = arranged[max(skip, 0) : end]
+        buffer = task.memo["sorted rows"]
+    start, end = max(skip, 0), min(end, len(buffer.ids))
     slice_bytes = min(max(_SLICE_BYTES, _SLICE_BYTES_PER_COLUMN * len(buffer.schema)), BATCH_BYTES)
-    step = max(1, len(arranged) * slice_bytes // max(buffer.nbytes, 1))
-    ends = (min(first + step, len(wanted)) for first in range(0, len(wanted), step))
-    for rows in buffer.take(wanted, ends):
+    step = max(1, len(buffer.ids) * slice_bytes // max(buffer.nbytes, 1))
+    for rows in buffer.cut(start, (min(first + step, end) for first in range(start, end, step))):
         yield rows
         task.workspace.heartbeat()
 

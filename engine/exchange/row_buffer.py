@@ -2,82 +2,78 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import value_offsets
-from recordmill.engine.exchange import _gather, _take
-from recordmill.engine.rows import ENCODED, Rows, concat_rows
-
-_TAKE_BYTES = 32 << 20
-_NARROW_SHARE = 8
+from recordmill.batches import emptied, value_offsets
+from recordmill.engine.exchange import _gather
+from recordmill.engine.rows import ENCODED, Rows, take_column
 
 
 class RowBuffer:
-    """Arrow takes from one array only. Encoded rows are taken from where they lie, unjoined."""
+    """It empties `parts`, and frees each column's old order as soon as it has the new one.
 
-    def __init__(self, parts: Sequence[Rows]) -> None:
+    Encoded rows stay where they lie until they are cut out.
+    """
+
+    def __init__(self, parts: list[Rows]) -> None:
         self.schema = parts[0].batch.schema
-        self._encoded = self.schema == ENCODED
-        # Joining one narrow column at a time needs little room, and brings it into the cache.
-        is_apart = self._encoded or _has_only_narrow_columns(parts)
-        self._parts = list(parts) if is_apart else [concat_rows(parts)]
-        self.ids = np.concatenate([rows.ids for rows in self._parts])
-        self.nbytes = sum(rows.nbytes for rows in self._parts)
-        if self._encoded:
-            records = [rows.batch.column(0) for rows in parts if rows.size]
-            empty = [np.empty(0, np.int64)]
-            starts = [value_offsets(own)[:-1] + own.buffers()[2].address for own in records]
-            self._addresses = np.concatenate(empty + starts)
-            self._sizes = np.concatenate(empty + [np.diff(value_offsets(own)) for own in records])
+        self.ids = np.concatenate([rows.ids for rows in parts])
+        self.nbytes = sum(rows.nbytes for rows in parts)
+        self._spans = _spans_of(parts) if self.schema == ENCODED else None
+        self._columns = list(zip(*(rows.batch.columns for rows in emptied(parts)), strict=True))
 
     @property
     def rows(self) -> Rows:
-        joined = concat_rows(self._parts)
-        # Encoded parts must stay, since their addresses are held.
-        if not self._encoded:
-            self._parts = [joined]
-        return joined
+        if self._spans is not None:
+            return next(self.cut(0, [len(self.ids)]))
+        for number, pieces in enumerate(self._columns):
+            self._columns[number] = (_joined(pieces),)
+        if not self._columns:
+            return Rows(pa.record_batch([self.ids], names=[""]).select([]), self.ids)
+        columns = [column for (column,) in self._columns]
+        return Rows(pa.RecordBatch.from_arrays(columns, schema=self.schema), self.ids)
+
+    def reorder(self, order: NDArray[np.intp]) -> None:
+        self.ids = self.ids[order]
+        if self._spans is not None:
+            self._spans = self._spans.take(order, axis=0)
+            return
+        for number in range(len(self._columns)):
+            # Joining a narrow column also brings it into the cache.
+            self._columns[number] = (_joined(self._columns[number]),)
+            self._columns[number] = (take_column(self._columns[number][0], order),)
+
+    def cut(self, start: int, ends: Iterable[int]) -> Iterator[Rows]:
+        """The rows from `start` on, in runs that stop at each of the `ends`."""
+        spans, edges = self._spans, itertools.pairwise([start, *ends])
+        if spans is None:
+            whole = self.rows
+            return (whole.slice(first, end - first) for first, end in edges)
+        return (Rows(_records(spans[first:end]), self.ids[first:end]) for first, end in edges)
 
     def take(self, order: NDArray[np.intp], ends: Iterable[int]) -> Iterator[Rows]:
-        """The rows in the given order, cut where the given counts of them are reached."""
-        step = max(1, len(self.ids) * _TAKE_BYTES // max(self.nbytes, 1))
-        start, first, taken = 0, 0, None
-        for end in ends:
-            if self._encoded:
-                yield self._gather(order[start:end])
-            else:
-                # A column is read from memory once for each take, however few rows are wanted.
-                if taken is None or end > first + taken.size:
-                    first, picked = start, order[start : max(end, start + step)]
-                    taken = self._take(np.ascontiguousarray(picked, np.int64))
-                yield taken.slice(start - first, end - start)
-            start = end
-
-    def _take(self, picked: NDArray[np.int64]) -> Rows:
-        columns = []
-        for number in range(len(self.schema)):
-            parts = [rows.batch.column(number) for rows in self._parts]
-            column = pa.concat_arrays(parts) if parts[1:] else parts[0]
-            taken = _take.take(column, picked)
-            columns.append(column.take(picked) if taken is None else taken)
-        if not columns:
-            return self.rows.take(picked)
-        return Rows(pa.RecordBatch.from_arrays(columns, schema=self.schema), self.ids[picked])
-
-    def _gather(self, picked: NDArray[np.intp]) -> Rows:
-        offsets = np.zeros(len(picked) + 1, np.int64)
-        np.cumsum(self._sizes[picked], out=offsets[1:])
-        data = pa.allocate_buffer(offsets[-1])
-        _gather.gather(self._addresses[picked], offsets, data.address)
-        buffers = [None, pa.py_buffer(offsets), data]
-        records = pa.Array.from_buffers(pa.large_binary(), len(picked), buffers, 0)
-        return Rows(pa.RecordBatch.from_arrays([records], schema=ENCODED), self.ids[picked])
+        self.reorder(order)
+        yield from self.cut(0, ends)
 
 
-def _has_only_narrow_columns(parts: Sequence[Rows]) -> bool:
-    sizes = [column.nbytes for column in parts[0].batch.columns]
-    return bool(sizes) and _NARROW_SHARE * max(sizes) <= sum(sizes)
+def _joined(pieces: Sequence[pa.Array]) -> pa.Array:
+    return pa.concat_arrays(pieces) if pieces[1:] else pieces[0]
+
+
+def _records(spans: NDArray[np.int64]) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([_gather.gather(spans)], schema=ENCODED)
+
+
+def _spans_of(parts: list[Rows]) -> NDArray[np.int64]:
+    """Each record's address and size."""
+    spans, first = np.empty((sum(rows.size for rows in parts), 2), np.int64), 0
+    for records in (rows.batch.column(0) for rows in parts if rows.size):
+        offsets, own = value_offsets(records), spans[first : first + len(records)]
+        own[:, 0], own[:, 1] = offsets[:-1] + records.buffers()[2].address, np.diff(offsets)
+        first += len(records)
+    return spans

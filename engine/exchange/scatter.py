@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recordmill.batches import emptied
 from recordmill.engine.exchange.row_buffer import RowBuffer
 from recordmill.engine.exchange.spill import NO_PIECES, PieceList, Pieces, write_spill
 from recordmill.engine.rows import Rows
@@ -42,8 +43,9 @@ def scatter(
         yield write_spill(task, _pieces(held, group), buckets)
 
 
-def _pieces(run: Sequence[tuple[Rows, NDArray[Any]]], group: int) -> Iterator[tuple[int, Rows]]:
-    buffer, cells = RowBuffer([rows for rows, _ in run]), np.concatenate([own for _, own in run])
+def _pieces(run: list[tuple[Rows, NDArray[Any]]], group: int) -> Iterator[tuple[int, Rows]]:
+    cells = np.concatenate([own for _, own in run])
+    buffer = RowBuffer([rows for rows, _ in emptied(run)])
     buckets = cells // group if group > 1 else cells
     # NumPy's stable sort of 16-bit numbers is a radix sort.
     narrow = buckets.astype(np.uint16) if buckets.max() < 65536 else buckets

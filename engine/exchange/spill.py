@@ -29,7 +29,7 @@ PIECE = np.dtype(
     ]
 )
 NO_PIECES: Pieces = np.empty(0, PIECE)
-_READ_AHEAD_BYTES = 16 << 20
+_READ_AHEAD_BYTES, _LOCAL_READ_BYTES = 16 << 20, 2 << 20
 _ID = pa.field("", pa.uint64())
 
 
@@ -112,7 +112,8 @@ def read_pieces(task: Task, pieces: Pieces, schema: pa.Schema) -> Stream:
             raise damaged(path)
         return Rows(batch.remove_column(len(schema)), batch.column(len(schema)).to_numpy())
 
-    for group in pack(pieces.tolist(), lambda piece: piece[2], _READ_AHEAD_BYTES):
+    ahead = _LOCAL_READ_BYTES if storage.is_local(task.workspace.spills) else _READ_AHEAD_BYTES
+    for group in pack(pieces.tolist(), lambda piece: piece[2], ahead):
         task.workspace.heartbeat()
         yield from storage.in_parallel(read, group, task.workspace.spills)
 

@@ -111,8 +111,9 @@ class Fit:
         )
         header = dataclasses.replace(self.start, sizes=sizes).header(self.columnar)
         values_file.write_values(target, header, _ENTRY, entries, self.columnar)
-        # The table that is loaded next cannot reuse what the sort left in Arrow's pool.
-        pa.default_memory_pool().release_unused()
+        # The steps that follow can reuse little of what counting and sorting left behind.
+        for pool in (pa.default_memory_pool(), pa.system_memory_pool()):
+            pool.release_unused()
 
     def _sorted(self, totals: Partition) -> Iterator[pa.RecordBatch]:
         # Each term takes room in every row's key, so only those that can decide are there.

@@ -3,7 +3,7 @@ from typing import Any
 import pyarrow as pa
 
 def read_header(content: pa.Buffer) -> tuple[dict[int, Any], int]:
-    """A Thrift struct's fields by number, and its size. Raises `EOFError` if it is not all there."""
+    """A Thrift struct's fields by number, and its size. `EOFError` if it is cut short."""
 
 class Dictionary:
     longest: int
