@@ -7,7 +7,7 @@ import duckdb
 
 from benchmarks import data, text_data
 from benchmarks.measure import OUT, Job, in_turns, recordmill, size_of
-from benchmarks.results import costs, versus, within_memory
+from benchmarks.results import Result, costs, versus, within_memory
 
 DUCKDB, POLARS = data.FOLDER / "duckdb", data.FOLDER / "polars"
 CSV_ROWS, JSON_ROWS, DOCUMENTS, TINY_FILES = 4_000_000, 1_500_000, 500_000, 20_000
@@ -76,10 +76,16 @@ def documents_to_parquet():
 
 def tiny_files():
     folder = data.tiny_files(TINY_FILES)
-    own, theirs = in_turns(ours(folder), in_duckdb("csv", folder / "*.csv"))
+    found = duckdb.sql(f"DESCRIBE FROM '{folder}/0000*.csv'").fetchall()
+    options = f"auto_detect = false, header = true, columns = {dict(row[:2] for row in found)}"
+    query = f"FROM read_csv('{folder}/*.csv', {options})"
+    declared = _script("in_duckdb.py", query, DUCKDB, out=DUCKDB)
+    own, told, theirs = in_turns(ours(folder), declared, in_duckdb("csv", folder / "*.csv"))
     require_same_rows(DUCKDB)
     what = f"{TINY_FILES:,} CSV files of 5 rows to Parquet against DuckDB, wall time"
     yield within_memory(costs(what, own.wall, theirs.wall, "s", 3), own)
+    what = "The same, if only DuckDB is told the layout and the types"
+    yield Result(what, f"{own.wall:.3g} against {told.wall:.3g} s", own.wall / told.wall)
 
 
 CASES = [csv_to_parquet, shuffled_parquet, jsonl_to_parquet, documents_to_parquet, tiny_files]
