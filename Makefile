@@ -17,7 +17,7 @@ export PYRIGHT_PYTHON_IGNORE_WARNINGS := 1
 -include tests/fuzz/fuzz.mk
 .DEFAULT_GOAL := demo
 
-.PHONY: demo cluster-demo install dev kernels lint soak bench docs lock
+.PHONY: demo cluster-demo install dev servers kernels lint soak bench docs lock
 .PHONY: test test-all test-clusters test-versions test-oldest test-newest test-manual wheel-test
 
 demo: install
@@ -61,9 +61,11 @@ kernels:
 test: .venv/installed .venv/testing
 	$(PYTEST) --suite quick
 
-test-all: test dev
+servers: dev
 	.ci/system-packages chromium postgresql java maven
 	$(BIN)/python -m tests.clusters.fetch flink dataflow
+
+test-all: test servers
 	$(PYTEST) --suite rest
 	$(BIN)/pytest 'tests/clusters/test_engines.py::test_the_local_runners_bytes_and_counts_despite_a_killed_worker[flink]'
 
