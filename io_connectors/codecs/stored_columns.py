@@ -90,14 +90,22 @@ def conformed(
     for field in schema:
         if (place := places.get(field.name)) is None:
             columns.append(pa.nulls(batch.num_rows, field.type))
-            continue
-        values, inside = batch.column(place), (f"{field.name}.", f"{field.name}[")
-        chosen = any(name == field.name or name.startswith(inside) for name in declared)
-        try:
-            columns.append(_cast(values, own.field(place), field.type, chosen))
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-            raise _misfit(values.type, field, chosen, where) from None
+        else:
+            columns.append(
+                as_planned(batch.column(place), own.field(place), field, declared, where)
+            )
     return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def as_planned(
+    values: pa.Array, stored: pa.Field, field: pa.Field, declared: Collection[str], where: str
+) -> pa.Array:
+    inside = (f"{field.name}.", f"{field.name}[")
+    chosen = any(name == field.name or name.startswith(inside) for name in declared)
+    try:
+        return _cast(values, stored, field.type, chosen)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
+        raise _misfit(values.type, field, chosen, where) from None
 
 
 def _misfit(stored: pa.DataType, field: pa.Field, declared: bool, where: str) -> DataError:

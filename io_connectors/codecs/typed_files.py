@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar
 
 import pyarrow as pa
@@ -63,7 +63,7 @@ class TypedFileSource(FileSource):
             return planned_schema(stored, pa.schema([]), file.name), splits
 
         found = storage.in_parallel(plan, listing.files, self.path[0])
-        schema, warnings = _joined(listing.files, [own for own, _ in found], declared)
+        schema, warnings = joined_schema(listing.files, [own for own, _ in found], declared)
         splits = [split for _, splits in found for split in splits]
         return SourcePlan(schema=schema, splits=splits, inputs={}, warnings=warnings)
 
@@ -144,8 +144,11 @@ def part_splits(
     ]
 
 
-def _joined(
-    files: Sequence[InputFile], schemas: Sequence[pa.Schema], declared: pa.Schema
+def joined_schema(
+    files: Sequence[InputFile],
+    schemas: Sequence[pa.Schema],
+    declared: pa.Schema,
+    check_cast: Callable[[pa.Field, pa.DataType], None] = require_castable,
 ) -> tuple[pa.Schema, list[str]]:
     """One schema for all the files, and warnings."""
     chosen = {field.name: field.type for field in declared}
@@ -156,12 +159,12 @@ def _joined(
             stored.setdefault(field.name, []).append(field)
             earlier = kinds.get(field.name, field.type)
             kinds[field.name] = (
-                earlier if field.name in chosen else common_type(earlier, field, file)
+                earlier if field.name in chosen else _common_type(earlier, field, file)
             )
     fields, warnings = [], []
     for field in with_declared(pa.schema(kinds), chosen):
-        for one in stored[field.name] if chosen else ():
-            require_castable(one, field.type)
+        for one in dict.fromkeys(stored[field.name]) if chosen else ():
+            check_cast(one, field.type)
         spelt, loss = with_common_spelling(field, stored[field.name])
         fields.append(spelt)
         warnings += [loss] if loss else []
@@ -170,7 +173,7 @@ def _joined(
     return pa.schema(fields), warnings
 
 
-def common_type(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
+def _common_type(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
     if earlier == field.type:
         return earlier
     both = [pa.schema([(field.name, kind)]) for kind in (earlier, field.type)]

@@ -101,3 +101,18 @@ def test_only_columns_that_repeat_get_a_dictionary(tmp_path):
     group = pq.read_metadata(file).row_group(0)
     assert [group.column(n).has_dictionary_page for n in range(5)] == [False, *[True] * 4]
     assert pq.read_table(file).equals(table)
+
+
+def test_text_declared_as_a_time_needs_no_zone(tmp_path):
+    pq.write_table(pa.table({"at": ["1970-01-01 00:00:02", None]}), tmp_path / "a.parquet")
+    found = read_table(ParquetSource(path=tmp_path, schema={"at": "timestamp"}))
+    assert found["at"].cast(pa.int64()).to_pylist() == [2_000_000, None]
+
+
+def test_text_that_is_not_utf8_is_refused_with_advice_that_works(tmp_path):
+    texts = pa.array([b"caf\xe9"]).view(pa.string())
+    pq.write_table(pa.table({"name": texts}), tmp_path / "a.parquet")
+    with pytest.raises(DataError, match=r"not UTF-8\. Declare the column as bytes"):
+        read_table(ParquetSource(path=tmp_path))
+    found = read_table(ParquetSource(path=tmp_path, schema={"name": "bytes"}))
+    assert found["name"].to_pylist() == [b"caf\xe9"]

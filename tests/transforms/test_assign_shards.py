@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from recordmill import ConfigError, StorageError
-from recordmill.engine.exchange import buckets, ordering, row_buffer, scatter
+from recordmill.engine.exchange import buckets, ordering, scatter
 from recordmill.engine.hashing import key_hash
 from recordmill.engine.passes import encode_early
 from recordmill.io_connectors import storage
@@ -241,7 +241,7 @@ def test_numbers_give_the_same_bytes_as_columns_and_encoded(job, monkeypatch, by
         id=range(3000), x=[n / 4 if n % 5 else None for n in range(3000)], split_bytes=4000
     )
     step = assign(num_shards=3, shuffle=True, **by)
-    monkeypatch.setattr(row_buffer, "_TAKE_BYTES", 4000)
+    monkeypatch.setattr(scatter, "RUN_BYTES", 4000)
     monkeypatch.setattr(ordering, "BATCH_BYTES", 1500)
     as_columns = contents(job.through(reader, step, to="tfrecord"))
     monkeypatch.setattr(encode_early, "_FEW_COLUMNS", 0)

@@ -3,23 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pydantic
 
 from recordmill.contracts import Context, SourcePlan
-from recordmill.errors import ConfigError, DataError
+from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs._soundness import is_sound_ascii
-from recordmill.io_connectors.codecs.json_values.casting import cast
-from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
-from recordmill.io_connectors.codecs.typed_files import common_type
+from recordmill.io_connectors.codecs.stored_columns import as_planned, require_castable
+from recordmill.io_connectors.codecs.typed_files import joined_schema
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.formats.parquet import other_writers
@@ -31,15 +28,7 @@ from recordmill.io_connectors.formats.parquet.row_groups import (
     with_plain_lists,
 )
 from recordmill.io_connectors.formats.parquet.stored_types import true_field
-from recordmill.schema import (
-    DeclaredSchema,
-    first_repeat,
-    is_json,
-    parse_schema,
-    standard_schema,
-    type_name,
-    with_declared,
-)
+from recordmill.schema import DeclaredSchema, first_repeat, is_json, parse_schema, standard_schema
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,29 +81,11 @@ class ParquetSource(FileSource):
     def plan_files(self, listing: Listing) -> SourcePlan:
         size = self.split_size(listing)
         found = storage.in_parallel(lambda file: _plan(file, size), listing.files, self.path[0])
-        declared = {field.name: field.type for field in parse_schema(self.declared or {})}
-        kinds: dict[str, pa.DataType] = {}
-        stored: dict[str, list[pa.Field]] = {}
-        for file, own in zip(listing.files, found, strict=True):
-            for field in own.schema:
-                stored.setdefault(field.name, []).append(field)
-                if field.name in declared:
-                    kinds[field.name] = declared[field.name]
-                else:
-                    kinds[field.name] = common_type(kinds.get(field.name, field.type), field, file)
-        fields, warnings = [], [warning for own in found for warning in own.warnings]
-        for field in with_declared(pa.schema(kinds), declared):
-            for one in dict.fromkeys(stored[field.name]) if declared else ():
-                _require_castable(one, field.type)
-            spelt, loss = with_common_spelling(field, stored[field.name])
-            fields.append(spelt)
-            warnings += [loss] if loss else []
-            if len(stored[field.name]) < len(found):
-                warnings.append(
-                    f"column '{field.name}' is missing from some files, and is null in their rows."
-                )
+        schemas, declared = [own.schema for own in found], parse_schema(self.declared or {})
+        schema, of_all = joined_schema(listing.files, schemas, declared, _require_castable)
+        warnings = [warning for own in found for warning in own.warnings] + of_all
         return SourcePlan(
-            schema=pa.schema(fields),
+            schema=schema,
             splits=[split for own in found for split in own.splits],
             inputs={},
             warnings=list(dict.fromkeys(warnings)),
@@ -169,25 +140,14 @@ class _Columns:
         return self._cast(array, self.stored[name], field)
 
     def _cast(self, array: pa.Array, stored: pa.Field, field: pa.Field) -> pa.Array:
-        inside = (f"{field.name}.", f"{field.name}[")
-        declared = any(name == field.name or name.startswith(inside) for name in self._declared)
-        try:
-            if array.type != field.type:
-                array = cast(array, stored, field.type, functools.partial(_arrow_cast, declared))
-            if field.type == pa.string() and not is_sound_ascii(array):
+        array = as_planned(array, stored, field, self._declared, self._file)
+        if field.type == pa.string() and not is_sound_ascii(array):
+            try:
                 array.validate(full=True)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            raise DataError(
-                f"a stored {array.type} value does not fit {type_name(field.type)} exactly. "
-                "Declare the column's type in `schema`.",
-                file=self._file,
-                column=field.name,
-            ) from None
+            except pa.ArrowInvalid:
+                reason = "a stored text is not UTF-8. Declare the column as bytes in `schema`."
+                raise DataError(reason, file=self._file, column=field.name) from None
         return array
-
-
-def _arrow_cast(may_cut_times: bool, values: pa.Array, kind: pa.DataType) -> pa.Array:
-    return pc.cast(values, options=pc.CastOptions(kind, allow_time_truncate=may_cut_times))
 
 
 def _plan(file: InputFile, split_bytes: int) -> _PlannedFile:
@@ -226,10 +186,5 @@ def _plan(file: InputFile, split_bytes: int) -> _PlannedFile:
 
 
 def _require_castable(field: pa.Field, kind: pa.DataType) -> None:
-    if (field.type, kind) == (other_writers.INTERVAL, pa.binary()):
-        return
-    try:
-        cast(pa.nulls(0, field.type), field, kind)
-    except pa.ArrowException:
-        reason = f"{type_name(field.type)} cannot be cast to {type_name(kind)}."
-        raise ConfigError(reason, key=("schema", field.name)) from None
+    if (field.type, kind) != (other_writers.INTERVAL, pa.binary()):
+        require_castable(field, kind)
