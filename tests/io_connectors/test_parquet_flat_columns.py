@@ -1,5 +1,7 @@
 """Our own decoder of flat columns, against Arrow's."""
 
+import gc
+
 import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -136,3 +138,17 @@ def test_damage_names_the_file_and_column(tmp_path, checksums, place, cause):
     path.write_bytes(content)
     with pytest.raises(DataError, match=rf"in\.parquet.*damaged.*column 'site': .*{cause}"):
         read_table(ParquetSource(path=path))
+
+
+def test_pages_are_freed_without_the_garbage_collector(tmp_path):
+    path = tmp_path / "a.parquet"
+    pq.write_table(pa.table({"n": range(50_000), "s": [str(n) for n in range(50_000)]}), path)
+    assert decoded_by_us(path) == ["s"]
+    gc.collect()
+    gc.disable()
+    try:
+        before = pa.total_allocated_bytes()
+        assert len(read_table(ParquetSource(path=path))) == 50_000
+        assert pa.total_allocated_bytes() - before < 50_000
+    finally:
+        gc.enable()

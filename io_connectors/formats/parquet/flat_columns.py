@@ -31,6 +31,8 @@ _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"
 # The numbers of parquet.thrift.
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
+# A data page's rows, encoding, levels and values.
+_Parts = tuple[int, int, Any, Any]
 
 
 class FlatColumn:
@@ -40,12 +42,13 @@ class FlatColumn:
         self, field: pa.Field, leaf: Any, chunks: Sequence[Any], stream: Any, buffer_bytes: int
     ) -> None:
         self.field = field
-        self._kind = _DECODED_AS[leaf.physical_type, field.type]
-        self._is_optional = bool(leaf.max_definition_level)
+        kind = self._kind = _DECODED_AS[leaf.physical_type, field.type]
+        is_optional = bool(leaf.max_definition_level)
+        # It must not refer to `self`: a cycle would keep its pages until the next collection.
         self._pages = (
             page
             for chunk in chunks
-            for page in self._pages_of(_Stored(stream, chunk, buffer_bytes), chunk)
+            for page in _pages_of(_Stored(stream, chunk, buffer_bytes), chunk, kind, is_optional)
         )
         self._page: Any = None
         self._left = self._most = 0
@@ -71,40 +74,42 @@ class FlatColumn:
             cause = damage if isinstance(damage, pa.ArrowInvalid) else "a page cannot be read"
             raise pa.ArrowInvalid(f"column '{self.field.name}': {cause}") from None
 
-    def _pages_of(self, stored: _Stored, chunk: Any) -> Iterator[tuple[Page, int, int]]:
-        """Each data page, its rows, and how many of them are sure to fit one array."""
-        codec, left, dictionary = _CODECS[chunk.compression], chunk.num_values, None
-        while left:
-            header, content = stored.next_page()
-            if header[1] == _DICTIONARY_PAGE:
-                _require(dictionary is None and header[7][2] in (_PLAIN, _PLAIN_DICTIONARY))
-                content = _unpacked(content, header[2], codec)
-                dictionary = Dictionary(self._kind, content, header[7][1])
-            elif header[1] in (_DATA_PAGE, _DATA_PAGE_V2):
-                parts = self._parts if header[1] == _DATA_PAGE else self._parts_of_v2
-                rows, encoding, levels, values = parts(header, content, codec)
-                used = dictionary if encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY) else None
-                _require(0 <= rows <= left and (used is not None or encoding == _PLAIN))
-                most = _MOST_ARRAY_BYTES // (used.longest + 1) + 1 if used else rows
-                yield Page(self._kind, levels, values, used), rows, most
-                left -= rows
 
-    def _parts(self, header: Any, content: pa.Buffer, codec: Any) -> tuple[int, int, Any, Any]:
-        own, levels, content = header[5], None, _unpacked(content, header[2], codec)
-        if self._is_optional:
-            end = 4 + int.from_bytes(content[:4], "little")
-            _require(own[3] == _RLE and end <= content.size)
-            levels, content = content[4:end], content[end:]
-        return own[1], own[2], levels, content
+def _pages_of(
+    stored: _Stored, chunk: Any, kind: pa.DataType, is_optional: bool
+) -> Iterator[tuple[Page, int, int]]:
+    """Each data page, its rows, and how many of them are sure to fit one array."""
+    codec, left, dictionary = _CODECS[chunk.compression], chunk.num_values, None
+    while left:
+        header, content = stored.next_page()
+        if header[1] == _DICTIONARY_PAGE:
+            _require(dictionary is None and header[7][2] in (_PLAIN, _PLAIN_DICTIONARY))
+            dictionary = Dictionary(kind, _unpacked(content, header[2], codec), header[7][1])
+        elif header[1] in (_DATA_PAGE, _DATA_PAGE_V2):
+            parts = _parts if header[1] == _DATA_PAGE else _parts_of_v2
+            rows, encoding, levels, values = parts(header, content, codec, is_optional)
+            used = dictionary if encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY) else None
+            _require(0 <= rows <= left and (used is not None or encoding == _PLAIN))
+            most = _MOST_ARRAY_BYTES // (used.longest + 1) + 1 if used else rows
+            yield Page(kind, levels, values, used), rows, most
+            left -= rows
 
-    def _parts_of_v2(
-        self, header: Any, content: pa.Buffer, codec: Any
-    ) -> tuple[int, int, Any, Any]:
-        own = header[8]
-        start, end = own[6], own[6] + own[5]
-        _require(0 <= start <= end <= content.size)
-        values = _unpacked(content[end:], header[2] - end, codec if own.get(7, True) else None)
-        return own[1], own[4], content[start:end] if self._is_optional else None, values
+
+def _parts(header: Any, content: pa.Buffer, codec: Any, is_optional: bool) -> _Parts:
+    own, levels, content = header[5], None, _unpacked(content, header[2], codec)
+    if is_optional:
+        end = 4 + int.from_bytes(content[:4], "little")
+        _require(own[3] == _RLE and end <= content.size)
+        levels, content = content[4:end], content[end:]
+    return own[1], own[2], levels, content
+
+
+def _parts_of_v2(header: Any, content: pa.Buffer, codec: Any, is_optional: bool) -> _Parts:
+    own = header[8]
+    start, end = own[6], own[6] + own[5]
+    _require(0 <= start <= end <= content.size)
+    values = _unpacked(content[end:], header[2] - end, codec if own.get(7, True) else None)
+    return own[1], own[4], content[start:end] if is_optional else None, values
 
 
 class _Stored:
