@@ -16,6 +16,7 @@ include "_page_header.pxi"
 
 cdef extern from *:
     void __builtin_prefetch(const void*) nogil
+    int __builtin_popcountll(unsigned long long) nogil
 
 cdef enum:
     # Short texts are copied as this many bytes, which takes one instruction and no branch.
@@ -106,19 +107,27 @@ cdef inline uint64_t word_at(Bytes at, Bytes end) noexcept nogil:
     return word
 
 
-cdef int64_t to_bits(const uint32_t* levels, int64_t rows, uint8_t* bits) noexcept nogil:
-    """Returns how many are set, or -1 if one is neither 0 nor 1. Zeros follow the last level."""
-    cdef int64_t i, byte
-    cdef uint32_t union = 0, present = 0, eight
-    for i in range(rows):
-        union |= levels[i]
-        present += levels[i]
-    for byte in range((rows + 7) // 8):
-        eight = 0
-        for i in range(8):
-            eight |= levels[8 * byte + i] << i
-        bits[byte] = eight
-    return -1 if union > 1 else <int64_t>present
+cdef int64_t unpack_levels(Hybrid* own, uint64_t* out, int64_t count) noexcept nogil:
+    """As bits, of which it returns how many are set. -1 if one is missing or neither 0 nor 1."""
+    cdef int64_t step, used = 0, present = 0
+    cdef uint64_t bits, held = 0
+    while count:
+        if not own.left and not start_run(own) or own.repeated > 1:
+            return -1
+        step = min(count, own.left, 56)
+        if own.packed == NULL:
+            bits = -<uint64_t>own.repeated
+        else:
+            bits = word_at(own.packed + (own.bit >> 3), own.end) >> (own.bit & 7)
+        bits &= (1ULL << step) - 1
+        own.bit, own.left, count = own.bit + step, own.left - step, count - step
+        held |= bits << used
+        used += step
+        if used >= 64:
+            out[0], present, used = held, present + __builtin_popcountll(held), used - 64
+            out, held = out + 1, bits >> (step - used)
+    out[0] = held
+    return present + __builtin_popcountll(held)
 
 
 cdef int64_t find_spans(Bytes data, int64_t at, int64_t size, Span* spans,
@@ -135,13 +144,20 @@ cdef int64_t find_spans(Bytes data, int64_t at, int64_t size, Span* spans,
     return at if at <= size else -1
 
 
-cdef void spread(Number* values, int64_t present, const uint32_t* levels,
+cdef void spread(Number* values, int64_t present, const uint64_t* valid,
                  int64_t rows) noexcept nogil:
     """Moves the values to their rows, and leaves 0 at the nulls. One value before them is read."""
-    cdef int64_t row
-    for row in range(rows - 1, -1, -1):
-        values[row] = values[present - 1] & -<Number>levels[row]
-        present -= levels[row]
+    cdef int64_t row, first
+    cdef int64_t bits
+    while rows:
+        first = (rows - 1) & -64
+        bits = <int64_t>(valid[first >> 6] << (64 - (rows - first)))
+        for row in range(rows - 1, first - 1, -1):
+            # The row's bit is the sign, so this is all ones or none.
+            values[row] = values[present - 1] & <Number>(bits >> 63)
+            present += bits >> 63
+            bits = <int64_t>(<uint64_t>bits << 1)
+        rows = first
 
 
 cdef void look_up(const uint32_t* codes, int64_t count, Bytes entries, Number* out) noexcept nogil:
@@ -221,16 +237,12 @@ cdef class Page:
     def read(self, int64_t rows):
         if not 0 < rows < 1 << 24:
             raise ValueError("too few or too many rows")
-        scratch, validity = pa.allocate_buffer(8 * rows + 32), None
+        scratch, validity = pa.allocate_buffer(4 * rows), pa.allocate_buffer(rows // 64 * 8 + 8)
         cdef uint32_t* codes = <uint32_t*>address(scratch)
-        cdef uint32_t* levels = codes + rows
+        cdef uint64_t* valid = <uint64_t*>address(validity)
         cdef int64_t present = rows
-        cdef uint8_t* bits
         if self.levels_buffer is not None:
-            validity = pa.allocate_buffer((rows + 7) // 8)
-            bits = address(validity)
-            memset(levels + rows, 0, 32)
-            present = to_bits(levels, rows, bits) if unpack(&self.levels, levels, rows) else -1
+            present = unpack_levels(&self.levels, valid, rows)
             require(present >= 0)
 
         # A text is first its span. One more value comes before the rows, and some after.
@@ -244,9 +256,9 @@ cdef class Page:
         else:
             self.read_coded(out, codes, present, size)
         if present < rows and size == 8:
-            spread(<uint64_t*>out, present, levels, rows)
+            spread(<uint64_t*>out, present, valid, rows)
         elif present < rows:
-            spread(<uint32_t*>out, present, levels, rows)
+            spread(<uint32_t*>out, present, valid, rows)
         parts = [cells.slice(64, size * rows)] if self.width else self.texts(<Span*>out, rows)
         parts.insert(0, validity if present < rows else None)
         return pa.Array.from_buffers(self.kind, rows, parts, rows - present)
