@@ -298,7 +298,7 @@ cdef inline const uint8_t* read_value(Node* node, const uint8_t* at, int depth, 
     elif not memcmp(at, b"true", 4):
         node.values[row], at = 1, at + 4
     else:
-        node.values[row], at = 0, NULL if memcmp(at, b"false", 5) else at + 5
+        node.values[row], at = 0, <const uint8_t*>NULL if memcmp(at, b"false", 5) else at + 5
     node.count = row + 1
     return at
 
