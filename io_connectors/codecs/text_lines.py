@@ -13,6 +13,7 @@ from recordmill.errors import DataError
 
 LINE_END = re.compile(rb"\n|\r\n|\r(?=[^\n])")
 ENCODING_ADVICE = "Set `encoding` to the one it was saved in, such as cp1252 or utf-16."
+FENCE = "this is a Markdown fence, as around a chat's answer. Remove it and its pair."
 
 
 def _encoding(name: str) -> str:

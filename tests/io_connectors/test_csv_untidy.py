@@ -121,3 +121,8 @@ def test_skip_rows(read):
 def test_misspelt_schema_name(read):
     with pytest.raises(ConfigError, match="Did you mean 'price'"):
         read(CLEAN, schema={"prise": "float32"})
+
+
+def test_a_markdown_fence_is_named(read):
+    with pytest.raises(DataError, match="Markdown fence"):
+        read(f"```csv\n{CLEAN}```\n")

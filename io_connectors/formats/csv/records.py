@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from recordmill.io_connectors.codecs.text_lines import (
     ENCODING_ADVICE,
+    FENCE,
     LINE_END,
     BadRow,
     refill,
@@ -113,7 +114,7 @@ class Scanner:
         bad_rows = [
             BadRow(
                 line + place,
-                reasons[fault, cells],
+                FENCE if cells == 1 and data[start:end][:3] == b"```" else reasons[fault, cells],
                 b"" if fault == Fault.LONG_LINE else bytes(data[start:end]),
                 fatal=fault in (Fault.LONG_LINE, Fault.MAYBE_MERGED),
             )

@@ -18,6 +18,7 @@ from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS, Numb
 from recordmill.io_connectors.codecs.json_values.shredding import Shredder
 from recordmill.io_connectors.codecs.text_lines import (
     ENCODING_ADVICE,
+    FENCE,
     LINE_END,
     BadRow,
     refill,
@@ -136,7 +137,7 @@ def _bad_row(text: bytes, kind: int, line: int, max_line: int, max_depth: int) -
     elif text.startswith(b"["):
         reason = f"this is a JSON array, but {_FORM}. Mend it, or set `max_bad_rows`."
     elif text.lstrip().startswith(b"```"):
-        reason = "this is a Markdown fence, as around a chat's answer. Remove it and its pair."
+        reason = FENCE
     elif text.lstrip().startswith((b"//", b"/*", b"#")):
         reason = "this is a comment, and JSON has none. Remove it."
     elif text.strip() == b"{":
