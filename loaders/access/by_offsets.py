@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from recordmill.batches import edges_of
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.row_index import MAGIC_BYTES, Records, ends_in
+from recordmill.io_connectors.datasets.row_index import MAGIC_BYTES, Records, ends_in, index_path
 from recordmill.loaders.access._memory import Scattered
 from recordmill.loaders.access.base import (
     Numbers,
@@ -45,6 +45,7 @@ class ByOffsets(RowAccess):
         self.edges = np.concatenate([*starts, shards.edges[-1:]])
         self.row_bytes = total / max(int(self.edges[-1]), 1)
         self.is_remote = not storage.is_local(shards.path)
+        self._measured: set[int] = set()
 
     @functools.cached_property
     def _header(self) -> bytes:
@@ -72,6 +73,10 @@ class ByOffsets(RowAccess):
         """The entries and bytes of the rows from `start`, out of those from `low`."""
         shard, start, stop, low, high = rows
         file = self._shards.files[shard]
+        # With an entry more or fewer, the later ones give sound rows under other numbers.
+        if shard not in self._measured and not index_path(file):
+            raise self._shards.damage(shard, "its index is missing or has the wrong size")
+        self._measured.add(shard)
         entries = np.frombuffer(
             fetcher.index(file, MAGIC_BYTES + 8 * low, MAGIC_BYTES + 8 * high + 8), "<u8"
         )

@@ -33,7 +33,9 @@ def test_names_and_signatures(release, for_pytorch):
     assert promised
     for name, old in promised.items():
         new = now[name]
-        assert_callable_as_before(old.get("parameters", []), new.get("parameters", []), name)
+        # An enum's `__init__` is Python's own, and differs between its versions.
+        if "Enum" not in old.get("bases", []):
+            assert_callable_as_before(old.get("parameters", []), new.get("parameters", []), name)
         assert set(old.get("bases", [])) <= set(new.get("bases", [])), name
         for member, parameters in old.get("members", {}).items():
             assert_callable_as_before(

@@ -121,6 +121,9 @@ def _lines(stream: BinaryIO, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     while block := stream.read(_BLOCK_BYTES) + stream.readline():
         lines = block.replace(b"\r\n", b"\n").replace(b",\n", b"\n").rstrip().removesuffix(b"]}")
         if lines.strip():
+            # Arrow's parser crashes if the first value is null.
+            if not lines.lstrip().startswith(b"{"):
+                raise ValueError("a value is not an object")
             reading = pyarrow.json.ReadOptions(use_threads=False, block_size=len(lines) + 1)
             yield from pyarrow.json.read_json(pa.BufferReader(lines), reading, parsing).to_batches()
 

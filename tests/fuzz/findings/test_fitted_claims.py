@@ -47,3 +47,11 @@ def test_a_header_that_no_fit_writes(tmp_path, step, changes):
     assert list(load(sound)) == ["c"]
     with pytest.raises(DataError, match="damaged"):
         load(sound | changes)
+
+
+@pytest.mark.parametrize("first", ["null", " null", "\ufeffnull", "1"])
+def test_a_first_value_that_is_no_object(tmp_path, first):
+    header = json.dumps(file_header(Vocabulary._kind, {"c": {"size": 1}}, unknown="last"))
+    content = f'{header[:-1]}, "values": [\n{first},\n{{"column": "c", "value": "a"}}\n]}}\n'
+    with pytest.raises(DataError, match="a value is not an object"):
+        Vocabulary._load(str(stored(tmp_path, "f.json", content.encode())))
