@@ -79,7 +79,8 @@ def fuzz_frames(rng, folder):
     broken = mutated(rng, framed(sound), [framed(sound)])
     options = {"context": Recorder(), "block_bytes": rng.randrange(1, 2000)}
     for found in framing.read_payloads(io.BytesIO(broken), **options):
-        assert set(found.to_pylist()) <= set(sound)
+        # A length and its checksum, copied over a payload of 8 bytes, make a sound frame.
+        assert all(own in sound or framed([own]) in broken for own in found.to_pylist())
 
 
 def fuzz_tfrecord_files(rng, folder):
