@@ -114,7 +114,9 @@ class Scanner:
         bad_rows = [
             BadRow(
                 line + place,
-                FENCE if cells == 1 and data[start:end][:3] == b"```" else reasons[fault, cells],
+                FENCE
+                if cells == 1 and bytes(data[start:end][:3]) == b"```"
+                else reasons[fault, cells],
                 b"" if fault == Fault.LONG_LINE else bytes(data[start:end]),
                 fatal=fault in (Fault.LONG_LINE, Fault.MAYBE_MERGED),
             )
