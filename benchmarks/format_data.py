@@ -4,8 +4,10 @@ import io
 import lzma
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 import pyarrow.orc
+import pyarrow.parquet as pq
 
 from benchmarks.data import click_batches, clicks, kept
 
@@ -91,3 +93,11 @@ def clicks_sqlite(path, rows):
 
     path.unlink(missing_ok=True)
     fill(dbapi.connect(str(path)), "clicks", rows)
+
+
+@kept(".parquet")
+def one_row_group(path, megabytes, columns):
+    """Random floats, which do not compress."""
+    rows, random = megabytes * 10**6 // (8 * columns), np.random.default_rng(0)
+    table = pa.table({f"c{number}": random.random(rows) for number in range(columns)})
+    pq.write_table(table, path, row_group_size=rows)

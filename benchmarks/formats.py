@@ -1,8 +1,8 @@
 """Each reader beside its own library, and its memory at ten times the rows."""
 
 from benchmarks import format_data
-from benchmarks.measure import OUT, in_turns, inside, recordmill
-from benchmarks.results import costs, versus
+from benchmarks.measure import OUT, in_turns, inside, recordmill, steps
+from benchmarks.results import Result, costs, versus
 
 ROWS, SLOW_ROWS, SHEET_ROWS = 1_000_000, 200_000, 20_000
 
@@ -79,4 +79,12 @@ def databases():
             yield _memory(what, *jobs)
 
 
-CASES = [arrow, orc, avro, json, xz, excel, frames, databases]
+def one_row_group():
+    for megabytes, columns in [(100, 8), (1000, 8), (1000, 100)]:
+        read = {"type": "read_parquet", "path": format_data.one_row_group(megabytes, columns)}
+        (cost,) = in_turns(steps(read, {"type": "filter", "where": "c0 < 0.9"}, to="parquet"))
+        what = f"One Parquet row group of {megabytes} MB and {columns} columns, through `filter`"
+        yield Result(what, f"{cost.wall:.1f} s", megabytes=cost.megabytes)
+
+
+CASES = [arrow, orc, avro, json, xz, excel, frames, databases, one_row_group]
