@@ -63,6 +63,8 @@ class _Row(NamedTuple):
     first: int
     """Its first line, from 0."""
     after: int
+    guessed: bool = False
+    """Whether it could not be parsed, so that these are the cells of its first line."""
 
     @property
     def filled(self) -> int:
@@ -71,11 +73,14 @@ class _Row(NamedTuple):
     @property
     def used(self) -> int:
         """The cell count, less the empty ones at the end."""
-        return max(place for place, cell in enumerate(self.cells, 1) if cell.strip())
+        return max((place for place, cell in enumerate(self.cells, 1) if cell.strip()), default=1)
 
 
-def sniff(head: bytes, options: CsvOptions, file: str) -> Layout | None:
-    """The layout of a file whose first whole lines are `head`, or None if these hold nothing."""
+def sniff(head: bytes, options: CsvOptions, file: str, more: bool = False) -> Layout | None:
+    """The layout of a file whose first whole lines are `head`, or None if these hold nothing.
+
+    If there is `more` to read, it is also None where the first row may be cut short.
+    """
     _refuse_other_content(head, file)
     bom = _BOM if head.startswith(_BOM) else b""
     lines = head[len(bom) :].splitlines(keepends=True)
@@ -92,7 +97,7 @@ def sniff(head: bytes, options: CsvOptions, file: str) -> Layout | None:
     if not options.delimiter and _score(rows, options) == 0:
         delimiter = "\t" if isinstance(options.declared, str) else delimiters[-1]
         rows = dict(candidates).get(delimiter, rows)
-    if not rows:
+    if not rows or (more and rows[0].guessed and len(head) < 2 * csv.field_size_limit()):
         return None
     title = _title_rows(rows, options)
     top, *body = rows = rows[title:]
@@ -171,8 +176,10 @@ def _rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions)
             cells = re.sub(r'"[^"]*"', lambda cell: cell[0].replace(delimiter, "\0"), line).split(
                 delimiter
             )
-            cells = [cell.replace("\0", delimiter).strip().strip('"') for cell in cells]
-            return [*rows, _Row(cells, first, first + 1)] if any(cells) else rows
+            cells = [cell.replace("\0", delimiter).strip().strip('"').strip() for cell in cells]
+            guess = _Row(cells, first, first + 1, guessed=True)
+            # With no row at all, the file would count as empty.
+            return [*rows, guess] if any(cells) or not rows else rows
         if any(cell.strip() for cell in cells):
             rows.append(_Row(cells, first, skipped + reader.line_num))
     return rows
@@ -262,6 +269,9 @@ def _is_padded(rows: list[_Row], lines: list[bytes], delimiter: str) -> bool:
 
 
 def _header_names(top: _Row, body: list[_Row], file: str) -> tuple[str, ...]:
+    if not top.filled:
+        reason = "the header has a stray quote and no names. Mend or remove that line."
+        raise DataError(reason, file=file, line=top.first + 1)
     # An unnamed last column counts only if it holds a value.
     width = min(len(top.cells), max(row.used for row in [top, *body]))
     cells = top.cells[:width]
@@ -286,7 +296,8 @@ def _given_names(rows: list[_Row], options: CsvOptions, file: str) -> tuple[str,
     numbered = tuple(f"column_{place + 1}" for place in range(len(rows[0].cells)))
     if set(declared) <= set(numbered):
         return numbered
-    if not any(row.used <= len(declared) <= len(row.cells) for row in rows):
+    fits = any(row.used <= len(declared) <= len(row.cells) for row in rows)
+    if not (fits or rows[0].guessed):
         raise DataError(
             f"the row has {len(numbered)} cell(s), but `schema` names {len(declared)} column(s). "
             "With no header, `schema` must name every column, in order.",

@@ -69,7 +69,7 @@ def _sniffed(
         lines = max(head.count(b"\n", 0, whole), head.count(b"\r", 0, whole))
         too_much = len(head) > options.max_line_bytes
         if ended or too_much or lines > (options.skip_rows or 0) + 2:
-            layout = sniff(head[:whole], options, file)
+            layout = sniff(head[:whole], options, file, more=not (ended or too_much))
             if layout or ended:
                 return head, layout
             if too_much:
