@@ -18,6 +18,8 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.formats.checkpoint.reader import CheckpointReader
 from recordmill.options import Pattern
 
+_MOST_IN_A_ROW = (1 << 31) - 1
+
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointSplit(Split):
@@ -48,6 +50,11 @@ class CheckpointSource(Source):
         if not width:
             raise ConfigError(f"its shape is {list(shape)}, so its rows are empty.", key="tensor")
         size = reader._stored_size(self.tensor)
+        if width > _MOST_IN_A_ROW:
+            reason = (
+                f"its shape is {list(shape)}, and a row holds at most {_MOST_IN_A_ROW:,} values."
+            )
+            raise ConfigError(f"{reason} Save it in another shape.", key="tensor")
         # Where a string starts is known only from the lengths of all before it.
         step = max(1, rows if kind == "string" else self.split_bytes * rows // max(size, 1))
         name, version = storage.display(reader.prefix), _version(reader.prefix)

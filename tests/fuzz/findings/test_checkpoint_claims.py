@@ -4,7 +4,7 @@ import struct
 
 import pytest
 
-from recordmill import CheckpointReader, DataError
+from recordmill import CheckpointReader, ConfigError, DataError
 from recordmill.io_connectors import CheckpointSource
 from recordmill.io_connectors.formats.checkpoint.index import masked_crc, piece_key
 from tests.fuzz.inputs import protobuf, varint
@@ -64,3 +64,9 @@ def test_a_block_that_is_not_snappy(tmp_path):
     checkpoint(tmp_path, {b"t": entry(2)}, codec=b"\1")
     with pytest.raises(DataError, match="cannot be decompressed"):
         CheckpointReader(tmp_path / "c")
+
+
+def test_rows_wider_than_a_list_can_be(tmp_path):
+    shape = protobuf((2, protobuf((1, 0))), (2, protobuf((1, 1 << 31))))
+    with pytest.raises(ConfigError, match="a row holds at most 2,147,483,647 values"):
+        checkpoint(tmp_path, {b"t": protobuf((1, FLOAT), (2, shape))}).plan()
