@@ -56,8 +56,10 @@ def exact_array(array):
         return array
     pairs = zip(own, sizes, strict=False)
     buffers = [None if one is None else exact_buffer(one, size) for one, size in pairs]
+    # A false count must reach the kernel. With a count of 0, Arrow would drop the bitmap.
+    nulls = array.null_count or -1
     try:
-        return pa.Array.from_buffers(kind, len(array), buffers, -1, array.offset, children)
+        return pa.Array.from_buffers(kind, len(array), buffers, nulls, array.offset, children)
     except pa.ArrowInvalid:
         # A damaged array is the kernel's to judge.
         return array

@@ -18,3 +18,12 @@ def test_a_message_longer_than_the_stream_is_not_allocated(tmp_path, packed):
     path = stored(tmp_path, "in.arrow", packed(batch.schema.serialize().to_pybytes() + message))
     with pytest.raises(DataError, match=rf"read {2**60} bytes.*got 8008"):
         read_table(ArrowSource(path=path))
+
+
+def test_ascii_text_whose_nulls_differ_from_their_count(tmp_path):
+    batch = pa.record_batch({"text": ["a", None] * 4})
+    message = batch.serialize().to_pybytes()
+    assert message.count(b"\x55") == 1
+    content = batch.schema.serialize().to_pybytes() + message.replace(b"\x55", b"\x05")
+    with pytest.raises(DataError, match=r"damaged.*number of nulls"):
+        read_table(ArrowSource(path=stored(tmp_path, "in.arrow", content)))
