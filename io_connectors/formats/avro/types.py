@@ -6,6 +6,7 @@ import itertools
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+from fastavro.schema import SchemaParseException, parse_schema
 
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.stored_columns import MAX_DEPTH, too_deep
@@ -48,7 +49,8 @@ def row_reading(schema: Any, file: str) -> Reading:
         schema = {"type": "record", "name": "", "fields": [{"name": "value", "type": schema}]}
     try:
         reading = _Translator(file).reading(schema, "", -1)
-    except (KeyError, TypeError, AttributeError, OverflowError) as failure:
+        parse_schema(reading.avro)
+    except (KeyError, TypeError, AttributeError, OverflowError, SchemaParseException) as failure:
         raise ValueError(f"its schema is not valid, at {failure}") from failure
     if not reading.arrow.num_fields:
         raise DataError("its records have no fields. Check what wrote it.", file=file)

@@ -61,7 +61,9 @@ class Index:
         low, high = int(numbers[0]), int(numbers[-1])
         starts_well = first or not low
         ends_well = high == self.sequences if stop == self.documents else high <= self.sequences
-        self._require(low >= 0 and starts_well and ends_well and (np.diff(numbers) >= 0).all())
+        # Compared, since a difference of damaged numbers may overflow.
+        rises = (numbers[:-1] <= numbers[1:]).all()
+        self._require(low >= 0 and starts_well and ends_well and rises)
         starts = self._read("<i8", 4 * self.sequences, low, min(high + 1, self.sequences))
         starts = np.append(starts, data_bytes) if high == self.sequences else starts
         sizes = self._read("<i4", 0, low, high).astype(np.int64) * np.dtype(self.dtype).itemsize

@@ -45,6 +45,10 @@ def test_items_that_take_no_bytes_cannot_be_claimed_without_end(
         {"type": "fixed", "name": "f", "size": []},
         {"type": "fixed", "name": "f", "size": -1},
         {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2**40},
+        {"type": "bytes", "logicalType": "decimal", "precision": 1.5},
+        {"type": "bytes", "logicalType": "decimal", "precision": 2, "scale": 3},
+        {"type": "fixed", "name": "f", "size": 1, "logicalType": "decimal", "precision": 30},
+        {"type": "enum", "name": "e", "symbols": ["a", "a"]},
     ],
 )
 def test_a_schema_that_is_not_valid(tmp_path, kind):
