@@ -51,8 +51,8 @@ class ByBlocks(RowAccess):
             rows, ends = table["rows"], np.concatenate([[0], table["end"], [file.size]])
             if (
                 (rows[0], rows[-1]) == (0, file.rows)
-                and (np.diff(rows) > 0).all()
-                and (np.diff(ends) >= 0).all()
+                and (rows[:-1] < rows[1:]).all()
+                and (ends[:-1] <= ends[1:]).all()
             ):
                 return table
         raise self._shards.damage(shard, "its index is damaged")
