@@ -254,7 +254,9 @@ def texts(data, rows):
 def quoted(const uint8_t[::1] data, const int64_t[::1] starts):
     """The offsets and bytes of texts as JSON strings."""
     cdef int64_t rows = starts.shape[0] - 1, row, written = 0
-    if rows < 0 or starts[0] < 0 or starts[rows] > data.shape[0] or (np.diff(starts) < 0).any():
+    # Compared, since a difference of damaged numbers may overflow.
+    falls = rows > 0 and np.less(starts[1:], starts[:rows]).any()
+    if rows < 0 or starts[0] < 0 or starts[rows] > data.shape[0] or falls:
         raise ValueError("a text lies outside the data")
     # Untouched pages cost nothing.
     room = pa.allocate_buffer(6 * (starts[rows] - starts[0]) + 2 * rows + 1)
