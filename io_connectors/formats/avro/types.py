@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 from typing import Any, NamedTuple
 
+import fastavro
 import pyarrow as pa
-from fastavro.schema import SchemaParseException, parse_schema
+from fastavro.schema import SchemaParseException
 
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.stored_columns import MAX_DEPTH, too_deep
@@ -49,7 +50,8 @@ def row_reading(schema: Any, file: str) -> Reading:
         schema = {"type": "record", "name": "", "fields": [{"name": "value", "type": schema}]}
     try:
         reading = _Translator(file).reading(schema, "", -1)
-        parse_schema(reading.avro)
+        # Only a check, so that what fastavro refuses is reported when the job is planned.
+        fastavro.parse_schema(reading.avro)
     except (KeyError, TypeError, AttributeError, OverflowError, SchemaParseException) as failure:
         raise ValueError(f"its schema is not valid, at {failure}") from failure
     if not reading.arrow.num_fields:
