@@ -15,6 +15,7 @@ from recordmill.engine.hashing import digest
 from recordmill.engine.lineage import Lineage
 from recordmill.engine.plan import Duties, Node, Plan, Port
 from recordmill.errors import ConfigError, suggestion
+from recordmill.identity import wire_name
 from recordmill.schema import match_columns
 
 FORMAT_VERSION = 1
@@ -77,7 +78,9 @@ def _described(plan: Plan, node: Node, file: str | None) -> dict[str, Any]:
     is_ours = kind.__module__.startswith("recordmill.")
     return {
         "name": node.name,
-        "type": to_snake(kind.__name__) if is_ours else f"{kind.__module__}:{kind.__qualname__}",
+        "type": to_snake(wire_name(node.spec))
+        if is_ours
+        else f"{kind.__module__}:{kind.__qualname__}",
         "options": node.spec._served_options(plan.schemas[node.inputs[0]]),
         "file": file,
     }

@@ -16,6 +16,7 @@ from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import Rows
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
+from recordmill.identity import Identified, wire_name
 from recordmill.options import OPTION_RULES, STEP_NAME, as_config_error, options_holding
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class Share:
     """Makes the step that takes that part of any rows by their numbers."""
 
 
-class Step(_Base):
+class Step(Identified, _Base):
     """Names begin with `_`, since a step's public attributes are its options."""
 
     _row_by_row: ClassVar[bool] = False
@@ -195,7 +196,7 @@ class Step(_Base):
         options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         fields = self.__pydantic_fields__
         unset = {name for name in self._later_options if options[name] == fields[name].default}
-        return [type(self).__name__, {k: v for k, v in options.items() if k not in unset}]
+        return [wire_name(self), {k: v for k, v in options.items() if k not in unset}]
 
     def _file_versions(self) -> list[str]:
         """A fingerprint of any files that it reads by itself. They count as input."""

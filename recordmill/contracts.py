@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Self
 import pyarrow as pa
 
 from recordmill.errors import DataError, ShardingNotFoundError
+from recordmill.identity import Identified
 from recordmill.options import Options
 
 
@@ -63,7 +64,7 @@ class Context:
         """Adds a warning. Equal messages are shown once, with `{count}` replaced by the total."""
 
 
-class Source(Options, abc.ABC):
+class Source(Options, Identified, abc.ABC):
     """Rows to read: plan once on the driver, then read each split on any worker."""
 
     @abc.abstractmethod
@@ -223,7 +224,7 @@ class Commit:
         """Drops the old data."""
 
 
-class Sink(Options, abc.ABC):
+class Sink(Options, Identified, abc.ABC):
     """Somewhere to write: begin on the driver, write shards on workers, commit once."""
 
     allow_empty: bool = False

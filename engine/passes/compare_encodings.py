@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from recordmill.engine.hashing import digest
 from recordmill.engine.plan import Node, Plan, Port, above
+from recordmill.identity import wire_name
 
 _NAMED = 5
 
@@ -44,7 +45,7 @@ def _encodings(plan: Plan, node: Node) -> dict[str, str]:
         return {}
     learnt_from = [plan.identities[port] for port in node.inputs[1:]]
     own = node.spec._encodings(plan.schemas[node.inputs[0]], learnt_from)
-    return {name: digest(type(node.spec).__name__, meaning) for name, meaning in own.items()}
+    return {name: digest(wire_name(node.spec), meaning) for name, meaning in own.items()}
 
 
 def _read(plan: Plan, node: Node) -> _Traces:

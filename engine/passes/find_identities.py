@@ -7,6 +7,7 @@ from typing import Any
 from recordmill.contracts import Sink, Source
 from recordmill.engine.hashing import digest
 from recordmill.engine.plan import Plan, Port
+from recordmill.identity import wire_name
 
 
 def find_identities(plan: Plan) -> Plan:
@@ -26,10 +27,10 @@ def find_identities(plan: Plan) -> Plan:
 
 
 def source_identity(source: Source) -> Any:
-    return [type(source).__name__, source.model_dump(exclude_defaults=True)]
+    return [wire_name(source), source.model_dump(exclude_defaults=True)]
 
 
 def sink_identity(sink: Sink) -> Any:
     """The options that shape the output. Where it goes, and what it replaces, do not."""
     options = sink.model_dump(exclude_defaults=True, exclude={"path", "if_exists"})
-    return [type(sink).__name__, options]
+    return [wire_name(sink), options]

@@ -25,6 +25,7 @@ _TRANSACTIONAL = ["operation", "originalTransaction", "bucket", "rowId", "curren
 class OrcSource(TypedFileSource):
     """Reads ORC files, and of each only the columns that the job uses."""
 
+    _wire_name = "OrcSource"
     format: ClassVar[str] = "orc"
     title: ClassVar[str] = "ORC"
 

@@ -62,6 +62,8 @@ class _Rows:
 class FrameSource(Source):
     """Reads the frame that `recordmill.run` was given in `inputs`, under this step's `name`."""
 
+    _wire_name = "FrameSource"
+
     declared: DeclaredSchema | None = pydantic.Field(None, alias="schema")
     """Types to cast columns to."""
     split_bytes: pydantic.PositiveInt | None = None

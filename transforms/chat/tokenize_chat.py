@@ -31,6 +31,7 @@ _OUTPUTS = ("input_ids", "labels")
 class TokenizeChat(Step):
     """Adds a conversation's `input_ids`, and `labels` that are -100 outside the trained turns."""
 
+    _wire_name = "TokenizeChat"
     _row_by_row = True
 
     tokenizer: str

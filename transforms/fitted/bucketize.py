@@ -50,6 +50,7 @@ _EDGES = pa.schema(
 class Bucketize(NumberStep):
     """Replaces a number with the count of edges that it reaches. Null and NaN become null."""
 
+    _wire_name = "Bucketize"
     _kind = "bucketize"
 
     num_buckets: Annotated[int, pydantic.Field(ge=2, le=10_000)] | None = None

@@ -33,6 +33,7 @@ from recordmill.transforms.lists import Mappers, null_like
 class Scale(NumberStep):
     """Rescales numbers, as float32. Null and NaN are not fitted on, and stay as they are."""
 
+    _wire_name = "Scale"
     _kind = "scale"
     _result_type = pa.float32()
 

@@ -39,6 +39,7 @@ class TargetEncode(ListingStep):
     A row that was fitted on gets the mean of the other folds. Null stays null.
     """
 
+    _wire_name = "TargetEncode"
     _kind = target_means.KIND
     _result_type = pa.float32()
     _draws_by_id = True

@@ -29,6 +29,7 @@ from recordmill.transforms.fitted.vocabulary_fit import COUNTS, Fit
 class Vocabulary(ListingStep):
     """Replaces each value, or each item of a list, with its id. Null stays null."""
 
+    _wire_name = "Vocabulary"
     _kind = KIND
     _later_options = ("shared", "extend", "extend_required", "reserved", "max_unknown_rate")
     _own_options = ("max_unknown_rate",)

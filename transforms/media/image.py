@@ -39,6 +39,7 @@ Side = Annotated[int, pydantic.Field(ge=1, le=16384)]
 class Image(Step):
     """Turns each picture upright, and adds its true `format`, `height`, `width` and `channels`."""
 
+    _wire_name = "Image"
     _row_by_row = True
     _in_serving = "applied"
     _later_options = ("resample",)

@@ -39,6 +39,7 @@ _FILES_AT_ONCE = 64
 class LoadFiles(Step):
     """Adds the bytes of the file that each row names."""
 
+    _wire_name = "LoadFiles"
     _row_by_row = True
 
     path_column: str

@@ -45,6 +45,7 @@ _REPEATED = "rows_repeated"
 class Mix(Step):
     """Draws from each input so that it makes up its share. Columns line up by name."""
 
+    _wire_name = "Mix"
     _many_inputs = True
     _draws_by_id = True
 

@@ -31,6 +31,8 @@ DESCRIPTION = "_steps/pack.json"
 class Pack(Step):
     """Joins rows of tokens into packs of one length. Columns that are not packed are left out."""
 
+    _wire_name = "Pack"
+
     length: Annotated[int, pydantic.Field(ge=1, le=1 << 21)]
     """How many tokens a pack holds."""
     columns: Names | None = None

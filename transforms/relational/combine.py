@@ -29,6 +29,7 @@ from recordmill.schema import first_repeat, type_name
 class Concat(Step):
     """The rows of each input in turn. Columns line up by name."""
 
+    _wire_name = "Concat"
     _row_by_row = True
     _many_inputs = True
 
@@ -98,6 +99,7 @@ class Zip(Step):
     """Puts the inputs' columns side by side, by row position. Their row counts must be equal.
     To pair files by name, use `read_files` with `group_by: stem`."""
 
+    _wire_name = "Zip"
     _many_inputs = True
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:

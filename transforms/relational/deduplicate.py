@@ -24,6 +24,8 @@ from recordmill.transforms.row_streams import PLACES, as_places
 class Deduplicate(DroppingStep):
     """Drops each row whose key an earlier row has. Nulls are equal to each other."""
 
+    _wire_name = "Deduplicate"
+
     key: Names | None = None
     """The columns to compare. By default, all."""
     dropped: Location | None = None

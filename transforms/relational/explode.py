@@ -29,6 +29,7 @@ from recordmill.transforms.relational import growth
 class Explode(Step):
     """Makes a row of each item of a list, and repeats the other columns."""
 
+    _wire_name = "Explode"
     _row_by_row = True
 
     columns: Names

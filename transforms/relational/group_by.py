@@ -46,6 +46,7 @@ _ID = pa.field("recordmill id", pa.uint64())
 class GroupBy(Step):
     """One row for each key: the key's columns, and then the aggregates. Null is a key too."""
 
+    _wire_name = "GroupBy"
     _whole_inputs = (0,)
 
     key: Names | None = None

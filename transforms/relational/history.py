@@ -62,6 +62,7 @@ def _as_windows(given: Any) -> Any:
 class History(Step):
     """Adds aggregates of the same key's earlier rows. A row sees neither itself nor its ties."""
 
+    _wire_name = "History"
     _whole_inputs = (0,)
 
     key: Names | None = None

@@ -30,6 +30,7 @@ _Pairs = Annotated[dict[str, str], pydantic.Field(min_length=1)]
 class Join(Step):
     """Gives each row of the left input the columns of its match in the right."""
 
+    _wire_name = "Join"
     _many_inputs = True
     _whole_inputs = (1,)
 

@@ -30,6 +30,7 @@ class Negatives(Step):
     In Python, pass the rows to draw from as a second input: `(rows, items) | Negatives(...)`.
     """
 
+    _wire_name = "Negatives"
     _draws_by_id = True
 
     column: str

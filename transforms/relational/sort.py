@@ -17,6 +17,7 @@ from recordmill.options import Names
 class Sort(Step):
     """Orders all rows, across shards. Ties keep their input order, and nulls come last."""
 
+    _wire_name = "Sort"
     _in_serving = "left out"
 
     by: Names

@@ -65,6 +65,7 @@ class Rule(Options):
 class Check(Step):
     """Passes the rows on, and fails the run before anything is published if a condition fails."""
 
+    _wire_name = "Check"
     _in_serving = "left out"
     _later_options = ("unique",)
 

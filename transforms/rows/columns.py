@@ -54,6 +54,8 @@ def by_field(schema: pa.Schema, by_selector: Mapping[str, _Value]) -> dict[Field
 class Select(RowStep):
     """Keeps, orders and renames columns. A struct's field, as in `meta.url`, becomes a column."""
 
+    _wire_name = "Select"
+
     columns: list[str | dict[str, str]] | None = None
     """Names, ranges (`I1..I13`), patterns (`C*`) and renamings (`{new: old}`). By default, all."""
     drop: Names | None = None
@@ -141,6 +143,7 @@ def _select(
 class Cast(RowStep):
     """Changes column types. Only a cast to a float may round; any other loss fails the run."""
 
+    _wire_name = "Cast"
     _column_by_column = True
 
     columns: Annotated[dict[str, TypeName], pydantic.Field(min_length=1)]
@@ -204,6 +207,7 @@ def _cast(
 class FillNull(RowStep):
     """Replaces nulls with a value."""
 
+    _wire_name = "FillNull"
     _column_by_column = True
 
     columns: Annotated[dict[str, Any], pydantic.Field(min_length=1)]

@@ -31,6 +31,7 @@ _QUERY_BYTES = 16 << 20
 class Derive(Step):
     """Adds or replaces columns. Every expression sees the row as it came in."""
 
+    _wire_name = "Derive"
     _row_by_row = True
     _in_serving = "applied"
 

@@ -33,6 +33,7 @@ from recordmill.transforms.expressions import Expressions
 class Filter(RowStep):
     """Keeps the rows for which a condition is true."""
 
+    _wire_name = "Filter"
     _in_serving = "left out"
     _is_filter = True
 
@@ -59,6 +60,7 @@ class Filter(RowStep):
 class Sample(Step):
     """Keeps each row, or each key with all its rows, by a seeded chance."""
 
+    _wire_name = "Sample"
     _row_by_row = True
     _in_serving = "left out"
 

@@ -23,6 +23,8 @@ class Flatten(RowStep):
     A list of structs gives a list for each field.
     """
 
+    _wire_name = "Flatten"
+
     columns: Names | None = None
     """Names, ranges or patterns. By default, every column that holds a struct."""
 

@@ -21,6 +21,7 @@ from recordmill.transforms.lists import null_like, replace_items, with_items
 class Hash(RowStep):
     """Replaces each value, or each item of a list, with its key hash modulo `buckets`."""
 
+    _wire_name = "Hash"
     _column_by_column = True
 
     columns: Names

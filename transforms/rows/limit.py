@@ -13,6 +13,7 @@ from recordmill.engine.tasks.ledger import FILTERED
 class Limit(Step):
     """Keeps the first rows. One worker reads until it has them."""
 
+    _wire_name = "Limit"
     _in_serving = "left out"
 
     rows: pydantic.NonNegativeInt

@@ -60,6 +60,7 @@ def code_identity(code: Any) -> str:
 class Python(Step):
     """Calls a function with each `pyarrow.RecordBatch`. It returns a batch, table or dict."""
 
+    _wire_name = "Python"
     _later_options = ("key", "order_by", "depends_on")
     _keeps_ids = False
 

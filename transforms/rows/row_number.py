@@ -24,6 +24,8 @@ from recordmill.engine.tasks.task import Scope
 class RowNumber(Step):
     """Adds each row's position, from 0, so that predictions can be matched to their rows."""
 
+    _wire_name = "RowNumber"
+
     column: str = "row"
     """The new column's name."""
 

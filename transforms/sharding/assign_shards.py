@@ -22,6 +22,7 @@ from recordmill.randomness import salt
 class AssignShards(Step):
     """Assigns every row to a shard. Give one of the three sizes."""
 
+    _wire_name = "AssignShards"
     _row_by_row = True
     _assigns_shards = True
     _in_serving = "left out"

@@ -47,6 +47,7 @@ class ShardHint(Step):
     With its own `num_workers` and `index` it does so by itself.
     """
 
+    _wire_name = "ShardHint"
     _marks_share = True
     _in_serving = "left out"
 
@@ -83,6 +84,7 @@ class ShardHint(Step):
 class AutoShard(Step):
     """Keeps this job's part of the input. Wherever it stands, it moves up to the source."""
 
+    _wire_name = "AutoShard"
     _in_serving = "left out"
 
     num_workers: pydantic.PositiveInt

@@ -39,6 +39,7 @@ PartName = Annotated[str, pydantic.Field(pattern=r"^[\w-]+$")]
 class Split(Step):
     """Divides the rows into named parts. In Python it gives a dict of collections."""
 
+    _wire_name = "Split"
     _later_options = ("order_by", "last", "rest", "min_rows")
     _in_serving = "left out"
 

@@ -35,6 +35,7 @@ _MOST_GRAMS = 30_000_000
 class Decontaminate(DroppingStep):
     """Drops each document that shares a run of words with an item of an evaluation set."""
 
+    _wire_name = "Decontaminate"
     _whole_inputs = (1,)
     _explanations = (REASON, "match")
 

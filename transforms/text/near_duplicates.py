@@ -44,6 +44,8 @@ _USUAL_DOCUMENT_BYTES = 2000
 class DeduplicateNear(DroppingStep):
     """Of documents that share most of their wording, keeps the first."""
 
+    _wire_name = "DeduplicateNear"
+
     text: str = "text"
     """The column of documents. One with fewer than `ngram` words always stays."""
     ngram: Annotated[int, pydantic.Field(ge=1, le=128)] = 5

@@ -31,6 +31,7 @@ _ALWAYS = ["max_bytes", "empty"]
 class TextQuality(DroppingStep):
     """Drops each document that breaks a quality rule. docs/text.md lists the rules."""
 
+    _wire_name = "TextQuality"
     _row_by_row = True
 
     text: str = "text"

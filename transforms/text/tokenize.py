@@ -43,6 +43,7 @@ _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>")
 class Tokenize(Step):
     """Adds the token ids of a text or a pair of texts, and their mask and segment ids."""
 
+    _wire_name = "Tokenize"
     _row_by_row = True
     _in_serving = "applied"
     _file_option = "tokenizer"

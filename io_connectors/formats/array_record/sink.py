@@ -26,6 +26,7 @@ from recordmill.options import require_extra
 class ArrayRecordSink(TFRecordSink):
     """Writes ArrayRecord shards with one record in each group, as Grain wants them."""
 
+    _wire_name = "ArrayRecordSink"
     format: ClassVar[str] = "array_record"
     suffix: ClassVar[str] = ".array_record"
 

@@ -30,6 +30,7 @@ _MOST_RECORDS_AT_ONCE = 8192
 class ArrayRecordSource(TFRecordSource):
     """Reads ArrayRecord files of Examples or raw bytes, verifying every checksum."""
 
+    _wire_name = "ArrayRecordSource"
     format: ClassVar[str] = "array_record"
 
     compression: Literal["none"] | None = None

@@ -20,6 +20,7 @@ from recordmill.schema import standard_schema
 class ArrowSink(FileSink):
     """Writes Arrow IPC shards, which hold every column type."""
 
+    _wire_name = "ArrowSink"
     format: ClassVar[str] = "arrow"
     suffix: ClassVar[str] = ".arrow"
 

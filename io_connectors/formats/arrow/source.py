@@ -43,6 +43,7 @@ class WholeSplit(ArrowSplit):
 class ArrowSource(TypedFileSource):
     """Reads Arrow IPC files and streams, Feather, and folders of `datasets.save_to_disk`."""
 
+    _wire_name = "ArrowSource"
     format: ClassVar[str] = "arrow"
     title: ClassVar[str] = "Arrow"
     _hops: ClassVar[bool] = True

@@ -20,6 +20,7 @@ from recordmill.io_connectors.storage.compression import Codec
 class AvroSource(TypedFileSource):
     """Reads Avro object container files."""
 
+    _wire_name = "AvroSource"
     format: ClassVar[str] = "avro"
     title: ClassVar[str] = "Avro"
 

@@ -33,6 +33,8 @@ class CheckpointSplit(Split):
 class CheckpointSource(Source):
     """Reads one tensor of a TensorFlow checkpoint as rows of `row` and `value`."""
 
+    _wire_name = "CheckpointSource"
+
     path: Pattern
     """A prefix, an `.index` file, a folder of checkpoints or a SavedModel."""
     tensor: str

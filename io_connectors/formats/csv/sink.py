@@ -36,6 +36,7 @@ _AS_JSON = "Cast the column to json"
 class CsvSink(RowSink):
     """Writes UTF-8 with LF line ends. Null is a bare empty cell, and the empty string is `""`."""
 
+    _wire_name = "CsvSink"
     format: ClassVar[str] = "csv"
     suffix: ClassVar[str] = ".csv"
     indexed: ClassVar[bool] = True

@@ -71,6 +71,8 @@ class _Findings:
 class CsvSource(CsvOptions):
     """Reads delimited text. Types that `schema` does not give are inferred without loss."""
 
+    _wire_name = "CsvSource"
+
     @property
     def _reads_by_index(self) -> bool:
         return True

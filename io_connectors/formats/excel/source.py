@@ -42,6 +42,7 @@ class ExcelSplit(FileSplit):
 class ExcelSource(FileSource):
     """Reads one sheet of each workbook: xlsx, xlsm, xlsb, xls or ods. Needs the `excel` extra."""
 
+    _wire_name = "ExcelSource"
     format: ClassVar[str] = "excel"
     _infers_types: ClassVar[bool] = True
 

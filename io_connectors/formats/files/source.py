@@ -45,6 +45,7 @@ class StemsSplit(FileSplit):
 class FilesSource(FileSource):
     """Reads each file as one row, with the columns `path` and `content`."""
 
+    _wire_name = "FilesSource"
     format: ClassVar[str] = "files"
 
     compression: Compression | None = None

@@ -28,6 +28,7 @@ _Hex = Annotated[str, pydantic.Field(pattern=r"^( *[0-9a-fA-F]{2})*$")]
 class FixedLengthSink(RowSink):
     """Writes fixed-length binary records, or fixed-width text."""
 
+    _wire_name = "FixedLengthSink"
     format: ClassVar[str] = "fixed_length"
     suffix: ClassVar[str] = ".bin"
     indexed: ClassVar[bool] = True

@@ -49,6 +49,7 @@ class _BadRecordError(ValueError):
 class FixedLengthSource(FileSource):
     """Reads fixed-length binary records, or fixed-width text."""
 
+    _wire_name = "FixedLengthSource"
     format: ClassVar[str] = "fixed_length"
 
     record_bytes: RecordSize | None = None

@@ -15,6 +15,7 @@ from recordmill.io_connectors.formats.jsonl.source import JsonlSource, JsonlSpli
 class JsonSource(JsonlSource):
     """Streams one JSON array of objects from each file, with the types of `read_jsonl`."""
 
+    _wire_name = "JsonSource"
     format: ClassVar[str] = "json"
 
     at: str | None = None

@@ -16,6 +16,7 @@ from recordmill.schema import named_type, standard_schema
 class JsonlSink(RowSink):
     """Writes UTF-8. Bytes become base64, dates ISO text, and NaN the string `"NaN"`."""
 
+    _wire_name = "JsonlSink"
     format: ClassVar[str] = "jsonl"
     suffix: ClassVar[str] = ".jsonl"
     indexed: ClassVar[bool] = True

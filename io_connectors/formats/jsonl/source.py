@@ -53,6 +53,7 @@ class _Findings:
 class JsonlSource(FileSource):
     """Reads one JSON object a line. Types that `schema` does not give are inferred without loss."""
 
+    _wire_name = "JsonlSource"
     format: ClassVar[str] = "jsonl"
     _infers_types: ClassVar[bool] = True
 

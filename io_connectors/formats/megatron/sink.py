@@ -28,6 +28,7 @@ class MegatronSink(RowSink):
     """Writes one column of token ids: a `.bin` and an `.idx` for each shard, a document for each
     row."""
 
+    _wire_name = "MegatronSink"
     format: ClassVar[str] = "megatron"
     suffix: ClassVar[str] = ".bin"
     indexed: ClassVar[bool] = True

@@ -47,6 +47,7 @@ class MegatronSource(FileSource):
     """Reads each document as a list of token ids. `path` may be the prefix of a `.bin` and
     `.idx`."""
 
+    _wire_name = "MegatronSource"
     format: ClassVar[str] = "megatron"
 
     compression: Literal["none"] | None = None

@@ -25,6 +25,7 @@ from recordmill.schema import type_name
 class ParquetSink(FileSink):
     """Writes Parquet shards, with a checksum on every page."""
 
+    _wire_name = "ParquetSink"
     format: ClassVar[str] = "parquet"
     suffix: ClassVar[str] = ".parquet"
 

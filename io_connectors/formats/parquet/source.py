@@ -71,6 +71,7 @@ def _why_unreadable(failure: Exception) -> str:
 class ParquetSource(FileSource):
     """Reads Parquet files, and of each only the columns that the job uses."""
 
+    _wire_name = "ParquetSource"
     format: ClassVar[str] = "parquet"
 
     compression: Literal["none"] | None = None

@@ -131,6 +131,7 @@ class EventsSplit(FileSplit):
 class EventsSource(FileSource):
     """Reads TensorBoard scalars as rows of `file`, `wall_time`, `step`, `tag` and `value`."""
 
+    _wire_name = "EventsSource"
     format: ClassVar[str] = "events"
 
     def looks_plain(self, head: bytes) -> bool:

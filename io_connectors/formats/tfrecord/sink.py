@@ -22,6 +22,7 @@ from recordmill.schema import JSON, first_repeat, standard_type
 class TFRecordSink(RowSink):
     """Writes TFRecord shards, one record per row."""
 
+    _wire_name = "TFRecordSink"
     format: ClassVar[str] = "tfrecord"
     suffix: ClassVar[str] = ".tfrecord"
     indexed: ClassVar[bool] = True

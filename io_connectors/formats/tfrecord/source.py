@@ -65,6 +65,7 @@ def _any_likely(splits: Sequence[TFRecordSplit]) -> bool:
 class TFRecordSource(FileSource):
     """Reads TFRecord files, verifying every checksum."""
 
+    _wire_name = "TFRecordSource"
     format: ClassVar[str] = "tfrecord"
 
     declared: DeclaredSchema | None = pydantic.Field(None, alias="schema")

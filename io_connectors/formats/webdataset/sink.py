@@ -28,6 +28,7 @@ class WebDatasetSink(RowSink):
     """Writes tar shards. Bytes and text are stored as they are, other values as JSON, and a null
     not at all."""
 
+    _wire_name = "WebDatasetSink"
     format: ClassVar[str] = "webdataset"
     suffix: ClassVar[str] = ".tar"
     indexed: ClassVar[bool] = True

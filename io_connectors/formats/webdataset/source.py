@@ -61,6 +61,7 @@ class TarSplit(FileSplit):
 class WebDatasetSource(FileSource):
     """Reads tar shards: a row for each sample, and a column for each extension."""
 
+    _wire_name = "WebDatasetSource"
     format: ClassVar[str] = "webdataset"
 
     key: str | None = None

@@ -62,6 +62,8 @@ class StagedFile:
 class DeltaSink(FileTableSink, DeltaOptions):
     """Writes a Delta table, and creates it if it is missing. A run makes one new version."""
 
+    _wire_name = "DeltaSink"
+
     @property
     def _folder(self) -> str:
         return self.table

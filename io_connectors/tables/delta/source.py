@@ -32,6 +32,8 @@ _READER_FEATURES = {
 class DeltaSource(FileTableSource, DeltaOptions):
     """Reads one version of a Delta table."""
 
+    _wire_name = "DeltaSource"
+
     version: pydantic.NonNegativeInt | None = None
     """The version to read. By default, the latest when the job is planned."""
 

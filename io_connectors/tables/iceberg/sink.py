@@ -33,6 +33,8 @@ class IcebergSink(FileTableSink, IcebergOptions):
     `truncate(n, c)`.
     """
 
+    _wire_name = "IcebergSink"
+
     @property
     def _folder(self) -> str | None:
         warehouse = self.properties.get("warehouse")

@@ -11,6 +11,8 @@ from recordmill.io_connectors.tables.iceberg.options import IcebergOptions
 class IcebergSource(FileTableSource, IcebergOptions):
     """Reads one snapshot of an Iceberg table."""
 
+    _wire_name = "IcebergSource"
+
     snapshot_id: int | None = None
     """The snapshot to read. By default, the current one when the job is planned."""
 

@@ -34,6 +34,8 @@ class OdpsTicket(Ticket):
 class OdpsSink(Sink, OdpsOptions):
     """Writes one partition of a MaxCompute table: a block for each shard, and then one commit."""
 
+    _wire_name = "OdpsSink"
+
     partition: Partitions | None = None
     """The partition to write, as `ds=1/hour=2` or `{ds: 1}`, unless the URL names it."""
     mode: Literal["append", "overwrite"] = "append"

@@ -29,6 +29,8 @@ class OdpsSplit(RowRange):
 class OdpsSource(TableSource, OdpsOptions):
     """Reads a MaxCompute table through the Tunnel, as row ranges of one download per partition."""
 
+    _wire_name = "OdpsSource"
+
     def plan_table(self) -> SourcePlan:
         from recordmill.io_connectors.tables.odps.service import Service, arrow_type
 

@@ -39,6 +39,8 @@ _MAX_BATCH_ROWS = 65_536
 class SqlSource(Source):
     """Reads a table or a query from PostgreSQL or SQLite. Needs the `sql` extra."""
 
+    _wire_name = "SqlSource"
+
     url: str
     """`postgresql://user@host/database`, `sqlite:///file`, or `env:NAME` for a variable's value."""
     table: str | None = None
