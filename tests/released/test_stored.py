@@ -1,0 +1,113 @@
+"""Each kind of stored thing opens whole, and the ready-made jobs give the rows that they gave."""
+
+import json
+import shutil
+
+import pytest
+
+import recordmill
+from recordmill.lazy import load
+from recordmill.pipelines.config.loading import STEP_TYPES, ready_made
+from tests.released import jobs, stored_jobs
+from tests.workbench import command
+
+pytestmark = pytest.mark.parametrize("release", stored_jobs.SINCE_0_3, ids=lambda path: path.name)
+
+
+@pytest.fixture(autouse=True)
+def two_days():
+    jobs.clear()
+    jobs.put_day(0)
+    jobs.put_day(1)
+
+
+@pytest.fixture
+def stored(release):
+    return json.loads((release / "stored.json").read_text())
+
+
+def as_json(value):
+    return json.loads(json.dumps(value, default=str))
+
+
+def ids(path):
+    return sorted(row["id"] for row in jobs.rows_of(path))
+
+
+@pytest.mark.slow
+def test_datasets_and_their_indexes(release, stored):
+    for name, rows in stored["rows"].items():
+        data = recordmill.open_dataset(release / name)
+        assert as_json(jobs.rows_of(release / name)) == rows, name
+        assert as_json([data[row] for row in reversed(range(len(data)))]) == rows[::-1], name
+        assert command("verify", release / name).stdout == f"ok: {len(rows)} rows\n"
+
+
+def test_fitted_files_and_served_steps(release, stored, tmp_path):
+    assert stored_jobs.applied(release / "fitted", tmp_path) == stored["applied"]
+    answer = recordmill.load_transform(release / "served")(stored_jobs.REQUEST)
+    assert as_json(answer) == stored["answer"]
+
+
+@pytest.mark.slow
+def test_the_same_files_are_fitted_again(release, stored, tmp_path):
+    recordmill.run(stored_jobs.served(tmp_path))
+    assert jobs.rows_of(tmp_path) == stored["rows"]["served"]
+    for name in ("shared.json", "means.json"):
+        assert stored_jobs.fitted_files()[name] == (release / "fitted" / name).read_bytes()
+
+
+def test_statistics_are_compared_with(release, job):
+    like = str(release / "served")
+    check = {"type": "check", "like": like, "columns": {"x": {"max_drift": 0.01}}}
+    job.through(jobs.read("days/0.csv"), check)
+    with pytest.raises(recordmill.DataError, match="'x'"):
+        job.through(jobs.read("days/0.csv"), {"type": "derive", "columns": {"x": "x + 99"}}, check)
+
+
+@pytest.mark.parametrize("name", stored_jobs.STREAMS)
+def test_stream_states(release, stored, name):
+    stream = stored_jobs.stream(release / "partitioned", **stored_jobs.STREAMS[name])
+    stream.load_state_dict(stored["streams"][name]["state"])
+    promised = stored["streams"][name]["rest"]
+    assert [batch["id"].tolist() for batch in stream] == promised
+
+
+@pytest.mark.slow
+def test_partitioned_datasets_go_on_growing(release, tmp_path):
+    by_day = shutil.copytree(release / "partitioned", tmp_path / "by_day")
+    growing = shutil.copytree(release / "incremental_partitions", tmp_path / "growing")
+    jobs.put_day(2)
+    for day in (1, 2):
+        recordmill.run(stored_jobs.partitioned(by_day, day))
+    assert recordmill.run(stored_jobs.incremental(growing)).rows_read == 20
+    assert ids(by_day) == ids(growing) == list(range(60))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["delta", "iceberg"])
+def test_a_finished_append_is_not_repeated(release, kind):
+    with stored_jobs.tables_folder() as tables:
+        shutil.copytree(release / "tables", tables)
+        assert recordmill.run(stored_jobs.appending(kind)).status == "up_to_date"
+        assert ids(tables / kind) == list(range(40))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ready_made())
+def test_ready_made_jobs(release, job, name):
+    recorded = json.loads((release / "ready_made.json").read_text())
+    assert stored_jobs.ready_made_output(name) == recorded[name]
+
+
+def test_wire_names_are_the_names_that_the_classes_had(release):
+    released = json.loads((release / "names.json").read_text())
+    names = {name.partition(":")[2] for name in released}
+    keys = json.loads((release / "config_keys.json").read_text())
+    for kind, reference in STEP_TYPES.items():
+        wire_name = vars(load(reference))["_wire_name"]
+        if kind in keys:
+            assert wire_name in names
+            format = kind.removeprefix("read_").removeprefix("write_").replace("_", "")
+            role = {"read": "source", "write": "sink"}.get(kind.partition("_")[0], "")
+            assert wire_name.lower() == format + role
