@@ -24,6 +24,11 @@ PathArgument = Annotated[str, typer.Argument(help="A file, folder, glob, URL or 
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Set a parameter.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Local threads. Default: every core.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing output.")]
+Force = Annotated[bool, typer.Option("--force", help="Rebuild what is up to date.")]
+Discard = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME", help="An output or partition whose rows may go for good."),
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 Staging = Annotated[str | None, typer.Option(help="Where to spill. Default: in the output.")]
 Trial = Annotated[int | None, typer.Option(min=1, help="Read only this many rows, as a trial.")]
@@ -109,7 +114,8 @@ def run(
     limit: Trial = None,
     summary: SummaryFile = None,
     as_json: AsJson = False,
-    force: Annotated[bool, typer.Option("--force", help="Rebuild what is up to date.")] = False,
+    force: Force = False,
+    discard: Discard = None,
     each: Annotated[
         list[str] | None,
         typer.Option(metavar="K=A..B", help="Run once for each date or number, or each of A,B,C."),
@@ -129,6 +135,7 @@ def run(
         "staging": staging,
         "limit": limit,
         "force": force,
+        "discard": discard or (),
         "beam_options": _beam_flags(context),
     }
     if not each:
@@ -162,6 +169,7 @@ def convert(
     limit: Trial = None,
     summary: SummaryFile = None,
     as_json: AsJson = False,
+    discard: Discard = None,
 ) -> None:
     """Convert one format to another, with no config."""
     from recordmill.cli.running import run_and_show
@@ -183,19 +191,28 @@ def convert(
         overwrite=overwrite,
         staging=staging,
         limit=limit,
+        discard=discard or (),
         beam_options=_beam_flags(context),
     )
 
 
 @app.command()
-def plan(config: ConfigArgument, params: Set = None) -> None:
-    """Check a config and print its graph, schemas and splits. Writes nothing."""
+def plan(
+    config: ConfigArgument,
+    params: Set = None,
+    overwrite: Overwrite = False,
+    force: Force = False,
+    discard: Discard = None,
+) -> None:
+    """Check a config. Print its graph, schemas and splits, and what a run would remove."""
     from recordmill.pipelines.config.loading import load_config
 
     loaded = load_config(config, _pairs(params, "--set"))
     from recordmill.pipelines.describe import describe
+    from recordmill.pipelines.settings import Settings
 
-    print("\n".join(describe(loaded)))
+    settings = Settings(overwrite=overwrite, force=force, discard=discard or ())
+    print("\n".join(describe(loaded, settings)))
 
 
 @app.command()
@@ -260,13 +277,12 @@ def report(
     output: Annotated[str, typer.Option("--output", "-o", help="The HTML file to write.")],
 ) -> None:
     """Write one self-contained HTML page of statistics."""
+    from recordmill.cli import own_files
     from recordmill.io_connectors import storage
-    from recordmill.options import absolute
     from recordmill.pipelines.report.page import render
 
-    page = render(paths)
-    storage.make_folder(storage.parent_of(absolute(output)))
-    storage.write_bytes(absolute(output), page.encode())
+    own_files.require_report_or_nothing(output)
+    own_files.save(output, render(paths).encode())
     print(f"written: {storage.display(output)}")
 
 

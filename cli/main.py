@@ -9,6 +9,7 @@ import os
 import sys
 import traceback
 
+from recordmill import signals
 from recordmill.errors import RecordmillError
 
 _PIPE_CLOSED = 141
@@ -31,6 +32,7 @@ def main() -> None:
         from recordmill.pandas_import import hide_from_arrow
 
         hide_from_arrow()
+    signals.bound_interrupts()
     code = exit_code(sys.argv[1:])
     try:
         sys.stdout.flush()

@@ -10,11 +10,10 @@ import textwrap
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from recordmill.cli import own_files
 from recordmill.cli.display import print_warnings
 from recordmill.cli.progress import ProgressDisplay
 from recordmill.errors import RecordmillError
-from recordmill.io_connectors import storage
-from recordmill.options import absolute
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.summary import Summary
 
@@ -40,6 +39,7 @@ _ROW_CHANGES = {
 def run_and_show(
     load: Callable[[], Config], as_json: bool, summary_file: str | None, **settings: Any
 ) -> None:
+    own_files.require_summary_or_nothing(summary_file)
     with _reporting_failure(summary_file, {}):
         summary = _run(load(), settings)
     _save(summary_file, summary.to_dict())
@@ -57,6 +57,7 @@ def run_each_and_show(
     summary_file: str | None,
     **settings: Any,
 ) -> None:
+    own_files.require_summary_or_nothing(summary_file)
     runs: list[dict[str, Any]] = []
     for value in values:
         if not as_json:
@@ -91,7 +92,8 @@ def _reporting_failure(summary_file: str | None, facts: dict[str, Any]) -> Itera
 
 
 def _run(config: Config, settings: dict[str, Any]) -> Summary:
-    from recordmill.pipelines.driver import Settings, run_config
+    from recordmill.pipelines.driver import run_config
+    from recordmill.pipelines.settings import Settings
 
     with contextlib.closing(ProgressDisplay()) as display:
         return run_config(config, Settings(**settings, on_progress=display))
@@ -99,8 +101,9 @@ def _run(config: Config, settings: dict[str, Any]) -> Summary:
 
 def _save(file: str | None, facts: dict[str, Any]) -> None:
     if file:
-        storage.make_folder(storage.parent_of(absolute(file)))
-        storage.write_bytes(absolute(file), json.dumps(facts, indent=1).encode() + b"\n")
+        # The run itself may have put a file there.
+        own_files.require_summary_or_nothing(file)
+        own_files.save(file, json.dumps(facts, indent=1).encode() + b"\n")
 
 
 def _row_changes(step: dict[str, Any]) -> str:

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 
+from recordmill import signals
 from recordmill.contracts import Commit, Output, Receipt
 from recordmill.engine.delivery import Delivery
 from recordmill.engine.exports import exporting
@@ -42,33 +43,53 @@ def publish(
         for delivery, own in staged
     ]
     with exporting(workspace, duties.exports, deliveries) as export:
-        outputs = _together(commits, export)
+        outputs = _together(commits, _in_order(commits, deliveries), export)
+    tally.warnings.update(("", note) for commit in commits for note in commit.notes)
     return outputs, tally
 
 
-def _together(commits: Sequence[Commit], export: Callable[[], None]) -> list[Output]:
-    """What cannot be undone goes first: if that fails, nothing has changed."""
+def _in_order(commits: Sequence[Commit], deliveries: Sequence[Delivery]) -> list[Commit]:
+    """What cannot be undone goes first: if that fails, nothing has changed.
+
+    What the job rewrites in place goes last, since a rerun needs it as it was.
+    """
+    made = (delivery.ticket.run.provenance for delivery in deliveries)
+    in_place = {
+        commit: bool(one and one.rewrite) for commit, one in zip(commits, made, strict=True)
+    }
+    return sorted(commits, key=lambda commit: (in_place[commit], commit.can_undo))
+
+
+def _together(
+    commits: Sequence[Commit], order: Sequence[Commit], export: Callable[[], None]
+) -> list[Output]:
     for commit in commits:
         commit.place()
+    with signals.held():
+        outputs = _switch(order, export)
+        for commit in commits:
+            commit.finish()
+    return [outputs[commit] for commit in commits]
+
+
+def _switch(commits: Sequence[Commit], export: Callable[[], None]) -> dict[Commit, Output]:
     outputs: dict[Commit, Output] = {}
     begun: list[Commit] = []
     try:
-        for commit in sorted(commits, key=lambda commit: commit.can_undo):
+        for commit in commits:
             begun.append(commit)
             outputs[commit] = retrying(commit.switch, is_passing)
         export()
     except RecordmillError as failure:
-        if final := [output.path for commit, output in outputs.items() if not commit.can_undo]:
-            advice = f"Already published: {', '.join(final)}. A rerun completes the rest."
-            failure.args = (f"{failure} {advice}",)
+        if any(not commit.can_undo for commit in outputs):
+            paths = ", ".join(output.path for output in outputs.values())
+            failure.args = (f"{failure} Already published: {paths}. A rerun completes the rest.",)
             raise
         for commit in begun:
             with contextlib.suppress(RecordmillError):
                 commit.undo()
         raise
-    for commit in commits:
-        commit.finish()
-    return [outputs[commit] for commit in commits]
+    return outputs
 
 
 def _require_whole(delivery: Delivery, receipts: Sequence[Receipt]) -> None:

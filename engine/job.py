@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from recordmill.contracts import Run
@@ -14,14 +15,11 @@ from recordmill.engine.hashing import digest
 from recordmill.engine.operators import Deliver, Scan
 from recordmill.engine.passes.find_identities import sink_identity
 from recordmill.engine.plan import Duties, Plan
+from recordmill.engine.provenance import run_of
 from recordmill.engine.relation import Relation, walk
 from recordmill.engine.tasks.stages import Items, Stages
 from recordmill.engine.tasks.workspace import Workspace
 from recordmill.io_connectors import storage
-
-
-def output_fingerprint(job_fingerprint: str, number: int) -> str:
-    return digest(job_fingerprint, number)
 
 
 @dataclass
@@ -29,8 +27,9 @@ class Job:
     workspace: Workspace
     overwrite: bool = False
     force: bool = False
-    fingerprint: str | None = None
-    """A config's. In Python, each output has one of its own."""
+    discard: Sequence[str] = ()
+    runs: Mapping[str, Run] = field(default_factory=dict)
+    """By sink, as a config has them. In Python, each is made from the steps above the sink."""
     recipe: str | None = None
     split_range: Sequence[int] = ()
     owns_exports: bool = False
@@ -76,11 +75,13 @@ class Job:
         sink, lineage, chunks = root.operator.sink, root.operator.lineage, self._lowered[root.name]
         if sink is None:
             return chunks
-        run = Run(
+        planned = self.runs.get(root.label) or run_of(
+            plan, plan.node(root.label), digest(lineage.identity, plan.seed, sink_identity(sink))
+        )
+        run = dataclasses.replace(
+            planned,
             id=self.workspace.run_id,
-            fingerprint=output_fingerprint(self.fingerprint, len(self.deliveries))
-            if self.fingerprint
-            else digest(lineage.identity, plan.seed, sink_identity(sink)),
+            discard=self.discard,
             overwrite=self.overwrite,
             force=self.force,
             inputs=lineage.inputs,

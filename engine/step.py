@@ -202,6 +202,14 @@ class Step(Identified, _Base):
         """A fingerprint of any files that it reads by itself. They count as input."""
         return []
 
+    def _user_code(self) -> Mapping[str, str]:
+        """Hashes of the user's code that it runs, beyond what `_identity` has."""
+        return {}
+
+    def _compared_with(self) -> Sequence[str]:
+        """The datasets that decide whether it passes, and change no row."""
+        return ()
+
     def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
         """The step as operators. With `_parts`, a flow for each."""
         raise NotImplementedError

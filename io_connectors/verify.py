@@ -25,7 +25,7 @@ def verify(path: str, source: Source) -> int:
             f"the manifest promises {found.manifest.rows:,} rows, but the shards hold {rows:,}."
         )
         raise DataError(reason, file=storage.display(path))
-    if not storage.exists(f"{found.root}/{SUCCESS}"):
+    if not (found.manifest.trial or storage.exists(f"{found.root}/{SUCCESS}")):
         reason = f"the shards are whole, but {SUCCESS} is missing. Run the job again to finish it."
         raise DataError(reason, file=storage.display(path))
     return rows

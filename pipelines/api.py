@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recordmill.pipelines.config.loading import ConfigSource, load_config
-from recordmill.pipelines.driver import Settings, run_config
+from recordmill.pipelines.driver import run_config
 from recordmill.pipelines.frame_inputs import with_frames
+from recordmill.pipelines.settings import Settings, names
 from recordmill.pipelines.summary import Summary
 
 
@@ -23,6 +24,7 @@ def run(
     beam_options: Sequence[str] = (),
     force: bool = False,
     inputs: Mapping[str, Any] | None = None,
+    discard: Sequence[str] = (),
 ) -> Summary:
     """Runs a config: a YAML file, the name of a ready-made one, or the same as a dict.
 
@@ -30,7 +32,8 @@ def run(
     rows are spilled, by default inside the first output. `limit` reads only that many rows of
     each source, as a trial. `beam_options` are Beam's own flags, such as `--runner=DaskRunner`.
     `force` rebuilds outputs that are up to date. `inputs` has the frame of each `read_frame` step.
+    `discard` names outputs or partitions whose rows may go, though the run cannot make them again.
     """
-    settings = Settings(workers, overwrite, staging, limit, beam_options, force)
+    settings = Settings(workers, overwrite, staging, limit, beam_options, force, names(discard))
     with with_frames(load_config(config, params), inputs or {}, staging) as loaded:
         return run_config(loaded, settings)

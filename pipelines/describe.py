@@ -11,18 +11,20 @@ from recordmill.engine.plan import Node
 from recordmill.engine.relation import walk
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
-from recordmill.pipelines.incremental import check_incremental
+from recordmill.pipelines.reruns.incremental import check_incremental
+from recordmill.pipelines.reruns.work import forecast
+from recordmill.pipelines.settings import Settings
 from recordmill.pipelines.space import staging_bytes
 from recordmill.schema import describe_schema
 
 _SPLITS_SHOWN = 8
 
 
-def describe(config: Config) -> Iterator[str]:
+def describe(config: Config, settings: Settings) -> Iterator[str]:
     if config.incremental:
         check_incremental(config)
     graph = Graph(config)
-    plan = graph.plan
+    plan, effects = graph.plan, forecast(graph, settings)
     moves = [
         one for one in walk(plan.roots) if isinstance(one.operator, Repartition | Spill | Broadcast)
     ]
@@ -37,6 +39,7 @@ def describe(config: Config) -> Iterator[str]:
         elif node.is_sink:
             yield from (f"  {one.operator}" for one in moves if one.label == node.name)
             yield f"  writes {node.spec.destination}"
+            yield from (f"  {line}" for line in effects[node.name])
             continue
         elif node.outputs[0].part:
             yield f"  parts: {', '.join(port.part for port in node.outputs)}"

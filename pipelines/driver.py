@@ -4,54 +4,37 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from recordmill import pandas_import
+from recordmill import pandas_import, signals
 from recordmill.contracts import Output, Source, Split
-from recordmill.engine.exports import is_as_published
-from recordmill.engine.job import output_fingerprint
-from recordmill.engine.operators import Deliver
 from recordmill.engine.passes.stream_one_shard import stream_one_shard
 from recordmill.engine.plan import Node
 from recordmill.engine.tasks import ledger
 from recordmill.engine.tasks.chunk import CHUNK_BYTES, pack
 from recordmill.engine.tasks.stages import Items
 from recordmill.engine.tasks.task import Task
-from recordmill.errors import DataError, OutputConflictError, StorageError, WrongGuessError
-from recordmill.io_connectors.datasets.manifest import read_manifest
-from recordmill.pipelines import incremental, staging
+from recordmill.errors import StorageError, WrongGuessError
+from recordmill.pipelines import staging
 from recordmill.pipelines.config.loading import Config
-from recordmill.pipelines.graph import Graph, recipe_of
-from recordmill.pipelines.signals import sigterm_as_interrupt
-from recordmill.pipelines.summary import OnProgress, Summary
+from recordmill.pipelines.graph import Graph
+from recordmill.pipelines.reruns.finished import run_with
+from recordmill.pipelines.reruns.work import Work, pending_work
+from recordmill.pipelines.settings import Settings
+from recordmill.pipelines.summary import Summary
 
 if TYPE_CHECKING:
     from recordmill.pipelines.execution import Execution
     from recordmill.pipelines.runners.base import Runner
 
 
-@dataclass(frozen=True)
-class Settings:
-    workers: int | None = None
-    overwrite: bool = False
-    staging: str | os.PathLike[str] | None = None
-    limit: int | None = None
-    beam_options: Sequence[str] = ()
-    force: bool = False
-    on_progress: OnProgress | None = None
-
-
 def run_config(config: Config, settings: Settings) -> Summary:
-    with sigterm_as_interrupt(), _Driver(settings) as driver:
+    with signals.ending_the_run(), _Driver(settings) as driver:
         for node in (node for node in config.nodes if node.is_source):
             driver.callback(node.spec._release)
-        if config.incremental:
-            return driver.add_new_files(config)
-        return driver.run(Graph(config, settings.limit))
+        return driver.run(config)
 
 
 class _StaleWorkError(Exception):
@@ -87,39 +70,20 @@ class _Driver(contextlib.ExitStack):
 
         return Execution(self._runner, *arguments, **settings)
 
-    def add_new_files(self, config: Config) -> Summary:
-        incremental.check_incremental(config)
-        limit = self._settings.limit
-        if self._settings.force and not self._settings.overwrite:
-            self._settings = replace(self._settings, overwrite=_holds_only_own(config, limit))
-        if self._settings.overwrite:
-            return self.run(Graph(config, limit))
-        increment = incremental.next_increment(config, recipe_of(config, limit))
-        if increment.config is None:
-            sinks = (node.spec for node in config.nodes if node.is_sink)
-            pairs = zip(sinks, increment.manifests, strict=True)
-            outputs = [
-                manifest and sink.published(manifest.fingerprint) for sink, manifest in pairs
-            ]
-            if not all(outputs):
-                raise DataError("an output has lost a shard. Rebuild it with --overwrite.")
-            return self._summary([output for output in outputs if output], None, [])
-        graph = Graph(increment.config, limit, increment.first_split)
-        check = functools.partial(incremental.require_same_schemas, graph, increment.manifests)
-        summary = self.run(graph, check)
-        if increment.catching_up and incremental.next_increment(config, graph.recipe).config:
-            return self.add_new_files(config)
-        return summary
+    def run(self, config: Config) -> Summary:
+        work = pending_work(config, self._settings)
+        if work.graph is None:
+            return self._summary(work.outputs, None, [])
+        asked, self._settings = self._settings, work.settings
+        summary = self._build(work, work.graph)
+        self._settings = asked
+        is_more = work.is_catching_up and pending_work(config, asked).graph
+        return self.run(config) if is_more else summary
 
-    def run(self, graph: Graph, check: Callable[[], None] | None = None) -> Summary:
-        outputs = self._published(graph)
-        if self._settings.force:
-            self._refuse_second_append(graph)
-        elif outputs and _exports_are_as_published(graph):
-            return self._summary(outputs, None, [])
+    def _build(self, work: Work, graph: Graph) -> Summary:
         while True:
             try:
-                return self._attempt(graph, check, owns_exports=bool(outputs))
+                return self._attempt(graph, work.check, work.owns_exports)
             except _StaleWorkError:
                 continue
             except WrongGuessError:
@@ -129,26 +93,6 @@ class _Driver(contextlib.ExitStack):
             for node in guessed:
                 while graph.plans[node.name].guessed:
                     self._survey(graph, node)
-
-    def _published(self, graph: Graph) -> list[Output] | None:
-        outputs = []
-        for number, node in enumerate(graph.sinks):
-            fingerprint = output_fingerprint(graph.fingerprint, number)
-            output, overwrite = node.spec.published(fingerprint), self._settings.overwrite
-            if output is None or (overwrite and not node.spec._is_intact(fingerprint)):
-                return None
-            outputs.append(output)
-        return outputs
-
-    def _refuse_second_append(self, graph: Graph) -> None:
-        for number, node in enumerate(graph.sinks):
-            appends = node.spec._abilities.appends and not self._settings.overwrite
-            if appends and node.spec.published(output_fingerprint(graph.fingerprint, number)):
-                raise OutputConflictError(
-                    f"--force cannot take back the rows that this job has appended to "
-                    f"{node.spec.destination}. Use `mode: overwrite_partitions`, or add "
-                    "--overwrite to replace the whole table."
-                )
 
     def _attempt(
         self, graph: Graph, check: Callable[[], None] | None, owns_exports: bool
@@ -164,7 +108,8 @@ class _Driver(contextlib.ExitStack):
                 place.resumable,
                 overwrite=self._settings.overwrite,
                 force=self._settings.force,
-                fingerprint=graph.fingerprint,
+                discard=self._settings.discard,
+                runs=graph.runs,
                 recipe=graph.recipe if graph.config.incremental else None,
                 split_range=graph.split_range,
                 owns_exports=owns_exports,
@@ -188,8 +133,11 @@ class _Driver(contextlib.ExitStack):
 
     def _survey(self, graph: Graph, node: Node) -> None:
         plan = graph.plans[node.name]
+        run_for = functools.partial(run_with, graph, self._settings)
         with (
-            staging.for_survey(graph, self._settings.staging, self._runner.is_local) as folder,
+            staging.for_survey(
+                graph, self._settings.staging, self._runner.is_local, run_for
+            ) as folder,
             self._execution(folder) as execution,
         ):
             tasks = Items(given=pack(plan.splits, lambda split: split.size, CHUNK_BYTES))
@@ -219,29 +167,6 @@ class _Driver(contextlib.ExitStack):
             seconds=seconds,
             steps=steps,
         )
-
-
-def _holds_only_own(config: Config, limit: int | None) -> bool:
-    """Whether an incremental config's outputs hold nothing but what it has put there itself."""
-    found = (read_manifest(node.spec.path) for node in config.nodes if node.is_sink)
-    return all(one is None or one.recipe == recipe_of(config, limit) for one in found)
-
-
-def _exports_are_as_published(graph: Graph) -> bool:
-    delivers = [root.operator for root in graph.plan.roots if isinstance(root.operator, Deliver)]
-    fingerprints = [output_fingerprint(graph.fingerprint, n) for n in range(len(delivers))]
-    for path, export in graph.plan.duties.exports.items():
-        checksums = [
-            checksum
-            for number, deliver in enumerate(delivers)
-            for name, file in deliver.lineage.attachments_by_name().items()
-            if file == export.file
-            and deliver.sink
-            and (checksum := deliver.sink._attached_checksum(name, fingerprints[number]))
-        ]
-        if not is_as_published(path, checksums, fingerprints[0]):
-            return False
-    return True
 
 
 def _require_unchanged(graph: Graph) -> None:

@@ -14,6 +14,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from recordmill import signals
 from recordmill.contracts import Output
 from recordmill.engine import commit
 from recordmill.engine.job import Job
@@ -26,7 +27,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.storage.retries import impatience, is_passing
 from recordmill.pipelines.runners.base import Runner, RunnerError
 from recordmill.pipelines.runners.choosing import choose_runner
-from recordmill.pipelines.signals import sigterm_as_interrupt
+from recordmill.pipelines.settings import names
 from recordmill.pipelines.staging import scratch_folder
 from recordmill.pipelines.summary import OnProgress, Progress
 from recordmill.transforms.building import Builder, nothing
@@ -63,7 +64,8 @@ class Execution:
 
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
         # After a long wait for the store, another for each thing to clear would help no one.
-        with impatience() if failure and _is_outage(failure) else contextlib.nullcontext():
+        is_urgent = failure and (_is_outage(failure) or not isinstance(failure, Exception))
+        with impatience() if is_urgent else contextlib.nullcontext():
             keeps_work = self._is_worth_keeping(failure)
             # Until the outputs are locked, the folder may be another run's.
             if self._opened and not keeps_work:
@@ -134,7 +136,8 @@ class Execution:
                     if not self._runner.is_local and self.workspace.is_stopped():
                         raise self.workspace.failure() or CancelledError("the job was stopped.")
             except BaseException:
-                self.workspace.cancel()
+                with impatience():
+                    self.workspace.cancel()
                 self._runner.cancel()
                 if thread.ident:
                     thread.join(_STOP_SECONDS)
@@ -182,6 +185,7 @@ def pipeline(
     overwrite: bool = False,
     staging: str | os.PathLike[str] | None = None,
     beam_options: Sequence[str] = (),
+    discard: Sequence[str] = (),
 ) -> Iterator[beam.Pipeline]:
     """A Beam pipeline that runs, as a config's does, when the block ends.
 
@@ -189,9 +193,11 @@ def pipeline(
     On a cluster, `staging` must be a folder that every worker reaches.
     """
     with (
-        sigterm_as_interrupt(),
+        signals.ending_the_run(),
         choose_runner(beam_options, workers) as runner,
-        Execution(runner, scratch_folder(staging), overwrite=overwrite) as execution,
+        Execution(
+            runner, scratch_folder(staging), overwrite=overwrite, discard=names(discard)
+        ) as execution,
     ):
         execution.open()
         builder = Builder(execution.pipeline, execution.job, execution.lowering, seed, managed=True)

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from recordmill.contracts import SourcePlan
+from recordmill.contracts import Output, Run, SourcePlan
 from recordmill.engine.hashing import digest
 from recordmill.engine.passes.find_identities import sink_identity, source_identity
 from recordmill.engine.passes.place_shares import place_shares
 from recordmill.engine.plan import Node, Plan, Port
 from recordmill.engine.planner import planned
+from recordmill.engine.provenance import run_of
 from recordmill.engine.tasks.ledger import FILTERED, Notice, Tally, part_count
+from recordmill.engine.user_code.fingerprint import defining_file
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.in_process import settle
+from recordmill.io_connectors.tables.rehearsal import Finished
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.pruning import plan_pruned
 
@@ -36,9 +40,7 @@ def _identity(node: Node) -> Any:
     else:
         own = source_identity(spec) if node.is_source else sink_identity(spec)
     if ":" in node.type:
-        from recordmill.transforms.rows.python import code_identity
-
-        own = [own, code_identity(type(spec))]
+        own = [own, defining_file(type(spec))]
     return [node.name, [str(port) for port in node.inputs], own]
 
 
@@ -65,6 +67,11 @@ class Graph:
             # A column that the steps use may be in the other folders alone.
             self.plans |= {node.name: node.spec.plan() for node in pruned}
             self.plan = self._checked_plan()
+        # A survey must not change them: a rerun starts from the same guess, and makes none.
+        self.runs: dict[str, Run] = {
+            node.name: run_of(self.plan, node, job, config.name, config.params)
+            for node, job in zip(self.sinks, self.jobs(), strict=True)
+        }
 
     @property
     def sources(self) -> list[Node]:
@@ -74,19 +81,31 @@ class Graph:
     def sinks(self) -> list[Node]:
         return [node for node in self.nodes if node.is_sink]
 
+    def jobs(self, inputs: Sequence[Mapping[str, str]] | None = None) -> list[str]:
+        """For each sink, a hash of the config and of each source's inputs."""
+        # A job that rewrites its input in place is done once that is its own output.
+        inputs = inputs or [
+            {k: v for k, v in self.plans[node.name].inputs.items() if not node.spec._is_own(k)}
+            for node in self.sources
+        ]
+        job = digest(self.recipe, inputs, *self._file_versions)
+        return [digest(job, number) for number in range(len(self.sinks))]
+
+    @functools.cached_property
+    def _file_versions(self) -> list[str]:
+        return [one for node in self.nodes if node.is_step for one in node.spec._file_versions()]
+
     @property
     def fingerprint(self) -> str:
-        # A job that rewrites its input in place is done once that is its own output.
-        inputs = (
-            {
-                name: own
-                for name, own in self.plans[n.name].inputs.items()
-                if not n.spec._is_own(name)
-            }
-            for n in self.sources
-        )
-        files = (own for node in self.nodes if node.is_step for own in node.spec._file_versions())
-        return digest(self.recipe, list(inputs), *files)
+        return digest([run.fingerprint for run in self.runs.values()])
+
+    def leave(self, finished: Mapping[str, Output]) -> None:
+        """These sinks have their rows already, and must not get them again."""
+        self.nodes = [
+            node.but(spec=Finished(output=finished[node.name])) if node.name in finished else node
+            for node in self.nodes
+        ]
+        self.plan = self._checked_plan()
 
     @property
     def split_range(self) -> list[int]:
@@ -132,11 +151,9 @@ class Graph:
         read = {port for node in self.nodes for port in node.inputs}
         for port in (port for node in self.nodes for port in node.outputs if port not in read):
             checks[f"{port} unused"] = _UnusedPart(port)
-        for path in [path for path in exports if self._limit is not None and storage.exists(path)]:
+        for path in [*exports] if self._limit is not None else ():
             del exports[path]
-            checks[path] = Notice(
-                f"a trial replaces no fitted file: {storage.display(path)} stays."
-            )
+            checks[path] = Notice(f"a trial writes no fitted file to {storage.display(path)}.")
         return plan
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import hashlib
 import os
@@ -11,10 +12,11 @@ import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from recordmill.contracts import Run, Sink
+from recordmill.contracts import Run
 from recordmill.engine.hashing import digest
-from recordmill.engine.job import output_fingerprint
+from recordmill.engine.plan import Node
 from recordmill.errors import StorageError
+from recordmill.identity import wire_name
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import output_lock
 from recordmill.options import absolute
@@ -47,10 +49,9 @@ def for_job(graph: Graph, asked: Folder, afresh: bool) -> Iterator[Place]:
         return
     with contextlib.ExitStack() as stack:
         if first and not asked:
-            run = Run(id="", fingerprint=output_fingerprint(graph.fingerprint, first[0]))
-            parent = f"{first[1]._staging_folder(run)}/work"
+            parent = f"{first.spec._staging_folder(graph.runs[first.name])}/work"
         else:
-            whose = first[1]._folder if first else [graph.fingerprint, *_destinations(graph)]
+            whose = first.spec._folder if first else [graph.fingerprint, *_destinations(graph)]
             parent = f"{absolute(asked or '')}/recordmill-{digest(whose)[:16]}"
         if first is None:
             # Tables have no lock.
@@ -67,7 +68,8 @@ def _destinations(graph: Graph) -> list[str]:
 
 
 def _name_of_work(graph: Graph) -> str:
-    name = hashlib.sha256(digest(VERSION, graph.fingerprint, graph.split_range).encode())
+    kinds = [wire_name(node.spec) for node in graph.sinks]
+    name = hashlib.sha256(digest(VERSION, graph.fingerprint, graph.split_range, kinds).encode())
     for plan in graph.plans.values():
         for fact in (str(plan.schema), *plan.splits):
             name.update(repr(fact).encode())
@@ -75,14 +77,15 @@ def _name_of_work(graph: Graph) -> str:
 
 
 @contextlib.contextmanager
-def for_survey(graph: Graph, asked: Folder, is_local: bool) -> Iterator[str]:
+def for_survey(
+    graph: Graph, asked: Folder, is_local: bool, run_for: Callable[[Node], Run]
+) -> Iterator[str]:
     first = _first_with_staging(graph)
     if asked or is_local or first is None:
         yield scratch_folder(asked)
         return
     # The output is the one place that a cluster's workers are known to reach.
-    _, sink = first
-    run = Run(id=os.urandom(16).hex(), fingerprint=graph.fingerprint, overwrite=True)
+    sink, run = first.spec, dataclasses.replace(run_for(first), id=os.urandom(16).hex())
     ticket = sink.begin(run, next(iter(graph.plan.schemas.values())))
     try:
         yield scratch_folder(sink._staging_folder(run))
@@ -90,10 +93,8 @@ def for_survey(graph: Graph, asked: Folder, is_local: bool) -> Iterator[str]:
         sink.abort(ticket)
 
 
-def _first_with_staging(graph: Graph) -> tuple[int, Sink] | None:
-    sinks = enumerate(node.spec for node in graph.sinks)
-    run = Run(id="", fingerprint=graph.fingerprint)
-    return next(((number, sink) for number, sink in sinks if sink._staging_folder(run)), None)
+def _first_with_staging(graph: Graph) -> Node | None:
+    return next((n for n in graph.sinks if n.spec._staging_folder(graph.runs[n.name])), None)
 
 
 def _clear_others(parent: str, name: str) -> None:

@@ -8,15 +8,20 @@ from __future__ import annotations
 
 import abc
 import functools
+import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
 from recordmill.errors import DataError, ShardingNotFoundError
 from recordmill.identity import Identified
 from recordmill.options import Options
+from recordmill.provenance import Provenance
+
+# Options of sources that choose no rows.
+_NOT_OF_THE_ROWS = {"columns", "declared", "split_bytes", "split_by", "version", "snapshot_id"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -119,9 +124,18 @@ class Source(Options, Identified, abc.ABC):
         """Whether a plan with these inputs, made before `_apart_from`, still holds."""
         return True
 
+    def _is_written_by(self, sink: Sink, input: str) -> bool:
+        """Whether this input is a part of that sink's output."""
+        return False
+
     def _is_own(self, input: str) -> bool:
         """Whether the job rewrites this input in place."""
         return False
+
+    def _input_name(self, input: str, version: str) -> str:
+        """What provenance calls an input. The same name must mean the same rows, or their heirs."""
+        options = self.model_dump(exclude_defaults=True, exclude=_NOT_OF_THE_ROWS)
+        return f"{input} #{hashlib.sha256(repr(options).encode()).hexdigest()[:8]}"
 
     def _inferred_columns(self, plan: SourcePlan) -> set[str]:
         """The columns whose types follow from their values, and so may differ tomorrow."""
@@ -130,6 +144,17 @@ class Source(Options, Identified, abc.ABC):
     def _split_constants(self, plan: SourcePlan) -> pa.RecordBatch | None:
         """A row for each split, of the columns that have one value in all its rows."""
         return None
+
+
+class Footprint(NamedTuple):
+    """What a job does to the rows that become an output's."""
+
+    files: frozenset[str] = frozenset()
+    """The files that they come from, with links followed."""
+    selects_by: frozenset[str] = frozenset()
+    """The columns by which steps may leave rows out."""
+    changes: frozenset[str] = frozenset()
+    """The columns that steps make or change."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -141,7 +166,7 @@ class Run:
     fingerprint: str
     """Equal for runs of the same config on the same input: a retry keeps it."""
     overwrite: bool = False
-    """The user asked to replace existing output, whatever the sink's options say."""
+    """The user allows it to replace other data where it writes. It makes no append overwrite."""
     inputs: Mapping[str, str] = field(default_factory=dict)
     """The `SourcePlan.inputs` of all sources."""
     recipe: str | None = None
@@ -150,6 +175,11 @@ class Run:
     """On an incremental run: the number of its first split, and the one after its last."""
     force: bool = False
     """The user asked to write again what a run with this fingerprint has published."""
+    discard: Sequence[str] = ()
+    """Outputs and partitions whose rows may go, though the run cannot make them again."""
+    provenance: Provenance | None = None
+    """For a sink to record."""
+    footprint: Footprint = field(default_factory=Footprint)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,6 +208,24 @@ class Output:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Holding:
+    """The rows that one earlier commit has in an output."""
+
+    fingerprint: str
+    provenance: Provenance | None
+    """None if another program wrote them, or a release before 0.4."""
+    files: Mapping[str, Mapping[str, int]]
+    """By partition, which is empty where there are none: the row count of each file."""
+    taken: Mapping[str, str] = field(default_factory=dict)
+    """Of an incremental dataset: all the inputs that it has taken."""
+    is_latest: bool = False
+
+    def rows(self, partitions: Iterable[str] | None = None) -> int:
+        names = self.files if partitions is None else partitions
+        return sum(sum(self.files[name].values()) for name in names)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Abilities:
     """What a sink can do beyond the public contract. The planner goes by this, never by class."""
 
@@ -192,7 +240,9 @@ class Abilities:
     stores_rows_as_encoded: bool = False
     """An encoded row takes exactly its own bytes on disk."""
     appends: bool = False
-    """Unless told to overwrite, it cannot take back the rows that an earlier run gave it."""
+    """It cannot take back the rows that an earlier run gave it."""
+    keeps_provenance: bool = False
+    """It has `_holdings`."""
 
 
 @dataclass(frozen=True)
@@ -207,6 +257,8 @@ class Commit:
     """Publishing in steps, so that a job's outputs change together. This one has a single step."""
 
     can_undo = False
+    notes: Sequence[str] = ()
+    """What it removes besides the rows that it replaces. Known once it is placed."""
 
     def __init__(self, publish: Callable[[], Output]) -> None:
         self._publish = publish
@@ -320,9 +372,17 @@ class Sink(Options, Identified, abc.ABC):
         """Whether overwriting what it has published with the same rows would change nothing."""
         return False
 
-    def _attached_checksum(self, name: str, fingerprint: str) -> tuple[int, str] | None:
-        """The size and CRC-32C of a published attachment."""
-        return None
+    def _attached_checksums(self, name: str, fingerprint: str) -> list[tuple[int, str]]:
+        """The size and CRC-32C of each attachment that is published under a name."""
+        return []
+
+    def _holdings(self) -> list[Holding]:
+        """What earlier commits have left in the output."""
+        return []
+
+    def _forecast(self, run: Run, schema: pa.Schema) -> list[str]:
+        """What the run would remove, in words. Raises what `begin` would. Changes nothing."""
+        return []
 
     def _prepare_commit(
         self, ticket: Ticket, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]

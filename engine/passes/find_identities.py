@@ -9,6 +9,8 @@ from recordmill.engine.hashing import digest
 from recordmill.engine.plan import Plan, Port
 from recordmill.identity import wire_name
 
+_NOT_OF_THE_ROWS = {"path", "if_exists", "unfilled_partitions", "repeated_inputs"}
+
 
 def find_identities(plan: Plan) -> Plan:
     found: dict[Port, str] = {}
@@ -32,5 +34,5 @@ def source_identity(source: Source) -> Any:
 
 def sink_identity(sink: Sink) -> Any:
     """The options that shape the output. Where it goes, and what it replaces, do not."""
-    options = sink.model_dump(exclude_defaults=True, exclude={"path", "if_exists"})
+    options = sink.model_dump(exclude_defaults=True, exclude=_NOT_OF_THE_ROWS)
     return [wire_name(sink), options]

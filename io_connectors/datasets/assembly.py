@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from recordmill.contracts import Receipt
@@ -68,23 +68,40 @@ def with_files(
     for name, file in attachments:
         final = with_checksum(name, file.checksum)
         staged[final], extras[final] = file.path, file.stored_as(final)
+    earlier = (write for write in manifest.writes if manifest.is_incremental(write))
+    filled = {folder for folder, _ in parts}.union(*(write.partitions for write in earlier))
     write = Write(
-        fingerprint=manifest.fingerprint, partitions=sorted(totals), attachments=[*extras]
+        fingerprint=manifest.fingerprint,
+        partitions=sorted(filled),
+        attachments=[*extras],
+        provenance=manifest.provenance,
     )
+    mended = [write for write in manifest.writes if not manifest.is_incremental(write)]
     return dataclasses.replace(
         manifest,
         rows=sum(shard.rows for shard in shards),
         shards=sorted(shards, key=lambda shard: shard.partition),
         attachments=list(extras.values()),
-        writes=[write] if manifest.partition_by else [],
+        writes=[*mended, write] if manifest.partition_by else [],
+        provenance=None if manifest.partition_by else manifest.provenance,
     ), staged
 
 
-def left_by(new: Manifest, old: Manifest) -> Manifest:
+def left_by(new: Manifest, old: Manifest, removed: Collection[str]) -> Manifest:
     """What stays of a partitioned dataset when a job's partitions replace their namesakes."""
-    same_job = (one for one in old.writes if one.fingerprint == new.fingerprint)
-    replaced = {name for write in [*new.writes, *same_job] for name in write.partitions}
+    replaced = {shard.partition for shard in new.shards}.union(removed)
     return old.holding([shard for shard in old.shards if shard.partition not in replaced])
+
+
+def still_incremental(new: Manifest, old: Manifest, is_alike: bool) -> Manifest:
+    """`new` has rows of `old`, and so must remember which files those were taken from."""
+    return dataclasses.replace(
+        new,
+        recipe=old.recipe if is_alike else None,
+        inputs=old.inputs,
+        split_range=old.split_range,
+        increment=old.increment,
+    )
 
 
 def together(new: Manifest, left: Manifest) -> Manifest:

@@ -58,7 +58,7 @@ class Replacement:
 
     def finish(self) -> None:
         _remove_all(self._folder, self._involved - _names(self._manifest))
-        _place(self._folder, SUCCESS, b"")
+        _mark_success(self._folder, self._manifest)
         storage.remove(f"{self._folder}/{_JOURNAL}")
 
 
@@ -71,7 +71,7 @@ def recover(folder: str) -> None:
     involved = {name for name in json.loads(journal)["files"] if is_inside(name)}
     _remove_all(folder, involved - _names(manifest))
     if manifest is not None and is_whole(folder, manifest):
-        _place(folder, SUCCESS, b"")
+        _mark_success(folder, manifest)
     storage.remove(f"{folder}/{_JOURNAL}")
 
 
@@ -83,6 +83,12 @@ def is_whole(folder: str, manifest: Manifest) -> bool:
         for name, facts in storage.children(f"{folder}/{subfolder}".rstrip("/")).items()
     }
     return all(sizes.get(stored.path) == stored.bytes for stored in manifest.files)
+
+
+def _mark_success(folder: str, manifest: Manifest) -> None:
+    # What waits for this file must not start on a trial's few rows.
+    if not manifest.trial:
+        _place(folder, SUCCESS, b"")
 
 
 def _place(folder: str, name: str, content: bytes) -> None:

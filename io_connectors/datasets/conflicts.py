@@ -1,4 +1,4 @@
-"""When a write may not go into a folder."""
+"""When a write does not fit into a folder. `replacing.py` says which rows it may remove."""
 
 from __future__ import annotations
 
@@ -8,8 +8,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.hive import is_partition_folder
 from recordmill.io_connectors.datasets.locating import Locator
 from recordmill.io_connectors.datasets.manifest import Manifest
-
-_ADVICE = "Choose another path, or use --overwrite or `if_exists: overwrite`."
+from recordmill.io_connectors.datasets.replacing import OVERWRITE_ADVICE
 
 
 def refuse_inside_dataset(folder: str) -> None:
@@ -20,18 +19,20 @@ def refuse_inside_dataset(folder: str) -> None:
         )
 
 
-def refuse_other_data(folder: str, old: Manifest | None, run: Run) -> None:
-    if old is not None:
-        # Another run may have taken the same files since an incremental one was planned.
-        adds = run.recipe and run.recipe == old.recipe and old.inputs.keys().isdisjoint(run.inputs)
-        if adds or old.fingerprint == run.fingerprint:
-            return
-        found = "a dataset made from another config or input"
-    elif any(name.startswith("part-") for name in storage.children(folder)):
-        found = "part-* files that recordmill did not write, and will not delete"
-    else:
-        return
-    raise OutputConflictError(f"{storage.display(folder)} already holds {found}. {_ADVICE}")
+def refuse_other_shards(folder: str) -> None:
+    if any(name.startswith("part-") for name in storage.children(folder)):
+        raise OutputConflictError(
+            f"{storage.display(folder)} already holds part-* files that recordmill did not write, "
+            f"and will not delete. {OVERWRITE_ADVICE}"
+        )
+
+
+def refuse_taken(folder: str, old: Manifest, run: Run) -> None:
+    """Another run may have taken the same files since an incremental one was planned."""
+    if old.fingerprint != run.fingerprint and not old.inputs.keys().isdisjoint(run.inputs):
+        raise OutputConflictError(
+            f"another run has added these files to {storage.display(folder)}. Run the job again."
+        )
 
 
 def refuse_other_folders(folder: str, old: Manifest | None) -> None:
@@ -46,20 +47,9 @@ def refuse_other_folders(folder: str, old: Manifest | None) -> None:
             )
 
 
-def refuse_replacing(folder: str, new: Manifest, old: Manifest) -> None:
-    others = (one for one in old.writes if one.fingerprint != new.fingerprint)
-    taken = {name for write in others for name in write.partitions}
-    if both := sorted(taken.intersection(new.writes[0].partitions)):
-        more = f" and {len(both) - 1:,} more partition(s)" if both[1:] else ""
-        raise OutputConflictError(
-            f"{storage.display(folder)} already holds {both[0]}{more}, made from another config "
-            f"or input. {_ADVICE}"
-        )
-
-
 def refuse_unlike(folder: str, new: Manifest, left: Manifest) -> None:
     """All partitions of a dataset have one format and schema."""
-    now, then = _layout(new), _layout(left)
+    now, then = layout_of(new), layout_of(left)
     for what in {**then, **now} if left.shards else ():
         if now.get(what) != then.get(what):
             raise OutputConflictError(
@@ -69,7 +59,7 @@ def refuse_unlike(folder: str, new: Manifest, left: Manifest) -> None:
             )
 
 
-def _layout(manifest: Manifest) -> dict[str, object]:
+def layout_of(manifest: Manifest) -> dict[str, object]:
     columns = manifest.schema | manifest.partition_by
     return {
         "the format": manifest.format,

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import glob
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.checksums import checksum_of
 from recordmill.io_connectors.datasets.commit import STAGING
+from recordmill.io_connectors.datasets.locating import locate
 from recordmill.io_connectors.datasets.manifest import MANIFEST
 from recordmill.io_connectors.storage.listing import is_side_file, matching_paths, within_depth
 
@@ -42,3 +45,27 @@ def versions_below(folder: str) -> Iterator[tuple[str, str]]:
             yield from versions_below(f"{folder}/{name}")
         elif facts["type"] == "file" and not is_side_file(name):
             yield storage.display(f"{folder}/{name}"), storage.version_of(facts)
+
+
+def version_of_data(path: str) -> Any:
+    """JSON values that change when the dataset, folder or file at a path does."""
+    facts = storage.info(path)
+    if facts is None or facts["type"] == "file":
+        return facts and storage.version_of(facts)
+    located = locate(path)
+    return [file.path for file in located.manifest.files] if located else [*versions_below(path)]
+
+
+def real_names(paths: Iterable[str]) -> list[str]:
+    """With links followed. A text that is no local path stays as it is."""
+    real_folder = functools.cache(os.path.realpath)
+
+    def real(path: str) -> str:
+        if not path.startswith("/"):
+            return path
+        if os.path.islink(path):
+            return os.path.realpath(path)
+        folder, name = os.path.split(path)
+        return path if real_folder(folder) == folder else os.path.join(real_folder(folder), name)
+
+    return [real(path) for path in paths]

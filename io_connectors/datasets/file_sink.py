@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import dataclasses
 import functools
 import itertools
 import operator
@@ -18,6 +19,7 @@ from recordmill.contracts import (
     Abilities,
     Commit,
     Context,
+    Holding,
     Output,
     Receipt,
     Run,
@@ -32,8 +34,11 @@ from recordmill.io_connectors.datasets import commit as commits
 from recordmill.io_connectors.datasets.assembly import DATA, FileReceipt, PartitionedReceipt
 from recordmill.io_connectors.datasets.checksums import verify_files
 from recordmill.io_connectors.datasets.folder_commit import FolderCommit
+from recordmill.io_connectors.datasets.holdings import holdings_of
 from recordmill.io_connectors.datasets.manifest import SUCCESS, Manifest, read_manifest
+from recordmill.io_connectors.datasets.replacing import Unfilled
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere, StagedFile, Staging
+from recordmill.io_connectors.datasets.succession import Succession
 from recordmill.io_connectors.storage.compression import Compression
 from recordmill.options import Location, Names
 from recordmill.schema import describe_schema
@@ -62,13 +67,14 @@ class FileSink(Sink):
     if_exists: Literal["error", "overwrite"] = "error"
     """What to do if the folder holds a different dataset."""
     partition_by: Names | None = None
-    """Columns that become Hive folders. Overwriting replaces only the partitions written."""
+    """Columns that become Hive folders. A run replaces the partitions that it fills."""
+    unfilled_partitions: Unfilled | None = None
+    """`keep` or `discard`: for partitions that the same input filled before, and does no longer.
+    By default they go if they are plainly out of date, and otherwise the run stops."""
     serve_from: str | None = None
     """Stores the steps after this one with the dataset, for `recordmill.load_transform`."""
     label: Names | None = None
     """With `serve_from`: the columns that a request may lack. All others are then required."""
-
-    _trial: bool = False
 
     @abc.abstractmethod
     def write_file(
@@ -122,16 +128,13 @@ class FileSink(Sink):
 
     @property
     def _abilities(self) -> Abilities:
-        return Abilities(keeps_attachments=True, adds_files=True, measures=True)
+        return Abilities(
+            keeps_attachments=True, adds_files=True, measures=True, keeps_provenance=True
+        )
 
     @property
     def _folder(self) -> str:
         return self.path
-
-    def _for_trial(self) -> Sink:
-        trial = self.model_copy(update={"if_exists": "error"})
-        trial._trial = True
-        return trial
 
     def _hand_over(self, ticket: Ticket) -> None:
         output_lock.release(self.path, ticket.run.id)
@@ -153,10 +156,15 @@ class FileSink(Sink):
             return False
         return True
 
-    def _attached_checksum(self, name: str, fingerprint: str) -> tuple[int, str] | None:
+    def _attached_checksums(self, name: str, fingerprint: str) -> list[tuple[int, str]]:
         own = self._written_by(fingerprint)
-        stored = own.attached(name) if own else None
-        return (stored.bytes, stored.crc32c) if stored else None
+        return [(stored.bytes, stored.crc32c) for stored in own.all_attached(name)] if own else []
+
+    def _holdings(self) -> list[Holding]:
+        return holdings_of(self.path, read_manifest(self.path))
+
+    def _forecast(self, run: Run, schema: pa.Schema) -> list[str]:
+        return Succession(self, run, read_manifest(self.path)).forecast()
 
     def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
         stream = ChecksummedStream(Nowhere())
@@ -169,7 +177,7 @@ class FileSink(Sink):
         if own is None or not commits.is_whole(self.path, own):
             return None
         entries = storage.children(self.path)
-        if SUCCESS not in entries or entries.keys() & {commits.STAGING, "_lock"}:
+        if not (SUCCESS in entries or own.trial) or entries.keys() & {commits.STAGING, "_lock"}:
             with self._locked(uuid.uuid4().hex):
                 commits.recover(self.path)
                 # In a partitioned dataset, what is staged may be another job's finished work.
@@ -178,7 +186,8 @@ class FileSink(Sink):
                 storage.remove_if_empty(storage.parent_of(ours))
                 if self._written_by(fingerprint) != own:
                     return None
-                storage.write_bytes(f"{self.path}/{SUCCESS}", b"")
+                if not own.trial:
+                    storage.write_bytes(f"{self.path}/{SUCCESS}", b"")
         return self._output(own)
 
     def begin(self, run: Run, schema: pa.Schema) -> Ticket:
@@ -189,7 +198,7 @@ class FileSink(Sink):
         output_lock.acquire(self.path, run.id)
         try:
             commits.recover(self.path)
-            self._refuse_other_data(read_manifest(self.path), run)
+            Succession(self, run, read_manifest(self.path)).check()
             staging = self._staging_folder(run)
             for name, facts in storage.children(storage.parent_of(staging)).items():
                 path = f"{storage.parent_of(staging)}/{name}"
@@ -200,21 +209,6 @@ class FileSink(Sink):
             output_lock.release(self.path, run.id)
             raise
         return FileTicket(run=run, schema=self._in_files(schema), partitioning=partitioning)
-
-    def _may_replace(self, run: Run) -> bool:
-        return run.overwrite or (self.if_exists == "overwrite" and not run.recipe)
-
-    def _shares(self, old: Manifest, run: Run) -> bool:
-        """Whether the partitions that this run does not write stay."""
-        return bool(self.partition_by and old.partition_by and not (run.recipe or old.recipe))
-
-    def _refuse_other_data(self, old: Manifest | None, run: Run) -> None:
-        if self.partition_by:
-            conflicts.refuse_other_folders(self.path, old)
-        # A trial's few rows must not pass for a partition of real data.
-        adds = old is not None and self._shares(old, run) and not self._trial
-        if not (adds or self._may_replace(run)):
-            conflicts.refuse_other_data(self.path, old, run)
 
     @contextlib.contextmanager
     def stage(self, ticket: Ticket) -> Iterator[Staging]:
@@ -246,9 +240,6 @@ class FileSink(Sink):
     def _prepare_commit(
         self, ticket: Any, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
     ) -> Commit:
-        if self.partition_by:
-            # Which partitions it replaces is known only now, and no other output is published yet.
-            self._assemble(ticket, receipts, (), read_manifest(self.path))
         staged = []
         for name, paths in attachments.items():
             with self.stage(ticket) as stream:
@@ -281,11 +272,11 @@ class FileSink(Sink):
         ticket: FileTicket,
         receipts: Sequence[Any],
         attachments: Sequence[tuple[str, StagedFile]],
-        old: Manifest | None,
+        succession: Succession,
     ) -> tuple[Manifest, dict[str, str]]:
-        run, schema = ticket.run, self._stored_schema(ticket.schema)
-        base = old if old and run.recipe and old.recipe == run.recipe else None
-        base = None if run.overwrite else base
+        """The next manifest, and by its final name where each new file is staged."""
+        run, schema, base = ticket.run, self._stored_schema(ticket.schema), succession.added_to
+        increment = run.provenance and dataclasses.replace(run.provenance, inputs={})
         begun = Manifest(
             format=self.format,
             compression=self.compression,
@@ -299,16 +290,13 @@ class FileSink(Sink):
             inputs={**(base.inputs if base else {}), **run.inputs} if run.recipe else {},
             split_range=list(run.split_range),
             partition_by=describe_schema(ticket.partitioning),
+            writes=base.writes if base else [],
+            provenance=run.provenance,
+            increment=increment if run.recipe else None,
         )
         parts = assembly.parts_of(self._worth_publishing(receipts))
         new, staged = assembly.with_files(begun, parts, attachments, self.shard_suffix())
-        if old is None or not self._shares(old, run):
-            return new, staged
-        if not self._may_replace(run):
-            conflicts.refuse_replacing(self.path, new, old)
-        left = assembly.left_by(new, old)
-        conflicts.refuse_unlike(self.path, new, left)
-        return assembly.together(new, left), staged
+        return succession.with_what_stays(new), staged
 
     def abort(self, ticket: Any) -> None:
         # If another run has the folder, what is staged there is for that run to clear.

@@ -11,6 +11,7 @@ from recordmill.io_connectors.datasets import commit as commits
 from recordmill.io_connectors.datasets import output_lock
 from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.io_connectors.datasets.staged import StagedFile
+from recordmill.io_connectors.datasets.succession import Succession
 
 if TYPE_CHECKING:
     from recordmill.io_connectors.datasets.file_sink import FileSink, FileTicket
@@ -35,7 +36,10 @@ class FolderCommit(Commit):
         self._hold_lock()
         commits.recover(folder)
         old = read_manifest(folder)
-        new, staged = sink._assemble(self._ticket, self._receipts, self._attachments, old)
+        succession = Succession(sink, run, old)
+        succession.check()
+        new, staged = sink._assemble(self._ticket, self._receipts, self._attachments, succession)
+        self.notes = succession.notes
         repeated = old is not None and (
             old == new or (bool(run.recipe) and old.fingerprint == run.fingerprint)
         )
@@ -45,7 +49,6 @@ class FolderCommit(Commit):
         if old is not None and repeated and commits.is_whole(folder, old):
             new = old
         else:
-            sink._refuse_other_data(old, run)
             self._replacement = commits.Replacement(folder, new, staged)
             self._replacement.place()
         self._output = sink._output(new.written_by(run.fingerprint) or new)

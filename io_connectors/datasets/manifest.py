@@ -15,6 +15,7 @@ import pydantic
 
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
+from recordmill.provenance import Provenance
 from recordmill.schema import parse_type, present_name
 
 # A manifest has the lowest version that can hold it, so that older releases read all they can.
@@ -55,6 +56,7 @@ class Write:
     whole: bool = True
     """Whether those are all that it wrote."""
     attachments: list[str]
+    provenance: Provenance | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,6 +81,20 @@ class Manifest:
     """The columns that are in folder names, and not in `schema`. Since version 3."""
     writes: list[Write] = field(default_factory=list)
     """With `partition_by`, the jobs whose rows it holds, by their last partition."""
+    provenance: Provenance | None = None
+    """Of the last commit. With `partition_by`, each of `writes` has its own."""
+    increment: Provenance | None = None
+    """In an incremental dataset, that of the last addition, less its inputs."""
+
+    @property
+    def trial(self) -> int | None:
+        """The limit, if a trial wrote it."""
+        made = self.writes[-1].provenance if self.writes else self.provenance
+        return made.trial if made else None
+
+    def is_incremental(self, write: Write) -> bool:
+        """Whether these partitions are those that the `inputs` were added to."""
+        return bool(self.inputs) and (write.provenance is None or write.provenance.incremental)
 
     @property
     def arrow_schema(self) -> pa.Schema:
@@ -107,11 +123,11 @@ class Manifest:
         """What the job with this fingerprint published, if all of that is still here."""
         if not self.partition_by:
             return self if self.fingerprint == fingerprint else None
-        for write in self.writes:
-            if write.fingerprint == fingerprint and write.whole:
-                own = set(write.partitions)
-                return self._with([one for one in self.shards if one.partition in own], [write])
-        return None
+        writes = [write for write in self.writes if write.fingerprint == fingerprint]
+        if not writes or not all(write.whole for write in writes):
+            return None
+        partitions = {name for write in writes for name in write.partitions}
+        return self._with([shard for shard in self.shards if shard.partition in partitions], writes)
 
     def _with(self, shards: list[Shard], writes: list[Write]) -> Manifest:
         attached = {path for write in writes for path in write.attachments}
@@ -125,18 +141,20 @@ class Manifest:
 
     def attached(self, name: str) -> StoredFile | None:
         """The latest attachment that was published under a name."""
-        paths = self.writes[-1].attachments if self.writes else None
-        for stored in reversed(self.attachments):
-            is_current = paths is None or stored.path in paths
-            if is_current and stored.path == with_checksum(name, stored.crc32c):
-                return stored
-        return None
+        return next(reversed(self.all_attached(name)), None)
+
+    def all_attached(self, name: str) -> list[StoredFile]:
+        files = {stored.path: stored for stored in self.attachments}
+        paths = self.writes[-1].attachments if self.writes else files
+        current = (files[path] for path in paths if path in files)
+        return [stored for stored in current if stored.path == with_checksum(name, stored.crc32c)]
 
     def to_json(self) -> bytes:
         entries = dataclasses.asdict(self)
         newer = [(entries, "split_range"), *((own, "companions") for own in entries["shards"])]
         version = 3 if self.partition_by else 2 if any(own[key] for own, key in newer) else 1
-        for holder, key in [*newer, (entries, "partition_by"), (entries, "writes")]:
+        optional = [(entries, key) for key in ("partition_by", "writes", "provenance", "increment")]
+        for holder, key in [*newer, *optional]:
             if not holder[key]:
                 del holder[key]
         text = json.dumps({"format_version": version} | entries, indent=1, ensure_ascii=False)

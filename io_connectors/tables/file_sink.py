@@ -4,28 +4,43 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import random
 import time
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 
 from recordmill.batches import coalesce
-from recordmill.contracts import Abilities, Context, Output, Receipt, Run, Sink, Ticket
+from recordmill.contracts import (
+    Abilities,
+    Commit,
+    Context,
+    Holding,
+    Output,
+    Receipt,
+    Run,
+    Sink,
+    Ticket,
+)
 from recordmill.errors import ConfigError, OutputConflictError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.replacing import Unfilled
 from recordmill.io_connectors.tables.casting import AS_TEXT, check_fits, fit
+from recordmill.io_connectors.tables.commit_log import CommitLog, Entry
 from recordmill.io_connectors.tables.rehearsal import Rehearsal
 from recordmill.io_connectors.tables.store import Store, local_path
+from recordmill.io_connectors.tables.succession import LiveFile, TableSuccession
 from recordmill.options import Names
 from recordmill.schema import is_list, named_type, type_name
 
 Mode = Literal["append", "overwrite", "overwrite_partitions"]
+_Guess = TypeVar("_Guess")
 
 # A worker holds this much, and sorts it into one file for each partition.
 _FILE_BYTES = 64 << 20
@@ -65,6 +80,15 @@ class Mark:
     shards: int
 
 
+@dataclass(frozen=True)
+class Change:
+    files: list[Any]
+    removed: Collection[str]
+    """With `overwrite_partitions`, the partitions whose files go."""
+    mark: Mark
+    entry: int
+
+
 class LostRaceError(Exception):
     """Another writer committed first."""
 
@@ -74,6 +98,13 @@ class FileTableSink(Sink, Store, abc.ABC):
     """`append`, `overwrite`, or `overwrite_partitions` to replace only the partitions written."""
     partition_by: Names | None = None
     """How to partition the table, if this write creates it. An existing table must agree."""
+    unfilled_partitions: Unfilled | None = None
+    """With `overwrite_partitions`: `keep` or `discard` partitions that the same input filled
+    before, and does no longer. By default they go if they are plainly out of date, and otherwise
+    the run stops."""
+    repeated_inputs: Literal["error", "append"] = "error"
+    """With `append`: what to do if an input that was appended before has changed since, or the
+    steps have."""
 
     @abc.abstractmethod
     def load(self) -> Any:
@@ -99,7 +130,18 @@ class FileTableSink(Sink, Store, abc.ABC):
         """The last commit with this fingerprint, and whether it is the table's latest."""
 
     @abc.abstractmethod
-    def transact(self, table: Any, ticket: TableTicket, files: list[Any], mark: Mark) -> None:
+    def latest_entry(self, table: Any) -> int | None:
+        """The number that our last commit gave its entry in the `CommitLog`."""
+
+    @abc.abstractmethod
+    def live_files(self, table: Any) -> list[LiveFile]: ...
+
+    @abc.abstractmethod
+    def as_live(self, layout: Any, file: Any) -> LiveFile:
+        """What `write_file` gave, with its partition named as `live_files` will name it."""
+
+    @abc.abstractmethod
+    def transact(self, table: Any, ticket: TableTicket, change: Change) -> None:
         """Commits on top of exactly this version of the table, or raises `LostRaceError`."""
 
     @property
@@ -108,7 +150,25 @@ class FileTableSink(Sink, Store, abc.ABC):
 
     @property
     def _abilities(self) -> Abilities:
-        return Abilities(appends=self.mode == "append")
+        return Abilities(appends=self.mode == "append", keeps_provenance=True)
+
+    def _holdings(self) -> list[Holding]:
+        with self.reporting("look at"):
+            return TableSuccession(self, self.load()).holdings()
+
+    def _appended(self, run: Run) -> Output | None:
+        with self.reporting("look at"):
+            return TableSuccession(self, self.load()).appended(run)
+
+    def _first_marked(self, guesses: Iterable[tuple[str, _Guess]]) -> _Guess | None:
+        """Of pairs of a fingerprint and what it was made of, the first that the table has."""
+        with self.reporting("look at"):
+            table = self.load()
+            return table and next((of for one, of in guesses if self.find_mark(table, one)), None)
+
+    def _forecast(self, run: Run, schema: pa.Schema) -> list[str]:
+        with self.reporting("look at"):
+            return TableSuccession(self, self.load()).forecast(run)
 
     def _for_trial(self) -> Sink:
         return Rehearsal(table=self, allow_empty=self.allow_empty)
@@ -133,6 +193,8 @@ class FileTableSink(Sink, Store, abc.ABC):
         with self.reporting("look at"):
             table = self.load()
             found = table and self.find_mark(table, fingerprint)
+            if not found and self.mode == "append":
+                return TableSuccession(self, table).output_of([fingerprint])
         # What an overwrite wrote may since have been replaced, and writing it again is harmless.
         return self._output(found[0]) if found and (self.mode == "append" or found[1]) else None
 
@@ -143,10 +205,11 @@ class FileTableSink(Sink, Store, abc.ABC):
         with self.reporting("write"):
             table = self.load()
             layout = self._checked_layout(table, schema)
+            if self.mode == "append":
+                TableSuccession(self, table).appended(run)
             # Files are read in order of path, so this keeps appends in order.
             folder = f"{self.data_folder(table, layout)}/{time.time_ns() // 1000}-{run.id}"
-        mode = "overwrite" if run.overwrite and self.mode == "append" else self.mode
-        return TableTicket(run=run, schema=schema, layout=layout, mode=mode, folder=folder)
+        return TableTicket(run=run, schema=schema, layout=layout, mode=self.mode, folder=folder)
 
     def write(
         self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
@@ -163,11 +226,25 @@ class FileTableSink(Sink, Store, abc.ABC):
                     rows += len(part)
         return TableReceipt(shard=shard, rows=rows, files=files)
 
-    def create(self, path: str) -> Any:
-        files, inner = self.locate(path)
-        if files.type_name in ("local", "hdfs"):
-            files.create_dir(inner.rpartition("/")[0])
-        return files.open_output_stream(inner, compression=None)
+    def _prepare_commit(
+        self, ticket: Any, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
+    ) -> Commit:
+        """What the commit would refuse is refused now, before any output is published."""
+        commit = Commit(functools.partial(self.commit, ticket, receipts))
+        if ticket.mode == "overwrite_partitions":
+            with self.reporting("commit to"):
+                _, commit.notes = self._removed(
+                    TableSuccession(self, self.load()), ticket, receipts
+                )
+        return commit
+
+    def _removed(
+        self, succession: TableSuccession, ticket: TableTicket, receipts: Sequence[Any]
+    ) -> tuple[set[str], list[str]]:
+        if ticket.mode != "overwrite_partitions":
+            return set(), []
+        files = [self.as_live(ticket.layout, file) for one in receipts for file in one.files]
+        return succession.removed(ticket.run, ticket.layout.partition_by, files)
 
     def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
         files = [file for receipt in receipts for file in receipt.files]
@@ -178,17 +255,23 @@ class FileTableSink(Sink, Store, abc.ABC):
                 found = table and self.find_mark(table, ticket.run.fingerprint)
                 if found and (ticket.mode == "append" or found[0].run == mark.run):
                     return self._output(found[0])
+                succession = TableSuccession(self, table)
+                if ticket.mode == "append" and (earlier := succession.appended(ticket.run)):
+                    return earlier
                 if self.layout(table, ticket.schema) != ticket.layout:
                     raise OutputConflictError(
                         f"the schema or partitioning of {self.label} changed during the run. "
                         "Run it again."
                     )
+                removed, _ = self._removed(succession, ticket, receipts)
                 if files:
                     self.create(f"{ticket.folder}/{_COMMIT_FLAG}").close()
                     if folder := local_path(ticket.folder):
                         storage.flush_way_to(folder)
+                log = CommitLog(self) if ticket.mode == "overwrite" else succession.log
+                entry = _logged(log, ticket, mark)
                 with contextlib.suppress(LostRaceError):
-                    self.transact(table, ticket, files, mark)
+                    self.transact(table, ticket, Change(files, removed, mark, entry))
                     return self._output(mark)
             time.sleep(random.uniform(0, min(0.1 * 2**attempt, 10)))
         raise OutputConflictError(f"other writers kept committing to {self.label}. Run it again.")
@@ -199,6 +282,21 @@ class FileTableSink(Sink, Store, abc.ABC):
             staged = files.get_file_info(pyarrow.fs.FileSelector(folder, allow_not_found=True))
             if staged and _COMMIT_FLAG not in (file.base_name for file in staged):
                 files.delete_dir(folder)
+
+
+def _logged(log: CommitLog, ticket: TableTicket, mark: Mark) -> int:
+    """A number of its own for each attempt, since one that seemed to fail may have landed."""
+    data_folder, _, folder = ticket.folder.rpartition("/")
+    entry = Entry(
+        fingerprint=ticket.run.fingerprint,
+        folder=folder,
+        rows=mark.rows,
+        shards=mark.shards,
+        provenance=ticket.run.provenance,
+    )
+    number = int(uuid.uuid4().hex[-15:], 16)
+    log.stage(data_folder, number, entry)
+    return number
 
 
 def _grouped(

@@ -1,13 +1,13 @@
-"""What a trial writes in place of a table."""
+"""Sinks that take the place of an output which a run must leave as it is."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 
-from recordmill.contracts import Context, Output, Receipt, Run, Sink, Ticket
+from recordmill.contracts import Commit, Context, Output, Receipt, Run, Sink, Ticket
 
 
 class Rehearsal(Sink):
@@ -38,3 +38,32 @@ class Rehearsal(Sink):
 
     def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
         return Output(path=self.destination, rows=0, shards=0)
+
+
+class Finished(Sink):
+    """For an output that has these rows already, while the job's other outputs lack theirs."""
+
+    output: Output
+    allow_empty: bool = True
+
+    @property
+    def destination(self) -> str:
+        return self.output.path
+
+    def begin(self, run: Run, schema: pa.Schema) -> Ticket:
+        return Ticket(run=run, schema=schema)
+
+    def write(
+        self, ticket: Any, shard: int, batches: Iterable[pa.RecordBatch], context: Context
+    ) -> Receipt:
+        return Receipt(shard=shard, rows=sum(batch.num_rows for batch in batches))
+
+    def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
+        return self.output
+
+    def _prepare_commit(
+        self, ticket: Ticket, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
+    ) -> Commit:
+        commit = super()._prepare_commit(ticket, receipts, attachments)
+        commit.can_undo = True
+        return commit

@@ -13,7 +13,7 @@ import pydantic
 from recordmill.errors import ConfigError, RecordmillError, StorageError
 from recordmill.io_connectors.storage.retries import is_passing
 
-_FROM_ENVIRONMENT = "env:"
+FROM_ENVIRONMENT = "env:"
 _SECRET_NAME = re.compile(
     r"(secret|password|passwd|token|credentials?|sas|authorization|connection.string|key|key.id)$",
     re.IGNORECASE,
@@ -30,6 +30,13 @@ def holds_secret(url: str) -> bool:
     return bool(_SECRET_IN_URL.search(url))
 
 
+def without(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        if len(secret) >= _SHORTEST_HIDDEN:
+            text = text.replace(secret, "***")
+    return _SECRET_IN_URL.sub("***", text)
+
+
 def _without_secrets(given: Any) -> Any:
     if not isinstance(given, Mapping):
         return given
@@ -39,7 +46,7 @@ def _without_secrets(given: Any) -> Any:
             raise ValueError(f"'{key}' should be a text, a number, true or false")
         text = str(value).lower() if isinstance(value, bool) else str(value)
         is_secret = _SECRET_NAME.search(str(key)) or holds_secret(text)
-        if is_secret and not text.startswith(_FROM_ENVIRONMENT):
+        if is_secret and not text.startswith(FROM_ENVIRONMENT):
             raise ValueError(
                 f"'{key}' holds a secret, and options are sent to every worker. Put the value in "
                 f"an environment variable there and here, and write {key}: env:THE_VARIABLE"
@@ -58,8 +65,8 @@ def resolved(properties: Mapping[str, str]) -> dict[str, str]:
     """The properties with each `env:NAME` replaced by that variable, in this process."""
     values = dict(properties)
     for key, text in properties.items():
-        if text.startswith(_FROM_ENVIRONMENT):
-            name = text.removeprefix(_FROM_ENVIRONMENT)
+        if text.startswith(FROM_ENVIRONMENT):
+            name = text.removeprefix(FROM_ENVIRONMENT)
             if name not in os.environ:
                 raise ConfigError(f"'{key}' needs the environment variable {name}, which is unset.")
             values[key] = os.environ[name]
@@ -77,12 +84,9 @@ def reporting(action: str, table: str, properties: Iterable[str] = ()) -> Iterat
     except RecordmillError:
         raise
     except Exception as failure:
-        names = {text.removeprefix(_FROM_ENVIRONMENT) for text in properties}
-        text = str(failure) or type(failure).__name__
-        for name, value in os.environ.items():
-            if len(value) >= _SHORTEST_HIDDEN and (name in names or _SECRET_NAME.search(name)):
-                text = text.replace(value, "***")
-        text = " ".join(_SECRET_IN_URL.sub("***", text).split())[:500]
+        names = {text.removeprefix(FROM_ENVIRONMENT) for text in properties}
+        hidden = (v for name, v in os.environ.items() if name in names or _SECRET_NAME.search(name))
+        text = " ".join(without(str(failure) or type(failure).__name__, hidden).split())[:500]
         # The cause is left off because a traceback would print it as it is.
         error = StorageError(f"cannot {action} {table}: {text}")
         error._spares_work = is_passing(failure)

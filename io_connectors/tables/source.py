@@ -80,6 +80,9 @@ class TableSource(Source, abc.ABC):
                 apart._rewritten = mode == "overwrite"
         return apart
 
+    def _is_written_by(self, sink: Sink, input: str) -> bool:
+        return _table_of(sink) == _table_of(self)
+
     def _is_own(self, input: str) -> bool:
         return self._rewritten
 

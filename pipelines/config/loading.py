@@ -7,14 +7,16 @@ import importlib.resources
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import pydantic
 
 from recordmill.contracts import Sink, Source
+from recordmill.engine.hashing import digest
 from recordmill.engine.plan import Node, Port
 from recordmill.engine.step import Step
+from recordmill.engine.user_code.loading import load_user_code
 from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.registry import SINKS, SOURCES
@@ -31,6 +33,7 @@ STEP_TYPES = {
 }
 # For a shuffle with no shard count.
 _ROWS_PER_SHARD = 250_000
+_OF_PLACES = ("type", "path", "table", "dropped", "extend", "like", "seed", "split_bytes")
 _CODE_REFERENCE = re.compile(r"[\w.]+:\w+")
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -65,6 +68,10 @@ class Config:
     nodes: list[Node]
     seed: int
     incremental: bool
+    name: str = ""
+    """Of its file, or of the command that made it."""
+    params: Mapping[str, str] = field(default_factory=dict)
+    """A hash of each parameter that may shape the rows, as one in a filter does."""
 
 
 def ready_made() -> dict[str, Any]:
@@ -103,9 +110,23 @@ def load_config(config: ConfigSource, params: Mapping[str, Any] | None = None) -
         with document.locating("steps", number):
             nodes.append(_node(_with_params(options, values), nodes, document, number))
     _require_every_step_used(nodes)
+    shaping = {name: digest(values[name])[:16] for name in _shaping_params(top.steps, nodes)}
     nodes += _own_sinks(nodes)
     _require_one_writer_each(nodes)
-    return Config(_apart_from_outputs(nodes), top.seed, top.incremental)
+    name = storage.name_of(document.file or "")
+    return Config(_apart_from_outputs(nodes), top.seed, top.incremental, name, shaping)
+
+
+def _shaping_params(steps: list[dict[str, Any]], nodes: list[Node]) -> list[str]:
+    """Not those that say where files are, how many shards there are, or what is shuffled how."""
+    options = [
+        value
+        for given, node in zip(steps, nodes, strict=True)
+        if not (node.is_sink or (node.is_step and node.spec._assigns_shards))
+        for key, value in given.items()
+        if key not in _OF_PLACES
+    ]
+    return sorted(parameters.names_in(options))
 
 
 def conversion(
@@ -117,7 +138,7 @@ def conversion(
     nodes: list[Node] = []
     for number, options in enumerate([reader, *assign, writer]):
         nodes.append(_node(options, nodes, Document(None), number))
-    return Config(_apart_from_outputs(nodes), seed, incremental=False)
+    return Config(_apart_from_outputs(nodes), seed, incremental=False, name="convert")
 
 
 def _apart_from_outputs(nodes: list[Node]) -> list[Node]:
@@ -193,8 +214,6 @@ def _step_class(kind: str) -> Any:
         return load(STEP_TYPES[kind])
     if not _CODE_REFERENCE.fullmatch(kind):
         raise ConfigError(f"unknown step type '{kind}'. {suggestion(kind, STEP_TYPES)}", key="type")
-    from recordmill.transforms.rows.python import load_user_code
-
     found = load_user_code(kind, os.getcwd(), "type")
     if not (isinstance(found, type) and issubclass(found, Source | Sink | Step)):
         raise ConfigError(f"{kind} is not a subclass of recordmill.Source or Sink.", key="type")

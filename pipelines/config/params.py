@@ -72,6 +72,15 @@ def substitute(value: Any, params: Mapping[str, Any], key: Key, escape: Escape =
         raise ConfigError(str(invalid), key=key) from None
 
 
+def names_in(value: Any) -> set[str]:
+    """The parameters that a value refers to. It has been through `substitute`."""
+    if isinstance(value, dict | list):
+        return set().union(*map(names_in, value.values() if isinstance(value, dict) else value))
+    references = _REFERENCE.finditer(value) if isinstance(value, str) else ()
+    parts = (_EXPRESSION.fullmatch(reference[2]) for reference in references if not reference[1])
+    return {name for part in parts if part for name in (part[1], part[4]) if name}
+
+
 def _fill(text: str, params: Mapping[str, Any], escape: Escape) -> Any:
     if (whole := _REFERENCE.fullmatch(text)) and not whole[1]:
         return _evaluate(whole[2], params)

@@ -164,6 +164,11 @@ def chosen_by(name, folder):
     return {part: _chosen(f"{folder}/{part}", kinds[-1] == "assign_shards") for part in parts}
 
 
+def _job(manifest):
+    """The hash of the steps and inputs, which was the whole fingerprint before 0.4."""
+    return manifest["provenance"]["job"] if "provenance" in manifest else manifest["fingerprint"]
+
+
 def chosen_in_python(folder):
     with recordmill.pipeline(seed=7) as p:
         everything = p | t.Read(CsvSource(path=f"{ROOT}/csv", split_bytes=4000))
@@ -175,7 +180,7 @@ def chosen_in_python(folder):
             shuffled | name >> t.Write(ParquetSink(path=f"{folder}/{name}"))
     return {
         name: _chosen(f"{folder}/{name}", True)
-        | {"fingerprint": manifest(f"{folder}/{name}")["fingerprint"]}
+        | {"fingerprint": _job(manifest(f"{folder}/{name}"))}
         for name in parts
     }
 

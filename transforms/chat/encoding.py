@@ -24,7 +24,6 @@ from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
 _ROWS_AT_ONCE = 512
-_EXCERPT = 120
 
 
 @dataclass(frozen=True)
@@ -76,8 +75,8 @@ class EncodeChats:
         except (BadChatError, UnicodeEncodeError) as bad:
             (key, path), *_ = self.shape.paths.items()
             content = json.dumps(record[key], ensure_ascii=False).encode(errors="backslashreplace")
-            excerpt = content[:_EXCERPT].decode(errors="ignore")
-            reason = f"{bad}, in the row that begins {excerpt}. Correct it, or raise max_bad_rows."
+            cause = bad if isinstance(bad, BadChatError) else "it holds half of a surrogate pair"
+            reason = f"{cause}. Correct it, or raise max_bad_rows."
             scope.reject(self.names.error(reason, id, scope, str(path)), content)
             return None
         _warn_of_losses(chat, own.template.source, labeller, scope)

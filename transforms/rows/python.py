@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import pyarrow as pa
@@ -17,7 +14,6 @@ from recordmill.batches import concat, no_rows, recast_batch
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.exchange.partitioning import ByHash
 from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import digest
 from recordmill.engine.keys import Key
 from recordmill.engine.rows import (
     Rows,
@@ -28,32 +24,15 @@ from recordmill.engine.step import InServing, RowFunction, Step, step
 from recordmill.engine.tasks.ledger import ADDED, FILTERED
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
+from recordmill.engine.user_code import arguments as secrets
+from recordmill.engine.user_code.fingerprint import defining_file, other_code
+from recordmill.engine.user_code.loading import load_user_code
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.datasets.dependencies import checksums_below
-from recordmill.lazy import load
 from recordmill.options import Locations, Names
-from recordmill.pandas_import import show_to_arrow
 from recordmill.randomness import scramble
 from recordmill.schema import DeclaredSchema, describe_schema, parse_schema, standard_schema
 from recordmill.transforms.relational.groups import whole_groups
-
-
-def load_user_code(reference: str, folder: str, key: str) -> Any:
-    """The user's `module:name`, from the installed packages or from `folder`."""
-    show_to_arrow()
-    if folder not in sys.path:
-        sys.path.append(folder)
-    try:
-        return load(reference)
-    except Exception as failure:
-        reason = f"cannot load {reference}: {type(failure).__name__}: {failure}"
-        raise ConfigError(reason, key=key) from failure
-
-
-def code_identity(code: Any) -> str:
-    """A fingerprint of the file that defines a function or class."""
-    file = getattr(inspect.getmodule(code), "__file__", None)
-    return digest(Path(file).read_bytes().hex() if file else None)
 
 
 @step
@@ -67,7 +46,7 @@ class Python(Step):
     function: Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]
     """`module:function`, importable on every worker or found in the working directory."""
     arguments: dict[str, Any] | None = None
-    """Keyword arguments for each call."""
+    """Keyword arguments for each call. Give a secret as `env:VARIABLE`."""
     schema: DeclaredSchema | None = None
     """All columns of the result. By default they are found by a call with no rows."""
     key: Names | None = None
@@ -75,7 +54,7 @@ class Python(Step):
     order_by: Names | None = None
     """With `key`: the order within a group, as for `sort`. Then input order counts."""
     depends_on: Locations | None = None
-    """Files, folders or globs that the function reads or imports. A change makes the job stale."""
+    """Files, folders or globs that the function reads. A change makes the job stale."""
 
     def __post_init__(self) -> None:
         if self.order_by and not self.key:
@@ -98,23 +77,29 @@ class Python(Step):
         return {name: [] for name in self._schema(schema).names if name not in schema.names}
 
     def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
+        secrets.refuse_literal(self.arguments or {}, schema.names)
         return super()._served_options(schema) | {"depends_on": None}
 
     def _grouping(self, schema: pa.Schema) -> tuple[Key, ByColumns]:
         order = ByColumns.parse(self.order_by or [], schema, "order_by")
         return Key.parse(self.key, schema, "key"), order
 
+    def _loaded(self) -> Any:
+        return load_user_code(self.function, os.getcwd(), "function")
+
     def _identity(self) -> Any:
-        code = load_user_code(self.function, os.getcwd(), "function")
         files = [checksums_below(path, "depends_on") for path in self.depends_on or ()]
-        return [super()._identity(), code_identity(code), *files]
+        return [super()._identity(), defining_file(self._loaded()), *files]
+
+    def _user_code(self) -> Mapping[str, str]:
+        return other_code(self.function, self._loaded()) | secrets.hashes(self.arguments or {})
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         self._grouping(schema)
         return list(schema.names)
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        function = load_user_code(self.function, os.getcwd(), "function")
+        function = self._loaded()
         if self.schema is not None:
             return parse_schema(self.schema)
         try:
@@ -136,12 +121,27 @@ class Python(Step):
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         schema = self._schema(inputs[0].schema)
-        apply = functools.partial(_apply, self.function, os.getcwd(), self.arguments or {}, schema)
+        function = _Function(self.function, os.getcwd())
+        apply = functools.partial(_apply, function, self.arguments or {}, schema)
         if not self.key:
             return inputs[0].map_batches(apply, schema, fixed_batches=True)
         key, order = self._grouping(inputs[0].schema)
         by_groups = functools.partial(_apply_to_groups, apply, key, order)
         return inputs[0].map_partitions(by_groups, schema, needs=ByHash(key))
+
+
+class _Function:
+    """It travels by name, so a worker that has run an earlier edit loads it again."""
+
+    def __init__(self, reference: str, folder: str) -> None:
+        self.reference, self._folder = reference, folder
+
+    @functools.cached_property
+    def loaded(self) -> Any:
+        return load_user_code(self.reference, self._folder, "function")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Function, (self.reference, self._folder)
 
 
 def _apply_to_groups(
@@ -153,7 +153,8 @@ def _apply_to_groups(
 def _call(
     function: Callable[..., Any], arguments: Mapping[str, Any], batch: pa.RecordBatch
 ) -> pa.RecordBatch:
-    result = function(batch, **arguments)
+    with secrets.resolved(arguments) as values:
+        result = function(batch, **values)
     if result is None:
         raise TypeError("it returned None instead of a batch")
     table = pa.table(result)
@@ -161,22 +162,22 @@ def _call(
 
 
 def _apply(
-    reference: str,
-    folder: str,
+    function: _Function,
     arguments: Mapping[str, Any],
     schema: pa.Schema,
     rows: Rows,
     scope: Scope,
 ) -> Rows:
-    batch = _call(load_user_code(reference, folder, "function"), arguments, rows.batch)
+    batch = _call(function.loaded, arguments, rows.batch)
     try:
         if sorted(batch.schema.names) != sorted(schema.names):
             raise pa.ArrowInvalid("the columns differ")
         batch = recast_batch(batch.select(schema.names), schema)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as failure:
         raise DataError(
-            f"step '{scope.label}': {reference} returned {describe_schema(batch.schema)}, but its "
-            f"schema is {describe_schema(schema)} ({failure}). Give `schema`, or mend the function."
+            f"step '{scope.label}': {function.reference} returned {describe_schema(batch.schema)}, "
+            f"but its schema is {describe_schema(schema)} ({failure}). Give `schema`, or mend the "
+            "function."
         ) from failure
     change = batch.num_rows - rows.size
     if not change:

@@ -6,6 +6,7 @@ import dataclasses
 import json
 import re
 import time
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote, unquote
@@ -18,6 +19,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.datasets.hive import NULL_TEXT
 from recordmill.io_connectors.tables.delta.options import DeltaOptions, live_files
 from recordmill.io_connectors.tables.file_sink import (
+    Change,
     FileTableSink,
     Layout,
     LostRaceError,
@@ -26,6 +28,7 @@ from recordmill.io_connectors.tables.file_sink import (
     schema_for_new_table,
 )
 from recordmill.io_connectors.tables.secrets import resolved
+from recordmill.io_connectors.tables.succession import LiveFile
 from recordmill.schema import first_repeat, require_column, type_name
 
 # Features that ask nothing of a writer that adds and removes whole files, as long as no rule
@@ -46,6 +49,7 @@ _WRITER_FEATURES = {
 }
 _COLUMN_RULE = re.compile(r'"delta\.(invariants|generationExpression|identity|columnMapping)\b')
 _LEFT_UNESCAPED = "/!$&'()+,:;=@"
+_LATEST_ENTRY = "recordmill:latest"
 _MARK_FIELDS = [field.name for field in dataclasses.fields(Mark)]
 
 
@@ -54,7 +58,7 @@ class StagedFile:
     path: str
     """Within the table's folder."""
     size: int
-    partition: dict[str, Any]
+    rows: int
     partition_texts: dict[str, str | None]
     statistics: str
 
@@ -128,7 +132,7 @@ class DeltaSink(FileTableSink, DeltaOptions):
         return StagedFile(
             path.removeprefix(f"{self.table}/"),
             size,
-            {key: value.as_py() for key, value in values.items()},
+            len(rows),
             texts,
             _statistics(stored),
         )
@@ -140,7 +144,19 @@ class DeltaSink(FileTableSink, DeltaOptions):
         mark = Mark(*(table.transaction_version(_mark_id(fingerprint, n)) for n in _MARK_FIELDS))
         return mark, version == table.version()
 
-    def transact(self, table: Any, ticket: TableTicket, files: list[Any], mark: Mark) -> None:
+    def latest_entry(self, table: Any) -> int | None:
+        return table.transaction_version(_LATEST_ENTRY)
+
+    def live_files(self, table: Any) -> list[LiveFile]:
+        return [
+            LiveFile(self.file_location(facts["path"]), _name(texts), facts.get("num_records") or 1)
+            for facts, texts in _with_partition_texts(table)
+        ]
+
+    def as_live(self, layout: Any, file: Any) -> LiveFile:
+        return LiveFile(f"{self.table}/{file.path}", _name(file.partition_texts), file.rows)
+
+    def transact(self, table: Any, ticket: TableTicket, change: Change) -> None:
         import deltalake
         from deltalake import transaction
 
@@ -149,20 +165,21 @@ class DeltaSink(FileTableSink, DeltaOptions):
         # Unlike a commit's notes, these numbers outlive the cleaning of the log.
         marks = [
             transaction.Transaction(_mark_id(ticket.run.fingerprint, name), number)
-            for name, number in (dataclasses.asdict(mark) | {"version": version}).items()
+            for name, number in (dataclasses.asdict(change.mark) | {"version": version}).items()
         ]
+        marks.append(transaction.Transaction(_LATEST_ENTRY, change.entry))
         properties = transaction.CommitProperties(app_transactions=marks, max_commit_retries=0)
         actions: list[Any] = [
             transaction.AddAction(
                 one.path, one.size, one.partition_texts, now, True, one.statistics
             )
-            for one in files
+            for one in change.files
         ]
         if table and ticket.mode == "overwrite_partitions":
             # Readers of the change feed need a removed file's size and partition.
             actions += [
                 transaction.RemoveAction(unquote(old["path"]), True, now, old["size_bytes"], texts)
-                for old, texts in self._replaced(table, files)
+                for old, texts in self._replaced(table, change.removed)
             ]
         elif table and ticket.mode == "overwrite":
             self._require_removable(live_files(table))
@@ -186,20 +203,16 @@ class DeltaSink(FileTableSink, DeltaOptions):
                 raise LostRaceError from None
             raise
 
-    def _replaced(self, table: Any, files: list[StagedFile]) -> list[tuple[dict[str, Any], Any]]:
-        keys = table.metadata().partition_columns
-        written = {tuple(map(file.partition.get, keys)): file.partition_texts for file in files}
-        old = [
-            one for one in live_files(table) if tuple(map(one["partition"].get, keys)) in written
-        ]
-        if any(facts.get("deletion_vector") for facts in old):
+    def _replaced(self, table: Any, names: Collection[str]) -> list[tuple[dict[str, Any], Any]]:
+        old = [pair for pair in _with_partition_texts(table) if _name(pair[1]) in names]
+        if any(facts.get("deletion_vector") for facts, _ in old):
             raise DataError(
                 "a partition to be replaced has deletion vectors, which deltalake cannot remove. "
                 "Compact the table first.",
                 file=self.label,
             )
-        self._require_removable(old)
-        return [(one, written[tuple(map(one["partition"].get, keys))]) for one in old]
+        self._require_removable([facts for facts, _ in old])
+        return old
 
     def _require_removable(self, files: list[dict[str, Any]]) -> None:
         """A removal counts only if it spells the path as the log does, and deltalake has one
@@ -215,6 +228,29 @@ class DeltaSink(FileTableSink, DeltaOptions):
 
 def _mark_id(fingerprint: str, name: str) -> str:
     return f"recordmill:{fingerprint}:{name}"
+
+
+def _with_partition_texts(table: Any) -> list[tuple[dict[str, Any], dict[str, str | None]]]:
+    """The facts about each live file, and its partition as we would spell it."""
+    schema, keys = pa.schema(table.schema().to_arrow()), table.metadata().partition_columns
+    fields = [schema.field(key) for key in keys]
+    return [
+        (
+            facts,
+            {
+                f.name: _partition_text(pa.scalar(facts["partition"][f.name], f.type))
+                for f in fields
+            },
+        )
+        for facts in live_files(table)
+    ]
+
+
+def _name(texts: Mapping[str, str | None]) -> str:
+    return "/".join(
+        f"{key}={NULL_TEXT if text is None else quote(text, safe=' :+')}"
+        for key, text in texts.items()
+    )
 
 
 def _partition_text(value: pa.Scalar) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -12,7 +12,9 @@ import pyarrow as pa
 from recordmill.contracts import Output, Run
 from recordmill.errors import ConfigError, DataError, OutputConflictError, RecordmillError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.hive import NULL_TEXT
 from recordmill.io_connectors.tables.file_sink import (
+    Change,
     FileTableSink,
     LostRaceError,
     Mark,
@@ -20,8 +22,10 @@ from recordmill.io_connectors.tables.file_sink import (
 )
 from recordmill.io_connectors.tables.iceberg.options import IcebergOptions
 from recordmill.io_connectors.tables.store import local_path
+from recordmill.io_connectors.tables.succession import LiveFile
 
 _FINGERPRINT = "recordmill.fingerprint"
+_LATEST_ENTRY = "recordmill.latest"
 _MARK_KEYS = [f"recordmill.{field.name}" for field in dataclasses.fields(Mark)]
 _NEWEST_FORMAT = 2
 
@@ -138,7 +142,28 @@ class IcebergSink(FileTableSink, IcebergOptions):
                 return Mark(*(int(notes[key]) for key in _MARK_KEYS)), age == 0
         return None
 
-    def transact(self, table: Any, ticket: TableTicket, files: list[Any], mark: Mark) -> None:
+    def latest_entry(self, table: Any) -> int | None:
+        from pyiceberg.table.snapshots import ancestors_of
+
+        def noted(snapshots: Any) -> list[str]:
+            notes = (one.summary.additional_properties for one in snapshots if one.summary)
+            return [note[_LATEST_ENTRY] for note in notes if _LATEST_ENTRY in note]
+
+        # The property outlives the expiry of its snapshot, but does not follow a rollback.
+        latest = table.properties.get(_LATEST_ENTRY)
+        if latest in noted(table.snapshots()):
+            latest = next(iter(noted(ancestors_of(table.current_snapshot(), table.metadata))), None)
+        return int(latest) if latest else None
+
+    def live_files(self, table: Any) -> list[LiveFile]:
+        files = (task.file for task in table.scan().plan_files())
+        specs, schema = table.specs(), table.schema()
+        return [_live(file, specs[file.spec_id], schema) for file in files]
+
+    def as_live(self, layout: Any, file: Any) -> LiveFile:
+        return _live(file, layout.spec, layout.table_schema)
+
+    def transact(self, table: Any, ticket: TableTicket, change: Change) -> None:
         from pyiceberg import exceptions
         from pyiceberg.expressions import AlwaysTrue
 
@@ -151,14 +176,16 @@ class IcebergSink(FileTableSink, IcebergOptions):
         if table and ticket.mode == "overwrite":
             with transaction.update_snapshot().delete() as deletion:
                 deletion.delete_by_predicate(AlwaysTrue())
-        elif table and ticket.mode == "overwrite_partitions" and (old := self._old(table, files)):
+        elif table and change.removed and (old := self._old(table, change.removed)):
             with transaction.update_snapshot().overwrite() as deletion:
                 for file in old:
                     deletion.delete_data_file(file)
-        notes = dict(zip(_MARK_KEYS, map(str, dataclasses.astuple(mark)), strict=True))
+        notes = dict(zip(_MARK_KEYS, map(str, dataclasses.astuple(change.mark)), strict=True))
         notes[_FINGERPRINT] = ticket.run.fingerprint
+        notes[_LATEST_ENTRY] = str(change.entry)
+        transaction.set_properties({_LATEST_ENTRY: notes[_LATEST_ENTRY]})
         with transaction.update_snapshot(notes).fast_append() as addition:
-            for file in files:
+            for file in change.files:
                 file.spec_id = ticket.layout.spec.spec_id
                 addition.append_data_file(file)
         keep(transaction)
@@ -178,8 +205,8 @@ class IcebergSink(FileTableSink, IcebergOptions):
         table.metadata = table.metadata.model_copy(update={"properties": properties})
         return table.transaction()
 
-    def _old(self, table: Any, files: list[Any]) -> list[Any]:
-        """The files that the table has in the partitions of the new ones."""
+    def _old(self, table: Any, partitions: Collection[str]) -> list[Any]:
+        """The files that the table has in these partitions."""
         old = [task.file for task in table.scan().plan_files()]
         if any(file.spec_id != table.spec().spec_id for file in old):
             raise DataError(
@@ -187,5 +214,15 @@ class IcebergSink(FileTableSink, IcebergOptions):
                 "replaced one by one. Rewrite the table's data files first.",
                 file=self.label,
             )
-        written = {file.partition for file in files}
-        return [file for file in old if file.partition in written]
+        spec, schema = table.spec(), table.schema()
+        return [file for file in old if _live(file, spec, schema).partition in partitions]
+
+
+def _live(file: Any, spec: Any, schema: Any) -> LiveFile:
+    # Iceberg's path spells null as the text "null".
+    names = spec.partition_to_path(file.partition, schema).split("/") if spec.fields else []
+    names = [
+        name if file.partition[number] is not None else f"{name.partition('=')[0]}={NULL_TEXT}"
+        for number, name in enumerate(names)
+    ]
+    return LiveFile(file.file_path, "/".join(names), file.record_count)

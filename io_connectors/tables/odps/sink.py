@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordmill.contracts import Context, Output, Receipt, Run, Sink, Ticket
-from recordmill.errors import ConfigError, DataError
+from recordmill.errors import ConfigError, DataError, OutputConflictError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets import forecast
 from recordmill.io_connectors.tables.casting import check_fits, fit
 from recordmill.io_connectors.tables.odps.options import OdpsOptions, tunnel_spec
 from recordmill.io_connectors.tables.partitions import Partition, Partitions, Selection
@@ -39,7 +40,8 @@ class OdpsSink(Sink, OdpsOptions):
     partition: Partitions | None = None
     """The partition to write, as `ds=1/hour=2` or `{ds: 1}`, unless the URL names it."""
     mode: Literal["append", "overwrite"] = "append"
-    """`overwrite` replaces the partition, or a table that has none. Only it is safe to rerun."""
+    """`overwrite` replaces the partition, or a table that has none. Only it is safe to rerun, so
+    a write to a partition that has rows must give its mode."""
     create_partition: bool = False
     """Create the partition if it is missing."""
 
@@ -94,13 +96,36 @@ class OdpsSink(Sink, OdpsOptions):
     def check(self, schema: pa.Schema) -> None:
         self._target(schema)
 
+    def _rows_there(self, partition: Partition) -> int:
+        from recordmill.io_connectors.tables.odps.service import Service
+
+        service = Service(self)
+        if partition and not service.partitions(service.describe(), partition):
+            return 0
+        return int(service.download(partition).count)
+
+    def _require_mode(self, partition: Partition) -> None:
+        # An upload has no place for a note of its inputs, so a repeat cannot be told.
+        if "mode" not in self.model_fields_set and (rows := self._rows_there(partition)):
+            raise OutputConflictError(
+                f"{self.destination} already has {rows:,} rows, and these may be the same again. "
+                "Set `mode` to `append` or `overwrite`."
+            )
+
+    def _forecast(self, run: Run, schema: pa.Schema) -> list[str]:
+        _, partition = self._target(schema)
+        self._require_mode(partition)
+        return forecast.of_rows(self._rows_there(partition) if self.mode == "overwrite" else 0)
+
     def begin(self, run: Run, schema: pa.Schema) -> OdpsTicket:
         from recordmill.io_connectors.tables.odps.service import Service
 
         stored, partition = self._target(schema)
+        if run.provenance:
+            self._require_mode(partition)
         upload = Service(self).upload(
             partition,
-            overwrite=run.overwrite or self.mode == "overwrite",
+            overwrite=self.mode == "overwrite",
             create_partition=self.create_partition and bool(partition),
         )
         return OdpsTicket(

@@ -5,12 +5,17 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from recordmill.errors import ConfigError, DataError
+from recordmill.engine.plan import above
+from recordmill.engine.provenance import code_of
+from recordmill.errors import ConfigError, DataError, OutputConflictError
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.io_connectors.datasets.manifest import Manifest, read_manifest
+from recordmill.io_connectors.datasets.replacing import is_told
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
+from recordmill.pipelines.reruns.finished import corrected_steps
 from recordmill.schema import describe_schema
+from recordmill.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -48,17 +53,17 @@ def next_increment(config: Config, recipe: str) -> Increment:
     by_all = set(by_any).intersection(*taken)
     files = reader.spec.list_files().files
     for file in files:
-        if by_any.get(file.name, file.version) != file.version:
+        if file.name in by_any and (by_any[file.name] != file.version or not is_told(file.version)):
             raise DataError(
-                "this file changed after it was added to the dataset. "
-                "Rebuild the dataset with --overwrite.",
+                "this file changed after it was added to the dataset. Move it away, or rebuild "
+                "the dataset from all its files with --overwrite.",
                 file=file.name,
             )
     names = {file.name for file in files}
     behind = by_any.keys() - by_all
     new = names & behind if behind else names - by_all
     if behind - names:
-        reason = "one output has this file and another lacks it, but it is gone. Use --overwrite."
+        reason = "one output has this file and another lacks it, but it is gone. Restore it."
         raise DataError(reason, file=min(behind - names))
     narrowed = reader.but(spec=reader.spec._without(frozenset(names - new)))
     rest = dataclasses.replace(config, nodes=[narrowed, *config.nodes[1:]])
@@ -95,3 +100,29 @@ def require_same_schemas(graph: Graph, manifests: list[Manifest | None]) -> None
             file=node.spec.destination,
             column=name,
         )
+
+
+def require_same_code(config: Config, manifests: list[Manifest | None]) -> None:
+    sinks = (node for node in config.nodes if node.is_sink)
+    for node, manifest in zip(sinks, manifests, strict=True):
+        made = manifest and manifest.increment
+        if made and made.code != code_of([*above([node], config.nodes), node]):
+            raise _mixed(node.spec.destination, "your code that its steps import has changed")
+
+
+def require_same_revisions(graph: Graph, manifests: list[Manifest | None]) -> None:
+    for node, manifest in zip(graph.sinks, manifests, strict=True):
+        run = graph.runs[node.name]
+        if manifest and (steps := corrected_steps(manifest.increment, run)):
+            raise _mixed(node.spec.destination, f"{steps} has been corrected")
+
+
+def is_of_another_release(manifest: Manifest | None) -> bool:
+    return bool(manifest) and getattr(manifest and manifest.increment, "recordmill", "") != VERSION
+
+
+def _mixed(dataset: str, cause: str) -> OutputConflictError:
+    return OutputConflictError(
+        f"{cause} since the rows of {dataset} were made, so new rows would not be like them. "
+        "Rebuild it with --force, or write to another path."
+    )

@@ -1,0 +1,1 @@
+"""The functions and classes that a config names as `module:name`."""

@@ -1,0 +1,79 @@
+"""Secrets among the arguments of the user's function, which it is given from the environment."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
+
+from recordmill.errors import ConfigError, RecordmillError
+from recordmill.io_connectors.tables.secrets import FROM_ENVIRONMENT, holds_secret, without
+
+_SECRET_NAME = re.compile(
+    r"secret|passw(or)?d|passphrase|credential|authorization|(^|_)(salt|pepper|pwd|auth)$"
+    r"|(api|access|private|hmac|hash|signing|encryption|auth)_?key"
+    r"|^key$|(^|(api|access|auth|bearer|hf|hub|session|refresh)_?)token$",
+    re.IGNORECASE,
+)
+
+
+@contextlib.contextmanager
+def resolved(arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Gives the arguments with each `env:NAME` filled in. An error then shows no such value."""
+    secrets = _variables(arguments)
+    try:
+        yield _mapped(arguments, lambda _, text: secrets.get(text, text))
+    except Exception as failure:
+        if not secrets:
+            raise
+        text = without(f"{type(failure).__name__}: {failure}", secrets.values())
+        raise RecordmillError(f"the function failed: {text}") from None
+
+
+def hashes(arguments: Mapping[str, Any]) -> dict[str, str]:
+    """Another secret makes other rows. The hash is a slow one, since a manifest has it."""
+    return {
+        name: hashlib.scrypt(os.fsencode(value), salt=name.encode(), n=2**14, r=8, p=1).hex()
+        for name, value in _variables(arguments).items()
+    }
+
+
+def refuse_literal(arguments: Mapping[str, Any], columns: Collection[str]) -> None:
+    """For arguments that a dataset would store."""
+
+    def check(key: str, text: str) -> None:
+        is_secret = holds_secret(text) or (_SECRET_NAME.search(key) and text not in columns)
+        if is_secret and text and not text.startswith(FROM_ENVIRONMENT):
+            raise ConfigError(
+                f"the argument '{key}' looks like a secret, and the dataset would store it. Put "
+                f"the value in an environment variable, and write {key}: env:THE_VARIABLE",
+                key="serve_from",
+            )
+
+    _mapped(arguments, check)
+
+
+def _variables(arguments: Mapping[str, Any]) -> dict[str, str]:
+    values = {}
+
+    def look_up(key: str, text: str) -> None:
+        if (name := text.removeprefix(FROM_ENVIRONMENT)) != text:
+            if name not in os.environ:
+                reason = f"'{key}' needs the environment variable {name}, which is unset."
+                raise ConfigError(reason, key="arguments")
+            values[text] = os.environ[name]
+
+    _mapped(arguments, look_up)
+    return values
+
+
+def _mapped(value: Any, change: Callable[[str, str], Any], key: str = "") -> Any:
+    """Calls `change` with each text within the value, and the key that it stands under."""
+    if type(value) is dict:
+        return {name: _mapped(item, change, str(name)) for name, item in value.items()}
+    if type(value) is list:
+        return [_mapped(item, change, key) for item in value]
+    return change(key, value) if isinstance(value, str) else value

@@ -1,0 +1,323 @@
+"""What a run may replace. This one rule serves folders, partitions and tables.
+
+A writer's options say where it writes: the whole output, the partitions that it fills, or after
+what is there. No flag widens that. Rows elsewhere go only if the run reads their inputs again, so
+that it could make them again, or if the user discards them by name.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from recordmill.contracts import Holding, Run
+from recordmill.errors import OutputConflictError
+from recordmill.io_connectors import storage
+from recordmill.options import absolute
+from recordmill.provenance import Provenance
+
+Unfilled = Literal["keep", "discard"]
+OVERWRITE_ADVICE = "Choose another path, or use --overwrite or `if_exists: overwrite`."
+_NAMES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Replacing:
+    """One run, and what its output holds. Each method raises if the run must stop."""
+
+    destination: str
+    run: Run
+    holdings: Sequence[Holding]
+    may_overwrite: bool
+    """Whether it may replace other data in the place where it writes."""
+
+    def everything(self) -> None:
+        """For a run that takes the place of a whole dataset."""
+        others = [holding for holding in self._real() if not self.is_own(holding)]
+        self._require_no_trial(others)
+        lost = [holding for holding in others if self._is_history(holding)]
+        lost = [holding for holding in lost if not self._could_remake(holding)]
+        if lost and not self.discards():
+            raise OutputConflictError(
+                f"this run would replace all of {self.destination}, and cannot make "
+                f"{sum(map(Holding.rows, lost)):,} of its rows again: {self._whence(lost)}. Write "
+                f"elsewhere, or give those rows up with {self.discard_flag()}."
+            )
+        if others and not (self.may_overwrite or self.discards()):
+            raise self._taken("a dataset made from another config or input")
+
+    def partitions(
+        self, filled: Mapping[str, int], keys: Sequence[str], unfilled: Unfilled | None
+    ) -> set[str]:
+        """For a run with so many rows for each of these partitions: the others that go too."""
+        others = [holding for holding in self._real() if not self.is_own(holding)]
+        self._require_no_trial(others)
+        taken = {name for holding in others for name in holding.files}
+        refused = [name for name in sorted(taken & filled.keys()) if not self.discards(name)]
+        if refused and not self.may_overwrite:
+            raise self._taken(f"{listed(refused)}, made from another config or input")
+        if filled.keys() - taken:
+            self._require_no_strays(others, filled)
+        removed, doubtful = set(), set()
+        for holding in self.holdings:
+            left = holding.files.keys() - filled.keys()
+            if _is_trial(holding) or (self.is_own(holding) and not self._in_place):
+                removed |= left
+            elif left and unfilled != "keep":
+                stale, is_certain = self._no_longer_filled(holding, left, filled, keys)
+                removed |= stale
+                if not (is_certain or unfilled):
+                    doubtful |= {name for name in stale if not self.discards(name)}
+        if doubtful:
+            rows = sum(holding.rows(doubtful & holding.files.keys()) for holding in self.holdings)
+            raise OutputConflictError(
+                f"{self.destination} has {rows:,} row(s) in the partition(s) {listed(doubtful)}, "
+                "made from input that this run reads again, but it has no row for them. They may "
+                "be out of date, or history to keep. Set `unfilled_partitions` to `discard` or "
+                f"`keep` on the writer, or drop them this once with {self.discard_flag(doubtful)}."
+            )
+        return removed
+
+    def nothing(self, allows_repeats: bool) -> list[Holding]:
+        """For a run that appends: the commits that have all its rows already, if any do."""
+        if own := [holding for holding in self.holdings if self.is_own(holding)]:
+            return own
+        if allows_repeats or (new := self.run.provenance) is None:
+            return []
+        earlier = self.appended_before()
+        if not earlier or self.appended_alike().keys() == new.inputs.keys():
+            return list(earlier)
+        olds = [old for holding in earlier if (old := holding.provenance)]
+        repeated = {name for old in olds for name in old.inputs if name in new.inputs}
+        if changed := _changed(olds, new):
+            cause = f"{listed(changed)} may have changed since"
+        elif repeated == self.appended_alike().keys():
+            cause = "this job cannot take only the new input"
+        else:
+            cause = "the steps, or what they look up, have changed since"
+        raise OutputConflictError(
+            f"rows of {listed(repeated)} were already appended to {self.destination}, and {cause}. "
+            "Read only what is new, or replace the rows with `mode: overwrite` or "
+            "`overwrite_partitions`. If they are other rows now, set `repeated_inputs: append`."
+        )
+
+    def appended_before(self) -> list[Holding]:
+        """The commits that may have rows which this run would give again."""
+        new = self.run.provenance
+        return [
+            holding
+            for holding in self.holdings
+            if new and (old := holding.provenance) and not _takes_other_rows(old, new)
+        ]
+
+    def appended_alike(self) -> dict[str, str]:
+        """The inputs whose rows are there just as this run would make them."""
+        new = self.run.provenance
+        return {
+            name: version
+            for holding in self.appended_before()
+            if new and (old := holding.provenance)
+            if (old.steps, old.code, old.lookups) == (new.steps, new.code, new.lookups)
+            for name, version in old.inputs.items()
+            if new.inputs.get(name) == version and is_told(version)
+        }
+
+    def is_own(self, holding: Holding) -> bool:
+        """Whether this very job made it, perhaps before one of its steps was corrected."""
+        old, new = holding.provenance, self.run.provenance
+        if holding.taken and self._unread(holding):
+            # Its fingerprint is that of its last addition.
+            return False
+        if holding.fingerprint == self.run.fingerprint or new is None:
+            return holding.fingerprint == self.run.fingerprint
+        return old.is_job(new) if old else holding.fingerprint == new.job
+
+    def partitions_read(self, holding: Holding) -> set[str]:
+        """Those of which this run takes every row as its input."""
+        read = self.run.footprint.files
+        return {
+            name
+            for name, files in holding.files.items()
+            if self._in_place and all(file in read for file, rows in files.items() if rows)
+        }
+
+    def rebuilt(self) -> set[str]:
+        """The partitions that were made from what this run reads, as far as `plan` can tell."""
+        return {
+            name
+            for holding in self.holdings
+            for name in (
+                holding.files
+                if self.is_own(holding) or self._reads_again(holding)
+                else self.partitions_read(holding)
+            )
+        }
+
+    def discards(self, partition: str = "") -> bool:
+        whole = f"{self.destination}/{partition}/"
+        return any(
+            whole.startswith(f"{named}/")
+            for name in self.run.discard
+            for named in (name, absolute(name), f"{self.destination}/{name.strip('/')}")
+            if f"{named}/".startswith(f"{self.destination}/")
+        )
+
+    @property
+    def _in_place(self) -> bool:
+        return bool(self.run.provenance and self.run.provenance.rewrite)
+
+    def _real(self) -> list[Holding]:
+        return [holding for holding in self.holdings if not _is_trial(holding)]
+
+    def _require_no_trial(self, others: Sequence[Holding]) -> None:
+        if others and self.run.provenance and self.run.provenance.trial and not self.discards():
+            raise OutputConflictError(
+                f"{self.destination} holds real data, and a trial's few rows must not take its "
+                f"place. Write the trial elsewhere, or give it up with {self.discard_flag()}."
+            )
+
+    def _is_history(self, holding: Holding) -> bool:
+        """Whether it has come together run by run, or would be rewritten from a part of itself."""
+        reads_some = not self.run.footprint.files.isdisjoint(holding.files.get("", ()))
+        return bool(holding.taken) or "" not in holding.files or reads_some
+
+    def _could_remake(self, holding: Holding) -> bool:
+        is_read = self.partitions_read(holding) == holding.files.keys()
+        return is_read or not holding.rows() or self._unread(holding) == []
+
+    def _unread(self, holding: Holding) -> list[str] | None:
+        """The inputs of its rows that this run does not have. None if they are not known."""
+        old, new = holding.provenance, self.run.provenance
+        inputs = {**self.run.inputs, **(new.inputs if new else {})}
+        if holding.taken:
+            # A file that has changed is why such a dataset is rebuilt.
+            return [name for name in holding.taken if name not in inputs]
+        if old is None:
+            return None
+        return [name for name, version in old.inputs.items() if inputs.get(name) != version]
+
+    def _whence(self, holdings: Sequence[Holding]) -> str:
+        names = {name for holding in holdings for name in self._unread(holding) or ()}
+        partitions = {name for holding in holdings for name in holding.files} - {""}
+        where = f"the partition(s) {listed(partitions)} have rows" if partitions else "they are"
+        if not names:
+            return f"{where} from input that it is not known to read"
+        return f"{where} from {listed(names)}, which it does not read or which has changed"
+
+    def _require_no_strays(self, others: Sequence[Holding], filled: Mapping[str, int]) -> None:
+        """A day's input often has a few late rows of the day before."""
+        new = self.run.provenance
+        for holding in others:
+            old = holding.provenance
+            if old is None or new is None or old.inputs.items() & new.inputs.items():
+                continue
+            for name in sorted((holding.files.keys() & filled) - self.partitions_read(holding)):
+                if 2 * filled[name] < holding.rows([name]) and not self.discards(name):
+                    raise OutputConflictError(
+                        f"besides its own partitions, this run has {filled[name]:,} row(s) for "
+                        f"{name}, which would replace the {holding.rows([name]):,} that "
+                        f"{self.destination} has there from {listed(old.inputs)}. Read that input "
+                        "too, filter those rows out, or give up the old ones with "
+                        f"{self.discard_flag([name])}."
+                    )
+
+    def _reads_again(self, holding: Holding) -> bool:
+        """Whether the run reads all of its inputs that are still there."""
+        old, new = holding.provenance, self.run.provenance
+        if old is None or new is None:
+            return False
+        unread = old.inputs.keys() - new.inputs.keys()
+        if len(unread) == len(old.inputs) and old.recipe != new.recipe:
+            return False
+        return all(_is_gone(name) for name in unread)
+
+    def _no_longer_filled(
+        self, holding: Holding, left: set[str], filled: Collection[str], keys: Sequence[str]
+    ) -> tuple[set[str], bool]:
+        """Which of the partitions `left` may be out of date, and whether that is certain."""
+        # A job that chooses rows by their partition may well mean to leave the others alone.
+        columns = {word for key in keys for word in (key, *re.findall(r"\w+", key))}
+        takes_all = columns.isdisjoint(self.run.footprint.selects_by)
+        if self._in_place:
+            read = {name for other in self.holdings for name in self.partitions_read(other)}
+            if not filled or not read.isdisjoint(filled):
+                return left & read, takes_all
+            # It makes other partitions of those that it reads, or lays out the whole anew.
+            is_all = read == {name for other in self.holdings for name in other.files}
+            return (left if is_all else set()), False
+        old, new = holding.provenance, self.run.provenance
+        if old is None or new is None or not self._reads_again(holding):
+            return set(), True
+        is_unchanged, has_all = not _changed([old], new), old.inputs.keys() <= new.inputs.keys()
+        same_params = not _params_differ(old, new)
+        if len(left) < len(holding.files):
+            has_some = not old.inputs.keys().isdisjoint(new.inputs)
+            if has_some and not has_all and is_unchanged and old.recipe == new.recipe:
+                # So the rows that it has not made again are those of the inputs that are gone.
+                return set(), True
+            return left, is_unchanged and has_all and takes_all and same_params
+        # With no partition in common, the run may as well be adding some.
+        if old.recipe == new.recipe:
+            return (left if has_all and self.may_overwrite else set()), False
+        is_edit = _is_same_config(old, new) and old.inputs == new.inputs
+        return (left if is_edit else set()), False
+
+    def _taken(self, what: str) -> OutputConflictError:
+        return OutputConflictError(f"{self.destination} already holds {what}. {OVERWRITE_ADVICE}")
+
+    def discard_flag(self, partitions: Collection[str] = ()) -> str:
+        names = sorted(partitions) if 0 < len(partitions) <= _NAMES_SHOWN else [self.destination]
+        return " ".join(f"--discard {shlex.quote(name)}" for name in names)
+
+
+def listed(names: Iterable[str]) -> str:
+    ordered = sorted(names)
+    more = len(ordered) - _NAMES_SHOWN
+    return ", ".join(ordered[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def is_told(version: str) -> bool:
+    """False for a file of which only the size is known, as on some web servers."""
+    return not re.fullmatch(r"\w+:", version)
+
+
+def _is_trial(holding: Holding) -> bool:
+    return bool(holding.provenance and holding.provenance.trial)
+
+
+def _is_gone(input: str) -> bool:
+    return (input.startswith("/") or "://" in input) and " #" not in input and not _exists(input)
+
+
+def _exists(path: str) -> bool:
+    # A signed URL is recorded without its signature.
+    return storage.is_on_web(path) or storage.exists(path)
+
+
+def _changed(olds: Iterable[Provenance], new: Provenance) -> set[str]:
+    return {
+        name
+        for old in olds
+        for name, version in old.inputs.items()
+        if name in new.inputs and (new.inputs[name] != version or not is_told(version))
+    }
+
+
+def _params_differ(old: Provenance, new: Provenance) -> bool:
+    return any(old.params.get(name, value) != value for name, value in new.params.items())
+
+
+def _is_same_config(old: Provenance, new: Provenance) -> bool:
+    return bool(new.config) and old.config == new.config and not _params_differ(old, new)
+
+
+def _takes_other_rows(old: Provenance, new: Provenance) -> bool:
+    """As when each run filters one day out of the same file. An edit of the config is not that."""
+    if old.inputs.keys().isdisjoint(new.inputs):
+        return True
+    if old.steps == new.steps or _is_same_config(old, new):
+        return False
+    return _params_differ(old, new) or old.selection != new.selection

@@ -1,0 +1,139 @@
+"""Which outputs of a job are finished, and which of those must never be written again."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import NamedTuple
+
+from recordmill.contracts import Holding, Output, Run
+from recordmill.engine.exports import is_as_published
+from recordmill.engine.operators import Deliver
+from recordmill.engine.plan import Node, above
+from recordmill.errors import OutputConflictError
+from recordmill.io_connectors.datasets.replacing import Replacing, listed
+from recordmill.pipelines.graph import Graph
+from recordmill.pipelines.settings import Settings
+from recordmill.provenance import Provenance
+
+
+class Finished(NamedTuple):
+    output: Output
+    fingerprint: str
+    """That it was published with."""
+    is_final: bool = False
+    """Whether a second write would add its rows twice, or apply the steps twice."""
+
+
+def run_with(graph: Graph, settings: Settings, sink: Node) -> Run:
+    """As the sink will be given it, but for its id."""
+    sources = (node for node in above([sink], graph.nodes) if node.is_source)
+    return dataclasses.replace(
+        graph.runs[sink.name],
+        overwrite=settings.overwrite,
+        force=settings.force,
+        discard=settings.discard,
+        inputs={k: v for node in sources for k, v in graph.plans[node.name].inputs.items()},
+        recipe=graph.recipe if graph.config.incremental else None,
+    )
+
+
+def rule_for(graph: Graph, settings: Settings, sink: Node) -> Replacing:
+    run = run_with(graph, settings, sink)
+    return Replacing(sink.spec.destination, run, sink.spec._holdings(), settings.overwrite)
+
+
+def finished(graph: Graph, settings: Settings, sink: Node) -> Finished | None:
+    spec, run = sink.spec, graph.runs[sink.name]
+    assert run.provenance is not None
+    if spec._abilities.appends:
+        return _appended(rule_for(graph, settings, sink), sink)
+    if run.provenance.rewrite and spec._abilities.keeps_provenance:
+        return _rewritten(rule_for(graph, settings, sink), graph, sink)
+    if graph.config.incremental:
+        rule = rule_for(graph, settings, sink)
+        if not all(map(rule.is_own, rule.holdings)):
+            return None
+    # The user's own sink knows only fingerprints, and may well append. Before 0.4, they were the
+    # job's hash alone.
+    earlier = [] if spec._abilities.keeps_provenance else [run.provenance.job]
+    for fingerprint in dict.fromkeys([run.fingerprint, *earlier]):
+        output = spec.published(fingerprint)
+        if output and (not settings.overwrite or spec._is_intact(fingerprint)):
+            return Finished(output, fingerprint)
+    return None
+
+
+def _appended(rule: Replacing, sink: Node) -> Finished | None:
+    assert rule.run.provenance is not None
+    own = [holding for holding in rule.holdings if rule.is_own(holding)]
+    # A commit from before 0.4 has left only a mark with the job's hash.
+    fingerprint = own[-1].fingerprint if own else rule.run.provenance.job
+    if (output := sink.spec.published(fingerprint)) is None:
+        return None
+    if steps := corrected_steps(own[-1].provenance if own else None, rule.run):
+        raise OutputConflictError(
+            f"{steps} has been corrected since this job appended to {rule.destination}, and those "
+            "rows cannot be taken back. Replace them, with `mode: overwrite_partitions` or "
+            "`mode: overwrite`."
+        )
+    return Finished(output, fingerprint, is_final=True)
+
+
+def _rewritten(rule: Replacing, graph: Graph, sink: Node) -> Finished | None:
+    """A job that reads its own output must not go over the same rows twice."""
+    new = rule.run.provenance
+    assert new is not None
+    own = [holding for holding in rule.holdings if _is_same_rewrite(holding, new)]
+    if rule.discards():
+        return None
+    if not own:
+        # Before 0.4, only the fingerprint said so.
+        is_older = not any(one.provenance for one in rule.holdings if one.fingerprint == new.job)
+        output = sink.spec.published(new.job) if is_older else None
+        return output and Finished(output, new.job, is_final=True)
+    read = {name for holding in rule.holdings for name in rule.partitions_read(holding)}
+    done = {name for holding in own for name in holding.files}
+    if read <= done or any(holding.is_latest for holding in own):
+        files = sum(len(files) for holding in own for files in holding.files.values())
+        there = Output(path=rule.destination, rows=sum(map(Holding.rows, own)), shards=files)
+        # This also ends a commit that a crash has left untidy.
+        output = sink.spec.published(own[-1].fingerprint) or there
+        return Finished(output, own[-1].fingerprint, is_final=True)
+    steps = [node.spec for node in above([sink], graph.nodes) if node.is_step]
+    if read.isdisjoint(done) or all(step._is_filter or step._assigns_shards for step in steps):
+        return None
+    raise OutputConflictError(
+        f"this job has already rewritten {listed(read & done)} of {rule.destination}, and not "
+        f"{listed(read - done)}. Read only the new partitions or, to apply its steps to all once "
+        f"more, add {rule.discard_flag()}."
+    )
+
+
+def _is_same_rewrite(holding: Holding, new: Provenance) -> bool:
+    old = holding.provenance
+    return old is not None and (old.rewrite, old.code) == (new.rewrite, new.code)
+
+
+def corrected_steps(old: Provenance | None, run: Run) -> str:
+    """Names the steps that now have another revision than they had."""
+    then = old.revisions if old else {}
+    now = run.provenance.revisions if run.provenance else {}
+    return ", ".join(f"step '{name}'" for name, number in now.items() if then.get(name) != number)
+
+
+def exports_are_as_published(graph: Graph, outputs: dict[str, Finished]) -> bool:
+    roots = [root for root in graph.plan.roots if isinstance(root.operator, Deliver)]
+    for path, export in graph.plan.duties.exports.items():
+        checksums = [
+            checksum
+            for root in roots
+            if isinstance(deliver := root.operator, Deliver) and deliver.sink
+            for name, file in deliver.lineage.attachments_by_name().items()
+            if file == export.file
+            for checksum in deliver.sink._attached_checksums(name, outputs[root.label].fingerprint)
+        ]
+        first = roots[0].label
+        fingerprints = {outputs[first].fingerprint, graph.runs[first].fingerprint}
+        if not any(is_as_published(path, checksums, one) for one in fingerprints):
+            return False
+    return True

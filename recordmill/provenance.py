@@ -1,0 +1,46 @@
+"""What a commit records of how its rows were made, so that a later run can tell what it repeats."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, kw_only=True)
+class Provenance:
+    """Stored in manifests and beside tables. It holds names and hashes, and no option's value."""
+
+    recordmill: str
+    """The version that ran."""
+    job: str
+    """A hash of the config and its inputs. With the rest that makes a job stale, it is the
+    fingerprint."""
+    code: str = ""
+    """A hash of what the user's functions import, and of the secrets that they are given."""
+    revisions: dict[str, int] = field(default_factory=dict)
+    """Of the steps, where it is not 1."""
+    config: str = ""
+    """The config's file name, if it has one."""
+    params: dict[str, str] = field(default_factory=dict)
+    """A hash of each parameter that may shape the rows."""
+    recipe: str
+    """A hash of the readers and the steps."""
+    steps: str
+    """The same, whichever files are read."""
+    selection: str
+    """The same, down to the last step that may leave rows out."""
+    inputs: dict[str, str] = field(default_factory=dict)
+    """The version of each input that rows come from. Links are followed."""
+    lookups: dict[str, str] = field(default_factory=dict)
+    """And of those that are only looked at, as by a join or a fit."""
+    rewrite: str = ""
+    """If it read this very output: a hash of the recipe and the other inputs."""
+    incremental: bool = False
+    splits: int = 0
+    """The number after that of its last split, from which an addition's row ids go on."""
+    trial: int | None = None
+    """The limit of a trial."""
+
+    def is_job(self, other: Provenance) -> bool:
+        """Whether the two differ at most in the revisions, or in what a check compares with."""
+        same_files = bool(self.rewrite) or self.inputs.keys() == other.inputs.keys()
+        return (self.job, self.code) == (other.job, other.code) and same_files
