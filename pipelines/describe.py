@@ -20,11 +20,11 @@ from recordmill.schema import describe_schema
 _SPLITS_SHOWN = 8
 
 
-def describe(config: Config, settings: Settings) -> Iterator[str]:
+def describe(config: Config, settings: Settings | None = None) -> Iterator[str]:
     if config.incremental:
         check_incremental(config)
     graph = Graph(config)
-    plan, effects = graph.plan, forecast(graph, settings)
+    plan, effects = graph.plan, forecast(graph, settings or Settings())
     moves = [
         one for one in walk(plan.roots) if isinstance(one.operator, Repartition | Spill | Broadcast)
     ]

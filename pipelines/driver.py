@@ -22,6 +22,7 @@ from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.reruns.finished import run_with
 from recordmill.pipelines.reruns.work import Work, pending_work
+from recordmill.pipelines.runners.quiet import quiet_beam
 from recordmill.pipelines.settings import Settings
 from recordmill.pipelines.summary import Summary
 
@@ -54,6 +55,7 @@ class _Driver(contextlib.ExitStack):
         self._chosen = None if is_usual else self._choose_runner()
 
     def _choose_runner(self) -> Runner:
+        self.enter_context(quiet_beam())
         with pandas_import.left_out():
             from recordmill.pipelines.runners.choosing import choose_runner
 

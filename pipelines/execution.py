@@ -27,6 +27,7 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.storage.retries import impatience, is_passing
 from recordmill.pipelines.runners.base import Runner, RunnerError
 from recordmill.pipelines.runners.choosing import choose_runner
+from recordmill.pipelines.runners.quiet import quiet_beam
 from recordmill.pipelines.settings import names
 from recordmill.pipelines.staging import scratch_folder
 from recordmill.pipelines.summary import OnProgress, Progress
@@ -194,6 +195,7 @@ def pipeline(
     """
     with (
         signals.ending_the_run(),
+        quiet_beam(),
         choose_runner(beam_options, workers) as runner,
         Execution(
             runner, scratch_folder(staging), overwrite=overwrite, discard=names(discard)

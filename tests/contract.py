@@ -1,6 +1,7 @@
 """The behaviour that every connector shares. A connector joins by subclassing."""
 
 import pickle
+from types import MappingProxyType
 
 import pyarrow as pa
 import pytest
@@ -61,6 +62,9 @@ class SourceContract:
 class ConnectorContract(SourceContract):
     """Needs the fixtures `make_sink(**options)` and `make_source(**options)`, on one location."""
 
+    replacing = MappingProxyType({})
+    """The options of a sink that replaces what is there."""
+
     @pytest.fixture
     def table(self):
         texts = ["plain", 'a "quoted", cell', "two\nlines", "", None, "größe"]
@@ -111,7 +115,7 @@ class ConnectorContract(SourceContract):
 
     @pytest.mark.parametrize("aborted", [True, False])
     def test_failure_before_commit(self, stored, make_sink, make_source, aborted):
-        sink = make_sink()
+        sink = make_sink(**self.replacing)
         ticket = sink.begin(new_run(overwrite=True), stored.schema)
         sink.write(ticket, 0, stored[:5].to_batches(), Context())
 
@@ -127,5 +131,5 @@ class ConnectorContract(SourceContract):
         sink.abort(ticket)
 
     def test_overwrite_leaves_only_the_new_rows(self, stored, make_sink, make_source):
-        write_table(make_sink(), stored[:7], overwrite=True)
+        write_table(make_sink(**self.replacing), stored[:7], overwrite=True)
         self.assert_same(read_table(make_source()), stored[:7])

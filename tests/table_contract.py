@@ -1,5 +1,7 @@
 """What the table connectors share, beyond the contract of every connector."""
 
+from types import MappingProxyType
+
 import pyarrow as pa
 import pytest
 
@@ -9,6 +11,8 @@ from tests.helpers import read_table, write_table
 
 
 class TableContract(ConnectorContract):
+    replacing = MappingProxyType({"mode": "overwrite"})
+
     def split_options(self):
         return [{"split_bytes": size} for size in (1, 50, 130, 1000)]
 
@@ -32,6 +36,10 @@ class TableContract(ConnectorContract):
         self.assert_same(found, stored.select(["text", "id"]))
         with pytest.raises(ConfigError, match="Did you mean 'text'"):
             make_source(columns=["txet"]).plan()
+
+    def test_the_overwrite_flag_does_not_widen_an_append(self, stored, make_sink, make_source):
+        write_table(make_sink(mode="append"), stored[:1], overwrite=True)
+        self.assert_same(read_table(make_source()), pa.concat_tables([stored, stored[:1]]))
 
     def test_append_casts_and_reorders(self, stored, make_sink, make_source):
         other = pa.schema({"text": pa.large_string(), "score": pa.float64(), "id": pa.int8()})

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import re
 import time
 import traceback
 import uuid
@@ -21,6 +22,8 @@ from recordmill.version import VERSION
 _Item = TypeVar("_Item")
 _KEPT_BYTES = 4096
 _TASKS_PER_FOLDER = 512
+# A reason that quotes a value begins with it.
+_QUOTED_VALUE = re.compile(r"""^b?('([^'\\]|\\.)*'|"([^"\\]|\\.)*")""")
 
 
 class Task:
@@ -94,11 +97,14 @@ class Scope(Context):
 class RejectingScope(Scope, contextlib.ExitStack):
     """A scope that keeps up to `budget` bad rows in a file. `part` orders it among the others."""
 
-    def __init__(self, task: Task, label: str, budget: int, part: int) -> None:
+    def __init__(
+        self, task: Task, label: str, budget: int, part: int, keeps_content: bool = False
+    ) -> None:
         Scope.__init__(self, task, label)
         contextlib.ExitStack.__init__(self)
         self._budget = budget
         self._part = part
+        self._keeps_content = keeps_content
         self._writer: storage.Writer | None = None
 
     def reject(self, error: DataError, content: bytes = b"") -> None:
@@ -112,8 +118,12 @@ class RejectingScope(Scope, contextlib.ExitStack):
             self.task.tally.rejects[self.label, self._part] = path
             self._writer = self.enter_context(storage.create(path))
         facts = {key: getattr(error, key) for key in ("file", "line", "record", "offset", "column")}
-        kept = bytes(content[:_KEPT_BYTES]).decode(errors="backslashreplace")
-        facts |= {"reason": error.reason, "content": kept or None}
+        if self._keeps_content:
+            kept = bytes(content[:_KEPT_BYTES]).decode(errors="backslashreplace")
+            facts |= {"reason": error.reason, "content": kept or None}
+        else:
+            # The row may hold what the job drops or hashes, and this file is published.
+            facts["reason"] = _QUOTED_VALUE.sub("the value", error.reason)
         known = {key: value for key, value in facts.items() if value is not None}
         self._writer.write(json.dumps(known).encode() + b"\n")
 

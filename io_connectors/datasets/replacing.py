@@ -42,8 +42,8 @@ class Replacing:
         lost = [holding for holding in lost if not self._could_remake(holding)]
         if lost and not self.discards():
             raise OutputConflictError(
-                f"this run would replace all of {self.destination}, and cannot make "
-                f"{sum(map(Holding.rows, lost)):,} of its rows again: {self._whence(lost)}. Write "
+                f"this run would replace all {sum(map(Holding.rows, self.holdings)):,} row(s) of "
+                f"{self.destination}, and cannot make them all again: {self._whence(lost)}. Write "
                 f"elsewhere, or give those rows up with {self.discard_flag()}."
             )
         if others and not (self.may_overwrite or self.discards()):
@@ -202,7 +202,7 @@ class Replacing:
     def _whence(self, holdings: Sequence[Holding]) -> str:
         names = {name for holding in holdings for name in self._unread(holding) or ()}
         partitions = {name for holding in holdings for name in holding.files} - {""}
-        where = f"the partition(s) {listed(partitions)} have rows" if partitions else "they are"
+        where = f"the partition(s) {listed(partitions)} have rows" if partitions else "some are"
         if not names:
             return f"{where} from input that it is not known to read"
         return f"{where} from {listed(names)}, which it does not read or which has changed"

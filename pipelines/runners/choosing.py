@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from apache_beam.options.pipeline_options import StandardOptions
+from apache_beam.options.pipeline_options import SetupOptions, StandardOptions, WorkerOptions
 
 from recordmill.errors import ConfigError
 from recordmill.options import require_extra
@@ -32,4 +32,16 @@ def choose_runner(flags: Sequence[str], workers: int | None) -> Runner:
         return DaskCluster(flags, workers)
     if name == "dataflow":
         require_extra("dataflow", "google.cloud.storage")
+        _require_recordmill_on_workers(flags)
     return Runner(flags)
+
+
+def _require_recordmill_on_workers(flags: Sequence[str]) -> None:
+    """Otherwise the job would fail only once its workers have started, and are billed."""
+    setup, worker = parsed(flags, SetupOptions), parsed(flags, WorkerOptions)
+    ways = (setup.extra_packages, setup.requirements_file, setup.setup_file)
+    if not (worker.sdk_container_image or worker.worker_harness_container_image or any(ways)):
+        raise ConfigError(
+            "Dataflow's workers would have no recordmill. Give --sdk_container_image, with an "
+            "image built from its Dockerfile, or a wheel of it as --extra_package."
+        )

@@ -91,6 +91,10 @@ def test_a_finished_append_is_not_repeated(release, kind):
         shutil.copytree(release / "tables", tables)
         assert recordmill.run(stored_jobs.appending(kind)).status == "up_to_date"
         assert ids(tables / kind) == list(range(40))
+        for day in (2, 3):
+            jobs.put_day(day)
+            assert recordmill.run(stored_jobs.appending(kind)).rows_read == 20
+        assert ids(tables / kind) == list(range(80))
 
 
 @pytest.mark.slow

@@ -36,6 +36,7 @@ class EncodeChats:
     train_on: Sequence[str]
     max_length: int | None
     budget: int
+    keeps_content: bool
     names: RowNames
     given: pa.Schema
     schema: pa.Schema
@@ -45,7 +46,9 @@ class EncodeChats:
             f"chat {scope.label}", lambda: self._tools(side)
         )
         for rows in in_slices(stream, _ROWS_AT_ONCE):
-            with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
+            with RejectingScope(
+                scope.task, scope.label, self.budget, int(rows.ids[0]), self.keeps_content
+            ) as own:
                 records = zip(self.shape.records(rows.batch, self.given), rows.ids, strict=True)
                 chats = [self._rendered(*pair, turns, labeller, own) for pair in records]
             scope.task.workspace.heartbeat()

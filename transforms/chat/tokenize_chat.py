@@ -32,6 +32,7 @@ class TokenizeChat(Step):
     """Adds a conversation's `input_ids`, and `labels` that are -100 outside the trained turns."""
 
     _wire_name = "TokenizeChat"
+    _later_options = ("bad_row_content",)
     _row_by_row = True
 
     tokenizer: str
@@ -57,6 +58,8 @@ class TokenizeChat(Step):
     """The model's branch, tag or commit."""
     max_bad_rows: pydantic.NonNegativeInt = 0
     """How many unusable conversations may go to `_rejects/` before the run fails."""
+    bad_row_content: bool = False
+    """Also keep there the start of each conversation. It is published with the dataset."""
 
     def __post_init__(self) -> None:
         require_extra("text", "tokenizers", "huggingface_hub")
@@ -156,6 +159,7 @@ class TokenizeChat(Step):
             self.train_on,
             self.max_length,
             self.max_bad_rows,
+            self.bad_row_content,
             site.row_names(),
             flow.schema,
             schema,
