@@ -42,6 +42,7 @@ nav:
       - text.md
       - pictures.md
       - datasets.md
+      - reruns.md
       - loading.md
       - serving.md
       - python.md

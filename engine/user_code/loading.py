@@ -21,6 +21,10 @@ from recordmill.lazy import load
 from recordmill.pandas_import import show_to_arrow
 
 _lock = threading.RLock()
+# A fork may come while another thread holds it.
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 _imported: dict[str, tuple[ModuleType, ModuleFile]] = {}
 """By name, each module that was seen here, and its file as it was then."""
 

@@ -63,7 +63,8 @@ class CommitLog:
                 break
             commits = [*segment.commits, *commits]
         content = json.dumps(dataclasses.asdict(_Segment(previous=previous, commits=commits)))
-        with self._store.create(_path(data_folder, number)) as stream:
+        # Unbuffered, Arrow would give deltalake's client a type that it does not take.
+        with self._store.create(_path(data_folder, number), len(content) + 2) as stream:
             stream.write(content.encode() + b"\n")
         if path := local_path(_path(data_folder, number)):
             storage.flush([path])
@@ -79,8 +80,8 @@ class CommitLog:
             return _validator().validate_python(content)
         except (FileNotFoundError, ValueError, KeyError, TypeError):
             raise DataError(
-                "this file says which inputs the table has taken, and it is gone or damaged. "
-                "Restore it, or write the table anew with `mode: overwrite`.",
+                "this file says which inputs the table has taken, and it cannot be read. "
+                "Restore it or its access, or write the table anew with `mode: overwrite`.",
                 file=name,
             ) from None
 

@@ -46,11 +46,11 @@ class Store(abc.ABC):
         path = local_path(location)
         return (pyarrow.fs.LocalFileSystem(), path) if path else self.locate_remote(location)
 
-    def create(self, path: str) -> Any:
+    def create(self, path: str, buffer_size: int | None = None) -> Any:
         files, inner = self.locate(path)
         if files.type_name in ("local", "hdfs"):
             files.create_dir(inner.rpartition("/")[0])
-        return files.open_output_stream(inner, compression=None)
+        return files.open_output_stream(inner, compression=None, buffer_size=buffer_size)
 
     def reporting(self, action: str) -> contextlib.AbstractContextManager[None]:
         return secrets.reporting(action, self.label, self.properties.values())

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from recordmill import ConfigError
+from recordmill.pipelines.runners import choosing
 from tests.cluster import ROOT
 from tests.clusters.engines import ENVIRONMENT
 from tests.clusters.fetch import fetched
@@ -27,3 +28,11 @@ def test_the_graph_stays_far_below_the_limit_of_ten_megabytes():
 def test_without_the_extra_the_message_names_it(job):
     with pytest.raises(ConfigError, match="the 'dataflow' extra"):
         job.through(job.csv(id=[1]), beam_options=["--runner=DataflowRunner"])
+
+
+def test_a_job_whose_workers_would_lack_recordmill_is_not_submitted(monkeypatch):
+    monkeypatch.setattr(choosing, "require_extra", lambda *_: None)
+    with pytest.raises(ConfigError, match="--sdk_container_image"):
+        choosing.choose_runner(["--runner=DataflowRunner"], None)
+    for way in ("--sdk_container_image=image", "--extra_package=recordmill.whl"):
+        assert way in choosing.choose_runner(["--runner=DataflowRunner", way], None).flags

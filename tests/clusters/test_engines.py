@@ -143,7 +143,7 @@ def test_the_local_runners_bytes_and_counts_despite_a_killed_worker(job, engine,
             assert gone([python])
         wide.go()
         out, errors = driver.communicate(timeout=600)
-    assert driver.returncode == 0, errors
+    assert driver.returncode == 0 and "Traceback" not in errors, errors
     assert snapshot(wide.out) == files and gone(family)
     assert counts(json.loads(out)) == counts(summary.to_dict())
 

@@ -33,7 +33,7 @@ def test_a_trial_leaves_the_fitted_file(job, fitted, overwrite):
     real = (job.folder / "fit.json").read_bytes()
     trial = job.run(*fitted, PARQUET | {"path": "trial"}, limit=1, overwrite=overwrite)
     assert (job.folder / "fit.json").read_bytes() == real
-    assert "replaces no fitted file" in trial.warnings[0]
+    assert "writes no fitted file" in trial.warnings[0]
     assert job.run(*fitted, PARQUET).status == "up_to_date"
 
 

@@ -103,7 +103,8 @@ def test_a_kill_at_each_step_of_replacing_a_partition(job):
     job.run(job.parquet(id=[1, 2, 3], key=["a", "b", "c"]), BY_KEY)
     shutil.copytree("out", "before")
     job.parquet(id=[20, 21], key=["b", "b"])
-    Path("job.yaml").write_text(f"steps: [{{type: read_parquet, path: in.parquet}}, {BY_KEY}]")
+    write = BY_KEY | {"unfilled_partitions": "keep"}
+    Path("job.yaml").write_text(f"steps: [{{type: read_parquet, path: in.parquet}}, {write}]")
     seen = set()
     for step in itertools.count():
         shutil.rmtree("out")

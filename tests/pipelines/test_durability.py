@@ -83,7 +83,7 @@ def test_a_table_that_refuses_leaves_the_dataset_as_it_was(job, monkeypatch):
     job.run(job.csv(id=[1]), write, TABLES[0])
     before = contents("a")
     with pytest.raises(StorageError, match="refused.$"):
-        job.run(job.csv(id=[2, 3]), write, TABLES[0])
+        job.run(job.csv("next.csv", id=[2, 3]), write, TABLES[0])
     assert contents("a") == before
 
 

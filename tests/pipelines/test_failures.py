@@ -213,10 +213,9 @@ def test_s3_to_s3_on_dask_gives_the_bytes_of_the_local_run(job, s3, s3_server):
     with dask_cluster(env=s3_server) as cluster:
         assert job.run(*steps, beam_options=cluster.flags).rows_read == 60_000
     remote = snapshot(f"{s3}/out")
-    # The fingerprint names the input, which here lies elsewhere.
-    manifests = [
-        json.loads(files.pop("_manifest.json")) | {"fingerprint": ""} for files in (local, remote)
-    ]
+    # These name the input, which here lies elsewhere.
+    unnamed = {"fingerprint": "", "provenance": None}
+    manifests = [json.loads(files.pop("_manifest.json")) | unnamed for files in (local, remote)]
     assert remote == local and manifests[0] == manifests[1]
     assert job.run(*steps).status == "up_to_date"
     assert len(values(job.through({"type": "read_tfrecord", "path": f"{s3}/out"}))) == 60_000

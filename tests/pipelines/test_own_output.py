@@ -50,6 +50,7 @@ def test_a_rerun_reads_only_what_is_not_its_own(job, path, write):
     assert job.run(read(path), fit, write).rows_read == 2
     assert job.run(read(path), fit, write).status == "up_to_date"
     job.csv("in/b.csv", id=[3])
+    write = write | ({"mode": "overwrite"} if "table" in write else {})
     assert job.run(read(path), fit, write, overwrite=True).rows_read == 3
 
 

@@ -154,10 +154,20 @@ def test_a_bad_conversation_is_named_and_follows_the_policy(job, model_file, mes
     )
     with pytest.raises(DataError, match=f"chats.jsonl, record 2, column 'messages': .*{reason}"):
         encoded(job, records, template=template)
-    out = job.through(reader(job, records), STEP | {"template": template, "max_bad_rows": 1})
+    tolerant = STEP | {"template": template, "max_bad_rows": 1}
+    out = job.through(reader(job, records), tolerant | {"bad_row_content": True})
     (reject,) = (json.loads(own) for name, own in contents(out).items() if "_rejects/" in name)
     assert (job.summary.outputs[0].rows, reject["record"]) == (2, 2)
     assert json.loads(reject["content"]) == messages
+
+
+def test_a_bad_conversation_is_not_quoted(job, generated_models):
+    records = [CHATS[0], {"messages": [{"role": "user", "content": "my-private-words"}]}]
+    with pytest.raises(DataError, match="record 2") as raised:
+        job.through(reader(job, records), STEP)
+    out = job.through(reader(job, records), STEP | {"max_bad_rows": 1})
+    (reject,) = (own for name, own in contents(out).items() if "_rejects/" in name)
+    assert "private" not in f"{raised.value} {reject} {job.summary.warnings}"
 
 
 @pytest.mark.slow

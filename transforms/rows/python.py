@@ -121,7 +121,7 @@ class Python(Step):
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         schema = self._schema(inputs[0].schema)
-        function = _Function(self.function, os.getcwd())
+        function = _Function(self.function, os.getcwd(), self._loaded())
         apply = functools.partial(_apply, function, self.arguments or {}, schema)
         if not self.key:
             return inputs[0].map_batches(apply, schema, fixed_batches=True)
@@ -133,12 +133,14 @@ class Python(Step):
 class _Function:
     """It travels by name, so a worker that has run an earlier edit loads it again."""
 
-    def __init__(self, reference: str, folder: str) -> None:
-        self.reference, self._folder = reference, folder
+    def __init__(self, reference: str, folder: str, code: Any = None) -> None:
+        self.reference, self._folder, self._code = reference, folder, code
 
-    @functools.cached_property
+    @property
     def loaded(self) -> Any:
-        return load_user_code(self.reference, self._folder, "function")
+        if self._code is None:
+            self._code = load_user_code(self.reference, self._folder, "function")
+        return self._code
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Function, (self.reference, self._folder)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 import s3fs
 
-from recordmill import ConfigError, Context, DataError, StorageError, open_dataset
+from recordmill import ConfigError, Context, DataError, RecordmillError, StorageError, open_dataset
 from recordmill.errors import OutputConflictError
 from recordmill.io_connectors import IcebergSink, IcebergSource, storage
 from tests.helpers import new_run, read_table, write_table
@@ -52,7 +52,7 @@ def test_a_new_table_is_written_and_read_with_what_the_catalog_grants(catalog, w
     (location,) = catalog.locations
     assert stored(catalog) and all(name.startswith(location) for name in stored(catalog))
     table = catalog.tables["db.t"]
-    assert len(table.snapshots) == 1 and not table.properties
+    assert len(table.snapshots) == 1 and [*table.properties] == ["recordmill.latest"]
     write_table(IcebergSink(**where, mode="overwrite_partitions"), ROWS[5:])
     assert read_table(IcebergSource(**where))["id"].to_pylist() == [0, 1, 2, 5]
 
@@ -167,8 +167,10 @@ def test_what_the_catalog_grants_is_shown_and_stored_nowhere(catalog, where, acc
         source.plan()
     catalog.gate.admits = lambda *_: False
     with pytest.raises(StorageError, match=r"Not .*\*\*\*") as refused:
+        staged(IcebergSink(**where, mode="overwrite"))
+    with pytest.raises(RecordmillError, match="_recordmill/") as unread:
         staged(sink)
-    seen += ["".join(traceback.format_exception(own.value)) for own in (garbled, refused)]
+    seen += ["".join(traceback.format_exception(own.value)) for own in (garbled, refused, unread)]
     for text in (*seen, caplog.text, *capfd.readouterr()):
         assert SECRET_MARK not in text and TOKEN not in text
     assert "input_value" not in str(garbled.value)

@@ -10,6 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 import recordmill
+from recordmill import OutputConflictError
 from recordmill.cli.commands import app
 from recordmill.io_connectors import TFRecordSource
 from recordmill.io_connectors.registry import SINKS, SOURCES
@@ -18,6 +19,7 @@ from tests.cluster import background, moto_server, wait_for
 from tests.contract import ConnectorContract
 from tests.helpers import read_table, write_table
 from tests.odps_server import CREDENTIALS
+from tests.table_contract import TableContract
 from tests.workbench import contents, values
 
 ROWS = pa.table({"id": range(300), "user_id": [f"u{n % 60}" for n in range(300)]})
@@ -62,6 +64,8 @@ def client(dask):
 
 class TestContractOnDask(ConnectorContract):
     """The contract, with every read and write made in a worker process."""
+
+    replacing = TableContract.replacing
 
     def split_options(self):
         return [{"split_bytes": 200}]
@@ -119,7 +123,11 @@ def test_a_schedulers_retry(job, stored):
     if stored.format != "odps":
         assert statuses == ["written", "up_to_date"]
         assert stored.ids() == list(range(300))
-        job.run(*steps, overwrite=True)
+        assert job.run(*steps, overwrite=True).status == "up_to_date"
+        job.run(steps[0], writer | {"mode": "overwrite"})
+    else:
+        with pytest.raises(OutputConflictError, match="already has 299 rows.*Set `mode`"):
+            job.run(steps[0], stored.writer)
     assert stored.ids() == list(range(1, 300))
 
 
@@ -172,7 +180,7 @@ def test_commands(job, stored):
     assert (
         output("verify", "db.copy", "--from", "iceberg", "-O", "catalog=lake") == "ok: 300 rows\n"
     )
-    output("convert", "db.copy", stored.table, "-O", "catalog=lake")
+    output("convert", "db.copy", stored.table, "-O", "catalog=lake", "-W", "mode=append")
     assert len(stored.ids()) == 600
 
 
