@@ -241,7 +241,9 @@ def test_easytransfer_both_ways(tmp_path):
     assert read_table(CsvSource(path=tmp_path / "out")).equals(table)
 
 
-@pytest.mark.parametrize("options", [{}, {"delimiter": ";", "escape_formulas": True}])
+@pytest.mark.parametrize(
+    "options", [{"escape_formulas": False}, {"delimiter": ";", "escape_formulas": True}]
+)
 def test_every_type_reads_back_through_the_manifest(tmp_path, options):
     columns = {
         "uint64": [2**64 - 1, 0],

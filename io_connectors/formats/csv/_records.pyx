@@ -122,8 +122,10 @@ cdef bint lines_look_whole(const uint8_t* data, int64_t size, Rules* rules) noex
     cdef int64_t at = 0, end
     cdef bint blank
     while at < size:
-        end = find(data, at, size, LF)
-        if count_separators(data + at, end - at, rules, &blank) + 1 != rules.width:
+        end = at
+        while end < size and data[end] != LF and data[end] != CR:
+            end += 1
+        if end > at and count_separators(data + at, end - at, rules, &blank) + 1 != rules.width:
             return False
         at = end + 1
     return True

@@ -6,15 +6,16 @@ import csv
 import itertools
 import re
 from dataclasses import dataclass
-from typing import NamedTuple
-
-import numpy as np
-import pyarrow as pa
 
 from recordmill.errors import DataError
-from recordmill.io_connectors.codecs._cells import Kind, classify
 from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE
-from recordmill.io_connectors.formats.csv.options import STAND_IN, CsvOptions, name_key
+from recordmill.io_connectors.formats.csv.headings import (
+    Row,
+    has_header,
+    refuse_lower_table,
+    title_rows,
+)
+from recordmill.io_connectors.formats.csv.options import STAND_IN, CsvOptions
 from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.schema import first_repeat
 
@@ -22,7 +23,6 @@ from recordmill.schema import first_repeat
 _DELIMITERS = "\t;|,"
 _RARE_DELIMITER = re.compile(r"[:~^#@$%*!<>|;]{2,4}|[¦§þ]")
 _SAMPLE_ROWS = 60
-_MAX_TITLE_ROWS = 20
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -43,6 +43,8 @@ class Layout:
     title_lines: int = 0
     all_quoted: bool = False
     """Whether each cell at the top has quotes, so that they cannot tell `""` from null."""
+    quotes_with_care: bool = False
+    """Whether a line at the top quotes a delimiter or a quote, as a program's writer does."""
 
     @property
     def cell_end(self) -> str:
@@ -56,24 +58,6 @@ class Layout:
 
 def _one_byte(delimiter: str) -> str:
     return delimiter if len(delimiter.encode()) == 1 else STAND_IN
-
-
-class _Row(NamedTuple):
-    cells: list[str]
-    first: int
-    """Its first line, from 0."""
-    after: int
-    guessed: bool = False
-    """Whether it could not be parsed, so that these are the cells of its first line."""
-
-    @property
-    def filled(self) -> int:
-        return sum(1 for cell in self.cells if cell.strip())
-
-    @property
-    def used(self) -> int:
-        """The cell count, less the empty ones at the end."""
-        return max((place for place, cell in enumerate(self.cells, 1) if cell.strip()), default=1)
 
 
 def sniff(head: bytes, options: CsvOptions, file: str, more: bool = False) -> Layout | None:
@@ -99,24 +83,33 @@ def sniff(head: bytes, options: CsvOptions, file: str, more: bool = False) -> La
         rows = dict(candidates).get(delimiter, rows)
     if not rows or (more and rows[0].guessed and len(head) < 2 * csv.field_size_limit()):
         return None
-    title = _title_rows(rows, options)
+    title = title_rows(rows, options)
     top, *body = rows = rows[title:]
-    has_header = _has_header(top, body, options, file)
-    skip_space = _is_padded([top] if has_header else rows, lines, delimiter)
-    easytransfer = isinstance(options.declared, str) and not has_header and delimiter == "\t"
-    names = _header_names(top, body, file) if has_header else _given_names(rows, options, file)
-    widths = [len(row.cells) for row in (body if has_header else rows)]
+    refuse_lower_table(rows, options, file)
+    is_named = has_header(top, body, options, file)
+    skip_space = _is_padded([top] if is_named else rows, lines, delimiter)
+    easytransfer = isinstance(options.declared, str) and not is_named and delimiter == "\t"
+    names = _header_names(top, body, file) if is_named else _given_names(rows, options, file)
+    widths = [len(row.cells) for row in (body if is_named else rows)]
     return Layout(
         names=names,
         delimiter=delimiter,
         quoting=not easytransfer if options.quoting is None else options.quoting,
-        has_header=has_header,
-        preamble=bom + b"".join(lines[: top.after if has_header else top.first]),
+        has_header=is_named,
+        preamble=bom + b"".join(lines[: top.after if is_named else top.first]),
         skip_space=skip_space and not easytransfer,
         spare=max(len(top.cells), min(widths, default=0), len(names)) - len(names),
         title_lines=top.first if title else 0,
         all_quoted=all(_is_all_quoted(lines[row.first : row.after], delimiter) for row in rows),
+        quotes_with_care=any(_needs_quotes(row, lines, delimiter) for row in rows),
     )
+
+
+def _needs_quotes(row: Row, lines: list[bytes], delimiter: str) -> bool:
+    if row.guessed or row.after > row.first + 1:
+        return False
+    doubled = b'""' in lines[row.first]
+    return any(_one_byte(delimiter) in cell or (doubled and '"' in cell) for cell in row.cells)
 
 
 def _is_all_quoted(lines: list[bytes], delimiter: str) -> bool:
@@ -151,7 +144,7 @@ def _refuse_other_delimiter(
             )
 
 
-def _rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions) -> list[_Row]:
+def _rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions) -> list[Row]:
     """The first rows that hold a value."""
     lines = [line.replace(delimiter.encode(), _one_byte(delimiter).encode()) for line in lines]
     delimiter = _one_byte(delimiter)
@@ -163,7 +156,7 @@ def _rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions)
         skipinitialspace=delimiter != " ",
         strict=True,
     )
-    rows: list[_Row] = []
+    rows: list[Row] = []
     while len(rows) < _SAMPLE_ROWS:
         first = skipped + reader.line_num
         try:
@@ -177,17 +170,17 @@ def _rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions)
                 delimiter
             )
             cells = [cell.replace("\0", delimiter).strip().strip('"').strip() for cell in cells]
-            guess = _Row(cells, first, first + 1, guessed=True)
+            guess = Row(cells, first, first + 1, guessed=True)
             # With no row at all, the file would count as empty.
             return [*rows, guess] if any(cells) or not rows else rows
         if any(cell.strip() for cell in cells):
-            rows.append(_Row(cells, first, skipped + reader.line_num))
+            rows.append(Row(cells, first, skipped + reader.line_num))
     return rows
 
 
-def _score(rows: list[_Row], options: CsvOptions) -> float:
+def _score(rows: list[Row], options: CsvOptions) -> float:
     """How well a delimiter fits: mainly, the share of rows that are as wide as the header."""
-    title = _title_rows(rows, options)
+    title = title_rows(rows, options)
     if not rows or len(rows[title].cells) < 2:
         return 0
     top, table = rows[title], rows[title:]
@@ -195,80 +188,14 @@ def _score(rows: list[_Row], options: CsvOptions) -> float:
     return fitting / len(table) - (0.2 if title else 0)
 
 
-def _kinds(cells: list[str]) -> list[int]:
-    cleaned = [cell[:80].encode(errors="replace") for cell in cells]
-    return list(classify(pa.array(cleaned, pa.string())).tolist())
-
-
-def _is_value(kind: int) -> bool:
-    return kind > Kind.WORD and kind != Kind.NOT_FINITE
-
-
-def _title_rows(rows: list[_Row], options: CsvOptions) -> int:
-    """How many rows stand above the header: sparse ones, before a full row of names."""
-    if options.skip_rows is not None or options.header is False or len(rows) < 2:
-        return 0
-    width = int(np.median([row.used for row in rows[len(rows) // 2 :]]))
-    for index, (row, below) in enumerate(itertools.pairwise(rows[: _MAX_TITLE_ROWS + 1]), 1):
-        set_apart = below.first > row.after
-        lone = row.filled == 1 < width and (width > 2 or bool(row.cells[0].strip()))
-        if not (lone or row.filled * 2 <= width or (set_apart and row.filled < width)):
-            return 0
-        if below.used < width or below.filled < max(2, width - 1):
-            continue
-        if not any(map(_is_value, _kinds(below.cells))):
-            typed = any(_is_value(k) for row in rows[index + 1 :][:5] for k in _kinds(row.cells))
-            # Without such a sign, this may be one column whose text holds the delimiter.
-            return index if typed or set_apart or width > 2 or len(row.cells) > 1 else 0
-        if _is_series(below.cells) and lone:
-            return index
-    return 0
-
-
-def _is_series(cells: list[str]) -> bool:
-    """Whether the numbers among the cells are names, as in `country,2019,2020` or `,0,1`."""
-    values = [cell for cell, kind in zip(cells, _kinds(cells), strict=True) if _is_value(kind)]
-    if not all(re.fullmatch(r"[0-9]{1,4}", value.strip()) for value in values):
-        return False
-    numbers = [int(value) for value in values]
-    if numbers == list(range(len(numbers))) and len(numbers) >= len(cells) - 1:
-        return len(numbers) > 2 or not cells[0].strip()
-    years = len(numbers) > 1 and numbers[0] >= 1800 and numbers[-1] <= 2200
-    return years and all(0 < late - early <= 10 for early, late in itertools.pairwise(numbers))
-
-
-def _has_header(top: _Row, body: list[_Row], options: CsvOptions, file: str) -> bool:
-    if options.header is not None:
-        return options.header
-    declared = {name_key(name) for name in options.declared_schema.names}
-    named = declared & {name_key(cell) for cell in top.cells}
-    if isinstance(options.declared, str):
-        return named == declared
-    kinds = _kinds(top.cells)
-    if named or not any(map(_is_value, kinds)) or _is_series(top.cells):
-        return True
-    below = [_kinds(row.cells) for row in body[:20] if len(row.cells) >= len(kinds)]
-    for kind, column in zip(kinds, zip(*below, strict=False), strict=False):
-        if kind == Kind.WORD and Kind.WORD not in column and any(map(_is_value, column)):
-            return True
-    if top.used <= len(declared) <= len(top.cells):
-        return False
-    raise DataError(
-        "the first row holds values, so the file seems to have no header. Set `header: false`, "
-        "with the column names in `schema`; or `header: true` if these are the names.",
-        file=file,
-        line=top.first + 1,
-    )
-
-
-def _is_padded(rows: list[_Row], lines: list[bytes], delimiter: str) -> bool:
+def _is_padded(rows: list[Row], lines: list[bytes], delimiter: str) -> bool:
     if delimiter == " " or rows[0].used < 2:
         return False
     padded = f"{delimiter} ".encode()
     return all(lines[row.first].count(padded) >= row.used - 1 for row in rows)
 
 
-def _header_names(top: _Row, body: list[_Row], file: str) -> tuple[str, ...]:
+def _header_names(top: Row, body: list[Row], file: str) -> tuple[str, ...]:
     if not top.filled:
         reason = "the header has a stray quote and no names. Mend or remove that line."
         raise DataError(reason, file=file, line=top.first + 1)
@@ -291,7 +218,7 @@ def _header_names(top: _Row, body: list[_Row], file: str) -> tuple[str, ...]:
     return names
 
 
-def _given_names(rows: list[_Row], options: CsvOptions, file: str) -> tuple[str, ...]:
+def _given_names(rows: list[Row], options: CsvOptions, file: str) -> tuple[str, ...]:
     declared = tuple(options.declared_schema.names)
     numbered = tuple(f"column_{place + 1}" for place in range(len(rows[0].cells)))
     if set(declared) <= set(numbered):

@@ -61,6 +61,9 @@ class CsvOptions(FileSource):
     """Any encoding that Python knows, such as `utf-16` or `cp1252`."""
     skip_rows: pydantic.NonNegativeInt | None = None
     """Lines to skip at the top of each file. By default, a title above the header."""
+    total_row: bool | None = None
+    """Whether each file ends in a row of totals, which is left out. By default it must be labelled
+    as one, and add up."""
     null_values: _Markers = pydantic.Field(default_factory=list)
     """Texts that mean null: a list for all columns, text ones too, or a map of column to list."""
     decimal: Literal[".", ","] | None = None

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import BinaryIO
@@ -21,13 +21,14 @@ from recordmill.io_connectors.codecs.text_lines import (
     refill,
     too_long,
 )
+from recordmill.io_connectors.formats.csv import totals
 from recordmill.io_connectors.formats.csv._columns import cut
 from recordmill.io_connectors.formats.csv._records import Fault, scan
+from recordmill.io_connectors.formats.csv.joined_rows import are_whole_rows
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.options import CsvOptions
 
 BLOCK_BYTES = 2 << 20
-TOTAL_ROW = re.compile(rb'"?(grand )?(totals?|sum):?"?[,;|\t\x1f]', re.IGNORECASE)
 _LOOKAHEAD_BYTES = 64 << 10
 _MAX_BOUNDARY_TRIES = 200
 _QUOTE_ADVICE = 'Mend it ("" stands for a quote), or set `quoting: false` if quotes are plain text.'
@@ -45,7 +46,10 @@ class Block:
     """The bytes of input that it stands for."""
     bad_rows: list[BadRow]
     valueless_rows: int
-    maybe_merged: int
+    footer_rows: int = 0
+    """How many rows at its end, which is the file's, may be totals and notes on them."""
+    lost_totals: bool = False
+    """Whether they were totals, and have been left out."""
 
     @property
     def rows(self) -> int:
@@ -53,6 +57,16 @@ class Block:
 
     def record(self, row: int) -> bytes:
         return bytes(self.text[int(self.starts[row]) : int(self.starts[row + 1]) - 1])
+
+    def part(self, start: int, stop: int) -> Block:
+        """These of its rows, standing for the same input."""
+        first, end = int(self.starts[start]), int(self.starts[stop])
+        return dataclasses.replace(
+            self,
+            text=self.text[first:end],
+            starts=self.starts[start : stop + 1] - first,
+            lines=np.append(self.lines[start:stop], self.lines[-1]),
+        )
 
 
 class Scanner:
@@ -94,11 +108,32 @@ class Scanner:
             filled = refill(view[:wanted], held, stream)
             expected -= filled - len(held)
             block = self._block(view[:filled], line, left, final=filled < wanted)
+            held = bytes(view[block.size : filled])
+            if footer_rows := self.footer_rows(block):
+                held, is_last = self._read_past_blanks(held, stream)
+                block = dataclasses.replace(block, footer_rows=footer_rows if is_last else 0)
             yield block
             if filled < wanted or any(bad.fatal for bad in block.bad_rows):
                 return
-            held = bytes(view[block.size : filled])
             line, left = int(block.lines[-1]), left - block.size
+
+    def footer_rows(self, block: Block) -> int:
+        """How many rows might be a footer, if the file ended with this block."""
+        if self._layout.verbatim or self._options.total_row is False or not block.rows:
+            return 0
+        first, size = max(block.rows - totals.MAX_NOTES - 1, 0), 0
+        if any(totals.may_hold_label(block.record(row)) for row in range(first, block.rows)):
+            size = totals.footer_size(row_texts(block.part(first, block.rows), self._layout))
+        return size or int(bool(self._options.total_row))
+
+    def _read_past_blanks(self, held: bytes, stream: BinaryIO) -> tuple[bytes, bool]:
+        """`held` with enough of the stream to tell whether no row follows, and whether so."""
+        blanks = b" \t\r\n" + self._layout.delimiter.encode()
+        while not held.strip(blanks) and len(held) <= self._options.max_line_bytes:
+            if not (more := stream.read(max(len(held), _LOOKAHEAD_BYTES))):
+                return held, True
+            held += more
+        return held, False
 
     def _block(self, data: memoryview, line: int, stop: int, final: bool) -> Block:
         output = pa.allocate_buffer(len(data) + 1)
@@ -107,9 +142,6 @@ class Scanner:
         )
         lines, starts = rows[:, 0] + line, np.ascontiguousarray(rows[:, 1])
         text = output[: int(starts[-1])]
-        # Tab-separated text is seldom quoted, so there such a record is more likely two rows.
-        distrust = self._layout.delimiter == "\t" and self._options.quoting is None
-        distrust = distrust and not self._layout.verbatim
         reasons = {key: self._reason(*key) for key in {(fault[0], fault[4]) for fault in faults}}
         bad_rows = [
             BadRow(
@@ -121,12 +153,16 @@ class Scanner:
                 fatal=fault in (Fault.LONG_LINE, Fault.MAYBE_MERGED),
             )
             for fault, place, start, end, cells in faults
-            if fault != Fault.MAYBE_MERGED or distrust
+            if fault != Fault.MAYBE_MERGED or self._joins_rows(data[start:end])
         ]
-        trusted = self._options.quoting or self._layout.verbatim
-        merged = 0 if trusted else len(faults) - len(bad_rows)
-        block = Block(text, starts, lines, size, bad_rows, valueless, merged)
+        block = Block(text, starts, lines, size, bad_rows, valueless)
         return block if is_ascii else _without_undecodable(block)
+
+    def _joins_rows(self, record: memoryview) -> bool:
+        if self._options.quoting or self._layout.verbatim:
+            return False
+        # Tab-separated text is seldom quoted, and prose holds no tabs.
+        return self._layout.delimiter == "\t" or are_whole_rows(bytes(record), self._layout)
 
     def _reason(self, fault: Fault, cells: int) -> str:
         options = self._options
@@ -193,9 +229,16 @@ def _without_undecodable(block: Block) -> Block:
             records.append(record + b"\n")
     starts = np.cumsum([0, *map(len, records)])
     text, lines = pa.py_buffer(b"".join(records)), block.lines[[*kept, block.rows]]
-    return Block(
-        text, starts, lines, block.size, bad_rows, block.valueless_rows, block.maybe_merged
-    )
+    return Block(text, starts, lines, block.size, bad_rows, block.valueless_rows)
+
+
+def all_cells(block: Block, layout: Layout) -> list[pa.Array]:
+    return split_cells(block, layout, tuple(range(len(layout.names))))
+
+
+def row_texts(block: Block, layout: Layout) -> list[tuple[str | None, ...]]:
+    """For a block of a few rows."""
+    return list(zip(*(cells.to_pylist() for cells in all_cells(block, layout)), strict=True))
 
 
 def split_cells(block: Block, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:

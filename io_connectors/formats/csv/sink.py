@@ -25,6 +25,7 @@ from recordmill.io_connectors.codecs.value_text import (
     scalar_text,
 )
 from recordmill.io_connectors.datasets.row_sink import RowSink
+from recordmill.io_connectors.formats.csv import formulas
 from recordmill.io_connectors.formats.csv.options import Delimiter
 from recordmill.io_connectors.formats.csv.table import holds_json
 from recordmill.io_connectors.formats.csv.written import FORMULA_START, Dialect
@@ -52,7 +53,16 @@ class CsvSink(RowSink):
     base64: list[str] = pydantic.Field(default_factory=list)
     """Columns of `float32` lists to write as URL-safe base64, as EasyTransfer does."""
     escape_formulas: bool = False
-    """Put `'` before text that a spreadsheet would run as a formula."""
+    """Put `'` before text that starts like a formula. Until this is set either way, text that a
+    spreadsheet would run stops the job."""
+
+    @property
+    def _refuses_formulas(self) -> bool:
+        return "escape_formulas" not in self.model_fields_set
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        has_text = any(_is_text(field.type) for schema in schemas for field in schema)
+        return 2 if has_text and self._refuses_formulas else 1
 
     @property
     def _dialect(self) -> Dialect:
@@ -74,6 +84,10 @@ class CsvSink(RowSink):
             bare_header = self.with_header and not self.quoting
             if bare_header and set(field.name) & set(self._dialect.specials):
                 raise ConfigError(f"the column name {field.name!r} needs quotes.", key="quoting")
+        for name in schema.names if self.with_header and self._refuses_formulas else ():
+            if name[:1] in "=+-@\t\r\n" and formulas.holds_formula(pa.array([name], TEXT)):
+                reason = f"the column name {name!r} {formulas.ADVICE}"
+                raise ConfigError(reason, key="escape_formulas")
         for name in self.base64:
             kind = require_column(schema, name, "base64").type
             if not is_list(kind) or kind.value_type != pa.float32():
@@ -106,8 +120,10 @@ class CsvSink(RowSink):
             return to_json(values, field).storage.cast(TEXT)
         values = cast(values, field, kind)
         text = self._list_text(name, values) if is_list(kind) else scalar_text(values, name)
-        if self.escape_formulas and (kind.value_type if is_list(kind) else kind) == pa.string():
-            text = pc.replace_substring_regex(text, FORMULA_START, r"'\1", max_replacements=1)
+        if self.escape_formulas and _is_text(kind):
+            return pc.replace_substring_regex(text, FORMULA_START, r"'\1", max_replacements=1)
+        if self._refuses_formulas and _is_text(kind) and formulas.holds_formula(text):
+            raise DataError(f"a text {formulas.ADVICE}", column=name)
         return text
 
     def _list_text(self, name: str, lists: pa.Array) -> pa.Array:
@@ -147,6 +163,10 @@ class CsvSink(RowSink):
                 needed.true_count,
             )
         return text.fill_null(literal(""))
+
+
+def _is_text(kind: pa.DataType) -> bool:
+    return bool((kind.value_type if is_list(kind) else kind) == pa.string())
 
 
 def _raw_floats(lists: pa.Array, items: pa.Array) -> pa.Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,18 +12,19 @@ from typing import Any
 import pyarrow as pa
 
 from recordmill.contracts import Context, SourcePlan
-from recordmill.errors import WrongGuessError
+from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs.cell_inference import Evidence
 from recordmill.io_connectors.codecs.text_lines import BadRow
 from recordmill.io_connectors.codecs.transcoding import byte_ranges
 from recordmill.io_connectors.datasets.file_source import FileSplit
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
+from recordmill.io_connectors.formats.csv import totals
 from recordmill.io_connectors.formats.csv.batch_maker import BatchMaker
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.opened import open_table
 from recordmill.io_connectors.formats.csv.options import CsvOptions
-from recordmill.io_connectors.formats.csv.records import TOTAL_ROW, Block, Scanner
+from recordmill.io_connectors.formats.csv.records import Block, Scanner, all_cells, row_texts
 from recordmill.io_connectors.formats.csv.table import Table
 from recordmill.io_connectors.formats.csv.tiny_files import read_together
 from recordmill.io_connectors.formats.csv.written import table_from_manifest
@@ -72,6 +74,10 @@ class CsvSource(CsvOptions):
     """Reads delimited text. Types that `schema` does not give are inferred without loss."""
 
     _wire_name = "CsvSource"
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # Totals, joined rows and a first row of data were read as they stood.
+        return 2
 
     @property
     def _reads_by_index(self) -> bool:
@@ -153,9 +159,37 @@ class CsvSource(CsvOptions):
                 held = b""
             line = split.first_line or (0 if split.start else layout.first_line)
             unread = split.input.size - start - len(held) + 1 if split.codec == "none" else 0
-            yield _Stretch(
-                layout, scanner.blocks(stream, held, line, limit, unread), start, end, line
+            blocks = (
+                self._without_totals(block, layout, split) if block.footer_rows else block
+                for block in scanner.blocks(stream, held, line, limit, unread)
             )
+            yield _Stretch(layout, blocks, start, end, line)
+
+    def _without_totals(self, block: Block, layout: Layout, split: CsvSplit) -> Block:
+        kept = block.rows - block.footer_rows
+        if not self.total_row:
+            (row,) = row_texts(block.part(kept, kept + 1), layout)
+            above = self._columns_above(split, block.footer_rows)
+            try:
+                if not totals.are_totals(row, above, split.input.name, int(block.lines[kept])):
+                    return block
+            except DataError as doubt:
+                if not split.is_speculative:
+                    raise
+                unplaced = BadRow(0, doubt.reason, b"", fatal=True)
+                return dataclasses.replace(block, bad_rows=[unplaced])
+        return dataclasses.replace(block.part(0, kept), lost_totals=True)
+
+    def _columns_above(self, split: CsvSplit, footer_rows: int) -> Iterator[list[pa.Array]]:
+        """Reads the split's whole file again, up to its footer."""
+        whole = dataclasses.replace(split, start=0, end=None, first_line=None)
+        with self.model_copy(update={"total_row": False})._open(whole) as stretch:
+            assert stretch.layout
+            blocks = itertools.chain((block for block in stretch.blocks if block.rows), [None])
+            for block, following in itertools.pairwise(blocks):
+                assert block
+                if (stop := block.rows if following else block.rows - footer_rows) > 0:
+                    yield all_cells(block.part(0, stop), stretch.layout)
 
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
@@ -172,7 +206,6 @@ class CsvSource(CsvOptions):
                     "skipped the title above it. `skip_rows` overrules this."
                 )
             maker, position = BatchMaker(split.table, layout, schema, file), stretch.start
-            last_row = b""
             for block in stretch.blocks:
                 position += block.size
                 if stretch.end is not None and position > stretch.end and split.first_line is None:
@@ -180,7 +213,6 @@ class CsvSource(CsvOptions):
                 batch, unfit = maker.batch(block) if block.rows else (None, [])
                 _report(split, layout, block, unfit, context)
                 if batch is not None and batch.num_rows:
-                    last_row = block.record(block.rows - 1)
                     yield batch
                 step = min(block.size, split.size - reported)
                 context.advance(step)
@@ -188,8 +220,6 @@ class CsvSource(CsvOptions):
             if stretch.end is not None and position != stretch.end and split.first_line is None:
                 raise WrongGuessError("two splits disagree on where they meet")
             maker.finish()
-        if split.end is None and not layout.verbatim and TOTAL_ROW.match(last_row):
-            context.warn(f"The last row of {file} looks like a total, but was read as data.")
         context.advance(split.size - reported)
 
     def _read_together(
@@ -263,9 +293,5 @@ def _report(
         context.reject(bad.error(split.input.name), content)
     if block.valueless_rows:
         context.warn("Skipped {count} row(s) that hold no value.", block.valueless_rows)
-    if block.maybe_merged:
-        context.warn(
-            "In {count} row(s), quotes join lines that would each pass for a whole row. Set "
-            "`quoting` to true if that is right, or to false if quotes are plain text.",
-            block.maybe_merged,
-        )
+    if block.lost_totals:
+        context.warn(totals.LEFT_OUT)

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from recordmill.io_connectors.formats.csv import totals
 from recordmill.io_connectors.formats.csv.batch_maker import BatchMaker
 from recordmill.io_connectors.formats.csv.opened import starts_alike
 from recordmill.io_connectors.formats.csv.options import CsvOptions
-from recordmill.io_connectors.formats.csv.records import TOTAL_ROW, Scanner
+from recordmill.io_connectors.formats.csv.records import Scanner
 from recordmill.io_connectors.formats.csv.table import Table
 
 
@@ -22,7 +23,8 @@ def read_together(
     if layout.title_lines or not all(starts_alike(content, layout) for content in contents):
         return None
     bodies = [content[len(layout.preamble) :].removesuffix(b"\n") for content in contents]
-    if any(TOTAL_ROW.match(body, body.rfind(b"\n") + 1) for body in bodies):
+    ends = (line for body in bodies for line in body[-2000:].split(b"\n")[-totals.MAX_NOTES - 1 :])
+    if options.total_row or (options.total_row is None and any(map(totals.may_hold_label, ends))):
         return None
     text, counts = b"\n".join([*bodies, b""]), [body.count(b"\n") + 1 for body in bodies]
     scanner = Scanner(layout, options, wanted_bytes=2 * len(text))
