@@ -79,8 +79,17 @@ def _times(cells: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def _durations(cells: pa.Array, kind: pa.DataType) -> pa.Array:
+    """As `PT90.5S`, or as a clock that may pass 24 hours: `26:01:30.5`."""
     found = pc.extract_regex(cells, r"^(?P<sign>-?)PT(?P<seconds>\d+(?:\.\d+)?)S$")
     text = pc.binary_join_element_wise(*found.flatten(), "")
+    if text.null_count > cells.null_count:
+        clock = r"^(?P<sign>-?)(?P<h>\d{1,12}):(?P<m>[0-5]\d):(?P<s>[0-5]\d)(?P<part>\.\d+)?$"
+        sign, *counts, fraction = pc.extract_regex(cells, clock).flatten()
+        whole = pa.scalar(0)
+        for count in counts:
+            whole = pc.add(pc.multiply(whole, 60), count.cast(_INT64))
+        spelt = pc.binary_join_element_wise(sign, whole.cast(pa.string()), fraction, "")
+        text = pc.coalesce(text, spelt)
     seconds, _ = _cast(text, pa.decimal128(38, FRACTION_DIGITS[kind.unit]))
     return _cast(seconds.view(pa.decimal128(38, 0)), _INT64)[0].view(kind)
 

@@ -118,14 +118,6 @@ def test_sheets(path):
         read(path, sheet="sheets")
 
 
-def test_cells_without_a_value_are_named(path):
-    rows = [["a", "b"], [1, "#DIV/0!"], [2, "=A3*2"], ["x", 5], [None, 6]]
-    columns, warnings = read(workbook(path, rows, lambda book: book.active.merge_cells("A4:A5")))
-    assert columns["b"] == [None, None, 5, 6]
-    assert "from B2 on, hold an error" in warnings and "1 merged range" in warnings
-    assert "from B3 on, hold a formula that was never calculated" in warnings
-
-
 @pytest.mark.parametrize("result", [0, 4])
 def test_a_formula_gives_its_stored_result(path, result):
     with xlsxwriter.Workbook(path, {"date_1904": True}) as book:
@@ -133,9 +125,11 @@ def test_a_formula_gives_its_stored_result(path, result):
         sheet.write_row(0, 0, ["x", "day"])
         sheet.write_formula(1, 0, "=2*2", None, result)
         sheet.write(1, 1, datetime.date(2024, 2, 29), book.add_format({"num_format": "d.m.yy"}))
-    columns, warnings = read(path)
+    columns, _ = read(path, allow_uncalculated=not result)
     assert columns == {"x": [result], "day": [datetime.date(2024, 2, 29)]}
-    assert ("as if never calculated" in warnings) == (result == 0)
+    if not result:
+        with pytest.raises(DataError, match="line 2: a formula was never calculated"):
+            read(path)
 
 
 def test_a_stray_cell_names_its_row(path):

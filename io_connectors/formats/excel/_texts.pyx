@@ -15,6 +15,13 @@ import pyarrow as pa
 
 cdef double EXACT = 2.0 ** 53
 
+cpdef enum Stored:
+    OTHER = 0
+    TEXT = 1
+    DURATION = 2
+    TIME = 3
+    ERROR = 4
+
 
 cdef Py_ssize_t append(bytearray data, Py_ssize_t end, const char* text, Py_ssize_t size) except -1:
     if end + size > INT32_MAX:
@@ -59,7 +66,31 @@ cdef str spelt(cell):
         hours, rest = divmod(abs(cell), datetime.timedelta(hours=1))
         clock = (datetime.datetime.min + rest).time().isoformat()
         return f"{'-' if cell.days < 0 else ''}{hours:02}{clock[2:]}"
+    if type(cell).__name__ == "CellError":
+        # The one error that stands for a missing value, as it does in CSV.
+        return "" if cell.value == "#N/A" else cell.value or "#ERROR"
     return str(cell)
+
+
+def stored_types(list rows, Py_ssize_t width):
+    """The `Stored` of each cell."""
+    matrix = np.zeros((len(rows), width), np.uint8)
+    cdef uint8_t[:, ::1] types = matrix
+    cdef Py_ssize_t row, place
+    for row in range(len(rows)):
+        for place in range(width):
+            cell = (<list?>rows[row])[place]
+            if type(cell) is float:
+                types[row, place] = OTHER
+            elif type(cell) is str:
+                types[row, place] = TEXT
+            elif isinstance(cell, datetime.timedelta):
+                types[row, place] = DURATION
+            elif isinstance(cell, datetime.time):
+                types[row, place] = TIME
+            elif type(cell).__name__ == "CellError":
+                types[row, place] = ERROR
+    return matrix
 
 
 def column_texts(list rows, Py_ssize_t place, str decimal):
