@@ -127,3 +127,70 @@ def test_limits(tmp_path):
     path.write_bytes(path.read_bytes() + b"\x02\x80\x80\x80\x80\x08")
     with pytest.raises(DataError, match="more than 256 MiB"):
         open_dataset(path)
+
+
+def test_named_branches_with_equal_fields_stay_apart(tmp_path):
+    branches = [
+        record("Click", item="long"),
+        record("Purchase", item="long") | {"namespace": "a"},
+        record("Purchase", item="long") | {"namespace": "b"},
+        record("Left"),
+    ]
+    values = [(name, {"item": 1}) for name in ("Click", "a.Purchase", "b.Purchase")]
+    rows = [{"event": value} for value in [*values, ("Left", {}), None]]
+    path = avro_file(tmp_path / "a", record(event=["null", *branches]), rows)
+    events = read_table(AvroSource(path=path))["event"].to_pylist()
+    assert [event and {k: v for k, v in event.items() if v} for event in events] == [
+        *({name: {"item": 1}} for name in ("Click", "a_Purchase", "b_Purchase")),
+        {"Left": True},
+        None,
+    ]
+
+
+@pytest.mark.parametrize("old_name", ["0", "2"])
+def test_defaults_and_aliases_hold_as_in_schema_resolution(tmp_path, old_name):
+    old = record(uid="int", lines={"type": "array", "items": record("line", n="long")})
+    line = record("line")
+    line["fields"] = [
+        {"name": "count", "type": "long", "aliases": ["n"]},
+        {"name": "unit", "type": "string", "default": "kg"},
+    ]
+    new = record()
+    new["fields"] = [
+        {"name": "user", "type": "long", "aliases": ["uid"]},
+        {"name": "items", "type": {"type": "array", "items": line}, "aliases": ["lines"]},
+        {"name": "weight", "type": "double", "default": 1},
+        {"name": "note", "type": ["null", "string"], "default": None},
+        {"name": "tags", "type": {"type": "map", "values": "int"}, "default": {"a": 1}},
+        {"name": "place", "type": record("place", x=["long", "null"]), "default": {"x": 3}},
+    ]
+    avro_file(tmp_path / old_name, old, [{"uid": 1, "lines": [{"n": 5}]}] * 40)
+    avro_file(tmp_path / "1", new, [{"user": 2, "items": [], "weight": 2.0}])
+    wanted = [
+        row
+        for path in sorted(tmp_path.iterdir())
+        for row in fastavro.reader(io.BytesIO(path.read_bytes()), new)
+    ]
+    source = AvroSource(path=tmp_path)
+    assert read_table(source).to_pylist(maps_as_pydicts="strict") == wanted
+    assert not source.plan().warnings
+
+
+def test_defaults_that_json_cannot_spell_directly(tmp_path):
+    price = {"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}
+    day = {"type": "int", "logicalType": "date"}
+    defaults = {"raw": ("bytes", "\xff"), "price": (price, "\xff"), "day": (day, 1)}
+    defaults["either"] = ["string", "long"], "a"
+    new = record(id="long")
+    new["fields"] += [{"name": n, "type": t, "default": d} for n, (t, d) in defaults.items()]
+    avro_file(tmp_path / "a", record(id="long"), [{"id": 1}])
+    avro_file(tmp_path / "b", new, [])
+    assert read_table(AvroSource(path=tmp_path)).to_pylist() == [
+        {
+            "id": 1,
+            "raw": b"\xff",
+            "price": decimal.Decimal("-0.01"),
+            "day": datetime.date(1970, 1, 2),
+            "either": {"string": "a", "long": None},
+        }
+    ]

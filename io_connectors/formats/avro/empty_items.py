@@ -28,7 +28,7 @@ def _is_empty(schema: Any) -> bool:
         return bool(schema == "null")
     if schema["type"] == "record":
         return all(_is_empty(field["type"]) for field in schema["fields"])
-    return schema["type"] == "fixed" and not schema["size"]
+    return schema["type"] == "null" or (schema["type"] == "fixed" and not schema["size"])
 
 
 def _count(value: Any, *_: Any) -> Any:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import fastavro
@@ -12,6 +15,14 @@ from fastavro.schema import SchemaParseException
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.stored_columns import MAX_DEPTH, too_deep
 from recordmill.io_connectors.formats.avro.empty_items import counted
+from recordmill.io_connectors.formats.avro.evolution import (
+    BRANCH,
+    Default,
+    Evolution,
+    Path,
+    constant,
+    decoded_default,
+)
 
 _MAX_TYPES = 200_000
 _PRIMITIVES = {
@@ -44,12 +55,28 @@ class Reading(NamedTuple):
     arrow: pa.DataType
 
 
-def row_reading(schema: Any, file: str) -> Reading:
+def evolution_of(schemas: Sequence[tuple[Any, str]]) -> Evolution:
+    """From the distinct schemas, each with a file that has it. Of two defaults the later holds."""
+    evolution = Evolution()
+    # A field's path is only known once the renames of the records around it are.
+    for _ in range(MAX_DEPTH):
+        before = repr(evolution.new_names)
+        evolution.defaults.clear()
+        for schema, file in schemas:
+            row_reading(schema, file, evolution, learns=True)
+        if repr(evolution.new_names) == before:
+            break
+    return evolution
+
+
+def row_reading(
+    schema: Any, file: str, evolution: Evolution | None = None, learns: bool = False
+) -> Reading:
     """The reading of a file's rows, as a record. Rows of another type are its field `value`."""
     if not (isinstance(schema, dict) and schema.get("type") == "record"):
         schema = {"type": "record", "name": "", "fields": [{"name": "value", "type": schema}]}
     try:
-        reading = _Translator(file).reading(schema, "", -1)
+        reading = _Translator(file, evolution or Evolution(), learns).reading(schema, "", -1)
         # Only a check, so that what fastavro refuses is reported when the job is planned.
         fastavro.parse_schema(reading.avro)
     except (KeyError, TypeError, AttributeError, OverflowError, SchemaParseException) as failure:
@@ -60,7 +87,11 @@ def row_reading(schema: Any, file: str) -> Reading:
 
 
 class _Translator:
-    def __init__(self, file: str) -> None:
+    """One that `learns` adds to the evolution. Another applies it."""
+
+    def __init__(self, file: str, evolution: Evolution, learns: bool) -> None:
+        self._evolution, self._learns = evolution, learns
+        self._path: Path = ()
         self._file = file
         self._named: dict[str, tuple[Any, str]] = {}
         self._open_records: list[Any] = []
@@ -105,9 +136,9 @@ class _Translator:
             return Reading(kind, arrow)
         return self.reading(kind, namespace, depth)
 
-    def _named_anew(self, kind: str, **facts: Any) -> dict[str, Any]:
+    def _named_anew(self, kind: str, prefix: str = "t", **facts: Any) -> dict[str, Any]:
         # A named type is spelt out at each use, and a name may be defined only once.
-        return {"type": kind, "name": f"t{next(self._numbers)}", **facts}
+        return {"type": kind, "name": f"{prefix}{next(self._numbers)}", **facts}
 
     def _binary(self, schema: dict[str, Any]) -> Reading:
         fixed = schema["type"] == "fixed"
@@ -131,33 +162,76 @@ class _Translator:
                 column=self._column,
             )
         self._open_records.append(schema)
-        fields = []
+        evolution, path, fields, kinds = self._evolution, self._path, [], []
+        if self._learns:
+            evolution.note_aliases(path, schema["fields"])
+        stored = {field["name"] for field in schema["fields"]}
         for field in schema["fields"]:
-            self._column = field["name"] if depth < 0 else self._column
-            fields.append((field["name"], self.reading(field["type"], namespace, depth + 1)))
+            name = evolution.latest_name(path, field["name"], stored)
+            stored.add(name)
+            self._column = name if depth < 0 else self._column
+            with self._inside(name):
+                reading = self.reading(field["type"], namespace, depth + 1)
+            fields.append({"name": name, "type": reading.avro, "fallback": field.get("default")})
+            kinds.append((name, reading.arrow))
+            if self._learns and "default" in field:
+                self._note_default(name, field["default"], reading)
         self._open_records.pop()
-        return Reading(
-            self._holding(*((name, avro) for name, (avro, _) in fields)),
-            pa.struct([(name, arrow) for name, (_, arrow) in fields]),
-        )
+        for name, default in {} if self._learns else evolution.defaults.get(path, {}).items():
+            if name not in stored:
+                fields.append({"name": name, "type": constant(default.value)})
+                kinds.append((name, default.arrow))
+        return Reading(self._named_anew("record", fields=fields), pa.struct(kinds))
 
-    def _holding(self, *fields: tuple[str, Any]) -> dict[str, Any]:
-        return self._named_anew("record", fields=[{"name": n, "type": t} for n, t in fields])
+    @contextlib.contextmanager
+    def _inside(self, *names: str) -> Iterator[None]:
+        outer, self._path = self._path, (*self._path, *names)
+        yield
+        self._path = outer
+
+    def _note_default(self, name: str, default: Any, reading: Reading) -> None:
+        # Writers seldom check a default. One that does not fit its type counts as none.
+        unfit = (StopIteration, LookupError, TypeError, AttributeError, ValueError, OverflowError)
+        with contextlib.suppress(*unfit, pa.ArrowException):
+            value = decoded_default(default, reading.avro)
+            pa.array([value], reading.arrow)
+            self._evolution.defaults.setdefault(self._path, {})[name] = Default(
+                value, reading.arrow
+            )
 
     def _union(self, branches: list[Any], namespace: str, depth: int) -> Reading:
-        readings = [self.reading(branch, namespace, depth) for branch in branches]
-        kinds = frozenset(arrow for _, arrow in readings) - {pa.null()}
-        if len(kinds) <= 1 or kinds in _WIDENED:
-            arrow = _WIDENED.get(kinds) or next(iter(kinds), pa.null())
+        labels = _labels(branches)
+        has_choice = sum(label != "null" for label in labels) > 1
+        readings = []
+        for label, branch in zip(labels, branches, strict=True):
+            with self._inside(*[label] * has_choice):
+                readings.append(self.reading(branch, namespace, depth))
+        kinds = [arrow for _, arrow in readings if arrow != pa.null()]
+        if len(kinds) <= 1 or (len(kinds) == 2 and frozenset(kinds) in _WIDENED):
+            arrow = _WIDENED.get(frozenset(kinds)) or next(iter(kinds), pa.null())
             return Reading([avro for avro, _ in readings], arrow)
         # A record of one field is encoded as the field alone, so this labels each value for free.
         members, fields = [], []
-        for branch, (avro, arrow) in zip(branches, readings, strict=True):
-            members.append(avro if arrow == pa.null() else self._holding((_label(branch), avro)))
-            fields += [] if arrow == pa.null() else [(_label(branch), arrow)]
+        for label, (avro, arrow) in zip(labels, readings, strict=True):
+            if arrow == pa.struct([]):
+                # A record with no fields only marks its branch, and few formats could store it.
+                avro, arrow = constant(True), pa.bool_()
+            if arrow != pa.null():
+                avro = self._named_anew("record", BRANCH, fields=[{"name": label, "type": avro}])
+                fields.append((label, arrow))
+            members.append(avro)
         return Reading(members, pa.struct(fields))
 
 
-def _label(branch: Any) -> str:
-    name = branch if isinstance(branch, str) else branch.get("name", branch["type"])
-    return str(name).replace(".", "_")
+def _labels(branches: list[Any]) -> list[str]:
+    """Each branch's name, with its namespace if another has the same."""
+    names = [b if isinstance(b, str) else str(b.get("name", b["type"])) for b in branches]
+    counts = Counter(names)
+    return [
+        (
+            f"{branch['namespace']}.{name}"
+            if counts[name] > 1 and isinstance(branch, dict) and "namespace" in branch
+            else name
+        ).replace(".", "_")
+        for name, branch in zip(names, branches, strict=True)
+    ]
