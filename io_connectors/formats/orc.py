@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib.resources
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -55,9 +57,25 @@ class OrcSource(TypedFileSource):
             yield _stripe(stored, stripe, places, split.file)
 
 
+def _with_time_zones(
+    stored: orc.ORCFile, number: int, places: list[int], file: str
+) -> pa.RecordBatch:
+    """Any timestamp needs the file of its writer's time zone, which many containers lack."""
+    for may_retry in (True, False):
+        try:
+            return stored.read_stripe(number, places)
+        except (pa.ArrowException, OSError) as failure:
+            if "time zone file" not in str(failure).lower():
+                raise
+        if may_retry:
+            os.environ["TZDIR"] = str(importlib.resources.files("tzdata") / "zoneinfo")
+    reason = "it was written in a time zone that is not known here. Upgrade the package `tzdata`."
+    raise DataError(reason, file=file)
+
+
 def _stripe(stored: orc.ORCFile, number: int, places: list[int], file: str) -> pa.RecordBatch:
     try:
-        batch = stored.read_stripe(number, places)
+        batch = _with_time_zones(stored, number, places, file)
     except pa.ArrowInvalid as failure:
         if "out of range for nanosecond" not in str(failure):
             raise

@@ -11,6 +11,7 @@ import pytest
 from recordmill import DataError, open_dataset
 from recordmill.io_connectors import OrcSource
 from tests.contract import SourceContract
+from tests.workbench import command
 
 
 def orc_file(path, schema, rows, **options):
@@ -75,3 +76,11 @@ def test_an_empty_file_has_its_columns_and_a_cut_one_fails(tmp_path):
     path.write_bytes(orc_file(path, "struct<id:int>", [(1,)]).read_bytes()[:-9])
     with pytest.raises(DataError, match="cut short or damaged"):
         open_dataset(path)
+
+
+@pytest.mark.slow
+def test_timestamps_need_no_time_zone_files_on_the_machine(tmp_path, monkeypatch):
+    at = datetime.datetime(2024, 7, 1, tzinfo=datetime.UTC)
+    path = orc_file(tmp_path / "a", "struct<at:timestamp>", [(at,)])
+    monkeypatch.setenv("TZDIR", str(tmp_path / "none"))
+    assert command("cat", path).stdout == '{"at":"2024-07-01T00:00:00Z"}\n'
