@@ -47,11 +47,18 @@ class Database(abc.ABC):
     guesses: ClassVar[bool] = False
     """Whether `columns` goes by a sample."""
 
-    def __init__(self, address: Address, selection: Selection, as_text: Sequence[str]) -> None:
+    def __init__(
+        self,
+        address: Address,
+        selection: Selection,
+        as_text: Sequence[str] = (),
+        as_float: Sequence[str] = (),
+    ) -> None:
         self.address = address
         self.selection = selection
         self.as_text = as_text
         """The columns that are declared as strings."""
+        self.as_float = as_float
 
     @abc.abstractmethod
     def connect(self, snapshot: str | None = None) -> Session:
@@ -64,6 +71,10 @@ class Database(abc.ABC):
     @abc.abstractmethod
     def columns(self, session: Session, stored: pa.Schema) -> list[Column]:
         """How to read each of the columns that the driver has described."""
+
+    @abc.abstractmethod
+    def is_repeatable(self, session: Session) -> bool:
+        """Whether the selection is sure to give the same rows each time in one snapshot."""
 
     @abc.abstractmethod
     def bytes_of(self, name: str) -> str:

@@ -32,9 +32,10 @@ def cut(
     split_bytes: int | None,
 ) -> Ranges:
     source, parameters = database.selection.sql, database.selection.parameters
-    if by is None:
+    if by is None or not database.is_repeatable(session):
         (rows,) = session.row(f"select count(*) from {source}", parameters)
-        return Ranges([("", rows)], _row_bytes(database, session, columns, ""))
+        order = "" if by is None else f"order by s.{quoted(by)} nulls last"
+        return Ranges([(order, rows)], _row_bytes(database, session, columns, ""))
     key = f"s.{quoted(by)}"
     row_bytes = _row_bytes(database, session, columns, f"order by {key}")
     whole = pa.types.is_integer(next(one.kind for one in columns if one.name == by))

@@ -13,6 +13,7 @@ from recordmill.batches import BATCH_BYTES, items
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.value_text import MICROS_A_DAY
 from recordmill.io_connectors.tables.sql.database import Column, Database, KeyRange
+from recordmill.io_connectors.tables.sql.repeatable import repeats_in_postgres
 from recordmill.io_connectors.tables.sql.session import Session
 from recordmill.io_connectors.tables.sql.statement import quoted
 from recordmill.schema import is_list
@@ -59,6 +60,9 @@ class Postgres(Database):
         session.hand_to(held)
         return str(name)
 
+    def is_repeatable(self, session: Session) -> bool:
+        return repeats_in_postgres(session, self.selection)
+
     def bytes_of(self, name: str) -> str:
         return f"octet_length({name}::text)"
 
@@ -71,6 +75,8 @@ class Postgres(Database):
         text = Column(field.name, pa.string(), f"{name}::text")
         if field.name in self.as_text:
             return text
+        if own in ("numeric", "money") and field.name in self.as_float:
+            return Column(field.name, pa.float64(), f"{name}::numeric::float8")
         if own in ("numeric", "money"):
             return self._decimal(session, field.name, int(notes.get(b"POSTGRESQL:typmod", -1)))
         if own == "oid":
@@ -111,7 +117,20 @@ class Postgres(Database):
         listed = ", ".join(f"{one.expression} as {quoted(one.name)}" for one in columns)
         sql = f"select {listed} from {self.selection.sql} {split.clause}"
         for batch in self._stream(session, sql, split.batch_rows):
-            yield self._finite(batch.rename_columns([one.name for one in columns]))
+            batch = batch.rename_columns([one.name for one in columns])
+            for column, values in zip(columns, batch.columns, strict=True):
+                if pa.types.is_decimal(column.kind):
+                    self._require_numbers(values, column.name)
+            yield self._finite(batch)
+
+    def _require_numbers(self, texts: pa.Array, column: str) -> None:
+        if pc.is_in(texts, pa.array(["NaN", "Infinity", "-Infinity"])).true_count:
+            raise DataError(
+                "it holds NaN or Infinity, which a decimal cannot. Declare it as float64 or string "
+                "in `schema`, or make those null in a query.",
+                file=self.address.public,
+                column=column,
+            )
 
     def _stream(self, session: Session, sql: str, rows: int) -> Iterator[pa.RecordBatch]:
         if not self.selection.parameters:

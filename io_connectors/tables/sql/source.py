@@ -50,7 +50,8 @@ class SqlSource(Source):
     parameters: list[_Parameter] | dict[str, _Parameter] = pydantic.Field(default_factory=list)
     """Values bound to the query: a list for `$1` or `?`, or a map for `:name`."""
     split_by: str | None = None
-    """A column, best indexed, whose ranges are read in parallel. Rows then come in its order."""
+    """A column, best indexed, whose ranges are read in parallel. Rows then come in its order. A
+    query that may give other rows each time is read by one task."""
     split_bytes: pydantic.PositiveInt | None = None
     """With `split_by`: about how much one task reads. By default 32 MiB."""
     declared: DeclaredSchema | None = pydantic.Field(None, alias="schema")
@@ -80,6 +81,14 @@ class SqlSource(Source):
             raise ConfigError("needs `query`.", key="parameters")
         return self
 
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # Each range ran the selection anew, even one that gives other rows each time.
+        if not self.split_by:
+            return 1
+        database = self._database()
+        with database.reporting(), database.connect() as session:
+            return 1 if database.is_repeatable(session) else 2
+
     def _address(self) -> Address:
         if self.url.startswith("env:"):
             if not (url := os.environ.get(name := self.url.removeprefix("env:"))):
@@ -98,7 +107,8 @@ class SqlSource(Source):
         else:
             selection = statement.of_table(self.table or _only_table(address))
         as_text = [field.name for field in self._declared() if field.type == pa.string()]
-        return kind(address, selection, as_text)
+        as_float = [field.name for field in self._declared() if pa.types.is_floating(field.type)]
+        return kind(address, selection, as_text, as_float)
 
     def _declared(self) -> pa.Schema:
         return parse_schema(self.declared or {})

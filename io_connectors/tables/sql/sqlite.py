@@ -15,6 +15,7 @@ import pyarrow.compute as pc
 
 from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors.tables.sql.database import SAMPLE_ROWS, Column, Database, KeyRange
+from recordmill.io_connectors.tables.sql.repeatable import repeats_in_sqlite
 from recordmill.io_connectors.tables.sql.session import Session
 from recordmill.io_connectors.tables.sql.statement import quoted
 
@@ -59,6 +60,9 @@ class Sqlite(Database):
     def _changed(self) -> DataError:
         reason = "the database changed during the run. Run again."
         return DataError(reason, file=self.address.file)
+
+    def is_repeatable(self, session: Session) -> bool:
+        return repeats_in_sqlite(session, self.selection)
 
     def bytes_of(self, name: str) -> str:
         return f"length(cast({name} as blob))"

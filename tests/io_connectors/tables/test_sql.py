@@ -325,3 +325,61 @@ def test_json_that_spans_lines_is_written_on_one(postgres, job):
     read = postgres.step(table=None, query='select \'{\n"a": [1,\n"x"]}\'::json as tree')
     (shard,) = job.through(read, to="jsonl").glob("*.jsonl")
     assert list(map(json.loads, shard.read_text().splitlines())) == [{"tree": {"a": [1, "x"]}}]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        "select row_number() over (order by random()) as k, id from t",
+        "select abs(random()) as k, id from t",
+        "select * from hidden",
+        "select id as k, id from (select id from t limit 200) as some_rows",
+        "select id as k, id from t where current_timestamp is not null",
+    ],
+)
+def test_a_query_that_may_give_other_rows_each_time_runs_once(database, query):
+    database.fill(200)
+    database.run("create view shuffled as select abs(random()) as k, id from t")
+    database.run("create view hidden as select * from shuffled")
+    try:
+        for options in ({"query": query}, {"table": "hidden"}):
+            source = database.source(**options, split_by="k", split_bytes=500)
+            table, splits = read_table(source), source.plan().splits
+            source._release()
+            assert sorted(table["id"].to_pylist()) == list(range(200)) and len(splits) == 1
+            assert table["k"].to_pylist() == sorted(table["k"].to_pylist())
+    finally:
+        database.run("drop view hidden")
+        database.run("drop view shuffled")
+
+
+@pytest.mark.judged
+@pytest.mark.parametrize(
+    ("rest", "is_split"),
+    [
+        (", upper(name), to_char(score, '9.9') from t where id > :least", True),
+        (" from t tablesample bernoulli (50) where id > :least", False),
+        (", now() from t where id > :least", False),
+        (', "Began"() from t where id > :least', False),
+        (", 'today'::date from t where id > :least", False),
+    ],
+)
+def test_postgres_splits_only_what_repeats(postgres, rest, is_split):
+    postgres.fill(200)
+    postgres.run(
+        'create or replace function "Began"() returns timestamptz stable language plpgsql '
+        "as 'begin return now(); end'"
+    )
+    options = {"parameters": {"least": 3}, "split_by": "id", "split_bytes": 500}
+    source = postgres.source(query=f"select id{rest}", **options)
+    assert (len(source.plan().splits) > 1) == is_split
+
+
+@pytest.mark.judged
+@pytest.mark.parametrize("kind", ["numeric", "numeric(10,2)"])
+def test_nan_in_a_decimal_is_named(postgres, kind):
+    postgres.run(f"create table t (v {kind}); insert into t values (3.14), ('NaN')")
+    with pytest.raises(DataError, match="column 'v': it holds NaN.*float64"):
+        read_table(postgres.source())
+    floats = read_table(postgres.source(schema={"v": "float64"}))["v"].to_pylist()
+    assert list(map(str, floats)) == ["3.14", "nan"]
