@@ -1,4 +1,5 @@
 import io
+import re
 import tarfile
 
 import pyarrow as pa
@@ -99,13 +100,61 @@ def test_files_as_people_pack_them(tmp_path):
         ("./a.JPG", b"1"),
         ("LICENSE", b""),
         ("./b.jpg", b"2"),
-        ("./a.txt", b""),
+        ("./c.txt", b""),
     ]
     one = archive(tmp_path / "one.tar", *members)
     one.write_bytes(one.read_bytes() * 2)
     found = read_table(WebDatasetSource(path=one), heard := Recorder())
     assert found["jpg"].to_pylist() == [b"1", b"2", None] * 2
-    assert "no extension" in heard.warnings[0] and "--sort=name" in heard.warnings[-1]
+    assert "no extension" in heard.warnings[0] and "lack a member" in heard.warnings[-1]
+
+
+def test_whole_samples_draw_no_warning(tmp_path):
+    file = archive(tmp_path / "one.tar", *((name, b"1") for name in ["a.cls", "a.txt"]))
+    assert len(read_table(WebDatasetSource(path=file), heard := Recorder())) == 1
+    assert not heard.warnings
+
+
+def test_a_sample_whose_members_lie_apart_is_refused(tmp_path):
+    file = archive(tmp_path / "one.tar", *((name, b"1") for name in ["a.jpg", "b.jpg", "a.txt"]))
+    with pytest.raises(DataError, match="byte offset 2048: .*--sort=name"):
+        read_table(WebDatasetSource(path=file))
+
+
+def test_a_link_is_a_bad_sample(tmp_path):
+    link = tarfile.TarInfo("b.jpg")
+    link.type, link.linkname = tarfile.LNKTYPE, "a.jpg"
+    with tarfile.open(file := archive(tmp_path / "one.tar", ("a.jpg", b"1")), "a") as tar:
+        tar.addfile(link)
+    with pytest.raises(DataError, match="record 2.*is a link.*--hard-dereference"):
+        read_table(WebDatasetSource(path=file))
+
+
+@pytest.mark.parametrize(
+    ("extension", "value", "error"),
+    [
+        ("npy", [1.5], ConfigError),
+        ("depth.png", "a.png", ConfigError),
+        ("cls", 0.5, ConfigError),
+        ("json", "hello", DataError),
+        ("id", "u1", DataError),
+    ],
+)
+def test_a_member_must_fit_its_extension(tmp_path, extension, value, error):
+    table = pa.table({"x": [value]})
+    with pytest.raises(error, match="readers take a .* member for") as caught:
+        write_table(WebDatasetSink(path=tmp_path, members={extension: "x"}), table)
+    advised = re.search(r"as in \{(.*): x\}", str(caught.value))[1]
+    write_table(WebDatasetSink(path=tmp_path, members={advised: "x"}), table)
+    shards = [str(shard) for shard in tmp_path.glob("part-*")]
+    (sample,) = webdataset.WebDataset(shards, shardshuffle=False).decode()
+    assert sample[advised] == value
+
+
+def test_text_that_fits_its_extension_is_stored_as_it_is(tmp_path):
+    table = pa.table({"json": ['{"a": 1}', None], "cls": ["7", "8"]})
+    write_table(WebDatasetSink(path=tmp_path), table)
+    assert read_table(WebDatasetSource(path=tmp_path)) == table
 
 
 @pytest.mark.parametrize("size", [0, 100, 1024, 1100, 1536, 1537, 2048])

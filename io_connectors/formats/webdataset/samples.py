@@ -114,9 +114,9 @@ def _name_of(member: tarfile.TarInfo, file: str | None, context: Context) -> tup
     top = member.name.partition("/")[0]
     if member.isdir() or not stem or (top.startswith("__") and top.endswith(("__", "MACOSX"))):
         return None
-    if not (member.isreg() and extension):
+    if not (extension and (member.isreg() or member.islnk() or member.issym())):
         context.warn(
-            f"{file}: {{count}} member(s) are links or have no extension, and were not read."
+            f"{file}: {{count}} member(s) have no extension or are no file, and were not read."
         )
         return None
     return folder + slash + stem, extension.lower()
@@ -135,6 +135,11 @@ def _add(
         return
     if extension in sample.members:
         sample.problem = f"it has two members .{extension}"
+    elif is_wanted and not member.isreg():
+        sample.problem = (
+            f"its .{extension} is a link, which holds no content. Make the file again with "
+            "`tar --dereference --hard-dereference`"
+        )
     elif is_wanted and member.size > max_bytes:
         sample.problem = f"its .{extension} has more than `max_member_bytes` ({max_bytes:,})"
     sample.members[extension] = (

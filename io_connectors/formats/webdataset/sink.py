@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, ClassVar
 
@@ -17,7 +18,7 @@ from recordmill.io_connectors.codecs.json_values.encoding import require_json_fo
 from recordmill.io_connectors.datasets.assembly import FileReceipt
 from recordmill.io_connectors.datasets.row_sink import RowSink
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
-from recordmill.io_connectors.formats.webdataset import tar
+from recordmill.io_connectors.formats.webdataset import extensions, tar
 from recordmill.io_connectors.formats.webdataset.naming import KEY, Members, by_extension, escaped
 from recordmill.schema import require_column, standard_type, type_name
 
@@ -40,7 +41,17 @@ class WebDatasetSink(RowSink):
     """The columns to write, by extension: `{jpg: image, txt: caption}`. By default all, with their
     names as extensions."""
     max_bad_rows: pydantic.NonNegativeInt = 0
-    """How many rows with no key, no value, or the key of the row before may go to `_rejects/`."""
+    """How many rows may go to `_rejects/`: those with no key, no value, the key of the row before,
+    or a text that does not fit its extension."""
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # Members were written whatever their extension promised.
+        members = (
+            (extension, schema.field(name).type)
+            for schema in schemas
+            for extension, name in self._members(schema).items()
+        )
+        return 2 if any(itertools.starmap(extensions.may_not_fit, members)) else 1
 
     def _key(self, schema: pa.Schema) -> str | None:
         return self.key or next((name for name in (KEY, "stem") if name in schema.names), None)
@@ -64,6 +75,7 @@ class WebDatasetSink(RowSink):
                 )
             require_column(schema, column, "members")
             require_json_form(schema.field(column))
+            extensions.require_fitting_type(extension, schema.field(column))
 
     def _stored_schema(self, schema: pa.Schema) -> pa.Schema:
         written = {self._key(schema), *self._members(schema).values()}
@@ -94,20 +106,26 @@ class WebDatasetSink(RowSink):
         reasons = dict.fromkeys(
             np.flatnonzero(~good).tolist(), "all of the sample's values are null"
         )
+        unfit: dict[int, DataError] = {}
+        for extension, name in self._members(batch.schema).items():
+            rows, why = extensions.unfit_texts(extension, batch.field(name), batch.column(name))
+            unfit |= dict.fromkeys(rows, DataError(f"{why}, or raise max_bad_rows.", column=name))
+        good[list(unfit)] = False
         if key := self._key(batch.schema):
             keys = batch.column(key).cast(pa.string()).fill_null("")
             is_blank = np.array(pc.equal(keys, ""))
             reasons |= dict.fromkeys(np.flatnonzero(is_blank).tolist(), "the key is null or empty")
-            rows = np.flatnonzero(good & ~is_blank)
-            keys = pa.concat_arrays([pa.array(last_key, pa.string()), keys.take(rows)])
+            kept = np.flatnonzero(good & ~is_blank)
+            keys = pa.concat_arrays([pa.array(last_key, pa.string()), keys.take(kept)])
             last_key[0] = keys[-1].as_py()
             for place in pc.indices_nonzero(pc.equal(keys[1:], keys[:-1])).to_pylist():
-                reasons[int(rows[place])] = (
+                reasons[int(kept[place])] = (
                     f"the row before has the key '{keys[place]}' too, and readers would take both "
                     "for one sample"
                 )
-        for row, reason in sorted(reasons.items()):
-            yield row, DataError(f"{reason}. Correct that, or raise max_bad_rows.", column=key)
+        for row, reason in reasons.items():
+            unfit[row] = DataError(f"{reason}. Correct that, or raise max_bad_rows.", column=key)
+        yield from sorted(unfit.items())
 
     def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
         keys = escaped(batch.column(self._key(batch.schema)).cast(pa.string())).cast(

@@ -45,6 +45,8 @@ _TYPES = {
 }
 _SAMPLED_FILES, _SAMPLED_ROWS = 8, 100
 _MOST_EXTENSIONS = 1000
+# One half of a parted sample is enough to tell, so memory need not follow the file.
+_MOST_PARTIAL = 100_000
 _TAR = re.compile(r"\.(tar(\.\w+)?|tgz)$", re.IGNORECASE)
 
 
@@ -73,6 +75,10 @@ class WebDatasetSource(FileSource):
     the rest are bytes."""
     max_member_bytes: ValueLimit = 256 << 20
     """The largest member to accept. By default 256 MiB."""
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # In others' files, links were passed over and parted samples became several rows.
+        return 1 if self.list_files().manifest else 2
 
     @property
     def _reads_by_index(self) -> bool:
@@ -220,18 +226,14 @@ class WebDatasetSource(FileSource):
         self, split: Any, schema: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
         wanted = {own for own, name in split.columns.items() if name in schema.names}
-        first = split.first_row
+        first, partial = split.first_row, dict[str, set[str]]()
         for samples in groups(self._samples(split, wanted, context), _size_of, BATCH_BYTES):
             if split.is_guessed and any(
                 one.members.keys() - split.columns.keys() for one in samples
             ):
                 raise WrongGuessError(f"{split.file}: a sample has a new extension.")
             if not split.is_ours:
-                context.warn(
-                    "{count} sample(s) lack a member that others have. If a tar file was not made "
-                    "in the order of its names, make it again with `tar --sort=name`.",
-                    sum(_lacks_a_column(one, split) for one in samples),
-                )
+                _check_partial(samples, partial, split, context)
             context.advance(sum(map(_size_of, samples)))
             columns = [_column(samples, field, split) for field in schema]
             for row, sample in enumerate(samples):
@@ -251,6 +253,28 @@ class WebDatasetSource(FileSource):
             )
             if batch.num_rows:
                 yield batch
+
+
+def _check_partial(
+    samples: Sequence[Sample], seen: dict[str, set[str]], split: TarSplit, context: Context
+) -> None:
+    """Stops at a sample whose members lie apart. `seen` has the earlier ones that lack some."""
+    partial = [sample for sample in samples if _lacks_a_column(sample, split)]
+    for sample in partial:
+        if sample.members and len(seen) < _MOST_PARTIAL:
+            seen.setdefault(sample.key, set(sample.members))
+    for sample in samples if seen else ():
+        if sample.key in seen and not seen[sample.key] & sample.members.keys():
+            raise DataError(
+                "the members of one sample are not neighbours, and would make several rows. Make "
+                "the file again with `tar --sort=name`.",
+                file=split.file,
+                offset=sample.offset,
+            )
+    if partial:
+        context.warn(
+            "{count} sample(s) lack a member that others have, which is null.", len(partial)
+        )
 
 
 def _lacks_a_column(sample: Sample, split: TarSplit) -> bool:
