@@ -7,7 +7,8 @@ import contextlib
 import dataclasses
 import functools
 import io
-from collections.abc import Iterator, Mapping, Sequence
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar, Self
 
@@ -18,7 +19,7 @@ from numpy.typing import NDArray
 
 from recordmill.batches import joined_bytes
 from recordmill.contracts import Context, Sink, Source, SourcePlan, Split
-from recordmill.errors import DataError, ShardingNotFoundError
+from recordmill.errors import ConfigError, DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import hive, hub_folders
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
@@ -26,10 +27,11 @@ from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
 from recordmill.io_connectors.datasets.row_index import Records, fail_their_sums
 from recordmill.io_connectors.storage import compression as codecs
 from recordmill.io_connectors.storage.compression import Codec, Compression
+from recordmill.io_connectors.storage.listing import Skips, is_side_file
 from recordmill.io_connectors.storage.ranges import RangeFile
 from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.options import Locations
-from recordmill.schema import parse_schema
+from recordmill.schema import parse_schema, type_name
 
 NEVER_CUT = 1 << 62
 """As `split_bytes`, it makes one split of each file."""
@@ -141,7 +143,10 @@ class FileSource(Source):
         return "none" if self.looks_plain(head) else codecs.detect(head)
 
     def split_size(self, listing: Listing) -> int:
-        return self.split_bytes or usual_split_size(sum(file.size for file in listing.files))
+        size = usual_split_size(sum(file.size for file in listing.files))
+        # Each split would download all that lies before it.
+        large = (file.path for file in listing.files if file.size > size)
+        return self.split_bytes or (NEVER_CUT if any(map(storage.lacks_ranges, large)) else size)
 
     @staticmethod
     def content_size(file: InputFile, codec: Codec) -> int:
@@ -161,14 +166,56 @@ class FileSource(Source):
     def list_files(self) -> Listing:
         if self._listing:
             return self._listing
-        listing = list_inputs(self.path, self._outputs)
+        listing = list_inputs(self.path, self._outputs, self._skips)
         files, manifest = self._own_share(self._data_files(listing.files)), listing.manifest
         own = manifest if manifest and manifest.format == self.format else None
-        return Listing(files, own, listing.partition_types)
+        return Listing(files, own, listing.partition_types | self._declared_partitions(listing))
+
+    @property
+    def _skips(self) -> Skips:
+        return is_side_file
+
+    def _declared_partitions(self, listing: Listing) -> dict[str, pa.DataType]:
+        declared = getattr(self, "declared", None)
+        keys = listing.partition_types.keys() & declared if isinstance(declared, dict) else ()
+        types = {key: parse_schema({key: declared[key]}).field(0).type for key in keys if declared}
+        for file in {file.partition: file for file in listing.files}.values() if types else ():
+            for key, text in (pair for pair in file.partition if pair[0] in types):
+                try:
+                    hive.value_of(text, types[key])
+                except pa.ArrowException:
+                    reason = (
+                        f"its folder's value is not a valid {type_name(types[key])}. Rename the "
+                        "folder, or declare another type in `schema`."
+                    )
+                    raise DataError(reason, file=file.name, column=key) from None
+        return types
+
+    def _undeclaring(self, names: Iterable[str]) -> Self:
+        """This source, for files that leave these columns to their folders."""
+        declared, names = getattr(self, "declared", None), set(names)
+        if not isinstance(declared, dict) or not names & declared.keys():
+            return self
+        rest = {name: kind for name, kind in declared.items() if name not in names}
+        return self.model_copy(update={"declared": rest or None})
+
+    def _plan_stored(self, listing: Listing) -> SourcePlan:
+        """A key's declared type is for the folders, unless the files hold that column too."""
+        narrowed = self._undeclaring(listing.partition_types)
+        if narrowed is self:
+            return self.plan_files(listing)
+        try:
+            plan = narrowed.plan_files(listing)
+        except (ConfigError, DataError) as failure:
+            with contextlib.suppress(ConfigError, DataError):
+                return self.plan_files(listing)
+            raise failure from None
+        if not listing.partition_types.keys() & plan.schema.names:
+            return plan
+        unstored = listing.partition_types.keys() - plan.schema.names
+        return self._undeclaring(unstored).plan_files(listing)
 
     def _data_files(self, files: list[InputFile]) -> list[InputFile]:
-        if self.format == "files":
-            return files
         return hub_folders.without_side_files(files, self.path)
 
     def _own_share(self, files: list[InputFile]) -> list[InputFile]:
@@ -223,7 +270,7 @@ class FileSource(Source):
         listing = self.list_files()
         inputs = {file.name: file.version for file in listing.files}
         try:
-            plan = dataclasses.replace(self.plan_files(listing), inputs=inputs)
+            plan = dataclasses.replace(self._plan_stored(listing), inputs=inputs)
         except DataError as error:
             self._refuse_other_format([file for file in listing.files if file.name == error.file])
             raise
@@ -243,8 +290,9 @@ class FileSource(Source):
 
     def revise(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
         own = dataclasses.replace(plan, schema=_own_columns(plan.schema))
-        revised = dataclasses.replace(self.revise_files(own, findings), inputs=plan.inputs)
         types = {field.name: field.type for field in plan.schema if _is_partition(field)}
+        revised = self._undeclaring(types).revise_files(own, findings)
+        revised = dataclasses.replace(revised, inputs=plan.inputs)
         return _with_partition_columns(self._noting_splits(revised), types)
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
@@ -307,9 +355,20 @@ class FileSource(Source):
 
 def _check_version(file: InputFile) -> None:
     facts = storage.info(file.path)
-    if facts is None or storage.version_of(facts) != file.version:
+    if facts is None or (storage.version_of(facts) != file.version and not _is_live(file, facts)):
         reason = "the file changed during the run. Run again once it is complete."
         raise DataError(reason, file=file.name)
+
+
+def _is_live(file: InputFile, facts: dict[str, Any]) -> bool:
+    """Whether a web server dates every reply by its clock, which says nothing of the content."""
+    if (
+        storage.version_of(facts)
+        != f"{file.version.partition(':')[0]}:{facts.get('Last-Modified')}"
+    ):
+        return False
+    time.sleep(1.1)
+    return (storage.info(file.path) or facts).get("Last-Modified") != facts["Last-Modified"]
 
 
 def _unchanged_content(file: InputFile) -> bytes:
@@ -349,7 +408,7 @@ def _with_partition_columns(plan: SourcePlan, types: Mapping[str, pa.DataType]) 
 def _add_partition(batch: pa.RecordBatch, split: FileSplit, schema: pa.Schema) -> pa.RecordBatch:
     values = dict(split.input.partition)
     columns = [
-        pa.repeat(pa.scalar(values.get(field.name), pa.string()).cast(field.type), batch.num_rows)
+        pa.repeat(hive.value_of(values.get(field.name), field.type), batch.num_rows)
         if _is_partition(field)
         else batch.column(field.name)
         for field in schema

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import urllib.parse
 from collections.abc import Iterable, Iterator, Sequence
@@ -16,7 +17,8 @@ from recordmill.schema import first_repeat, require_column, type_name
 Partition = tuple[tuple[str, str | None], ...]
 NULL_TEXT = "__HIVE_DEFAULT_PARTITION__"
 _ESCAPED = re.compile(r"""[\x00-\x1f"#%'*/:=?\\\x7f{\[\]^]""")
-_WHOLE_NUMBER = re.compile(r"0|-?[1-9][0-9]{0,17}")
+# Months, days and hours are padded to two digits. Longer codes, such as 01234, keep their zeros.
+_WHOLE_NUMBER = re.compile(r"0[0-9]?|-?[1-9][0-9]{0,17}")
 _MAX_NAME_BYTES = 255
 
 
@@ -46,19 +48,39 @@ def guess_types(partitions: Iterable[Partition]) -> dict[str, pa.DataType]:
     for partition in dict.fromkeys(partitions):
         for key, value in partition:
             values.setdefault(key, set()).update([] if value is None else [value])
-    return {
-        key: pa.int64() if seen and all(map(_WHOLE_NUMBER.fullmatch, seen)) else pa.string()
-        for key, seen in values.items()
-    }
+    return {key: pa.int64() if _are_numbers(seen) else pa.string() for key, seen in values.items()}
+
+
+def _are_numbers(texts: set[str]) -> bool:
+    # Where only some have a leading zero, it is no padding.
+    is_mixed = {len(text) for text in texts if re.fullmatch("0?[0-9]", text)} == {1, 2}
+    return bool(texts) and all(map(_WHOLE_NUMBER.fullmatch, texts)) and not is_mixed
 
 
 def as_columns(partitions: Sequence[Partition], schema: pa.Schema) -> pa.RecordBatch:
     """One row for each partition."""
-    texts = ([dict(one).get(name) for one in partitions] for name in schema.names)
     columns = [
-        pa.array(own, pa.string()).cast(kind) for own, kind in zip(texts, schema.types, strict=True)
+        _typed([dict(partition).get(field.name) for partition in partitions], field.type)
+        for field in schema
     ]
     return pa.record_batch(columns, names=schema.names)
+
+
+@functools.lru_cache(maxsize=256)
+def value_of(text: str | None, kind: pa.DataType) -> pa.Scalar:
+    """Raises Arrow's errors for a text that does not spell this type."""
+    return _typed([text], kind)[0]
+
+
+def _typed(texts: Sequence[str | None], kind: pa.DataType) -> pa.Array:
+    values = pa.array(texts, pa.string())
+    if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
+        values = pc.replace_substring_regex(values, r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3")
+    if pa.types.is_timestamp(kind):
+        # A time with no offset is in UTC, which Arrow wants to be told.
+        values = pc.replace_substring_regex(values, r"^([-\d]{10})$", r"\1T00")
+        values = pc.replace_substring_regex(values, r"^([-\d]{10}[ T][\d:.]+)$", r"\1Z")
+    return values.cast(kind)
 
 
 def partition_columns(schema: pa.Schema, names: Sequence[str]) -> pa.Schema:
@@ -98,6 +120,12 @@ def runs(
 
 
 def _folder(key: str, value: str | None) -> str:
+    if value == "":
+        raise DataError(
+            "a value is empty, and Spark and Hive cannot read a dataset with such a folder. Derive "
+            f"""null or a word in its place, as with nullif("{key}", '').""",
+            column=key,
+        )
     spelt = NULL_TEXT if value is None else _escape(value)
     if value == NULL_TEXT:
         # Hive would turn the text that stands for null into null.

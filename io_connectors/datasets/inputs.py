@@ -18,7 +18,12 @@ from recordmill.io_connectors.datasets.locating import Located, Locator, being_w
 from recordmill.io_connectors.datasets.manifest import MANIFEST, Manifest, read_manifest
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
 from recordmill.io_connectors.storage.compression import HEAD_BYTES
-from recordmill.io_connectors.storage.listing import is_side_file, matching_paths, within_depth
+from recordmill.io_connectors.storage.listing import (
+    Skips,
+    is_side_file,
+    matching_paths,
+    within_depth,
+)
 from recordmill.io_connectors.storage.ranges import Fetch
 from recordmill.options import absolute
 from recordmill.schema import parse_type
@@ -62,7 +67,9 @@ class Listing:
 _Found = tuple[InputFile, Manifest | None]
 
 
-def list_inputs(paths: Sequence[str], own: OwnOutputs = NO_OUTPUTS) -> Listing:
+def list_inputs(
+    paths: Sequence[str], own: OwnOutputs = NO_OUTPUTS, skips: Skips = is_side_file
+) -> Listing:
     """Expands files, folders, globs and list files. Each must give at least one file.
 
     What one path matches is sorted; the paths keep their order; no file comes twice. The job's
@@ -71,7 +78,7 @@ def list_inputs(paths: Sequence[str], own: OwnOutputs = NO_OUTPUTS) -> Listing:
     found: dict[str, _Found] = {}
     locator = Locator()
     for path in paths:
-        for file, manifest in _expand(absolute(path), own, locator, alone=len(paths) == 1):
+        for file, manifest in _expand(absolute(path), own, locator, skips, alone=len(paths) == 1):
             found.setdefault(file.path, (file, manifest))
     manifests = [manifest for _, manifest in found.values()]
     first = manifests[0] if manifests else None
@@ -91,12 +98,17 @@ def _same_layout(one: Manifest | None, other: Manifest | None) -> bool:
 
 
 def _expand(
-    path: str, own: OwnOutputs, locator: Locator, alone: bool, follow_lists: bool = True
+    path: str,
+    own: OwnOutputs,
+    locator: Locator,
+    skips: Skips,
+    alone: bool,
+    follow_lists: bool = True,
 ) -> list[_Found]:
     """A file or a whole dataset that is named `alone` takes no column from where it lies."""
     facts = storage.info(path)
     if facts is None:
-        found = list(_matches(path, own, locator)) if glob.has_magic(path) else []
+        found = list(_matches(path, own, locator, skips)) if glob.has_magic(path) else []
         problem = "no file matches this pattern" if glob.has_magic(path) else "no such file"
     elif facts["type"] == "directory":
         if own.is_dataset(path) or own.holds(path, below=path):
@@ -105,11 +117,14 @@ def _expand(
         root = hive.above_partitions(path)
         if root != path and alone and storage.exists(f"{path}/{MANIFEST}"):
             root = path
-        found, problem = list(_in(path, root, own, locator)), "this folder holds no data file"
+        found, problem = (
+            list(_in(path, root, own, locator, skips)),
+            "this folder holds no data file",
+        )
     elif facts["type"] != "file":
         found, problem = [], "this is a pipe or a device, and only files can be split and reread"
     elif follow_lists and _LIST_FILE.search(storage.name_of(path)):
-        found, problem = _listed(path, own, locator), "this list file names no file"
+        found, problem = _listed(path, own, locator, skips), "this list file names no file"
     else:
         root = path if alone else hive.above_partitions(storage.parent_of(path))
         return [(_input_file(path, facts, root), None)]
@@ -128,12 +143,12 @@ def _require_dataset(folder: str) -> None:
         )
 
 
-def _listed(list_file: str, own: OwnOutputs, locator: Locator) -> list[_Found]:
+def _listed(list_file: str, own: OwnOutputs, locator: Locator, skips: Skips) -> list[_Found]:
     text = storage.read_bytes(list_file).decode("utf-8-sig", "surrogateescape")
     lines = (line.strip() for line in text.splitlines())
     # A line of digits is a record count, which is not needed.
     paths = [absolute(line) for line in lines if line and not line.isdigit()]
-    return [found for path in paths for found in _expand(path, own, locator, True, False)]
+    return [found for path in paths for found in _expand(path, own, locator, skips, True, False)]
 
 
 def _input_file(path: str, facts: dict[str, Any], root: str) -> InputFile:
@@ -142,18 +157,21 @@ def _input_file(path: str, facts: dict[str, Any], root: str) -> InputFile:
         reason = "it has `Content-Encoding: gzip`, and would be cut short. Remove that setting."
         raise DataError(reason, file=storage.display(path))
     version, partition = storage.version_of(facts), hive.partition_in(path[len(root) :])
-    return InputFile(path=path, size=facts["size"], version=version, partition=partition)
+    size = storage.counted_size(path) if facts["size"] is None else facts["size"]
+    return InputFile(path=path, size=size, version=version, partition=partition)
 
 
-def _in(folder: str, root: str, own: OwnOutputs, locator: Locator) -> Iterator[_Found]:
+def _in(
+    folder: str, root: str, own: OwnOutputs, locator: Locator, skips: Skips
+) -> Iterator[_Found]:
     """As `_below`, for a folder that may be a partition of a dataset above it."""
     if locator.partitioned_above(folder) is None:
-        yield from _below(folder, root, own)
+        yield from _below(folder, root, own, skips)
     elif found := locator.find(folder):
         yield from _shards(found, min(root, found.root, key=len))
 
 
-def _below(folder: str, root: str, own: OwnOutputs) -> Iterator[_Found]:
+def _below(folder: str, root: str, own: OwnOutputs, skips: Skips) -> Iterator[_Found]:
     entries = storage.children(folder)
     if own.is_dataset(folder):
         entries = {name: facts for name, facts in entries.items() if not is_side_file(name)}
@@ -164,10 +182,10 @@ def _below(folder: str, root: str, own: OwnOutputs) -> Iterator[_Found]:
         raise being_written(folder)
     for name, facts in sorted(entries.items()):
         path = f"{folder}/{name}"
-        if is_side_file(name) or own.holds(path, below=root):
+        if skips(name) or own.holds(path, below=root):
             continue
         if facts["type"] == "directory":
-            yield from _below(within_depth(path), root, own)
+            yield from _below(within_depth(path), root, own, skips)
         else:
             yield _input_file(path, facts, root), None
 
@@ -190,13 +208,13 @@ def _shards(found: Located, root: str) -> Iterator[_Found]:
         yield replace(_input_file(path, facts, root), rows=shard.rows, index=index), manifest
 
 
-def _matches(pattern: str, own: OwnOutputs, locator: Locator) -> Iterator[_Found]:
-    fixed, matches = matching_paths(pattern)
+def _matches(pattern: str, own: OwnOutputs, locator: Locator, skips: Skips) -> Iterator[_Found]:
+    fixed, matches = matching_paths(pattern, skips)
     root = hive.above_partitions(fixed)
     for path, facts in matches.items():
         if own.holds(path, below=root):
             continue
         if facts["type"] == "directory":
-            yield from _in(path, root, own, locator)
+            yield from _in(path, root, own, locator, skips)
         else:
             yield _input_file(path, facts, root), None

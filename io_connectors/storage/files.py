@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import errno
+import functools
 import io
 import os
 import re
@@ -21,6 +22,7 @@ from typing import Any, BinaryIO, TypeVar
 import pyarrow as pa
 
 from recordmill.errors import ConfigError, RecordmillError, StorageError
+from recordmill.io_connectors.storage import web
 from recordmill.io_connectors.storage.retries import patient
 from recordmill.options import require_extra
 
@@ -30,6 +32,11 @@ _Result = TypeVar("_Result")
 _EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
 _REMOTE_BLOCK_BYTES = 8 << 20
 _REMOTE_THREADS = 16
+# Stored fingerprints hold the first of these that a file has, so new ones go at the end.
+_STAMPS = (
+    *("ETag", "generation", "etag", "mtime", "LastModified", "created"),
+    *("blob_id", "xet_hash", "Content-MD5", "Digest", "Last-Modified"),
+)
 _TYPES = {stat.S_IFDIR: "directory", stat.S_IFREG: "file"}
 
 
@@ -189,9 +196,23 @@ def is_folder(path: str) -> bool:
 
 
 def version_of(facts: dict[str, Any]) -> str:
-    """A text that changes when the file that `facts` describe does."""
-    stamps = ("ETag", "generation", "etag", "mtime", "LastModified", "created")
-    return f"{facts['size']}:{next((facts[key] for key in stamps if facts.get(key)), '')}"
+    """A text that changes when the file that `facts` describe does, unless it ends in a colon."""
+    return f"{facts['size']}:{next((facts[key] for key in _STAMPS if facts.get(key)), '')}"
+
+
+@functools.lru_cache(maxsize=1024)
+@patient
+def lacks_ranges(path: str) -> bool:
+    """Whether it can only be read from its start."""
+    with reporting("read", path):
+        return is_on_web(path) and not web.answers_ranges(filesystem(path), path)
+
+
+@patient
+def counted_size(path: str) -> int:
+    """The size of a file whose server does not tell it, by reading it."""
+    with reporting("read", path), open_read(path) as stream:
+        return sum(map(len, iter(lambda: stream.read(_REMOTE_BLOCK_BYTES), b"")))
 
 
 @patient
@@ -219,6 +240,8 @@ def open_read(path: str) -> BinaryIO:
     with reporting("read", path):
         if is_local(path):
             return open(path, "rb")
+        if is_on_web(path) and lacks_ranges(path):
+            return io.BufferedReader(web.Download(filesystem(path), path))
         from fsspec.spec import AbstractBufferedFile
 
         stream = filesystem(path).open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)
@@ -233,10 +256,12 @@ def open_read(path: str) -> BinaryIO:
 def read_bytes(path: str, start: int = 0, end: int | None = None) -> bytes:
     """The whole file or a range of it, in one request."""
     with reporting("read", path):
-        if not is_local(path):
-            whole = start == 0 and end is None
-            return filesystem(path).cat_file(path, start=None if whole else start, end=end)
-        with open(path, "rb") as stream:
+        whole = start == 0 and end is None
+        if not is_local(path) and (whole or not is_on_web(path) or not lacks_ranges(path)):
+            # The Hub's client would read 5 MiB past each range.
+            exact = {"cache_type": "none"} if path.startswith("hf://") else {}
+            return filesystem(path).cat_file(path, start=None if whole else start, end=end, **exact)
+        with open(path, "rb") if is_local(path) else open_read(path) as stream:
             stream.seek(start)
             return stream.read(-1 if end is None else end - start)
 

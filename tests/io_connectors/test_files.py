@@ -68,3 +68,25 @@ def test_samples(samples, expected):
         for r in table.to_pylist()
     }
     assert sizes == {n: facts["size"] for n, facts in expected.items() if n.startswith("images/")}
+
+
+def test_what_is_asked_for_is_read_whatever_its_name_starts_with(tmp_path):
+    wanted = ["_private/_lock.py", "pkg/__init__.py", "pkg/api.py"]
+    for name in [*wanted, "README.md", "_SUCCESS", "_temporary/a.py", ".git/a.py", "pkg/._api.py"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("x")
+
+    def names(path="", **options):
+        paths = read_table(FilesSource(path=tmp_path / path, **options))["path"].to_pylist()
+        return [path.removeprefix(f"{tmp_path}/") for path in paths]
+
+    assert names(extensions="py") == names("**/*.py") == names("**/*") == wanted
+    assert names(extensions="md") == names("*.md") == ["README.md"]
+    assert names() == ["pkg/api.py"]
+
+
+def test_a_pair_is_read_whatever_its_name_starts_with(tmp_path):
+    for name in ["_a.wav", "_a.txt", "b.wav", "b.txt", "_classes.txt", "README.md"]:
+        (tmp_path / name).write_text(name)
+    table = read_table(FilesSource(path=tmp_path, group_by="stem"))
+    assert table["txt"].to_pylist() == ["_a.txt", "b.txt"]

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import glob
+import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, Self, TypeVar
@@ -19,6 +22,12 @@ from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit,
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.formats.files.pairing import Group, Pairing
 from recordmill.io_connectors.storage.compression import Compression
+from recordmill.io_connectors.storage.listing import (
+    Skips,
+    is_leftover,
+    is_leftover_or_readme,
+    is_side_file,
+)
 from recordmill.options import Names
 from recordmill.schema import first_repeat
 
@@ -92,6 +101,26 @@ class FilesSource(FileSource):
         if matcher.groupindex.keys() & {"path", "content"}:
             raise ConfigError("a part cannot be named `path` or `content`.", key="pattern")
         return matcher
+
+    @property
+    def _skips(self) -> Skips:
+        if self.extensions or self.group_by:
+            return is_leftover
+        return is_leftover_or_readme if any(map(glob.has_magic, self.path)) else is_side_file
+
+    def _data_files(self, files: list[InputFile]) -> list[InputFile]:
+        if self.extensions or not self.group_by:
+            return files
+        # `_a.txt` belongs to `_a.jpg`, but `_classes.txt` and `README.md` to no row.
+        names = [storage.name_of(file.path) for file in files]
+        stems = Counter(posixpath.splitext(name)[0] for name in names)
+        return [
+            file
+            for file, name in zip(files, names, strict=True)
+            if not is_side_file(name)
+            or stems[posixpath.splitext(name)[0]] > 1
+            or file.path in self.path
+        ]
 
     def list_files(self) -> Listing:
         listing = super().list_files()
