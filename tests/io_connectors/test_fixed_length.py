@@ -225,3 +225,14 @@ def test_samples(samples, expected):
             FixedLengthSource(path=samples / name, lines=True, skip_rows=skip, fields=fields)
         )
         assert [list(map(str, row.values())) for row in table.to_pylist()] == facts["cells"]
+
+
+@pytest.mark.parametrize("lines", [False, True])
+@pytest.mark.parametrize(("text", "trimmed"), [(" a", "a"), ("", None)])
+def test_text_that_padding_would_change_needs_a_setting(tmp_path, lines, text, trimmed):
+    options = {"fields": [{"name": "x", "type": "string", "length": 3}], "lines": lines}
+    table = pa.table({"x": [text, None]})
+    with pytest.raises(DataError, match="column 'x'.*`allow_trimming: true`"):
+        write_table(FixedLengthSink(path=tmp_path, **options), table)
+    write_table(FixedLengthSink(path=tmp_path, allow_trimming=True, **options), table)
+    assert read_table(FixedLengthSource(path=tmp_path))["x"].to_pylist() == [trimmed, None]

@@ -15,7 +15,7 @@ import pytest
 import recordmill
 from recordmill.cli.main import exit_code
 from recordmill.io_connectors import ParquetSource
-from tests.helpers import Recorder, read_table
+from tests.helpers import read_table
 
 NOON = datetime.datetime(2026, 1, 31, 12, tzinfo=datetime.UTC)
 COLUMNS = {
@@ -53,10 +53,21 @@ def test_a_pandas_index_is_a_column_in_every_row_group(path, ids):
     assert read(path)["id"] == ids
 
 
-def test_pandas_periods_draw_a_warning(path):
-    pd.DataFrame({"month": pd.period_range("2026-01", periods=2, freq="M")}).to_parquet(path)
-    (warning,) = ParquetSource(path=path).plan().warnings
-    assert "'month' holds pandas periods" in warning
+def test_pandas_periods_are_counts_only_when_declared(path):
+    pd.DataFrame({"month": pd.period_range("1970-02", periods=2, freq="M")}).to_parquet(path)
+    with pytest.raises(recordmill.DataError, match="'month': it holds pandas periods.* as int64"):
+        read(path)
+    assert read(path, schema={"month": "int64"}) == {"month": [1, 2]}
+
+
+@pytest.mark.parametrize("value", ["1::variant", "[interval 1 day]"])
+def test_encoded_values_are_refused_where_they_are_used(path, value):
+    duckdb.sql(f"select 1 as id, {value} as x").write_parquet(str(path))
+    with pytest.raises(recordmill.DataError, match="column 'x': it holds") as caught:
+        read(path)
+    assert recordmill.open_dataset(path, columns=["id"]).to_arrow().to_pydict() == {"id": [1]}
+    stored = str(caught.value).rpartition("`schema` as ")[2].rstrip(".")
+    assert read(path, schema={"x": stored})["x"] == pq.read_table(path)["x"].to_pylist()
 
 
 @pytest.mark.parametrize("words", [pl.Categorical, pl.Enum(["a", "b"])])
@@ -103,11 +114,40 @@ def test_int96_keeps_far_years(path, year):
     assert read(path) == table.to_pydict()
 
 
-def test_the_legacy_calendar_of_spark_draws_a_warning(path):
-    table = pa.table({"d": [datetime.date(1500, 1, 1), NOON.date()]})
-    pq.write_table(table.replace_schema_metadata({"org.apache.spark.version": "2.4.8"}), path)
-    read_table(ParquetSource(path=path), context := Recorder())
-    assert len(context.warnings) == 1 and "1 early value" in context.warnings[0]
+def spark_file(path, column, version, *flags, **options):
+    notes = {"version": version} | dict.fromkeys(flags, "")
+    footer = {f"org.apache.spark.{key}": value for key, value in notes.items()}
+    pq.write_table(pa.table({"x": column}).replace_schema_metadata(footer), path, **options)
+    return path
+
+
+def test_dates_in_the_legacy_calendar_of_spark(path):
+    # The days that Java's hybrid calendar gives these dates.
+    days = {
+        -719_164: datetime.date(1, 1, 1),
+        -354_280: datetime.date(1000, 1, 1),
+        -171_596: datetime.date(1500, 3, 1),
+        -171_595: datetime.date(1500, 3, 1),
+        -141_428: datetime.date(1582, 10, 4),
+        -141_427: datetime.date(1582, 10, 15),
+        None: None,
+    }
+    stored = pa.array(list(days), pa.date32())
+    for writer in (["2.4.8"], ["3.5.1", "legacyDateTime"]):
+        assert read(spark_file(path, stored, *writer))["x"] == list(days.values())
+    kept = ParquetSource(path=path, keep_legacy_calendar=True)
+    assert read_table(kept)["x"].chunk(0) == stored
+    today = ParquetSource(path=spark_file(path, stored, "3.5.1", "legacyINT96"))
+    assert read_table(today)["x"].chunk(0) == stored
+
+
+@pytest.mark.parametrize(("version", "int96"), [("2.4.8", False), ("3.0.1", True)])
+def test_early_timestamps_in_that_calendar_are_refused(path, version, int96):
+    early, options = [NOON.replace(year=1850)], {"use_deprecated_int96_timestamps": int96}
+    assert read(spark_file(path, [NOON], version, **options)) == {"x": [NOON]}
+    with pytest.raises(recordmill.DataError, match="column 'x'.*`keep_legacy_calendar: true`"):
+        read(spark_file(path, early, version, **options))
+    assert read(path, keep_legacy_calendar=True) == {"x": early}
 
 
 @pytest.mark.slow

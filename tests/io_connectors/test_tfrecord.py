@@ -1,5 +1,6 @@
 import gzip
 import hashlib
+import io
 import zlib
 
 import pyarrow as pa
@@ -7,7 +8,7 @@ import pyarrow.compute as pc
 import pytest
 
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.formats.tfrecord import splitting
+from recordmill.io_connectors.formats.tfrecord import framing, splitting
 from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
 from recordmill.io_connectors.formats.tfrecord.framing import frame
 from recordmill.io_connectors.formats.tfrecord.sink import TFRecordSink
@@ -168,9 +169,18 @@ def test_skipping_damage_ends_and_counts(read, pack):
     kept = read(pack(DAMAGE["payload"][0]), context, **options)["record"].to_pylist()
     assert (kept, [error.record for error in context.rejects]) == (PAYLOADS[:4] + PAYLOADS[5:], [5])
     context = Recorder()
-    assert read(pack(DAMAGE["length"][0]), context, **options)["record"].to_pylist() == PAYLOADS[:4]
-    assert len(context.rejects) == 1
-    assert f"{6 * SIZE} bytes" in context.warnings[0]
+    kept = read(pack(DAMAGE["length"][0]), context, **options)["record"].to_pylist()
+    assert (kept, [error.record for error in context.rejects]) == (PAYLOADS[:4] + PAYLOADS[5:], [5])
+    assert f"{SIZE} damaged bytes" in context.warnings[0]
+
+
+@pytest.mark.parametrize("block_bytes", [1, 30, 1000])
+def test_reading_goes_on_after_each_damaged_stretch(monkeypatch, block_bytes):
+    monkeypatch.setattr(framing, "BATCH_BYTES", block_bytes)
+    stream, context = io.BytesIO(TEN + bytes(99) + TEN + b"junk" * 9), Recorder()
+    batches = framing.read_payloads(stream, context=context, block_bytes=block_bytes)
+    assert [payload for batch in batches for payload in batch.to_pylist()] == PAYLOADS * 2
+    assert [error.offset for error in context.rejects] == [len(TEN), 2 * len(TEN) + 99]
 
 
 def test_limits(read):

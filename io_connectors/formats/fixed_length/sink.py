@@ -47,6 +47,12 @@ class FixedLengthSink(RowSink):
     """Fill the bytes of a binary record that no field claims with zeros."""
     lines: bool = False
     """Write every field as padded text, and a line break after each record."""
+    allow_trimming: bool = False
+    """Write text that is empty or has outer spaces, though it reads back as null or trimmed."""
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # Such text was written unasked.
+        return 2 if any(pa.string() in schema.types for schema in schemas) else 1
 
     def _fields(self, schema: pa.Schema) -> list[RecordField]:
         if self.fields:
@@ -120,10 +126,12 @@ class FixedLengthSink(RowSink):
             column = batch.column(field.name)
             try:
                 if self.lines:
-                    text = values.padded_text(field, column, True, context)
+                    text = values.padded_text(field, column, True, self.allow_trimming)
                     pieces += [" " * (field.start - position), text]
                 else:
-                    records[:, field.start : field.stop] = values.encode(field, column, context)
+                    records[:, field.start : field.stop] = values.encode(
+                        field, column, self.allow_trimming
+                    )
             except ValueError as misfit:
                 # Arrow's own messages quote the value.
                 own = not isinstance(misfit, pa.ArrowInvalid)

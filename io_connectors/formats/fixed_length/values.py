@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordmill.batches import value_offsets
-from recordmill.contracts import Context
+from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.value_text import parse_timestamps
 from recordmill.io_connectors.formats.fixed_length.fields import Placed
 from recordmill.io_connectors.formats.fixed_length.records import Matrix, as_binary
@@ -48,7 +48,7 @@ def parse_text(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     return parsed
 
 
-def padded_text(field: Placed, column: pa.Array, by_characters: bool, context: Context) -> pa.Array:
+def padded_text(field: Placed, column: pa.Array, by_characters: bool, may_trim: bool) -> pa.Array:
     """Each value as text of the field's length: numbers to the right, all else to the left."""
     cells = column.cast(field.kind).cast(pa.string())
     length = field.stop - field.start
@@ -57,23 +57,23 @@ def padded_text(field: Placed, column: pa.Array, by_characters: bool, context: C
         raise ValueError(f"a value needs a length of {longest:,}, but the field has {length:,}")
     if by_characters and pc.any(pc.match_substring_regex(cells, "[\r\n]")).as_py():
         raise ValueError("a value holds a line break")
-    if field.kind == pa.string():
+    if field.kind == pa.string() and not may_trim:
         kept = pc.and_(pc.equal(pc.ascii_trim(cells, _PADDING), cells), pc.not_equal(cells, ""))
-        if changed := pc.sum(pc.invert(kept)).as_py():
-            context.warn(
-                f"column '{field.name}': {{count}} value(s) are empty or have outer spaces, "
-                "which cannot be told from padding.",
-                changed,
+        if kept.false_count:
+            raise DataError(
+                "a text is empty or has outer spaces, which cannot be told from padding. Set "
+                "`allow_trimming: true` if it may read back as null, or without them.",
+                column=field.name,
             )
     side = "lpad" if is_number(field.kind) else "rpad"
     pad = getattr(pc, f"utf8_{side}" if by_characters else f"ascii_{side}")
     return pad(cells.fill_null(""), length)
 
 
-def encode(field: Placed, column: pa.Array, context: Context) -> Matrix:
+def encode(field: Placed, column: pa.Array, may_trim: bool) -> Matrix:
     length = field.stop - field.start
     if field.text:
-        return _as_matrix(padded_text(field, column, False, context), length)
+        return _as_matrix(padded_text(field, column, False, may_trim), length)
     values = column.cast(field.kind)
     items = values.flatten() if is_list(field.kind) else values
     if values.null_count or items.null_count:

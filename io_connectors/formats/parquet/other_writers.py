@@ -3,24 +3,17 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from recordmill.contracts import Context
 from recordmill.errors import DataError
-from recordmill.io_connectors.codecs.flattening import leaves
 from recordmill.io_connectors.codecs.value_text import MICROS_A_DAY
-from recordmill.schema import parts
+from recordmill.schema import parts, standard_type, type_name
 
 INTERVAL = pa.duration("ms")
-_FIRST_JULIAN_DAY = -2_440_588 * MICROS_A_DAY
-# Spark's old calendar differs for dates before 1582-10-15, and its time zones before 1900.
-_GREGORIAN_DAY, _YEAR_1900 = -141_427, -25_567 * MICROS_A_DAY
 
 
 @dataclass(frozen=True)
@@ -67,22 +60,25 @@ def as_durations(raw: pa.Array, file: str, column: str) -> pa.Array:
     )
 
 
-def opaque_columns(file: pq.ParquetFile) -> Iterator[str]:
-    """A warning for each column that is read as it is stored, which is not what it means."""
-    for path in set(interval_columns(file)) - set(file.schema_arrow.names):
-        yield f"'{path}' holds intervals, which are read as bytes. Write them as seconds instead."
+def opaque_columns(file: pq.ParquetFile) -> dict[str, str]:
+    """The columns whose stored values are not what they mean, each with the reason to refuse it."""
+    nested = set(interval_columns(file)) - set(file.schema_arrow.names)
+    holdings = {}
     for field in file.schema_arrow:
         extension = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
-        if getattr(field.type, "extension_name", extension) == "pandas.period":
-            yield (
-                f"column '{field.name}' holds pandas periods, which are read as their count since "
-                "1970. For dates, write it after `.dt.to_timestamp()`."
+        if any(path.startswith(f"{field.name}.") for path in nested):
+            holdings[field] = "intervals, which are bytes here. Write them as seconds"
+        elif getattr(field.type, "extension_name", extension) == "pandas.period":
+            holdings[field] = (
+                "pandas periods, which are counts since 1970. Write it after `.dt.to_timestamp()`"
             )
-        if any(map(_is_variant, parts(field.type))):
-            yield (
-                f"column '{field.name}' holds variants, which are read as their encoded parts. "
-                "For their values, write it as JSON."
-            )
+        elif any(map(_is_variant, parts(field.type))) and "(Variant" in str(file.schema):
+            holdings[field] = "variants, which are encoded. Write it as JSON"
+    return {
+        field.name: f"it holds {holding}, or leave it out with `select`. To read what is stored, "
+        f"declare it in `schema` as {type_name(standard_type(field.type))}."
+        for field, holding in holdings.items()
+    }
 
 
 def _is_variant(kind: pa.DataType) -> bool:
@@ -91,39 +87,3 @@ def _is_variant(kind: pa.DataType) -> bool:
         and kind.names in (["metadata", "value"], ["metadata", "value", "typed_value"])
         and kind.field(0).type == kind.field(1).type == pa.binary()
     )
-
-
-class SparkTimes:
-    """Checks the dates and timestamps that only Spark itself would read back right."""
-
-    def __init__(self, file: pq.ParquetFile, name: str) -> None:
-        footer = file.metadata.metadata or {}
-        version = footer.get(b"org.apache.spark.version", b"3")
-        self._file = name
-        self._has_int96 = any(leaf.physical_type == "INT96" for leaf in file.schema)
-        self._old_calendar = version.startswith((b"1.", b"2.")) or any(
-            key.startswith(b"org.apache.spark.legacy") for key in footer
-        )
-
-    def check(self, values: pa.Array, column: str, context: Context) -> None:
-        for leaf in leaves(values) if self._has_int96 or self._old_calendar else ():
-            if leaf.type == pa.date32():
-                self._warn(leaf.view(pa.int32()), _GREGORIAN_DAY, column, context)
-            elif pa.types.is_timestamp(leaf.type) and leaf.type.unit in ("us", "ms"):
-                counts, scale = leaf.view(pa.int64()), 1000 if leaf.type.unit == "ms" else 1
-                if self._has_int96 and pc.less(counts, _FIRST_JULIAN_DAY // scale).true_count:
-                    raise DataError(
-                        "an INT96 timestamp is so far from today that its day number overflowed. "
-                        "In Spark, set outputTimestampType to TIMESTAMP_MICROS and write it again.",
-                        file=self._file,
-                        column=column,
-                    )
-                self._warn(counts, _YEAR_1900 // scale, column, context)
-
-    def _warn(self, counts: pa.Array, first_safe: int, column: str, context: Context) -> None:
-        if self._old_calendar and (early := pc.less(counts, first_safe).true_count):
-            context.warn(
-                f"column '{column}': {{count}} early value(s) are in Spark's legacy calendar, and "
-                "may be some days off. Write the file with the rebase modes set to CORRECTED.",
-                early,
-            )

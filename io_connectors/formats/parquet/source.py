@@ -27,8 +27,16 @@ from recordmill.io_connectors.formats.parquet.row_groups import (
     read_groups,
     with_plain_lists,
 )
+from recordmill.io_connectors.formats.parquet.spark_times import SparkTimes
 from recordmill.io_connectors.formats.parquet.stored_types import true_field
-from recordmill.schema import DeclaredSchema, first_repeat, is_json, parse_schema, standard_schema
+from recordmill.schema import (
+    DeclaredSchema,
+    first_repeat,
+    is_json,
+    parse_schema,
+    parts,
+    standard_schema,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +51,6 @@ class ParquetSplit(FileSplit):
 class _PlannedFile:
     schema: pa.Schema
     splits: list[ParquetSplit]
-    warnings: list[str]
 
 
 @contextlib.contextmanager
@@ -78,18 +85,25 @@ class ParquetSource(FileSource):
     """Not needed: Parquet records the compression of its pages."""
     declared: DeclaredSchema | None = pydantic.Field(None, alias="schema")
     """Types to cast columns or their fields to. `timestamp` allows nanoseconds to be cut off."""
+    keep_legacy_calendar: bool = False
+    """Read early dates and times in Spark's legacy calendar as they are stored, some days off."""
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # Spark's legacy calendar was taken for today's.
+        kinds = (part for schema in schemas for field in schema for part in parts(field.type))
+        has_days = any(pa.types.is_date(kind) or pa.types.is_timestamp(kind) for kind in kinds)
+        return 2 if has_days and not self.list_files().manifest else 1
 
     def plan_files(self, listing: Listing) -> SourcePlan:
         size = self.split_size(listing)
         found = storage.in_parallel(lambda file: _plan(file, size), listing.files, self.path[0])
         schemas, declared = [own.schema for own in found], parse_schema(self.declared or {})
-        schema, of_all = joined_schema(listing.files, schemas, declared, _require_castable)
-        warnings = [warning for own in found for warning in own.warnings] + of_all
+        schema, warnings = joined_schema(listing.files, schemas, declared, _require_castable)
         return SourcePlan(
             schema=schema,
             splits=[split for own in found for split in own.splits],
             inputs={},
-            warnings=list(dict.fromkeys(warnings)),
+            warnings=warnings,
         )
 
     def read_split(
@@ -98,14 +112,18 @@ class ParquetSource(FileSource):
         if not split.rows:
             return
         with _open(split.input) as (file, stream):
-            columns = _Columns(file, split, parse_schema(self.declared or {}).names)
+            declared = parse_schema(self.declared or {}).names
+            columns = _Columns(file, split, declared, self.keep_legacy_calendar)
+            for name, reason in other_writers.opaque_columns(file).items():
+                if name in schema.names and name not in declared:
+                    raise DataError(reason, file=split.file, column=name)
             groups = range(split.start, file.num_row_groups if split.end is None else split.end)
             present = [name for name in schema.names if name in columns.stored]
             # Rows cannot be counted without a column.
             wanted, row = present or list(columns.stored)[:1], split.first_row
             plain = with_plain_lists(file, stream)
             for batch in read_groups(plain, groups, wanted, split.size / split.rows, stream):
-                arrays = [columns.values(batch, row, field, context) for field in schema]
+                arrays = [columns.values(batch, row, field) for field in schema]
                 row += len(batch)
                 context.advance(split.size * len(batch) // split.rows)
                 yield pa.RecordBatch.from_arrays(arrays, schema=schema)
@@ -114,24 +132,23 @@ class ParquetSource(FileSource):
 class _Columns:
     """Gives one file's columns their planned types."""
 
-    def __init__(self, file: pq.ParquetFile, split: ParquetSplit, declared: list[str]) -> None:
+    def __init__(
+        self, file: pq.ParquetFile, split: ParquetSplit, declared: list[str], as_stored: bool
+    ) -> None:
         self.stored = {field.name: field for field in file.schema_arrow}
         self._file = split.input.name
         self._declared = declared
         self._index = other_writers.range_index(file)
         self._intervals = other_writers.interval_columns(file)
-        self._times = other_writers.SparkTimes(file, self._file)
+        self._times = SparkTimes(file, self._file, as_stored)
 
-    def values(
-        self, batch: pa.RecordBatch, first_row: int, field: pa.Field, context: Context
-    ) -> pa.Array:
+    def values(self, batch: pa.RecordBatch, first_row: int, field: pa.Field) -> pa.Array:
         name = field.name
         if self._index and name == self._index.name:
             return self._cast(self._index.part(first_row, len(batch)), field, field)
         if name not in self.stored:
             return pa.nulls(len(batch), field.type)
-        array = batch.column(name)
-        self._times.check(array, name, context)
+        array = self._times.as_meant(batch.column(name), name)
         if name in self._intervals and field.type != pa.binary():
             array = other_writers.as_durations(array, self._file, name)
         elif is_json(array.type) and field.type == pa.string():
@@ -159,7 +176,6 @@ def _plan(file: InputFile, split_bytes: int) -> _PlannedFile:
             other_writers.range_index(parquet),
             other_writers.interval_columns(parquet),
         )
-        warnings = list(other_writers.opaque_columns(parquet))
     if repeated := first_repeat(schema.names):
         reason = "two columns have this name. Write the file again with distinct names."
         raise DataError(reason, file=file.name, column=repeated)
@@ -183,7 +199,7 @@ def _plan(file: InputFile, split_bytes: int) -> _PlannedFile:
         for field in schema
     ]
     fields += [pa.field(index.name, pa.int64())] if index else []
-    return _PlannedFile(standard_schema(pa.schema(fields)), splits, warnings)
+    return _PlannedFile(standard_schema(pa.schema(fields)), splits)
 
 
 def _require_castable(field: pa.Field, kind: pa.DataType) -> None:

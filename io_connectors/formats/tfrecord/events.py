@@ -134,6 +134,10 @@ class EventsSource(FileSource):
     _wire_name = "EventsSource"
     format: ClassVar[str] = "events"
 
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # All that followed a damaged length counted as one bad row.
+        return 2 if self.max_bad_rows else 1
+
     def looks_plain(self, head: bytes) -> bool:
         return framing.starts_with_frame(head)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -22,6 +23,7 @@ MAX_RECORD_BYTES = 256 << 20
 LARGEST_LIMIT = 2**31 - 1 - FRAME_BYTES
 # Tiny records of a wide schema decode to far more than their own size.
 _BATCH_RECORDS = 32_768
+_SMALL_LENGTH = re.compile(rb"(?=.{4}\0{4}(?!\0{4}))", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,12 @@ def starts_with_frame(head: bytes) -> bool:
     return _frames.payload_size(head) is not None
 
 
+def find_header(data: bytes) -> int | None:
+    """Where the first length with a right checksum starts."""
+    starts = (match.start() for match in _SMALL_LENGTH.finditer(data))
+    return next((at for at in starts if starts_with_frame(data[at : at + HEADER_BYTES])), None)
+
+
 def read_payloads(stream: BinaryIO, **options: Any) -> Iterator[pa.BinaryArray]:
     """The verified payloads of a stream, in batches. Takes the options of `read_frames`."""
     return (frames.payloads() for frames in read_frames(stream, **options))
@@ -85,7 +93,7 @@ def read_frames(
     """The records of a decompressed stream, in batches that are not copied after the read.
 
     The stream stands at byte `offset`, after `record` records, and is read up to byte `end`.
-    Damage goes to `context.reject`. Nothing can be read after a damaged length.
+    Damage goes to `context.reject`. After a damaged length, reading goes on at the next sound one.
     """
     context = context or Context()
     rest = memoryview(b"")
@@ -118,12 +126,29 @@ def read_frames(
                 offset=offset,
             )
         if exhausted or (length is None and len(rest) >= HEADER_BYTES):
-            reason = _why_lost(bytes(rest[: compression.HEAD_BYTES]), offset, end)
+            reason = _why_lost(bytes(rest[: compression.HEAD_BYTES]), offset)
             context.reject(DataError(reason, file=file, record=record + 1, offset=offset))
-            lost = len(rest) + _drain(stream) if end is None else end - offset
-            context.warn(f"{file}: {{count}} bytes after record {record:,} were lost.", lost)
-            return
-        size = max(block_bytes, (length or 0) + FRAME_BYTES)
+            if length is not None:
+                return
+            rest, lost = _next_frame(stream, rest, None if end is None else end - offset)
+            context.warn(f"{file}: {{count}} damaged bytes were passed over.", lost)
+            context.advance(lost)
+            if not rest:
+                return
+            record, offset = record + 1, offset + lost
+        size = max(block_bytes, (length or 0) + FRAME_BYTES, len(rest))
+
+
+def _next_frame(stream: BinaryIO, damaged: memoryview, left: int | None) -> tuple[memoryview, int]:
+    """What has been read from the next sound length on, and how many bytes came before it."""
+    data, lost = bytes(damaged), 0
+    while (start := find_header(data)) is None:
+        wanted = BATCH_BYTES if left is None else min(BATCH_BYTES, left - lost - len(data))
+        if not (more := stream.read(wanted)):
+            return memoryview(b""), lost + len(data)
+        kept = data[1 - HEADER_BYTES :]
+        data, lost = kept + more, lost + len(data) - len(kept)
+    return memoryview(data)[start:], lost + start
 
 
 def _read_block(stream: Any, rest: memoryview, size: int) -> pa.Buffer:
@@ -153,7 +178,7 @@ def _sound_runs(frames: Frames, damaged: list[int], context: Context) -> Iterato
         start = stop + 1
 
 
-def _why_lost(head: bytes, offset: int, end: int | None) -> str:
+def _why_lost(head: bytes, offset: int) -> str:
     if not offset and not starts_with_frame(head):
         codec = compression.detect(head)
         if codec != "none":
@@ -163,14 +188,6 @@ def _why_lost(head: bytes, offset: int, end: int | None) -> str:
                 "the first length fails its checksum, so this is not a TFRecord file, or it is "
                 "damaged. Check the path and the format."
             )
-    lost = "the rest of the file" if end is None else f"the last {end - offset:,} bytes"
     cut = len(head) < HEADER_BYTES or starts_with_frame(head)
     cause = "the file ends inside a record" if cut else "the record's length fails its checksum"
-    return (
-        f"{cause}, so {lost} cannot be read. Restore the file, or keep the earlier records with "
-        "`max_bad_rows`."
-    )
-
-
-def _drain(stream: BinaryIO) -> int:
-    return sum(map(len, iter(lambda: stream.read(BATCH_BYTES), b"")))
+    return f"{cause}. Restore the file, or keep the other records with `max_bad_rows`."

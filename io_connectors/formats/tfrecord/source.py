@@ -82,6 +82,10 @@ class TFRecordSource(FileSource):
 
     _searches: bool = True
 
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # All that followed a damaged length counted as one bad row.
+        return 2 if self.max_bad_rows else 1
+
     @property
     def _reads_by_index(self) -> bool:
         return True

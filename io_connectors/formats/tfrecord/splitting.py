@@ -6,7 +6,6 @@ TFRecord bytes. It is worth that where walking would download the file.
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -18,12 +17,11 @@ from recordmill.io_connectors.datasets.file_source import open_input
 from recordmill.io_connectors.datasets.inputs import InputFile
 from recordmill.io_connectors.datasets.row_index import cuts_among, index_path, indexed_ends
 from recordmill.io_connectors.formats.tfrecord import _frames
-from recordmill.io_connectors.formats.tfrecord.framing import FRAME_BYTES, HEADER_BYTES
+from recordmill.io_connectors.formats.tfrecord.framing import FRAME_BYTES, HEADER_BYTES, find_header
 
 _BLOCK_BYTES = 1 << 20
 # Past this size it is cheaper to seek over a record than to read through it.
 _SEEK_BYTES = 32 << 10
-_SMALL_LENGTH = re.compile(rb"(?=.{4}\0{4}(?!\0{4}))", re.DOTALL)
 
 
 def find_cuts(file: InputFile, split_bytes: int) -> list[tuple[int, int]]:
@@ -64,9 +62,8 @@ def likely_cuts(file: InputFile, split_bytes: int, max_record_bytes: int) -> lis
         size = _SEEK_BYTES
         while True:
             block = storage.read_bytes(file.path, start, min(start + size, file.size))
-            for at in (found.start() for found in _SMALL_LENGTH.finditer(block)):
-                if _frames.payload_size(block[at : at + HEADER_BYTES]) is not None:
-                    return start + at
+            if (at := find_header(block)) is not None:
+                return start + at
             if start + size >= file.size:
                 return file.size
             if size > min(max_record_bytes, split_bytes):

@@ -91,28 +91,25 @@ def open_table(options: IcebergOptions) -> Any:
         return None
 
 
-def find_table(options: IcebergOptions) -> tuple[Any, list[str]]:
-    """The table to read, and warnings about how it was found."""
+def find_table(options: IcebergOptions) -> Any:
+    """The table to read."""
     if table := open_table(options):
-        return table, []
+        return table
     if not options.by_path:
         where = sqlite_file(options) or "the catalog"
         raise DataError(f"there is no such table in {where}. Check `catalog`.", file=options.label)
     properties, names = _client_properties(options), metadata_names(options)
     if options.table.endswith(".metadata.json") or "version-hint.text" in names:
-        return StaticTable.from_metadata(options.table, properties), []
+        return StaticTable.from_metadata(options.table, properties)
     numbered = sorted((int(n[1]), n[0]) for n in map(_METADATA_FILE.fullmatch, names) if n)
     if not numbered:
         raise DataError("there is no Iceberg table here. Check the path.", file=options.label)
-    number, name = numbered[-1]
-    if len(numbered) > 1 and numbered[-2][0] == number:
-        reason = "two metadata files are the newest. Name the table and its `catalog` instead."
-        raise DataError(reason, file=options.label)
-    warning = (
-        f"{options.label} was read as of its newest metadata file, {name}. Only its catalog "
-        "knows whether that was committed: to be sure, name the table and its `catalog`."
+    raise DataError(
+        "only the table's catalog knows which of its metadata files was committed last. Set "
+        "`table` to its name, with `catalog`; or to the path of one such file, of which the newest "
+        f"is metadata/{numbered[-1][1]}.",
+        file=options.label,
     )
-    return StaticTable.from_metadata(f"{options.table}/metadata/{name}", properties), [warning]
 
 
 def metadata_names(options: IcebergOptions) -> list[str]:

@@ -21,10 +21,10 @@ class IcebergSource(FileTableSource, IcebergOptions):
         from recordmill.io_connectors.tables.iceberg.scan import Scan
 
         with self.reporting("read"):
-            table, warnings = find_table(self)
+            table = find_table(self)
             if self.snapshot_id is not None and not table.snapshot_by_id(self.snapshot_id):
                 reason = f"{self.label} has no such snapshot. It may have expired."
                 raise ConfigError(reason, key="snapshot_id")
             scan = Scan(table, self.label, self.snapshot_id)
             files = scan.files(self.partition)
-        return self.plan_files(files, scan.columns, warnings)
+        return self.plan_files(files, scan.columns)

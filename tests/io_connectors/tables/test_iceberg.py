@@ -156,8 +156,8 @@ def test_a_table_by_its_path(create, tmp_path):
     table = create(ROWS.schema)
     table.append(ROWS)
     assert ours({"table": table.metadata_location}) == ROWS.to_pylist()
-    by_folder = IcebergSource(table=table.location())
-    assert read_table(by_folder) == ROWS
-    assert "newest metadata file" in by_folder.plan().warnings[0]
+    newest = table.metadata_location.rpartition("/")[2]
+    with pytest.raises(DataError, match=f"only the table's catalog knows.*`table`.*{newest}"):
+        IcebergSource(table=table.location()).plan()
     with pytest.raises(ConfigError, match="only the table's catalog can commit"):
         IcebergSink(table=table.location()).check(ROWS.schema)
