@@ -203,3 +203,17 @@ def test_escaped_text_reads_back(tmp_path_factory, texts):
     table, folder = pa.table({"t": pa.array(texts, pa.string())}), tmp_path_factory.mktemp("out")
     write_table(CsvSink(path=folder, escape_formulas=True), table)
     assert read_table(CsvSource(path=folder)) == table
+
+
+@pytest.mark.parametrize("units", [",kg,\n", "-,kg,[m]\n"])
+def test_a_row_of_units_needs_a_setting(read, units):
+    content = f"name,weight,height\n{units}a,1,2\nb,3,4\n"
+    with pytest.raises(DataError, match="line 2: .*`units_row: true`"):
+        read(content)
+    assert read(content, units_row=True) == read(content.replace(units, ""))
+    assert read(content, units_row=False)["weight"] == ["kg", "1", "3"]
+
+
+@pytest.mark.parametrize("content", ["a,b\nx,1\n", '"a","b"\r\n"x","y"\r\n'])
+def test_files_that_were_joined_end_to_end(read, content):
+    assert read(content * 3) == {name: cells * 3 for name, cells in read(content).items()}

@@ -164,3 +164,26 @@ def _column_like_its_name(top: Row, body: list[Row]) -> int | None:
         if is_label or is_address or (len(forms) == 1 and len(values) > 1):
             return place
     return None
+
+
+def has_units(body: list[Row], options: CsvOptions, file: str) -> bool:
+    """Whether the first row below the header belongs to it."""
+    if options.units_row is not None:
+        return options.units_row and bool(body)
+    # Among many rows its words are strays, which these options may be meant for.
+    is_handled = options.null_values or (options.max_bad_rows and len(body) > _MAX_TITLE_ROWS)
+    if is_handled or len(body) < 3 or not _is_names(body[0]):
+        return False
+    first, *below = (_kinds(row.cells) for row in body[:_MAX_TITLE_ROWS])
+    over_values = sum(
+        kind == Kind.WORD and Kind.WORD not in column and sum(map(_is_value, column)) > 1
+        for kind, *column in zip(first, *below, strict=False)
+    )
+    if over_values > 1 or over_values == body[0].filled < len(body[0].cells):
+        raise DataError(
+            "this row has words where those below it have values, as a row of units does. Set "
+            "`units_row: true` to leave it out, or `units_row: false` to read it as data.",
+            file=file,
+            line=body[0].first + 1,
+        )
+    return False

@@ -12,6 +12,7 @@ from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE
 from recordmill.io_connectors.formats.csv.headings import (
     Row,
     has_header,
+    has_units,
     refuse_lower_table,
     title_rows,
 )
@@ -90,13 +91,14 @@ def sniff(head: bytes, options: CsvOptions, file: str, more: bool = False) -> La
     skip_space = _is_padded([top] if is_named else rows, lines, delimiter)
     easytransfer = isinstance(options.declared, str) and not is_named and delimiter == "\t"
     names = _header_names(top, body, file) if is_named else _given_names(rows, options, file)
+    last_heading = body.pop(0) if is_named and has_units(body, options, file) else top
     widths = [len(row.cells) for row in (body if is_named else rows)]
     return Layout(
         names=names,
         delimiter=delimiter,
         quoting=not easytransfer if options.quoting is None else options.quoting,
         has_header=is_named,
-        preamble=bom + b"".join(lines[: top.after if is_named else top.first]),
+        preamble=bom + b"".join(lines[: last_heading.after if is_named else top.first]),
         skip_space=skip_space and not easytransfer,
         spare=max(len(top.cells), min(widths, default=0), len(names)) - len(names),
         title_lines=top.first if title else 0,

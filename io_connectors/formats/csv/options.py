@@ -61,6 +61,9 @@ class CsvOptions(FileSource):
     """Any encoding that Python knows, such as `utf-16` or `cp1252`."""
     skip_rows: pydantic.NonNegativeInt | None = None
     """Lines to skip at the top of each file. By default, a title above the header."""
+    units_row: bool | None = None
+    """Whether a row of units or other notes follows the header, and is left out. By default, one
+    that seems so stops the run."""
     total_row: bool | None = None
     """Whether each file ends in a row of totals, which is left out. By default it must be labelled
     as one, and add up."""

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.csv
 from numpy.typing import NDArray
 
+from recordmill.batches import joined_bytes, value_offsets
 from recordmill.io_connectors.codecs.text_lines import (
     ENCODING_ADVICE,
     FENCE,
@@ -46,6 +47,7 @@ class Block:
     """The bytes of input that it stands for."""
     bad_rows: list[BadRow]
     valueless_rows: int
+    repeated_headers: int = 0
     footer_rows: int = 0
     """How many rows at its end, which is the file's, may be totals and notes on them."""
     lost_totals: bool = False
@@ -76,6 +78,8 @@ class Scanner:
         self._block_bytes = max(BLOCK_BYTES, wanted_bytes)
         self._layout = layout
         self._options = options
+        repeats = layout.has_header and not layout.verbatim and len(layout.names) > 1
+        self._header = (layout.cell_end.join(layout.names) + "\n").encode() if repeats else b""
         self._scan = functools.partial(
             scan,
             separator=layout.delimiter.encode(),
@@ -156,7 +160,8 @@ class Scanner:
             if fault != Fault.MAYBE_MERGED or self._joins_rows(data[start:end])
         ]
         block = Block(text, starts, lines, size, bad_rows, valueless)
-        return block if is_ascii else _without_undecodable(block)
+        block = block if is_ascii else _without_undecodable(block)
+        return _without_headers(block, self._header) if self._header else block
 
     def _joins_rows(self, record: memoryview) -> bool:
         if self._options.quoting or self._layout.verbatim:
@@ -230,6 +235,25 @@ def _without_undecodable(block: Block) -> Block:
     starts = np.cumsum([0, *map(len, records)])
     text, lines = pa.py_buffer(b"".join(records)), block.lines[[*kept, block.rows]]
     return Block(text, starts, lines, block.size, bad_rows, block.valueless_rows)
+
+
+def _without_headers(block: Block, header: bytes) -> Block:
+    """Files that were joined end to end repeat their header."""
+    text, rows = np.frombuffer(block.text, np.uint8), np.diff(block.starts) == len(header)
+    repeats = np.flatnonzero(rows)
+    for place, byte in enumerate(header):
+        if not len(repeats := repeats[text[block.starts[repeats] + place] == byte]):
+            return block
+    buffers = [None, pa.py_buffer(block.starts), block.text]
+    kept = np.delete(np.arange(block.rows), repeats)
+    records = pa.Array.from_buffers(pa.large_binary(), block.rows, buffers).take(kept)
+    return dataclasses.replace(
+        block,
+        text=pa.py_buffer(joined_bytes(records)),
+        starts=value_offsets(records),
+        lines=block.lines[np.append(kept, block.rows)],
+        repeated_headers=len(repeats),
+    )
 
 
 def all_cells(block: Block, layout: Layout) -> list[pa.Array]:

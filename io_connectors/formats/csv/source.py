@@ -293,5 +293,7 @@ def _report(
         context.reject(bad.error(split.input.name), content)
     if block.valueless_rows:
         context.warn("Skipped {count} row(s) that hold no value.", block.valueless_rows)
+    if block.repeated_headers:
+        context.warn("Skipped {count} row(s) that repeat the header.", block.repeated_headers)
     if block.lost_totals:
         context.warn(totals.LEFT_OUT)

@@ -59,6 +59,9 @@ class ExcelSource(FileSource):
     """Whether the first row names the columns. By default it must look as if it does."""
     skip_rows: pydantic.NonNegativeInt | None = None
     """Rows to skip at the top of each sheet. By default, a title above the header."""
+    units_row: bool | None = None
+    """Whether a row of units or other notes follows the header, and is left out. By default, one
+    that seems so stops the run."""
     total_row: bool | None = None
     """Whether the sheet ends in a row of totals, which is left out. By default it must be labelled
     as one, and add up."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import zipfile
 import zlib
 from dataclasses import dataclass, field
@@ -47,7 +48,7 @@ def read_cells(content: bytes, sheet: str | None, decimal: str, file: str) -> Ce
         try:
             cells = _read(CalamineBook(content), content, sheet, decimal, file)
         except CalamineError as failure:
-            if "limit exceeded" in str(failure) or not _is_sound_zip(content):
+            if re.search("(?i)limit exceeded|password", str(failure)) or not _is_sound_zip(content):
                 raise
             return _read_leniently(content, sheet, decimal, file)
         # calamine takes such a sheet for an empty one.
