@@ -11,8 +11,9 @@ from recordmill.io_connectors.codecs import cell_kinds as kinds
 from recordmill.io_connectors.codecs._cells import classify, parse_plain_integers
 from recordmill.io_connectors.codecs.cell_inference import Reading, keeps_text, shown
 from recordmill.io_connectors.codecs.text_lines import BadRow
+from recordmill.io_connectors.formats.csv.blocks import Block
 from recordmill.io_connectors.formats.csv.layout import Layout
-from recordmill.io_connectors.formats.csv.records import Block, split_cells
+from recordmill.io_connectors.formats.csv.records import split_cells
 from recordmill.io_connectors.formats.csv.table import AS_IT_IS, Table, holds_json
 from recordmill.schema import BASE64, is_list, type_name
 

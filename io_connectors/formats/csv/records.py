@@ -5,17 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from numpy.typing import NDArray
 
-from recordmill.batches import joined_bytes, value_offsets
 from recordmill.io_connectors.codecs.text_lines import (
-    ENCODING_ADVICE,
     FENCE,
     LINE_END,
     BadRow,
@@ -25,6 +21,7 @@ from recordmill.io_connectors.codecs.text_lines import (
 from recordmill.io_connectors.formats.csv import totals
 from recordmill.io_connectors.formats.csv._columns import cut
 from recordmill.io_connectors.formats.csv._records import Fault, scan
+from recordmill.io_connectors.formats.csv.blocks import Block, without_headers, without_undecodable
 from recordmill.io_connectors.formats.csv.joined_rows import are_whole_rows
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.options import CsvOptions
@@ -33,42 +30,6 @@ BLOCK_BYTES = 2 << 20
 _LOOKAHEAD_BYTES = 64 << 10
 _MAX_BOUNDARY_TRIES = 200
 _QUOTE_ADVICE = 'Mend it ("" stands for a quote), or set `quoting: false` if quotes are plain text.'
-
-
-@dataclass(frozen=True)
-class Block:
-    text: pa.Buffer
-    """The sound records, each ended by LF."""
-    starts: NDArray[np.int64]
-    """Where each record starts in `text`, and then where the last one ends."""
-    lines: NDArray[np.int64]
-    """Each record's line, and then the line that follows the block."""
-    size: int
-    """The bytes of input that it stands for."""
-    bad_rows: list[BadRow]
-    valueless_rows: int
-    repeated_headers: int = 0
-    footer_rows: int = 0
-    """How many rows at its end, which is the file's, may be totals and notes on them."""
-    lost_totals: bool = False
-    """Whether they were totals, and have been left out."""
-
-    @property
-    def rows(self) -> int:
-        return len(self.starts) - 1
-
-    def record(self, row: int) -> bytes:
-        return bytes(self.text[int(self.starts[row]) : int(self.starts[row + 1]) - 1])
-
-    def part(self, start: int, stop: int) -> Block:
-        """These of its rows, standing for the same input."""
-        first, end = int(self.starts[start]), int(self.starts[stop])
-        return dataclasses.replace(
-            self,
-            text=self.text[first:end],
-            starts=self.starts[start : stop + 1] - first,
-            lines=np.append(self.lines[start:stop], self.lines[-1]),
-        )
 
 
 class Scanner:
@@ -160,8 +121,8 @@ class Scanner:
             if fault != Fault.MAYBE_MERGED or self._joins_rows(data[start:end])
         ]
         block = Block(text, starts, lines, size, bad_rows, valueless)
-        block = block if is_ascii else _without_undecodable(block)
-        return _without_headers(block, self._header) if self._header else block
+        block = block if is_ascii else without_undecodable(block)
+        return without_headers(block, self._header) if self._header else block
 
     def _joins_rows(self, record: memoryview) -> bool:
         if self._options.quoting or self._layout.verbatim:
@@ -212,48 +173,6 @@ class Scanner:
                 if size and all(fault[0] == Fault.MAYBE_MERGED for fault in faults):
                     return offset - 1 + end.end()
         return offset - 1 + first
-
-
-def _without_undecodable(block: Block) -> Block:
-    buffers = [None, pa.py_buffer(block.starts), block.text]
-    try:
-        pa.Array.from_buffers(pa.large_string(), block.rows, buffers).validate(full=True)
-        return block
-    except pa.ArrowInvalid:
-        pass
-    kept, records, bad_rows = [], [], list(block.bad_rows)
-    for row in range(block.rows):
-        record = block.record(row)
-        try:
-            record.decode()
-        except UnicodeDecodeError:
-            reason = f"this is not UTF-8 text. {ENCODING_ADVICE}"
-            bad_rows.append(BadRow(int(block.lines[row]), reason, record))
-        else:
-            kept.append(row)
-            records.append(record + b"\n")
-    starts = np.cumsum([0, *map(len, records)])
-    text, lines = pa.py_buffer(b"".join(records)), block.lines[[*kept, block.rows]]
-    return Block(text, starts, lines, block.size, bad_rows, block.valueless_rows)
-
-
-def _without_headers(block: Block, header: bytes) -> Block:
-    """Files that were joined end to end repeat their header."""
-    text, rows = np.frombuffer(block.text, np.uint8), np.diff(block.starts) == len(header)
-    repeats = np.flatnonzero(rows)
-    for place, byte in enumerate(header):
-        if not len(repeats := repeats[text[block.starts[repeats] + place] == byte]):
-            return block
-    buffers = [None, pa.py_buffer(block.starts), block.text]
-    kept = np.delete(np.arange(block.rows), repeats)
-    records = pa.Array.from_buffers(pa.large_binary(), block.rows, buffers).take(kept)
-    return dataclasses.replace(
-        block,
-        text=pa.py_buffer(joined_bytes(records)),
-        starts=value_offsets(records),
-        lines=block.lines[np.append(kept, block.rows)],
-        repeated_headers=len(repeats),
-    )
 
 
 def all_cells(block: Block, layout: Layout) -> list[pa.Array]:

@@ -21,10 +21,11 @@ from recordmill.io_connectors.datasets.file_source import FileSplit
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.formats.csv import totals
 from recordmill.io_connectors.formats.csv.batch_maker import BatchMaker
+from recordmill.io_connectors.formats.csv.blocks import Block
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.opened import open_table
 from recordmill.io_connectors.formats.csv.options import CsvOptions
-from recordmill.io_connectors.formats.csv.records import Block, Scanner, all_cells, row_texts
+from recordmill.io_connectors.formats.csv.records import Scanner, all_cells, row_texts
 from recordmill.io_connectors.formats.csv.table import Table
 from recordmill.io_connectors.formats.csv.tiny_files import read_together
 from recordmill.io_connectors.formats.csv.written import table_from_manifest

@@ -15,9 +15,10 @@ from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors.codecs import cell_kinds as kinds
 from recordmill.io_connectors.codecs._cells import classify
 from recordmill.io_connectors.codecs.cell_inference import Evidence, Judge, Reading, needs_evidence
+from recordmill.io_connectors.formats.csv.blocks import Block
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.options import CsvOptions, name_key
-from recordmill.io_connectors.formats.csv.records import Block, split_cells
+from recordmill.io_connectors.formats.csv.records import split_cells
 from recordmill.schema import is_json, is_list
 
 AS_IT_IS = Reading()
