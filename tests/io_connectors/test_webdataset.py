@@ -153,8 +153,9 @@ def test_a_member_must_fit_its_extension(tmp_path, extension, value, error):
 
 def test_text_that_fits_its_extension_is_stored_as_it_is(tmp_path):
     table = pa.table({"json": ['{"a": 1}', None], "cls": ["7", "8"]})
-    write_table(WebDatasetSink(path=tmp_path), table)
+    write_table(WebDatasetSink(path=tmp_path), table, context=(heard := Recorder()))
     assert read_table(WebDatasetSource(path=tmp_path)) == table
+    assert [warning[:25] for warning in heard.warnings] == ["1 sample(s) have no .json"]
 
 
 @pytest.mark.parametrize("size", [0, 100, 1024, 1100, 1536, 1537, 2048])

@@ -128,6 +128,13 @@ class WebDatasetSink(RowSink):
         yield from sorted(unfit.items())
 
     def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
+        for extension, column in self._members(batch.schema).items():
+            if nulls := batch.column(column).null_count:
+                context.warn(
+                    f"{{count}} sample(s) have no .{extension}, since column '{column}' is null. "
+                    "The loader of `datasets` wants every member in the first samples.",
+                    nulls,
+                )
         keys = escaped(batch.column(self._key(batch.schema)).cast(pa.string())).cast(
             pa.large_binary()
         )
