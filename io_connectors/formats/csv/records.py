@@ -2,57 +2,34 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import BinaryIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from numpy.typing import NDArray
 
 from recordmill.io_connectors.codecs.text_lines import (
-    ENCODING_ADVICE,
     FENCE,
     LINE_END,
     BadRow,
     refill,
     too_long,
 )
+from recordmill.io_connectors.formats.csv import totals
 from recordmill.io_connectors.formats.csv._columns import cut
 from recordmill.io_connectors.formats.csv._records import Fault, scan
+from recordmill.io_connectors.formats.csv.blocks import Block, without_headers, without_undecodable
+from recordmill.io_connectors.formats.csv.joined_rows import are_whole_rows
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.options import CsvOptions
 
 BLOCK_BYTES = 2 << 20
-TOTAL_ROW = re.compile(rb'"?(grand )?(totals?|sum):?"?[,;|\t\x1f]', re.IGNORECASE)
 _LOOKAHEAD_BYTES = 64 << 10
 _MAX_BOUNDARY_TRIES = 200
 _QUOTE_ADVICE = 'Mend it ("" stands for a quote), or set `quoting: false` if quotes are plain text.'
-
-
-@dataclass(frozen=True)
-class Block:
-    text: pa.Buffer
-    """The sound records, each ended by LF."""
-    starts: NDArray[np.int64]
-    """Where each record starts in `text`, and then where the last one ends."""
-    lines: NDArray[np.int64]
-    """Each record's line, and then the line that follows the block."""
-    size: int
-    """The bytes of input that it stands for."""
-    bad_rows: list[BadRow]
-    valueless_rows: int
-    maybe_merged: int
-
-    @property
-    def rows(self) -> int:
-        return len(self.starts) - 1
-
-    def record(self, row: int) -> bytes:
-        return bytes(self.text[int(self.starts[row]) : int(self.starts[row + 1]) - 1])
 
 
 class Scanner:
@@ -62,6 +39,8 @@ class Scanner:
         self._block_bytes = max(BLOCK_BYTES, wanted_bytes)
         self._layout = layout
         self._options = options
+        repeats = layout.has_header and not layout.verbatim and len(layout.names) > 1
+        self._header = (layout.cell_end.join(layout.names) + "\n").encode() if repeats else b""
         self._scan = functools.partial(
             scan,
             separator=layout.delimiter.encode(),
@@ -94,11 +73,32 @@ class Scanner:
             filled = refill(view[:wanted], held, stream)
             expected -= filled - len(held)
             block = self._block(view[:filled], line, left, final=filled < wanted)
+            held = bytes(view[block.size : filled])
+            if footer_rows := self.footer_rows(block):
+                held, is_last = self._read_past_blanks(held, stream)
+                block = dataclasses.replace(block, footer_rows=footer_rows if is_last else 0)
             yield block
             if filled < wanted or any(bad.fatal for bad in block.bad_rows):
                 return
-            held = bytes(view[block.size : filled])
             line, left = int(block.lines[-1]), left - block.size
+
+    def footer_rows(self, block: Block) -> int:
+        """How many rows might be a footer, if the file ended with this block."""
+        if self._layout.verbatim or self._options.total_row is False or not block.rows:
+            return 0
+        first, size = max(block.rows - totals.MAX_NOTES - 1, 0), 0
+        if any(totals.may_hold_label(block.record(row)) for row in range(first, block.rows)):
+            size = totals.footer_size(row_texts(block.part(first, block.rows), self._layout))
+        return size or int(bool(self._options.total_row))
+
+    def _read_past_blanks(self, held: bytes, stream: BinaryIO) -> tuple[bytes, bool]:
+        """`held` with enough of the stream to tell whether no row follows, and whether so."""
+        blanks = b" \t\r\n" + self._layout.delimiter.encode()
+        while not held.strip(blanks) and len(held) <= self._options.max_line_bytes:
+            if not (more := stream.read(max(len(held), _LOOKAHEAD_BYTES))):
+                return held, True
+            held += more
+        return held, False
 
     def _block(self, data: memoryview, line: int, stop: int, final: bool) -> Block:
         output = pa.allocate_buffer(len(data) + 1)
@@ -107,9 +107,6 @@ class Scanner:
         )
         lines, starts = rows[:, 0] + line, np.ascontiguousarray(rows[:, 1])
         text = output[: int(starts[-1])]
-        # Tab-separated text is seldom quoted, so there such a record is more likely two rows.
-        distrust = self._layout.delimiter == "\t" and self._options.quoting is None
-        distrust = distrust and not self._layout.verbatim
         reasons = {key: self._reason(*key) for key in {(fault[0], fault[4]) for fault in faults}}
         bad_rows = [
             BadRow(
@@ -121,12 +118,17 @@ class Scanner:
                 fatal=fault in (Fault.LONG_LINE, Fault.MAYBE_MERGED),
             )
             for fault, place, start, end, cells in faults
-            if fault != Fault.MAYBE_MERGED or distrust
+            if fault != Fault.MAYBE_MERGED or self._joins_rows(data[start:end])
         ]
-        trusted = self._options.quoting or self._layout.verbatim
-        merged = 0 if trusted else len(faults) - len(bad_rows)
-        block = Block(text, starts, lines, size, bad_rows, valueless, merged)
-        return block if is_ascii else _without_undecodable(block)
+        block = Block(text, starts, lines, size, bad_rows, valueless)
+        block = block if is_ascii else without_undecodable(block)
+        return without_headers(block, self._header) if self._header else block
+
+    def _joins_rows(self, record: memoryview) -> bool:
+        if self._options.quoting or self._layout.verbatim:
+            return False
+        # Tab-separated text is seldom quoted, and prose holds no tabs.
+        return self._layout.delimiter == "\t" or are_whole_rows(bytes(record), self._layout)
 
     def _reason(self, fault: Fault, cells: int) -> str:
         options = self._options
@@ -173,29 +175,13 @@ class Scanner:
         return offset - 1 + first
 
 
-def _without_undecodable(block: Block) -> Block:
-    buffers = [None, pa.py_buffer(block.starts), block.text]
-    try:
-        pa.Array.from_buffers(pa.large_string(), block.rows, buffers).validate(full=True)
-        return block
-    except pa.ArrowInvalid:
-        pass
-    kept, records, bad_rows = [], [], list(block.bad_rows)
-    for row in range(block.rows):
-        record = block.record(row)
-        try:
-            record.decode()
-        except UnicodeDecodeError:
-            reason = f"this is not UTF-8 text. {ENCODING_ADVICE}"
-            bad_rows.append(BadRow(int(block.lines[row]), reason, record))
-        else:
-            kept.append(row)
-            records.append(record + b"\n")
-    starts = np.cumsum([0, *map(len, records)])
-    text, lines = pa.py_buffer(b"".join(records)), block.lines[[*kept, block.rows]]
-    return Block(
-        text, starts, lines, block.size, bad_rows, block.valueless_rows, block.maybe_merged
-    )
+def all_cells(block: Block, layout: Layout) -> list[pa.Array]:
+    return split_cells(block, layout, tuple(range(len(layout.names))))
+
+
+def row_texts(block: Block, layout: Layout) -> list[tuple[str | None, ...]]:
+    """For a block of a few rows."""
+    return list(zip(*(cells.to_pylist() for cells in all_cells(block, layout)), strict=True))
 
 
 def split_cells(block: Block, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
