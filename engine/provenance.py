@@ -13,8 +13,6 @@ from recordmill.engine.passes.find_identities import source_identity
 from recordmill.engine.plan import Node, Plan, Port, above
 from recordmill.engine.user_code.fingerprint import other_code
 from recordmill.io_connectors.datasets.dependencies import real_names, version_of_data
-from recordmill.io_connectors.datasets.file_source import FileSource
-from recordmill.io_connectors.datasets.own_outputs import OwnOutputs
 from recordmill.io_connectors.datasets.replacing import is_told
 from recordmill.provenance import Provenance
 from recordmill.version import VERSION
@@ -94,18 +92,11 @@ def _identity(node: Node) -> Any:
 
 def _input_names(plan: Plan, source: Node) -> dict[str, str]:
     inputs = plan.sources[source.name].inputs
-    if isinstance(source.spec, FileSource):
-        return dict(zip(inputs, real_names(inputs), strict=True))
-    if type(source.spec).__name__ == "FrameSource":
-        return {name: f"{name} #{version[:16]}" for name, version in inputs.items()}
-    return {name: source.spec._input_name(name, version) for name, version in inputs.items()}
+    return dict(zip(inputs, source.spec._input_names(inputs), strict=True))
 
 
 def own_inputs(plan: Plan, source: Node, sink: Node) -> list[str]:
-    inputs = plan.sources[source.name].inputs
-    if isinstance(source.spec, FileSource):
-        return list(filter(OwnOutputs.of([], [sink.spec]).holds_shard, inputs))
-    return [name for name in inputs if source.spec._is_written_by(sink.spec, name)]
+    return source.spec._written_by(sink.spec, plan.sources[source.name].inputs)
 
 
 def _carrying_rows(sink: Node, nodes: Sequence[Node]) -> list[Node]:

@@ -100,6 +100,11 @@ def describe(format: str, source: Source) -> dict[str, Any]:
         "format": format,
         "compression": ", ".join(sorted(codecs)) or "none",
         "rows": sum(rows.values()),
+        **(
+            {"trial": trial}
+            if (trial := listing and listing.manifest and listing.manifest.trial)
+            else {}
+        ),
         "schema": schema,
         "shards": [
             {"path": file.name, "rows": rows[file.name], "bytes": file.size}

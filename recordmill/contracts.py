@@ -124,18 +124,24 @@ class Source(Options, Identified, abc.ABC):
         """Whether a plan with these inputs, made before `_apart_from`, still holds."""
         return True
 
-    def _is_written_by(self, sink: Sink, input: str) -> bool:
-        """Whether this input is a part of that sink's output."""
+    def _written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
+        """Those of its inputs that are a part of that sink's output."""
+        return []
+
+    @property
+    def _keeps_bad_rows(self) -> bool:
+        """Whether the user has asked for their content."""
         return False
 
     def _is_own(self, input: str) -> bool:
         """Whether the job rewrites this input in place."""
         return False
 
-    def _input_name(self, input: str, version: str) -> str:
-        """What provenance calls an input. The same name must mean the same rows, or their heirs."""
+    def _input_names(self, inputs: Mapping[str, str]) -> list[str]:
+        """What provenance calls each input. One name means the same rows, or a later version."""
         options = self.model_dump(exclude_defaults=True, exclude=_NOT_OF_THE_ROWS)
-        return f"{input} #{hashlib.sha256(repr(options).encode()).hexdigest()[:8]}"
+        chosen = hashlib.sha256(repr(options).encode()).hexdigest()[:8]
+        return [f"{name} #{chosen}" for name in inputs]
 
     def _inferred_columns(self, plan: SourcePlan) -> set[str]:
         """The columns whose types follow from their values, and so may differ tomorrow."""

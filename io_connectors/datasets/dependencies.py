@@ -14,7 +14,7 @@ from recordmill.io_connectors.datasets.checksums import checksum_of
 from recordmill.io_connectors.datasets.commit import STAGING
 from recordmill.io_connectors.datasets.locating import locate
 from recordmill.io_connectors.datasets.manifest import MANIFEST
-from recordmill.io_connectors.storage.listing import is_side_file, matching_paths, within_depth
+from recordmill.io_connectors.storage.listing import is_leftover, matching_paths, within_depth
 
 
 def checksums_below(path: str, option: str) -> dict[str, tuple[int, str]]:
@@ -43,7 +43,7 @@ def versions_below(folder: str) -> Iterator[tuple[str, str]]:
     for name, facts in () if entries.keys() & {MANIFEST, STAGING} else sorted(entries.items()):
         if facts["type"] == "directory" and not name.startswith("."):
             yield from versions_below(f"{folder}/{name}")
-        elif facts["type"] == "file" and not is_side_file(name):
+        elif facts["type"] == "file" and not is_leftover(name):
             yield storage.display(f"{folder}/{name}"), storage.version_of(facts)
 
 

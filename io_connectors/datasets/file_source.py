@@ -22,6 +22,7 @@ from recordmill.contracts import Context, Sink, Source, SourcePlan, Split
 from recordmill.errors import ConfigError, DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import hive, hub_folders
+from recordmill.io_connectors.datasets.dependencies import real_names
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
 from recordmill.io_connectors.datasets.row_index import Records, fail_their_sums
@@ -106,6 +107,8 @@ class FileSource(Source):
     """`none`, `gzip`, `zlib`, `bzip2`, `zstd` or `xz`. By default it is told from the content."""
     max_bad_rows: pydantic.NonNegativeInt = 0
     """How many unreadable rows may go to `_rejects/` before the run fails."""
+    bad_row_content: bool = False
+    """Also keep there the start of each, with all its columns. It is published with the dataset."""
     split_bytes: pydantic.PositiveInt | None = None
     """How much input one task reads. By default 32 MiB, or more above 1.2 TiB of input."""
 
@@ -113,6 +116,7 @@ class FileSource(Source):
     _skipped: frozenset[str] = frozenset()
     _outputs: OwnOutputs = NO_OUTPUTS
     _listing: Listing | None = None
+    _folder_types: Mapping[str, pa.DataType] = {}
 
     @abc.abstractmethod
     def plan_files(self, listing: Listing) -> SourcePlan:
@@ -171,6 +175,12 @@ class FileSource(Source):
         own = manifest if manifest and manifest.format == self.format else None
         return Listing(files, own, listing.partition_types | self._declared_partitions(listing))
 
+    def _with_folder_types(self, types: Mapping[str, pa.DataType]) -> Self:
+        """This source, with these types for partition columns that `schema` does not declare."""
+        typed = self.model_copy()
+        typed._folder_types = types
+        return typed
+
     @property
     def _skips(self) -> Skips:
         return is_side_file
@@ -179,6 +189,7 @@ class FileSource(Source):
         declared = getattr(self, "declared", None)
         keys = listing.partition_types.keys() & declared if isinstance(declared, dict) else ()
         types = {key: parse_schema({key: declared[key]}).field(0).type for key in keys if declared}
+        types = dict(self._folder_types) | types
         for file in {file.partition: file for file in listing.files}.values() if types else ():
             for key, text in (pair for pair in file.partition if pair[0] in types):
                 try:
@@ -244,6 +255,16 @@ class FileSource(Source):
     def _would_plan(self, inputs: Mapping[str, str]) -> bool:
         return {file.name for file in self.list_files().files} >= inputs.keys()
 
+    def _input_names(self, inputs: Mapping[str, str]) -> list[str]:
+        return real_names(inputs)
+
+    def _written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
+        return list(filter(OwnOutputs.of([], [sink]).holds_shard, inputs))
+
+    @property
+    def _keeps_bad_rows(self) -> bool:
+        return self.bad_row_content
+
     def _is_own(self, input: str) -> bool:
         # A job that reads some partitions of its own output is taken to write others.
         return self._outputs.holds_shard(input) and not self._reads_own_partitions
@@ -274,6 +295,9 @@ class FileSource(Source):
         except DataError as error:
             self._refuse_other_format([file for file in listing.files if file.name == error.file])
             raise
+        if listing.manifest and listing.manifest.trial:
+            notice = f"{storage.display(self.path[0])} holds only the rows of a trial with --limit."
+            plan = dataclasses.replace(plan, warnings=[*plan.warnings, notice])
         return _with_partition_columns(self._noting_splits(plan), listing.partition_types)
 
     def _refuse_other_format(self, unreadable: list[InputFile]) -> None:

@@ -14,7 +14,7 @@ from recordmill.io_connectors import storage
 _LEFTOVER = re.compile(
     r"^(\.|~\$|thumbs\.db$|desktop\.ini$|beam-temp-|__MACOSX$|_(committed|started)_)"
     r"|^_(SUCCESS|(common_|spark_)?metadata|temporary|delta_log|manifest\.json|staging|lock)$"
-    r"|^_(index|rejects|fitted|serving)$"
+    r"|^_(index|rejects|fitted|serving|steps|statistics|recordmill)$"
     r"|(\.(crc|tmp|crdownload|inprogress)|_\$folder\$|~)$",
     re.IGNORECASE,
 )

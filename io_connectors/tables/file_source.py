@@ -57,9 +57,7 @@ class DataSplit(RowRange):
 
 
 class FileTableSource(TableSource, Store, abc.ABC):
-    def plan_files(
-        self, files: Sequence[DataFile], columns: Sequence[Column], warnings: Sequence[str] = ()
-    ) -> SourcePlan:
+    def plan_files(self, files: Sequence[DataFile], columns: Sequence[Column]) -> SourcePlan:
         """The plan for one version of the table, from the files of the wanted partitions."""
         by_name = {column.name: column for column in columns}
         chosen = {name: by_name[name] for name in self.chosen_columns(list(by_name))}
@@ -81,7 +79,6 @@ class FileTableSource(TableSource, Store, abc.ABC):
             schema=pa.schema((name, column.type) for name, column in chosen.items()),
             splits=splits,
             inputs={self.label: content.hexdigest()},
-            warnings=warnings,
         )
 
     def _splits(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -91,6 +91,10 @@ class FrameSource(Source):
         holding = self.model_copy()
         holding._rows = rows
         return holding
+
+    def _input_names(self, inputs: Mapping[str, str]) -> list[str]:
+        # Another frame under the same name is another input.
+        return [f"{name} #{content[:16]}" for name, content in inputs.items()]
 
     def plan(self) -> SourcePlan:
         if (rows := self._rows) is None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import abc
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -80,8 +80,8 @@ class TableSource(Source, abc.ABC):
                 apart._rewritten = mode == "overwrite"
         return apart
 
-    def _is_written_by(self, sink: Sink, input: str) -> bool:
-        return _table_of(sink) == _table_of(self)
+    def _written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
+        return list(inputs) if _table_of(sink) == _table_of(self) else []
 
     def _is_own(self, input: str) -> bool:
         return self._rewritten

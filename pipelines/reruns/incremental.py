@@ -14,7 +14,7 @@ from recordmill.io_connectors.datasets.replacing import is_told
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.reruns.finished import corrected_steps
-from recordmill.schema import describe_schema
+from recordmill.schema import describe_schema, parse_type, type_name
 from recordmill.version import VERSION
 
 
@@ -83,6 +83,27 @@ def _first_split(manifests: list[Manifest | None], catching_up: bool) -> int:
     # In format version 1 every run counted from 0, and how far is not known.
     first, end = leader.split_range or (0, len(leader.inputs) << 32)
     return first if catching_up else end
+
+
+def graph_of(increment: Increment, limit: int | None) -> Graph:
+    """A partition column keeps the type that the dataset has, whatever today's folders suggest."""
+    assert increment.config is not None
+    graph = Graph(increment.config, limit, increment.first_split)
+    reader, *rest = increment.config.nodes
+    guessed = reader.spec._split_constants(graph.plans[reader.name])
+    stored = {}
+    for node, manifest in zip(graph.sinks, increment.manifests, strict=True):
+        types = manifest.schema | manifest.partition_by if manifest else {}
+        for field in guessed.schema if guessed is not None else ():
+            is_as_read = field.name not in graph.runs[node.name].footprint.changes
+            if is_as_read and types.get(field.name) in {"string", "int64"} - {
+                type_name(field.type)
+            }:
+                stored[field.name] = parse_type(types[field.name])
+    if not stored:
+        return graph
+    nodes = [reader.but(spec=reader.spec._with_folder_types(stored)), *rest]
+    return Graph(dataclasses.replace(increment.config, nodes=nodes), limit, increment.first_split)
 
 
 def require_same_schemas(graph: Graph, manifests: list[Manifest | None]) -> None:

@@ -104,7 +104,7 @@ def _increment(config: Config, settings: Settings) -> Work:
         if any(map(incremental.is_of_another_release, manifests)):
             incremental.require_same_revisions(Graph(config, settings.limit), manifests)
         return Work(settings, outputs=list(map(_as_it_is, sinks, manifests)))
-    graph = Graph(increment.config, settings.limit, increment.first_split)
+    graph = incremental.graph_of(increment, settings.limit)
     incremental.require_same_revisions(graph, manifests)
     check = functools.partial(incremental.require_same_schemas, graph, manifests)
     return Work(settings, graph, check=check, is_catching_up=increment.catching_up)

@@ -7,6 +7,7 @@ import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
+import recordmill
 from recordmill import DataError
 from recordmill.io_connectors import CsvSource, JsonlSource, ParquetSink, ParquetSource
 from tests.helpers import read_table, write_table
@@ -72,3 +73,15 @@ def test_an_empty_value_is_read_but_not_written(tmp_path):
     assert table["k"].to_pylist() == ["", "a"]
     with pytest.raises(DataError, match="column 'k': a value is empty.*nullif"):
         write_table(ParquetSink(path=tmp_path / "out", partition_by="k"), table)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("days", "wanted"), [(["365", "001"], [365, 1]), (["099", "100"], ["099", "100"])]
+)
+def test_an_incremental_dataset_keeps_a_partition_columns_type(job, days, wanted):
+    steps = [{"type": "read_csv", "path": "in"}, {"type": "write_parquet", "path": "out"}]
+    for day in days:
+        job.csv(f"in/day={day}/a.csv", id=[1])
+        recordmill.run({"incremental": True, "steps": steps})
+    assert recordmill.open_dataset("out").to_arrow()["day"].to_pylist() == wanted
