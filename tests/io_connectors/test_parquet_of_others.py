@@ -150,6 +150,13 @@ def test_early_timestamps_in_that_calendar_are_refused(path, version, int96):
     assert read(path, keep_legacy_calendar=True) == {"x": early}
 
 
+def test_early_timestamps_with_no_zone_are_never_in_that_calendar(path):
+    early, writer = NOON.replace(year=1000), ["3.5.1", "legacyDateTime", "legacyINT96"]
+    assert read(spark_file(path, [early.replace(tzinfo=None)], *writer)) == {"x": [early]}
+    with pytest.raises(recordmill.DataError, match="legacy calendar"):
+        read(spark_file(path, [{"local": early.replace(tzinfo=None), "instant": early}], *writer))
+
+
 @pytest.mark.slow
 def test_inspect_names_the_codec_of_several_outputs(job, capsys):
     for name in "ab":

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -29,6 +31,7 @@ class SparkTimes:
             version.startswith((b"1.", b"2.", b"3.0.")) or b"org.apache.spark.legacyINT96" in footer
         )
         self._old_timestamps = old_int96 if self._has_int96 else self._old_dates
+        self._instants = [leaf.path for leaf in file.schema if _is_instant(leaf)]
 
     def as_meant(self, values: pa.Array, column: str) -> pa.Array:
         """A column of dates in today's calendar. Raises for others that are not in it."""
@@ -47,9 +50,12 @@ class SparkTimes:
                         file=self._file,
                         column=column,
                     )
-                if self._old_timestamps:
+                if self._old_timestamps and self._has_instants(column):
                     self._refuse_before(counts, _YEAR_1900 // scale, column)
         return values
+
+    def _has_instants(self, column: str) -> bool:
+        return any(f"{path}.".startswith(f"{column}.") for path in self._instants)
 
     def _refuse_before(self, counts: pa.Array, first_safe: int, column: str) -> None:
         if pc.less(counts, first_safe).true_count:
@@ -60,6 +66,13 @@ class SparkTimes:
                 file=self._file,
                 column=column,
             )
+
+
+def _is_instant(leaf: pq.ColumnSchema) -> bool:
+    """Spark stores a timestamp with no zone in today's calendar, whatever the footer says."""
+    if leaf.logical_type.type == "TIMESTAMP":
+        return bool(json.loads(leaf.logical_type.to_json())["isAdjustedToUTC"])
+    return bool(leaf.physical_type == "INT96")
 
 
 def _rebased(dates: pa.Array) -> pa.Array:
