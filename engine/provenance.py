@@ -7,14 +7,16 @@ import uuid
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from recordmill.contracts import Footprint, Run
 from recordmill.engine.hashing import digest
 from recordmill.engine.passes.find_identities import source_identity
 from recordmill.engine.plan import Node, Plan, Port, above
 from recordmill.engine.user_code.fingerprint import other_code
 from recordmill.io_connectors.datasets.dependencies import real_names, version_of_data
-from recordmill.io_connectors.datasets.replacing import is_told
-from recordmill.provenance import Provenance
+from recordmill.io_connectors.datasets.repeats import is_told
+from recordmill.provenance import Bounds, Provenance
 from recordmill.version import VERSION
 
 
@@ -34,23 +36,22 @@ def run_of(
     identities = {node.name: _identity(node) for node in nodes}
     paths = [getattr(node.spec, "path", None) for node in sources]
     recipe = digest([*identities.values()], plan.seed, paths)
-    selecting = [node for node in steps if _may_drop_rows(node)]
-    chosen_by = {node.name for node in [*above(selecting, nodes), *selecting, *sources]}
+    code, same_steps = code_of([*nodes, sink]), digest([*identities.values()], plan.seed)
     own = {names[node.name][name] for node in sources for name in own_inputs(plan, node, sink)}
     others = {name: version for name, version in versions(sources).items() if name not in own}
     provenance = Provenance(
         recordmill=VERSION,
         job=job,
-        code=code_of([*nodes, sink]),
+        code=code,
         revisions=_revisions(plan, steps),
         config=config,
         params=dict(params or {}),
         recipe=recipe,
-        steps=digest([*identities.values()], plan.seed),
-        selection=digest([identities[name] for name in identities if name in chosen_by]),
+        steps=same_steps,
+        bounds=_bounds(plan, sink) if sink.spec._abilities.appends else {},
         inputs=versions([node for node in sources if node in carrying]),
         lookups=versions([node for node in sources if node not in carrying]),
-        rewrite=digest(recipe, others) if own else "",
+        rewrite=digest(same_steps, code, others)[:32] if own else "",
         incremental=plan.incremental,
         splits=plan.first_split + sum(len(plan.sources[node.name].splits) for node in sources),
         trial=plan.trial_rows,
@@ -110,6 +111,18 @@ def _carrying_rows(sink: Node, nodes: Sequence[Node]) -> list[Node]:
     return [node for node in nodes if node.name in names]
 
 
+def _bounds(plan: Plan, sink: Node) -> Bounds:
+    """Of the steps that all of the output's rows have passed."""
+    bounds: Bounds = {}
+    node = plan.node(sink.inputs[0].step)
+    while node.is_step and node.inputs:
+        bounds |= node.spec._bounds()
+        if node.spec._many_inputs and node.whole_inputs != [1]:
+            break
+        node = plan.node(node.inputs[0].step)
+    return bounds
+
+
 def _may_drop_rows(step: Node) -> bool:
     keeps_all = step.spec._in_serving == "applied" and step.spec._keeps_ids
     return not (keeps_all or step.spec._assigns_shards)
@@ -147,6 +160,7 @@ def _footprint(plan: Plan, carrying: Sequence[Node]) -> Footprint:
     files: set[str] = set()
     selects_by: set[str] = set()
     changes: set[str] = set()
+    times: set[str] = set()
     kin = []
     for node in carrying:
         if node.is_source:
@@ -155,6 +169,7 @@ def _footprint(plan: Plan, carrying: Sequence[Node]) -> Footprint:
             files -= {source.splits[number].file for number in skipped}
             continue
         schemas = _schemas(plan, node)
+        times |= {f.name for schema in schemas for f in schema if pa.types.is_temporal(f.type)}
         made_from = node.spec._made_from(schemas[0]) if schemas else {}
         kin += [{name, *parents} for name, parents in made_from.items()]
         changes |= made_from.keys()
@@ -165,4 +180,9 @@ def _footprint(plan: Plan, carrying: Sequence[Node]) -> Footprint:
     # A filter on a time also chooses among the days that are derived from it, and the reverse.
     while related := [group for group in kin if group & selects_by and not group <= selects_by]:
         selects_by.update(*related)
-    return Footprint(frozenset(real_names(files)), frozenset(selects_by), frozenset(changes))
+    return Footprint(
+        frozenset(real_names(files)),
+        frozenset(selects_by),
+        bool(times & selects_by),
+        frozenset(changes),
+    )

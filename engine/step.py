@@ -18,6 +18,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.identity import Identified, wire_name
 from recordmill.options import OPTION_RULES, STEP_NAME, as_config_error, options_holding
+from recordmill.provenance import Bounds
 
 if TYPE_CHECKING:
     # What `recordmill.transforms` exports is each step joined with this class.
@@ -204,6 +205,10 @@ class Step(Identified, _Base):
 
     def _user_code(self) -> Mapping[str, str]:
         """Hashes of the user's code that it runs, beyond what `_identity` has."""
+        return {}
+
+    def _bounds(self) -> Bounds:
+        """The ranges of values to which it confines its rows."""
         return {}
 
     def _compared_with(self) -> Sequence[str]:

@@ -45,7 +45,14 @@ def _identity(node: Node) -> Any:
 
 
 class Graph:
-    def __init__(self, config: Config, limit: int | None = None, first_split: int = 0) -> None:
+    def __init__(
+        self,
+        config: Config,
+        limit: int | None = None,
+        first_split: int = 0,
+        is_addition: bool = False,
+    ) -> None:
+        self._is_addition = is_addition or config.incremental
         self.config = config
         self.recipe = recipe_of(config, limit)
         self._limit = limit
@@ -143,7 +150,7 @@ class Graph:
                 seed=self.config.seed,
                 trial_rows=self._limit,
                 first_split=self._first_split,
-                allow_empty=self.config.incremental,
+                allow_empty=self._is_addition,
                 incremental=self.config.incremental,
             )
         )

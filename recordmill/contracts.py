@@ -159,6 +159,7 @@ class Footprint(NamedTuple):
     """The files that they come from, with links followed."""
     selects_by: frozenset[str] = frozenset()
     """The columns by which steps may leave rows out."""
+    selects_by_time: bool = False
     changes: frozenset[str] = frozenset()
     """The columns that steps make or change."""
 
@@ -224,6 +225,10 @@ class Holding:
     """By partition, which is empty where there are none: the row count of each file."""
     taken: Mapping[str, str] = field(default_factory=dict)
     """Of an incremental dataset: all the inputs that it has taken."""
+    rewrites: frozenset[str] = frozenset()
+    """The jobs that have rewritten some of these rows in place."""
+    is_as_written: bool = True
+    """False if it has as many rows in other files, as after compaction or an update."""
     is_latest: bool = False
 
     def rows(self, partitions: Iterable[str] | None = None) -> int:

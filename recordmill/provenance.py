@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+Bounds = dict[str, tuple[float | None, float | None]]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Provenance:
-    """Stored in manifests and beside tables. It holds names and hashes, and no option's value."""
+    """Stored in manifests and beside tables. It holds no text of the config."""
 
     recordmill: str
     """The version that ran."""
@@ -26,19 +28,25 @@ class Provenance:
     """A hash of the readers and the steps."""
     steps: str
     """The same, whichever files are read."""
-    selection: str
-    """The same, down to the last step that may leave rows out."""
+    bounds: Bounds = field(default_factory=dict)
+    """Of an append: the ranges that its filters let through."""
     inputs: dict[str, str] = field(default_factory=dict)
     """The version of each input that rows come from. Links are followed."""
     lookups: dict[str, str] = field(default_factory=dict)
     """And of those that are only looked at, as by a join or a fit."""
     rewrite: str = ""
-    """If it read this very output: a hash of the recipe and the other inputs."""
+    """If it read this very output: a hash of the steps, the code and the other inputs."""
+    earlier_rewrites: list[str] = field(default_factory=list)
+    """Those that the rows had been through before."""
     incremental: bool = False
     splits: int = 0
     """The number after that of its last split, from which an addition's row ids go on."""
     trial: int | None = None
     """The limit of a trial."""
+
+    @property
+    def rewrites(self) -> frozenset[str]:
+        return frozenset(filter(None, [*self.earlier_rewrites, self.rewrite]))
 
     def is_job(self, other: Provenance) -> bool:
         """Whether the two differ at most in the revisions, or in what a check compares with."""

@@ -13,11 +13,18 @@ from recordmill.errors import ConfigError, RecordmillError
 from recordmill.io_connectors.tables.secrets import FROM_ENVIRONMENT, holds_secret, without
 
 _SECRET_NAME = re.compile(
-    r"secret|passw(or)?d|passphrase|credential|authorization|(^|_)(salt|pepper|pwd|auth)$"
-    r"|(api|access|private|hmac|hash|signing|encryption|auth)_?key"
-    r"|^key$|(^|(api|access|auth|bearer|hf|hub|session|refresh)_?)token$",
-    re.IGNORECASE,
+    r"secret|passw(or)?d|passphrase|credential|authorization|(^|_)(salt|pepper|pwd|auth|key|token)$"
+    r"|(api|access|private|hmac|hash|signing|encryption|auth)(key|token)"
 )
+_HARMLESS_NAME = re.compile(
+    r"(bos|eos|pad|unk|sep|cls|mask|start|end|stop|special|image)_token$"
+    r"|(sort|group|join|primary|partition|text|label|input|output|id|column|field)_key$"
+)
+
+
+def is_secret_name(name: str) -> bool:
+    name = name.lower().replace("-", "_")
+    return bool(_SECRET_NAME.search(name)) and not _HARMLESS_NAME.search(name)
 
 
 @contextlib.contextmanager
@@ -45,7 +52,7 @@ def refuse_literal(arguments: Mapping[str, Any], columns: Collection[str]) -> No
     """For arguments that a dataset would store."""
 
     def check(key: str, text: str) -> None:
-        is_secret = holds_secret(text) or (_SECRET_NAME.search(key) and text not in columns)
+        is_secret = holds_secret(text) or (is_secret_name(key) and text not in columns)
         if is_secret and text and not text.startswith(FROM_ENVIRONMENT):
             raise ConfigError(
                 f"the argument '{key}' looks like a secret, and the dataset would store it. Put "
@@ -53,7 +60,7 @@ def refuse_literal(arguments: Mapping[str, Any], columns: Collection[str]) -> No
                 key="serve_from",
             )
 
-    _mapped(arguments, check)
+    _mapped(arguments, lambda key, value: check(key, str(value)), kinds=(str, int, float))
 
 
 def _variables(arguments: Mapping[str, Any]) -> dict[str, str]:
@@ -70,10 +77,12 @@ def _variables(arguments: Mapping[str, Any]) -> dict[str, str]:
     return values
 
 
-def _mapped(value: Any, change: Callable[[str, str], Any], key: str = "") -> Any:
+def _mapped(
+    value: Any, change: Callable[[str, Any], Any], key: str = "", kinds: tuple[type, ...] = (str,)
+) -> Any:
     """Calls `change` with each text within the value, and the key that it stands under."""
     if type(value) is dict:
-        return {name: _mapped(item, change, str(name)) for name, item in value.items()}
+        return {name: _mapped(item, change, str(name), kinds) for name, item in value.items()}
     if type(value) is list:
-        return [_mapped(item, change, key) for item in value]
-    return change(key, value) if isinstance(value, str) else value
+        return [_mapped(item, change, key, kinds) for item in value]
+    return change(key, value) if type(value) in kinds else value

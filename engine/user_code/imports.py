@@ -7,6 +7,7 @@ import functools
 import hashlib
 import importlib.util
 import os
+import pkgutil
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -36,6 +37,10 @@ def user_modules(name: str) -> dict[str, ModuleFile]:
     while pending:
         for module in set(_with_parents(pending.pop())) - seen:
             seen.add(module)
+            if module.endswith(".*") and _is_users(module.partition(".")[0], package):
+                # A package's `__all__` may name any of its modules.
+                found = pkgutil.iter_modules(_search_path(_spec_of(module[:-2])), module[:-1])
+                pending += [info.name for info in found]
             if _is_users(module.partition(".")[0], package) and (file := _file_of(module)):
                 modules[module] = file
                 pending += file.imports

@@ -35,6 +35,17 @@ def refuse_taken(folder: str, old: Manifest, run: Run) -> None:
         )
 
 
+def refuse_mended(folder: str, old: Manifest, run: Run) -> None:
+    """An incremental run must not add the files that another job has put into its partitions."""
+    others = (write.provenance for write in old.writes if not old.is_incremental(write))
+    loaded = {name for made in others if made for name in made.inputs}
+    if again := loaded.intersection(run.provenance.inputs if run.provenance else ()):
+        raise OutputConflictError(
+            f"another job has already put the rows of {min(again)} into {storage.display(folder)}. "
+            "Move that file away, or rebuild the dataset with --force."
+        )
+
+
 def refuse_other_folders(folder: str, old: Manifest | None) -> None:
     """A manifest would hide from readers the partitions that it does not list."""
     listed = {shard.path.partition("/")[0] for shard in old.shards} if old else set()

@@ -291,7 +291,7 @@ class FileSink(Sink):
             split_range=list(run.split_range),
             partition_by=describe_schema(ticket.partitioning),
             writes=base.writes if base else [],
-            provenance=run.provenance,
+            provenance=succession.provenance,
             increment=increment if run.recipe else None,
         )
         parts = assembly.parts_of(self._worth_publishing(receipts))

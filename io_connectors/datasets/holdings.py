@@ -23,6 +23,7 @@ def holdings_of(folder: str, manifest: Manifest | None) -> list[Holding]:
             provenance=manifest.provenance,
             files={"": files[""]},
             taken=manifest.inputs,
+            rewrites=manifest.provenance.rewrites if manifest.provenance else frozenset(),
             is_latest=True,
         )
         return [whole]
@@ -32,6 +33,7 @@ def holdings_of(folder: str, manifest: Manifest | None) -> list[Holding]:
             provenance=write.provenance,
             files={name: files[name] for name in write.partitions},
             taken=manifest.inputs if manifest.is_incremental(write) else {},
+            rewrites=write.provenance.rewrites if write.provenance else frozenset(),
             is_latest=write.fingerprint == manifest.fingerprint,
         )
         for write in manifest.writes

@@ -7,6 +7,7 @@ that it could make them again, or if the user discards them by name.
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,12 +16,16 @@ from typing import Literal
 
 from recordmill.contracts import Holding, Run
 from recordmill.errors import OutputConflictError
-from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets import repeats
 from recordmill.options import absolute
 from recordmill.provenance import Provenance
 
 Unfilled = Literal["keep", "discard"]
 OVERWRITE_ADVICE = "Choose another path, or use --overwrite or `if_exists: overwrite`."
+_APPEND_ADVICE = (
+    "Read only what is new, or replace the rows with `mode: overwrite` or `overwrite_partitions`. "
+    "If they are other rows now, set `repeated_inputs: append`."
+)
 _NAMES_SHOWN = 3
 
 
@@ -47,6 +52,11 @@ class Replacing:
                 f"elsewhere, or give those rows up with {self.discard_flag()}."
             )
         if others and not (self.may_overwrite or self.discards()):
+            if self.run.recipe:
+                raise OutputConflictError(
+                    f"{self.destination} already holds a dataset made from another config, or "
+                    "with another fitted file. Choose another path, or rebuild it with --overwrite."
+                )
             raise self._taken("a dataset made from another config or input")
 
     def partitions(
@@ -59,9 +69,10 @@ class Replacing:
         refused = [name for name in sorted(taken & filled.keys()) if not self.discards(name)]
         if refused and not self.may_overwrite:
             raise self._taken(f"{listed(refused)}, made from another config or input")
-        if filled.keys() - taken:
-            self._require_no_strays(others, filled)
-        removed, doubtful = set(), set()
+        for holding in others:
+            self._require_no_loss_within(holding, filled, bool(filled.keys() - taken), unfilled)
+        removed = set() if self.discards() else set(filter(self.discards, taken - filled.keys()))
+        doubtful = set()
         for holding in self.holdings:
             left = holding.files.keys() - filled.keys()
             if _is_trial(holding) or (self.is_own(holding) and not self._in_place):
@@ -88,11 +99,23 @@ class Replacing:
         if allows_repeats or (new := self.run.provenance) is None:
             return []
         earlier = self.appended_before()
+        made = (holding.provenance for holding in self.holdings)
+        taken = {
+            name: version
+            for old in made
+            if old and not repeats.are_apart(old, new)
+            for name, version in old.inputs.items()
+        }
+        if pair := repeats.renamed(taken, new.inputs):
+            raise OutputConflictError(
+                f"{pair[0]} may hold the rows of {pair[1]}, which were already appended to "
+                f"{self.destination}, and which is gone. {_APPEND_ADVICE}"
+            )
         if not earlier or self.appended_alike().keys() == new.inputs.keys():
-            return list(earlier)
+            return earlier
         olds = [old for holding in earlier if (old := holding.provenance)]
         repeated = {name for old in olds for name in old.inputs if name in new.inputs}
-        if changed := _changed(olds, new):
+        if changed := repeats.changed(olds, new):
             cause = f"{listed(changed)} may have changed since"
         elif repeated == self.appended_alike().keys():
             cause = "this job cannot take only the new input"
@@ -100,8 +123,7 @@ class Replacing:
             cause = "the steps, or what they look up, have changed since"
         raise OutputConflictError(
             f"rows of {listed(repeated)} were already appended to {self.destination}, and {cause}. "
-            "Read only what is new, or replace the rows with `mode: overwrite` or "
-            "`overwrite_partitions`. If they are other rows now, set `repeated_inputs: append`."
+            f"{_APPEND_ADVICE}"
         )
 
     def appended_before(self) -> list[Holding]:
@@ -110,7 +132,7 @@ class Replacing:
         return [
             holding
             for holding in self.holdings
-            if new and (old := holding.provenance) and not _takes_other_rows(old, new)
+            if new and (old := holding.provenance) and repeats.may_share_rows(old, new)
         ]
 
     def appended_alike(self) -> dict[str, str]:
@@ -122,7 +144,7 @@ class Replacing:
             if new and (old := holding.provenance)
             if (old.steps, old.code, old.lookups) == (new.steps, new.code, new.lookups)
             for name, version in old.inputs.items()
-            if new.inputs.get(name) == version and is_told(version)
+            if new.inputs.get(name) == version and repeats.is_told(version)
         }
 
     def is_own(self, holding: Holding) -> bool:
@@ -156,6 +178,13 @@ class Replacing:
             )
         }
 
+    def recorded(self) -> Provenance | None:
+        """The run's provenance, with the rewrites that its rows have been through."""
+        read = (holding for holding in self.holdings if self.partitions_read(holding))
+        earlier = sorted({rewrite for holding in read for rewrite in holding.rewrites})
+        new = self.run.provenance
+        return new and dataclasses.replace(new, earlier_rewrites=earlier)
+
     def discards(self, partition: str = "") -> bool:
         whole = f"{self.destination}/{partition}/"
         return any(
@@ -176,7 +205,7 @@ class Replacing:
         if others and self.run.provenance and self.run.provenance.trial and not self.discards():
             raise OutputConflictError(
                 f"{self.destination} holds real data, and a trial's few rows must not take its "
-                f"place. Write the trial elsewhere, or give it up with {self.discard_flag()}."
+                "place. Write the trial elsewhere."
             )
 
     def _is_history(self, holding: Holding) -> bool:
@@ -207,22 +236,34 @@ class Replacing:
             return f"{where} from input that it is not known to read"
         return f"{where} from {listed(names)}, which it does not read or which has changed"
 
-    def _require_no_strays(self, others: Sequence[Holding], filled: Mapping[str, int]) -> None:
-        """A day's input often has a few late rows of the day before."""
-        new = self.run.provenance
-        for holding in others:
-            old = holding.provenance
-            if old is None or new is None or old.inputs.items() & new.inputs.items():
-                continue
-            for name in sorted((holding.files.keys() & filled) - self.partitions_read(holding)):
-                if 2 * filled[name] < holding.rows([name]) and not self.discards(name):
-                    raise OutputConflictError(
-                        f"besides its own partitions, this run has {filled[name]:,} row(s) for "
-                        f"{name}, which would replace the {holding.rows([name]):,} that "
-                        f"{self.destination} has there from {listed(old.inputs)}. Read that input "
-                        "too, filter those rows out, or give up the old ones with "
-                        f"{self.discard_flag([name])}."
-                    )
+    def _require_no_loss_within(
+        self, holding: Holding, filled: Mapping[str, int], adds: bool, unfilled: Unfilled | None
+    ) -> None:
+        """A run may have a few rows for a partition that it does not mean to replace."""
+        old, new = holding.provenance, self.run.provenance
+        if new is None or (old and not self._unread(holding)):
+            return
+        has_lost_inputs = bool(old and old.inputs.keys() - new.inputs.keys())
+        if (
+            old
+            and has_lost_inputs
+            and old.recipe == new.recipe
+            and old.inputs.items() & new.inputs.items()
+        ):
+            # The same job, after some of its inputs have expired.
+            share = 1.0 if unfilled != "discard" and not repeats.changed([old], new) else 0
+        else:
+            # A day's input often has a few late rows of the day before.
+            share = 0.5 if adds or (has_lost_inputs and len(filled) > 1) else 0
+        for name in sorted((holding.files.keys() & filled) - self.partitions_read(holding)):
+            if filled[name] < share * holding.rows([name]) and not self.discards(name):
+                whence = listed(self._unread(holding) or ["other input"])
+                raise OutputConflictError(
+                    f"this run has {filled[name]:,} row(s) for {name}, which would replace the "
+                    f"{holding.rows([name]):,} that {self.destination} has there, some from "
+                    f"{whence}. Read that input too, filter this partition out, or give up the "
+                    f"old rows with {self.discard_flag([name])}."
+                )
 
     def _reads_again(self, holding: Holding) -> bool:
         """Whether the run reads all of its inputs that are still there."""
@@ -232,7 +273,7 @@ class Replacing:
         unread = old.inputs.keys() - new.inputs.keys()
         if len(unread) == len(old.inputs) and old.recipe != new.recipe:
             return False
-        return all(_is_gone(name) for name in unread)
+        return all(map(repeats.is_gone, unread))
 
     def _no_longer_filled(
         self, holding: Holding, left: set[str], filled: Collection[str], keys: Sequence[str]
@@ -240,7 +281,8 @@ class Replacing:
         """Which of the partitions `left` may be out of date, and whether that is certain."""
         # A job that chooses rows by their partition may well mean to leave the others alone.
         columns = {word for key in keys for word in (key, *re.findall(r"\w+", key))}
-        takes_all = columns.isdisjoint(self.run.footprint.selects_by)
+        footprint = self.run.footprint
+        takes_all = columns.isdisjoint(footprint.selects_by) and not footprint.selects_by_time
         if self._in_place:
             read = {name for other in self.holdings for name in self.partitions_read(other)}
             if not filled or not read.isdisjoint(filled):
@@ -251,18 +293,24 @@ class Replacing:
         old, new = holding.provenance, self.run.provenance
         if old is None or new is None or not self._reads_again(holding):
             return set(), True
-        is_unchanged, has_all = not _changed([old], new), old.inputs.keys() <= new.inputs.keys()
-        same_params = not _params_differ(old, new)
+        is_unchanged, has_all = (
+            not repeats.changed([old], new),
+            old.inputs.keys() <= new.inputs.keys(),
+        )
+        is_same_job = old.config == new.config and not _params_differ(old, new)
         if len(left) < len(holding.files):
             has_some = not old.inputs.keys().isdisjoint(new.inputs)
             if has_some and not has_all and is_unchanged and old.recipe == new.recipe:
                 # So the rows that it has not made again are those of the inputs that are gone.
                 return set(), True
-            return left, is_unchanged and has_all and takes_all and same_params
+            return (
+                left,
+                is_unchanged and has_all and takes_all and is_same_job and holding.is_as_written,
+            )
         # With no partition in common, the run may as well be adding some.
         if old.recipe == new.recipe:
             return (left if has_all and self.may_overwrite else set()), False
-        is_edit = _is_same_config(old, new) and old.inputs == new.inputs
+        is_edit = new.config and is_same_job and has_all and is_unchanged
         return (left if is_edit else set()), False
 
     def _taken(self, what: str) -> OutputConflictError:
@@ -279,45 +327,9 @@ def listed(names: Iterable[str]) -> str:
     return ", ".join(ordered[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
 
 
-def is_told(version: str) -> bool:
-    """False for a file of which only the size is known, as on some web servers."""
-    return not re.fullmatch(r"\w+:", version)
-
-
 def _is_trial(holding: Holding) -> bool:
     return bool(holding.provenance and holding.provenance.trial)
 
 
-def _is_gone(input: str) -> bool:
-    return (input.startswith("/") or "://" in input) and " #" not in input and not _exists(input)
-
-
-def _exists(path: str) -> bool:
-    # A signed URL is recorded without its signature.
-    return storage.is_on_web(path) or storage.exists(path)
-
-
-def _changed(olds: Iterable[Provenance], new: Provenance) -> set[str]:
-    return {
-        name
-        for old in olds
-        for name, version in old.inputs.items()
-        if name in new.inputs and (new.inputs[name] != version or not is_told(version))
-    }
-
-
 def _params_differ(old: Provenance, new: Provenance) -> bool:
     return any(old.params.get(name, value) != value for name, value in new.params.items())
-
-
-def _is_same_config(old: Provenance, new: Provenance) -> bool:
-    return bool(new.config) and old.config == new.config and not _params_differ(old, new)
-
-
-def _takes_other_rows(old: Provenance, new: Provenance) -> bool:
-    """As when each run filters one day out of the same file. An edit of the config is not that."""
-    if old.inputs.keys().isdisjoint(new.inputs):
-        return True
-    if old.steps == new.steps or _is_same_config(old, new):
-        return False
-    return _params_differ(old, new) or old.selection != new.selection

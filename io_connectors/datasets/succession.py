@@ -22,6 +22,7 @@ class Succession:
         may_overwrite = run.overwrite or (sink.if_exists == "overwrite" and not run.recipe)
         self._rule = Replacing(sink.destination, run, holdings_of(sink.path, old), may_overwrite)
         self.notes: list[str] = []
+        self.provenance = self._rule.recorded()
 
     @property
     def added_to(self) -> Manifest | None:
@@ -48,6 +49,7 @@ class Succession:
                 conflicts.refuse_other_shards(folder)
         elif self.added_to:
             conflicts.refuse_taken(folder, old, self._run)
+            conflicts.refuse_mended(folder, old, self._run)
         elif not self._by_partition:
             rule.everything()
         elif old.inputs and not (rule.may_overwrite or self._run.discard):

@@ -11,6 +11,7 @@ import pyarrow as pa
 from pyarrow import orc
 
 from recordmill.errors import DataError
+from recordmill.io_connectors.codecs.spark_times import orc_dates
 from recordmill.io_connectors.codecs.typed_files import (
     TypedFileSource,
     part_splits,
@@ -30,6 +31,10 @@ class OrcSource(TypedFileSource):
     _wire_name = "OrcSource"
     format: ClassVar[str] = "orc"
     title: ClassVar[str] = "ORC"
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # Spark's early dates were taken to be in today's calendar.
+        return 2 if any("date32" in str(kind) for kind in schemas[0].types) else 1
 
     def plan_file(
         self, stream: Any, file: InputFile, codec: Codec, split_bytes: int
@@ -54,7 +59,12 @@ class OrcSource(TypedFileSource):
         wanted = set(names)
         places = [place for place, name in enumerate(stored.schema.names) if name in wanted] or [0]
         for stripe in range(stored.nstripes)[split.start : split.end]:
-            yield _stripe(stored, stripe, places, split.file)
+            batch = _stripe(stored, stripe, places, split.file)
+            if b"org.apache.spark.version" in (stored.metadata or {}):
+                pairs = zip(batch.columns, batch.schema.names, strict=True)
+                columns = [orc_dates(values, split.file, name) for values, name in pairs]
+                batch = pa.record_batch(columns, schema=batch.schema)
+            yield batch
 
 
 def _with_time_zones(

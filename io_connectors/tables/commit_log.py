@@ -29,7 +29,10 @@ class Entry:
     fingerprint: str
     folder: str
     """The name of the folder that has its data files."""
-    rows: int
+    mode: str
+    """As the writer's, and `overwrite` also where it made the table."""
+    partitions: dict[str, int]
+    """The rows that it gave each. An unpartitioned table has one, with no name."""
     shards: int
     provenance: Provenance | None
 

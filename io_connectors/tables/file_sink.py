@@ -32,7 +32,6 @@ from recordmill.errors import ConfigError, OutputConflictError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.replacing import Unfilled
 from recordmill.io_connectors.tables.casting import AS_TEXT, check_fits, fit
-from recordmill.io_connectors.tables.commit_log import CommitLog, Entry
 from recordmill.io_connectors.tables.rehearsal import Rehearsal
 from recordmill.io_connectors.tables.store import Store, local_path
 from recordmill.io_connectors.tables.succession import LiveFile, TableSuccession
@@ -78,6 +77,8 @@ class Mark:
     run: int
     rows: int
     shards: int
+    entry: int | None
+    """Its number in the `CommitLog`. None before 0.4."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,6 @@ class Change:
     removed: Collection[str]
     """With `overwrite_partitions`, the partitions whose files go."""
     mark: Mark
-    entry: int
 
 
 class LostRaceError(Exception):
@@ -163,8 +163,9 @@ class FileTableSink(Sink, Store, abc.ABC):
     def _first_marked(self, guesses: Iterable[tuple[str, _Guess]]) -> _Guess | None:
         """Of pairs of a fingerprint and what it was made of, the first that the table has."""
         with self.reporting("look at"):
-            table = self.load()
-            return table and next((of for one, of in guesses if self.find_mark(table, one)), None)
+            succession = TableSuccession(self, self.load())
+            guesses = guesses if succession.may_hold_unlogged else ()
+            return next((of for one, of in guesses if succession.append_with(one)), None)
 
     def _forecast(self, run: Run, schema: pa.Schema) -> list[str]:
         with self.reporting("look at"):
@@ -192,11 +193,11 @@ class FileTableSink(Sink, Store, abc.ABC):
     def published(self, fingerprint: str) -> Output | None:
         with self.reporting("look at"):
             table = self.load()
+            if self.mode == "append":
+                return TableSuccession(self, table).append_with(fingerprint)
             found = table and self.find_mark(table, fingerprint)
-            if not found and self.mode == "append":
-                return TableSuccession(self, table).output_of([fingerprint])
         # What an overwrite wrote may since have been replaced, and writing it again is harmless.
-        return self._output(found[0]) if found and (self.mode == "append" or found[1]) else None
+        return self._output(found[0]) if found and found[1] else None
 
     def _output(self, mark: Mark) -> Output:
         return Output(path=self.label, rows=mark.rows, shards=mark.shards)
@@ -248,12 +249,12 @@ class FileTableSink(Sink, Store, abc.ABC):
 
     def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
         files = [file for receipt in receipts for file in receipt.files]
-        mark = Mark(int(ticket.run.id[:15], 16), sum(one.rows for one in receipts), len(files))
+        run, rows = int(ticket.run.id[:15], 16), sum(receipt.rows for receipt in receipts)
         for attempt in range(_COMMIT_ATTEMPTS):
             with self.reporting("commit to"):
                 table = self.load()
                 found = table and self.find_mark(table, ticket.run.fingerprint)
-                if found and (ticket.mode == "append" or found[0].run == mark.run):
+                if found and found[0].run == run:
                     return self._output(found[0])
                 succession = TableSuccession(self, table)
                 if ticket.mode == "append" and (earlier := succession.appended(ticket.run)):
@@ -268,10 +269,12 @@ class FileTableSink(Sink, Store, abc.ABC):
                     self.create(f"{ticket.folder}/{_COMMIT_FLAG}").close()
                     if folder := local_path(ticket.folder):
                         storage.flush_way_to(folder)
-                log = CommitLog(self) if ticket.mode == "overwrite" else succession.log
-                entry = _logged(log, ticket, mark)
+                live = [self.as_live(ticket.layout, file) for file in files]
+                mark = Mark(
+                    run, rows, len(files), succession.logged(ticket.run, ticket.folder, live)
+                )
                 with contextlib.suppress(LostRaceError):
-                    self.transact(table, ticket, Change(files, removed, mark, entry))
+                    self.transact(table, ticket, Change(files, removed, mark))
                     return self._output(mark)
             time.sleep(random.uniform(0, min(0.1 * 2**attempt, 10)))
         raise OutputConflictError(f"other writers kept committing to {self.label}. Run it again.")
@@ -282,21 +285,6 @@ class FileTableSink(Sink, Store, abc.ABC):
             staged = files.get_file_info(pyarrow.fs.FileSelector(folder, allow_not_found=True))
             if staged and _COMMIT_FLAG not in (file.base_name for file in staged):
                 files.delete_dir(folder)
-
-
-def _logged(log: CommitLog, ticket: TableTicket, mark: Mark) -> int:
-    """A number of its own for each attempt, since one that seemed to fail may have landed."""
-    data_folder, _, folder = ticket.folder.rpartition("/")
-    entry = Entry(
-        fingerprint=ticket.run.fingerprint,
-        folder=folder,
-        rows=mark.rows,
-        shards=mark.shards,
-        provenance=ticket.run.provenance,
-    )
-    number = int(uuid.uuid4().hex[-15:], 16)
-    log.stage(data_folder, number, entry)
-    return number
 
 
 def _grouped(

@@ -33,7 +33,7 @@ def holds_secret(url: str) -> bool:
 def without(text: str, secrets: Iterable[str]) -> str:
     for secret in secrets:
         if len(secret) >= _SHORTEST_HIDDEN:
-            text = text.replace(secret, "***")
+            text = text.replace(secret, "***").replace(repr(secret)[1:-1], "***")
     return _SECRET_IN_URL.sub("***", text)
 
 

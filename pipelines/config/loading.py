@@ -8,14 +8,16 @@ import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pydantic
 
 from recordmill.contracts import Sink, Source
 from recordmill.engine.hashing import digest
 from recordmill.engine.plan import Node, Port
+from recordmill.engine.plan import above as nodes_above
 from recordmill.engine.step import Step
+from recordmill.engine.user_code.arguments import is_secret_name
 from recordmill.engine.user_code.loading import load_user_code
 from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
@@ -48,6 +50,9 @@ class Top(Options):
     """The seed of every random step that has none of its own."""
     incremental: bool = False
     """Add the input files that are new since the last run to the outputs."""
+    if_changed: Literal["error", "add"] = "error"
+    """With `incremental`: what to do if your code or a step has changed since the earlier rows
+    were made, or if a new file may be a taken one under another name."""
     steps: Annotated[list[dict[str, Any]], pydantic.Field(min_length=1)]
     """The graph. A step reads the one above it, unless it has `input`."""
 
@@ -72,6 +77,7 @@ class Config:
     """Of its file, or of the command that made it."""
     params: Mapping[str, str] = field(default_factory=dict)
     """A hash of each parameter that may shape the rows, as one in a filter does."""
+    if_changed: str = "error"
 
 
 def ready_made() -> dict[str, Any]:
@@ -110,11 +116,33 @@ def load_config(config: ConfigSource, params: Mapping[str, Any] | None = None) -
         with document.locating("steps", number):
             nodes.append(_node(_with_params(options, values), nodes, document, number))
     _require_every_step_used(nodes)
+    _require_no_served_secret(top.steps, nodes)
     shaping = {name: digest(values[name])[:16] for name in _shaping_params(top.steps, nodes)}
     nodes += _own_sinks(nodes)
     _require_one_writer_each(nodes)
     name = storage.name_of(document.file or "")
-    return Config(_apart_from_outputs(nodes), top.seed, top.incremental, name, shaping)
+    return Config(
+        _apart_from_outputs(nodes), top.seed, top.incremental, name, shaping, top.if_changed
+    )
+
+
+def _require_no_served_secret(steps: list[dict[str, Any]], nodes: list[Node]) -> None:
+    """A dataset stores the options of its served steps, with the parameters filled in."""
+    options = dict(zip(nodes, steps, strict=True))
+    for sink in (node for node in nodes if node.is_sink and node.spec._serving):
+        start = [node for node in nodes if node.name == sink.spec._serving.after.partition(".")[0]]
+        for node in nodes_above([sink], nodes, stop=start):
+            is_served = node.is_step and node.spec._in_serving == "applied" and node not in start
+            # A function's arguments may name a variable instead, and are checked by themselves.
+            given = {key: value for key, value in options[node].items() if key != "arguments"}
+            for name in sorted(parameters.names_in(given)) if is_served else ():
+                if name != "key" and is_secret_name(name):
+                    with node.locating():
+                        raise ConfigError(
+                            f"the parameter '{name}' looks like a secret, and `serve_from` would "
+                            "store it. Use it in a `python` step, as env:THE_VARIABLE, or serve "
+                            "from this step or a later one. If it is no secret, rename it."
+                        )
 
 
 def _shaping_params(steps: list[dict[str, Any]], nodes: list[Node]) -> list[str]:

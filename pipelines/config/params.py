@@ -14,6 +14,7 @@ from recordmill.pipelines.config.document import Key
 _REFERENCE = re.compile(r"\$(\$?)\{([^{}]*)\}")
 _TERM = r"(\w+)\s*(?:([+-])\s*(\d{1,5})d?)?"
 _EXPRESSION = re.compile(rf"\s*{_TERM}\s*(?:\.\.\s*{_TERM})?\s*(?::(.+))?")
+_DATE = re.compile(r"\d{4}([-/])\d\d?(\1\d\d?)?([ T][\d:.]+Z?)?")
 _MAX_DAYS = 3660
 
 Escape = Callable[[Any, str], str]
@@ -83,7 +84,10 @@ def names_in(value: Any) -> set[str]:
 
 def _fill(text: str, params: Mapping[str, Any], escape: Escape) -> Any:
     if (whole := _REFERENCE.fullmatch(text)) and not whole[1]:
-        return _evaluate(whole[2], params)
+        value = _evaluate(whole[2], params)
+        # As an expression, a date would be two subtractions.
+        is_date = escape is as_sql and isinstance(value, str) and _DATE.fullmatch(value)
+        return as_sql(value, "") if is_date else value
     results, end, ranged = [""], 0, False
     for reference in _REFERENCE.finditer(text):
         results = [result + text[end : reference.start()] for result in results]

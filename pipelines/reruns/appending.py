@@ -24,6 +24,8 @@ def narrowed(graph: Graph, settings: Settings) -> tuple[Graph, bool]:
     """
     appending = [node for node in graph.sinks if node.spec._abilities.appends]
     rules = [_with_unrecorded(rule_for(graph, settings, node), graph, node) for node in appending]
+    if not rules:
+        return graph, False
     taken = [rule.appended_alike().keys() for rule in rules]
     by_any = set[str]().union(*taken)
     reader = graph.sources[0]
@@ -41,7 +43,9 @@ def narrowed(graph: Graph, settings: Settings) -> tuple[Graph, bool]:
     ]
     # Each addition draws anew, and one that catches up repeats the draws of the run that died.
     first_split = min(map(_splits_taken, rules))
-    result = Graph(dataclasses.replace(graph.config, nodes=nodes), first_split=first_split)
+    result = Graph(
+        dataclasses.replace(graph.config, nodes=nodes), first_split=first_split, is_addition=True
+    )
     for node, rule in zip(appending, rules, strict=True):
         _record_too(result, node.name, rule.holdings)
     return result, bool(behind)
@@ -71,7 +75,7 @@ def _splits_taken(rule: Replacing) -> int:
 def _with_unrecorded(rule: Replacing, graph: Graph, sink: Node) -> Replacing:
     """Before 0.4, a commit left only a hash of its config and inputs. So inputs are guessed."""
     new, number = rule.run.provenance, graph.sinks.index(sink)
-    if rule.holdings or new is None or len(graph.sources) > 1:
+    if rule.appended_before() or new is None or len(graph.sources) > 1:
         return rule
     guesses = _earlier_listings(graph.plans[graph.sources[0].name].inputs)
     marked = sink.spec._first_marked((graph.jobs([guess])[number], guess) for guess in guesses)
@@ -79,7 +83,9 @@ def _with_unrecorded(rule: Replacing, graph: Graph, sink: Node) -> Replacing:
         return rule
     inputs = dict(zip(real_names(marked), marked.values(), strict=True))
     old = dataclasses.replace(new, job="", inputs=inputs)
-    return dataclasses.replace(rule, holdings=[Holding(fingerprint="", provenance=old, files={})])
+    return dataclasses.replace(
+        rule, holdings=[*rule.holdings, Holding(fingerprint="", provenance=old, files={})]
+    )
 
 
 def _earlier_listings(inputs: Mapping[str, str]) -> Iterator[dict[str, str]]:

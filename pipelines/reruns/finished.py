@@ -9,6 +9,8 @@ from recordmill.contracts import Holding, Output, Run
 from recordmill.engine.exports import is_as_published
 from recordmill.engine.operators import Deliver
 from recordmill.engine.plan import Node, above
+from recordmill.engine.provenance import own_inputs
+from recordmill.engine.step import Step
 from recordmill.errors import OutputConflictError
 from recordmill.io_connectors.datasets.replacing import Replacing, listed
 from recordmill.pipelines.graph import Graph
@@ -83,35 +85,52 @@ def _rewritten(rule: Replacing, graph: Graph, sink: Node) -> Finished | None:
     """A job that reads its own output must not go over the same rows twice."""
     new = rule.run.provenance
     assert new is not None
-    own = [holding for holding in rule.holdings if _is_same_rewrite(holding, new)]
     if rule.discards():
         return None
-    if not own:
+    read = {name for holding in rule.holdings for name in rule.partitions_read(holding)}
+    seen = [holding for holding in rule.holdings if new.rewrite in holding.rewrites]
+    done = read & {name for holding in seen for name in holding.files}
+    if not done:
         # Before 0.4, only the fingerprint said so.
         is_older = not any(one.provenance for one in rule.holdings if one.fingerprint == new.job)
         output = sink.spec.published(new.job) if is_older else None
         return output and Finished(output, new.job, is_final=True)
-    read = {name for holding in rule.holdings for name in rule.partitions_read(holding)}
-    done = {name for holding in own for name in holding.files}
-    if read <= done or any(holding.is_latest for holding in own):
-        files = sum(len(files) for holding in own for files in holding.files.values())
-        there = Output(path=rule.destination, rows=sum(map(Holding.rows, own)), shards=files)
+    nodes = above([sink], graph.nodes)
+    others = (n for n in nodes if n.is_source and not own_inputs(graph.plan, n, sink))
+    # Rows that it has merged in from elsewhere are there, whatever has happened to them since.
+    has_merged = any(
+        name in new.inputs
+        for n in others
+        for name in n.spec._input_names(graph.plans[n.name].inputs)
+    )
+    own = [holding for holding in seen if _is_as_rewritten(holding, new)]
+    is_untouched = any(
+        one.is_latest and one.provenance and one.provenance.recipe == new.recipe for one in own
+    )
+    if has_merged or is_untouched or read <= {name for holding in own for name in holding.files}:
+        shards = sum(len(files) for holding in seen for files in holding.files.values())
+        there = Output(path=rule.destination, rows=sum(map(Holding.rows, seen)), shards=shards)
         # This also ends a commit that a crash has left untidy.
-        output = sink.spec.published(own[-1].fingerprint) or there
-        return Finished(output, own[-1].fingerprint, is_final=True)
-    steps = [node.spec for node in above([sink], graph.nodes) if node.is_step]
-    if read.isdisjoint(done) or all(step._is_filter or step._assigns_shards for step in steps):
+        output = sink.spec.published(seen[-1].fingerprint) or there
+        return Finished(output, seen[-1].fingerprint, is_final=True)
+    if all(_is_idempotent(node.spec) for node in nodes if node.is_step):
         return None
+    rest = f", and not {listed(read - done)}" if read - done else ", which has changed since"
     raise OutputConflictError(
-        f"this job has already rewritten {listed(read & done)} of {rule.destination}, and not "
-        f"{listed(read - done)}. Read only the new partitions or, to apply its steps to all once "
-        f"more, add {rule.discard_flag()}."
+        f"this job has already rewritten {listed(done) or 'rows'} of {rule.destination}{rest}. "
+        f"Read only what is new or, to apply its steps to all once more, add {rule.discard_flag()}."
     )
 
 
-def _is_same_rewrite(holding: Holding, new: Provenance) -> bool:
+def _is_as_rewritten(holding: Holding, new: Provenance) -> bool:
     old = holding.provenance
-    return old is not None and (old.rewrite, old.code) == (new.rewrite, new.code)
+    return old is not None and old.rewrite == new.rewrite and holding.is_as_written
+
+
+def _is_idempotent(step: Step) -> bool:
+    """It changes no value, and drops rows neither by chance nor by their place."""
+    is_by_chance = step._draws_by_id or step._takes_share
+    return step._assigns_shards or (step._in_serving == "left out" and not is_by_chance)
 
 
 def corrected_steps(old: Provenance | None, run: Run) -> str:

@@ -10,7 +10,7 @@ from recordmill.engine.provenance import code_of
 from recordmill.errors import ConfigError, DataError, OutputConflictError
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.io_connectors.datasets.manifest import Manifest, read_manifest
-from recordmill.io_connectors.datasets.replacing import is_told
+from recordmill.io_connectors.datasets.repeats import is_told, renamed
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.reruns.finished import corrected_steps
@@ -60,6 +60,14 @@ def next_increment(config: Config, recipe: str) -> Increment:
                 file=file.name,
             )
     names = {file.name for file in files}
+    listing = {file.name: file.version for file in files}
+    if config.if_changed == "error" and (pair := renamed(by_any, listing)):
+        raise DataError(
+            f"this file may hold the rows of {pair[1]}, which the dataset has taken, and which is "
+            "gone. Move it away, or rebuild the dataset. If they are other rows, set "
+            "`if_changed: add`.",
+            file=pair[0],
+        )
     behind = by_any.keys() - by_all
     new = names & behind if behind else names - by_all
     if behind - names:
@@ -127,14 +135,22 @@ def require_same_code(config: Config, manifests: list[Manifest | None]) -> None:
     sinks = (node for node in config.nodes if node.is_sink)
     for node, manifest in zip(sinks, manifests, strict=True):
         made = manifest and manifest.increment
-        if made and made.code != code_of([*above([node], config.nodes), node]):
-            raise _mixed(node.spec.destination, "your code that its steps import has changed")
+        if (
+            made
+            and config.if_changed == "error"
+            and made.code != code_of([*above([node], config.nodes), node])
+        ):
+            raise _mixed(node.spec.destination, "your code, or an `env:` argument, has changed")
 
 
 def require_same_revisions(graph: Graph, manifests: list[Manifest | None]) -> None:
     for node, manifest in zip(graph.sinks, manifests, strict=True):
         run = graph.runs[node.name]
-        if manifest and (steps := corrected_steps(manifest.increment, run)):
+        if (
+            manifest
+            and graph.config.if_changed == "error"
+            and (steps := corrected_steps(manifest.increment, run))
+        ):
             raise _mixed(node.spec.destination, f"{steps} has been corrected")
 
 
@@ -144,6 +160,6 @@ def is_of_another_release(manifest: Manifest | None) -> bool:
 
 def _mixed(dataset: str, cause: str) -> OutputConflictError:
     return OutputConflictError(
-        f"{cause} since the rows of {dataset} were made, so new rows would not be like them. "
-        "Rebuild it with --force, or write to another path."
+        f"{cause} since the rows of {dataset} were made, so new rows may not be like them. "
+        "Rebuild it with --force, or set `if_changed: add` at the top of the config."
     )

@@ -84,3 +84,15 @@ def test_timestamps_need_no_time_zone_files_on_the_machine(tmp_path, monkeypatch
     path = orc_file(tmp_path / "a", "struct<at:timestamp>", [(at,)])
     monkeypatch.setenv("TZDIR", str(tmp_path / "none"))
     assert command("cat", path).stdout == '{"at":"2024-07-01T00:00:00Z"}\n'
+
+
+@pytest.mark.parametrize("by_spark", [True, False])
+def test_sparks_early_dates(tmp_path, by_spark):
+    # The day that the Julian calendar calls 4 October.
+    stored = [datetime.date(1582, 10, 14), datetime.date(2024, 1, 1)]
+    with open(tmp_path / "a.orc", "wb") as file, pyorc.Writer(file, "struct<d:date>") as writer:
+        if by_spark:
+            writer.set_user_metadata(**{"org.apache.spark.version": b"3.5.7"})
+        writer.writerows([(day,) for day in stored])
+    days = read_table(OrcSource(path=tmp_path / "a.orc"))["d"].to_pylist()
+    assert days == [datetime.date(1582, 10, 4 if by_spark else 14), stored[1]]

@@ -1,5 +1,6 @@
 """An append adds each row once."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -16,6 +17,7 @@ from recordmill.io_connectors import CsvSource, DeltaSink
 from recordmill.transforms import Read, Write
 from tests.reruns.kills import killed_at
 from tests.reruns.outputs import ids, read, save, write
+from tests.workbench import contents
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("job")]
 tables = pytest.mark.parametrize("to", ["delta", "iceberg"])
@@ -185,3 +187,105 @@ def test_without_its_record_it_stops():
         run(read("in"), write("delta"))
     run(read("in"), write("delta", mode="overwrite"))
     assert run(read("in"), write("delta")).status == "up_to_date"
+
+
+@tables
+def test_rows_that_an_overwrite_has_removed_are_appended_again(to):
+    save("a.csv", [1])
+    save("b.csv", [2])
+    run(read("a.csv"), write(to))
+    run(read("b.csv"), write(to, mode="overwrite"))
+    assert [run(read("a.csv"), write(to)).status for _ in "12"] == ["written", "up_to_date"]
+    assert ids() == [1, 2]
+
+
+def test_and_so_are_those_that_a_restore_has():
+    for day in (1, 2):
+        save(f"in/{day}.csv", [day])
+        run(read("in"), write("delta"))
+    deltalake.DeltaTable("out").restore(0)
+    assert run(read("in"), write("delta")).rows_read == 1 and ids() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "are_apart"),
+    [
+        ("day = 1", "day = 2 and id > 0", True),
+        ("day < 2", "day >= 2", True),
+        ("day <= 2", "day >= 2", False),
+        ("day between 1 and 1", "day between 2 and 3", True),
+        ("ts >= '2026-03-01' and ts < '2026-03-02'", "ts >= date '2026-03-02'", True),
+        ("ts::date = '2026-03-01'", "ts::date = '2026-03-02'", True),
+        ("city = 'oslo'", "city = 'lima'", True),
+        ("city > 'a'", "city < 'z'", False),
+        ("id > 0", "id > 1", False),
+        ("day = 1", "id = 2", False),
+        ("day = 1 or id = 2", "day = 2", False),
+        ("not (day = 1)", "day = 2", False),
+        ("id = 1 or day = 1", "id = 1 or day = 2", False),
+    ],
+)
+def test_the_same_input_is_appended_only_through_filters_that_share_no_row(
+    first, second, are_apart
+):
+    times = ["2026-03-01 10:00:00", "2026-03-02 10:00:00"]
+    save("a.csv", [1, 2], day=[1, 2], ts=times, city=["oslo", "lima"])
+
+    def append(where):
+        steps = [read("a.csv"), {"type": "filter", "where": where}, write("delta")]
+        recordmill.run({"steps": steps})
+
+    append(first)
+    with contextlib.nullcontext() if are_apart else pytest.raises(OutputConflictError):
+        append(second)
+    assert not are_apart or ids() == [1, 2]
+    assert b"oslo" not in b"".join(contents("out/_recordmill").values())
+
+
+def test_a_parameter_that_chooses_no_rows_is_no_licence():
+    save("in/1.csv", [1])
+    stamp = {"type": "derive", "columns": {"loaded": "${day}"}}
+    run(read("in"), stamp, write("delta"), params={"day": "2026-03-02"})
+    with pytest.raises(OutputConflictError, match="already appended"):
+        run(read("in"), stamp, write("delta"), params={"day": "2026-03-03"})
+    assert recordmill.open_dataset("out").to_arrow()["loaded"].to_pylist() == ["2026-03-02"]
+
+
+def test_jobs_that_share_out_one_file():
+    save("a.csv", range(6))
+    for index in (0, 1, 2, 1):
+        run(read("a.csv"), {"type": "auto_shard", "num_workers": 3, "index": index}, write("delta"))
+    assert ids() == list(range(6))
+
+
+def test_a_new_file_with_no_row_to_add():
+    steps = read("in"), {"type": "filter", "where": "id != 2"}, write("delta")
+    for day in (1, 2, 3):
+        save(f"in/{day}.csv", [day])
+        assert run(*steps).rows_read == 1
+    assert ids() == [1, 3]
+
+
+@pytest.mark.parametrize("incremental", [False, True])
+@pytest.mark.parametrize("cause", ["renamed", "rebuilt"])
+def test_the_same_rows_under_another_name(incremental, cause):
+    def add(**top):
+        out = write() if incremental else write("delta", **top)
+        config = {"incremental": incremental, "steps": [{"type": "read_csv", "path": "in"}, out]}
+        recordmill.run(config | (top if incremental else {}))
+
+    if cause == "renamed":
+        save("in/a.csv", [1])
+        add()
+        os.rename("in/a.csv", "in/b.csv")
+    else:
+        for rows in ([1], [1, 2]):
+            save("raw.csv", rows)
+            run(read("raw.csv"), write("csv", "in"), overwrite=True)
+            if rows == [1]:
+                add()
+    with pytest.raises(recordmill.RecordmillError, match="may hold the rows of"):
+        add()
+    assert ids() == [1]
+    add(**{"if_changed": "add"} if incremental else {"repeated_inputs": "append"})
+    assert ids()[:2] == [1, 1]

@@ -4,6 +4,7 @@ import itertools
 import shutil
 from pathlib import Path
 
+import deltalake
 import pytest
 
 import recordmill
@@ -136,3 +137,39 @@ def test_an_incremental_dataset_grows_on_without_the_erased_rows(job):
     save("logs/2.csv", [3])
     recordmill.run(config)
     assert ids() == [1, 3]
+
+
+@pytest.mark.parametrize("out", [write() | OVERWRITE, write("delta", mode="overwrite")])
+def test_another_rewrite_in_between_does_not_make_it_forget(job, out):
+    save("a.csv", [1, 2])
+    job.run(read("a.csv"), out)
+    job.run(reading(out), TIMES_TEN, out)
+    job.run(reading(out), {"type": "assign_shards", "num_shards": 2}, out)
+    with pytest.raises(OutputConflictError, match="already rewritten"):
+        job.run(reading(out), TIMES_TEN, out)
+    assert ids() == [10, 20]
+
+
+def test_nor_does_compaction_or_a_move(job):
+    save("a.csv", [1, 2])
+    table, folder = write("delta", mode="overwrite"), write(at="here") | OVERWRITE
+    for out in (table, folder):
+        job.run(read("a.csv"), out)
+        job.run(reading(out), TIMES_TEN, out)
+    deltalake.DeltaTable("out").optimize.z_order(["id"])
+    with pytest.raises(OutputConflictError, match="already rewritten"):
+        job.run(reading(table), TIMES_TEN, table)
+    Path("here").rename("there")
+    moved = folder | {"path": "there"}
+    assert job.run(reading(moved), TIMES_TEN, moved).status == "up_to_date"
+    assert ids() == ids("there") == [10, 20]
+
+
+def test_days_that_are_merged_in_are_merged_once(job):
+    for day in (1, 2, 3):
+        save(f"{day}.csv", [day])
+    job.run(read("1.csv"), write())
+    both = {"type": "concat", "input": ["read_jsonl", "read_csv"]}
+    for day in (2, 3, 2, 3):
+        job.run(reading(write()), read(f"{day}.csv"), both, write() | OVERWRITE)
+    assert ids() == [1, 2, 3]

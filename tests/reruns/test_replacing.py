@@ -4,6 +4,7 @@ import json
 import os
 from pathlib import Path
 
+import deltalake
 import pytest
 
 import recordmill
@@ -89,15 +90,16 @@ def test_an_edit_that_renames_every_partition_does_not_double_the_rows(out):
     save("a.csv", [1, 2], day=[1, 2])
 
     def edited(offset, **flags):
-        steps = [read("a.csv"), {"type": "derive", "columns": {"day": f"day + {offset}"}}, out]
+        steps = [read("*.csv"), {"type": "derive", "columns": {"day": f"day + {offset}"}}, out]
         Path("job.yaml").write_text(json.dumps({"steps": steps}))
         recordmill.run("job.yaml", **flags)
 
     edited(0)
+    save("b.csv", [3], day=[3])
     with pytest.raises(OutputConflictError, match="day=1, day=2"):
         edited(10)
     edited(10, discard="out")
-    assert ids() == [1, 2]
+    assert ids() == [1, 2, 3]
 
 
 @by_day
@@ -109,6 +111,60 @@ def test_a_few_late_rows_do_not_replace_their_day(out):
         run(read("2.csv"), out, overwrite=True)
     run(read(["1.csv", "2.csv"]), out, overwrite=True)
     assert ids() == [1, 2, 3, 4, 5, 6]
+
+
+@by_day
+def test_nor_when_the_day_that_has_them_is_sent_again(out):
+    for day, days in [(1, [1, 1, 1]), (2, [2, 2])]:
+        save(f"{day}.csv", range(10 * day, 10 * day + len(days)), day=days)
+        run(read(f"{day}.csv"), out)
+    save("2.csv", [19, 20, 21], day=[1, 2, 2])
+    with pytest.raises(OutputConflictError, match="for day=1"):
+        run(read("2.csv"), out, overwrite=True)
+
+
+def test_nor_when_several_commits_have_filled_the_day():
+    for number in (1, 2):
+        save(f"{number}.csv", [number, number + 10], day=[1, 1])
+        run(read(f"{number}.csv"), write("delta", partition_by="day"))
+    save("3.csv", [3, 4], day=[1, 2])
+    with pytest.raises(OutputConflictError, match="for day=1"):
+        run(read("3.csv"), BY_DAY["delta"])
+
+
+@by_day
+def test_an_expired_input_does_not_cut_the_partition_that_it_shares(out):
+    save("logs/1.csv", [1], day=[1])
+    save("logs/2.csv", [2, 3, 4], day=[1, 1, 2])
+    run(read("logs"), out)
+    os.remove("logs/1.csv")
+    with pytest.raises(OutputConflictError, match=r"2 row\(s\) for day=1.*logs/1.csv"):
+        run(read("logs"), out, overwrite=True)
+    run(read("logs"), out | {"unfilled_partitions": "discard"}, overwrite=True)
+    assert ids() == [2, 3, 4]
+
+
+def test_a_window_in_time_removes_no_partition_unasked():
+    save("a.csv", [1, 2], day=[1, 2], ts=["2026-03-01", "2026-03-02"])
+    run(read("a.csv"), BY_DAY["folder"])
+    with pytest.raises(OutputConflictError, match="day=1"):
+        run(read("a.csv"), without("ts < '2026-03-02'"), BY_DAY["folder"], overwrite=True)
+
+
+def test_a_compacted_partition_is_not_forgotten():
+    save("a.csv", [1, 2], day=[1, 2])
+    run(read("a.csv"), BY_DAY["delta"])
+    deltalake.DeltaTable("out").optimize.z_order(["id"])
+    with pytest.raises(OutputConflictError, match="day=1"):
+        run(read("a.csv"), without("id = 1"), BY_DAY["delta"])
+
+
+@by_day
+def test_a_partition_that_is_named_goes_whoever_wrote_it(out):
+    for day in (1, 2, 3):
+        save(f"{day}.csv", [day], day=[day])
+        run(read(f"{day}.csv"), out, discard=["day=1", "out/day=9"] if day == 3 else [])
+    assert ids() == [2, 3]
 
 
 def test_a_write_that_forgets_partition_by_does_not_wipe_the_days():
@@ -149,6 +205,15 @@ class TestIncremental:
         assert self.days(4, out=out).rows_read == 1 and ids() == [1, 3, 4, 20]
         with pytest.raises(OutputConflictError, match="day=2.*fix.csv"):
             self.days(out=out, force=True)
+
+    def test_a_file_that_another_job_has_loaded_is_not_added_again(self):
+        self.days(1, out=BY_DAY["folder"])
+        save("logs/2.csv", [2], day=[2])
+        run(read("logs/2.csv"), BY_DAY["folder"], overwrite=True)
+        with pytest.raises(OutputConflictError, match="already put the rows of .*2.csv"):
+            self.days(out=BY_DAY["folder"])
+        self.days(out=BY_DAY["folder"], force=True)
+        assert ids() == [1, 2]
 
     def test_another_job_does_not_take_its_place(self):
         self.days(1, 2, out=write())

@@ -45,6 +45,7 @@ USES = {
     "at the top": "from edited_helper import FACTOR\ndef times(b): return scaled(b, FACTOR)",
     "within it": "def times(b):\n  import edited_helper as h\n  return scaled(b, h.FACTOR)",
     "through a package": "from edited_lib import a\ndef times(b): return scaled(b, a.FACTOR)",
+    "by a star": "from edited_all import *\ndef times(b): return scaled(b, c.FACTOR)",
     "by name": "import importlib\n"
     "def times(b): return scaled(b, importlib.import_module('edited_helper').FACTOR)",
     "in a partial": "import functools, edited_helper\n"
@@ -55,6 +56,8 @@ USES = {
 @pytest.mark.parametrize("use", USES)
 def test_an_edit_of_an_imported_module_within_one_process(job, use):
     put("edited_steps.py", TIMES + USES[use])
+    put("edited_all/__init__.py", "__all__ = ['c']")
+    put("edited_all/c.py", "from edited_helper import FACTOR")
     put("edited_lib/a.py", "from .deep.b import FACTOR")
     put("edited_lib/deep/b.py", "from edited_helper import FACTOR")
     for factor, status in [(2, "written"), (2, "up_to_date"), (3, "written")]:
@@ -115,8 +118,9 @@ def test_an_incremental_dataset_does_not_mix_two_edits(job):
     config = {"incremental": True, "steps": [read("*.csv"), STEP, write()]}
     recordmill.run(config)
     put("edited_helper.py", "FACTOR = 3")
-    with pytest.raises(OutputConflictError, match="your code .* has changed"):
+    with pytest.raises(OutputConflictError, match="your code.* has changed"):
         recordmill.run(config)
+    assert recordmill.run(config | {"if_changed": "add"}).status == "up_to_date"
     recordmill.run(config, force=True)
     assert ids() == [3]
 
@@ -189,6 +193,25 @@ class TestSecrets:
             self.run(job, "made-up-2")
         assert "made-up" not in str(raised.value) and not Path("out").exists()
 
+    @pytest.mark.parametrize(
+        "arguments",
+        [{"salt": 1234}, {"headers": {"X-Api-Key": "a"}}, {"openai_key": "a"}, {"chat_token": "a"}],
+    )
+    def test_nor_by_another_name(self, job, arguments):
+        put("edited_steps.py", "def times(b, **_): return b")
+        served = OUT | {"serve_from": "read_csv"}
+        with pytest.raises(ConfigError, match="looks like a secret"):
+            job.run(read("a.csv"), STEP | {"arguments": arguments}, served)
+        job.run(read("a.csv"), STEP | {"arguments": {"key": "id", "eos_token": "</s>"}}, served)
+
+    def test_nor_one_in_an_expression(self):
+        masked = {"type": "derive", "columns": {"id": "md5(id || ${salt})"}}
+        config = {"params": {"salt": "made-up"}, "steps": [read("a.csv"), masked]}
+        with pytest.raises(ConfigError, match="'salt' looks like a secret"):
+            recordmill.run(config | {"steps": [*config["steps"], OUT | {"serve_from": "read_csv"}]})
+        recordmill.run(config | {"steps": [*config["steps"], OUT | {"serve_from": "derive"}]})
+        assert not [content for content in contents("out").values() if b"made-up" in content]
+
     def test_one_from_the_environment_is_used_and_kept_nowhere(self, job, monkeypatch):
         with pytest.raises(ConfigError, match="PEPPER, which is unset"):
             self.run(job, "env:PEPPER")
@@ -204,3 +227,16 @@ class TestSecrets:
         monkeypatch.setenv("PEPPER", "made-up")
         with pytest.raises(RecordmillError, match=r"ValueError: \*\*\*"):
             self.run(job, "env:PEPPER")
+
+
+def test_a_changed_dataset_to_compare_with(job):
+    check = {"type": "check", "like": "yesterday", "max_row_change": 0.5}
+    job.run(read("a.csv"), write(at="yesterday"))
+    statuses = [job.run(read("a.csv"), check, write()).status for _ in range(2)]
+    assert statuses == ["written", "up_to_date"]
+    save("many.csv", range(9))
+    job.run(read("many.csv"), write(at="yesterday"), overwrite=True)
+    with pytest.raises(recordmill.DataError, match="step 'check' failed"):
+        job.run(read("a.csv"), check, write())
+    own = check | {"like": "out"}
+    assert [job.run(read("a.csv"), own, OUT).status for _ in "12"] == ["written", "up_to_date"]

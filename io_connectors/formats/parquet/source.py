@@ -15,6 +15,7 @@ from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs._soundness import is_sound_ascii
+from recordmill.io_connectors.codecs.spark_times import SparkTimes
 from recordmill.io_connectors.codecs.stored_columns import as_planned, require_castable
 from recordmill.io_connectors.codecs.typed_files import joined_schema
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
@@ -27,7 +28,6 @@ from recordmill.io_connectors.formats.parquet.row_groups import (
     read_groups,
     with_plain_lists,
 )
-from recordmill.io_connectors.formats.parquet.spark_times import SparkTimes
 from recordmill.io_connectors.formats.parquet.stored_types import true_field
 from recordmill.schema import (
     DeclaredSchema,

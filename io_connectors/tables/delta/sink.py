@@ -49,7 +49,7 @@ _WRITER_FEATURES = {
 }
 _COLUMN_RULE = re.compile(r'"delta\.(invariants|generationExpression|identity|columnMapping)\b')
 _LEFT_UNESCAPED = "/!$&'()+,:;=@"
-_LATEST_ENTRY = "recordmill:latest"
+_LATEST_ENTRY, _LATEST_VERSION = "recordmill:latest", "recordmill:latest:version"
 _MARK_FIELDS = [field.name for field in dataclasses.fields(Mark)]
 
 
@@ -145,6 +145,15 @@ class DeltaSink(FileTableSink, DeltaOptions):
         return mark, version == table.version()
 
     def latest_entry(self, table: Any) -> int | None:
+        ours = table.transaction_version(_LATEST_VERSION)
+        since = table.history(table.version() - ours) if ours not in (None, table.version()) else ()
+        # A restore takes back our rows, and not our marks.
+        for commit in since:
+            restored = commit.get("operationParameters", {}).get("version")
+            if commit.get("operation") == "RESTORE" and str(restored).isdecimal():
+                earlier = self.load()
+                earlier.load_as_version(int(restored))
+                return self.latest_entry(earlier)
         return table.transaction_version(_LATEST_ENTRY)
 
     def live_files(self, table: Any) -> list[LiveFile]:
@@ -167,7 +176,8 @@ class DeltaSink(FileTableSink, DeltaOptions):
             transaction.Transaction(_mark_id(ticket.run.fingerprint, name), number)
             for name, number in (dataclasses.asdict(change.mark) | {"version": version}).items()
         ]
-        marks.append(transaction.Transaction(_LATEST_ENTRY, change.entry))
+        latest = {_LATEST_ENTRY: change.mark.entry or 0, _LATEST_VERSION: version}
+        marks += [transaction.Transaction(name, number) for name, number in latest.items()]
         properties = transaction.CommitProperties(app_transactions=marks, max_commit_retries=0)
         actions: list[Any] = [
             transaction.AddAction(

@@ -25,7 +25,7 @@ from recordmill.io_connectors.tables.store import local_path
 from recordmill.io_connectors.tables.succession import LiveFile
 
 _FINGERPRINT = "recordmill.fingerprint"
-_LATEST_ENTRY = "recordmill.latest"
+_LATEST_ENTRY = "recordmill.entry"
 _MARK_KEYS = [f"recordmill.{field.name}" for field in dataclasses.fields(Mark)]
 _NEWEST_FORMAT = 2
 
@@ -139,7 +139,8 @@ class IcebergSink(FileTableSink, IcebergOptions):
         for age, snapshot in enumerate(ancestors_of(table.current_snapshot(), table.metadata)):
             notes = snapshot.summary.additional_properties if snapshot.summary else {}
             if notes.get(_FINGERPRINT) == fingerprint:
-                return Mark(*(int(notes[key]) for key in _MARK_KEYS)), age == 0
+                numbers: list[Any] = [notes.get(key) and int(notes[key]) for key in _MARK_KEYS]
+                return Mark(*numbers), age == 0
         return None
 
     def latest_entry(self, table: Any) -> int | None:
@@ -182,7 +183,6 @@ class IcebergSink(FileTableSink, IcebergOptions):
                     deletion.delete_data_file(file)
         notes = dict(zip(_MARK_KEYS, map(str, dataclasses.astuple(change.mark)), strict=True))
         notes[_FINGERPRINT] = ticket.run.fingerprint
-        notes[_LATEST_ENTRY] = str(change.entry)
         transaction.set_properties({_LATEST_ENTRY: notes[_LATEST_ENTRY]})
         with transaction.update_snapshot(notes).fast_append() as addition:
             for file in change.files:

@@ -52,7 +52,7 @@ def test_a_new_table_is_written_and_read_with_what_the_catalog_grants(catalog, w
     (location,) = catalog.locations
     assert stored(catalog) and all(name.startswith(location) for name in stored(catalog))
     table = catalog.tables["db.t"]
-    assert len(table.snapshots) == 1 and [*table.properties] == ["recordmill.latest"]
+    assert len(table.snapshots) == 1 and [*table.properties] == ["recordmill.entry"]
     write_table(IcebergSink(**where, mode="overwrite_partitions"), ROWS[5:])
     assert read_table(IcebergSource(**where))["id"].to_pylist() == [0, 1, 2, 5]
 

@@ -68,6 +68,21 @@ class SparkTimes:
             )
 
 
+def orc_dates(values: pa.Array, file: str, column: str) -> pa.Array:
+    """Of a column that Spark wrote to ORC, where it always uses its old calendar."""
+    if values.type == pa.date32():
+        return _rebased(values)
+    for leaf in (leaf for leaf in leaves(values) if leaf.type == pa.date32()):
+        if pc.less(leaf.view(pa.int32()), _GREGORIAN_DAY).true_count:
+            raise DataError(
+                "a nested date before 1582 is in Spark's legacy calendar, and would be some days "
+                "off. Leave the column out with `select`, or have Spark write Parquet.",
+                file=file,
+                column=column,
+            )
+    return values
+
+
 def _is_instant(leaf: pq.ColumnSchema) -> bool:
     """Spark stores a timestamp with no zone in today's calendar, whatever the footer says."""
     if leaf.logical_type.type == "TIMESTAMP":
