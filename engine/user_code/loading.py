@@ -62,6 +62,7 @@ def _forget_edited(files: Mapping[str, ModuleFile]) -> None:
             if module and getattr(sys.modules.get(parent), child, None) is module:
                 delattr(sys.modules[parent], child)
         prefixes = tuple(f"{name}." for name in edited)
+        prefixes += tuple(f"{name.rpartition('.')[0]}.*." for name in edited)
         edited = {
             name
             for name, file in known.items()

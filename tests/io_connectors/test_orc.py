@@ -11,6 +11,7 @@ import pytest
 from recordmill import DataError, open_dataset
 from recordmill.io_connectors import OrcSource
 from tests.contract import SourceContract
+from tests.helpers import read_table
 from tests.workbench import command
 
 
