@@ -11,7 +11,9 @@ from typing import Any, Self
 import duckdb
 import pyarrow as pa
 
+from recordmill.casts import cast_batch
 from recordmill.errors import DataError
+from recordmill.schema import parts, with_parts
 
 _SETTINGS: dict[str, Any] = {
     "threads": 1,
@@ -36,6 +38,10 @@ os.register_at_fork(after_in_child=_after_fork)
 def connect(**settings: str) -> duckdb.DuckDBPyConnection:
     opened = duckdb.connect(config={**settings, **_SETTINGS})
     opened.execute("SET enable_external_access = false; SET TimeZone = 'UTC'")
+    # By default it follows the locale, where 2024 may be the year 2567.
+    opened.execute("SET Calendar = 'gregorian'")
+    # It measures its buffer without the texts and lists in it, and so would run far ahead.
+    opened.execute("SET streaming_buffer_size = '1KB'")
     opened.execute("SET enable_progress_bar = false; SET lock_configuration = true")
     return opened
 
@@ -89,13 +95,18 @@ def sort_keys(batch: pa.RecordBatch, terms: Sequence[tuple[str, str]]) -> pa.Arr
     return keys.column(0).cast(pa.large_binary()).combine_chunks()
 
 
-def as_type(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    # DuckDB gives a column of unknown type back as integers.
-    return pa.nulls(len(values)) if pa.types.is_null(kind) else values.cast(kind)
+def with_intervals(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Durations as SQL has a difference of times. DuckDB would count all their days as hours."""
+    if not any(pa.types.is_duration(part) for kind in batch.schema.types for part in parts(kind)):
+        return batch
+    schema = pa.schema(field.with_type(_as_interval(field.type)) for field in batch.schema)
+    return cast_batch(batch, schema)
 
 
-def as_schema(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    return pa.record_batch(list(map(as_type, batch.columns, schema.types)), schema=schema)
+def _as_interval(kind: pa.DataType) -> pa.DataType:
+    if pa.types.is_duration(kind):
+        return pa.month_day_nano_interval()
+    return with_parts(kind, _as_interval)
 
 
 def cannot_aggregate(label: str, what: str, failure: Exception) -> DataError:

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill.casts import cast
 from recordmill.engine import duck
 from recordmill.engine._text_table import TextTable
 from recordmill.engine.fields import FieldPath, match_fields
@@ -19,7 +20,7 @@ from recordmill.engine.rows import Rows
 from recordmill.engine.words import Words, fits_word, to_words
 from recordmill.errors import ConfigError
 from recordmill.randomness import Hashes, salt
-from recordmill.schema import is_list, type_name
+from recordmill.schema import is_list, parts, type_name
 
 _PARTITION_SEED = salt("partition")
 _SHOWN_CHARACTERS = 80
@@ -99,7 +100,9 @@ def _require_comparable(field: pa.Field, option: str) -> None:
         batch = pa.record_batch({"key": pa.nulls(1, field.type)})
         key_hash(batch.columns, 1)
         if not (fits_word(field.type) or field.type in (pa.null(), pa.string(), pa.binary())):
-            duck.relation(batch).to_arrow_table().column(0).cast(field.type)
+            cast(duck.relation(batch).to_arrow_table().column(0).chunk(0), field.type)
+        if pa.duration("ns") in parts(field.type):
+            raise pa.ArrowInvalid("DuckDB would not tell nanoseconds apart")
     except (duckdb.Error, pa.ArrowException):
         reason = (
             f"column '{field.name}' is {type_name(field.type)}, which cannot be a key. Cast it."

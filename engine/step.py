@@ -75,6 +75,10 @@ class Step(Identified, _Base):
     """Whether `input` lists two steps or more."""
     _whole_inputs: ClassVar[tuple[int, ...]] = ()
     """The inputs of which a part would give wrong rows, and not just fewer."""
+    _unshared_inputs: ClassVar[tuple[int, ...]] = ()
+    """The inputs of which one job's share would give wrong rows, though a trial's may stand."""
+    _summarises: ClassVar[bool] = False
+    """Whether its rows are new ones, each made from many."""
     _later_options: ClassVar[tuple[str, ...]] = ()
     """Options that are newer than the step. Unless set, they leave stored fingerprints alone."""
     _column_by_column: ClassVar[bool] = False

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from recordmill.batches import recast
+from recordmill.casts import cast
 from recordmill.schema import is_json
 
 _Item = TypeVar("_Item")
@@ -91,9 +91,12 @@ def to_numpy(array: pa.Array) -> Any:
         size = kind.list_size
         items = to_numpy(array.values.slice(array.offset * size, len(array) * size))
         if isinstance(items, Ragged):
-            return Ragged(recast(array, pa.list_(kind.value_type)))
+            return Ragged(cast(array, pa.list_(kind.value_type)))
         matrix = items.reshape(len(array), size, *items.shape[1:])
         if array.null_count:
+            if matrix.dtype.kind == "f":
+                matrix = matrix.copy()
+                matrix[_nulls(array)] = np.nan
             matrix[_nulls(array)] = np.ma.masked
         return matrix
     if str(kind).removeprefix("large_").startswith(("string", "binary", "list<")):
@@ -103,6 +106,9 @@ def to_numpy(array: pa.Array) -> Any:
         dtype = _dtype(kind)
         data = array.buffers()[1] or b""
         values = np.frombuffer(data, dtype, len(array), array.offset * dtype.itemsize)
+        if array.null_count and pa.types.is_floating(kind):
+            # `np.asarray` and the frameworks drop the mask.
+            values = np.where(mask, dtype.type("nan"), values)
         # A reader makes its buffers anew each time, so they can be handed over without a copy.
         return np.ma.MaskedArray(np.require(values, requirements=["W", "A"]), mask)
     if pa.types.is_boolean(kind):
@@ -122,6 +128,10 @@ def in_batches(block: pa.RecordBatch, size: int, output: str, skip: int = 0) -> 
         columns = (_cut(to_numpy(column), starts, size) for column in block.columns)
         names = block.schema.names
         yield from (dict(zip(names, own, strict=True)) for own in zip(*columns, strict=True))
+
+
+def as_output(batch: pa.RecordBatch, output: str) -> Any:
+    return batch if output == "arrow" else as_columns(batch)
 
 
 def _cut(column: Any, starts: range, size: int) -> Iterator[Any]:

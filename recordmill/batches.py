@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.schema import is_list, parts
+from recordmill.schema import is_list
 
 _Item = TypeVar("_Item")
 
@@ -83,45 +83,6 @@ def map_entries(maps: pa.Array) -> pa.ListArray:
     if not maps.null_count:
         return lists
     return lists.take(pa.array(np.arange(len(maps)), mask=np.asarray(maps.is_null())))
-
-
-def recast(
-    values: pa.Array, kind: pa.DataType, safe: bool = True, may_cut_times: bool = False
-) -> pa.Array:
-    """`values.cast`, which gives a broken array where a list's items are and stay of null type."""
-    own, types = values.type, pa.types
-    if own == kind:
-        return values
-    options = {"safe": safe, "may_cut_times": may_cut_times}
-    if not (kind.num_fields and pa.null() in parts(kind)):
-        return _arrow_cast(values, kind, **options)
-    if is_list(own) and types.is_list(kind):
-        return with_values(values, recast(list_items(values), kind.value_type, **options))
-    if types.is_struct(own) and types.is_struct(kind):
-        given, nulls = dict(zip(own.names, values.flatten(), strict=True)), pa.nulls(len(values))
-        fields = [recast(given.get(f.name, nulls), f.type, **options) for f in kind]
-        return pa.StructArray.from_arrays(fields, fields=list(kind), mask=values.is_null())
-    if types.is_map(own) and types.is_map(kind):
-        entries = map_entries(values)
-        keys, held = list_items(entries).flatten()
-        halves = recast(keys, kind.key_type, **options), recast(held, kind.item_type, **options)
-        offsets = pa.array(list_offsets(entries), pa.int32())
-        return pa.MapArray.from_arrays(offsets, *halves, kind, mask=values.is_null())
-    result = _arrow_cast(values, kind, **options)
-    result.validate()
-    return result
-
-
-def _arrow_cast(values: pa.Array, kind: pa.DataType, safe: bool, may_cut_times: bool) -> pa.Array:
-    import pyarrow.compute as pc
-
-    options = (pc.CastOptions.safe if safe else pc.CastOptions.unsafe)(kind)
-    options.allow_time_truncate |= may_cut_times
-    return pc.cast(values, options=options)
-
-
-def recast_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    return pa.RecordBatch.from_arrays(list(map(recast, batch.columns, schema.types)), schema=schema)
 
 
 def groups(

@@ -195,6 +195,21 @@ def is_number(kind: pa.DataType) -> bool:
     return bool(types.is_integer(kind) or types.is_floating(kind) or types.is_decimal(kind))
 
 
+def with_floats(kind: pa.DataType, floats: pa.DataType) -> pa.DataType:
+    """The type with `floats` for each float in it, at any depth."""
+    if pa.types.is_floating(kind):
+        return floats
+    return with_parts(kind, lambda part: with_floats(part, floats))
+
+
+def common_floats(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    """The type for both, if they differ in no more than the width of their floats."""
+    if one == other:
+        return one
+    wide = with_floats(one, pa.float64())
+    return wide if wide == with_floats(other, pa.float64()) else None
+
+
 def standard_type(kind: pa.DataType) -> pa.DataType:
     """The one layout that recordmill uses for the values of `kind`."""
     types = pa.types

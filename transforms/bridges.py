@@ -15,7 +15,7 @@ import apache_beam as beam
 import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows
 
-from recordmill.batches import recast_batch
+from recordmill.casts import cast_batch
 from recordmill.engine.exchange.in_place import spill_runs
 from recordmill.engine.exchange.partitioning import balanced
 from recordmill.engine.exchange.spilled import Spilled
@@ -184,7 +184,7 @@ class _Batch(_Collector):
             )
             for field in self.schema
         }
-        return recast_batch(pa.record_batch(columns), self.schema)
+        return cast_batch(pa.record_batch(columns), self.schema)
 
 
 class _Spill(_Collector):
@@ -195,6 +195,6 @@ class _Spill(_Collector):
         name, parts = uuid.uuid4().hex, []
         for number, batch in enumerate(held):
             self.require_known(batch.schema.names)
-            typed = recast_batch(batch.select(self.schema.names), self.schema)
+            typed = cast_batch(batch.select(self.schema.names), self.schema)
             parts.append(Rows(typed, numbered(salt(name, number), batch.num_rows)))
         return name, spill_runs(parts, Task(self.workspace, self.label), self.schema, CHUNK_BYTES)

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import duckdb
 import pyarrow as pa
 
-from recordmill.batches import concat, no_rows, recast
+from recordmill.batches import concat, groups, no_rows
+from recordmill.casts import LossError, cast
 from recordmill.engine import duck
 from recordmill.engine.prepared import project
 from recordmill.errors import ConfigError, DataError, suggestion
@@ -22,6 +24,11 @@ from recordmill.transforms import sql
 Key = tuple[str | int, ...]
 
 _NO_AGGREGATE = "every column should be inside an aggregate, as in `sum(x)` or `first(x)`."
+_COUNT_MONTHS = re.compile(r"age|to_(months|quarters|years|decades|centuries|millennia)")
+_MAKES_ZONED_TIMES = re.compile(r"(?i)to_timestamp|timestamptz|time ?zone|%z")
+# DuckDB computes this many rows at a time.
+_VECTOR_ROWS = 2048
+_PROBE_ROWS = 32
 
 
 def with_column(expression: str, column: str) -> str:
@@ -55,7 +62,7 @@ class Expressions:
         fields = []
         for name, (text, key) in texts.items():
             try:
-                columns, kind = _check_one(text, schema.remove_metadata(), aggregate)
+                columns, kind, _ = _check_one(text, schema.remove_metadata(), aggregate)
             except (ValueError, RecursionError) as invalid:
                 raise ConfigError(str(invalid), key=key) from None
             uses |= dict.fromkeys(columns)
@@ -79,29 +86,60 @@ class Expressions:
         self, batches: Sequence[pa.RecordBatch], label: str, prepared: bool = False
     ) -> list[pa.Array]:
         """One array for each expression, over all the batches' rows."""
-        try:
+        with self._reporting(label):
             rows = concat([_only(one, self.uses) for one in batches])
             table = (project if prepared else _query)(self.select_list, rows)
-            columns = concat(table.to_batches()).columns
-            pairs = zip(columns, self.schema.types, strict=True)
-            return [recast(own, kind) for own, kind in pairs]
+            return self._typed(table.to_batches()).columns
+
+    def in_pieces(
+        self, batches: Sequence[pa.RecordBatch], label: str, size: int
+    ) -> Iterator[pa.RecordBatch]:
+        """The same values about `size` bytes at a time, however much larger than their input."""
+        rest, most = concat([_only(one, self.uses) for one in batches]), _PROBE_ROWS
+        while rest.num_rows:
+            with self._reporting(label):
+                piece = self._first_bytes(rest[:most], size)
+            rest, most = rest[piece.num_rows :], size * piece.num_rows // (piece.nbytes + 1) + 1
+            most = most if most < _VECTOR_ROWS else rest.num_rows
+            yield piece
+
+    def _first_bytes(self, rows: pa.RecordBatch, size: int) -> pa.RecordBatch:
+        # The query ends here, since the next step may use the same connection.
+        with duck.relation(rows).project(self.select_list).to_arrow_reader(_VECTOR_ROWS) as reader:
+            return self._typed(next(groups(reader, pa.RecordBatch.get_total_buffer_size, size)))
+
+    def _typed(self, results: list[pa.RecordBatch]) -> pa.RecordBatch:
+        columns = map(cast, concat(results).columns, self.schema.types)
+        return pa.RecordBatch.from_arrays(list(columns), schema=self.schema)
+
+    @contextlib.contextmanager
+    def _reporting(self, label: str) -> Iterator[None]:
+        try:
+            yield
         except (duckdb.Error, pa.ArrowInvalid, OSError) as failure:
+            advice = "Filter such rows out first, or use TRY_CAST or TRY."
+            if isinstance(failure, LossError) and failure.remedy:
+                advice = f"If that is meant, write `{failure.remedy.format('...')}`."
             raise DataError(
                 f"step '{label}' cannot evaluate its expression on {', '.join(self.uses)}: "
-                f"{duck.first_line(failure)}. Filter such rows out first, or use TRY_CAST or TRY."
+                f"{duck.first_line(failure)}. {advice}"
             ) from failure
 
 
 def _only(batch: pa.RecordBatch, columns: tuple[str, ...]) -> pa.RecordBatch:
     if columns:
-        return batch.select(columns)
+        return duck.with_intervals(batch.select(columns))
     return pa.record_batch({"rows": pa.nulls(batch.num_rows, pa.bool_())})
 
 
+class _Checked(NamedTuple):
+    uses: tuple[str, ...]
+    kind: pa.DataType
+    revision: int
+
+
 @functools.lru_cache(maxsize=4096)
-def _check_one(
-    text: str, schema: pa.Schema, aggregate: bool
-) -> tuple[tuple[str, ...], pa.DataType]:
+def _check_one(text: str, schema: pa.Schema, aggregate: bool) -> _Checked:
     tree, columns = sql.parse(text), frozenset(name.lower() for name in schema.names)
     if objection := sql.objection_to(tree, aggregate, columns):
         raise ValueError(
@@ -132,7 +170,36 @@ def _check_one(
     if any(is_json(part) for name in uses for part in parts(schema.field(name).type)):
         kind = _with_json(standard_type(kind), result.types[0])
     exact = any(_holds_decimal(schema.field(name).type) for name in uses) or _asks_for_decimal(tree)
-    return uses, standard_type(kind) if exact else _without_decimals(standard_type(kind), aggregate)
+    planned = standard_type(kind) if exact else _without_decimals(standard_type(kind), aggregate)
+    used = [part for name in uses for part in parts(schema.field(name).type)]
+    if not (any(map(pa.types.is_interval, used)) or _counts_months(tree)):
+        planned = _with_durations(planned)
+    has_times = any(pa.types.is_timestamp(part) or pa.types.is_duration(part) for part in used)
+    gives_floats = any(
+        pa.types.is_decimal(given) and pa.types.is_floating(wanted)
+        for given, wanted in zip(parts(kind), parts(planned), strict=False)
+    )
+    gives_times = any(map(pa.types.is_duration, parts(planned))) or _MAKES_ZONED_TIMES.search(text)
+    return _Checked(uses, planned, 2 if has_times or gives_floats or gives_times else 1)
+
+
+def revision_of(texts: Iterable[str], schema: pa.Schema, aggregate: bool = False) -> int:
+    """Of a step with these expressions. See `recordmill.identity`.
+
+    Revision 2 has one calendar, durations, and the nearest float for a result such as `n * 0.1`.
+    """
+    plain = schema.remove_metadata()
+    return max((_check_one(text, plain, aggregate).revision for text in texts), default=1)
+
+
+def _counts_months(tree: Any) -> bool:
+    """A month has no fixed length, so an interval with months cannot be a duration."""
+    calls = (node["function_name"] for node in sql.nodes(tree) if node["class"] == "FUNCTION")
+    return any(_COUNT_MONTHS.fullmatch(name.lower()) for name in calls)
+
+
+def _with_durations(kind: pa.DataType) -> pa.DataType:
+    return pa.duration("us") if pa.types.is_interval(kind) else with_parts(kind, _with_durations)
 
 
 def _with_json(kind: pa.DataType, in_sql: Any) -> pa.DataType:

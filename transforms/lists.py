@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import list_items, list_offsets, recast, with_values
+from recordmill.batches import list_items, list_offsets, with_values
+from recordmill.casts import cast
 from recordmill.engine.fields import FieldPath, require_field, with_replaced, with_types
 from recordmill.engine.rows import Rows
 from recordmill.engine.tasks.task import Scope
@@ -38,7 +39,7 @@ def map_items(column: pa.Array, function: Callable[[pa.Array], pa.Array]) -> pa.
         return function(column)
     mapped = map_items(list_items(column), function)
     kind = pa.list_(mapped.type, getattr(column.type, "list_size", -1))
-    return recast(with_values(column, mapped), kind)
+    return cast(with_values(column, mapped), kind)
 
 
 def for_each_item(by_row: NDArray[Any], column: pa.Array) -> NDArray[Any]:

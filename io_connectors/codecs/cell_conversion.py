@@ -9,7 +9,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recordmill.batches import joined_bytes, recast
+from recordmill.batches import joined_bytes
+from recordmill.casts import cast
 from recordmill.errors import WrongGuessError
 from recordmill.io_connectors.codecs import _base64
 from recordmill.io_connectors.codecs import cell_kinds as kinds
@@ -224,7 +225,7 @@ def grouped(
     lists = pa.ListArray.from_arrays(offsets, values)
     if (absent := missing | bad).any():
         lists = lists.take(pa.array(np.arange(len(lists)), mask=absent))
-    return recast(lists, kind), _if_any(bad)
+    return cast(lists, kind), _if_any(bad)
 
 
 def _from_base64(cells: pa.Array, kind: pa.DataType) -> Converted:

@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
-import functools
+import itertools
 from collections.abc import Collection, Iterator
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES, recast
+from recordmill.batches import BATCH_BYTES, edges_of
+from recordmill.casts import Allow, LossError
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
-from recordmill.io_connectors.codecs.value_text import parse_timestamps
 from recordmill.schema import (
-    TIMESTAMP,
     first_repeat,
     named_type,
-    parts,
     standard_schema,
     standard_type,
     type_name,
     with_declared,
-    with_parts,
 )
 
 MAX_DEPTH = 32
+_MOST_DECODED_BYTES = 8 * BATCH_BYTES
+_IF_DECLARED = Allow.NEAREST_FLOAT | Allow.CUT_NANOSECONDS
 
 
 def too_deep(where: str, column: str | None = None) -> DataError:
@@ -52,31 +54,10 @@ def planned_schema(stored: pa.Schema, declared: pa.Schema, where: str) -> pa.Sch
 
 def require_castable(field: pa.Field, kind: pa.DataType) -> None:
     try:
-        _cast(pa.nulls(0, field.type), field, kind, True)
+        cast(pa.nulls(0, field.type), field, kind)
     except pa.ArrowException:
         reason = f"{type_name(field.type)} cannot be cast to {type_name(kind)}."
         raise ConfigError(reason, key=("schema", field.name)) from None
-
-
-def _cast(values: pa.Array, field: pa.Field, kind: pa.DataType, declared: bool) -> pa.Array:
-    if values.type == kind:
-        return values
-    return cast(values, field, kind, functools.partial(_arrow_cast, declared))
-
-
-def _arrow_cast(may_cut_times: bool, values: pa.Array, kind: pa.DataType) -> pa.Array:
-    if any(map(pa.types.is_dictionary, parts(values.type))):
-        values = values.cast(_without_views(values.type))
-    if kind == TIMESTAMP and standard_type(values.type) == pa.string():
-        return parse_timestamps(values.cast(pa.string()))
-    return recast(values, kind, may_cut_times=may_cut_times)
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Arrow cannot look up the values of Polars' categories as they are stored."""
-    if pa.types.is_dictionary(kind) and pa.types.is_string_view(kind.value_type):
-        return pa.dictionary(kind.index_type, pa.string())
-    return with_parts(kind, _without_views)
 
 
 def conformed(
@@ -103,13 +84,17 @@ def as_planned(
     inside = (f"{field.name}.", f"{field.name}[")
     chosen = any(name == field.name or name.startswith(inside) for name in declared)
     try:
-        return _cast(values, stored, field.type, chosen)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError):
-        raise _misfit(values.type, field, chosen, where) from None
+        return cast(values, stored, field.type, _IF_DECLARED if chosen else Allow.NOTHING)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError) as failure:
+        raise _misfit(values.type, field, chosen, where, failure) from None
 
 
-def _misfit(stored: pa.DataType, field: pa.Field, declared: bool, where: str) -> DataError:
+def _misfit(
+    stored: pa.DataType, field: pa.Field, declared: bool, where: str, failure: Exception
+) -> DataError:
     advice = f"Declare {'another' if declared else 'its'} type in `schema`."
+    if declared and isinstance(failure, LossError):
+        advice = f"{failure.explained(field)} {advice}"
     if pa.types.is_timestamp(stored) and stored.unit == "ns" and not declared:
         advice = (
             "In `schema`, declare it as timestamp to cut the nanoseconds, or int64 to keep them."
@@ -128,4 +113,25 @@ def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
             words = batch.column(place).dictionary
             size += batch.num_rows * words.nbytes // max(len(words), 1)
     rows = -(-batch.num_rows // max(size // BATCH_BYTES, 1))
-    return (batch.slice(start, rows) for start in range(0, batch.num_rows, rows or 1))
+    for start in range(0, batch.num_rows, rows or 1):
+        yield from cut_for_decoding(batch.slice(start, rows))
+
+
+def cut_for_decoding(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
+    """The batch, cut if it repeats long values of a dictionary."""
+    coded = [
+        batch.column(place)
+        for place, kind in enumerate(batch.schema.types)
+        if pa.types.is_dictionary(kind) and standard_type(kind) in (pa.string(), pa.binary())
+    ]
+    if not coded:
+        return iter([batch])
+    before = edges_of(sum(map(_decoded_lengths, coded)))
+    cuts = np.searchsorted(before, np.arange(_MOST_DECODED_BYTES, before[-1], _MOST_DECODED_BYTES))
+    edges = np.unique([0, *cuts, batch.num_rows]).tolist()
+    return (batch[start:stop] for start, stop in itertools.pairwise(edges))
+
+
+def _decoded_lengths(column: pa.Array) -> NDArray[np.int64]:
+    lengths = pc.binary_length(column.dictionary.cast(pa.large_binary()))
+    return np.asarray(lengths.take(column.indices).fill_null(0))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from recordmill.batches import list_items, list_offsets, recast
+from recordmill.batches import list_items, list_offsets
+from recordmill.casts import Allow, NullError, Place, cast
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors.codecs.json_values.encoding import to_json
 from recordmill.io_connectors.codecs.value_text import scalar_text
@@ -74,8 +75,10 @@ def fit(batch: pa.RecordBatch, target: pa.Schema, table: str) -> pa.RecordBatch:
     for field in target:
         array = batch.column(field.name)
         try:
-            arrays.append(_exactly(array, field))
-        except _NullError:
+            if array.null_count and not field.nullable:
+                raise NullError(field.name)
+            arrays.append(cast(array, field.type, Allow.NOTHING, partial(_as_text, field.name)))
+        except NullError:
             reason = "the table allows no null here. Use `fill_null` or `filter`."
             raise DataError(reason, file=table, column=field.name) from None
         except pa.ArrowException:
@@ -88,50 +91,12 @@ def fit(batch: pa.RecordBatch, target: pa.Schema, table: str) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, schema=target)
 
 
-class _NullError(Exception):
-    pass
-
-
-def _exactly(array: pa.Array, field: pa.Field, absent: int = 0) -> pa.Array:
-    """`absent` of the nulls only stand in for the fields of a null struct."""
-    if not field.nullable and array.null_count > absent:
-        raise _NullError
-    target = field.type
-    if _types.is_null(array.type):
-        return pa.nulls(len(array), target)
-    if _types.is_dictionary(array.type):
-        array = array.dictionary_decode()
-    if array.type in AS_TEXT and standard_type(target) == pa.string():
-        text = scalar_text(array) if array.type == pa.uuid() else to_json(array, field).storage
-        return text.cast(target)
-    if isinstance(array, pa.ExtensionArray) and array.type != target:
-        array = array.storage
-    if _types.is_struct(target):
-        members = dict(zip(array.type.names, array.flatten(), strict=True))
-        children = [_exactly(members[one.name], one, array.null_count) for one in target]
-        return pa.StructArray.from_arrays(children, fields=list(target), mask=array.is_null())
-    if _types.is_nested(target):
-        return with_elements(array, target, _exactly)
-    if array.type == target:
-        return array
-    cast = _cast(array, target)
-    # Arrow's own checks let a float or a time be rounded.
-    if not _same(_cast(cast, array.type), array):
-        raise pa.ArrowInvalid("a value changed")
-    return cast
-
-
-def _cast(array: pa.Array, target: pa.DataType) -> pa.Array:
-    if _types.is_integer(array.type) and _types.is_decimal(target):
-        # Arrow would go by the widest integer of the type, not by the values.
-        array = array.cast(pa.decimal128(20, 0))
-    return recast(array, target)
-
-
-def _same(first: pa.Array, second: pa.Array) -> bool:
-    if not _types.is_floating(first.type):
-        return bool(first.equals(second))
-    return bool(pc.all(pc.or_(pc.equal(first, second), pc.is_nan(second)), min_count=0).as_py())
+def _as_text(name: str, array: pa.Array, target: pa.DataType, _: Place) -> pa.Array | None:
+    if array.type not in AS_TEXT or standard_type(target) != pa.string():
+        return None
+    if array.type == pa.uuid():
+        return scalar_text(array).cast(target)
+    return to_json(array, pa.field(name, array.type)).storage.cast(target)
 
 
 def with_elements(

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recordmill.casts import Allow, cast
 from recordmill.errors import DataError
 from recordmill.schema import is_list, is_number, item_type, standard_type, type_name
 from recordmill.transforms.lists import with_item_type
-from recordmill.transforms.rows.columns import convert
 
 _REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError, DataError)
 _NONE = type(None)
@@ -39,9 +39,11 @@ _ACCEPTED = [
 ]
 
 
-def missing(names: Sequence[str], row: int | None = None) -> DataError:
+def missing(names: Sequence[str], row: int | None = None, names_label: bool = True) -> DataError:
     fields = ", ".join(f"'{name}'" for name in names)
     reason = f"the request has no field {fields}. Send each, as null if it has no value."
+    if not names_label:
+        reason += " A label may be left out once the dataset's writer names it in `label`."
     return DataError(reason, record=row, column=names[0] if len(names) == 1 else None)
 
 
@@ -132,7 +134,7 @@ def _as_array(values: Sequence[Any], kind: pa.DataType) -> pa.Array | None:
     for spelling in spellings:
         try:
             if _fits(values, spelling):
-                return convert(pa.array(values, spelling), kind)
+                return cast(pa.array(values, spelling), kind)
         except _REFUSALS:
             continue
     return None
@@ -146,7 +148,7 @@ def _cast(name: str, kind: pa.DataType, column: pa.Array) -> pa.Array:
     given, detail = standard_type(column.type), ""
     try:
         if _may_become(given, kind):
-            return convert(column.cast(given), kind)
+            return cast(column, kind, Allow.NEAREST_FLOAT | Allow.DROPPED_FIELDS)
     except _REFUSALS as failure:
         detail = f" ({str(failure)[:200]})"
     reason = f"the request has {type_name(given)}, and this field takes {type_name(kind)}{detail}."

@@ -48,3 +48,13 @@ def test_comparison_with_an_earlier_dataset(job, reader):
         job.through(reader, {"type": "cast", "columns": {"id": "string"}}, like)
     job.through(reader, like | {"like": "nowhere", "like_required": False})
     assert "no dataset at" in job.summary.warnings[0]
+
+
+def test_a_drift_that_cannot_be_compared_fails_the_check(job):
+    reader = job.parquet(x=[1, 2], y=[3, 4])
+    earlier = job.through(reader, {"type": "check", "columns": {"x": {"min_mean": 0}}})
+    check = {"type": "check", "like": str(earlier), "columns": {"y": {"max_drift": 0.1}}}
+    with pytest.raises(DataError, match="no statistics of 'y'.*like_required"):
+        job.through(reader, check)
+    job.through(reader, check | {"like_required": False})
+    assert "drift was not checked" in job.summary.warnings[0]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import items
+from recordmill.casts import cast
+from recordmill.engine.fields import named_field
 from recordmill.engine.rows import (
     Rows,
 )
 from recordmill.engine.step import step
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.schema import is_number
+from recordmill.schema import is_number, item_type
 from recordmill.transforms.fitted.base import FittedStep
 
 Floats = NDArray[np.float64]
@@ -24,7 +27,7 @@ Floats = NDArray[np.float64]
 
 def as_floats(values: pa.Array) -> Floats:
     """Null becomes NaN."""
-    return np.asarray(values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
+    return np.asarray(cast(values, pa.float64()).to_numpy(zero_copy_only=False))
 
 
 def known_values(rows: Rows, name: str, label: str) -> Floats:
@@ -48,3 +51,10 @@ class NumberStep(FittedStep):
     @staticmethod
     def _can_take(kind: pa.DataType) -> bool:
         return is_number(kind)
+
+    def _item_types(self, schemas: Sequence[pa.Schema]) -> list[pa.DataType]:
+        names = self._names(schemas[0])
+        return [item_type(named_field(schema, name).type) for schema in schemas for name in names]
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return 2 if any(map(pa.types.is_decimal, self._item_types(schemas))) else 1

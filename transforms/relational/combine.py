@@ -9,7 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.batches import RowCursor, concat, recast
+from recordmill.batches import RowCursor, concat
+from recordmill.casts import cast
 from recordmill.engine.exchange.partitioning import SameRows
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import (
@@ -22,7 +23,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
 from recordmill.randomness import salt, scramble
-from recordmill.schema import first_repeat, type_name
+from recordmill.schema import common_floats, first_repeat, type_name
 
 
 @step
@@ -42,7 +43,9 @@ class Concat(Step):
             known = fields.setdefault(field.name, field)
             if pa.types.is_null(known.type):
                 fields[field.name] = field
-            elif field.type not in (known.type, pa.null()):
+            elif (kind := common_floats(known.type, field.type)) is not None:
+                fields[field.name] = known.with_type(kind)
+            elif field.type != pa.null():
                 raise ConfigError(
                     f"column '{field.name}' is {type_name(known.type)} in one input and "
                     f"{type_name(field.type)} in another. Cast or declare it first.",
@@ -87,7 +90,7 @@ def _spelt(fields: Iterable[pa.Field], inputs: Sequence[pa.Schema]) -> list[tupl
 def _align(schema: pa.Schema, seed: int, rows: Rows, _: Scope) -> Rows:
     present = rows.batch.schema.names
     columns = [
-        recast(rows.batch[f.name], f.type) if f.name in present else pa.nulls(rows.size, f.type)
+        cast(rows.batch[f.name], f.type) if f.name in present else pa.nulls(rows.size, f.type)
         for f in schema
     ]
     # Rows of different inputs may share an id, and would then share every random choice.

@@ -25,6 +25,7 @@ class Deduplicate(DroppingStep):
     """Drops each row whose key an earlier row has. Nulls are equal to each other."""
 
     _wire_name = "Deduplicate"
+    _unshared_inputs = (0,)
 
     key: Names | None = None
     """The columns to compare. By default, all."""

@@ -16,6 +16,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import no_rows
+from recordmill.casts import cast_batch
 from recordmill.engine import duck
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.exchange.ordering import ByIds, Order
@@ -31,7 +32,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
 from recordmill.randomness import salt
 from recordmill.schema import first_repeat
-from recordmill.transforms.expressions import Expressions
+from recordmill.transforms.expressions import Expressions, revision_of
 from recordmill.transforms.relational.partial_aggregates import Partials, key_names, query_input
 
 _SEED = salt("group_by")
@@ -48,6 +49,7 @@ class GroupBy(Step):
 
     _wire_name = "GroupBy"
     _whole_inputs = (0,)
+    _summarises = True
 
     key: Names | None = None
     """The columns to group by. With none, all rows are one group."""
@@ -82,6 +84,9 @@ class GroupBy(Step):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         query = self._query(schema)
         return list(dict.fromkeys([*query.key.columns, *query.uses, *self._order(schema).columns]))
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return revision_of((self.columns or {}).values(), schemas[0], aggregate=True)
 
     def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
         return [set(self._uses(inputs[0]))]
@@ -163,7 +168,7 @@ class _Query:
         try:
             for batch in results:
                 yield Rows(
-                    duck.as_schema(batch.remove_column(0), self.schema), batch.column(0).to_numpy()
+                    cast_batch(batch.remove_column(0), self.schema), batch.column(0).to_numpy()
                 )
         except duckdb.OutOfMemoryException as failure:
             raise DataError(

@@ -22,6 +22,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import SQL, Names, Options, Sql
 from recordmill.schema import require_new_column
+from recordmill.transforms.expressions import revision_of
 from recordmill.transforms.relational import growth
 from recordmill.transforms.relational.clock import Clock, Duration
 from recordmill.transforms.relational.lookback import Lookback
@@ -91,6 +92,11 @@ class History(Step):
         plan = self._plan(schema)
         used = (name for column in plan.columns for name in column.uses)
         return list(dict.fromkeys([*plan.key.columns, plan.clock.path.column, *used]))
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        windows = self.columns.values()
+        values = revision_of((window.value for window in windows), schemas[0], aggregate=True)
+        return max(values, revision_of((w.where for w in windows if w.where), schemas[0]))
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs

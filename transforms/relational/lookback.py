@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from recordmill.casts import cast
 from recordmill.engine import duck
 from recordmill.engine.rows import Rows, Stream
 from recordmill.engine.tasks.task import Scope, Task
@@ -108,7 +109,7 @@ class Lookback:
             if self.around:
                 batch = pa.record_batch(results, [call.field.name for call in self.calls])
                 results = self.around.evaluate([batch], scope.label)
-            return duck.as_type(results[0], self.field.type)
+            return cast(results[0], self.field.type)
 
         return sum(sizes), make
 

@@ -9,6 +9,7 @@ import duckdb
 import pyarrow as pa
 
 from recordmill.batches import no_rows
+from recordmill.casts import cast_batch
 from recordmill.engine import duck
 from recordmill.engine.keys import Key
 from recordmill.engine.rows import Stream, anonymous, grouped
@@ -80,14 +81,14 @@ class Partials:
             batches = [rows.batch for rows in block]
             if self.tallies and (columns := self.tallies.run(batches)):
                 yield anonymous(
-                    duck.as_schema(pa.record_batch(columns, self.schema.names), self.schema)
+                    cast_batch(pa.record_batch(columns, self.schema.names), self.schema)
                 )
                 continue
             try:
                 result = self._aggregated(batches)
             except duckdb.Error as failure:
                 raise duck.cannot_aggregate(scope.label, ", ".join(self.uses), failure) from failure
-            yield from (anonymous(duck.as_schema(own, self.schema)) for own in result.to_batches())
+            yield from (anonymous(cast_batch(own, self.schema)) for own in result.to_batches())
 
     def _aggregated(self, batches: list[pa.RecordBatch]) -> pa.Table:
         table = pa.Table.from_batches(query_input(one, self.key, self.uses) for one in batches)
@@ -102,7 +103,8 @@ def key_names(key: Key) -> list[str]:
 def query_input(batch: pa.RecordBatch, key: Key, uses: Iterable[str]) -> pa.RecordBatch:
     columns = {name: batch.column(name) for name in uses}
     columns |= dict(zip(key_names(key), key.values(batch), strict=True))
-    return pa.record_batch(columns or {"rows": pa.nulls(batch.num_rows, pa.bool_())})
+    columns = columns or {"rows": pa.nulls(batch.num_rows, pa.bool_())}
+    return duck.with_intervals(pa.record_batch(columns))
 
 
 def _type_of(text: str, schema: pa.Schema) -> pa.DataType:

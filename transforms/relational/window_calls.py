@@ -17,6 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import concat, no_rows
+from recordmill.casts import cast
 from recordmill.engine import duck
 from recordmill.engine.tasks.task import Scope
 from recordmill.engine.words import HIGHEST, Words, fits_word, from_words, to_words
@@ -144,7 +145,7 @@ class _Folded(WindowCall):
             words = ~to_words(values) if function == "max" else to_words(values)
             return np.where(self._validity(batch), words, HIGHEST)
         if function == "avg" or pa.types.is_floating(values.type):
-            return np.asarray(values.cast(pa.float64(), safe=False).fill_null(0))
+            return np.asarray(cast(values, pa.float64()).fill_null(0))
         return to_words(values)
 
 
@@ -191,9 +192,10 @@ class _InDuckDb(WindowCall):
         value = f"{self.call.text} OVER ({frame})"
         if self.call.function in _WHEN_EMPTY:
             value = f"coalesce({value}, {_WHEN_EMPTY[self.call.function]})"
-        framed = duck.relation(pa.record_batch(columns)).project(f'{value} AS value, "{_PLACE}"')
+        given = duck.relation(duck.with_intervals(pa.record_batch(columns)))
+        framed = given.project(f'{value} AS value, "{_PLACE}"')
         result = framed.filter(f'"{_PLACE}" >= {held}').order(f'"{_PLACE}"').to_arrow_table()
-        return duck.as_type(concat(result.to_batches()).column(0), self.field.type)
+        return cast(concat(result.to_batches()).column(0), self.field.type)
 
 
 def _reached(stops: Words) -> Words:

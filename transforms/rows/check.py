@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pydantic
 
 from recordmill.batches import items
+from recordmill.casts import cast
 from recordmill.engine.fields import columns_of, match_fields, named_values
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import (
@@ -26,7 +27,7 @@ from recordmill.options import Location, Names, Options
 from recordmill.schema import describe_schema, is_number, item_type, type_name
 from recordmill.transforms.distributions import Distribution, distance, measures_of
 from recordmill.transforms.rows import statistics
-from recordmill.transforms.rows.columns import by_field, convert
+from recordmill.transforms.rows.columns import by_field
 
 _ROWS = "rows_checked"
 _ROUNDING = 1e-9
@@ -81,7 +82,7 @@ class Check(Step):
     max_row_change: pydantic.NonNegativeFloat | None = None
     """How far the row count may differ from that dataset's, as a share of it."""
     like_required: bool = True
-    """If false, a missing earlier dataset is only a warning, as on a job's first day."""
+    """If false, a missing earlier dataset or statistic is only a warning, as on a first day."""
     unique: Names | None = None
     """Columns in which no two rows may agree. Nulls are equal to each other."""
 
@@ -96,6 +97,10 @@ class Check(Step):
             raise ConfigError(
                 "give something to check: min_rows, max_rows, columns, unique or like."
             )
+
+    @property
+    def _unshared_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
+        return (0,) if self.unique else ()
 
     @property
     def _row_by_row(self) -> bool:  # type: ignore[override]
@@ -149,7 +154,7 @@ def _typed(rule: Rule, field: pa.Field) -> dict[str, pa.Array]:
                 values = pa.array(given)
                 # A bound such as 0.5 on integers is compared as it is.
                 loose = key != "allowed" and pa.types.is_integer(kind) and is_number(values.type)
-                typed[key] = values if loose else convert(values, kind)
+                typed[key] = values if loose else cast(values, kind)
             except (pa.ArrowException, OverflowError):
                 reason = f"`{key}` does not fit column '{field.name}' ({type_name(kind)})."
                 raise ConfigError(reason, key="columns") from None
@@ -238,7 +243,9 @@ class _Verdict:
         if self.like is None:
             return
         limits = {n: rule.max_drift for n, rule in self.rules.items() if rule.max_drift is not None}
-        earlier = statistics.earlier_statistics(self.like, self.label, list(limits), bool(measured))
+        earlier = statistics.earlier_statistics(
+            self.like, self.label, list(limits), bool(measured), self.schema
+        )
         where = storage.display(self.like)
         if earlier is None:
             message = f"there is no dataset at {where} to compare with"
@@ -260,5 +267,7 @@ class _Verdict:
                 if drift > limit + _ROUNDING:
                     yield f"column '{name}' has a drift of {drift:.3g} from {where}, above {limit}"
             else:
-                message = f"{where} has no statistics of '{name}', so its drift was not checked."
-                tally.warnings[self.label, message] = 1
+                message = f"{where} has no statistics of '{name}', so its drift was not checked"
+                if self.like_required:
+                    yield f"{message} (`like_required: false` accepts that)"
+                tally.warnings[self.label, f"{message}."] = 1

@@ -10,7 +10,9 @@ from typing import Annotated, Any, TypeVar
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import recast
+from recordmill import casts
+from recordmill.batches import BATCH_BYTES
+from recordmill.casts import LossError, cast_revision
 from recordmill.engine.fields import (
     FieldPath,
     columns_of,
@@ -19,26 +21,27 @@ from recordmill.engine.fields import (
     with_replaced,
     with_types,
 )
-from recordmill.engine.rows import Rows
+from recordmill.engine.flow import Flow, Site
+from recordmill.engine.rows import Rows, Stream
 from recordmill.engine.step import RowFunction, RowStep, step
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
-from recordmill.io_connectors.codecs.value_text import parse_timestamps
 from recordmill.options import Names
 from recordmill.schema import (
     TypeName,
     first_repeat,
     is_json,
-    is_list,
     parse_type,
     type_name,
 )
+from recordmill.transforms.row_streams import in_slices
 from recordmill.transforms.rows import _nulls
 
 _Value = TypeVar("_Value")
 _REFUSALS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
 _EMPTY_TEXT = pa.scalar("")
+_SMALL_FILLER_BYTES = 256
 
 
 def by_field(schema: pa.Schema, by_selector: Mapping[str, _Value]) -> dict[FieldPath, _Value]:
@@ -161,7 +164,7 @@ class Cast(RowStep):
         for path, kind in kinds.items():
             old = path.field(schema)
             try:
-                cast(pa.nulls(1, old.type), old, kind, convert)
+                cast(pa.nulls(1, old.type), old, kind)
             except _REFUSALS:
                 raise ConfigError(
                     f"column '{path}' is {type_name(old.type)} and cannot be cast to "
@@ -170,36 +173,35 @@ class Cast(RowStep):
                 ) from None
         return with_types(schema, kinds)
 
+    def _revision(self, *schemas: pa.Schema) -> int:
+        kinds = self._types(schemas[0]).items()
+        return max(cast_revision(path.field(schemas[0]).type, kind) for path, kind in kinds)
+
     def _function(self, schema: pa.Schema) -> RowFunction:
-        casts = {path: (path.field(schema), kind) for path, kind in self._types(schema).items()}
-        return functools.partial(_cast, casts, self._schema(schema))
-
-
-def convert(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    if pa.types.is_string(values.type) and pa.types.is_timestamp(kind):
-        return parse_timestamps(values).cast(kind)
-    if pa.types.is_date32(values.type) and pa.types.is_integer(kind):
-        values = values.view(pa.int32())
-    item = kind.value_type if is_list(kind) else kind
-    return recast(values, kind, safe=not pa.types.is_floating(item))
+        changes = {path: (path.field(schema), kind) for path, kind in self._types(schema).items()}
+        return functools.partial(_cast, changes, self._schema(schema))
 
 
 def _cast(
-    casts: Mapping[FieldPath, tuple[pa.Field, pa.DataType]],
+    changes: Mapping[FieldPath, tuple[pa.Field, pa.DataType]],
     schema: pa.Schema,
     rows: Rows,
     scope: Scope,
 ) -> Rows:
     columns = {}
-    for path, (old, kind) in casts.items():
+    for path, (old, kind) in changes.items():
         try:
-            columns[path] = cast(path.values(rows.batch), old, kind, convert)
+            columns[path] = cast(path.values(rows.batch), old, kind)
         except _REFUSALS as failure:
-            raise DataError(
-                f"step '{scope.label}' cannot cast to {type_name(kind)}: {str(failure)[:200]}. "
-                "Filter such rows out first, or round or TRY_CAST them in a derive step.",
-                column=str(path),
-            ) from failure
+            reason = f"step '{scope.label}' cannot cast to {type_name(kind)}"
+            if isinstance(failure, LossError):
+                reason += f". {failure.explained(old.with_name(str(path)))}"
+            else:
+                reason += (
+                    f": {str(failure)[:200]}. "
+                    "Filter such rows out first, or round or TRY_CAST them in a derive step."
+                )
+            raise DataError(reason, column=str(path)) from failure
     return with_replaced(rows, schema, columns)
 
 
@@ -227,12 +229,24 @@ class FillNull(RowStep):
     def _function(self, schema: pa.Schema) -> RowFunction:
         return functools.partial(_fill, self._fillers(schema), self._schema(schema))
 
+    def _build(self, site: Site, *inputs: Flow) -> Flow:
+        (flow,) = inputs
+        sizes = [pa.repeat(filler, 1).nbytes for filler in self._fillers(flow.schema).values()]
+        if max(sizes) <= _SMALL_FILLER_BYTES:
+            return super()._build(site, flow)
+        most, fill = 1 + 4 * BATCH_BYTES // sum(sizes), self._function(flow.schema)
+        return flow.map(functools.partial(_in_slices, fill, most), self._schema(flow.schema))
+
+
+def _in_slices(function: RowFunction, most: int, stream: Stream, scope: Scope) -> Stream:
+    return (function(rows, scope) for rows in in_slices(stream, most))
+
 
 def _filler(value: Any, field: pa.Field) -> pa.Scalar:
     try:
         is_text = is_json(field.type) and value is not None
         given = pa.array([json.dumps(value, separators=(",", ":")) if is_text else value])
-        filler = (given if pa.types.is_null(field.type) else convert(given, field.type))[0]
+        filler = (given if pa.types.is_null(field.type) else casts.cast(given, field.type))[0]
     except (*_REFUSALS, OverflowError, TypeError):
         filler = None
     if filler is None or not filler.is_valid:
@@ -248,7 +262,7 @@ def _fill(fillers: Mapping[FieldPath, pa.Scalar], schema: pa.Schema, rows: Rows,
 
 def _filled(column: pa.Array, filler: pa.Scalar) -> pa.Array:
     if column.type != filler.type:
-        column = column.cast(filler.type)
+        column = casts.cast(column, filler.type)
     if not column.null_count:
         return column
     if isinstance(column, pa.ExtensionArray):

@@ -9,8 +9,10 @@ from typing import Annotated
 import pyarrow as pa
 import pydantic
 
+from recordmill.batches import RowCursor, coalesce
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import (
+    Rows,
     Stream,
     grouped,
     with_columns,
@@ -21,7 +23,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import DataError
 from recordmill.options import Sql
 from recordmill.schema import match_columns
-from recordmill.transforms.expressions import Expressions, Key, with_column
+from recordmill.transforms.expressions import Expressions, Key, revision_of, with_column
 
 # DuckDB takes milliseconds to plan a query, so several batches share one.
 _QUERY_BYTES = 16 << 20
@@ -62,6 +64,9 @@ class Derive(Step):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return self._expressions(schema).uses
 
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return revision_of((text for text, _ in self._texts(schemas[0]).values()), schemas[0])
+
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
         schema = self._schema(flow.schema)
@@ -89,7 +94,11 @@ def _derive(
     stream: Stream,
     scope: Scope,
 ) -> Stream:
+    may_widen = not (scope.serves or all(map(pa.types.is_primitive, expressions.schema.types)))
     for group in grouped(stream, _QUERY_BYTES if scope.reads_ahead else 1):
+        if may_widen:
+            yield from _sized_by_result(expressions, schema, group, scope)
+            continue
         batches = [rows.batch for rows in group]
         values = (
             _stacked(each, expressions.schema.names, batches) if each and scope.serves else None
@@ -100,6 +109,20 @@ def _derive(
             own = {name: column.slice(start, rows.size) for name, column in columns.items()}
             yield with_columns(rows, schema, own)
             start += rows.size
+
+
+def _sized_by_result(
+    expressions: Expressions, schema: pa.Schema, group: Sequence[Rows], scope: Scope
+) -> Stream:
+    """The same batches, except that one is cut where its new columns grow large."""
+    batches = [rows.batch for rows in group]
+    results = RowCursor(expressions.in_pieces(batches, scope.label, _QUERY_BYTES))
+    for rows in group:
+        start = 0
+        for values in coalesce(results.take(rows.size), _QUERY_BYTES):
+            columns = dict(zip(values.schema.names, values.columns, strict=True))
+            yield with_columns(rows.slice(start, values.num_rows), schema, columns)
+            start += values.num_rows
 
 
 def _stacked(

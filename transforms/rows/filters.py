@@ -26,7 +26,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
 from recordmill.randomness import scramble, uniform
 from recordmill.transforms import sql
-from recordmill.transforms.expressions import Expressions
+from recordmill.transforms.expressions import Expressions, revision_of
 
 
 @step
@@ -42,6 +42,9 @@ class Filter(RowStep):
 
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return _condition(self.where, schema).uses
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return revision_of([self.where], schemas[0])
 
     def _may_keep(self, known: pa.RecordBatch) -> pa.Array:
         kept = pa.repeat(True, known.num_rows)
@@ -80,6 +83,9 @@ class Sample(Step):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         condition = _condition(self.where, schema).uses if self.where else ()
         return [*columns_of(match_fields(schema, self.key or [], "key")), *condition]
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return revision_of(filter(None, [self.where]), schemas[0])
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs

@@ -13,7 +13,8 @@ from typing import Annotated, Any
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import concat, no_rows, recast_batch
+from recordmill.batches import concat, no_rows
+from recordmill.casts import cast_batch
 from recordmill.engine.exchange.by_columns import ByColumns
 from recordmill.engine.exchange.partitioning import ByHash
 from recordmill.engine.flow import Flow, Site
@@ -172,7 +173,7 @@ def _apply(
     try:
         if sorted(batch.schema.names) != sorted(schema.names):
             raise pa.ArrowInvalid("the columns differ")
-        batch = recast_batch(batch.select(schema.names), schema)
+        batch = cast_batch(batch.select(schema.names), schema)
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as failure:
         raise DataError(
             f"step '{scope.label}': {reference} returned {describe_schema(batch.schema)}, but its "

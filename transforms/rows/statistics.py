@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -91,17 +91,21 @@ def _save(parts: Partition, scope: Scope, target: str) -> None:
 
 
 def earlier_statistics(
-    folder: str, step: str, names: Sequence[str], measures: bool
+    folder: str, step: str, names: Sequence[str], measures: bool, present: Mapping[str, str]
 ) -> Statistics | None:
     """What the same check saw when it let that dataset pass, or else the dataset's own rows.
 
-    Only a check that `measures` has left statistics.
+    Only a check that `measures` has left statistics. `present` is the schema to compare with.
     """
     if (found := locate(folder)) is None:
         return None
     if measures and (kept := _kept_with(found, step)):
         return functools.reduce(_joined, kept)
     schema = found.manifest.schema | found.manifest.partition_by
+    if found.manifest.format in ("tfrecord", "array_record"):
+        # These store any float as float32, so they cannot tell which it was.
+        narrowed = {name: kind.replace("float64", "float32") for name, kind in present.items()}
+        schema |= {name: present[name] for name in schema if schema[name] == narrowed.get(name)}
     own = _unmeasured(step, schema, (name for name in names if _holds(schema, name)))
     if own.columns:
         own.measure(_batches_of(folder, list(own.columns)))

@@ -26,7 +26,7 @@ from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
 from recordmill.randomness import salt
-from recordmill.transforms.expressions import Expressions
+from recordmill.transforms.expressions import Expressions, revision_of
 from recordmill.transforms.rows.filters import draw, holds
 from recordmill.transforms.sharding.latest import Latest
 from recordmill.transforms.sharding.stratify import stratified
@@ -124,6 +124,9 @@ class Split(Step):
         return match_fields(
             schema, self.key or self.stratify or [], "key" if self.key else "stratify"
         )
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return revision_of((text for text, _ in self._conditions.values()), schemas[0])
 
     def _build(self, site: Site, *inputs: Flow) -> dict[str, Flow]:
         (flow,) = inputs

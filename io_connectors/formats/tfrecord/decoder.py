@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.batches import list_items, recast, with_values
+from recordmill.batches import list_items, with_values
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.formats.tfrecord import _decode
@@ -105,7 +105,7 @@ def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if is_list(kind):
         values = _as_type(list_items(array), kind.value_type)
         if not pa.types.is_fixed_size_list(kind):
-            return recast(with_values(array, values), kind)
+            return cast(with_values(array, values), pa.field("", kind), kind)
         if pc.any(pc.not_equal(pc.list_value_length(array), kind.list_size)).as_py():
             raise pa.ArrowInvalid("a list has another length")
         if not array.null_count:
