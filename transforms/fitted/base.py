@@ -24,7 +24,7 @@ from recordmill.engine.rows import (
 )
 from recordmill.engine.step import Step, step
 from recordmill.engine.tasks.task import Scope
-from recordmill.errors import ConfigError
+from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names, StepName
 from recordmill.schema import item_type, type_name
@@ -76,6 +76,11 @@ class FittedStep(Step):
     @property
     def _fits(self) -> bool:
         return bool(self.fit_on or self._fitting)
+
+    @property
+    def _starts_afresh(self) -> bool:
+        """Whether a fit has nothing but its rows, so that a column of nulls is of no use to it."""
+        return True
 
     @property
     def _is_columnar(self) -> bool:
@@ -146,16 +151,31 @@ class FittedStep(Step):
             raise ConfigError("this key is required.", key="columns")
         names = names or field_names(schema, list((saved or {})["columns"]), "columns")
         for name in names:
-            self._require_usable(named_field(schema, name), "columns")
             if saved is not None and name not in saved["columns"]:
                 raise ConfigError(f"the fitted file has no column '{name}'.", key="columns")
         return names
 
-    def _require_usable(self, field: pa.Field, key: str) -> None:
+    def _objection_to(self, field: pa.Field) -> str | None:
         kind = item_type(field.type)
-        if not pa.types.is_null(kind) and not self._can_take(kind):
-            found = f"column '{field.name}' is {type_name(kind)}"
-            raise ConfigError(f"{found}, and {self._kind} takes {self._accepts}.", key=key)
+        if pa.types.is_null(kind) or self._can_take(kind):
+            return None
+        return (
+            f"column '{field.name}' is {type_name(kind)}, and {self._kind} takes {self._accepts}."
+        )
+
+    def _without_misfits(self, flow: Flow, names: Sequence[str]) -> Flow:
+        """A writer gives a column of nulls any type, so only a value of a wrong type is refused."""
+        fields = (named_field(flow.schema, name) for name in names)
+        checks = {
+            field.name: functools.partial(_only_nulls, flow.site.label, objection)
+            for field in fields
+            if (objection := self._objection_to(field))
+        }
+        if not checks:
+            return flow
+        paths = [require_field(flow.schema, name, "columns") for name in checks]
+        schema = with_items(flow.schema, paths, pa.null())
+        return flow.map_batches(functools.partial(replace_items, checks, schema), schema)
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         schema, names = inputs[0], self._names(inputs[0])
@@ -163,14 +183,17 @@ class FittedStep(Step):
             for name in self._learns_from(schema):
                 if not find_field(other, name):
                     raise ConfigError(f"those rows have no column '{name}'.", key="fit_on")
-                if name in names:
-                    self._require_usable(named_field(other, name), "fit_on")
+                objection = name in names and self._objection_to(named_field(other, name))
+                if objection and self._starts_afresh:
+                    is_input = named_field(other, name).type == named_field(schema, name).type
+                    raise ConfigError(objection, key="columns" if is_input else "fit_on")
         paths = [require_field(schema, name, "columns") for name in names]
         return with_items(schema, paths, self._result_type)
 
     def _fit_fields(self, flow: Flow, schema: pa.Schema) -> Side:
         """Gives `_fit` each field as a column of its own."""
         names = self._learns_from(schema)
+        flow = self._without_misfits(flow, [name for name in self._names(schema) if name in names])
         if not set(names) <= set(flow.schema.names):
             flat = pa.schema(named_field(flow.schema, name) for name in names)
             flow = flow.map_batches(functools.partial(_as_columns, flat), flat)
@@ -208,7 +231,7 @@ class FittedStep(Step):
         # Not `.parquet`, which a reader's pattern for the shards would match.
         ending = "pq" if self._is_columnar else "json"
         attachment = f"_fitted/{self._kind}.{ending}", fitted.file.name
-        applied = self._applied(site, fitted, *inputs)
+        applied = self._applied(site, fitted, self._without_misfits(flow, names), *inputs[1:])
         return applied.with_lineage(attachments=(*flow.lineage.attachments, attachment))
 
     def _applied(self, site: Site, fitted: Side, *inputs: Flow) -> Flow:
@@ -216,6 +239,12 @@ class FittedStep(Step):
         names, schema = self._names(flow.schema), self._schema(flow.schema)
         apply = functools.partial(_apply, names, schema)
         return flow.map_batches(apply, schema, columns=len(names), using=fitted)
+
+
+def _only_nulls(label: str, objection: str, values: pa.Array) -> pa.Array:
+    if values.null_count < len(values):
+        raise DataError(f"step '{label}': {objection} Cast it, or declare it in `schema`.")
+    return pa.nulls(len(values))
 
 
 def _as_columns(schema: pa.Schema, rows: Rows, _: Scope) -> Rows:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import heapq
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
@@ -27,6 +28,7 @@ from recordmill.errors import ConfigError
 from recordmill.randomness import scramble
 from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.numbers import (
+    Floats,
     NumberStep,
     as_floats,
     known_values,
@@ -54,7 +56,7 @@ class Bucketize(NumberStep):
     _kind = "bucketize"
 
     num_buckets: Annotated[int, pydantic.Field(ge=2, le=10_000)] | None = None
-    """Fit edges that make this many equally full buckets, or fewer where values repeat."""
+    """Fit edges that make this many buckets, as equally full as repeated values allow."""
     edges: Annotated[list[pydantic.FiniteFloat], pydantic.Field(min_length=1)] | None = None
     """Use these rising edges, and fit nothing."""
 
@@ -80,6 +82,10 @@ class Bucketize(NumberStep):
             raise ConfigError("give `num_buckets` to fit edges, or give `edges`.")
         return super()._schema(*inputs)
 
+    def _revision(self, *schemas: pa.Schema) -> int:
+        is_revised = self._fits or pa.float32() in self._item_types(schemas)
+        return 2 if is_revised else super()._revision(*schemas)
+
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         if not self.edges:
             return super()._build(site, *inputs)
@@ -87,7 +93,8 @@ class Bucketize(NumberStep):
         schema = self._schema(inputs[0].schema)
         mappers = dict.fromkeys(names, functools.partial(_bucket, self.edges))
         replace = functools.partial(replace_items, mappers, schema)
-        return inputs[0].map_batches(replace, schema, columns=len(names))
+        flow = self._without_misfits(inputs[0], names)
+        return flow.map_batches(replace, schema, columns=len(names))
 
     def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
         names = self._names(schema)
@@ -131,10 +138,28 @@ def _edges(buckets: int, sketches: Partition, scope: Scope) -> Stream:
         sketch = EMPTY
         for _, part in parts:
             sketch = merge_sketches([sketch, part], 16 * SKETCH_POINTS)
-        values, ranks = sketch[0], np.cumsum(sketch[1])
-        places = np.searchsorted(ranks, np.arange(1, buckets) * ranks[-1] // buckets, "right")
-        row = [number], [int(ranks[-1])], [values[np.unique(places[places > 0])]]
+        values, weights = sketch
+        row = [number], [int(weights.sum())], [values[_first_places(weights, buckets)]]
         yield anonymous(pa.RecordBatch.from_arrays(list(row), schema=_EDGES))
+
+
+def _first_places(weights: Floats, buckets: int) -> list[int]:
+    """With which of the rising values each bucket but the first begins."""
+    before = np.append(0, np.cumsum(weights))
+    quantiles = np.searchsorted(before[1:], np.arange(1, buckets) * before[-1] // buckets, "right")
+    places = sorted({*quantiles.tolist()} - {0})
+    # A common value takes several quantiles. The buckets that are left over halve the fullest.
+    divisible: list[tuple[float, int, int]] = []
+    new = list(itertools.pairwise([0, *places, len(weights)]))
+    while len(places) + 1 < min(buckets, len(weights)):
+        for start, stop in new:
+            if stop - start > 1:
+                heapq.heappush(divisible, (before[start] - before[stop], start, stop))
+        _, start, stop = heapq.heappop(divisible)
+        middle = (before[start] + before[stop]) / 2
+        places.append(start + 1 + int(np.abs(before[start + 1 : stop] - middle).argmin()))
+        new = [(start, places[-1]), (places[-1], stop)]
+    return sorted(places)
 
 
 def _save_edges(names: Sequence[str], edges: Partition, scope: Scope, target: str) -> None:
@@ -146,4 +171,18 @@ def _save_edges(names: Sequence[str], edges: Partition, scope: Scope, target: st
 
 def _bucket(edges: Sequence[float], values: pa.Array) -> pa.Array:
     numbers = as_floats(values)
-    return pa.array(np.searchsorted(edges, numbers, "right"), pa.int64(), mask=np.isnan(numbers))
+    buckets = np.searchsorted(_as_written_in(values.type, np.asarray(edges)), numbers, "right")
+    return pa.array(buckets, pa.int64(), mask=np.isnan(numbers))
+
+
+def _as_written_in(kind: pa.DataType, edges: Floats) -> Floats:
+    """A value that is written like an edge reaches it, though its type rounds it otherwise."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        if kind == pa.float32():
+            return edges.astype(np.float32).astype(np.float64)
+        if pa.types.is_decimal(kind):
+            # Fitted files up to release 0.3.0 have edges that are off in their last bits.
+            rounded = edges.round(kind.scale)
+            is_near = np.abs(rounded - edges) <= 4 * np.spacing(np.abs(edges))
+            return np.where(is_near & (np.abs(edges) < 10.0 ** (14 - kind.scale)), rounded, edges)
+    return edges

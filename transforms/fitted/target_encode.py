@@ -68,6 +68,10 @@ class TargetEncode(ListingStep):
                 raise ConfigError(reason, key="target")
         return schema
 
+    def _revision(self, *schemas: pa.Schema) -> int:
+        targets = (named_field(other, self.target or "").type for other in schemas[1:])
+        return 2 if any(map(pa.types.is_decimal, targets)) else 1
+
     def _salt(self, site: Site) -> int:
         return salt(self._kind, site.seed(self.seed))
 

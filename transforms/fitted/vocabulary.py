@@ -31,6 +31,8 @@ class Vocabulary(ListingStep):
 
     _wire_name = "Vocabulary"
     _kind = KIND
+    # Each job would give other ids.
+    _unshared_inputs = (1,)
     _later_options = ("shared", "extend", "extend_required", "reserved", "max_unknown_rate")
     _own_options = ("max_unknown_rate",)
 
@@ -59,6 +61,10 @@ class Vocabulary(ListingStep):
             raise ConfigError("needs `order: count`.", key="top_k")
         if isinstance(self.reserved, list) and (twice := first_repeat(self.reserved)) is not None:
             raise ConfigError(f"names '{twice}' twice.", key="reserved")
+
+    @property
+    def _starts_afresh(self) -> bool:
+        return not self.extend
 
     def _shared_groups(self, schema: pa.Schema) -> dict[str, str]:
         groups: dict[str, str] = {}
@@ -139,7 +145,8 @@ class Vocabulary(ListingStep):
         file, renamed = None, {}
         if earlier and self.extend:
             file = flow.site.ship(self.extend, load_ids).file.name
-            renamed = _continued_groups(earlier, groups, flow.site)
+            renamed = _continued_groups(earlier, groups)
+            self._require_no_ids_lost(sorted(earlier.sizes.keys() - renamed.keys()), flow.site)
             start = dataclasses.replace(
                 start,
                 sizes={**start.sizes, **{new: earlier.sizes[old] for old, new in renamed.items()}},
@@ -151,6 +158,15 @@ class Vocabulary(ListingStep):
         fit = Fit(counted, numeric, *limits, self._is_columnar, start, file, renamed)
         totals = flow.map_partitions(fit.count, COUNTS).map_partitions(fit.total, needs=ByHash())
         return totals.broadcast(fit.save, self._load)
+
+    def _require_no_ids_lost(self, groups: Sequence[str], site: Site) -> None:
+        if not groups:
+            return
+        lost = f"the vocabulary to extend has ids for {', '.join(groups)}."
+        if self.extend == self.path:
+            advice = "List those columns too, or give the new one another `path`."
+            raise ConfigError(f"{lost} Replacing it would lose them. {advice}", key="extend")
+        site.warn(f"{lost} The new one has none.")
 
     @staticmethod
     def _load(path: str) -> dict[str, Ids]:
@@ -178,7 +194,7 @@ def _counted_columns(groups: Mapping[str, str]) -> dict[str, str]:
     return counted
 
 
-def _continued_groups(earlier: Layout, groups: Mapping[str, str], site: Site) -> dict[str, str]:
+def _continued_groups(earlier: Layout, groups: Mapping[str, str]) -> dict[str, str]:
     """For each earlier group whose ids go on, its name now. Columns tell which is which."""
     pairs = {(earlier.groups[n], group): n for n, group in groups.items() if n in earlier.groups}
     taken = {name for pair in pairs for name in pair}
@@ -189,7 +205,4 @@ def _continued_groups(earlier: Layout, groups: Mapping[str, str], site: Site) ->
             if (other := seen.setdefault(pair[side], name)) != name:
                 reason = f"in that file '{other}' and '{name}' {fate}. Group them as it does."
                 raise ConfigError(reason, key="extend")
-    renamed = dict(pairs.keys())
-    if lost := sorted(earlier.sizes.keys() - renamed.keys()):
-        site.warn(f"the vocabulary to extend has ids for {', '.join(lost)}. The new one has none.")
-    return renamed
+    return dict(pairs.keys())
