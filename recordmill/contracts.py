@@ -293,6 +293,9 @@ class Sink(Options, Identified, abc.ABC):
         """The sink, given how many ids the job's tokenizers have above it, or else 0."""
         return self
 
+    _stores_types: ClassVar[bool] = True
+    """False if what `_keeps_json` is written as JSON text, which has no type to lose."""
+
     def _keeps_json(self, column: pa.Field) -> bool:
         """Whether it would give this column back as the JSON that it came from."""
         return False

@@ -19,7 +19,9 @@ def choose_json_types(plan: Plan) -> Plan:
     # The types of an incremental dataset must not follow each day's values.
     if not (plan.open or plan.incremental) and (undecided := _undecided(plan)):
         used = _used_columns(plan)
-        plan = _made_exact(plan, {n: _passing(plan, own, used) for n, own in undecided.items()})
+        passing = {name: _passing(plan, source, used) for name, source in undecided.items()}
+        is_typed = any(node.spec and node.spec._stores_types for node in plan.nodes if node.is_sink)
+        plan = _made_exact(plan, passing, stored=is_typed)
     return _with_warnings(plan)
 
 
@@ -28,9 +30,13 @@ def _undecided(plan: Plan) -> dict[str, JsonPlan]:
     return {name: own for name, own in sources if isinstance(own, JsonPlan) and own.choices}
 
 
-def _made_exact(plan: Plan, columns: dict[str, set[str]]) -> Plan:
+def _made_exact(plan: Plan, columns: dict[str, set[str]], stored: bool = False) -> Plan:
     """`columns` are by source."""
-    exact = {n: with_exact_types(plan.sources[n], own) for n, own in columns.items() if own}
+    exact = {
+        source: with_exact_types(plan.sources[source], names, stored)
+        for source, names in columns.items()
+        if names
+    }
     try:
         return find_schemas(plan.but(sources={**plan.sources, **exact})) if exact else plan
     except ConfigError:

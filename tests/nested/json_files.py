@@ -3,6 +3,9 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
+
+from recordmill.io_connectors.codecs._cells import Kind, classify
 from tests.workbench import manifest
 
 
@@ -20,3 +23,14 @@ def read_lines(folder):
 def spelt(records):
     """As text, since in Python 3, 3.0 and True are equal."""
     return [json.dumps(record, sort_keys=True) for record in records]
+
+
+def meant(value):
+    """Without what a typed column does not keep: how a missing value or a whole number is spelt."""
+    if isinstance(value, dict):
+        return {key: meant(inner) for key, inner in value.items() if meant(inner) is not None}
+    if isinstance(value, list):
+        return list(map(meant, value))
+    if isinstance(value, str):
+        return None if classify(pa.array([value]))[0] == Kind.MARKER else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -18,7 +18,7 @@ from recordmill.io_connectors.formats.parquet.sink import ParquetSink
 from recordmill.io_connectors.formats.parquet.source import ParquetSource
 from recordmill.io_connectors.in_process import read_all, settle
 from tests.helpers import read_table, write_table
-from tests.nested.json_files import read_lines, spelt, write_lines
+from tests.nested.json_files import meant, read_lines, spelt, write_lines
 
 # Few keys, so that unlike values meet at one place.
 KEYS = st.sampled_from(["a", "b", "a.b", "", "é[]"]) | st.text(max_size=2)
@@ -106,7 +106,7 @@ def test_jobs_keep_every_value(job, monkeypatch, sampled):
             records
         )
         back = job.through({"type": "read_parquet", "path": str(stored)}, to="jsonl")
-        assert spelt(read_lines(back)) == spelt(records)
+        assert spelt(meant(read_lines(back))) == spelt(meant(records))
 
     check()
 

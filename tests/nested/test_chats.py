@@ -36,7 +36,11 @@ def test_there_and_back(job, name, to):
     stored = job.through(write_lines(FILES[name]), to=to)
     assert not job.summary.warnings
     back = job.through({"type": f"read_{to}", "path": str(stored)}, to="jsonl")
-    assert spelt(read_lines(back)) == spelt(FILES[name])
+    wanted = FILES[name]
+    if name == "absent and null" and to != "jsonl":
+        # A number stays a number there, so its spellings become one.
+        wanted = [{"id": row["id"], "a": row.get("a") and 3.0} for row in wanted]
+    assert spelt(read_lines(back)) == spelt(wanted)
 
 
 @pytest.mark.slow

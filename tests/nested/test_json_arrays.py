@@ -8,8 +8,10 @@ import pyarrow as pa
 import pytest
 
 import recordmill
+from recordmill import DataError
 from recordmill.io_connectors import JsonlSource, JsonSource
-from recordmill.io_connectors.formats.jsonl import items
+from recordmill.io_connectors.codecs.json_values import encoding, shape
+from recordmill.io_connectors.formats.jsonl import items, lines
 from tests.contract import SourceContract
 from tests.helpers import Recorder, read_table
 
@@ -101,12 +103,48 @@ def test_slips_of_typed_json_are_named(path, text, cause):
 
 
 @pytest.mark.parametrize("orient", ["columns", "index", "split", "table"])
-def test_a_table_in_one_object_draws_a_warning(path, orient):
+def test_a_table_in_one_object_is_refused(path, orient):
     pd.DataFrame(ROWS).to_json(path, orient=orient)
-    with pytest.warns(UserWarning, match="set `at`" if orient == "table" else 'orient="records"'):
-        assert len(recordmill.open_dataset(path)) == 1
+    with pytest.raises(DataError, match="set `at`" if orient == "table" else 'orient="records"'):
+        recordmill.open_dataset(path)
 
 
-def test_an_array_of_one_record_draws_none(path):
+def test_one_object_is_a_row_once_its_list_is_declared_and_however_large(path):
+    path.write_text(json.dumps({"data": [{"text": "x" * 1000}] * 1100}))
+    with pytest.raises(DataError, match="set `at`.*declare 'data' in `schema`"):
+        recordmill.open_dataset(path)
+    assert len(recordmill.open_dataset(path, schema={"data": "json"})) == 1
+
+
+@pytest.mark.parametrize("half", ["\ud83d", "\ude00", "\ud83d\ud83d\ude00", "\\\ud83d"])
+@pytest.mark.parametrize("as_array", [False, True])
+def test_half_an_emoji_is_one_bad_row(path, half, as_array):
+    rows = [{"t": "\U0001f600"}, {"t": f"cut {half}"}, {"t": "\\ud83d"}, {half: 1}, {"t": "last"}]
+    texts = list(map(json.dumps, rows))
+    path.write_text("[" + ",\n".join(texts) + "]" if as_array else "\n".join(texts))
+    with pytest.raises(DataError, match="line 2.*half of a surrogate pair"):
+        JsonlSource(path=path).plan()
+    source, context = JsonlSource(path=path, max_bad_rows=2), Recorder()
+    assert read_table(source, context).to_pylist() == rows[::2]
+    assert [error.line for error in context.rejects] == [2, 4]
+
+
+def test_an_array_of_one_record_is_no_table_in_one(path):
     path.write_text(json.dumps([{"messages": [{"role": "user"}]}]))
     assert not JsonSource(path=path).plan().warnings
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_long_lines_are_read_and_written_in_parts(path, monkeypatch, end):
+    monkeypatch.setattr(lines, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(shape, "_ITEMS_AT_ONCE", 70)
+    monkeypatch.setattr(encoding, "_ITEMS_AT_ONCE", 70)
+    rows = [{"v": [*range(size), 0.5, None]} for size in (3000, 1, 1000, 2000)]
+    texts = [json.dumps(row, separators=",:") for row in rows]
+    path.write_text(end.join(texts))
+    source = JsonlSource(path=path)
+    batch = read_table(source).combine_chunks().to_batches()[0]
+    assert batch.to_pylist() == rows
+    assert [encoding.json_lines(batch[n : n + 1])[0].as_py().decode() for n in range(4)] == [
+        f"{text}\n" for text in texts
+    ]

@@ -36,6 +36,7 @@ from recordmill.schema import JSON, is_json, is_list, is_number, named_type, par
 
 _NOT_FINITE = {"nan": '"NaN"', "inf": '"Infinity"', "-inf": '"-Infinity"'}
 _EXACT_IN_FLOAT64 = 2.0**53
+_ITEMS_AT_ONCE = 1 << 20
 _Member = tuple[str, pa.Array, Spelling]
 
 
@@ -104,9 +105,23 @@ def _values(column: pa.Array, spelling: Spelling, path: str) -> pa.Array:
     if pa.types.is_map(kind):
         return _maps(map_entries(column), path)
     if is_list(kind):
-        items = _values(list_items(column), spelling.of_items, f"{path}[]").fill_null(literal(NULL))
-        return joined("[", joined_items(column, items, ","), "]")
+        return joined("[", _items(column, spelling.of_items, f"{path}[]"), "]")
     return _scalars(column.cast(standard_type(kind), safe=False), spelling, path)
+
+
+def _items(lists: pa.Array, spelling: Spelling, path: str) -> pa.Array:
+    """Each list's items, with commas between them."""
+    items = list_items(lists)
+    if len(lists) == 1 and len(items) > _ITEMS_AT_ONCE:
+        # The text of all of them at once would take several times the room of the row.
+        runs = (
+            items.slice(start, _ITEMS_AT_ONCE) for start in range(0, len(items), _ITEMS_AT_ONCE)
+        )
+        texts = (
+            _items(pa.ListArray.from_arrays([0, len(run)], run), spelling, path) for run in runs
+        )
+        return joined(*texts, separator=",")
+    return joined_items(lists, _values(items, spelling, path).fill_null(literal(NULL)), ",")
 
 
 def _checked(text: pa.Array, path: str) -> pa.Array:

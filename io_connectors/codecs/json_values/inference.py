@@ -1,13 +1,16 @@
-"""The types for a shape, in two versions.
+"""The types for a shape, in three versions.
 
 Plain types are those to compute with: a struct for any objects, and a float64 for 3 and 3.0. Exact
-types give every value back as it was, and are `json` wherever the plain ones would not.
+types give every value back as it was, and are `json` wherever the plain ones would not. Stored
+types are exact ones for a format with types of its own, where a number has to stay a number: its
+scalars are plain even if they were spelt in several ways.
 """
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Set
+from typing import Literal
 
 import pyarrow as pa
 
@@ -30,6 +33,7 @@ HOLDS: dict[pa.DataType, frozenset[int]] = {
 }
 _INTEGERS = frozenset({Value.INT, Value.WIDE_INT, Value.HUGE})
 _SCALARS = _INTEGERS | {Value.BOOL, Value.FLOAT, Value.STRING}
+Fidelity = Literal["plain", "stored", "exact"]
 _Typed = tuple[pa.DataType, Spelling]
 
 
@@ -48,9 +52,10 @@ def _holder(kinds: Set[int]) -> pa.DataType | None:
 
 
 class Typist:
-    def __init__(self, declared: Mapping[str, pa.DataType], exact: bool) -> None:
+    def __init__(self, declared: Mapping[str, pa.DataType], fidelity: Fidelity) -> None:
         self._declared = declared
-        self._exact = exact
+        self._exact = fidelity != "plain"
+        self._keeps_spellings = fidelity == "exact"
         self.found: set[str] = set()
         """The declared paths that have their place."""
         self.also_holds: dict[Place, frozenset[int] | None] = {}
@@ -91,7 +96,7 @@ class Typist:
             kind, spelling = self._inferred(shape, place)
         forms = missing | spelling.missing
         if not is_declared and kind != JSON and (len(forms) > 1 or len(spelling.whole) > 1):
-            if self._exact:
+            if self._keeps_spellings or (self._exact and kind.num_fields):
                 kind, spelling, forms = JSON, USUAL, missing
             elif len(forms) > 1:
                 named = " and ".join(form or "an absent key" for form in sorted(forms))

@@ -15,6 +15,7 @@ from recordmill.io_connectors.codecs.json_values.spelling import has_unlike_item
 @dataclass(frozen=True, kw_only=True)
 class Choice:
     exact: pa.Field
+    stored: pa.Field
     plain_warnings: Sequence[str]
     exact_warnings: Sequence[str]
     losses: Sequence[str]
@@ -26,18 +27,21 @@ class JsonPlan(SourcePlan):
     """Its schema has the plain types. Its splits can be read with either."""
 
     choices: Mapping[str, Choice]
-    """For each column whose two types differ."""
+    """For each column whose plain and exact types differ."""
 
 
-def with_exact_types(plan: SourcePlan, names: Collection[str] | None = None) -> SourcePlan:
-    """The plan with exact types for the named columns, or else for all."""
+def with_exact_types(
+    plan: SourcePlan, names: Collection[str] | None = None, stored: bool = False
+) -> SourcePlan:
+    """The plan with exact types, or `stored` ones, for the named columns or else for all."""
     if not isinstance(plan, JsonPlan):
         return plan
     chosen = {name: own for name, own in plan.choices.items() if names is None or name in names}
     settled = {warning for own in chosen.values() for warning in own.plain_warnings}
+    fields = {name: choice.stored if stored else choice.exact for name, choice in chosen.items()}
     return dataclasses.replace(
         plan,
-        schema=pa.schema(chosen[f.name].exact if f.name in chosen else f for f in plan.schema),
+        schema=pa.schema(fields.get(field.name, field) for field in plan.schema),
         warnings=[
             *(warning for warning in plan.warnings if warning not in settled),
             *(warning for own in chosen.values() for warning in own.exact_warnings),

@@ -21,6 +21,7 @@ Numbers = NDArray[np.int32]
 MAX_FIELDS = 10_000
 """Objects that would make more fields than this are taken to be maps."""
 _MAX_MARKERS = 8
+_ITEMS_AT_ONCE = 1 << 20
 
 DESCRIPTIONS: dict[int, str] = {
     Value.NONE: "null",
@@ -111,7 +112,12 @@ class Shape:
         if Value.ARRAY in kinds:
             owners, _, values = children(data, spans, of_objects=False)
             with self._child(None, is_top=False) as items:
-                items.observe(data, values, lines[owners], file, declared, f"{path}[]")
+                # One row may hold millions, and looking at each takes several times its room.
+                for start in range(0, len(values), _ITEMS_AT_ONCE):
+                    run = slice(start, start + _ITEMS_AT_ONCE)
+                    items.observe(
+                        data, values[run], lines[owners[run]], file, declared, f"{path}[]"
+                    )
         if Value.OBJECT in kinds and not self.is_map:
             members = Members(data, spans)
             self.is_map = len(members) > MAX_FIELDS

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from recordmill.io_connectors.codecs.json_values._shredding import Found, Plan
 
 _ROLES = {pa.int64(): Role.INTEGERS, pa.string(): Role.TEXTS, pa.bool_(): Role.BOOLS}
+_MOST_KEPT_BYTES = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,8 @@ class Shredder:
         ]
         unwanted = set(guess.keys).difference(schema.names) if guess else ()
         skipped = [self._node(pa.null(), (key,), USUAL, False) for key in unwanted]
-        self._parser = Parser(tuple(node.plan for node in self._columns + skipped), guess is None)
+        self._plans = tuple(node.plan for node in self._columns + skipped)
+        self._parser = Parser(self._plans, guess is None)
         is_record = any(node.spelling.is_record for node in self._columns)
         self._applies = bool(schema.names) and not (is_record or (guess and guess.needs_all))
 
@@ -87,6 +89,9 @@ class Shredder:
     def read(self, window: memoryview, size: int, stop: int, final: bool) -> Shredded | None:
         """The lines that start before `stop`, unless one of them needs the `Decoder`."""
         parsed = self._applies and self._parser.parse(window, size, stop, final, *self._limits)
+        if size > _MOST_KEPT_BYTES:
+            # A parser keeps the room that its longest block took.
+            self._parser = Parser(self._plans, self._guess is None)
         if not parsed:
             return None
         used, lines, (rows, *_, members) = parsed

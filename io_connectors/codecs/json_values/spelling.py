@@ -109,3 +109,10 @@ def has_unlike_items(spelling: Spelling, in_list: bool = False) -> bool:
     if spelling.items and has_unlike_items(spelling.items, True):
         return True
     return any(has_unlike_items(own, in_list) for own in spelling.keys.values())
+
+
+def has_several_forms(spelling: Spelling) -> bool:
+    """Whether a missing value or a whole number was spelt in more than one way, at any depth."""
+    inner = [*spelling.keys.values(), *filter(None, [spelling.items])]
+    forms = max(len(spelling.missing), len(spelling.whole))
+    return forms > 1 or any(map(has_several_forms, inner))

@@ -82,6 +82,8 @@ class CsvSink(RowSink):
         if re.search(r"[\w.+:-]", self.list_delimiter):
             raise ConfigError("must not be part of a number or a date.", key="list_delimiter")
 
+    _stores_types: ClassVar[bool] = False
+
     def _keeps_json(self, column: pa.Field) -> bool:
         return holds_json(named_type(column.type))
 

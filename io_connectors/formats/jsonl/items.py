@@ -15,6 +15,7 @@ from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS
 from recordmill.io_connectors.codecs.text_lines import BadRow, too_long
 from recordmill.io_connectors.formats.jsonl.lines import (
     BLOCK_BYTES,
+    HALF_A_PAIR,
     NOT_UTF8,
     Block,
     sound_objects,
@@ -26,6 +27,9 @@ _BOM = b"\xef\xbb\xbf"
 _SPACES = re.compile(rb"[ \t\r\n]*")
 _KEY = re.compile(rb'("(?:[^"\\]|\\.)*+")[ \t\r\n]*:')
 _LITERAL = re.compile(rb"[\w.+-]+")
+_ESCAPES = re.compile(
+    rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
+)
 _MAX_KEY_BYTES = 64 << 10
 _KEYS_SHOWN = 20
 _CUT_SHORT = "the file ends before its JSON does. Copy or write it again."
@@ -168,8 +172,15 @@ def item_blocks(
         if cursor.at or len(cursor.data) < BLOCK_BYTES:
             cursor.fill()
         data = cursor.data
-        size, closed, spans, places = scan_items(data, not count, cursor.final, max_item, max_depth)
-        lines, sound = places.astype(np.int64) + cursor.line, sound_objects(data, size, spans)
+        limits = not count, cursor.final, max_item, max_depth
+        size, closed, spans, places = scan_items(data, *limits)
+        halves = _lone_surrogates(data) if Value.INVALID in spans[-1:, 2] else []
+        if halves:
+            # The item's end can still be found, so it is one bad row and not the end of the array.
+            size, closed, spans, places = scan_items(_blanked(data, halves), *limits)
+        is_whole = np.searchsorted(halves, spans[:, 0]) == np.searchsorted(halves, spans[:, 1])
+        lines = places.astype(np.int64) + cursor.line
+        sound = sound_objects(data, size, spans) & is_whole
         numbers = np.arange(len(spans)) + count + 1
         bad_rows = [
             _bad_row(cursor, span, int(line), int(number), max_item, max_depth)
@@ -189,6 +200,16 @@ def item_blocks(
         raise cursor.error("there is more after the end of the JSON. Put one array in each file.")
 
 
+def _lone_surrogates(data: bytes) -> list[int]:
+    return [escape.start() for escape in _ESCAPES.finditer(data) if escape["half"]]
+
+
+def _blanked(data: bytes, escapes: list[int]) -> bytes:
+    blanked = np.frombuffer(data, np.uint8).copy()
+    blanked[escapes] = ord(" ")
+    return blanked.tobytes()
+
+
 def _bad_row(
     cursor: _Cursor, span: list[int], line: int, number: int, max_item: int, max_depth: int
 ) -> BadRow:
@@ -204,7 +225,7 @@ def _bad_row(
         cause = ": a comma comes before the closing bracket" if is_last else ""
         reason = f"this is not valid JSON at byte offset {cursor.offset + end}{cause}. Mend it."
     elif kind == Value.OBJECT:
-        reason = NOT_UTF8
+        reason = HALF_A_PAIR if _lone_surrogates(cursor.data[start:end]) else NOT_UTF8
     else:
         reason = f"this is {DESCRIPTIONS[kind]}, not an object. Mend it, or set `max_bad_rows`."
     fatal = kind >= Value.INVALID

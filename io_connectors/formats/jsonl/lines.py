@@ -30,6 +30,10 @@ _STEP_BYTES = 64 << 10
 _FORM = "JSON Lines has one whole object on each line"
 _NO_SPANS, _NO_LINES = np.empty((0, 3), np.int32), np.empty(0, np.int64)
 NOT_UTF8 = f"this is not UTF-8 text. {ENCODING_ADVICE}"
+HALF_A_PAIR = (
+    "a \\u escape is half of a surrogate pair, as when an emoji is cut in two. "
+    "Mend it, or set `max_bad_rows`."
+)
 
 
 @dataclass(frozen=True)
@@ -80,11 +84,16 @@ def blocks(
     """
     left, window = limit if limit is not None else 1 << 62, memoryview(b"")
     while left > 0:
-        wanted = len(held) + max(min(BLOCK_BYTES, left + 4096), len(held))
-        if len(window) < wanted + PADDING:
-            window = np.empty(wanted + PADDING + _STEP_BYTES, np.uint8).data
-        filled = refill(window[:wanted], held, stream)
-        final = filled < wanted
+        if len(held) > BLOCK_BYTES:
+            # The parser cannot reuse what the last long row left in Arrow's pool.
+            pa.default_memory_pool().release_unused()
+            window, filled, final = _to_line_end(held, stream, max_line)
+        else:
+            wanted = len(held) + max(min(BLOCK_BYTES, left + 4096), len(held))
+            if len(window) < wanted + PADDING:
+                window = np.empty(wanted + PADDING + _STEP_BYTES, np.uint8).data
+            filled = refill(window[:wanted], held, stream)
+            final = filled < wanted
         if shredder and (quick := shredder.read(window, filled, left, final)):
             block = Block(
                 b"", _NO_SPANS, _NO_LINES, [], quick.size, line + quick.lines, batch=quick.batch
@@ -92,9 +101,26 @@ def blocks(
         else:
             block = _scanned(bytes(window[:filled]), line, left, final, max_line, max_depth)
         line, left, held = block.next_line, left - block.size, bytes(window[block.size : filled])
+        final = final or any(bad.fatal for bad in block.bad_rows)
+        if filled > 2 * BLOCK_BYTES:
+            window = memoryview(b"")
         yield block
-        if final or any(bad.fatal for bad in block.bad_rows):
+        if final:
             return
+        # Or a long row would stay in memory while the next is read.
+        del block
+        quick = None
+
+
+def _to_line_end(held: bytes, stream: BinaryIO, max_line: int) -> tuple[memoryview, int, bool]:
+    """A window that ends soon after a long line, how much of it is filled, and if that is all."""
+    window, final, more = bytearray(held), False, b""
+    while not (final or b"\n" in more or b"\r" in more) and (not more or len(window) <= max_line):
+        window += (more := stream.read(BLOCK_BYTES))
+        final = not more
+    filled = len(window)
+    window += bytes(PADDING)
+    return memoryview(window), filled, final
 
 
 def _scanned(data: bytes, line: int, stop: int, final: bool, max_line: int, depth: int) -> Block:
@@ -147,18 +173,21 @@ def _bad_row(text: bytes, kind: int, line: int, max_line: int, max_depth: int) -
         )
     elif kind == Value.INVALID and re.search(rb",\s*([}\]]\s*)*$", text):
         reason = "this is not valid JSON (nothing follows its last comma). Mend it."
+    elif kind == Value.INVALID and (cause := _syntax_error(text)):
+        reason = f"this is not valid JSON ({cause}). Mend it, or set `max_bad_rows`."
     elif kind == Value.INVALID:
-        reason = f"this is not valid JSON ({_syntax_error(text)}). Mend it, or set `max_bad_rows`."
+        # Python takes nothing else that the kernel refuses.
+        reason = HALF_A_PAIR
     else:
         reason = f"this is {DESCRIPTIONS[kind]}, but {_FORM}."
     return BadRow(line, reason, text)
 
 
-def _syntax_error(text: bytes) -> str:
+def _syntax_error(text: bytes) -> str | None:
     try:
         json.loads(text.decode(), parse_int=str, strict=False)
     except json.JSONDecodeError as error:
         return f"{error.msg.removesuffix(' at')} at character {error.colno}"
     except RecursionError:
         return "it nests too deeply"
-    return "a \\u escape is half of a surrogate pair"
+    return None

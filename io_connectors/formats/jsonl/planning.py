@@ -25,11 +25,12 @@ def plan_columns(
     """A plan that lacks only its splits, and what they must check if `shape` is a sample's."""
     if shape.is_map or (shape.firsts and not (shape.keys or declared)):
         return _without_columns(shape, declared), None
-    plain, exact = Typist(declared, exact=False), Typist(declared, exact=True)
-    schema = plain.schema(shape)
+    plain, exact = Typist(declared, "plain"), Typist(declared, "exact")
+    schema, stored = plain.schema(shape), Typist(declared, "stored").schema(shape)
     choices = {
         own.name: Choice(
             exact=own,
+            stored=stored.field(own.name),
             plain_warnings=plain.warnings.get(own.name, ()),
             exact_warnings=exact.warnings.get(own.name, ()),
             losses=plain.losses.get(own.name, ()),
@@ -64,16 +65,20 @@ def _without_columns(shape: Shape, declared: Mapping[str, pa.DataType]) -> JsonP
     return JsonPlan(schema=schema, splits=[], inputs={}, warnings=[warning], choices={})
 
 
-def whole_table_in_one(shape: Shape) -> list[str]:
-    """A warning for a `.json` file whose only object may hold the records, and not be one."""
+def whole_table_in_one(shape: Shape) -> DataError | None:
+    """The error for a `.json` file whose first object may hold the records, and not be one."""
     file = shape.firsts[Value.OBJECT][0]
     if shape.counts[Value.OBJECT] > 1 or not re.search(r"(?i)\.json(\.\w+)?$", file):
-        return []
+        return None
     listing = [key for key, own in shape.keys.items() if own.items and own.items.has_keys]
     if listing:
         advice = f"If the records are in '{listing[0]}', set `at` to that, with `read_json`."
     elif all(own.has_keys or own.items for own in shape.keys.values()):
         advice = 'If pandas wrote it, save it again with orient="records".'
     else:
-        return []
-    return [f"{file} holds one object, which is read as one row. {advice}"]
+        return None
+    reason = (
+        f"it holds one object, which may be a whole table. {advice} To read it as one row, "
+        f"declare '{(listing or list(shape.keys))[0]}' in `schema`, for example as json."
+    )
+    return DataError(reason, file=file)

@@ -20,6 +20,7 @@ class JsonlSink(RowSink):
     format: ClassVar[str] = "jsonl"
     suffix: ClassVar[str] = ".jsonl"
     indexed: ClassVar[bool] = True
+    _stores_types: ClassVar[bool] = False
 
     def check(self, schema: pa.Schema) -> None:
         for field in schema:

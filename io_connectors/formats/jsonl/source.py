@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import contextlib
 import dataclasses
+import itertools
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar
@@ -19,6 +20,7 @@ from recordmill.io_connectors.codecs.json_values._spans import Value
 from recordmill.io_connectors.codecs.json_values.decoding import Decoder, Guess
 from recordmill.io_connectors.codecs.json_values.shape import Shape
 from recordmill.io_connectors.codecs.json_values.shredding import Shredder
+from recordmill.io_connectors.codecs.json_values.spelling import has_several_forms, spelling_of
 from recordmill.io_connectors.codecs.text_lines import Encoding, SizeLimit
 from recordmill.io_connectors.codecs.transcoding import as_utf8, byte_ranges
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
@@ -102,14 +104,23 @@ class JsonlSource(FileSource):
             budget, sampled = budget - found.size, sampled + 1
         complete = not shape.has_keys or (budget > 0 and sampled == len(firsts))
         plan = self._decide(shape, splits, complete)
-        if complete and shape.keys and len(firsts) == 1 and (doubt := whole_table_in_one(shape)):
-            with contextlib.closing(self._blocks(firsts[0])) as read:
-                # An array's one item is a record, whatever it holds.
-                doubt = doubt if next(read).numbers is None else []
-            plan = dataclasses.replace(plan, warnings=[*plan.warnings, *doubt])
+        doubt = shape.keys and len(firsts) == 1 and not self.declared and whole_table_in_one(shape)
+        if doubt and self._is_one_line(firsts[0]):
+            raise doubt
         return dataclasses.replace(
             plan, guessed=bool(plan.splits) and (plan.guessed or lines_unknown)
         )
+
+    def _is_one_line(self, split: JsonlSplit) -> bool:
+        with contextlib.closing(self._blocks(dataclasses.replace(split, end=None))) as read:
+            # An array's one item is a record, whatever it holds.
+            counts = (len(block.records) if block.numbers is None else 2 for block in read)
+            return all(total <= 1 for total in itertools.accumulate(counts))
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # Revision 1 gave json for a scalar that was spelt in several ways.
+        spellings = (spelling_of(field) for field in schemas[0])
+        return 2 if any(map(has_several_forms, spellings)) else 1
 
     def _ranges(self, file: InputFile, codec: Codec, size: int) -> list[tuple[int, int | None]]:
         ranges = byte_ranges(file, codec, self.encoding, size)
@@ -180,6 +191,7 @@ class JsonlSource(FileSource):
             advance = min(block.size, split.size - reported)
             context.advance(advance)
             reported += advance
+            del block
         context.advance(split.size - reported)
 
     def survey(self, split: Any) -> Any:

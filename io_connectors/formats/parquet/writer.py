@@ -61,7 +61,8 @@ def _write_group(
     start, rows, entries, plain_size = stream.size, sum(map(len, batches)), [], 0
     for number, field in enumerate(schema):
         # Joined, so that pages do not depend on where batches end.
-        column = pa.concat_arrays([batch.column(number) for batch in batches])
+        parts = [batch.column(number) for batch in batches]
+        column = parts[0] if len(parts) == 1 and rows == 1 else pa.concat_arrays(parts)
         step = -(-rows // max(1 + column.nbytes // _PAGE_BYTES, -(-rows // _PAGE_ROWS)))
         paths = leaf_paths(field.type, (field.name,))
         chunks = [ColumnChunk(path, compression, -(-rows // step)) for path in paths]
