@@ -20,7 +20,6 @@ from recordmill.schema import match_columns
 
 FORMAT_VERSION = 1
 DESCRIPTION = "_serving/transform.json"
-_USUAL_LABELS = ("label", "labels", "target")
 
 
 def with_serving(
@@ -40,11 +39,10 @@ def with_serving(
     ]
     lineage = lineage.but(attachments=(*lineage.attachments, *more))
     names = {file: name for name, file in lineage.attachments_by_name().items()}
-    usual = {*_USUAL_LABELS, *(getattr(node.spec, "target", None) for node in applied)}
     description = {
         "format_version": FORMAT_VERSION,
         "input": base64.b64encode(plan.schemas[start].serialize()).decode(),
-        "label": label or [name for name in plan.schemas[start].names if name in usual],
+        "label": label or _usual_label(plan.schemas[start].names, applied),
         "steps": [_described(plan, node, names.get(files.get(node.name, ""))) for node in applied],
     }
     with sink.locating():
@@ -52,6 +50,12 @@ def with_serving(
     file = f"serving-{digest(content.hex())[:32]}"
     duties.shipped[file] = content
     return lineage.but(attachments=(*lineage.attachments, (DESCRIPTION, file)))
+
+
+def _usual_label(columns: list[str], steps: list[Node]) -> list[str]:
+    named = {"label", "labels", *(getattr(node.spec, "target", None) for node in steps)}
+    # Beside a label, a column `target` is a feature.
+    return [name for name in columns if name in named] or [n for n in columns if n == "target"]
 
 
 def _steps_after(plan: Plan, sink: Node, name: str) -> tuple[Port, list[Node]]:

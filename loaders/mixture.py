@@ -11,11 +11,12 @@ from typing import Any
 
 import pyarrow as pa
 
+from recordmill.casts import cast
 from recordmill.errors import ConfigError, suggestion
 from recordmill.loaders.dataset import Dataset, open_dataset
 from recordmill.loaders.streaming.stream import Stream, Streamed, StreamOptions
 from recordmill.options import require_at_least
-from recordmill.schema import require_new_column, type_name
+from recordmill.schema import common_floats, require_new_column, type_name
 
 
 def mix_datasets(
@@ -79,7 +80,11 @@ class Mixture:
         kinds = {field.name: field.type for field in one.schema}
         for name, other in others:
             own = {field.name: field.type for field in other.schema}
-            for column in (key for key in kinds | own if kinds.get(key) != own.get(key)):
+            for column in kinds | own:
+                is_shared = column in kinds and column in own
+                if is_shared and (kind := common_floats(kinds[column], own[column])) is not None:
+                    kinds[column] = kind
+                    continue
                 there, here = (
                     type_name(of[column]) if column in of else "missing" for of in (kinds, own)
                 )
@@ -101,6 +106,7 @@ class Mixture:
             pa.repeat(name, len(batch)) if own == self._source_column else batch[own]
             for own in self.schema.names
         ]
+        columns = list(map(cast, columns, self.schema.types))
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
     @functools.cached_property
@@ -111,6 +117,7 @@ class Mixture:
         return Streamed(
             hashlib.sha256(facts.encode()).hexdigest(),
             self._rows,
+            self.schema,
             accesses,
             self._weights,
             self._finished,

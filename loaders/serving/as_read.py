@@ -26,24 +26,30 @@ class AsRead:
             or item_type(field.type) == pa.float64()
             for field in self._fields
         )
+        self._read_as_float64 = stored.float64_columns
         self._is_all = self._names == schema.names
         self.schema = self(no_rows(schema)).schema.remove_metadata()
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = batch if self._is_all else batch.select(self._names)
-        return (
-            pa.record_batch(dict(_as_features(batch, self._fields))) if self._is_changed else batch
-        )
+        if not self._is_changed:
+            return batch
+        return pa.record_batch(dict(_as_features(batch, self._fields, self._read_as_float64)))
 
 
 def _as_features(
-    batch: pa.RecordBatch, fields: Sequence[pa.Field]
+    batch: pa.RecordBatch, fields: Sequence[pa.Field], read_as_float64: Collection[str]
 ) -> Iterator[tuple[str, pa.Array]]:
     for field, column in zip(fields, batch.columns, strict=True):
         for name, values in flatten(field.name, storable(column, field)):
-            is_wide = item_type(values.type) == pa.float64()
-            yield name, map_items(values, _rounded) if is_wide else values
+            if item_type(values.type) == pa.float64():
+                values = map_items(values, _widened if name in read_as_float64 else _rounded)
+            yield name, values
 
 
 def _rounded(values: pa.Array) -> pa.Array:
-    return values.cast(pa.float32()).cast(pa.float64())
+    return values.cast(pa.float32())
+
+
+def _widened(values: pa.Array) -> pa.Array:
+    return _rounded(values).cast(pa.float64())

@@ -20,6 +20,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.checksums import verify_file
 from recordmill.io_connectors.datasets.locating import Located, locate
+from recordmill.schema import item_type
 
 _BLOCK_BYTES = 16 << 20
 
@@ -59,6 +60,8 @@ class Stored:
     files: dict[str, KeptFile]
     format: str
     partition_by: list[str]
+    float64_columns: list[str]
+    """By the manifest. Up to release 0.3.0, it said so even of a TFRecord's float32."""
 
     @contextlib.contextmanager
     def named_files(self) -> Iterator[dict[str, str]]:
@@ -89,7 +92,8 @@ def read_stored(folder: str) -> Stored:
         raise DataError(reason, file=where) from damage
     files = {name: _kept(found, name) for name in {step.file for step in steps} if name}
     own = found.manifest
-    return Stored(schema, label, steps, files, own.format, list(own.partition_by))
+    wide = [field.name for field in own.arrow_schema if item_type(field.type) == pa.float64()]
+    return Stored(schema, label, steps, files, own.format, list(own.partition_by), wide)
 
 
 def _kept(found: Located, name: str) -> KeptFile:

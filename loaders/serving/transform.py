@@ -85,10 +85,8 @@ class Transform:
         stored = self._stored
         optional = [*stored.label, *stored.partition_by]
         lacking = [n for n in self.input_schema.names if n in absent and n not in optional]
-        # If the dataset names no label, the one field that a request lacks is taken for it.
-        may_be_label = not stored.label and len(lacking) == 1 and len(self._names) > 1
-        if lacking and (not may_be_label or self._chain.is_combined(lacking[0])):
-            raise missing(lacking)
+        if lacking:
+            raise missing(lacking, names_label=bool(stored.label))
         if mixed := [n for n in stored.partition_by if n in absent and self._chain.is_combined(n)]:
             raise missing(mixed)
         return _Form(stored, self._chain, absent)

@@ -21,7 +21,6 @@ from recordmill.io_connectors.formats.tfrecord.framing import frame, read_payloa
 from recordmill.schema import parse_schema, parse_type
 from tests.fuzz.inputs import mutated
 from tests.fuzz.targets.tfrecord import fuzz_examples, fuzz_frames
-from tests.helpers import Recorder
 
 ITEMS = {
     "int64": ("int64_list", st.integers(-(2**63), 2**63 - 1)),
@@ -34,8 +33,8 @@ ITEMS = {
 }
 
 
-def encoded(batch, context=None):
-    stream = io.BytesIO(b"".join(encode_examples(batch, context).to_pylist()))
+def encoded(batch):
+    stream = io.BytesIO(b"".join(encode_examples(batch).to_pylist()))
     return [payload for part in read_payloads(stream) for payload in part.to_pylist()]
 
 
@@ -278,11 +277,10 @@ def test_times_and_decimals_keep_their_values(tf):
     assert decoded(encoded(batch), schema).equals(batch)
 
 
-def test_rounding_a_whole_number_warns():
-    context = Recorder()
-    encoded(pa.record_batch({"x": [17031839100.0, 0.1, 2.0**40, None, float("inf")]}), context)
-    assert len(context.warnings) == 1
-    assert "column 'x': 1 whole" in context.warnings[0]
+def test_small_floats_round_and_large_ones_pass_if_they_are_exact():
+    values = [1234567.89, 2.0**24, 2.0**40, None, float("inf"), float("nan")]
+    narrow = pa.array(values).cast(pa.float32())
+    assert encoded(pa.record_batch({"x": values})) == encoded(pa.record_batch({"x": narrow}))
 
 
 @pytest.mark.parametrize(
@@ -290,6 +288,8 @@ def test_rounding_a_whole_number_warns():
     [
         pa.array([2**63], pa.uint64()),
         pa.array([1e39]),
+        pa.array([0.1, 2.0**24 + 1]),
+        pa.array([[-1767225601.5]]),
         pa.array([[1, None]]),
         pa.array([1], pa.timestamp("ns")),
     ],

@@ -101,12 +101,22 @@ def test_a_label_of_another_name(job):
         {"type": "vocabulary", "columns": "clicked", "fit_on": "derive", "unknown": "error"},
     )
     named = recordmill.load_transform(job.through(*steps, write=SERVE | {"label": "clicked"}))
-    guessed = recordmill.load_transform(job.through(*steps, write=SERVE))
-    for transform in (named, guessed):
-        assert transform({"x": 1, "y": 1}) == {"x": 1, "y": 1, "sum": 2}
-        for request in ({"x": 1, "clicked": "yes"}, {"x": 1}):
-            with pytest.raises(DataError, match="has no field 'y'"):
-                transform(request)
+    assert named({"x": 1, "y": 1}) == {"x": 1, "y": 1, "sum": 2}
+    for request in ({"x": 1, "clicked": "yes"}, {"x": 1}):
+        with pytest.raises(DataError, match="has no field 'y'"):
+            named(request)
+    unnamed = recordmill.load_transform(job.through(*steps, write=SERVE))
+    with pytest.raises(DataError, match="has no field 'clicked'.*names it in `label`"):
+        unnamed({"x": 1, "y": 1})
+
+
+def test_beside_a_label_a_target_is_a_feature(job):
+    transform = recordmill.load_transform(
+        job.through(job.parquet(target=[1], label=[0]), write=SERVE)
+    )
+    assert transform({"target": 2}) == {"target": 2}
+    with pytest.raises(DataError, match="has no field 'target'"):
+        transform({"label": 1})
 
 
 @pytest.mark.slow

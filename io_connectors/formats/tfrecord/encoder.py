@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordmill.batches import list_items, with_values
-from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.flattening import flatten
 from recordmill.io_connectors.codecs.value_text import scalar_text
 from recordmill.io_connectors.formats.tfrecord import _encode
 from recordmill.io_connectors.formats.tfrecord.features import FEATURE_LIST_PREFIX
 from recordmill.io_connectors.formats.tfrecord.nesting import storable
+from recordmill.scalar_casts import changed_by_rounding
 from recordmill.schema import TIMESTAMP, is_json, is_list, standard_type
 
 _SCALARS = frozenset([pa.int64(), pa.float32(), pa.binary()])
@@ -24,9 +23,8 @@ _READY = frozenset(kind.id for kind in (*_SCALARS, _STRING))
 _EXACT_IN_FLOAT32 = 2**24
 
 
-def encode_examples(batch: pa.RecordBatch, context: Context | None = None) -> pa.LargeBinaryArray:
+def encode_examples(batch: pa.RecordBatch) -> pa.LargeBinaryArray:
     """One framed record per row. Lists of lists make it a SequenceExample's feature lists."""
-    context = context or Context()
     features: dict[bytes, pa.Array] = {}
     feature_lists: dict[bytes, pa.Array] = {}
     for index, (column_name, column) in enumerate(
@@ -40,7 +38,7 @@ def encode_examples(batch: pa.RecordBatch, context: Context | None = None) -> pa
         for name, array in flatten(column_name, storable(column, batch.schema.field(index))):
             if array.null_count == len(array) and not is_list(array.type):
                 continue
-            array = _encodable(array, name, context)
+            array = _encodable(array, name)
             if is_list(array.type) and is_list(array.type.value_type):
                 feature_lists[name.removeprefix(FEATURE_LIST_PREFIX).encode()] = array
             else:
@@ -48,15 +46,15 @@ def encode_examples(batch: pa.RecordBatch, context: Context | None = None) -> pa
     return _encode.encode(batch.num_rows, sorted(features.items()), sorted(feature_lists.items()))
 
 
-def _encodable(array: pa.Array, name: str, context: Context, in_list: bool = False) -> pa.Array:
+def _encodable(array: pa.Array, name: str, in_list: bool = False) -> pa.Array:
     """The same values in a layout that the kernel takes."""
     kind = array.type
     if pa.types.is_dictionary(kind):
-        return _encodable(array.dictionary_decode(), name, context, in_list)
+        return _encodable(array.dictionary_decode(), name, in_list)
     if is_list(kind):
         if pa.types.is_list(kind) and kind.value_type in _ITEMS and not array.values.null_count:
             return array
-        return with_values(array, _encodable(list_items(array), name, context, in_list=True))
+        return with_values(array, _encodable(list_items(array), name, in_list=True))
     if in_list and array.null_count:
         raise DataError(
             "a list holds a null, which a tf.Example cannot. Cast the column to json, replace "
@@ -67,13 +65,13 @@ def _encodable(array: pa.Array, name: str, context: Context, in_list: bool = Fal
         return array.view(pa.binary())
     if kind in (_ITEMS if in_list else _SCALARS):
         return array
-    return _converted(array, name, context)
+    return _converted(array, name)
 
 
-def _converted(array: pa.Array, name: str, context: Context) -> pa.Array:
+def _converted(array: pa.Array, name: str) -> pa.Array:
     types, kind = pa.types, standard_type(array.type)
     if types.is_float64(kind):
-        return _rounded(array, name, context)
+        return _rounded(array, name)
     if types.is_floating(kind):
         return array.cast(pa.float32())
     if is_json(kind):
@@ -101,22 +99,16 @@ def _converted(array: pa.Array, name: str, context: Context) -> pa.Array:
         raise DataError(reason, column=name) from None
 
 
-def _rounded(array: pa.Array, name: str, context: Context) -> pa.Array:
+def _rounded(array: pa.Array, name: str) -> pa.Array:
     rounded = array.cast(pa.float32())
     extremes = pc.min_max(array).as_py().values()
-    if not any(value and abs(value) > _EXACT_IN_FLOAT32 for value in extremes):
-        return rounded
-    before, after = array.drop_null().to_numpy(), rounded.drop_null().to_numpy()
-    if np.any(np.isinf(after) & np.isfinite(before)):
-        raise DataError(
-            "a value is too large for the float32 of a tf.Example. Scale the column, or cast it "
-            "to string, or to float32 to accept infinity.",
-            column=name,
-        )
-    if changed := np.count_nonzero((before != after) & (before == np.floor(before))):
-        context.warn(
-            f"column '{name}': {{count}} whole number(s) changed on rounding to float32. "
-            "Cast the column to int64 to keep them, or to float32 to accept this.",
-            int(changed),
-        )
+    if any(value and abs(value) >= _EXACT_IN_FLOAT32 for value in extremes):
+        is_large = pc.greater_equal(pc.abs(array), float(_EXACT_IN_FLOAT32))
+        if pc.and_(is_large, changed_by_rounding(array, rounded)).true_count:
+            raise DataError(
+                "the float32 of a tf.Example would change a value of 2^24 or more, so that ids or "
+                "times could become equal. Use `cast`: to int64 or string to keep the values, or "
+                "to float32 to accept this. Parquet keeps float64.",
+                column=name,
+            )
     return rounded

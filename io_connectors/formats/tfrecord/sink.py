@@ -10,13 +10,14 @@ from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.flattening import flat_schema
 from recordmill.io_connectors.codecs.json_values.encoding import require_json_form
+from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.io_connectors.datasets.row_index import OFFSETS
 from recordmill.io_connectors.datasets.row_sink import RowSink
 from recordmill.io_connectors.formats.tfrecord.encoder import encode_examples
 from recordmill.io_connectors.formats.tfrecord.features import RecordType, feature_spec
 from recordmill.io_connectors.formats.tfrecord.framing import frame
 from recordmill.io_connectors.formats.tfrecord.nesting import as_json, storable_schema
-from recordmill.schema import JSON, first_repeat, standard_type
+from recordmill.schema import JSON, first_repeat, item_type, standard_type, type_name, with_floats
 
 
 class TFRecordSink(RowSink):
@@ -26,6 +27,7 @@ class TFRecordSink(RowSink):
     format: ClassVar[str] = "tfrecord"
     suffix: ClassVar[str] = ".tfrecord"
     indexed: ClassVar[bool] = True
+    _stores_types: ClassVar[bool] = False
     # Its records have checksums of their own.
     _index_magic: ClassVar[bytes] = OFFSETS
 
@@ -43,7 +45,7 @@ class TFRecordSink(RowSink):
             return
         for field in schema:
             require_json_form(field)
-        schema = self._stored_schema(schema)
+        schema = _features_of(schema)
         specs = [feature_spec(field) for field in schema]
         lists = [name for name, spec in zip(schema.names, specs, strict=True) if spec.depth == 2]
         if lists and self.record == "example":
@@ -58,7 +60,7 @@ class TFRecordSink(RowSink):
 
     def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
         if self.record != "raw":
-            return encode_examples(batch, context)
+            return encode_examples(batch)
         payloads = batch.column(0).cast(pa.binary())
         if payloads.null_count:
             reason = "a raw record cannot be null. Use `filter` or `fill_null` first."
@@ -69,7 +71,30 @@ class TFRecordSink(RowSink):
         return {"record": self.record} if self.record else {}
 
     def _stored_schema(self, schema: pa.Schema) -> pa.Schema:
-        return flat_schema(storable_schema(schema))
+        flat = _features_of(schema)
+        # Up to release 0.3.0 a manifest said float64. A dataset that grows keeps its types.
+        earlier = read_manifest(self.path) if _has_float64(flat) else None
+        grows = (
+            earlier and earlier.format == self.format and (earlier.recipe or earlier.partition_by)
+        )
+        kept = earlier.schema if earlier and grows else {}
+        return pa.schema(
+            field
+            if kept.get(field.name) == type_name(field.type)
+            else field.with_type(with_floats(standard_type(field.type), pa.float32()))
+            for field in flat
+        )
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return 2 if _has_float64(_features_of(schemas[0])) else 1
 
     def _keeps_json(self, column: pa.Field) -> bool:
         return as_json(column)
+
+
+def _features_of(schema: pa.Schema) -> pa.Schema:
+    return flat_schema(storable_schema(schema))
+
+
+def _has_float64(schema: pa.Schema) -> bool:
+    return any(item_type(standard_type(kind)) == pa.float64() for kind in schema.types)

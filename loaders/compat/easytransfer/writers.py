@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordmill.batches import joined_bytes
+from recordmill.casts import Allow, cast
 from recordmill.contracts import Context, Run
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
@@ -120,7 +121,7 @@ class TFRecordWriter(_FileWriter):
 
     def _write(self, columns: dict[str, pa.Array]) -> None:
         features = {name: self._feature(name, column) for name, column in columns.items()}
-        self._file.write(joined_bytes(encode_examples(pa.record_batch(features), _Warning())))
+        self._file.write(joined_bytes(encode_examples(pa.record_batch(features))))
 
     def _feature(self, name: str, column: pa.Array) -> pa.Array:
         items = column.flatten() if is_list(column.type) else column
@@ -141,10 +142,10 @@ class TFRecordWriter(_FileWriter):
         )
         if lengths != [cells.length_of(field)]:
             raise DataError(f"each row must hold {cells.length_of(field)} value(s).", column=name)
-        if pa.types.is_floating(kind) and pa.types.is_floating(wanted):
-            return column  # The encoder rounds, and reports what does not fit.
         try:
-            return pa.FixedSizeListArray.from_arrays(items.cast(wanted), lengths[0])
+            return pa.FixedSizeListArray.from_arrays(
+                cast(items, wanted, Allow.ROUNDED_FRACTIONS), lengths[0]
+            )
         except pa.ArrowException:
             raise DataError(f"a value is not {type_name(wanted)}.", column=name) from None
 
