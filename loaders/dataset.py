@@ -157,9 +157,8 @@ class Dataset:
         names = [storage.name_of(split.file or "") for split in splits]
         versions = [] if self._promised_rows else list(self._opened.inputs.values())
         facts = json.dumps([names, versions]).encode() + self._access.edges.astype("<i8").tobytes()
-        return Streamed(
-            hashlib.sha256(facts).hexdigest(), int(self._access.edges[-1]), [self._access]
-        )
+        rows = int(self._access.edges[-1])
+        return Streamed(hashlib.sha256(facts).hexdigest(), rows, self.schema, [self._access])
 
     def stream(self, global_batch_size: int, **options: Any) -> Stream:
         """This rank's part of each step, in one order for any world size. See docs/loading.md."""

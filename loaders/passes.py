@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -10,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import concat
+from recordmill.batches import concat, no_rows
 from recordmill.errors import ConfigError
-from recordmill.loaders.arrays import in_batches, one_ahead
+from recordmill.loaders.arrays import as_output, in_batches, one_ahead
 from recordmill.options import Options
 
 if TYPE_CHECKING:
@@ -44,11 +43,11 @@ class Batches:
     def __init__(self, data: Dataset, options: PassOptions) -> None:
         if options.rank >= options.world_size or options.worker >= options.num_workers:
             raise ConfigError("`rank` must be below `world_size`, and `worker` below `num_workers`")
-        if options.world_size > 1 and options.remainder == "keep" and not options.worker:
-            _warn_of_unequal_steps(len(data), options)
         self._data = data
         self._options = options
         self._given = 0
+        self._needs_step = options.world_size > 1 and _has_step_too_few(len(data), options)
+        self._halves_last = self._needs_step
         self._running: Iterator[Any] | None = None
 
     def __iter__(self) -> Batches:
@@ -56,7 +55,12 @@ class Batches:
 
     def __next__(self) -> Any:
         if self._running is None:
-            self._running = _batches(self._data, self._options, self._given)
+            place = self._data, self._options, self._given
+            self._running = (
+                _with_last_halved(*place, whole=not self._halves_last)
+                if self._needs_step
+                else _batches(*place)
+            )
         try:
             batch = next(self._running)
         except StopIteration:
@@ -75,12 +79,13 @@ class Batches:
             "dataset": self._data._identity,
             **self._options.model_dump(),
             "batches": self._given,
+            **({"halves_last": True} if self._halves_last else {}),
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a saved place. Refuses one from other data or other arguments."""
         for key, value in self.state_dict().items():
-            if key != "batches" and state.get(key) != value:
+            if key not in ("batches", "halves_last") and state.get(key) != value:
                 ranks = state.get("world_size"), self._options.world_size
                 if None not in ranks and ranks[0] != ranks[1]:
                     key, value = "world_size", ranks[1]
@@ -93,6 +98,10 @@ class Batches:
         if not isinstance(state.get("batches"), int) or state["batches"] < 0:
             raise ConfigError("the state has no count of batches", key="batches")
         self._given, self._running = state["batches"], None
+        # A state of release 0.3.0 may have counted the last batch whole.
+        start, stop = _share(len(self._data), self._options)
+        is_past_last = self._given * self._options.batch_size >= stop - start
+        self._halves_last = self._needs_step and ("halves_last" in state or not is_past_last)
 
 
 def _share(rows: int, options: PassOptions) -> tuple[int, int]:
@@ -156,6 +165,15 @@ def _shuffled_blocks(
         yield concat(held).take(random.permutation(rows))
 
 
+def _has_step_too_few(rows: int, options: PassOptions) -> bool:
+    """Whether this worker has the last batch of a rank that is one step short of another."""
+    if options.remainder != "keep" or options.worker + 1 < options.num_workers:
+        return False
+    rank, ranks = options.rank, options.world_size
+    share = rows * (rank + 1) // ranks - rows * rank // ranks
+    return share < -(-rows // ranks) and not share % options.batch_size
+
+
 def _batches(data: Dataset, options: PassOptions, skip: int) -> Iterator[Any]:
     size = options.batch_size
     for block in one_ahead(_blocks(data, options)):
@@ -163,12 +181,15 @@ def _batches(data: Dataset, options: PassOptions, skip: int) -> Iterator[Any]:
         skip = max(0, skip + -block.num_rows // size)
 
 
-def _warn_of_unequal_steps(rows: int, options: PassOptions) -> None:
-    ranks = options.world_size
-    fewest, most = (-(-share // options.batch_size) for share in (rows // ranks, -(-rows // ranks)))
-    if fewest != most:
-        warnings.warn(
-            f"some ranks will get {most:,} batches and others {fewest:,}, which makes DDP wait for "
-            'ever. Give remainder="pad" or "drop", or use `stream`.',
-            stacklevel=4,
-        )
+def _with_last_halved(data: Dataset, options: PassOptions, skip: int, whole: bool) -> Iterator[Any]:
+    """One step more. If the last batch stays `whole`, or is one row, that step has no rows."""
+    size, (start, stop) = options.batch_size, _share(len(data), options)
+    left, last = stop - start, no_rows(data.schema)
+    for block in one_ahead(_blocks(data, options)):
+        if not (left := left - block.num_rows):
+            block, last = block[: block.num_rows - size], block[block.num_rows - size :]
+        yield from in_batches(block, size, options.output, skip)
+        skip = max(0, skip - block.num_rows // size)
+    middle = size if whole else -(-size // 2)
+    halves = [last[:middle], last[middle:]] if last.num_rows else [last]
+    yield from (as_output(half, options.output) for half in halves[skip:])

@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import sys
-import warnings
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
 import torch
 
-from recordmill.errors import DataError
+from recordmill.errors import ConfigError, DataError
 from recordmill.loaders.arrays import Ragged
 from recordmill.loaders.dataset import Dataset
 from recordmill.loaders.passes import Batches
 from recordmill.loaders.streaming.stream import Stream
 from recordmill.schema import is_list, is_number
 
+_SHARDED_TWICE = (
+    "this dataset gives each rank its share, and Accelerate would share that out again, so that "
+    "most rows are never seen. Pass `rank` and `world_size` yourself, and keep the DataLoader out "
+    "of `accelerator.prepare`. docs/loading.md has a recipe."
+)
+
 
 class _WholeBatches(torch.utils.data.IterableDataset):
     def __init__(self, data: Any, fill: Mapping[str, Any] | None, options: dict[str, Any]) -> None:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
-            if "world_size" not in options and torch.distributed.get_world_size() > 1:
-                _warn_of_accelerate()
+            is_shared_unasked = (
+                "world_size" not in options and torch.distributed.get_world_size() > 1
+            )
+            if is_shared_unasked and _uses_accelerate():
+                raise ConfigError(_SHARDED_TWICE)
             options.setdefault("rank", torch.distributed.get_rank())
             options.setdefault("world_size", torch.distributed.get_world_size())
         # Shared, so that persistent workers see `set_epoch`.
@@ -58,6 +67,8 @@ class _WholeBatches(torch.utils.data.IterableDataset):
         self._is_workers_own = torch.utils.data.get_worker_info() is not None
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
+        if self._options.get("world_size", 1) > 1 and _is_read_by_accelerate():
+            raise ConfigError(_SHARDED_TWICE)
         self._running, self._saved = self._open(), None
         return (_tensors(batch, self._fill) for batch in self._running)
 
@@ -147,12 +158,16 @@ def _tensors(batch: Mapping[str, Any], fill: Mapping[str, Any]) -> dict[str, Any
     return {name: tensor(name, column) for name, column in batch.items()}
 
 
-def _warn_of_accelerate() -> None:
+def _uses_accelerate() -> bool:
     state = getattr(sys.modules.get("accelerate.state"), "PartialState", None)
-    if state and state._shared_state:
-        warnings.warn(
-            "this dataset gives each rank its share, and Accelerate would share that out again, so "
-            "that most rows are never seen. Pass `rank` and `world_size` yourself, and keep the "
-            "DataLoader out of `accelerator.prepare`. docs/loading.md has a recipe.",
-            stacklevel=4,
-        )
+    return bool(state and state._shared_state)
+
+
+def _is_read_by_accelerate() -> bool:
+    """Whether a caller shares our batches out. Accelerate tells a dataset in no other way."""
+    callers = (
+        type(frame.f_locals.get("self")).__name__
+        for frame, _ in traceback.walk_stack(None)
+        if frame.f_globals.get("__name__") == "accelerate.data_loader"
+    )
+    return not {"IterableDatasetShard", "DataLoaderDispatcher"}.isdisjoint(callers)

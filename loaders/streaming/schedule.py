@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -37,9 +37,10 @@ class Settings:
     batch: int
     shuffle: Shuffle
     seed: int
-    pads: bool
+    remainder: Literal["keep", "drop", "pad"]
     window_bytes: int
     lanes: int | None
+    world_size: int
 
 
 class Schedule:
@@ -52,7 +53,12 @@ class Schedule:
     ) -> None:
         """With no weights, an epoch is one pass over the only dataset."""
         self._weights, self._settings, batch = weights, settings, settings.batch
-        self.steps = -(-rows // batch) if settings.pads else rows // batch
+        self.steps = rows // batch if settings.remainder == "drop" else -(-rows // batch)
+        self._rows = rows if settings.remainder == "keep" else self.steps * batch
+        self.last_rows = self._rows - (self.steps - 1) * batch
+        """Of an epoch's last step. It takes some from the step before, if a rank would get none."""
+        if self.steps > 1 and self.last_rows < settings.world_size <= batch // 2:
+            self.last_rows = settings.world_size
         self._passes = [
             Passes(own.edges, self._shuffle_of(own), salt("stream", settings.seed, number))
             for number, own in enumerate(datasets)
@@ -77,10 +83,19 @@ class Schedule:
         is_tiny = rows * dataset.row_bytes < _TINY_BYTES or rows < self._settings.batch
         return "global" if shuffle == "blocks" and is_tiny else shuffle
 
+    def rows_before(self, steps: Any) -> Any:
+        """How many of an epoch's rows come before each of these steps."""
+        last = self._rows - self.last_rows
+        return np.where(
+            steps < self.steps, np.minimum(steps * self._settings.batch, last), self._rows
+        )
+
     def plan(self, epoch: int, window: int, steps: Numbers, columns: range) -> Window:
         """For those steps of an epoch's window, and those columns of their batches."""
         width, first = self._settings.batch // self.lanes, window * self.window
         stop = min(first + self.window, self.steps)
+        if self._settings.remainder == "keep":
+            return self._plan_in_order(epoch, range(first, stop), steps, columns)
         lanes = range(columns.start // width, -(-columns.stop // width))
         drawn = [self._drawn(epoch, lane, first * width, stop * width) for lane in lanes]
         # Number all that was drawn by dataset, and then by lane.
@@ -99,9 +114,18 @@ class Schedule:
             [list(own) for own in zip(*drawn, strict=True)], picks, edges_of(counts.sum(axis=0))
         )
 
+    def _plan_in_order(self, epoch: int, window: range, steps: Numbers, columns: range) -> Window:
+        """With no shuffle there is one lane, and its steps may differ in size."""
+        start, stop = map(int, self.rows_before(np.array([window.start, window.stop])))
+        drawn = self._drawn(epoch, 0, start, stop)
+        edges = edges_of(list(map(_count, drawn)))
+        places = self._arranged(edges[:-1], np.diff(edges), epoch, 0, 0)
+        picks = places[(self.rows_before(steps) - start)[:, None] + np.array(columns, np.int64)]
+        return self._narrowed([[rows] for rows in drawn], picks, edges)
+
     def _drawn(self, epoch: int, lane: int, start: int, stop: int) -> list[Spans | Numbers]:
         """What each dataset gives to a stretch of a lane."""
-        length = self.steps * self._settings.batch // self.lanes
+        length = self._rows // self.lanes
         if self._weights is None:
             (passes,), start, stop = self._passes, lane * length + start, lane * length + stop
             if passes.shuffle == "blocks":

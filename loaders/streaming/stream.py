@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import concat, edges_of
+from recordmill.batches import concat, edges_of, no_rows
 from recordmill.errors import ConfigError, DataError
 from recordmill.loaders.access.base import Numbers, RowAccess, Taker, Visit
 from recordmill.loaders.access.by_offsets import ByOffsets
 from recordmill.loaders.access.cache import Cache, usual_folder
 from recordmill.loaders.access.fetching import Fetcher
-from recordmill.loaders.arrays import in_batches, one_ahead
+from recordmill.loaders.arrays import as_output, in_batches, one_ahead
 from recordmill.loaders.streaming.order import Shuffle
 from recordmill.loaders.streaming.schedule import Schedule, Settings
 from recordmill.options import Location, Options
@@ -31,7 +31,7 @@ class StreamOptions(Options):
     global_batch_size: pydantic.PositiveInt
     seed: pydantic.NonNegativeInt = 0
     shuffle: Shuffle = "blocks"
-    remainder: Literal["drop", "pad"] = "drop"
+    remainder: Literal["keep", "drop", "pad"] | None = None
     shuffle_bytes: pydantic.ByteSize = pydantic.Field(pydantic.ByteSize(64 << 20), gt=0)
     lanes: pydantic.PositiveInt | None = None
     epoch: pydantic.NonNegativeInt = 0
@@ -57,6 +57,10 @@ class StreamOptions(Options):
             if self.global_batch_size % (getattr(self, key) or 1):
                 reason = f"should divide `global_batch_size` ({self.global_batch_size:,})."
                 raise ConfigError(reason, key=key)
+        if self.remainder == "keep" and self.shuffle:
+            raise ConfigError(
+                '"keep" needs shuffle=False. Use "pad", or `batches`.', key="remainder"
+            )
         return self
 
 
@@ -67,6 +71,7 @@ class Streamed:
     identity: str
     rows: int
     """Of an epoch."""
+    schema: pa.Schema
     datasets: Sequence[RowAccess]
     weights: Sequence[float] | None = None
     finish: Callable[[int, pa.RecordBatch], pa.RecordBatch] | None = None
@@ -78,9 +83,23 @@ class Stream:
 
     def __init__(self, data: Streamed, options: StreamOptions) -> None:
         self._data, self._options = data, options
-        lanes = options.lanes if options.shuffle == "blocks" else None
-        size, pads = options.global_batch_size, options.remainder == "pad"
-        settings = Settings(size, options.shuffle, options.seed, pads, options.shuffle_bytes, lanes)
+        self._set_up(options.remainder or ("drop" if options.shuffle else "keep"))
+
+    def _set_up(self, remainder: Literal["keep", "drop", "pad"]) -> None:
+        data, options, self._remainder = self._data, self._options, remainder
+        size, lanes = (
+            options.global_batch_size,
+            options.lanes if options.shuffle == "blocks" else None,
+        )
+        settings = Settings(
+            size,
+            options.shuffle,
+            options.seed,
+            remainder,
+            options.shuffle_bytes,
+            lanes,
+            options.world_size,
+        )
         self._schedule = Schedule(data.datasets, data.weights, data.rows, settings)
         self.steps_per_epoch = self._schedule.steps
         if not self.steps_per_epoch:
@@ -117,11 +136,17 @@ class Stream:
             "format_version": _STATE_VERSION,
             "dataset": self._data.identity,
             **self._options.model_dump(include=_IN_STATE),
+            "remainder": self._remainder,
             "lanes": self._schedule.lanes,
             "window": self._schedule.window,
             "epoch": epoch,
             "step": step,
+            **({"last_rows": self._schedule.last_rows} if self._keeps_rest(step) else {}),
         }
+
+    def _keeps_rest(self, step: int) -> bool:
+        """Whether all that is left is a last step, whose size another world size may not give."""
+        return self._remainder == "keep" and 0 < step == self.steps_per_epoch - 1
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from any rank's state, of any world size. It reads none of the earlier rows."""
@@ -130,6 +155,10 @@ class Stream:
     def _seek(self, state: Mapping[str, Any], ahead: int) -> None:
         if "batches" in state:
             raise ConfigError("this state was saved by `batches`, and only that can resume it.")
+        if state.get("remainder") == "drop" and self._remainder != (
+            self._options.remainder or "drop"
+        ):
+            state = self._without_dropping(state)
         for key, value in self.state_after(0).items():
             saved = state.get(key)
             if key in ("window", "epoch", "step"):
@@ -148,23 +177,50 @@ class Stream:
         self._step = step + ahead if step > self._first else self._first + self._options.worker
         # It follows from a measured size, which another release of Arrow may give otherwise.
         self._running, self._schedule.window = None, state["window"]
+        if self._keeps_rest(state["step"]):
+            self._schedule.last_rows = self._saved_last_rows(state)
+
+    def _saved_last_rows(self, state: Mapping[str, Any]) -> int:
+        size = self._options.global_batch_size
+        fewest = self._data.rows - (self.steps_per_epoch - 1) * size
+        saved = state.get("last_rows", fewest)
+        if not (isinstance(saved, int) and fewest <= saved <= size):
+            raise ConfigError("the state should have the size of a step here.", key="last_rows")
+        return saved
+
+    def _without_dropping(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
+        """A state of release 0.3.0, which left out the last rows even with no shuffle."""
+        if self._data.weights:
+            # A mixture's later epochs would begin elsewhere.
+            self._set_up("drop")
+            return state
+        state, epoch = {**state, "remainder": "keep"}, state.get("epoch")
+        is_after_epoch = (
+            state.get("step") == 0 and isinstance(epoch, int) and epoch > self._options.epoch
+        )
+        if is_after_epoch and self._data.rows % self._options.global_batch_size:
+            return {**state, "epoch": state["epoch"] - 1, "step": self.steps_per_epoch - 1}
+        return state
 
     def _batches(self, first: int) -> Iterator[Any]:
         size = self._options.global_batch_size // self._options.world_size
         steps = min(max(1, int(_PIECE_BYTES / (size * self._schedule.row_bytes))), _PIECE_STEPS)
-        output = self._options.output
         pieces = (
-            list(in_batches(take(picks[start : start + steps].ravel()), size, output))
+            self._cut(take, picks[start : start + steps])
             for take, picks in one_ahead(self._windows(first))
             for start in range(0, len(picks), steps)
         )
         for piece in one_ahead(pieces):
             yield from piece
 
+    def _cut(self, take: Taker, picks: Numbers) -> list[Any]:
+        output = self._options.output
+        if not picks.size:
+            return [as_output(no_rows(self._data.schema), output)]
+        return list(in_batches(take(picks.ravel()), picks.shape[1], output))
+
     def _windows(self, step: int) -> Iterator[tuple[Taker, Numbers]]:
         options, schedule, datasets = self._options, self._schedule, self._data.datasets
-        size = options.global_batch_size // options.world_size
-        columns = range(options.rank * size, (options.rank + 1) * size)
         visits = list(map(self._visit, datasets, schedule.in_blocks))
         while not self._end or step < self._end:
             epoch, at = divmod(step, schedule.steps)
@@ -172,7 +228,11 @@ class Stream:
             steps = np.arange(
                 at, min((window + 1) * schedule.window, schedule.steps), options.num_workers
             )
-            spans, picks = schedule.plan(epoch, window, steps, columns)
+            # An epoch's last steps may be smaller, and are then planned by themselves.
+            sizes = schedule.rows_before(steps + 1) - schedule.rows_before(steps)
+            steps = steps[: np.append(sizes != sizes[0], True).argmax()]
+            edges = (int(sizes[0]) * (options.rank + n) // options.world_size for n in (0, 1))
+            spans, picks = schedule.plan(epoch, window, steps, range(*edges))
             takers = {
                 number: dataset.load(own, visit)
                 for number, (dataset, own, visit) in enumerate(
@@ -196,7 +256,7 @@ class Stream:
     def _together(self, takers: Mapping[int, Taker], edges: Numbers) -> Taker:
         finish = self._data.finish
         if finish is None:
-            return takers[0]
+            return lambda picks: takers[0](picks)
 
         def take(picks: Numbers) -> pa.RecordBatch:
             owners = np.searchsorted(edges, picks, "right") - 1

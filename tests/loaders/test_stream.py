@@ -190,7 +190,7 @@ def test_a_state_fits_a_copy_and_nothing_else(large, tmp_path):
         stream.load_state_dict(data.batches(64).state_dict())
 
 
-def test_refusals_and_warnings(tmp_path):
+def test_refusals(tmp_path):
     data = written(tmp_path, 65)
     with pytest.raises(ConfigError, match="'world_size': should divide"):
         data.stream(64, world_size=3)
@@ -201,8 +201,9 @@ def test_refusals_and_warnings(tmp_path):
         data[65]
     with pytest.raises(TypeError):
         data.take([0.5])
-    with pytest.warns(UserWarning, match="some ranks will get 2 batches and others 1"):
-        state = data.batches(32, rank=1, world_size=2).state_dict()
+    with pytest.raises(ConfigError, match="'remainder'.*needs shuffle=False"):
+        data.stream(64, remainder="keep")
+    state = data.batches(32, rank=1, world_size=2).state_dict()
     with pytest.raises(ConfigError, match="'world_size'.*2, not 4.*Only `stream`"):
         data.batches(32, world_size=4).load_state_dict(state)
 

@@ -94,12 +94,11 @@ def test_ddp_is_killed_on_two_processes_and_resumes_on_one(path, wanted, tmp_pat
 
 
 @pytest.mark.timeout(300)
-def test_accelerate_sees_every_row_and_the_wrong_way_draws_a_warning(path, wanted, tmp_path):
+def test_accelerate_sees_every_row_and_sharding_twice_is_refused(path, wanted, tmp_path):
     run(2, "accelerate", path, tmp_path)
     assert logged(tmp_path, 2) == [
         *enumerate(wanted, 1),
-        ("warnings", [0, 0]),
-        ("warnings", [1, 1]),
+        *[("refused", [True, True])] * 3,
     ]
 
 

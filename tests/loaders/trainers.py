@@ -5,7 +5,6 @@ import json
 import os
 import sys
 import time
-import warnings
 
 import torch
 
@@ -31,13 +30,24 @@ def ddp():
 
 
 def accelerate():
+    from accelerate.data_loader import prepare_data_loader
+
     from examples import train_accelerate
 
-    with warnings.catch_warnings(record=True) as heard:
-        train_accelerate.train(path, on_step)
-        log(["warnings", sum("Accelerate would" in str(own.message) for own in heard)])
-        TorchDataset(recordmill.open_dataset(path), 16, remainder="drop")
-        log(["warnings", sum("Accelerate would" in str(own.message) for own in heard)])
+    train_accelerate.train(path, on_step)
+    data, place = recordmill.open_dataset(path), {"rank": int(os.environ["RANK"]), "world_size": 2}
+
+    def read_prepared(dispatches):
+        rows = TorchDataset(data, 16, remainder="drop", **place)
+        loader = torch.utils.data.DataLoader(rows, batch_size=1)
+        next(iter(prepare_data_loader(loader, dispatch_batches=dispatches, put_on_device=True)))
+
+    ways = lambda: TorchDataset(data, 16), lambda: read_prepared(False), lambda: read_prepared(True)
+    for way in ways:
+        try:
+            way()
+        except recordmill.ConfigError as error:
+            log(["refused", "Accelerate would" in str(error)])
 
 
 def trainer():
