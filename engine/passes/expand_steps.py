@@ -6,6 +6,7 @@ import functools
 
 import pyarrow as pa
 
+from recordmill.engine.assigned_shards import AssignedShards
 from recordmill.engine.flow import Flow, Side, Site
 from recordmill.engine.operators import Deliver, Scan
 from recordmill.engine.overlap import overlap
@@ -23,6 +24,7 @@ def expand_steps(plan: Plan) -> Plan:
     files: dict[str, str] = {}
     shared: dict[str, Side] = {}
     flows: dict[Port, Flow] = {}
+    shards = AssignedShards(plan)
     for node in plan.nodes:
         site = Site(node.name, plan.seed, duties, shared)
         site.overlap = functools.partial(overlap, plan, *node.inputs)
@@ -33,7 +35,8 @@ def expand_steps(plan: Plan) -> Plan:
             if (node.name, port) in plan.trial_cuts and number not in node.whole_inputs:
                 inputs[number] = inputs[number].head(plan.trial_rows or 0, FILTERED)
         if node.is_sink:
-            (flow,) = inputs
+            shards.require_kept(node)
+            flow = shards.restored(node, *inputs)
             if node.spec and node.spec._serving:
                 flow = flow.with_lineage(with_serving(plan, node, flow.lineage, files, duties))
             roots.append(_deliver(plan, node, flow))
@@ -45,7 +48,7 @@ def expand_steps(plan: Plan) -> Plan:
         for port in node.outputs:
             flow = built[port.part] if isinstance(built, dict) else built
             flows[port] = flow.with_lineage(identity=plan.identities[port])
-        _warn_of_lost_shards(node, inputs, flows[node.outputs[0]])
+            shards.follow(node, port, inputs, flow)
     return plan.but(roots=tuple(roots), duties=duties)
 
 
@@ -83,13 +86,3 @@ def _deliver(plan: Plan, node: Node, flow: Flow) -> Relation:
         flow.site.check(RejectBudget(node.name, sink._reject_budget))
         names = flow.site.row_names()
     return flow._then(Deliver(sink, lineage, names=names), None, ()).relation
-
-
-def _warn_of_lost_shards(node: Node, inputs: list[Flow], result: Flow) -> None:
-    passed_on = inputs if node.is_step and node.spec._many_inputs else inputs[:1]
-    was_sharded = any(flow.relation.properties.sharded for flow in passed_on)
-    if was_sharded and not result.relation.properties.sharded:
-        result.site.warn(
-            f"step '{node.name}' regroups the rows, so of the assign_shards above it only the "
-            "order remains. Put assign_shards after it to set the shards."
-        )

@@ -10,12 +10,13 @@ def require_whole(plan: Plan) -> Plan:
     shared_by: dict[str, str] = {}
     for node in plan.nodes:
         above = [shared_by.get(port.step) for port in node.inputs]
-        for number in node.whole_inputs:
-            if above[number]:
+        unshared = node.spec._unshared_inputs if node.is_step else ()
+        for number, cause in enumerate(above):
+            if cause and number in (*node.whole_inputs, *unshared):
                 with node.locating():
                     raise ConfigError(
                         f"this step needs all the rows of '{node.inputs[number]}', but "
-                        f"'{above[number]}' leaves it one job's share. Put auto_shard after this "
+                        f"'{cause}' leaves it one job's share. Put auto_shard after this "
                         "step, with the policy auto or data.",
                         key="input",
                     )

@@ -19,4 +19,4 @@ def evens(batch):
 def twice(batch):
     doubled = batch.take(np.repeat(np.arange(len(batch)), 2))
     ids = 2 * doubled["id"].to_numpy() + np.arange(len(doubled)) % 2
-    return doubled.set_column(0, "id", pa.array(ids))
+    return doubled.set_column(batch.schema.get_field_index("id"), "id", pa.array(ids))

@@ -45,6 +45,7 @@ class DeduplicateNear(DroppingStep):
     """Of documents that share most of their wording, keeps the first."""
 
     _wire_name = "DeduplicateNear"
+    _unshared_inputs = (0,)
 
     text: str = "text"
     """The column of documents. One with fewer than `ngram` words always stays."""
