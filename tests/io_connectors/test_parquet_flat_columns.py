@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from recordmill import DataError
 from recordmill.io_connectors import ParquetSink, ParquetSource
-from recordmill.io_connectors.formats.parquet import flat_columns
+from recordmill.io_connectors.formats.parquet import flat_columns, row_groups
 from recordmill.io_connectors.formats.parquet.row_groups import open_parquet, read_groups
 from tests.helpers import read_table, write_table
 
@@ -116,8 +116,8 @@ def test_what_is_stored_in_another_way_is_left_to_arrow(tmp_path, writing):
     assert read_table(ParquetSource(path=path)).equals(clicks())
 
 
-def test_long_texts_are_divided_before_they_outgrow_an_array(tmp_path, monkeypatch):
-    monkeypatch.setattr(flat_columns, "_MOST_ARRAY_BYTES", 50_000)
+def test_long_texts_after_short_ones_come_in_smaller_batches(tmp_path, monkeypatch):
+    monkeypatch.setattr(row_groups, "_MOST_BATCH_BYTES", 50_000)
     table = pa.table({"n": range(3000), "text": [""] * 100 + ["x" * 1000] * 2900})
     pq.write_table(table, path := tmp_path / "in.parquet")
     with open(path, "rb") as stream:

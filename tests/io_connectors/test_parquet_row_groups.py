@@ -8,6 +8,8 @@ import pytest
 from recordmill import Context
 from recordmill.batches import BATCH_BYTES
 from recordmill.io_connectors import ParquetSource, storage
+from recordmill.io_connectors.codecs import stored_columns
+from recordmill.io_connectors.formats.parquet import row_groups
 from recordmill.io_connectors.formats.parquet.row_groups import open_parquet, read_groups
 from recordmill.io_connectors.in_process import read_all
 from tests.loopback import counted_s3
@@ -57,6 +59,37 @@ def test_measuring_the_first_rows_changes_no_batch(group_rows, batch_rows, coded
     groups, row_bytes = range(file.num_row_groups), BATCH_BYTES / (batch_rows + 0.5)
     found = [own.to_pylist() for own in read_groups(file, groups, ["id", "word"], row_bytes)]
     assert found == [own.to_pylist() for own in file.iter_batches(batch_rows, use_threads=False)]
+
+
+WORDS = pa.array(["a", "b" * 2000, "c" * 2000])
+SHORT_THEN_LONG = pa.DictionaryArray.from_arrays([0] * 3000 + [1, 2] * 1500, WORDS)
+TEXTS = SHORT_THEN_LONG.dictionary_decode()
+
+
+@pytest.mark.parametrize(
+    ("column", "options"),
+    [
+        (TEXTS, {}),
+        (TEXTS, {"compression": "gzip"}),
+        (TEXTS, {"row_group_size": 500}),
+        (TEXTS, {"use_dictionary": False, "data_page_size": 1 << 14, "write_batch_size": 16}),
+        (TEXTS, {"use_dictionary": False, "column_encoding": {"x": "DELTA_BYTE_ARRAY"}}),
+        (SHORT_THEN_LONG, {}),
+        (pa.ListArray.from_arrays(range(6001), TEXTS), {}),
+        (pa.StructArray.from_arrays([TEXTS], ["text"]), {}),
+        (pa.array([[0]] * 3000 + [[0] * 250] * 3000), {}),
+    ],
+)
+@pytest.mark.parametrize("alone", [False, True])
+def test_batches_are_sized_by_their_decoded_values(tmp_path, monkeypatch, column, options, alone):
+    monkeypatch.setattr(row_groups, "_MOST_BATCH_BYTES", 200_000)
+    monkeypatch.setattr(stored_columns, "_MOST_DECODED_BYTES", 200_000)
+    table = pa.table({"x": column} | ({} if alone else {"id": range(6000)}))
+    pq.write_table(table, path := tmp_path / "in.parquet", **options)
+    source = ParquetSource(path=path)
+    batches = list(read_all(source, source.plan()))
+    assert max(batch.nbytes for batch in batches) < 800_000
+    assert pa.Table.from_batches(batches) == table.cast(batches[0].schema)
 
 
 @pytest.mark.judged

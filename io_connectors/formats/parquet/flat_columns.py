@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import zlib
+from collections import deque
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
@@ -15,7 +17,6 @@ from recordmill.io_connectors.formats.parquet._pages import Dictionary, Page, re
 # In smaller row groups, starting on a chunk costs more than our kernel spares.
 _FEWEST_ROWS = 2000
 _MOST_HEADER_BYTES, _USUAL_HEADER_BYTES = 16 << 20, 1 << 10
-_MOST_ARRAY_BYTES = 1 << 30
 _DECODED_AS = {
     ("INT32", pa.int32()): pa.int32(),
     ("INT64", pa.int64()): pa.int64(),
@@ -35,6 +36,14 @@ _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
 _Parts = tuple[int, int, Any, Any]
 
 
+@dataclass(slots=True)
+class _Page:
+    values: Page
+    left: int
+    row_bytes: int
+    """The longest value of its dictionary. With none, the mean: the page is in memory anyway."""
+
+
 class FlatColumn:
     """Its values in some row groups, from the first on. `chunks` is their metadata."""
 
@@ -50,24 +59,37 @@ class FlatColumn:
             for chunk in chunks
             for page in _pages_of(_Stored(stream, chunk, buffer_bytes), chunk, kind, is_optional)
         )
-        self._page: Any = None
-        self._left = self._most = 0
+        self._ahead: deque[_Page] = deque()
 
-    def read(self, rows: int) -> pa.Array | pa.ChunkedArray:
+    def rows_within(self, rows: int, size: int) -> int:
+        """How many of the next `rows` take no more than about `size` bytes. At least one."""
+        if pa.types.is_primitive(self._kind):
+            return rows
+        fitting, number = 0, 0
+        while fitting < rows:
+            if number == len(self._ahead):
+                self._ahead.append(self._next_page())
+            page, number = self._ahead[number], number + 1
+            wanted = min(page.left, rows - fitting)
+            if wanted * page.row_bytes > size:
+                return max(fitting + size // page.row_bytes, 1)
+            fitting, size = fitting + wanted, size - wanted * page.row_bytes
+        return rows
+
+    def read(self, rows: int) -> pa.Array:
         parts = []
         while rows:
-            while not self._left:
-                self._page, self._left, self._most = self._next_page()
-            parts.append(self._page.read(step := min(rows, self._left, self._most)))
-            rows, self._left = rows - step, self._left - step
+            page = self._ahead.popleft() if self._ahead else self._next_page()
+            if step := min(rows, page.left):
+                parts.append(page.values.read(step))
+            rows, page.left = rows - step, page.left - step
+            if page.left:
+                self._ahead.appendleft(page)
         if self._kind != self.field.type:
             parts = [part.cast(self.field.type) for part in parts]
-        if len(parts) == 1:
-            return parts[0]
-        fits = sum(part.get_total_buffer_size() for part in parts) < _MOST_ARRAY_BYTES
-        return pa.concat_arrays(parts) if fits else pa.chunked_array(parts)
+        return parts[0] if len(parts) == 1 else pa.concat_arrays(parts)
 
-    def _next_page(self) -> tuple[Page, int, int]:
+    def _next_page(self) -> _Page:
         try:
             return next(self._pages)
         except (KeyError, TypeError, ValueError, IndexError, EOFError, StopIteration) as damage:
@@ -75,10 +97,7 @@ class FlatColumn:
             raise pa.ArrowInvalid(f"column '{self.field.name}': {cause}") from None
 
 
-def _pages_of(
-    stored: _Stored, chunk: Any, kind: pa.DataType, is_optional: bool
-) -> Iterator[tuple[Page, int, int]]:
-    """Each data page, its rows, and how many of them are sure to fit one array."""
+def _pages_of(stored: _Stored, chunk: Any, kind: pa.DataType, is_optional: bool) -> Iterator[_Page]:
     codec, left, dictionary = _CODECS[chunk.compression], chunk.num_values, None
     while left:
         header, content = stored.next_page()
@@ -90,8 +109,8 @@ def _pages_of(
             rows, encoding, levels, values = parts(header, content, codec, is_optional)
             used = dictionary if encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY) else None
             _require(0 <= rows <= left and (used is not None or encoding == _PLAIN))
-            most = _MOST_ARRAY_BYTES // (used.longest + 1) + 1 if used else rows
-            yield Page(kind, levels, values, used), rows, most
+            row_bytes = used.longest if used else len(values) // max(rows, 1)
+            yield _Page(Page(kind, levels, values, used), rows, row_bytes + 1)
             left -= rows
 
 
