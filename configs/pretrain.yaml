@@ -12,6 +12,7 @@ params:
   other_weight: 0.3  # The share of tokens from `other`.
   max_repeats: 0     # How often a document may come again.
   shard_size: 1GB    # The size of a file.
+  short_items: error  # With skip, test items of under 13 words are not looked for.
   max_bad_rows: 0    # How many bad rows to set aside before failing.
   seed: 0            # Decides which documents are drawn, and their order.
 seed: ${seed}
@@ -32,7 +33,10 @@ steps:
     dropped: ${output}/dropped/quality
   - {type: deduplicate, key: text, dropped: "${output}/dropped/duplicates"}
   - {type: deduplicate_near, dropped: "${output}/dropped/near_duplicates"}
-  - {type: decontaminate, against: evals, dropped: "${output}/dropped/contaminated"}
+  - type: decontaminate
+    against: evals
+    short_items: ${short_items}
+    dropped: ${output}/dropped/contaminated
   # `plain`: a page that spells out the end token does not end there.
   - type: tokenize
     tokenizer: ${tokenizer}

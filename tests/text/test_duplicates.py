@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import recordmill
-from recordmill import ConfigError, transforms
+from recordmill import ConfigError, DataError, transforms
 from recordmill.io_connectors import ParquetSink, ParquetSource
 from recordmill.transforms.text import near_duplicates
 from recordmill.transforms.text.columns import grams_of
@@ -119,9 +119,11 @@ def test_decontaminate_agrees_with_a_set_of_word_runs(job):
     known = set().union(*map(runs, items))
     wanted = [number for number, own in enumerate(texts) if not runs(own) & known]
     spelt = [draw.choice([", ", "\n", " - "]).join(own).upper() for own in texts]
-    assert decontaminated(job, spelt, {"q": list(map(" ".join, items))}, ngram=4) == wanted
+    questions, short = {"q": list(map(" ".join, items))}, sum(0 < len(own) < 4 for own in items)
+    with pytest.raises(DataError, match=f"{short} item.s. have no text of 4 words.*short_items"):
+        decontaminated(job, spelt, questions, ngram=4)
+    assert decontaminated(job, spelt, questions, ngram=4, short_items="skip") == wanted
     assert 100 < len(wanted) < 350
-    short = sum(0 < len(own) < 4 for own in items)
     assert f"cannot look for {short} text(s) of 'q'" in job.summary.warnings[0]
 
 

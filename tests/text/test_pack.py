@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from recordmill import DataError
+from recordmill import ConfigError, DataError
 from recordmill.transforms.packing.windows import Windows
 from tests.workbench import Workbench, contents
 
@@ -115,5 +115,23 @@ def test_refusals_name_the_row(job):
         job.table(reader(job, [1, 2, 5], 2), step)
     with pytest.raises(DataError, match="record 2, column 'labels'.*as long as"):
         job.table(job.parquet(input_ids=[[1], [2]], labels=[[1], []]), BOTH | step)
-    job.table(reader(job, [1, 2]), step)
-    assert "leaves out 'labels'" in job.summary.warnings[0]
+
+
+def test_labels_travel_with_their_ids(job):
+    step = {"type": "pack", "length": 3}
+    packs = job.table(reader(job, [1, 2]), step).to_pylist()
+    assert packs == [{"input_ids": [0, 1, 2], "labels": [-100, -100, 2]}]
+    classes = job.parquet(input_ids=[[1, 2, 3]], labels=[7])
+    assert job.table(classes, step).column_names == ["input_ids"]
+
+
+@pytest.mark.parametrize("mask", ["attention_mask", "input_mask"])
+def test_padding_is_not_packed(job, mask):
+    step, ids = {"type": "pack", "length": 4}, pa.array([[5, 6, 0, 0], [0, 0, 7, 8]])
+    padded = {"input_ids": ids.cast(pa.list_(pa.int32(), 4))}
+    masked = job.parquet(**padded, **{mask: [[1, 1, 0, 0], [0, 0, 1, 1]]})
+    assert job.table(masked, step).to_pylist() == [{"input_ids": [5, 6, 7, 8]}]
+    with pytest.raises(ConfigError, match="no mask tells the padding"):
+        job.table(job.parquet(**padded), step)
+    kept = job.table(job.parquet(**padded), step | {"padding": "keep"})
+    assert kept["input_ids"].to_pylist() == ids.to_pylist()

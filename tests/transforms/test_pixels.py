@@ -90,3 +90,15 @@ def test_deep_pixels(job, resize, value, format, grey):
             through(job, content, resize=resize, rgb=True)
     else:
         assert np.unique(through(job, content, resize=resize, rgb=True)[0]).tolist() == [grey]
+
+
+def test_frames_and_depth_are_lost_only_when_asked_for(job):
+    frames = [Image.new("L", (4, 4), shade) for shade in (10, 200)]
+    animation = saved(frames[0], "gif", save_all=True, append_images=frames[1:])
+    deep = b"P6 4 4 65535\n" + bytes(range(96))
+    for content, lost in ((animation, "all frames but the first"), (deep, "8 of its 16 bits")):
+        with pytest.raises(recordmill.DataError, match=f"would lose {lost}.*`rgb: true`"):
+            through(job, content, resize=2)
+        assert through(job, content, resize=2, rgb=True)[0].mode == "RGB"
+    with pytest.raises(recordmill.DataError, match="would be black in 8 bits"):
+        through(job, saved(Image.fromarray(np.full((4, 4), 20, np.uint16))), rgb=True)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import recordmill
 from recordmill import ConfigError, DataError
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
-from tests.text.models import BERT, CASED, GPT2, ROBERTA, SMOL, T5, real_file
+from tests.text.models import BERT, CASED, GPT2, ROBERTA, SMOL, T5, generated_file, real_file
 
 TEXTS = ["Hello, World!", "", "one two three four five six", "one two three four five six seven"]
 
@@ -227,3 +227,15 @@ def test_sides_and_strategies_stored_in_the_tokenizer(job, model_file, sides, st
         [row.ids, row.attention_mask, row.type_ids] for row in own.compile().encode_batch(pairs)
     ]
     assert [list(row.values()) for row in rows] == wanted
+
+
+def test_settings_that_the_hub_does_not_give_stop_the_run(job, generated_models, monkeypatch):
+    def download(_, name, **__):
+        if name != "tokenizer.json":
+            raise ConnectionError
+        return generated_file(BERT).resolve()
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    step = {"type": "tokenize", "tokenizer": "some/model", "text": "a", "max_length": 8}
+    with pytest.raises(ConfigError, match="cannot be reached for tokenizer_config.json"):
+        job.through(job.parquet(a=TEXTS), step)

@@ -51,7 +51,7 @@ class Image(Step):
     resample: Literal["bilinear", "nearest"] | None = None
     """`nearest` keeps the classes of a grey or colour mask. Palette pictures always get it."""
     rgb: bool = False
-    """Convert every picture to three channels of 8 bits, with transparent parts over white."""
+    """Convert every picture to one frame of three 8-bit channels, with white behind it."""
     encode_as: Literal["jpeg", "png"] | None = None
     """The format of the result. By default a changed JPEG stays one, and others become PNG, or
     TIFF where PNG cannot hold their pixels."""
@@ -80,6 +80,9 @@ class Image(Step):
     def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
         column = self._path(schema).column
         return {name: [column] for name in [column, *_FACTS.names]}
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return 2 if self.resize or self.rgb or self.encode_as else 1
 
     def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
         # A request's row is never left out.

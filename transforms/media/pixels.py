@@ -48,11 +48,15 @@ class Preparation:
         size = self._size(picture)
         to_rgb = self.rgb and (stored.mode != "RGB" or stored.has_transparency_data or is_cut)
         if is_turned or to_rgb or size != picture.size or self.encode_as not in (None, format):
-            if is_cut and not self.rgb and self.encode_as != "jpeg":
-                warn("{count} picture(s) of 16-bit colour became 8-bit when they were changed.")
-            if format != "jpeg" and getattr(stored, "is_animated", False):
+            is_animated = format != "jpeg" and getattr(stored, "is_animated", False)
+            if (is_cut or is_animated) and not (self.rgb or self.encode_as == "jpeg"):
+                lost = "8 of its 16 bits of colour" if is_cut else "all frames but the first"
+                raise UnfitPictureError(
+                    f"changing the picture would lose {lost}. Set `rgb: true` to accept that"
+                )
+            if is_animated:
                 warn("{count} picture(s) kept only their first frame when they were changed.")
-            picture, format = self._in_mode(_native(picture, format), format, warn)
+            picture, format = self._in_mode(_native(picture, format), format)
             picture = self._resized(picture, size)
             content = self._saved(picture, format, stored)
         return content, format, picture.height, picture.width, _channels(picture)
@@ -68,7 +72,7 @@ class Preparation:
             raise ValueError(f"resized, its {width} x {height} pixels would exceed max_pixels")
         return width, height
 
-    def _in_mode(self, picture: Image.Image, format: str, warn: Warn) -> tuple[Image.Image, str]:
+    def _in_mode(self, picture: Image.Image, format: str) -> tuple[Image.Image, str]:
         format = self.encode_as or ("jpeg" if format == "jpeg" else "png")
         keeps_alpha = format != "jpeg" or not picture.has_transparency_data
         if not self.rgb and picture.mode in _HOLDS[format] and keeps_alpha:
@@ -76,7 +80,7 @@ class Preparation:
         if not self.rgb and not self.encode_as:
             return picture, "tiff"
         if picture.mode in _DEEP:
-            picture = _eight_bits(picture, warn)
+            picture = _eight_bits(picture)
         mode = "L" if picture.mode in _GREYS and not self.rgb else "RGB"
         if not picture.has_transparency_data:
             return picture.convert(mode), format
@@ -129,7 +133,7 @@ def _native(picture: Image.Image, format: str) -> Image.Image:
     return picture
 
 
-def _eight_bits(picture: Image.Image, warn: Warn) -> Image.Image:
+def _eight_bits(picture: Image.Image) -> Image.Image:
     values = np.asarray(picture)
     if picture.mode == "I;16":
         levels = values >> 8
@@ -142,7 +146,10 @@ def _eight_bits(picture: Image.Image, warn: Warn) -> Image.Image:
             "Leave out `rgb` and `encode_as` to keep its values"
         )
     if values.any() and not levels.any():
-        warn("{count} deep picture(s) are so dark that they became black in 8 bits.")
+        raise UnfitPictureError(
+            "the picture's values are so low that it would be black in 8 bits. "
+            "Leave out `rgb` and `encode_as` to keep them"
+        )
     grey = Image.fromarray(levels.astype(np.uint8))
     if "transparency" in picture.info:
         grey.putalpha(Image.fromarray(values != picture.info["transparency"]))

@@ -25,6 +25,7 @@ from recordmill.transforms.packing import windows
 from recordmill.transforms.packing.sequences import Sequences
 
 DESCRIPTION = "_steps/pack.json"
+_MASKS = ("attention_mask", "input_mask")
 
 
 @step
@@ -32,12 +33,13 @@ class Pack(Step):
     """Joins rows of tokens into packs of one length. Columns that are not packed are left out."""
 
     _wire_name = "Pack"
+    _later_options = ("padding",)
 
     length: Annotated[int, pydantic.Field(ge=1, le=1 << 21)]
     """How many tokens a pack holds."""
     columns: Names | None = None
-    """The lists to pack, which are equally long in each row. By default `input_ids`. In a column
-    `labels`, each member's first token becomes -100."""
+    """The lists to pack, which are equally long in each row. By default `input_ids`, and
+    `labels` if there are any. There, each member's first token becomes -100."""
     method: Literal["concat", "best_fit"] = "concat"
     """`concat` cuts one stream into full packs. `best_fit` cuts no row that fits, and never
     pads."""
@@ -50,9 +52,13 @@ class Pack(Step):
         default_factory=list
     )
     """`seq_lengths` has the length of each member. `position_ids` start at 0 in each."""
+    padding: Literal["remove", "keep"] = "remove"
+    """`remove` leaves out the tokens whose `attention_mask` or `input_mask` is 0, and refuses rows
+    of one length that have neither. `keep` packs all that the lists hold."""
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        names = match_columns(schema, self.columns or ["input_ids"], "columns")
+    def _packed(self, schema: pa.Schema) -> list[str]:
+        usual = ["input_ids", *_integer_lists(schema, ["labels"])]
+        names = match_columns(schema, self.columns or usual, "columns")
         for name in names:
             if not is_list(kind := schema.field(name).type):
                 reason = f"column '{name}' is {type_name(kind)}, not a list. Tokenize it first."
@@ -63,16 +69,27 @@ class Pack(Step):
                 )
         return names
 
+    def _mask(self, schema: pa.Schema) -> list[str]:
+        """The column that marks the padding, if one is used."""
+        is_used = self.padding == "remove" and "input_ids" in self._packed(schema)
+        return _integer_lists(schema, _MASKS)[:1] if is_used else []
+
+    def _uses(self, schema: pa.Schema) -> Sequence[str]:
+        return list(dict.fromkeys([*self._packed(schema), *self._mask(schema)]))
+
     def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        # Labels are read so that leaving them out can be warned of.
-        return [{*self._uses(inputs[0]), *({"labels"} & set(inputs[0].names))}]
+        return [set(self._uses(inputs[0]))]
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        gains_labels = not self.columns and "labels" in self._packed(schemas[0])
+        return 2 if gains_labels or self._mask(schemas[0]) else 1
 
     def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
-        return {name: [name] for name in self._uses(schema)}
+        return {name: [name] for name in self._packed(schema)}
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         width = self.length if (self.method, self.remainder) == ("concat", "drop") else -1
-        items = {name: inputs[0].field(name).type.value_type for name in self._uses(inputs[0])}
+        items = {name: inputs[0].field(name).type.value_type for name in self._packed(inputs[0])}
         items |= dict.fromkeys(self.add, pa.int32())
         return pa.schema(
             (name, pa.list_(kind, -1 if name == "seq_lengths" else width))
@@ -81,21 +98,21 @@ class Pack(Step):
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         (flow,) = inputs
-        names, schema = self._uses(flow.schema), self._schema(flow.schema)
+        names, schema = self._packed(flow.schema), self._schema(flow.schema)
         whole = self.method == "best_fit"
-        if "labels" in flow.schema.names and not self.columns:
-            site.warn(f"step '{site.label}' leaves out 'labels'. List it in `columns` to keep it.")
-        if pa.types.is_fixed_size_list(flow.schema.field(names[0]).type):
-            site.warn(
-                f"step '{site.label}' packs rows of one length. If that includes padding, "
-                "tokenize with `pad: false`."
+        mask = self._mask(flow.schema)
+        may_be_padded = pa.types.is_fixed_size_list(flow.schema.field(names[0]).type)
+        if may_be_padded and not mask and self.padding == "remove":
+            raise ConfigError(
+                f"every row's '{names[0]}' has one length, and no mask tells the padding. "
+                "Tokenize with `pad: false`, or set `padding: keep` if there is none.",
+                key="padding",
             )
         site.check(_Fill(site.label, self.length))
         lists = pa.schema((name, pa.list_(schema.field(name).type.value_type)) for name in names)
         too_long = self.too_long or ("error" if whole else "split")
-        fit = _Fit(
-            self.length, too_long if whole or too_long != "split" else None, site.row_names(), lists
-        )
+        limit = too_long if whole or too_long != "split" else None
+        fit = _Fit(self.length, limit, site.row_names(), lists, mask)
         fitted = flow.map_batches(fit, lists)
         starts = fitted.map_partitions(windows.total_of, windows.TOTALS).broadcast_value(
             windows.starts_of
@@ -110,6 +127,13 @@ class Pack(Step):
         return packs.with_lineage(attachments=(*earlier, (DESCRIPTION, facts)))
 
 
+def _integer_lists(schema: pa.Schema, names: Sequence[str]) -> list[str]:
+    kinds = {name: schema.field(name).type for name in names if name in schema.names}
+    return [
+        n for n, kind in kinds.items() if is_list(kind) and pa.types.is_integer(kind.value_type)
+    ]
+
+
 @dataclass(frozen=True)
 class _Fit:
     """Leaves rows that have a token and, unless the stream is cut anyway, fit a pack."""
@@ -118,18 +142,28 @@ class _Fit:
     too_long: str | None
     names: RowNames
     schema: pa.Schema
+    mask: Sequence[str]
 
-    def __call__(self, rows: Rows, scope: Scope) -> Rows:
-        columns = [rows.batch.column(name) for name in self.schema.names]
-        own = Sequences.of(columns)
-        lengths, long = own.lengths, own.lengths > self.length
-        for name, column in zip(self.schema.names[1:], columns[1:], strict=True):
-            if len(wrong := np.flatnonzero(np.diff(list_offsets(column)) != lengths)):
+    def _unpadded(self, rows: Rows, scope: Scope) -> Sequences:
+        first, *others = self.schema.names
+        sequences = Sequences.of([rows.batch.column(name) for name in self.schema.names])
+        for name in [*others, *self.mask]:
+            lengths = np.diff(list_offsets(rows.batch.column(name)))
+            if len(wrong := np.flatnonzero(lengths != sequences.lengths)):
                 reason = (
-                    f"step '{scope.label}' needs a list as long as the row's "
-                    f"'{self.schema.names[0]}'."
+                    f"step '{scope.label}' needs a list as long as the row's '{first}'. "
+                    "If the column is not about its tokens, drop it with `select`."
                 )
                 raise self.names.error(reason, rows.ids[wrong[0]], scope, name)
+        for name in self.mask:
+            sequences = sequences.where(
+                rows.batch.column(name).flatten().fill_null(1).to_numpy() != 0
+            )
+        return sequences
+
+    def __call__(self, rows: Rows, scope: Scope) -> Rows:
+        own = self._unpadded(rows, scope)
+        lengths, long = own.lengths, own.lengths > self.length
         if self.too_long == "error" and long.any():
             reason = (
                 f"the row has {lengths[long][0]:,} tokens, and step '{scope.label}' packs to "

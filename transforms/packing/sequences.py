@@ -47,6 +47,14 @@ class Sequences(NamedTuple):
         edges = np.concatenate([[0], inner, [end - start] if end > start else []]).astype(np.int64)
         return Sequences([values[start:end] for values in self.values], edges)
 
+    def where(self, kept: NDArray[np.bool_]) -> Sequences:
+        """The same rows with only some of their tokens."""
+        if kept.all():
+            return self
+        return Sequences(
+            [values.filter(kept) for values in self.values], edges_of(kept)[self.edges]
+        )
+
     def cut_at(self, places: Numbers) -> Sequences:
         return Sequences(self.values, np.union1d(self.edges, places))
 

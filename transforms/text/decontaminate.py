@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
+from recordmill.batches import list_items, list_offsets, map_entries
 from recordmill.engine.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.flow import Flow, Site
 from recordmill.engine.rows import Rows
@@ -20,10 +21,9 @@ from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.codecs.flattening import leaves
 from recordmill.options import Location, Names, StepName
 from recordmill.randomness import Hashes
-from recordmill.schema import is_json, parts, type_name
+from recordmill.schema import is_json, is_list, parts, type_name
 from recordmill.transforms.dropping import REASON, DroppingStep, Verdicts
 from recordmill.transforms.text.columns import grams_of, text_bytes, text_field
 
@@ -37,6 +37,7 @@ class Decontaminate(DroppingStep):
 
     _wire_name = "Decontaminate"
     _whole_inputs = (1,)
+    _later_options = ("short_items",)
     _explanations = (REASON, "match")
 
     text: str = "text"
@@ -47,6 +48,8 @@ class Decontaminate(DroppingStep):
     """Its columns to look for, each by itself. By default all with text, even in lists."""
     ngram: Annotated[int, pydantic.Field(ge=1, le=128)] = 13
     """How many words in a row must be equal. Case, accents and punctuation do not count."""
+    short_items: Literal["error", "skip"] = "error"
+    """What happens to an item with no text of `ngram` words, which cannot be looked for."""
     dropped: Location | None = None
     """A folder for the dropped rows, as Parquet with `reason` and the first `match`."""
 
@@ -80,7 +83,8 @@ class Decontaminate(DroppingStep):
         flow, items = inputs
         path = text_field(flow.schema, self.text, "text")
         columns = self._items(flow.schema, items.schema)
-        known = items.broadcast(functools.partial(_save_grams, columns, self.ngram), _load_grams)
+        save = functools.partial(_save_grams, columns, self.ngram, self.short_items == "skip")
+        known = items.broadcast(save, _load_grams)
         flow = flow.with_lineage(inputs={**flow.lineage.inputs, **items.lineage.inputs})
 
         def judge(verdicts: Verdicts) -> Flow:
@@ -95,35 +99,56 @@ def _holds_text(kind: pa.DataType) -> bool:
     return any(part == pa.string() or is_json(part) for part in parts(kind))
 
 
-def _texts_in(column: pa.Array) -> Iterator[pa.Array]:
-    for leaf in leaves(column):
-        if leaf.type == pa.string():
-            yield leaf
-        elif is_json(leaf.type):
-            yield pc.replace_substring_regex(leaf.storage.cast(pa.string()), r"\\[nrt]", " ")
+def _texts_in(column: pa.Array, rows: NDArray[Any]) -> Iterator[tuple[pa.Array, NDArray[Any]]]:
+    """The texts at any depth, each with its row."""
+    kind = column.type
+    if kind == pa.string():
+        yield column, rows
+    elif is_json(kind):
+        yield pc.replace_substring_regex(column.storage.cast(pa.string()), r"\\[nrt]", " "), rows
+    elif pa.types.is_struct(kind):
+        for field in column.flatten():
+            yield from _texts_in(field, rows)
+    elif is_list(kind) or pa.types.is_map(kind):
+        lists = map_entries(column) if pa.types.is_map(kind) else column
+        yield from _texts_in(list_items(lists), rows.repeat(np.diff(list_offsets(lists))))
 
 
 def _save_grams(
-    columns: Sequence[FieldPath], ngram: int, items: Partition, scope: Scope, path: str
+    columns: Sequence[FieldPath],
+    ngram: int,
+    skips_short: bool,
+    items: Partition,
+    scope: Scope,
+    path: str,
 ) -> None:
-    found, count = [np.empty(0, np.uint64)], 0
+    found, count, short = [np.empty(0, np.uint64)], 0, 0
     for rows in items:
         scope.count("items", rows.size)
+        most_words = np.zeros(rows.size, np.int64)
         for column in columns:
-            for texts in _texts_in(column.values(rows.batch)):
+            for texts, owners in _texts_in(column.values(rows.batch), np.arange(rows.size)):
                 hashes, words = grams_of(texts, ngram).hashes()
                 found.append(np.unique(hashes))
                 count += len(found[-1])
+                np.maximum.at(most_words, owners, words)
                 scope.warn(
                     f"step '{scope.label}' cannot look for {{count}} text(s) of '{column}', which "
                     f"have fewer than {ngram} words. Lower `ngram`, or join columns with `derive`.",
                     int(((words > 0) & (words < ngram)).sum()),
                 )
+        short += int(((most_words > 0) & (most_words < ngram)).sum())
         if count > _MOST_GRAMS:
             raise DataError(
                 f"step '{scope.label}' was given more than {_MOST_GRAMS:,} runs of words to look "
                 "for. Name fewer `against_columns`, or use one step for each evaluation set."
             )
+    if (short or not count) and not skips_short:
+        which = f"{short:,} item(s) have no" if short else "no item has a"
+        raise DataError(
+            f"step '{scope.label}': {which} text of {ngram} words to look for, so their copies "
+            "would stay. Lower `ngram`, join columns with `derive`, or set `short_items: skip`."
+        )
     if not count:
         scope.warn(f"step '{scope.label}' has nothing to look for, and so drops no document.")
     storage.write_bytes(path, np.unique(np.concatenate(found)).astype("<u8").tobytes())

@@ -168,9 +168,10 @@ class Tokenize(Step):
             reason = f"should be at least {added}, the number of this tokenizer's special tokens."
             raise ConfigError(reason, key="max_length")
         if self._files.unreachable:
-            site.warn(
-                f"step '{site.label}' could not get tokenizer_config.json from the Hub, and goes "
-                "by tokenizer.json alone."
+            raise ConfigError(
+                "the Hub cannot be reached for tokenizer_config.json, which may change the padding "
+                "and the end token. Try again, or give the path of a folder or a tokenizer.json.",
+                key="tokenizer",
             )
         sizes = self.max_length, self._width, self._pad_id
         encode = _Encode(columns, *sizes, self._layout, self._outputs, schema)
