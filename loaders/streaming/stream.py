@@ -155,10 +155,9 @@ class Stream:
     def _seek(self, state: Mapping[str, Any], ahead: int) -> None:
         if "batches" in state:
             raise ConfigError("this state was saved by `batches`, and only that can resume it.")
-        if state.get("remainder") == "drop" and self._remainder != (
-            self._options.remainder or "drop"
-        ):
-            state = self._without_dropping(state)
+        if state.get("remainder") == "drop" and not self._options.remainder:
+            # Up to release 0.3.0 that was the default even with no shuffle, and steps count by it.
+            self._set_up("drop")
         for key, value in self.state_after(0).items():
             saved = state.get(key)
             if key in ("window", "epoch", "step"):
@@ -183,24 +182,10 @@ class Stream:
     def _saved_last_rows(self, state: Mapping[str, Any]) -> int:
         size = self._options.global_batch_size
         fewest = self._data.rows - (self.steps_per_epoch - 1) * size
-        saved = state.get("last_rows", fewest)
+        saved = state.get("last_rows")
         if not (isinstance(saved, int) and fewest <= saved <= size):
             raise ConfigError("the state should have the size of a step here.", key="last_rows")
         return saved
-
-    def _without_dropping(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
-        """A state of release 0.3.0, which left out the last rows even with no shuffle."""
-        if self._data.weights:
-            # A mixture's later epochs would begin elsewhere.
-            self._set_up("drop")
-            return state
-        state, epoch = {**state, "remainder": "keep"}, state.get("epoch")
-        is_after_epoch = (
-            state.get("step") == 0 and isinstance(epoch, int) and epoch > self._options.epoch
-        )
-        if is_after_epoch and self._data.rows % self._options.global_batch_size:
-            return {**state, "epoch": state["epoch"] - 1, "step": self.steps_per_epoch - 1}
-        return state
 
     def _batches(self, first: int) -> Iterator[Any]:
         size = self._options.global_batch_size // self._options.world_size

@@ -62,9 +62,9 @@ def test_a_mixture_gives_all_rows_of_its_epoch():
 
 
 @pytest.mark.parametrize("stop", [0, 1, 2, 3])
-def test_a_state_that_dropped_the_last_rows_goes_on_to_them(stop):
+def test_a_state_goes_on_with_the_remainder_that_it_was_saved_with(stop):
     state = dataset(20).stream(6, shuffle=False, remainder="drop").state_after(stop)
-    assert flat(flat(steps_of(dataset(20), 6, 2, state))) == list(range(6 * stop, 20))
+    assert flat(flat(steps_of(dataset(20), 6, 2, state))) == list(range(6 * stop, 18))
 
 
 @given(st.integers(1, 30), st.integers(1, 4), st.integers(2, 4), st.integers(1, 3), st.booleans())
