@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import tempfile
 import threading
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Self
 
@@ -24,15 +26,22 @@ _SETTINGS: dict[str, Any] = {
 _MEMORY = "300MB"
 _RESULT_ROWS = 1 << 16
 _threads = threading.local()
+_connections: weakref.WeakSet[Any] = weakref.WeakSet()
+_held_for_fork: list[Any] = []
 _inherited: list[Any] = []
 
 
 def _after_fork() -> None:
-    # Another thread may have held a lock of the parent's connection, so it is not even closed.
-    _inherited.append(vars(_threads).pop("connection", None))
+    # Another thread may have held a lock of the parent's connections, so none is even closed.
+    _inherited.extend(_held_for_fork)
+    vars(_threads).pop("connection", None)
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(
+    before=lambda: _held_for_fork.extend(_connections),
+    after_in_parent=_held_for_fork.clear,
+    after_in_child=_after_fork,
+)
 
 
 def connect(**settings: str) -> duckdb.DuckDBPyConnection:
@@ -46,10 +55,17 @@ def connect(**settings: str) -> duckdb.DuckDBPyConnection:
     return opened
 
 
+@functools.cache
+def locale_has_other_calendar() -> bool:
+    with duckdb.connect(config=_SETTINGS) as plain:
+        return plain.execute("SELECT current_setting('Calendar')").fetchall() != [("gregorian",)]
+
+
 def connection() -> duckdb.DuckDBPyConnection:
     """This thread's own, for queries on one batch."""
     if not hasattr(_threads, "connection"):
         _threads.connection = connect()
+        _connections.add(_threads.connection)
     found: duckdb.DuckDBPyConnection = _threads.connection
     return found
 
@@ -83,7 +99,7 @@ def query(sql: str, rows: pa.Table) -> pa.Table:
     """The result of `sql`, in which the rows are the table `input`."""
     connection().register("input", BareStream(rows))
     try:
-        return connection().execute(sql).to_arrow_table()
+        return connection().sql(sql).to_arrow_table()
     finally:
         connection().unregister("input")
 
@@ -152,7 +168,7 @@ class Session:
         reader = pa.RecordBatchReader.from_batches(schema, watched())
         self._connection.register("input", BareStream(reader))
         try:
-            yield from self._connection.execute(sql).to_arrow_reader(_RESULT_ROWS)
+            yield from self._connection.sql(sql).to_arrow_reader(_RESULT_ROWS)
         except (duckdb.Error, OSError):
             if failures:
                 raise failures[0] from None

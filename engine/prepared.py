@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 
 import pyarrow as pa
 
 from recordmill.batches import no_rows
 from recordmill.engine import duck
+
+# DuckDB 2 advises a relation instead, which cannot run a prepared statement.
+warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__name__)
 
 
 class _Statement:

@@ -174,13 +174,14 @@ def _check_one(text: str, schema: pa.Schema, aggregate: bool) -> _Checked:
     used = [part for name in uses for part in parts(schema.field(name).type)]
     if not (any(map(pa.types.is_interval, used)) or _counts_months(tree)):
         planned = _with_durations(planned)
-    has_times = any(pa.types.is_timestamp(part) or pa.types.is_duration(part) for part in used)
+    has_times = any(map(pa.types.is_timestamp, used)) or _MAKES_ZONED_TIMES.search(text)
     gives_floats = any(
         pa.types.is_decimal(given) and pa.types.is_floating(wanted)
         for given, wanted in zip(parts(kind), parts(planned), strict=False)
     )
-    gives_times = any(map(pa.types.is_duration, parts(planned))) or _MAKES_ZONED_TIMES.search(text)
-    return _Checked(uses, planned, 2 if has_times or gives_floats or gives_times else 1)
+    has_durations = any(map(pa.types.is_duration, [*used, *parts(planned)]))
+    is_revised = has_durations or gives_floats or (has_times and duck.locale_has_other_calendar())
+    return _Checked(uses, planned, 2 if is_revised else 1)
 
 
 def revision_of(texts: Iterable[str], schema: pa.Schema, aggregate: bool = False) -> int:
@@ -215,8 +216,8 @@ def _holds_decimal(kind: pa.DataType) -> bool:
 
 
 def _asks_for_decimal(tree: Any) -> bool:
-    casts = (node["cast_type"] for node in sql.nodes(tree) if node["class"] == "CAST")
-    return any(re.search(r'(?i)"(id|name)": "(decimal|numeric|dec)"', json.dumps(c)) for c in casts)
+    types = map(json.dumps, sql.cast_types(tree))
+    return any(re.search(r'(?i)"(id|name|type_name)": "(decimal|numeric|dec)"', t) for t in types)
 
 
 def _without_decimals(kind: pa.DataType, sums: bool) -> pa.DataType:

@@ -69,6 +69,17 @@ def nodes(tree: Any) -> Iterator[dict[str, Any]]:
             yield from nodes(child)
 
 
+def arguments_of(call: dict[str, Any]) -> list[dict[str, Any]]:
+    # DuckDB 1 calls them children.
+    named = (argument["expression"] for argument in call.get("arguments", ()))
+    return [*call.get("children", ()), *named]
+
+
+def cast_types(tree: Any) -> list[Any]:
+    casts = (node for node in nodes(tree) if node["class"] == "CAST")
+    return [cast.get("type_expr") or cast["cast_type"] for cast in casts]
+
+
 def rewritten(tree: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
     """The tree with each outermost node for which `change` gives another replaced by that."""
     if isinstance(tree, list):
@@ -88,17 +99,21 @@ def macro_body(call: dict[str, Any]) -> Any:
     name = call["function_name"].lower()
     if not any(kind == "macro" for kind, _, _ in _functions()[name]):
         return None
-    found = duck.connection().execute(query, [name, len(call["children"])]).fetchall()
+    found = duck.connection().execute(query, [name, len(arguments_of(call))]).fetchall()
     if not found:
         return None
-    given = dict(zip(found[0][1], call["children"], strict=True))
+    given = dict(zip(found[0][1], arguments_of(call), strict=True))
     return rewritten(parse(found[0][0]), lambda node: given.get(node.get("column_names", [""])[0]))
 
 
 @functools.cache
 def _functions() -> dict[str, list[tuple[str, str | None, str | None]]]:
     query = (
-        "SELECT function_name, function_type, stability, macro_definition FROM duckdb_functions()"
+        # DuckDB 2 doubts a function of a zoned time because of the zone, which is fixed here.
+        "SELECT function_name, function_type, if(stability = 'CONSISTENT_WITHIN_QUERY' AND "
+        "(regexp_matches(parameter_types::VARCHAR, 'TIME ZONE|TIMESTAMPTZ') OR function_name IN "
+        "('make_timestamptz', 'timezone')), 'CONSISTENT', stability), macro_definition "
+        "FROM duckdb_functions()"
     )
     functions: dict[str, list[tuple[str, str | None, str | None]]] = {}
     for name, kind, stability, macro in duck.connection().execute(query).fetchall():
@@ -116,7 +131,7 @@ def objection_to(tree: Any, aggregates: bool, columns: frozenset[str] = frozense
             return f"the volatile {word}"
         if node["class"] == "FUNCTION" and not node["is_operator"]:
             name = node["function_name"].lower()
-            if objection := _function_objection(name, len(node["children"]), aggregates):
+            if objection := _function_objection(name, len(arguments_of(node)), aggregates):
                 return objection
     return None
 
@@ -138,5 +153,5 @@ def _function_objection(name: str, arguments: int, aggregates: bool) -> str | No
 
 def is_aggregate(call: dict[str, Any]) -> bool:
     """Of a function in an expression that has been checked. A macro may stand for one."""
-    name, arguments = call["function_name"].lower(), len(call["children"])
+    name, arguments = call["function_name"].lower(), len(arguments_of(call))
     return not call["is_operator"] and bool(_function_objection(name, arguments, False))

@@ -82,7 +82,8 @@ class SourceOrigin:
     def read(self, task: Task) -> Stream:
         counts, start, seen = task.tally.counts, salt("position", self.ordinal), 0
         rejected_before = counts[self.label, REJECTED]
-        with RejectingScope(task, self.label, self.source.reject_budget, self.ordinal) as scope:
+        budget, keeps_content = self.source.reject_budget, self.source._keeps_bad_rows
+        with RejectingScope(task, self.label, budget, self.ordinal, keeps_content) as scope:
             scope.wanted_bytes = self.wanted_bytes
             for batch in task.timed(self.label, self.source.read(self.split, self.schema, scope)):
                 scope.count(READ, batch.num_rows)

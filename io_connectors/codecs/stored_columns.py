@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,8 @@ from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.schema import (
     first_repeat,
     named_type,
+    parse_schema,
+    parts,
     standard_schema,
     standard_type,
     type_name,
@@ -50,6 +53,21 @@ def planned_schema(stored: pa.Schema, declared: pa.Schema, where: str) -> pa.Sch
     for field, wanted in zip(own, planned, strict=True):
         require_castable(field, wanted.type)
     return planned
+
+
+def revision_of_declared(declared: Any) -> int:
+    """Of a reader with this `schema`. Revision 1 could lose a value in a cast to such a type."""
+    kinds = [part for field in parse_schema(declared or {}) for part in parts(field.type)]
+    types = pa.types
+    tests = (
+        types.is_floating,
+        types.is_decimal,
+        types.is_boolean,
+        types.is_struct,
+        types.is_date,
+        types.is_time,
+    )
+    return 2 if any(test(kind) for kind in kinds for test in tests) else 1
 
 
 def require_castable(field: pa.Field, kind: pa.DataType) -> None:

@@ -19,6 +19,7 @@ from recordmill.io_connectors.codecs.stored_columns import (
     conformed,
     planned_schema,
     require_castable,
+    revision_of_declared,
     slices,
 )
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
@@ -40,6 +41,9 @@ class TypedFileSource(FileSource):
 
     declared: DeclaredSchema | None = pydantic.Field(None, alias="schema")
     """Types to cast columns or their fields to. `timestamp` allows nanoseconds to be cut off."""
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return revision_of_declared(self.declared)
 
     @abc.abstractmethod
     def plan_file(

@@ -92,13 +92,6 @@ def _uuid_text(raw: pa.Array) -> pa.Array:
     return pc.if_else(raw.is_valid(), text, None).cast(pa.large_binary()).view(TEXT)
 
 
-def parse_timestamps(texts: pa.Array) -> pa.Array:
-    """ISO times, in UTC unless they have an offset. Arrow wants one on all values or on none."""
-    zoned = pc.match_substring_regex(texts, r":\d\d(\.\d+)?(Z|[+-]\d\d(:?\d\d)?)$")
-    naive = pc.if_else(zoned, None, texts).cast(pa.timestamp("us")).cast(TIMESTAMP)
-    return pc.coalesce(naive, pc.if_else(zoned, texts, None).cast(TIMESTAMP))
-
-
 def joined_items(lists: pa.Array, items: pa.Array, separator: str) -> pa.Array:
     """Joins each list's texts. `items` has one for each value of `lists.flatten()`."""
     texts = pa.LargeListArray.from_arrays(list_offsets(lists), items, mask=lists.is_null())

@@ -34,7 +34,7 @@ class OrcSource(TypedFileSource):
 
     def _revision(self, *schemas: pa.Schema) -> int:
         # Spark's early dates were taken to be in today's calendar.
-        return 2 if any("date32" in str(kind) for kind in schemas[0].types) else 1
+        return 2 if any("date32" in str(kind) for kind in schemas[0].types) else super()._revision()
 
     def plan_file(
         self, stream: Any, file: InputFile, codec: Codec, split_bytes: int

@@ -36,7 +36,7 @@ from recordmill.io_connectors.tables.rehearsal import Rehearsal
 from recordmill.io_connectors.tables.store import Store, local_path
 from recordmill.io_connectors.tables.succession import LiveFile, TableSuccession
 from recordmill.options import Names
-from recordmill.schema import is_list, named_type, type_name
+from recordmill.schema import is_list, named_type, parts, type_name
 
 Mode = Literal["append", "overwrite", "overwrite_partitions"]
 _Guess = TypeVar("_Guess")
@@ -151,6 +151,11 @@ class FileTableSink(Sink, Store, abc.ABC):
     @property
     def _abilities(self) -> Abilities:
         return Abilities(appends=self.mode == "append", keeps_provenance=True)
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # A decimal that went into a column of floats did not become the nearest.
+        kinds = (part for field in schemas[0] for part in parts(field.type))
+        return 2 if any(map(pa.types.is_decimal, kinds)) else 1
 
     def _holdings(self) -> list[Holding]:
         with self.reporting("look at"):

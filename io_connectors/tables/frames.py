@@ -21,6 +21,7 @@ from recordmill.io_connectors.codecs import pandas_ranges
 from recordmill.io_connectors.codecs.stored_columns import (
     conformed,
     planned_schema,
+    revision_of_declared,
     slices,
 )
 from recordmill.io_connectors.datasets.file_source import usual_split_size
@@ -91,6 +92,9 @@ class FrameSource(Source):
         holding = self.model_copy()
         holding._rows = rows
         return holding
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        return revision_of_declared(self.declared)
 
     def _input_names(self, inputs: Mapping[str, str]) -> list[str]:
         # Another frame under the same name is another input.

@@ -18,11 +18,11 @@ from recordmill.engine.step import Step
 from recordmill.engine.tasks.chunk import Operation
 from recordmill.engine.tasks.task import Scope, Task
 from recordmill.engine.tasks.workspace import Workspace
+from recordmill.engine.user_code.loading import load_user_code
 from recordmill.errors import ConfigError, DataError
 from recordmill.lazy import load
 from recordmill.loaders.serving.stored import Stored, StoredStep
 from recordmill.transforms.registry import STEPS
-from recordmill.transforms.rows.python import load_user_code
 
 
 class _Request(Operator):

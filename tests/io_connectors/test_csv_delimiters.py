@@ -91,6 +91,7 @@ def test_any_text_reads_back(mark, rows, block, padding):
 def test_bad_rows_are_kept_as_they_were(job):
     (job.folder / "in.dat").write_text("a::b\n1::2\nx::3\n4\n5::6\x1f7\n")
     reader = {"type": "read_csv", "path": "in.dat", "delimiter": "::", "max_bad_rows": 3}
+    reader["bad_row_content"] = True
     out = job.through(reader | {"schema": {"a": "int64", "b": "string"}})
     rejects = [json.loads(line) for line in next(out.glob("_rejects/*")).open()]
     assert [(own["line"], own["content"]) for own in rejects] == [

@@ -116,3 +116,13 @@ def test_text_that_is_not_utf8_is_refused_with_advice_that_works(tmp_path):
         read_table(ParquetSource(path=tmp_path))
     found = read_table(ParquetSource(path=tmp_path, schema={"name": "bytes"}))
     assert found["name"].to_pylist() == [b"caf\xe9"]
+
+
+@pytest.mark.parametrize("kind", [pa.float64(), pa.int32(), pa.timestamp("us")])
+def test_a_file_whose_column_is_all_null_fits_the_others(tmp_path, kind):
+    pq.write_table(pa.table({"city": pa.nulls(2, kind)}), tmp_path / "1.parquet")
+    pq.write_table(pa.table({"city": ["oslo"]}), tmp_path / "2.parquet")
+    assert read_table(ParquetSource(path=tmp_path))["city"].to_pylist() == [None, None, "oslo"]
+    pq.write_table(pa.table({"city": pa.array([None, 1], kind)}), tmp_path / "1.parquet")
+    with pytest.raises(DataError, match="Declare one type"):
+        ParquetSource(path=tmp_path).plan()

@@ -85,7 +85,7 @@ def test_duckdb(path):
     duckdb.sql(query).write_parquet(str(path))
     (row,) = read_table(ParquetSource(path=path)).to_pylist()
     row |= {"counts": dict(row["counts"])}
-    assert tuple(row.values()) == duckdb.read_parquet(str(path)).fetchone()
+    assert tuple(row.values()) == duckdb.read_parquet(str(path)).fetchall()[0]
     assert row["id"] == uuid.UUID(int=5)
 
 

@@ -123,5 +123,5 @@ def test_no_bounds_mislead_a_filter(tmp_path):
     table = pa.table({"x": [1.0, math.nan, 2.0], "text": ["a", "b" * 5000, "a"]})
     path = written(table, tmp_path / "ours")
     rows = duckdb.read_parquet(str(path))
-    assert rows.filter("x > 5").count("*").fetchone() == (1,)
-    assert rows.filter("text > 'bb'").count("*").fetchone() == (1,)
+    assert rows.filter("x > 5").count("*").fetchall() == [(1,)]
+    assert rows.filter("text > 'bb'").count("*").fetchall() == [(1,)]

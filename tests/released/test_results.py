@@ -43,17 +43,19 @@ def test_datasets_and_loader_states(release):
 
 
 @pytest.mark.slow
-def test_a_finished_job_is_up_to_date_and_is_fitted_alike_again(release, tmp_path):
+def test_a_finished_job_needs_no_flag_and_is_fitted_alike_again(release, tmp_path):
     old = shutil.copytree(release / "featured", tmp_path / "old")
     fitted = {path.name: path.read_bytes() for path in old.glob("*.json")}
     jobs.put_day(0)
     for name, content in fitted.items():
         jobs.put(f"fitted/{name}", content)
-    assert recordmill.run(jobs.featured(old)).status == "up_to_date"
+    rows = {to: jobs.rows_of(old / to) for to in jobs.FORMATS}
+    # Its reader and its `bucketize` have been corrected since.
+    assert [recordmill.run(jobs.featured(old)).status for _ in "12"] == ["written", "up_to_date"]
     assert recordmill.run(jobs.featured(tmp_path / "new")).status == "written"
     assert jobs.fitted_files() == fitted
     for to in jobs.FORMATS:
-        assert jobs.rows_of(tmp_path / "new" / to) == jobs.rows_of(old / to)
+        assert jobs.rows_of(tmp_path / "new" / to) == jobs.rows_of(old / to) == rows[to]
 
 
 @pytest.mark.slow

@@ -12,6 +12,8 @@ from tests.released import jobs, stored_jobs
 from tests.workbench import command
 
 pytestmark = pytest.mark.parametrize("release", stored_jobs.SINCE_0_3, ids=lambda path: path.name)
+# Their manifests said float64 of what a tf.Example holds as float32.
+ROUNDED_IN_0_3 = ("csv_to_tfrecord", "daily_table")
 
 
 @pytest.fixture(autouse=True)
@@ -101,6 +103,10 @@ def test_a_finished_append_is_not_repeated(release, kind):
 @pytest.mark.parametrize("name", ready_made())
 def test_ready_made_jobs(release, job, name):
     recorded = json.loads((release / "ready_made.json").read_text())
+    for dataset in recorded[name].values() if name in ROUNDED_IN_0_3 else ():
+        dataset["schema"] = {
+            k: v.replace("float64", "float32") for k, v in dataset["schema"].items()
+        }
     assert stored_jobs.ready_made_output(name) == recorded[name]
 
 

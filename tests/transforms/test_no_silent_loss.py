@@ -15,10 +15,12 @@ from hypothesis import strategies as st
 
 import recordmill
 from recordmill import ConfigError, DataError
+from recordmill.engine import duck
 from recordmill.engine.rows import anonymous
 from recordmill.engine.tasks.task import Scope
 from recordmill.io_connectors import TFRecordSink
 from recordmill.schema import parse_schema
+from recordmill.transforms import expressions
 from recordmill.transforms.fitted.bucketize import Bucketize, _first_places
 from recordmill.transforms.rows import columns, derive
 from recordmill.transforms.rows.filters import Filter
@@ -97,7 +99,9 @@ def test_an_interval_of_months_stays_one_for_the_next_step(job):
 @pytest.mark.parametrize("locale", ["th_TH.UTF-8", "fa_IR.UTF-8"])
 def test_the_calendar_does_not_follow_the_locale(locale):
     query = "SELECT year(to_timestamp(1709287200))"
-    code = f"from recordmill.engine import duck; print(duck.connect().sql({query!r}).fetchone()[0])"
+    code = (
+        f"from recordmill.engine import duck; print(duck.connect().sql({query!r}).fetchall()[0][0])"
+    )
     env = os.environ | {"LANG": locale, "LC_ALL": locale}
     assert subprocess.check_output([sys.executable, "-c", code], env=env).strip() == b"2024"
 
@@ -224,9 +228,24 @@ def test_a_tfrecord_says_float32_and_refuses_what_that_would_merge(job):
         (TFRecordSink(path="out"), 2),
     ],
 )
-def test_revisions_reach_only_corrected_jobs(spec, revision):
+def test_revisions_reach_only_corrected_jobs(spec, revision, monkeypatch):
+    monkeypatch.setattr(duck, "locale_has_other_calendar", lambda: True)
+    expressions._check_one.cache_clear()
     kinds = {"x": "float64", "small": "float32", "n": "int64", "ts": "timestamp", "day": "date"}
     assert spec._revision(parse_schema(kinds)) == revision
+    expressions._check_one.cache_clear()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("locale", "revision"), [("C.UTF-8", "1"), ("th_TH.UTF-8", "2")])
+def test_the_calendar_was_wrong_only_in_some_locales(locale, revision):
+    code = (
+        "from recordmill.transforms.expressions import revision_of; import recordmill.schema as s;"
+        "print(revision_of(['year(ts)'], s.parse_schema({'ts': 'timestamp'})))"
+    )
+    env = os.environ | {"LC_ALL": locale}
+    done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+    assert done.stdout.strip() == revision
 
 
 def test_a_tfrecords_floats_still_go_with_float64(job):

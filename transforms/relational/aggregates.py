@@ -52,11 +52,12 @@ def call_in(text: str) -> Call:
 
 
 def _call(node: dict[str, Any]) -> Call:
-    name, arguments = node["function_name"].lower(), tuple(map(sql.unparse, node["children"]))
+    name, given = node["function_name"].lower(), sql.arguments_of(node)
+    arguments = tuple(map(sql.unparse, given))
     # In `x.sum()`, the parser takes x for a schema.
     modified = node["distinct"] or node["order_bys"]["orders"] or node["schema"]
     condition = node["filter"] and sql.unparse(node["filter"])
     plain = not modified and len(arguments) <= 1
-    names = node["children"][0].get("column_names", []) if len(arguments) == 1 else []
+    names = given[0].get("column_names", []) if len(arguments) == 1 else []
     column = names[0] if len(names) == 1 else None
     return Call(sql.unparse(node), _ALIASES.get(name, name), arguments, condition, plain, column)

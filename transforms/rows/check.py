@@ -112,6 +112,9 @@ class Check(Step):
         rules = by_field(schema, self.columns or {})
         return {str(path): _typed(rule, path.field(schema)) for path, rule in rules.items()}
 
+    def _compared_with(self) -> Sequence[str]:
+        return [self.like] if self.like else ()
+
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         key = match_fields(schema, self.unique or (), "unique")
         tested = columns_of([*match_fields(schema, list(self._tests(schema)), "columns"), *key])

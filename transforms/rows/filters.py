@@ -24,8 +24,10 @@ from recordmill.engine.tasks.ledger import FILTERED
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
+from recordmill.provenance import Bounds
 from recordmill.randomness import scramble, uniform
 from recordmill.transforms import sql
+from recordmill.transforms.bounds import bounds_of
 from recordmill.transforms.expressions import Expressions, revision_of
 
 
@@ -45,6 +47,9 @@ class Filter(RowStep):
 
     def _revision(self, *schemas: pa.Schema) -> int:
         return revision_of([self.where], schemas[0])
+
+    def _bounds(self) -> Bounds:
+        return bounds_of(self.where)
 
     def _may_keep(self, known: pa.RecordBatch) -> pa.Array:
         kept = pa.repeat(True, known.num_rows)

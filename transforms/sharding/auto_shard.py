@@ -19,6 +19,7 @@ from recordmill.engine.tasks.ledger import SKIPPED
 from recordmill.engine.tasks.partition import Partition
 from recordmill.engine.tasks.task import Scope
 from recordmill.errors import ConfigError
+from recordmill.provenance import Bounds
 
 # TensorFlow's numbers, and the false that YAML 1.1 tools make of a bare `off`.
 _NUMBERED = {"-1": "off", "0": "auto", "1": "file", "2": "data", "3": "hint", "false": "off"}
@@ -71,6 +72,10 @@ class ShardHint(Step):
     @property
     def _takes_share(self) -> bool:  # type: ignore[override]
         return (self.num_workers or 1) > 1 and self.policy != "off"
+
+    def _bounds(self) -> Bounds:
+        share = {f"share of {self.num_workers}": (self.index, self.index)}
+        return dict(share) if self._takes_share else {}
 
     def _build(self, site: Site, *inputs: Flow) -> Flow:
         if self.num_workers is None or self.index is None or self.policy == "off":

@@ -8,9 +8,9 @@ import pyarrow.compute as pc
 
 from recordmill.batches import value_offsets
 from recordmill.errors import DataError
-from recordmill.io_connectors.codecs.value_text import parse_timestamps
 from recordmill.io_connectors.formats.fixed_length.fields import Placed
 from recordmill.io_connectors.formats.fixed_length.records import Matrix, as_binary
+from recordmill.scalar_casts import parse_timestamps
 from recordmill.schema import is_list, is_number
 
 _PADDING = " \0"

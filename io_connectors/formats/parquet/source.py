@@ -16,7 +16,11 @@ from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs._soundness import is_sound_ascii
 from recordmill.io_connectors.codecs.spark_times import SparkTimes
-from recordmill.io_connectors.codecs.stored_columns import as_planned, require_castable
+from recordmill.io_connectors.codecs.stored_columns import (
+    as_planned,
+    require_castable,
+    revision_of_declared,
+)
 from recordmill.io_connectors.codecs.typed_files import joined_schema
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
@@ -92,13 +96,21 @@ class ParquetSource(FileSource):
         # Spark's legacy calendar was taken for today's.
         kinds = (part for schema in schemas for field in schema for part in parts(field.type))
         has_days = any(pa.types.is_date(kind) or pa.types.is_timestamp(kind) for kind in kinds)
-        return 2 if has_days and not self.list_files().manifest else 1
+        is_foreign = has_days and not self.list_files().manifest
+        return 2 if is_foreign else revision_of_declared(self.declared)
 
     def plan_files(self, listing: Listing) -> SourcePlan:
         size = self.split_size(listing)
         found = storage.in_parallel(lambda file: _plan(file, size), listing.files, self.path[0])
         schemas, declared = [own.schema for own in found], parse_schema(self.declared or {})
-        schema, warnings = joined_schema(listing.files, schemas, declared, _require_castable)
+        try:
+            schema, warnings = joined_schema(listing.files, schemas, declared, _require_castable)
+        except DataError:
+            # A writer gives a column of nulls whatever type it likes.
+            schemas = storage.in_parallel(
+                _with_nulls_untyped, [*zip(listing.files, schemas, strict=True)], self.path[0]
+            )
+            schema, warnings = joined_schema(listing.files, schemas, declared, _require_castable)
         return SourcePlan(
             schema=schema,
             splits=[split for own in found for split in own.splits],
@@ -149,6 +161,8 @@ class _Columns:
         if name not in self.stored:
             return pa.nulls(len(batch), field.type)
         array = self._times.as_meant(batch.column(name), name)
+        if array.null_count == len(array):
+            return pa.nulls(len(array), field.type)
         if name in self._intervals and field.type != pa.binary():
             array = other_writers.as_durations(array, self._file, name)
         elif is_json(array.type) and field.type == pa.string():
@@ -200,6 +214,19 @@ def _plan(file: InputFile, split_bytes: int) -> _PlannedFile:
     ]
     fields += [pa.field(index.name, pa.int64())] if index else []
     return _PlannedFile(standard_schema(pa.schema(fields)), splits)
+
+
+def _with_nulls_untyped(planned: tuple[InputFile, pa.Schema]) -> pa.Schema:
+    """Going by the file's statistics."""
+    with _open(planned[0]) as (parquet, _):
+        groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+        chunks = [group.column(number) for group in groups for number in range(group.num_columns)]
+        empty = {chunk.path_in_schema for chunk in chunks} - {
+            chunk.path_in_schema
+            for chunk in chunks
+            if not (chunk.is_stats_set and chunk.statistics.null_count == chunk.num_values)
+        }
+    return pa.schema(f.with_type(pa.null()) if f.name in empty else f for f in planned[1])
 
 
 def _require_castable(field: pa.Field, kind: pa.DataType) -> None:

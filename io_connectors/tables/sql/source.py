@@ -20,6 +20,7 @@ from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.stored_columns import (
     conformed,
     planned_schema,
+    revision_of_declared,
 )
 from recordmill.io_connectors.tables.sql import key_ranges, statement
 from recordmill.io_connectors.tables.sql.address import Address, parse_url
@@ -83,8 +84,8 @@ class SqlSource(Source):
 
     def _revision(self, *schemas: pa.Schema) -> int:
         # Each range ran the selection anew, even one that gives other rows each time.
-        if not self.split_by:
-            return 1
+        if (revision := revision_of_declared(self.declared)) > 1 or not self.split_by:
+            return revision
         database = self._database()
         with database.reporting(), database.connect() as session:
             return 1 if database.is_repeatable(session) else 2

@@ -1,5 +1,6 @@
 import json
 
+import fastavro
 import pytest
 
 from recordmill import DataError
@@ -31,6 +32,13 @@ def test_items_that_take_no_bytes_cannot_be_claimed_without_end(
 ):
     monkeypatch.setattr("recordmill.io_connectors.formats.avro.empty_items._MOST_IN_BLOCK", 100)
     kind = {"type": "array", "items": items}
+    try:
+        fastavro.parse_schema(kind)
+    except fastavro.schema.SchemaParseException:
+        # Its newer releases know no `fixed` of no bytes.
+        with pytest.raises(DataError, match="its schema is not valid"):
+            read(tmp_path, kind, varint(2 * 101) + b"\0")
+        return
     for _ in range(2):
         assert read(tmp_path, kind, varint(2 * 100) + b"\0") == [[value] * 100]
     with pytest.raises(DataError, match="items that hold nothing"):
