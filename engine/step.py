@@ -111,6 +111,11 @@ class Step(Identified, _Base):
         """The names of its outputs."""
         return [""]
 
+    @property
+    def _parts_must_agree(self) -> bool:
+        """Whether one model will see them all, so that a column must mean the same in each."""
+        return False
+
     def _part_schema(self, part: str, *inputs: pa.Schema) -> pa.Schema:
         return self._schema(*inputs)
 

@@ -1,4 +1,4 @@
-"""Warnings about columns whose ids or scale would not mean the same everywhere."""
+"""Finding columns whose ids or scale would not mean the same everywhere."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from recordmill.engine.hashing import digest
 from recordmill.engine.plan import Node, Plan, Port, above
+from recordmill.errors import ConfigError
 from recordmill.identity import wire_name
 
 _NAMED = 5
@@ -36,7 +37,9 @@ def compare_encodings(plan: Plan) -> Plan:
         own = _read(plan, node) if node.is_source else _through(plan, node, traces, encodings)
         traces |= dict.fromkeys(node.outputs, own)
     found = [message for node in steps for message in _unstable_types(plan, node, traces)]
-    found += [message for node in steps for message in _unlike_parts(plan, node, traces)]
+    for node in (node for node in steps if node.spec._parts_must_agree):
+        with node.locating():
+            _require_like_parts(plan, node, traces)
     return plan.but(warnings=[*plan.warnings, *found])
 
 
@@ -87,9 +90,7 @@ def _unstable_types(plan: Plan, node: Node, traces: Mapping[Port, _Traces]) -> I
         )
 
 
-def _unlike_parts(plan: Plan, node: Node, traces: Mapping[Port, _Traces]) -> Iterator[str]:
-    if Port(node.name) in node.outputs or len(node.outputs) < 2:
-        return
+def _require_like_parts(plan: Plan, node: Node, traces: Mapping[Port, _Traces]) -> None:
     written: defaultdict[str, dict[str, set[frozenset[str]]]] = defaultdict(dict)
     for sink in (one for one in plan.nodes if one.is_sink):
         (port,) = sink.inputs
@@ -99,10 +100,10 @@ def _unlike_parts(plan: Plan, node: Node, traces: Mapping[Port, _Traces]) -> Ite
                 written[parts[0]].setdefault(name, set()).add(own)
     for (part, one), (other_part, other) in itertools.combinations(written.items(), 2):
         if names := [name for name in one if name in other and one[name].isdisjoint(other[name])]:
-            yield (
+            raise ConfigError(
                 f"'{node.name}.{part}' and '{node.name}.{other_part}' encode {_listed(names)} "
                 "differently, so equal values get other numbers. Give both the same step, with "
-                "one `fit_on` or `path`."
+                "one `fit_on` or `path`. If it is meant, set `allow_leak: parts_differ` here."
             )
 
 

@@ -289,6 +289,8 @@ class FileSource(Source):
 
     def plan(self) -> SourcePlan:
         listing = self.list_files()
+        if self.format != "files":
+            hub_folders.require_one_split(listing.files, self.path)
         inputs = {file.name: file.version for file in listing.files}
         try:
             plan = dataclasses.replace(self._plan_stored(listing), inputs=inputs)
@@ -298,7 +300,7 @@ class FileSource(Source):
         if listing.manifest and listing.manifest.trial:
             notice = f"{storage.display(self.path[0])} holds only the rows of a trial with --limit."
             plan = dataclasses.replace(plan, warnings=[*plan.warnings, notice])
-        return _with_partition_columns(self._noting_splits(plan), listing.partition_types)
+        return _with_partition_columns(plan, listing.partition_types)
 
     def _refuse_other_format(self, unreadable: list[InputFile]) -> None:
         """A sound file of another format is not to be called damaged."""
@@ -307,17 +309,12 @@ class FileSource(Source):
             if found and self.format not in (found.format, "excel", "files", "fixed_length"):
                 raise DataError(found.complaint(), file=file.name) from None
 
-    def _noting_splits(self, plan: SourcePlan) -> SourcePlan:
-        files = {split.input for split in plan.splits if isinstance(split, FileSplit)}
-        joined = [] if self.format == "files" else hub_folders.split_warnings([*files], self.path)
-        return dataclasses.replace(plan, warnings=[*dict.fromkeys([*plan.warnings, *joined])])
-
     def revise(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
         own = dataclasses.replace(plan, schema=_own_columns(plan.schema))
         types = {field.name: field.type for field in plan.schema if _is_partition(field)}
         revised = self._undeclaring(types).revise_files(own, findings)
         revised = dataclasses.replace(revised, inputs=plan.inputs)
-        return _with_partition_columns(self._noting_splits(revised), types)
+        return _with_partition_columns(revised, types)
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
         own, rows = stored_columns(schema), 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Sequence
 
+from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.inputs import InputFile
 
@@ -23,16 +24,17 @@ def without_side_files(files: list[InputFile], named: Collection[str]) -> list[I
     return [f for f, name in pairs if f.path in named or not _SIDE_FILE.fullmatch(name)] or files
 
 
-def split_warnings(files: Sequence[InputFile], paths: Sequence[str]) -> list[str]:
-    """A warning if one path gives both training and held-out files, with nothing to part them."""
+def require_one_split(files: Sequence[InputFile], paths: Sequence[str]) -> None:
+    """Raises if one path gives both training and held-out files, with nothing to part them."""
     if len(paths) > 1 or len(files) < 2 or any(file.rows is not None for file in files):
-        return []
+        return
     top = len(re.split(r"[*?\[]", f"{paths[0]}/")[0].rpartition("/")[0])
     found = (_SPLIT.search(file.path[top:]) for file in files)
     splits = sorted({match[1] for match in found if match})
-    if "train" not in splits or len(splits) < 2:
-        return []
-    return [
-        f"{storage.display(paths[0])} holds the splits {', '.join(splits)}, and their rows are "
-        "joined. To read one, give its folder or a pattern such as train-*."
-    ]
+    if "train" in splits and len(splits) > 1:
+        raise DataError(
+            f"this holds the splits {', '.join(splits)}, and held-out rows would be joined with "
+            "training rows. Give one's folder, or a pattern such as train-*. To join them, list "
+            "each in `path`.",
+            file=storage.display(paths[0]),
+        )

@@ -8,6 +8,7 @@ that it could make them again, or if the user discards them by name.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -69,8 +70,9 @@ class Replacing:
         refused = [name for name in sorted(taken & filled.keys()) if not self.discards(name)]
         if refused and not self.may_overwrite:
             raise self._taken(f"{listed(refused)}, made from another config or input")
+        adds = not filled.keys() <= taken
         for holding in others:
-            self._require_no_loss_within(holding, filled, bool(filled.keys() - taken), unfilled)
+            self._require_no_loss_within(holding, filled, adds, unfilled)
         removed = set() if self.discards() else set(filter(self.discards, taken - filled.keys()))
         doubtful = set()
         for holding in self.holdings:
@@ -198,6 +200,15 @@ class Replacing:
     def _in_place(self) -> bool:
         return bool(self.run.provenance and self.run.provenance.rewrite)
 
+    @functools.cached_property
+    def _inputs(self) -> dict[str, str]:
+        """Both as they were named, and with links followed."""
+        return {**self.run.inputs, **(self.run.provenance.inputs if self.run.provenance else {})}
+
+    @functools.cached_property
+    def read_in_place(self) -> set[str]:
+        return {name for holding in self.holdings for name in self.partitions_read(holding)}
+
     def _real(self) -> list[Holding]:
         return [holding for holding in self.holdings if not _is_trial(holding)]
 
@@ -219,8 +230,7 @@ class Replacing:
 
     def _unread(self, holding: Holding) -> list[str] | None:
         """The inputs of its rows that this run does not have. None if they are not known."""
-        old, new = holding.provenance, self.run.provenance
-        inputs = {**self.run.inputs, **(new.inputs if new else {})}
+        old, inputs = holding.provenance, self._inputs
         if holding.taken:
             # A file that has changed is why such a dataset is rebuilt.
             return [name for name in holding.taken if name not in inputs]
@@ -241,15 +251,11 @@ class Replacing:
     ) -> None:
         """A run may have a few rows for a partition that it does not mean to replace."""
         old, new = holding.provenance, self.run.provenance
-        if new is None or (old and not self._unread(holding)):
+        if new is None or filled.keys().isdisjoint(holding.files) or self._unread(holding) == []:
             return
         has_lost_inputs = bool(old and old.inputs.keys() - new.inputs.keys())
-        if (
-            old
-            and has_lost_inputs
-            and old.recipe == new.recipe
-            and old.inputs.items() & new.inputs.items()
-        ):
+        has_kept_inputs = bool(old and old.inputs.items() & new.inputs.items())
+        if old and has_lost_inputs and has_kept_inputs and old.recipe == new.recipe:
             # The same job, after some of its inputs have expired.
             share = 1.0 if unfilled != "discard" and not repeats.changed([old], new) else 0
         else:
@@ -283,35 +289,35 @@ class Replacing:
         columns = {word for key in keys for word in (key, *re.findall(r"\w+", key))}
         footprint = self.run.footprint
         takes_all = columns.isdisjoint(footprint.selects_by) and not footprint.selects_by_time
+        old, new = holding.provenance, self.run.provenance
         if self._in_place:
-            read = {name for other in self.holdings for name in self.partitions_read(other)}
+            read = self.read_in_place
             if not filled or not read.isdisjoint(filled):
                 return left & read, takes_all
             # It makes other partitions of those that it reads, or lays out the whole anew.
-            is_all = read == {name for other in self.holdings for name in other.files}
+            is_all = all(name in read for other in self.holdings for name in other.files)
             return (left if is_all else set()), False
-        old, new = holding.provenance, self.run.provenance
-        if old is None or new is None or not self._reads_again(holding):
+        if old is None or new is None:
             return set(), True
-        is_unchanged, has_all = (
-            not repeats.changed([old], new),
+        has_all, is_unchanged = (
             old.inputs.keys() <= new.inputs.keys(),
+            not repeats.changed([old], new),
         )
         is_same_job = old.config == new.config and not _params_differ(old, new)
-        if len(left) < len(holding.files):
-            has_some = not old.inputs.keys().isdisjoint(new.inputs)
-            if has_some and not has_all and is_unchanged and old.recipe == new.recipe:
-                # So the rows that it has not made again are those of the inputs that are gone.
-                return set(), True
-            return (
-                left,
-                is_unchanged and has_all and takes_all and is_same_job and holding.is_as_written,
-            )
-        # With no partition in common, the run may as well be adding some.
-        if old.recipe == new.recipe:
-            return (left if has_all and self.may_overwrite else set()), False
-        is_edit = new.config and is_same_job and has_all and is_unchanged
-        return (left if is_edit else set()), False
+        if len(left) == len(holding.files):
+            # With no partition in common, the run may as well be adding some.
+            is_edit = bool(new.config) and is_same_job and is_unchanged
+            may_replace = self.may_overwrite if old.recipe == new.recipe else is_edit
+            return (left if has_all and may_replace else set()), False
+        has_some = not old.inputs.keys().isdisjoint(new.inputs)
+        # Then the rows that it has not made again are those of the inputs that are gone.
+        has_expired = has_some and not has_all and is_unchanged and old.recipe == new.recipe
+        if has_expired or not self._reads_again(holding):
+            return set(), True
+        return (
+            left,
+            has_all and is_unchanged and takes_all and is_same_job and holding.is_as_written,
+        )
 
     def _taken(self, what: str) -> OutputConflictError:
         return OutputConflictError(f"{self.destination} already holds {what}. {OVERWRITE_ADVICE}")

@@ -69,7 +69,7 @@ class Succession:
         old, rule = self._old, self._rule
         if old is None or self.added_to:
             return new
-        is_rewrite = any(map(rule.partitions_read, rule.holdings))
+        is_rewrite = bool(rule.read_in_place)
         if is_rewrite:
             new = inheritance.with_inherited(new, old, self._run.footprint.changes)
             if inheritance.loses_serving(new, old):

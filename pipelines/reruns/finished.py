@@ -87,7 +87,7 @@ def _rewritten(rule: Replacing, graph: Graph, sink: Node) -> Finished | None:
     assert new is not None
     if rule.discards():
         return None
-    read = {name for holding in rule.holdings for name in rule.partitions_read(holding)}
+    read = rule.read_in_place
     seen = [holding for holding in rule.holdings if new.rewrite in holding.rewrites]
     done = read & {name for holding in seen for name in holding.files}
     if not done:

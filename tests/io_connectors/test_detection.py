@@ -92,17 +92,16 @@ def hub(job):
 
 
 @pytest.mark.parametrize("below", ["", "data", "data/*.parquet"])
-def test_joining_a_hub_folders_splits_draws_a_warning(job, hub, below):
-    assert values(job.through(reader_options(str(hub / below), None, {}))) == [0, 1]
-    (warning,) = job.summary.warnings
-    assert "holds the splits test, train" in warning
+def test_joining_a_hub_folders_splits_is_refused(job, hub, below):
+    with pytest.raises(DataError, match="holds the splits test, train"):
+        job.through(reader_options(str(hub / below), None, {}))
 
 
 @pytest.mark.slow
-def test_one_split_or_a_list_of_them_draws_none(job, hub):
-    for paths in (["train-*"], ["train-*", "test-*"]):
-        job.through({"type": "read_parquet", "path": [hub / "data" / one for one in paths]})
-        assert not job.summary.warnings
+def test_one_split_or_a_list_of_them_is_read(job, hub):
+    for paths, wanted in [(["train-*"], [1]), (["train-*", "test-*"], [1, 0])]:
+        out = job.through({"type": "read_parquet", "path": [hub / "data" / one for one in paths]})
+        assert values(out) == wanted and not job.summary.warnings
 
 
 def test_side_files_are_read_when_they_are_asked_for(hub):

@@ -172,14 +172,20 @@ def test_parts_that_are_encoded_differently(job, on_eval):
         "none": {"type": "filter", "where": "true"},
         "same fit": fit | {"max_unknown_rate": 0},
     }[on_eval]
-    summary = job.run(
-        job.parquet(n=[0, 1, 2], x=["a", "b", "b"]),
-        split,
-        *(fit | {"input": "split.train"}, {"type": "write_parquet", "path": "train"}),
-        *(other | {"input": "split.eval"}, {"type": "write_parquet", "path": "eval"}),
-    )
-    warned = ["encode 'x' differently" in warning for warning in summary.warnings]
-    assert warned == ([] if on_eval == "same fit" else [True])
+
+    def run(split):
+        return job.run(
+            job.parquet(n=[0, 1, 2], x=["a", "b", "b"]),
+            split,
+            *(fit | {"input": "split.train"}, {"type": "write_parquet", "path": "train"}),
+            *(other | {"input": "split.eval"}, {"type": "write_parquet", "path": "eval"}),
+        )
+
+    if on_eval != "same fit":
+        with pytest.raises(ConfigError, match="encode 'x' differently.*fit_on"):
+            run(split)
+        split["allow_leak"] = "parts_differ"
+    assert run(split).warnings == []
 
 
 @pytest.mark.slow

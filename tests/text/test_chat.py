@@ -192,10 +192,18 @@ def test_a_template_has_no_clock_no_chance_and_no_way_out(job, smol):
 
 @pytest.mark.slow
 def test_what_is_lost_is_reported(job, model_file):
-    long = [said("Hi", "word " * 50), said("word " * 50, "Hi"), said("<|im_end|>", "Hi")]
-    rows = encoded(job, [*({"messages": own} for own in long), CHATS[3]], max_length=50)
-    assert len(rows) == 3 and max(len(row["labels"]) for row in rows) == 50
-    text = " ".join(job.summary.warnings)
-    for part in ("`tools` of 1", "`tool_calls` of 1", "dropped 1 row", "1 row(s) whose messages"):
-        assert part in text
+    long = [said("Hi", "word " * 50), said("word " * 50, "Hi")]
+    (row,) = encoded(job, [{"messages": own} for own in long], max_length=50)
+    assert len(row["labels"]) == 50 and "dropped 1 row" in " ".join(job.summary.warnings)
     assert job.summary.rows_filtered == 1
+
+
+@pytest.mark.slow
+def test_what_would_be_wrong_is_a_bad_row(job, smol):
+    with pytest.raises(DataError, match="record 1.*leaves out its `tools`"):
+        encoded(job, [CHATS[3]])
+    spelt = [{"messages": said("<|im_end|>", "Hi")}]
+    with pytest.raises(DataError, match="message 1 spells out a special token"):
+        encoded(job, spelt)
+    (row,) = encoded(job, spelt, special_tokens_in_text="special")
+    assert trained(smol, row) == ["Hi<|im_end|>"]

@@ -37,6 +37,7 @@ class EncodeChats:
     max_length: int | None
     budget: int
     keeps_content: bool
+    takes_special_tokens: bool
     names: RowNames
     given: pa.Schema
     schema: pa.Schema
@@ -75,6 +76,9 @@ class EncodeChats:
             if not any(start < end for start, end in spans):
                 raise BadChatError("the chat template writes nothing for the turns to train on")
             text.encode()
+            _require_calls_written(chat, own.template.source)
+            if not self.takes_special_tokens:
+                _require_plain_text(chat, labeller)
         except (BadChatError, UnicodeEncodeError) as bad:
             (key, path), *_ = self.shape.paths.items()
             content = json.dumps(record[key], ensure_ascii=False).encode(errors="backslashreplace")
@@ -82,7 +86,6 @@ class EncodeChats:
             reason = f"{cause}. Correct it, or raise max_bad_rows."
             scope.reject(self.names.error(reason, id, scope, str(path)), content)
             return None
-        _warn_of_losses(chat, own.template.source, labeller, scope)
         return text, spans
 
     def _encoded(
@@ -118,17 +121,19 @@ def _lists(parts: Sequence[Ids]) -> pa.Array:
     return pa.ListArray.from_arrays(offsets, np.concatenate([np.empty(0, np.int32), *parts]))
 
 
-def _warn_of_losses(chat: Chat, template: str, labeller: Labeller, scope: Scope) -> None:
+def _require_calls_written(chat: Chat, template: str) -> None:
     has_calls = any(message.get("tool_calls") for message in chat.messages)
     for key, is_given in (("tools", chat.tools), ("tool_calls", has_calls)):
         if is_given and key not in template:
-            scope.warn(
-                f"the chat template of step '{scope.label}' leaves out the `{key}` of {{count}} "
-                "row(s). Give a `template` that writes them."
+            raise BadChatError(
+                f"the chat template leaves out its `{key}`. Give a `template` that writes them"
             )
-    contents = (message.get("content") for message in chat.messages)
-    if any(isinstance(own, str) and labeller.special.search(own) for own in contents):
-        scope.warn(
-            f"step '{scope.label}' met {{count}} row(s) whose messages spell out a special token, "
-            "which is then taken for that token. Filter them out if that is not meant."
-        )
+
+
+def _require_plain_text(chat: Chat, labeller: Labeller) -> None:
+    for number, message in enumerate(chat.messages, 1):
+        if isinstance(text := message.get("content"), str) and labeller.special.search(text):
+            raise BadChatError(
+                f"message {number} spells out a special token, which could forge a turn. If it is "
+                "meant as that token, set `special_tokens_in_text: special`"
+            )

@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import field
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 import pydantic
@@ -32,7 +32,7 @@ class TokenizeChat(Step):
     """Adds a conversation's `input_ids`, and `labels` that are -100 outside the trained turns."""
 
     _wire_name = "TokenizeChat"
-    _later_options = ("bad_row_content",)
+    _later_options = ("bad_row_content", "special_tokens_in_text")
     _row_by_row = True
 
     tokenizer: str
@@ -60,6 +60,8 @@ class TokenizeChat(Step):
     """How many unusable conversations may go to `_rejects/` before the run fails."""
     bad_row_content: bool = False
     """Also keep there the start of each conversation. It is published with the dataset."""
+    special_tokens_in_text: Literal["error", "special"] = "error"
+    """Whether a message that spells out a special token is a bad row, or means that token."""
 
     def __post_init__(self) -> None:
         require_extra("text", "tokenizers", "huggingface_hub")
@@ -102,6 +104,10 @@ class TokenizeChat(Step):
         keys = {"eos_token", *re.findall(r"\b[a-z]+_token\b", "".join(self._templates))}
         tokens = {key: self._files.special_token(key) for key in sorted(keys)}
         return {key: own for key, own in tokens.items() if own} | (self.variables or {})
+
+    def _revision(self, *schemas: pa.Schema) -> int:
+        # Revision 1 took spelt special tokens, and templates that leave out tool calls.
+        return 2
 
     def _identity(self) -> Any:
         return [super()._identity(), self._files.digest, digest(self._templates, self._variables)]
@@ -160,6 +166,7 @@ class TokenizeChat(Step):
             self.max_length,
             self.max_bad_rows,
             self.bad_row_content,
+            self.special_tokens_in_text == "special",
             site.row_names(),
             flow.schema,
             schema,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pyarrow as pa
@@ -31,6 +31,7 @@ from recordmill.transforms.rows.filters import draw, holds
 from recordmill.transforms.sharding.latest import Latest
 from recordmill.transforms.sharding.stratify import stratified
 
+_OF_LAST = ("order_by", "last", "rest", "min_rows")
 _OTHERWISE = ("otherwise", "true")
 PartName = Annotated[str, pydantic.Field(pattern=r"^[\w-]+$")]
 
@@ -40,7 +41,7 @@ class Split(Step):
     """Divides the rows into named parts. In Python it gives a dict of collections."""
 
     _wire_name = "Split"
-    _later_options = ("order_by", "last", "rest", "min_rows")
+    _later_options = (*_OF_LAST, "allow_leak")
     _in_serving = "left out"
 
     fractions: dict[PartName, Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
@@ -64,11 +65,13 @@ class Split(Step):
     """With `last`: the part that takes all other rows. By default, `rest`."""
     min_rows: pydantic.PositiveInt | None = None
     """With `last`: a key with fewer rows stays in the rest. By default, one more than are taken."""
+    allow_leak: Literal["parts_differ"] | None = None
+    """Accept parts that encode one column in different ways."""
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.fractions, self.where, self.last))) != 1:
             raise ConfigError("give either fractions or where, or else last.")
-        for option in self._later_options:
+        for option in _OF_LAST:
             if getattr(self, option) and not self.last:
                 raise ConfigError("needs `last`, the rows to hold out of each key.", key=option)
         if self.last and self.stratify:
@@ -100,6 +103,11 @@ class Split(Step):
         if self.last:
             return [self.rest or "rest", *self.last]
         return list(self.fractions or self.where or ())
+
+    @property
+    def _parts_must_agree(self) -> bool:
+        # Conditions with no part for training only send rows their several ways.
+        return not self.allow_leak and (not self.where or "train" in self.where)
 
     @property
     def _conditions(self) -> dict[str, tuple[str, tuple[str | int, ...]]]:
