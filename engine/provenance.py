@@ -105,10 +105,13 @@ def _carrying_rows(sink: Node, nodes: Sequence[Node]) -> list[Node]:
     names = {port.step for port in sink.inputs}
     for node in reversed(nodes):
         if node.name in names and node.is_step:
-            given = node.inputs[: len(node.inputs) - len(node.spec._named_inputs())]
-            further = given[1:] if node.spec._many_inputs and node.whole_inputs != [1] else ()
-            names |= {port.step for port in (*given[:1], *further)}
+            names |= {port.step for port in node.inputs[: None if _merges(node) else 1]}
     return [node for node in nodes if node.name in names]
+
+
+def _merges(step: Node) -> bool:
+    """Whether it passes on the rows of all its inputs. A join only looks up its second."""
+    return bool(step.spec._many_inputs) and step.whole_inputs != [1]
 
 
 def _bounds(plan: Plan, sink: Node) -> Bounds:
@@ -117,7 +120,7 @@ def _bounds(plan: Plan, sink: Node) -> Bounds:
     node = plan.node(sink.inputs[0].step)
     while node.is_step and node.inputs:
         bounds |= node.spec._bounds()
-        if node.spec._many_inputs and node.whole_inputs != [1]:
+        if _merges(node):
             break
         node = plan.node(node.inputs[0].step)
     return bounds

@@ -94,8 +94,11 @@ def test_transformers_renders_the_same_and_masks_the_same(job):
     assert [text for text, _, _ in usual] == [text for text, _, _ in answers[0]]
     without = [None, *map(templates.plain, styles[1:])]
     for (_, with_blocks, _), plain, theirs in zip(cases, without, answers, strict=True):
+        # transformers leaves out the tools that a template does not write. Here that is a bad row.
+        if "tool_calls" not in with_blocks or "tools" not in with_blocks:
+            theirs = [one for one, chat in zip(theirs, CHATS, strict=True) if not chat.get("tools")]
         for template in (plain, with_blocks):
-            rows = encoded(job, CHATS, template=template)
+            rows = encoded(job, CHATS, template=template, max_bad_rows=len(CHATS) - len(theirs))
             for row, (text, ids, mask) in zip(rows, theirs, strict=True):
                 assert smol.decode(row["input_ids"], False) == text
                 assert row["input_ids"] == ids
