@@ -101,9 +101,7 @@ def test_rejects_hold_content_only_on_request(job):
     (job.folder / "in.csv").write_text("id,phone,ssn\n1,5,a\n2,555-0100,078-05-1120\n")
     reader = {"type": "read_csv", "path": "in.csv", "schema": {"phone": "int64"}, "max_bad_rows": 1}
     for asked in (False, True):
-        out = job.through(
-            reader | {"bad_row_content": asked}, {"type": "select", "columns": ["id"]}
-        )
+        out = job.through(reader | {"bad_row_content": asked}, {"type": "select", "drop": "ssn"})
         shown = f"{contents(out)} {job.summary.warnings}"
         assert [text in shown for text in ("555-0100", "078-05-1120")] == [asked, asked]
 

@@ -98,6 +98,9 @@ def test_an_edit_that_renames_every_partition_does_not_double_the_rows(out):
     save("b.csv", [3], day=[3])
     with pytest.raises(OutputConflictError, match="day=1, day=2"):
         edited(10)
+    save("a.csv", [1, 2], day=[1, 2])
+    with pytest.raises(OutputConflictError, match="day=1, day=2"):
+        edited(10, overwrite=True)
     edited(10, discard="out")
     assert ids() == [1, 2, 3]
 
