@@ -67,7 +67,7 @@ def run_of(
         id="",
         fingerprint=digest(job, further) if any(further) else job,
         provenance=provenance,
-        footprint=_footprint(plan, [node for node in nodes if node in carrying]),
+        footprint=_footprint(plan, [node for node in nodes if node in carrying], bool(own)),
     )
 
 
@@ -159,17 +159,18 @@ def _compared_with(steps: Sequence[Node], nodes: Sequence[Node]) -> list[str]:
     return [path for path in paths if path not in written]
 
 
-def _footprint(plan: Plan, carrying: Sequence[Node]) -> Footprint:
+def _footprint(plan: Plan, carrying: Sequence[Node], in_place: bool) -> Footprint:
     files: set[str] = set()
     selects_by: set[str] = set()
     changes: set[str] = set()
     times: set[str] = set()
     kin = []
     for node in carrying:
-        if node.is_source:
+        if node.is_source and in_place:
             source, skipped = plan.sources[node.name], plan.skipped_splits.get(node.name, ())
             files |= {split.file for split in source.splits if split.file} | source.inputs.keys()
             files -= {source.splits[number].file for number in skipped}
+        if node.is_source:
             continue
         schemas = _schemas(plan, node)
         times |= {f.name for schema in schemas for f in schema if pa.types.is_temporal(f.type)}

@@ -156,7 +156,7 @@ class Footprint(NamedTuple):
     """What a job does to the rows that become an output's."""
 
     files: frozenset[str] = frozenset()
-    """The files that they come from, with links followed."""
+    """If it reads that very output: the files that they come from, with links followed."""
     selects_by: frozenset[str] = frozenset()
     """The columns by which steps may leave rows out."""
     selects_by_time: bool = False

@@ -65,7 +65,8 @@ def real_names(paths: Iterable[str]) -> list[str]:
             return path
         if os.path.islink(path):
             return os.path.realpath(path)
-        folder, name = os.path.split(path)
-        return path if real_folder(folder) == folder else os.path.join(real_folder(folder), name)
+        folder, _, name = path.rpartition("/")
+        moved = real_folder(folder or "/").rstrip("/")
+        return path if moved == folder else f"{moved}/{name}"
 
     return [real(path) for path in paths]

@@ -306,8 +306,9 @@ class Replacing:
         is_same_job = old.config == new.config and not _params_differ(old, new)
         if len(left) == len(holding.files):
             # With no partition in common, the run may as well be adding some.
-            is_edit = bool(new.config) and is_same_job and (is_unchanged or self.may_overwrite)
-            may_replace = self.may_overwrite if old.recipe == new.recipe else is_edit
+            is_told_to = self.may_overwrite or bool(self.run.discard)
+            is_edit = bool(new.config) and is_same_job and (is_unchanged or is_told_to)
+            may_replace = is_told_to if old.recipe == new.recipe else is_edit
             return (left if has_all and may_replace else set()), False
         has_some = not old.inputs.keys().isdisjoint(new.inputs)
         # Then the rows that it has not made again are those of the inputs that are gone.
