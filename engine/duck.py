@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 import os
+import re
 import tempfile
 import threading
 import weakref
@@ -49,16 +49,18 @@ def connect(**settings: str) -> duckdb.DuckDBPyConnection:
     opened.execute("SET enable_external_access = false; SET TimeZone = 'UTC'")
     # By default it follows the locale, where 2024 may be the year 2567.
     opened.execute("SET Calendar = 'gregorian'")
+    # DuckDB 2 would refuse `x -> x + 1`, which configs have.
+    opened.execute("SET lambda_syntax = 'ENABLE_SINGLE_ARROW'")
     # It measures its buffer without the texts and lists in it, and so would run far ahead.
     opened.execute("SET streaming_buffer_size = '1KB'")
     opened.execute("SET enable_progress_bar = false; SET lock_configuration = true")
     return opened
 
 
-@functools.cache
 def locale_has_other_calendar() -> bool:
-    with duckdb.connect(config=_SETTINGS) as plain:
-        return plain.execute("SELECT current_setting('Calendar')").fetchall() != [("gregorian",)]
+    """Whether DuckDB 1 would by default count the years otherwise here."""
+    names = (os.environ.get(name) for name in ("LC_ALL", "LC_MESSAGES", "LANG"))
+    return bool(re.search(r"^(th|fa)\b|_(TH|IR|AF|SA)|calendar=", next(filter(None, names), "")))
 
 
 def connection() -> duckdb.DuckDBPyConnection:
