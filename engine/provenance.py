@@ -189,4 +189,5 @@ def _footprint(plan: Plan, carrying: Sequence[Node], in_place: bool) -> Footprin
         frozenset(selects_by),
         bool(times & selects_by),
         frozenset(changes),
+        any(node.spec._names_partitions for node in carrying if node.is_source),
     )

@@ -129,6 +129,11 @@ class Source(Options, Identified, abc.ABC):
         return []
 
     @property
+    def _names_partitions(self) -> bool:
+        """Whether it reads chosen partitions of what the job writes, and not all there may be."""
+        return False
+
+    @property
     def _keeps_bad_rows(self) -> bool:
         """Whether the user has asked for their content."""
         return False
@@ -162,6 +167,8 @@ class Footprint(NamedTuple):
     selects_by_time: bool = False
     changes: frozenset[str] = frozenset()
     """The columns that steps make or change."""
+    names_partitions: bool = False
+    """Whether a reader names the partitions that it takes."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -267,10 +267,10 @@ class FileSource(Source):
 
     def _is_own(self, input: str) -> bool:
         # A job that reads some partitions of its own output is taken to write others.
-        return self._outputs.holds_shard(input) and not self._reads_own_partitions
+        return self._outputs.holds_shard(input) and not self._names_partitions
 
     @property
-    def _reads_own_partitions(self) -> bool:
+    def _names_partitions(self) -> bool:
         return any(map(self._outputs.is_partition, self.path))
 
     def _inferred_columns(self, plan: SourcePlan) -> set[str]:

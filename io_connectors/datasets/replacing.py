@@ -96,7 +96,8 @@ class Replacing:
 
     def nothing(self, allows_repeats: bool) -> list[Holding]:
         """For a run that appends: the commits that have all its rows already, if any do."""
-        if own := [holding for holding in self.holdings if self.is_own(holding)]:
+        own = [holding for holding in self.holdings if self.is_own(holding)]
+        if own and self.knows_its_inputs:
             return own
         if allows_repeats or (new := self.run.provenance) is None:
             return []
@@ -195,6 +196,11 @@ class Replacing:
             for named in (name, absolute(name), f"{self.destination}/{name.strip('/')}")
             if f"{named}/".startswith(f"{self.destination}/")
         )
+
+    @property
+    def knows_its_inputs(self) -> bool:
+        """False if one of them could have changed unseen."""
+        return all(map(repeats.is_told, self._inputs.values()))
 
     @property
     def _in_place(self) -> bool:
@@ -296,7 +302,8 @@ class Replacing:
                 return left & read, takes_all
             # It makes other partitions of those that it reads, or lays out the whole anew.
             is_all = all(name in read for other in self.holdings for name in other.files)
-            return (left if is_all else set()), False
+            is_new_layout = is_all and takes_all and not footprint.names_partitions
+            return (left if is_new_layout else set()), False
         if old is None or new is None:
             return set(), True
         has_all, is_unchanged = (

@@ -83,6 +83,10 @@ class TableSource(Source, abc.ABC):
     def _written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
         return list(inputs) if _table_of(sink) == _table_of(self) else []
 
+    @property
+    def _names_partitions(self) -> bool:
+        return bool(self.partition)
+
     def _is_own(self, input: str) -> bool:
         return self._rewritten
 

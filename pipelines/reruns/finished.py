@@ -67,6 +67,8 @@ def finished(graph: Graph, settings: Settings, sink: Node) -> Finished | None:
 
 def _appended(rule: Replacing, sink: Node) -> Finished | None:
     assert rule.run.provenance is not None
+    if not rule.knows_its_inputs:
+        return None
     own = [holding for holding in rule.holdings if rule.is_own(holding)]
     # A commit from before 0.4 has left only a mark with the job's hash.
     fingerprint = own[-1].fingerprint if own else rule.run.provenance.job
@@ -91,10 +93,7 @@ def _rewritten(rule: Replacing, graph: Graph, sink: Node) -> Finished | None:
     seen = [holding for holding in rule.holdings if new.rewrite in holding.rewrites]
     done = read & {name for holding in seen for name in holding.files}
     if not done:
-        # Before 0.4, only the fingerprint said so.
-        is_older = not any(one.provenance for one in rule.holdings if one.fingerprint == new.job)
-        output = sink.spec.published(new.job) if is_older else None
-        return output and Finished(output, new.job, is_final=True)
+        return _made_of_other_partitions(rule, sink)
     nodes = above([sink], graph.nodes)
     others = (n for n in nodes if n.is_source and not own_inputs(graph.plan, n, sink))
     # Rows that it has merged in from elsewhere are there, whatever has happened to them since.
@@ -120,6 +119,19 @@ def _rewritten(rule: Replacing, graph: Graph, sink: Node) -> Finished | None:
         f"this job has already rewritten {listed(done) or 'rows'} of {rule.destination}{rest}. "
         f"Read only what is new or, to apply its steps to all once more, add {rule.discard_flag()}."
     )
+
+
+def _made_of_other_partitions(rule: Replacing, sink: Node) -> Finished | None:
+    """For a job that reads none of the rows that it is known to have written."""
+    new, fingerprint = rule.run.provenance, rule.run.fingerprint
+    assert new is not None
+    recorded = [one.provenance for one in rule.holdings if one.provenance and rule.is_own(one)]
+    if not recorded:
+        # Before 0.4, only the job's hash told of a rewrite.
+        output = sink.spec.published(new.job)
+        return output and Finished(output, new.job, is_final=True)
+    output = sink.spec.published(fingerprint) if recorded[-1].inputs == new.inputs else None
+    return output and Finished(output, fingerprint)
 
 
 def _is_as_rewritten(holding: Holding, new: Provenance) -> bool:

@@ -173,3 +173,25 @@ def test_days_that_are_merged_in_are_merged_once(job):
     for day in (2, 3, 2, 3):
         job.run(reading(write()), read(f"{day}.csv"), both, write() | OVERWRITE)
     assert ids() == [1, 2, 3]
+
+
+@by_day
+def test_a_day_that_is_made_of_the_day_before(job, out):
+    yesterday = reading(out) | ({"path": "out/day=1"} if "path" in out else {"partition": "day=1"})
+    steps = yesterday, {"type": "derive", "columns": {"id": "id * 10", "day": "day + 1"}}, out
+    for number in (1, 2):
+        save("a.csv", [number], day=[1])
+        job.run(read("a.csv"), out | {"unfilled_partitions": "keep"}, overwrite=True)
+        statuses = [job.run(*steps, overwrite=True).status for _ in range(2)]
+        assert statuses == ["written", "up_to_date"] and ids() == [number, 10 * number]
+
+
+@by_day
+def test_new_names_for_all_partitions_do_not_double_the_rows(job, out):
+    save("a.csv", [1], day=[1])
+    job.run(read("a.csv"), out)
+    steps = reading(out), {"type": "derive", "columns": {"day": "day + 10"}}, out
+    with pytest.raises(OutputConflictError, match="day=1"):
+        job.run(*steps, overwrite=True)
+    job.run(*steps, discard="day=1")
+    assert ids() == [1]

@@ -11,7 +11,7 @@ import pytest
 
 import recordmill
 from recordmill import ConfigError, OutputConflictError, RecordmillError
-from recordmill.io_connectors import CsvSource, DeltaSink
+from recordmill.io_connectors import CsvSource, DeltaSink, storage
 from recordmill.transforms.rows.derive import Derive
 from tests.reruns.outputs import ids, read, save, write
 from tests.workbench import contents, manifest
@@ -240,3 +240,17 @@ def test_a_changed_dataset_to_compare_with(job):
         job.run(read("a.csv"), check, write())
     own = check | {"like": "out"}
     assert [job.run(read("a.csv"), own, OUT).status for _ in "12"] == ["written", "up_to_date"]
+
+
+def test_a_file_of_which_only_the_size_is_known(job, monkeypatch):
+    monkeypatch.setattr(storage, "version_of", lambda facts: f"{facts['size']}:")
+    table = write("delta", "table")
+    job.run(read("a.csv"), table)
+    for number in (2, 3):
+        save("a.csv", [number])
+        job.run(read("a.csv"), write())
+        assert ids() == [number]
+    with pytest.raises(OutputConflictError, match="a.csv may have changed"):
+        job.run(read("a.csv"), table)
+    job.run(read("a.csv"), table | {"repeated_inputs": "append"})
+    assert ids("table") == [1, 3]
