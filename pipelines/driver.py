@@ -73,14 +73,17 @@ class _Driver(contextlib.ExitStack):
         return Execution(self._runner, *arguments, **settings)
 
     def run(self, config: Config) -> Summary:
-        work = pending_work(config, self._settings)
+        asked = self._settings
+        work = pending_work(config, asked)
         if work.graph is None:
             return self._summary(work.outputs, None, [])
-        asked, self._settings = self._settings, work.settings
-        summary = self._build(work, work.graph)
-        self._settings = asked
-        is_more = work.is_catching_up and pending_work(config, asked).graph
-        return self.run(config) if is_more else summary
+        while work.graph is not None:
+            self._settings = work.settings
+            summary = self._build(work, work.graph)
+            if not work.is_catching_up:
+                break
+            work = pending_work(config, asked)
+        return summary
 
     def _build(self, work: Work, graph: Graph) -> Summary:
         while True:
