@@ -10,7 +10,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from recordmill.errors import ConfigError, RecordmillError
-from recordmill.io_connectors.tables.secrets import FROM_ENVIRONMENT, holds_secret, without
+from recordmill.io_connectors.tables.secrets import (
+    FROM_ENVIRONMENT,
+    holds_secret,
+    variable,
+    without,
+)
 
 _SECRET_NAME = re.compile(
     r"secret|passw(or)?d|passphrase|credential|authorization|(^|_)(salt|pepper|pwd|auth|key|token)$"
@@ -67,11 +72,8 @@ def _variables(arguments: Mapping[str, Any]) -> dict[str, str]:
     values = {}
 
     def look_up(key: str, text: str) -> None:
-        if (name := text.removeprefix(FROM_ENVIRONMENT)) != text:
-            if name not in os.environ:
-                reason = f"'{key}' needs the environment variable {name}, which is unset."
-                raise ConfigError(reason, key="arguments")
-            values[text] = os.environ[name]
+        if text.startswith(FROM_ENVIRONMENT):
+            values[text] = variable(key, text, within="arguments")
 
     _mapped(arguments, look_up)
     return values

@@ -11,7 +11,7 @@ from recordmill.contracts import Sink
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.hive import is_partition_folder
 
-_SHARD = re.compile(r"part-\d{5,}-of-\d{5,}-[0-9a-f]{8}\b")
+SHARD_NAME = re.compile(r"part-\d{5,}-of-\d{5,}-[0-9a-f]{8}\b")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class OwnOutputs:
         )
 
     def holds_shard(self, path: str) -> bool:
-        if not (self.datasets and _SHARD.match(storage.name_of(path))):
+        if not (self.datasets and SHARD_NAME.match(storage.name_of(path))):
             return False
         folder = storage.parent_of(_real(path))
         return folder in self.datasets or self.is_partition(folder)

@@ -7,10 +7,11 @@ import re
 from collections.abc import Iterable, Mapping
 
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.own_outputs import SHARD_NAME
 from recordmill.provenance import Provenance
 
 # Our shards and Spark's get new names whenever their dataset is written again.
-_SHARD = re.compile(r"part-\d{5,}-(of-\d{5,}-[0-9a-f]{8}\b|[0-9a-f-]{36})")
+_SHARD = re.compile(SHARD_NAME.pattern + r"|part-\d{5,}-[0-9a-f-]{36}")
 
 
 def is_told(version: str) -> bool:

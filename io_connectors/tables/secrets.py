@@ -61,16 +61,21 @@ Properties = Annotated[
 ]
 
 
+def variable(key: str, text: str, within: str | tuple[()] = ()) -> str:
+    """The value of `key: env:NAME` in this process. An error points to the option `within`."""
+    name = text.removeprefix(FROM_ENVIRONMENT)
+    if name not in os.environ:
+        reason = f"'{key}' needs the environment variable {name}, which is unset."
+        raise ConfigError(reason, key=within)
+    return os.environ[name]
+
+
 def resolved(properties: Mapping[str, str]) -> dict[str, str]:
     """The properties with each `env:NAME` replaced by that variable, in this process."""
-    values = dict(properties)
-    for key, text in properties.items():
-        if text.startswith(FROM_ENVIRONMENT):
-            name = text.removeprefix(FROM_ENVIRONMENT)
-            if name not in os.environ:
-                raise ConfigError(f"'{key}' needs the environment variable {name}, which is unset.")
-            values[key] = os.environ[name]
-    return values
+    return {
+        key: variable(key, text) if text.startswith(FROM_ENVIRONMENT) else text
+        for key, text in properties.items()
+    }
 
 
 @contextlib.contextmanager
