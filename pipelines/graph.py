@@ -19,7 +19,7 @@ from recordmill.engine.user_code.fingerprint import defining_file
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.in_process import settle
-from recordmill.io_connectors.tables.rehearsal import Finished
+from recordmill.io_connectors.tables.rehearsal import FinishedSink
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.pruning import plan_pruned
 
@@ -109,7 +109,9 @@ class Graph:
     def leave(self, finished: Mapping[str, Output]) -> None:
         """These sinks have their rows already, and must not get them again."""
         self.nodes = [
-            node.but(spec=Finished(output=finished[node.name])) if node.name in finished else node
+            node.but(spec=FinishedSink(output=finished[node.name]))
+            if node.name in finished
+            else node
             for node in self.nodes
         ]
         self.plan = self._checked_plan()

@@ -40,7 +40,7 @@ class Rehearsal(Sink):
         return Output(path=self.destination, rows=0, shards=0)
 
 
-class Finished(Sink):
+class FinishedSink(Sink):
     """For an output that has these rows already, while the job's other outputs lack theirs."""
 
     output: Output
