@@ -6,7 +6,7 @@ PYTEST := $(BIN)/pytest --numprocesses $(TEST_WORKERS) --dist worksteal
 TEST_EXTRAS := $(addprefix --extra ,s3 odps iceberg delta sql excel text image array-record)
 OLDEST_PYTHON ?= python3.11
 NEWEST_PYTHON ?= python3.14
-SUBPACKAGES := engine io_connectors transforms pipelines loaders cli configs
+SUBPACKAGES := engine io_connectors transforms pipelines loaders serving cli configs
 KERNELS := $(shell find $(SUBPACKAGES) -name '*.pyx' -o -name '*.pxd' -o -name '*.pxi' -o -name '*.[ch]')
 
 # Compiling modules as they are first imported is far quicker than compiling all at install.
@@ -63,17 +63,17 @@ test: .venv/installed .venv/testing
 
 servers: dev
 	.ci/system-packages chromium postgresql java maven
-	$(BIN)/python -m tests.clusters.fetch flink dataflow
+	$(BIN)/python -m tests.pipelines.beam.clusters.fetch flink dataflow
 
 test-all: test servers
 	$(PYTEST) --suite rest
-	$(BIN)/pytest 'tests/clusters/test_engines.py::test_the_local_runners_bytes_and_counts_despite_a_killed_worker[flink]'
+	$(BIN)/pytest 'tests/pipelines/beam/clusters/test_engines.py::test_the_local_runners_bytes_and_counts_despite_a_killed_worker[flink]'
 
 # Prism is built from source, which needs Go on the PATH.
 test-clusters: dev
 	.ci/system-packages java maven
-	$(BIN)/python -m tests.clusters.fetch flink spark prism dataflow
-	$(BIN)/pytest -m cluster tests/clusters
+	$(BIN)/python -m tests.pipelines.beam.clusters.fetch flink spark prism dataflow
+	$(BIN)/pytest -m cluster tests/pipelines/beam/clusters
 
 test-versions: test-oldest test-newest
 
@@ -91,7 +91,7 @@ wheel-test: $(BIN)/uv
 	bash .ci/wheel-test $(BIN)/uv
 
 soak: dev
-	$(BIN)/python -m tests.soak
+	$(BIN)/python -m tests.support.soak
 
 # The peers pin their own TensorFlow, so they get an environment of their own.
 .venv-peers/installed: requirements/peers.txt | $(BIN)/uv

@@ -9,7 +9,16 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 # `recordmill/` has a link to each, so that tools find them in a checkout.
-SUBPACKAGES = ["engine", "io_connectors", "transforms", "pipelines", "loaders", "cli", "configs"]
+SUBPACKAGES = [
+    "engine",
+    "io_connectors",
+    "transforms",
+    "pipelines",
+    "loaders",
+    "serving",
+    "cli",
+    "configs",
+]
 
 
 def module_name(path: Path) -> str:
@@ -33,7 +42,9 @@ kernels = [
 ]
 # Cython's support for memoryviews is most of a kernel's C. Sharing it shortens the build.
 shared = Extension("recordmill._cython_shared", [], extra_compile_args=["-O1", "-g0"])
-loopback = Extension("recordmill.pipelines.runners._loopback", ["pipelines/runners/_loopback.c"])
+loopback = Extension(
+    "recordmill.pipelines.beam.runners._loopback", ["pipelines/beam/runners/_loopback.c"]
+)
 # A worker that is not forked would run this file again.
 workers = os.cpu_count() if multiprocessing.get_start_method() == "fork" else 0
 

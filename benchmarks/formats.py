@@ -64,7 +64,7 @@ def frames():
 def databases():
     from adbc_driver_postgresql import dbapi
 
-    from tests.postgres import postgres_server
+    from tests.support.postgres import postgres_server
 
     with postgres_server() as url:
         for rows in (ROWS, 10 * ROWS):

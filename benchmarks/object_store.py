@@ -6,7 +6,7 @@ import functools
 import shutil
 import sys
 
-from tests.cluster import background, free_port, listening, s3_environment, wait_for
+from tests.support.cluster import background, free_port, listening, s3_environment, wait_for
 
 
 async def _relay(target, delay, reader, writer):

@@ -83,7 +83,7 @@ def beam_own(source, out):
     import apache_beam as beam
     from apache_beam.options.pipeline_options import PipelineOptions
 
-    from recordmill.pipelines.runners.base import listening_on_loopback
+    from recordmill.pipelines.beam.runners.base import listening_on_loopback
 
     flags = "--runner=FnApiRunner --direct_num_workers=2 --direct_running_mode=multi_processing"
     with (

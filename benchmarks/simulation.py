@@ -18,23 +18,23 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pyarrow as pa
 
-from recordmill import Source, SourcePlan, Split
-from recordmill.engine import lowering
-from recordmill.engine.exchange import buckets, ordering, scatter
-from recordmill.engine.exchange.index import Index
-from recordmill.engine.exchange.spill import PIECE, PieceList
-from recordmill.engine.exchange.spilled import Spilled
-from recordmill.engine.tasks.chunk import Chunk
-from recordmill.engine.tasks.ledger import Tally, add_up
-from recordmill.engine.tasks.stages import barrier
-from recordmill.engine.tasks.task import Task
+from recordmill import Source, SourcePlan, Split, resources
+from recordmill.engine.runtime.metrics import Metrics, add_up
+from recordmill.engine.runtime.partition_spec import PartitionSpec
+from recordmill.engine.runtime.stages import barrier
+from recordmill.engine.runtime.task import Task
+from recordmill.engine.shuffle import buckets
+from recordmill.engine.shuffle.index import Index
+from recordmill.engine.shuffle.spill import PIECE, PieceList
+from recordmill.engine.shuffle.spilled import SpillRange
 from recordmill.io_connectors.datasets import assembly
 from recordmill.io_connectors.datasets.staged import StagedFile
 from recordmill.io_connectors.storage import files, writing
+from recordmill.pipelines.beam import lowering
+from recordmill.pipelines.beam.execution import Execution
+from recordmill.pipelines.beam.runners.local import LocalRunner
 from recordmill.pipelines.config.loading import load_config
-from recordmill.pipelines.execution import Execution
 from recordmill.pipelines.graph import Graph
-from recordmill.pipelines.runners.local import LocalRunner
 
 ROW_BYTES = 250
 SHARDS = 50_000
@@ -91,16 +91,16 @@ def drive(config, folder, workers):
     stages = execution.job.stages.all
     for number, stage in enumerate(stages):
         with open(f"{folder}/stage-{number}", "wb") as file:
-            pickle.dump((execution.workspace, stage), file)
+            pickle.dump((execution.staging_area, stage), file)
     # It holds all this until the commit, for which it loads every task's receipts and counts.
-    (delivery,), tally = execution.job.deliveries, Tally(counts=Counter({("read", "rows"): 1}))
-    add_up(("0", pickle.loads(pickle.dumps(tally))) for _ in range(200_000))
+    (write,), metrics = execution.job.writes, Metrics(counts=Counter({("read", "rows"): 1}))
+    add_up(("0", pickle.loads(pickle.dumps(metrics))) for _ in range(200_000))
     staged = (StagedFile(f"{folder}/{n:032x}", 2 * 10**9, f"{n:08x}") for n in range(SHARDS))
     made_up = [
         assembly.FileReceipt(shard=n, rows=10**7, files={assembly.DATA: file, assembly.INDEX: file})
         for n, file in enumerate(staged)
     ]
-    delivery.sink._assemble(delivery.ticket, made_up, (), None)[0].to_json()
+    write.sink._assemble(write.ticket, made_up, (), None)[0].to_json()
     return len(stages), graph_bytes
 
 
@@ -117,21 +117,21 @@ def _pickles(path):
 
 def plan_stage(folder, number):
     """The barrier before a stage, exactly as Beam would call it."""
-    workspace, stage = _stage(folder, number)
+    staging_area, stage = _stage(folder, number)
     results = (
         (above, index, result)
         for above in stage.items.stages()
         for index, result in enumerate(_pickles(f"{folder}/results-{above}"))
     )
-    planned = lowering._planned(workspace, stage.label, stage.items, (), 0, (0, results))
+    planned = lowering._planned(staging_area, stage.label, stage.items, (), 0, (0, results))
     return planned[0][1], len(planned)
 
 
 def _index(size, rows, width, counts):
     """That of a task which scatters `size` bytes evenly."""
-    files = -(-size // scatter.RUN_BYTES)
+    files = -(-size // resources.sizes().scatter_run)
     counts["files"] += files + 1
-    counts["writes"] += files * _requests_to_write(scatter.RUN_BYTES) + 1
+    counts["writes"] += files * _requests_to_write(resources.sizes().scatter_run) + 1
     sizes = np.full(width, size // width, np.int64)
     return Index(PieceList(f"made-up-{size // (files * width)}", 0, 0), files, rows, sizes)
 
@@ -152,8 +152,8 @@ def _load(listed, task, load=PieceList.load):
 def one_real_task(folder, number, shelf):
     """The stage's first task, as far as it handles descriptors. Gives a planner's result."""
     PieceList.load = _load
-    workspace, stage = _stage(folder, number)
-    item, task = shelf[0], Task(workspace, stage.label, str(number))
+    staging_area, stage = _stage(folder, number)
+    item, task = shelf[0], Task(staging_area, stage.label, str(number))
     if isinstance(item, buckets._Portion):
         buckets.pieces_in(item.listing, range(item.bucket, item.bucket + 1), task)
     return stage.work(item, task) if isinstance(item, buckets._Share) else None
@@ -161,8 +161,8 @@ def one_real_task(folder, number, shelf):
 
 def stand_in(folder, number, shelf, tasks, planned):
     """Writes a result for each of a stage's tasks, and counts what they would ask of the store."""
-    workspace, stage = _stage(folder, number)
-    task, counts = Task(workspace, stage.label), Counter(tasks=tasks)
+    staging_area, stage = _stage(folder, number)
+    task, counts = Task(staging_area, stage.label), Counter(tasks=tasks)
     # Each takes its item, looks for an earlier result, and leaves its own.
     counts.update(reads=3 * tasks, writes=tasks, files=tasks)
     with open(f"{folder}/results-{number}", "wb") as file:
@@ -174,7 +174,7 @@ def stand_in(folder, number, shelf, tasks, planned):
 
 
 def _scattered(item, task, counts, last, planned):
-    size, grid = item.chunk.size, item.grid
+    size, grid = item.spec.size, item.grid
     counts["reads"] += -(-size // files._REMOTE_BLOCK_BYTES)
     return buckets._Scattered(grid, _index(size, size // ROW_BYTES, grid.buckets, counts))
 
@@ -197,33 +197,35 @@ def _planned(share, task, counts, last, planned):
     return share, [replace(model, sides=own) for own in sides]
 
 
-def _written(chunk, task, counts, last, planned):
-    for origin in chunk.origins:
-        if isinstance(origin, Spilled):
+def _written(spec, task, counts, last, planned):
+    for input in spec.inputs:
+        if isinstance(input, SpillRange):
             # A cell that is too large to sort is read to be sampled, and again to be divided.
-            assert origin.held_bytes > ordering.SORT_BYTES
-            runs = -(-origin.held_bytes // scatter.RUN_BYTES)
+            assert input.held_bytes > resources.sizes().sort
+            runs = -(-input.held_bytes // resources.sizes().scatter_run)
             counts.update(
-                reads=1 + 2 * origin.pieces.count + 3 * origin.size * runs // ordering.SORT_BYTES
+                reads=1 + 2 * input.pieces.count + 3 * input.size * runs // resources.sizes().sort
             )
-            counts.update(files=runs, writes=runs * _requests_to_write(scatter.RUN_BYTES))
+            counts.update(
+                files=runs, writes=runs * _requests_to_write(resources.sizes().scatter_run)
+            )
         else:
-            counts["reads"] += -(-origin.size // files._REMOTE_BLOCK_BYTES)
+            counts["reads"] += -(-input.size // files._REMOTE_BLOCK_BYTES)
     # A shard and its index, and a copy of each at the commit.
-    counts.update(files=2, writes=_requests_to_write(chunk.size) + 3)
+    counts.update(files=2, writes=_requests_to_write(spec.size) + 3)
 
 
 _STAND_INS = {
-    buckets.Outgoing: _scattered,
+    buckets.ScatterInput: _scattered,
     buckets._Portion: _divided,
     buckets._Share: _planned,
-    Chunk: _written,
+    PartitionSpec: _written,
 }
 _NAMES = {
-    buckets.Outgoing: "Read and scatter",
+    buckets.ScatterInput: "Read and scatter",
     buckets._Portion: "Divide buckets into cells",
     buckets._Share: "List each cell's pieces",
-    Chunk: "Write",
+    PartitionSpec: "Write",
 }
 
 

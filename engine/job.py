@@ -8,23 +8,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from recordmill.contracts import Run
-from recordmill.engine.delivery import Delivery, still_staged, write_shards
-from recordmill.engine.exchange.sharding import Sharding
-from recordmill.engine.exports import refuse_strangers
-from recordmill.engine.hashing import digest
-from recordmill.engine.operators import Deliver, Scan
-from recordmill.engine.passes.find_identities import sink_identity
-from recordmill.engine.plan import Duties, Plan
-from recordmill.engine.provenance import run_of
-from recordmill.engine.relation import Relation, walk
-from recordmill.engine.tasks.stages import Items, Stages
-from recordmill.engine.tasks.workspace import Workspace
+from recordmill.engine.commit.artifacts import refuse_foreign_files
+from recordmill.engine.commit.pending_write import PendingWrite, still_staged, write_shards
+from recordmill.engine.compute.hashing import digest
+from recordmill.engine.logical.find_identities import sink_identity
+from recordmill.engine.logical.plan import Duties, Plan
+from recordmill.engine.logical.provenance import run_of
+from recordmill.engine.physical.endpoints import Scan, WriteSink
+from recordmill.engine.physical.plan import PhysicalNode, walk
+from recordmill.engine.runtime.stages import Deferred, Stages
+from recordmill.engine.runtime.staging_area import StagingArea
+from recordmill.engine.shuffle.sharding import Sharding
 from recordmill.io_connectors import storage
 
 
 @dataclass
 class Job:
-    workspace: Workspace
+    staging_area: StagingArea
     overwrite: bool = False
     force: bool = False
     discard: Sequence[str] = ()
@@ -36,20 +36,20 @@ class Job:
     """Whether this very job has published before, so that what is at its paths is its own."""
 
     bytes_to_read: int = 0
-    deliveries: list[Delivery] = field(default_factory=list)
+    writes: list[PendingWrite] = field(default_factory=list)
     duties: Duties = field(default_factory=Duties)
     labels: set[str] = field(default_factory=set)
     """The steps that have been lowered."""
-    _lowered: dict[str, Items] = field(default_factory=dict)
+    _lowered: dict[str, Deferred] = field(default_factory=dict)
     _shipped: set[str] = field(default_factory=set)
 
     def __post_init__(self) -> None:
-        self.stages = Stages(self.workspace)
+        self.stages = Stages(self.staging_area)
 
-    def add(self, plan: Plan) -> list[Items]:
+    def add(self, plan: Plan) -> list[Deferred]:
         """For each of the plan's sinks, its tasks' receipts. Where there is no sink, the chunks."""
         if not (self.overwrite or self.owns_exports):
-            refuse_strangers(plan.duties.exports)
+            refuse_foreign_files(plan.duties.exports)
         self.duties |= plan.duties
         self.labels |= {node.name for node in plan.nodes}
         for relation in walk(plan.roots):
@@ -63,15 +63,15 @@ class Job:
 
     def ship(self) -> None:
         for name in self.duties.shipped.keys() - self._shipped:
-            given, target = self.duties.shipped[name], self.workspace.file(name)
+            given, target = self.duties.shipped[name], self.staging_area.file(name)
             if isinstance(given, bytes):
                 storage.write_bytes(target, given)
             else:
                 storage.copy(given, target)
             self._shipped.add(name)
 
-    def _deliver(self, plan: Plan, root: Relation) -> Items:
-        assert isinstance(root.operator, Deliver)
+    def _deliver(self, plan: Plan, root: PhysicalNode) -> Deferred:
+        assert isinstance(root.operator, WriteSink)
         sink, lineage, chunks = root.operator.sink, root.operator.lineage, self._lowered[root.name]
         if sink is None:
             return chunks
@@ -80,7 +80,7 @@ class Job:
         )
         run = dataclasses.replace(
             planned,
-            id=self.workspace.run_id,
+            id=self.staging_area.run_id,
             discard=self.discard,
             overwrite=self.overwrite,
             force=self.force,
@@ -91,16 +91,16 @@ class Job:
         with plan.node(root.label).locating():
             ticket = sink.begin(run, root.schema)
         shards = root.properties.partitioning
-        delivery = Delivery(
+        write = PendingWrite(
             sink,
             ticket,
             lineage.allow_empty,
             lineage.attachments_by_name(),
             shards if isinstance(shards, Sharding) else None,
         )
-        self.deliveries.append(delivery)
+        self.writes.append(write)
         encoded, order = root.properties.encoded, root.operator.order
-        write = functools.partial(write_shards, sink, ticket, encoded, order, root.operator.names)
+        work = functools.partial(write_shards, sink, ticket, encoded, order, root.operator.names)
         return self.stages.run(
-            chunks, root.label, write, reusable=functools.partial(still_staged, sink)
+            chunks, root.label, work, reusable=functools.partial(still_staged, sink)
         )

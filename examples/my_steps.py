@@ -4,11 +4,11 @@ import functools
 
 import numpy as np
 
-from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.exchange.partitioning import ByHash
-from recordmill.engine.hashing import key_hash
-from recordmill.engine.keys import Key
-from recordmill.engine.step import Step, step
+from recordmill.engine.compute.hashing import key_hash
+from recordmill.engine.compute.keys import Key
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.shuffle.by_columns import ByColumns
+from recordmill.engine.shuffle.partitioning import HashPartitioning
 from recordmill.schema import require_column
 
 
@@ -28,19 +28,19 @@ class KeepLatest(Step):
         require_column(schema, self.time, "time")
         return [self.key, self.time]
 
-    def _build(self, site, flow):
-        latest_first = ByColumns.parse([self.key, f"{self.time} desc"], flow.schema, "time")
-        by_key = ByHash(Key.parse([self.key], flow.schema, "key"))
+    def _build(self, context, builder):
+        latest_first = ByColumns.parse([self.key, f"{self.time} desc"], builder.schema, "time")
+        by_key = HashPartitioning(Key.parse([self.key], builder.schema, "key"))
         keep = functools.partial(keep_firsts, self.key)
-        return flow.map_partitions(keep, needs=by_key, order=latest_first)
+        return builder.map_partitions(keep, needs=by_key, order=latest_first)
 
 
-def keep_firsts(key, partition, scope):
+def keep_firsts(key, partition, context):
     previous = None
     for rows in partition:
-        keys = key_hash([rows.batch[key]], rows.size)
+        keys = key_hash([rows.data[key]], rows.size)
         # A key's rows may go on in the next batch.
         kept = rows.keep(np.append(keys[0] != previous, keys[1:] != keys[:-1]))
         previous = keys[-1]
-        scope.count("rows_filtered", rows.size - kept.size)
+        context.count("rows_filtered", rows.size - kept.size)
         yield kept

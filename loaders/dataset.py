@@ -45,7 +45,7 @@ def open_dataset(
     else:
         from recordmill.io_connectors.tables.frames import FrameSource
 
-        source = FrameSource(**options)._holding(path, "the frame")
+        source = FrameSource(**options).with_frame(path, "the frame")
     data = Dataset(source, columns)
     for message in data._opened.warnings:
         warnings.warn(message, stacklevel=2)

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from rich.filesize import decimal
 
-from recordmill.engine.operators import Broadcast, Repartition, Spill
-from recordmill.engine.plan import Node
-from recordmill.engine.relation import walk
+from recordmill.engine.logical.plan import Node
+from recordmill.engine.physical.operators import Broadcast, Repartition, Spill
+from recordmill.engine.physical.plan import walk
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.reruns.incremental import check_incremental

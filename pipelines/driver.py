@@ -8,33 +8,34 @@ import time
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from recordmill import pandas_import, signals
+from recordmill import pandas_import, resources, signals
 from recordmill.contracts import Output, Source, Split
-from recordmill.engine.passes.stream_one_shard import stream_one_shard
-from recordmill.engine.plan import Node
-from recordmill.engine.tasks import ledger
-from recordmill.engine.tasks.chunk import CHUNK_BYTES, pack
-from recordmill.engine.tasks.stages import Items
-from recordmill.engine.tasks.task import Task
+from recordmill.engine.logical.plan import Node
+from recordmill.engine.physical.rules.stream_one_shard import stream_one_shard
+from recordmill.engine.runtime.metrics import FILTERED, READ, REJECTED, SKIPPED, Metrics
+from recordmill.engine.runtime.partition_spec import pack
+from recordmill.engine.runtime.stages import Deferred
+from recordmill.engine.runtime.task import Task
 from recordmill.errors import StorageError, WrongGuessError
 from recordmill.pipelines import staging
+from recordmill.pipelines.beam.runners.quiet import quiet_beam
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.reruns.finished import run_with
 from recordmill.pipelines.reruns.work import Work, pending_work
-from recordmill.pipelines.runners.quiet import quiet_beam
 from recordmill.pipelines.settings import Settings
 from recordmill.pipelines.summary import Summary
+from recordmill.source_protocols import HoldsSnapshot
 
 if TYPE_CHECKING:
-    from recordmill.pipelines.execution import Execution
-    from recordmill.pipelines.runners.base import Runner
+    from recordmill.pipelines.beam.execution import Execution
+    from recordmill.pipelines.beam.runners.base import Runner
 
 
 def run_config(config: Config, settings: Settings) -> Summary:
     with signals.ending_the_run(), _Driver(settings) as driver:
-        for node in (node for node in config.nodes if node.is_source):
-            driver.callback(node.spec._release)
+        for node in (node for node in config.nodes if isinstance(node.spec, HoldsSnapshot)):
+            driver.callback(node.spec.release)
         return driver.run(config)
 
 
@@ -57,7 +58,7 @@ class _Driver(contextlib.ExitStack):
     def _choose_runner(self) -> Runner:
         self.enter_context(quiet_beam())
         with pandas_import.left_out():
-            from recordmill.pipelines.runners.choosing import choose_runner
+            from recordmill.pipelines.beam.runners.choosing import choose_runner
 
         settings = self._settings
         return self.enter_context(choose_runner(settings.beam_options, settings.workers))
@@ -68,7 +69,7 @@ class _Driver(contextlib.ExitStack):
         return self._chosen
 
     def _execution(self, *arguments: Any, **settings: Any) -> Execution:
-        from recordmill.pipelines.execution import Execution
+        from recordmill.pipelines.beam.execution import Execution
 
         return Execution(self._runner, *arguments, **settings)
 
@@ -128,13 +129,13 @@ class _Driver(contextlib.ExitStack):
                 # Only once all rows are read is a guessed schema known to be right.
                 job.duties.checks["same schemas"] = lambda _: check()
             try:
-                outputs, tally = execution.publish(receipts)
+                outputs, metrics = execution.publish(receipts)
             except StorageError as failure:
-                if execution.resumed and not failure._spares_work and not self._started_afresh:
+                if execution.resumed and not failure.is_resumable and not self._started_afresh:
                     self._started_afresh = True
                     raise _StaleWorkError from failure
                 raise
-        return self._summary(outputs, tally, [node.name for node in graph.nodes])
+        return self._summary(outputs, metrics, [node.name for node in graph.nodes])
 
     def _survey(self, graph: Graph, node: Node) -> None:
         plan = graph.plans[node.name]
@@ -145,30 +146,30 @@ class _Driver(contextlib.ExitStack):
             ) as folder,
             self._execution(folder) as execution,
         ):
-            tasks = Items(given=pack(plan.splits, lambda split: split.size, CHUNK_BYTES))
+            tasks = Deferred(
+                given=pack(plan.splits, lambda split: split.size, resources.sizes().partition)
+            )
             survey = functools.partial(_survey_splits, node.spec)
             (findings,) = execution.run([execution.job.stages.run(tasks, node.name, survey)])
         graph.replan(node.name, node.spec.revise(plan, [one for some in findings for one in some]))
 
-    def _summary(
-        self, outputs: list[Output], tally: ledger.Tally | None, names: list[str]
-    ) -> Summary:
+    def _summary(self, outputs: list[Output], metrics: Metrics | None, names: list[str]) -> Summary:
         seconds = round(time.monotonic() - self._started, 3)
-        if tally is None:
+        if metrics is None:
             return Summary(status="up_to_date", outputs=outputs, seconds=seconds)
         steps = [
-            {"name": name, "seconds": round(tally.seconds[name], 3)}
-            | {kind: count for (label, kind), count in tally.counts.items() if label == name}
-            | {kind: fact for (label, kind), fact in tally.facts.items() if label == name}
+            {"name": name, "seconds": round(metrics.seconds[name], 3)}
+            | {kind: count for (label, kind), count in metrics.counts.items() if label == name}
+            | {kind: fact for (label, kind), fact in metrics.facts.items() if label == name}
             for name in names
         ]
         return Summary(
             status="written",
-            rows_read=tally.total(ledger.READ) - tally.total(ledger.SKIPPED),
-            rows_filtered=tally.total(ledger.FILTERED),
-            rows_rejected=tally.total(ledger.REJECTED),
+            rows_read=metrics.total(READ) - metrics.total(SKIPPED),
+            rows_filtered=metrics.total(FILTERED),
+            rows_rejected=metrics.total(REJECTED),
             outputs=outputs,
-            warnings=list(dict.fromkeys(tally.messages())),
+            warnings=list(dict.fromkeys(metrics.messages())),
             seconds=seconds,
             steps=steps,
         )

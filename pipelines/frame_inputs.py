@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recordmill.engine.plan import Node
+from recordmill.engine.logical.plan import Node
 from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.pipelines.config.loading import Config
@@ -31,7 +31,7 @@ def with_frames(config: Config, frames: Mapping[str, Any], staging: Folder) -> I
             if node.name not in frames:
                 raise ConfigError(f"`inputs` has no frame called '{node.name}'.", key="name")
             frame, file = frames[node.name], f"{folder}/{node.name}"
-            return node.but(spec=node.spec._holding(frame, f"frame '{node.name}'", file))
+            return node.but(spec=node.spec.with_frame(frame, f"frame '{node.name}'", file))
 
     storage.make_folder(folder)
     try:

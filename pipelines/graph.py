@@ -8,20 +8,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from recordmill.contracts import Output, Run, SourcePlan
-from recordmill.engine.hashing import digest
-from recordmill.engine.passes.find_identities import sink_identity, source_identity
-from recordmill.engine.passes.place_shares import place_shares
-from recordmill.engine.plan import Node, Plan, Port
-from recordmill.engine.planner import planned
-from recordmill.engine.provenance import run_of
-from recordmill.engine.tasks.ledger import FILTERED, Notice, Tally, part_count
+from recordmill.engine.compute.hashing import digest
+from recordmill.engine.logical.find_identities import sink_identity, source_identity
+from recordmill.engine.logical.plan import Node, Plan, Port
+from recordmill.engine.logical.provenance import run_of
+from recordmill.engine.logical.rules.place_shares import place_shares
+from recordmill.engine.physical.planner import planned
+from recordmill.engine.runtime.metrics import FILTERED, Metrics, WarningCheck, part_count
 from recordmill.engine.user_code.fingerprint import defining_file
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.in_process import settle
-from recordmill.io_connectors.tables.rehearsal import FinishedSink
+from recordmill.io_connectors.tables.dry_run import FinishedSink
 from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.pruning import plan_pruned
+from recordmill.sink_protocols import DryRuns
+from recordmill.source_protocols import MayReadOutputs
 
 # Up to this much input is read whole to see whether a config error comes from a wrong guess.
 _QUICK_SURVEY_BYTES = 128 << 20
@@ -92,7 +94,11 @@ class Graph:
         """For each sink, a hash of the config and of each source's inputs."""
         # A job that rewrites its input in place is done once that is its own output.
         inputs = inputs or [
-            {k: v for k, v in self.plans[node.name].inputs.items() if not node.spec._is_own(k)}
+            {
+                k: v
+                for k, v in self.plans[node.name].inputs.items()
+                if not (isinstance(node.spec, MayReadOutputs) and node.spec.is_rewritten(k))
+            }
             for node in self.sources
         ]
         job = digest(self.recipe, inputs, *self._file_versions)
@@ -162,20 +168,25 @@ class Graph:
             checks[f"{port} unused"] = _UnusedPart(port)
         for path in [*exports] if self._limit is not None else ():
             del exports[path]
-            checks[path] = Notice(f"a trial writes no fitted file to {storage.display(path)}.")
+            checks[path] = WarningCheck(
+                f"a trial writes no fitted file to {storage.display(path)}."
+            )
         return plan
 
 
 def _for_trial(nodes: Sequence[Node]) -> list[Node]:
-    return [node.but(spec=node.spec._for_trial()) if node.is_sink else node for node in nodes]
+    return [
+        node.but(spec=node.spec.dry_run()) if isinstance(node.spec, DryRuns) else node
+        for node in nodes
+    ]
 
 
 @dataclass(frozen=True)
 class _UnusedPart:
     port: Port
 
-    def __call__(self, tally: Tally) -> None:
-        rows = tally.counts[self.port.step, part_count(self.port.part)]
-        tally.counts[self.port.step, FILTERED] += rows
+    def __call__(self, metrics: Metrics) -> None:
+        rows = metrics.counts[self.port.step, part_count(self.port.part)]
+        metrics.counts[self.port.step, FILTERED] += rows
         message = f"no step reads '{self.port}', so its {{count}} rows count as filtered."
-        tally.warnings[self.port.step, message] = rows
+        metrics.warnings[self.port.step, message] = rows

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from recordmill.contracts import SourcePlan
-from recordmill.engine.passes.prune_partitions import may_pass
-from recordmill.engine.plan import Node
+from recordmill.engine.logical.plan import Node
+from recordmill.engine.logical.prune_partitions import may_pass
 from recordmill.io_connectors.datasets import hive
 from recordmill.io_connectors.datasets.file_source import FileSource
 
@@ -35,7 +35,7 @@ def plan_pruned(node: Node, nodes: Sequence[Node]) -> SourcePlan | None:
     if kept.all() or not kept.any():
         return None
     unwanted = (file.name for file, keep in zip(listing.files, kept, strict=True) if not keep)
-    plan = source._without(frozenset(unwanted)).plan()
+    plan = source.without_files(frozenset(unwanted)).plan()
     # A column that the files hold themselves need not agree with its folder.
-    known = source._split_constants(plan)
+    known = source.split_constants(plan)
     return plan if known is not None and known.schema.names == columns.names else None

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from recordmill.contracts import Context, Split
-from recordmill.engine.exchange import buckets
-from recordmill.engine.exchange.partitioning import Balanced
-from recordmill.engine.operators import Repartition, Scan, Spill, sink_of
-from recordmill.engine.plan import Plan
-from recordmill.engine.relation import Relation, walk
+from recordmill.engine.logical.plan import Plan
+from recordmill.engine.physical.endpoints import Scan, sink_of
+from recordmill.engine.physical.operators import Repartition, Spill
+from recordmill.engine.physical.plan import PhysicalNode, walk
+from recordmill.engine.shuffle import buckets
+from recordmill.engine.shuffle.partitioning import Rebalancing
 from recordmill.errors import RecordmillError
+from recordmill.sink_protocols import MeasuresShards
 
 _ID_BYTES = 8
 _UNSEEN_COLUMN_BYTES = 16
@@ -49,8 +51,8 @@ class _Progress(Context):
 
 def staging_bytes(plan: Plan) -> int:
     """The most that is staged at once, if no step drops rows."""
-    samples: dict[Relation, _Sample] = {}
-    last_spill: dict[Relation, dict[Relation, float]] = {}
+    samples: dict[PhysicalNode, _Sample] = {}
+    last_spill: dict[PhysicalNode, dict[PhysicalNode, float]] = {}
     peak = 0.0
     for one in walk(plan.roots):
         operator = one.operator
@@ -61,7 +63,7 @@ def staging_bytes(plan: Plan) -> int:
             key: own for above in one.inputs for key, own in last_spill[above].items()
         }
         to = operator.to if isinstance(operator, Repartition) else None
-        if isinstance(operator, Spill) or isinstance(to, Balanced) or (to and to.exchanges):
+        if isinstance(operator, Spill) or isinstance(to, Rebalancing) or (to and to.exchanges):
             writer = _writer_below(plan, one) if one.properties.encoded else None
             size = sum(_bytes(own, samples[own], writer) for own in one.inputs)
             twice = to and to.exchanges and buckets.has_two_levels(buckets.bucket_count(one.size))
@@ -72,20 +74,20 @@ def staging_bytes(plan: Plan) -> int:
     return int(max(peak, sum(read.values()) + written))
 
 
-def _writer_below(plan: Plan, relation: Relation) -> Relation:
+def _writer_below(plan: Plan, relation: PhysicalNode) -> PhysicalNode:
     return next(root for root in plan.roots if relation in walk([root]))
 
 
-def _bytes(relation: Relation, sample: _Sample, writer: Relation | None) -> float:
+def _bytes(relation: PhysicalNode, sample: _Sample, writer: PhysicalNode | None) -> float:
     rows, batch = relation.size * sample.rows_per_byte, sample.batch
     sink = writer and sink_of(writer)
-    if sink and sink._abilities.measures and batch and batch.schema == relation.schema:
+    if isinstance(sink, MeasuresShards) and batch and batch.schema == relation.schema:
         with contextlib.suppress(RecordmillError):
-            return rows * sink._measure(relation.schema, batch, False) / len(batch)
+            return rows * sink.measure(relation.schema, batch, False) / len(batch)
     return rows * (_ID_BYTES + sum(map(sample.width, relation.schema)))
 
 
-def _sample(relation: Relation, scan: Scan) -> _Sample:
+def _sample(relation: PhysicalNode, scan: Scan) -> _Sample:
     with contextlib.suppress(RecordmillError):
         for split in scan.plan.splits[:1]:
             progress = _Progress()

@@ -1,4 +1,4 @@
-"""Where a run keeps its workspace."""
+"""Where a run keeps its staging area."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from recordmill.contracts import Run
-from recordmill.engine.hashing import digest
-from recordmill.engine.plan import Node
+from recordmill.engine.compute.hashing import digest
+from recordmill.engine.logical.plan import Node
 from recordmill.errors import StorageError
-from recordmill.identity import wire_name
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import output_lock
 from recordmill.options import absolute
 from recordmill.pipelines.graph import Graph
+from recordmill.sink_protocols import Resumable
 from recordmill.version import VERSION
+from recordmill.wire_names import wire_name
 
 Folder = str | os.PathLike[str] | None
 
@@ -36,7 +37,7 @@ class Place:
 
 
 def scratch_folder(staging: Folder) -> str:
-    """A workspace folder that no other run uses."""
+    """A staging area folder that no other run uses."""
     return f"{absolute(staging or tempfile.gettempdir())}/recordmill-{uuid.uuid4().hex}"
 
 
@@ -49,9 +50,9 @@ def for_job(graph: Graph, asked: Folder, afresh: bool) -> Iterator[Place]:
         return
     with contextlib.ExitStack() as stack:
         if first and not asked:
-            parent = f"{first.spec._staging_folder(graph.runs[first.name])}/work"
+            parent = f"{first.spec.staging_folder(graph.runs[first.name])}/work"
         else:
-            whose = first.spec._folder if first else [graph.fingerprint, *_destinations(graph)]
+            whose = first.spec.folder if first else [graph.fingerprint, *_destinations(graph)]
             parent = f"{absolute(asked or '')}/recordmill-{digest(whose)[:16]}"
         if first is None:
             # Tables have no lock.
@@ -88,13 +89,13 @@ def for_survey(
     sink, run = first.spec, dataclasses.replace(run_for(first), id=os.urandom(16).hex())
     ticket = sink.begin(run, next(iter(graph.plan.schemas.values())))
     try:
-        yield scratch_folder(sink._staging_folder(run))
+        yield scratch_folder(sink.staging_folder(run))
     finally:
         sink.abort(ticket)
 
 
 def _first_with_staging(graph: Graph) -> Node | None:
-    return next((n for n in graph.sinks if n.spec._staging_folder(graph.runs[n.name])), None)
+    return next((n for n in graph.sinks if isinstance(n.spec, Resumable)), None)
 
 
 def _clear_others(parent: str, name: str) -> None:

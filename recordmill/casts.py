@@ -56,7 +56,7 @@ def cast_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def cast_revision(source: pa.DataType, target: pa.DataType) -> int:
-    """2 if revision 1 of this cast could lose or misround a value. See `recordmill.identity`."""
+    """2 if revision 1 of this cast could lose or misround a value. See `recordmill.wire_names`."""
     if pa.types.is_struct(source) and pa.types.is_struct(target):
         if not set(source.names) <= set(target.names):
             return 2

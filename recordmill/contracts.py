@@ -7,21 +7,16 @@ open handle and no secret. Any call on a worker may be made twice, even at the s
 from __future__ import annotations
 
 import abc
-import functools
-import hashlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import pyarrow as pa
 
 from recordmill.errors import DataError, ShardingNotFoundError
-from recordmill.identity import Identified
 from recordmill.options import Options
 from recordmill.provenance import Provenance
-
-# Options of sources that choose no rows.
-_NOT_OF_THE_ROWS = {"columns", "declared", "split_bytes", "split_by", "version", "snapshot_id"}
+from recordmill.wire_names import Identified
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +29,7 @@ class Split:
     """The file that it is a part of, if any."""
     rows: int | None = None
     """The exact row count, where that is known without reading."""
-    _is_within_file: ClassVar[bool] = True
+    is_within_file: ClassVar[bool] = True
     """False if its rows come from more files than `file`."""
 
 
@@ -55,8 +50,8 @@ class SourcePlan:
 class Context:
     """How a connector reports to its caller. This default tolerates no bad row."""
 
-    _has_vetted = False
-    """Whether the caller gives a sink only rows that have passed its `_vetting`."""
+    rows_are_validated = False
+    """Whether the caller gives a sink only rows that have passed its `row_validator`."""
 
     def reject(self, error: DataError, content: bytes = b"") -> None:
         """Reports one unreadable row. If this returns, leave the row out and go on."""
@@ -106,55 +101,6 @@ class Source(Options, Identified, abc.ABC):
     def reject_budget(self) -> int:
         """How many rows may be rejected before the run fails."""
         return 0
-
-    def _read_together(
-        self, splits: Sequence[Any], schema: pa.Schema
-    ) -> tuple[pa.RecordBatch, Sequence[int]] | None:
-        """The rows of several tiny splits at once and how many each has, or None to use `read`."""
-        return None
-
-    def _apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
-        """This source, for a job that itself writes these paths and sinks."""
-        return self
-
-    def _release(self) -> None:
-        """Lets go of what its plans hold open, such as a snapshot. They cannot be read after it."""
-
-    def _would_plan(self, inputs: Mapping[str, str]) -> bool:
-        """Whether a plan with these inputs, made before `_apart_from`, still holds."""
-        return True
-
-    def _written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
-        """Those of its inputs that are a part of that sink's output."""
-        return []
-
-    @property
-    def _names_partitions(self) -> bool:
-        """Whether it reads chosen partitions of what the job writes, and not all there may be."""
-        return False
-
-    @property
-    def _keeps_bad_rows(self) -> bool:
-        """Whether the user has asked for their content."""
-        return False
-
-    def _is_own(self, input: str) -> bool:
-        """Whether the job rewrites this input in place."""
-        return False
-
-    def _input_names(self, inputs: Mapping[str, str]) -> list[str]:
-        """What provenance calls each input. One name means the same rows, or a later version."""
-        options = self.model_dump(exclude_defaults=True, exclude=_NOT_OF_THE_ROWS)
-        chosen = hashlib.sha256(repr(options).encode()).hexdigest()[:8]
-        return [f"{name} #{chosen}" for name in inputs]
-
-    def _inferred_columns(self, plan: SourcePlan) -> set[str]:
-        """The columns whose types follow from their values, and so may differ tomorrow."""
-        return set()
-
-    def _split_constants(self, plan: SourcePlan) -> pa.RecordBatch | None:
-        """A row for each split, of the columns that have one value in all its rows."""
-        return None
 
 
 class Footprint(NamedTuple):
@@ -243,59 +189,11 @@ class Holding:
         return sum(sum(self.files[name].values()) for name in names)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Abilities:
-    """What a sink can do beyond the public contract. The planner goes by this, never by class."""
-
-    keeps_attachments: bool = False
-    """It publishes fitted files and rejected rows with the shards."""
-    adds_files: bool = False
-    """It records the inputs that it has taken, so that an incremental job can add to it."""
-    measures: bool = False
-    """It has `_measure`."""
-    encodes_rows: bool = False
-    """It has `_encode` and `_write_encoded`."""
-    stores_rows_as_encoded: bool = False
-    """An encoded row takes exactly its own bytes on disk."""
-    appends: bool = False
-    """It cannot take back the rows that an earlier run gave it."""
-    keeps_provenance: bool = False
-    """It has `_holdings`."""
-
-
-@dataclass(frozen=True)
-class Serving:
-    """A sink's wish to keep the steps above it, for `load_transform`."""
-
-    after: str
-    label: Sequence[str] | None
-
-
-class Commit:
-    """Publishing in steps, so that a job's outputs change together. This one has a single step."""
-
-    can_undo = False
-    notes: Sequence[str] = ()
-    """What it removes besides the rows that it replaces. Known once it is placed."""
-
-    def __init__(self, publish: Callable[[], Output]) -> None:
-        self._publish = publish
-
-    def place(self) -> None:
-        """Does all that can be done while readers still see the old data."""
-
-    def switch(self) -> Output:
-        return self._publish()
-
-    def undo(self) -> None:
-        """Brings the old data back after `switch`, whole or failed."""
-
-    def finish(self) -> None:
-        """Drops the old data."""
-
-
 class Sink(Options, Identified, abc.ABC):
-    """Somewhere to write: begin on the driver, write shards on workers, commit once."""
+    """Somewhere to write: begin on the driver, write shards on workers, commit once.
+
+    This is all that a sink must do. `sink_protocols` has what ours offer beyond it.
+    """
 
     allow_empty: bool = False
     """Publish the output even if it has no rows."""
@@ -328,95 +226,3 @@ class Sink(Options, Identified, abc.ABC):
 
     def abort(self, ticket: Any) -> None:
         """Drops what was staged and never published. Safe after a commit, whole or failed."""
-
-    @property
-    def _abilities(self) -> Abilities:
-        return Abilities()
-
-    @property
-    def _folder(self) -> str | None:
-        """The folder that holds what it writes, which the same job must not read."""
-        return None
-
-    @property
-    def _partition_by(self) -> Sequence[str]:
-        """Within a shard, rows that agree in these columns should come one after another."""
-        return ()
-
-    @property
-    def _serving(self) -> Serving | None:
-        return None
-
-    def _check_rows(self, schema: pa.Schema) -> None:
-        self.check(schema)
-
-    @property
-    def _reject_budget(self) -> int | None:
-        """Set if there are rows that it cannot hold, which its `_vetting` finds."""
-        return None
-
-    def _vetting(self) -> Callable[[pa.RecordBatch], Iterable[tuple[int, DataError]]]:
-        """For one shard: a function that is given each batch, and gives its bad rows."""
-        raise NotImplementedError
-
-    def _for_tokens(self, ids: int) -> Sink:
-        """The sink, given how many ids the job's tokenizers have above it, or else 0."""
-        return self
-
-    _stores_types: ClassVar[bool] = True
-    """False if what `_keeps_json` is written as JSON text, which has no type to lose."""
-
-    def _keeps_json(self, column: pa.Field) -> bool:
-        """Whether it would give this column back as the JSON that it came from."""
-        return False
-
-    def _staging_folder(self, run: Run) -> str | None:
-        """A folder that is this run's alone once it has begun, and that a rerun finds again."""
-        return None
-
-    def _for_trial(self) -> Sink:
-        """The sink for a few rows, which must not take the place of real data."""
-        return self
-
-    def _hand_over(self, ticket: Ticket) -> None:
-        """Lets another process commit."""
-
-    def _set_aside(self, ticket: Ticket) -> None:
-        """As `abort`, but keeps what a rerun could use."""
-        self.abort(ticket)
-
-    def _is_staged(self, receipt: Any) -> bool:
-        """Whether a receipt from an earlier attempt can still be committed."""
-        return False
-
-    def _is_intact(self, fingerprint: str) -> bool:
-        """Whether overwriting what it has published with the same rows would change nothing."""
-        return False
-
-    def _attached_checksums(self, name: str, fingerprint: str) -> list[tuple[int, str]]:
-        """The size and CRC-32C of each attachment that is published under a name."""
-        return []
-
-    def _holdings(self) -> list[Holding]:
-        """What earlier commits have left in the output."""
-        return []
-
-    def _forecast(self, run: Run, schema: pa.Schema) -> list[str]:
-        """What the run would remove, in words. Raises what `begin` would. Changes nothing."""
-        return []
-
-    def _prepare_commit(
-        self, ticket: Ticket, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
-    ) -> Commit:
-        """Stages the attachments, each joined from the given files, and gives the commit."""
-        return Commit(functools.partial(self.commit, ticket, receipts))
-
-    def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
-        """The size of a shard that holds just these rows."""
-        raise NotImplementedError
-
-    def _encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
-        raise NotImplementedError
-
-    def _write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> Receipt:
-        raise NotImplementedError

@@ -104,7 +104,7 @@ class WrongGuessError(RecordmillError):
 class StorageError(RecordmillError):
     """A file, folder or service could not be read or written."""
 
-    _spares_work = False
+    is_resumable = False
     """Whether what the job has staged is still sound, and worth its space."""
 
 

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import json
 import os
@@ -7,15 +8,16 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.cluster import dask_cluster, moto_server, seaweedfs_server
-from tests.text import models
-from tests.workbench import Workbench
+from tests.support import models
+from tests.support.cluster import dask_cluster, moto_server, seaweedfs_server
+from tests.support.tiny_sizes import resized
+from tests.support.workbench import Workbench
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("HF_DATASETS_OFFLINE", "1")
 # With TensorFlow and Beam loaded, each search for garbage walks millions of objects.
 gc.set_threshold(50_000, 20, 20)
-pytest.register_assert_rewrite("tests.contract")
+pytest.register_assert_rewrite("tests.support.contract")
 
 settings.register_profile(
     "quick",
@@ -64,8 +66,15 @@ def job(tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def resize():
+    """Sets some `Sizes` for the rest of the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda **sizes: stack.enter_context(resized(**sizes))
+
+
+@pytest.fixture
 def generated_models(job):
-    """In this test, the names in tests/text/models.py mean generated tokenizers."""
+    """In this test, the names in tests/support/models.py mean generated tokenizers."""
     models.generate()
 
 

@@ -6,7 +6,7 @@ from recordmill.lazy import lazy_exports, load, stub_exports
 
 
 def _transform(reference: str) -> Any:
-    return load(f"{__name__}.as_transform:as_transform")(reference)
+    return load("recordmill.pipelines.beam.ptransforms.as_transform:as_transform")(reference)
 
 
 __all__, __getattr__ = lazy_exports(__name__, stub_exports(__file__), _transform)

@@ -1,8 +1,10 @@
 # The registry of steps. `FillNull` is `fill_null` in a config.
-from recordmill.transforms.bridges import FromBatches as FromBatches
-from recordmill.transforms.bridges import FromRows as FromRows
-from recordmill.transforms.bridges import ToBatches as ToBatches
-from recordmill.transforms.bridges import ToRows as ToRows
+from recordmill.pipelines.beam.ptransforms.bridges import FromBatches as FromBatches
+from recordmill.pipelines.beam.ptransforms.bridges import FromRows as FromRows
+from recordmill.pipelines.beam.ptransforms.bridges import ToBatches as ToBatches
+from recordmill.pipelines.beam.ptransforms.bridges import ToRows as ToRows
+from recordmill.pipelines.beam.ptransforms.read import Read as Read
+from recordmill.pipelines.beam.ptransforms.write import Write as Write
 from recordmill.transforms.chat.tokenize_chat import TokenizeChat as TokenizeChat
 from recordmill.transforms.fitted.bucketize import Bucketize as Bucketize
 from recordmill.transforms.fitted.scale import Scale as Scale
@@ -12,7 +14,6 @@ from recordmill.transforms.media.image import Image as Image
 from recordmill.transforms.media.load_files import LoadFiles as LoadFiles
 from recordmill.transforms.packing.mix import Mix as Mix
 from recordmill.transforms.packing.pack import Pack as Pack
-from recordmill.transforms.read import Read as Read
 from recordmill.transforms.relational.combine import Concat as Concat
 from recordmill.transforms.relational.combine import Zip as Zip
 from recordmill.transforms.relational.deduplicate import Deduplicate as Deduplicate
@@ -42,4 +43,3 @@ from recordmill.transforms.text.decontaminate import Decontaminate as Decontamin
 from recordmill.transforms.text.near_duplicates import DeduplicateNear as DeduplicateNear
 from recordmill.transforms.text.quality import TextQuality as TextQuality
 from recordmill.transforms.text.tokenize import Tokenize as Tokenize
-from recordmill.transforms.write import Write as Write

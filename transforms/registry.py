@@ -4,9 +4,9 @@ from pydantic.alias_generators import to_snake
 
 from recordmill.lazy import stub_exports
 
-# The transforms that are no step of a config lie directly in this package.
+# The others, such as `Read`, exist only in a Beam pipeline.
 STEPS = {
     to_snake(name): reference
     for name, reference in stub_exports(__file__).items()
-    if reference.count(".") > 2
+    if reference.startswith(f"{__package__}.")
 }

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from recordmill.engine.hashing import digest
+from recordmill.engine.compute.hashing import digest
 from recordmill.engine.user_code.imports import is_users, user_modules
 
 # What Python and pydantic add to a class, which follows from the rest.

@@ -23,7 +23,7 @@ def read_up_to(stream: Any, size: int) -> bytes:
     return b"".join(pieces)
 
 
-class Wary(io.RawIOBase):
+class BoundedReader(io.RawIOBase):
     """A stream for a library that trusts the sizes in a file."""
 
     def __init__(self, stream: Any) -> None:

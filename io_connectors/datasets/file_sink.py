@@ -5,7 +5,6 @@ from __future__ import annotations
 import abc
 import contextlib
 import dataclasses
-import functools
 import itertools
 import operator
 import uuid
@@ -15,18 +14,7 @@ from typing import Any, ClassVar, Literal
 
 import pyarrow as pa
 
-from recordmill.contracts import (
-    Abilities,
-    Commit,
-    Context,
-    Holding,
-    Output,
-    Receipt,
-    Run,
-    Serving,
-    Sink,
-    Ticket,
-)
+from recordmill.contracts import Context, Holding, Output, Receipt, Run, Sink, Ticket
 from recordmill.errors import ConfigError, DataError, OutputConflictError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import assembly, conflicts, hive, output_lock
@@ -42,6 +30,18 @@ from recordmill.io_connectors.datasets.succession import Succession
 from recordmill.io_connectors.storage.compression import Compression
 from recordmill.options import Location, Names
 from recordmill.schema import describe_schema
+from recordmill.sink_protocols import (
+    Commit,
+    Forecasts,
+    InFolder,
+    KeepsManifest,
+    KeepsProvenance,
+    MeasuresShards,
+    Partitioned,
+    Resumable,
+    Serving,
+    TwoPhaseCommit,
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +51,17 @@ class FileTicket(Ticket):
     partitioning: pa.Schema
 
 
-class FileSink(Sink):
+class FileSink(
+    Sink,
+    TwoPhaseCommit,
+    Resumable,
+    KeepsManifest,
+    KeepsProvenance,
+    Forecasts,
+    InFolder,
+    Partitioned,
+    MeasuresShards,
+):
     """A folder of shards with a manifest. A format subclasses this with `write_file`.
 
     A format whose rows are encoded one by one subclasses `RowSink` instead.
@@ -101,54 +111,51 @@ class FileSink(Sink):
         """The columns as the manifest describes them, and as they are read back."""
         return schema
 
+    def manifest_schema(self, schema: pa.Schema) -> pa.Schema:
+        return self._stored_schema(self._in_files(schema))
+
     def _in_files(self, schema: pa.Schema) -> pa.Schema:
-        names = hive.partition_columns(schema, self._partition_by).names
+        names = hive.partition_columns(schema, self.partition_columns).names
         return pa.schema([field for field in schema if field.name not in names], schema.metadata)
 
-    def _check_rows(self, schema: pa.Schema) -> None:
+    def check_rows(self, schema: pa.Schema) -> None:
         if self.label and not self.serve_from:
             raise ConfigError("needs `serve_from`.", key="label")
         self.check(self._in_files(schema))
 
     @property
-    def _partition_by(self) -> Sequence[str]:
+    def partition_columns(self) -> Sequence[str]:
         return self.partition_by or ()
 
     @property
-    def _serving(self) -> Serving | None:
+    def serving(self) -> Serving | None:
         return Serving(self.serve_from, self.label) if self.serve_from else None
 
     @property
     def destination(self) -> str:
         return storage.display(self.path)
 
-    def _staging_folder(self, run: Run) -> str:
+    def staging_folder(self, run: Run) -> str:
         # Named by fingerprint, so that a rerun after a crash finds the finished shards.
         return f"{self.path}/{commits.STAGING}/{run.fingerprint[:32]}"
 
     @property
-    def _abilities(self) -> Abilities:
-        return Abilities(
-            keeps_attachments=True, adds_files=True, measures=True, keeps_provenance=True
-        )
-
-    @property
-    def _folder(self) -> str:
+    def folder(self) -> str:
         return self.path
 
-    def _hand_over(self, ticket: Ticket) -> None:
+    def unlock(self, ticket: Ticket) -> None:
         output_lock.release(self.path, ticket.run.id)
 
-    def _is_staged(self, receipt: Any) -> bool:
+    def is_staged(self, receipt: Any) -> bool:
         files = (file for _, part in assembly.parts_of([receipt]) for file in part.files.values())
         return all(storage.exists(file.path) for file in files)
 
-    def _written_by(self, fingerprint: str) -> Manifest | None:
+    def _manifest_of(self, fingerprint: str) -> Manifest | None:
         manifest = read_manifest(self.path)
         return manifest.written_by(fingerprint) if manifest else None
 
-    def _is_intact(self, fingerprint: str) -> bool:
-        if (own := self._written_by(fingerprint)) is None:
+    def is_intact(self, fingerprint: str) -> bool:
+        if (own := self._manifest_of(fingerprint)) is None:
             return False
         try:
             verify_files(self.path, own)
@@ -156,24 +163,24 @@ class FileSink(Sink):
             return False
         return True
 
-    def _attached_checksums(self, name: str, fingerprint: str) -> list[tuple[int, str]]:
-        own = self._written_by(fingerprint)
+    def attached_checksums(self, name: str, fingerprint: str) -> list[tuple[int, str]]:
+        own = self._manifest_of(fingerprint)
         return [(stored.bytes, stored.crc32c) for stored in own.all_attached(name)] if own else []
 
-    def _holdings(self) -> list[Holding]:
+    def holdings(self) -> list[Holding]:
         return holdings_of(self.path, read_manifest(self.path))
 
-    def _forecast(self, run: Run, schema: pa.Schema) -> list[str]:
+    def forecast(self, run: Run, schema: pa.Schema) -> list[str]:
         return Succession(self, run, read_manifest(self.path)).forecast()
 
-    def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
+    def measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
         stream = ChecksummedStream(Nowhere())
-        rows = batch.drop_columns(self._partition_by)
+        rows = batch.drop_columns(self.partition_columns)
         self.write_file(stream, self._in_files(schema), [rows], Context())
         return stream.size
 
     def published(self, fingerprint: str) -> Output | None:
-        own = self._written_by(fingerprint)
+        own = self._manifest_of(fingerprint)
         if own is None or not commits.is_whole(self.path, own):
             return None
         entries = storage.children(self.path)
@@ -181,10 +188,10 @@ class FileSink(Sink):
             with self._locked(uuid.uuid4().hex):
                 commits.recover(self.path)
                 # In a partitioned dataset, what is staged may be another job's finished work.
-                ours = self._staging_folder(Run(id="", fingerprint=fingerprint))
+                ours = self.staging_folder(Run(id="", fingerprint=fingerprint))
                 storage.remove_tree(ours if own.partition_by else storage.parent_of(ours))
                 storage.remove_if_empty(storage.parent_of(ours))
-                if self._written_by(fingerprint) != own:
+                if self._manifest_of(fingerprint) != own:
                     return None
                 if not own.trial:
                     storage.write_bytes(f"{self.path}/{SUCCESS}", b"")
@@ -193,13 +200,13 @@ class FileSink(Sink):
     def begin(self, run: Run, schema: pa.Schema) -> Ticket:
         if (facts := storage.info(self.path)) and facts["type"] != "directory":
             raise OutputConflictError(f"{self.destination} is a file. The output is a folder.")
-        partitioning = hive.partition_columns(schema, self._partition_by)
+        partitioning = hive.partition_columns(schema, self.partition_columns)
         conflicts.refuse_inside_dataset(self.path)
         output_lock.acquire(self.path, run.id)
         try:
             commits.recover(self.path)
             Succession(self, run, read_manifest(self.path)).check()
-            staging = self._staging_folder(run)
+            staging = self.staging_folder(run)
             for name, facts in storage.children(storage.parent_of(staging)).items():
                 path = f"{storage.parent_of(staging)}/{name}"
                 if path != staging:
@@ -213,7 +220,7 @@ class FileSink(Sink):
     @contextlib.contextmanager
     def stage(self, ticket: Ticket) -> Iterator[Staging]:
         """A new staged file, under a name that no other attempt uses."""
-        path = f"{self._staging_folder(ticket.run)}/{uuid.uuid4().hex}"
+        path = f"{self.staging_folder(ticket.run)}/{uuid.uuid4().hex}"
         with storage.create(path, cached=False, durable=True) as writer:
             yield Staging(path, writer)
 
@@ -237,7 +244,7 @@ class FileSink(Sink):
             rows = self.write_file(stream, ticket.schema, batches, context)
         return FileReceipt(shard=shard, rows=rows, files={DATA: stream.staged})
 
-    def _prepare_commit(
+    def prepare_commit(
         self, ticket: Any, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
     ) -> Commit:
         staged = []
@@ -246,18 +253,10 @@ class FileSink(Sink):
                 for path in paths:
                     storage.copy_into(path, stream)
             staged.append((name, stream.staged))
-        if type(self).commit is not _COMMIT:
-            return Commit(functools.partial(self.commit, ticket, receipts, staged))
         return FolderCommit(self, ticket, receipts, staged)
 
-    def commit(
-        self,
-        ticket: Any,
-        receipts: Sequence[Any],
-        attachments: Sequence[tuple[str, StagedFile]] = (),
-    ) -> Output:
-        """Publishes the shards, and each attachment under its name with its checksum added."""
-        commit = FolderCommit(self, ticket, receipts, attachments)
+    def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
+        commit = self.prepare_commit(ticket, receipts, {})
         with self._locked(ticket.run.id):
             commit.place()
             output = commit.switch()
@@ -304,7 +303,7 @@ class FileSink(Sink):
             commits.recover(self.path)
             storage.remove_tree(f"{self.path}/{commits.STAGING}")
 
-    def _set_aside(self, ticket: Ticket) -> None:
+    def suspend(self, ticket: Ticket) -> None:
         with contextlib.suppress(OutputConflictError), self._locked(ticket.run.id):
             commits.recover(self.path)
 
@@ -318,7 +317,3 @@ class FileSink(Sink):
 
     def _output(self, manifest: Manifest) -> Output:
         return Output(path=self.destination, rows=manifest.rows, shards=len(manifest.shards))
-
-
-# A subclass that has a commit of its own gets it called, in one step.
-_COMMIT = FileSink.commit

@@ -33,6 +33,7 @@ from recordmill.io_connectors.storage.ranges import RangeFile
 from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.options import Locations
 from recordmill.schema import parse_schema, type_name
+from recordmill.source_protocols import MayReadOutputs, NamesInputs
 
 NEVER_CUT = 1 << 62
 """As `split_bytes`, it makes one split of each file."""
@@ -94,7 +95,7 @@ class Tolerant(Context):
         self.first = self.first or error
 
 
-class FileSource(Source):
+class FileSource(Source, MayReadOutputs, NamesInputs):
     """A format subclasses this with `plan_files` and `read_split`."""
 
     format: ClassVar[str]
@@ -175,7 +176,7 @@ class FileSource(Source):
         own = manifest if manifest and manifest.format == self.format else None
         return Listing(files, own, listing.partition_types | self._declared_partitions(listing))
 
-    def _with_folder_types(self, types: Mapping[str, pa.DataType]) -> Self:
+    def with_folder_types(self, types: Mapping[str, pa.DataType]) -> Self:
         """This source, with these types for partition columns that `schema` does not declare."""
         typed = self.model_copy()
         typed._folder_types = types
@@ -241,46 +242,45 @@ class FileSource(Source):
         shared._share = (index, count)
         return shared
 
-    def _without(self, names: frozenset[str]) -> Self:
+    def without_files(self, names: frozenset[str]) -> Self:
         """This source, less the named files."""
         rest = self.model_copy()
         rest._skipped = names
         return rest
 
-    def _apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
+    def apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
         apart = self.model_copy()
         apart._outputs = OwnOutputs.of(paths, sinks)
         return apart
 
-    def _would_plan(self, inputs: Mapping[str, str]) -> bool:
+    def would_plan(self, inputs: Mapping[str, str]) -> bool:
+        """Whether a plan with these inputs, made before `apart_from`, still holds."""
         return {file.name for file in self.list_files().files} >= inputs.keys()
 
-    def _input_names(self, inputs: Mapping[str, str]) -> list[str]:
+    def input_names(self, inputs: Mapping[str, str]) -> list[str]:
         return real_names(inputs)
 
-    def _written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
+    def written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
         return list(filter(OwnOutputs.of([], [sink]).holds_shard, inputs))
 
-    @property
-    def _keeps_bad_rows(self) -> bool:
-        return self.bad_row_content
-
-    def _is_own(self, input: str) -> bool:
+    def is_rewritten(self, input: str) -> bool:
         # A job that reads some partitions of its own output is taken to write others.
-        return self._outputs.holds_shard(input) and not self._names_partitions
+        return self._outputs.holds_shard(input) and not self.names_partitions
 
     @property
-    def _names_partitions(self) -> bool:
+    def names_partitions(self) -> bool:
         return any(map(self._outputs.is_partition, self.path))
 
-    def _inferred_columns(self, plan: SourcePlan) -> set[str]:
+    def inferred_columns(self, plan: SourcePlan) -> set[str]:
+        """The columns whose types follow from their values, and so may differ tomorrow."""
         files = (split.input for split in plan.splits if isinstance(split, FileSplit))
         if not self._infers_types or all(file.rows is not None for file in files):
             return set()
         declared = parse_schema(getattr(self, "declared", None) or {})
         return set(_own_columns(plan.schema).names) - set(declared.names)
 
-    def _split_constants(self, plan: SourcePlan) -> pa.RecordBatch | None:
+    def split_constants(self, plan: SourcePlan) -> pa.RecordBatch | None:
+        """A row for each split, of the columns that its folders name."""
         fields = [field for field in plan.schema if _is_partition(field)]
         if not fields:
             return None
@@ -336,7 +336,7 @@ class FileSource(Source):
             )
 
     def _contents(self, splits: Sequence[FileSplit], schema: pa.Schema) -> list[bytes] | None:
-        """For `_read_together`: the files' bytes, if nothing but those decides their rows."""
+        """For `read_together`: the files' bytes, if nothing but those decides their rows."""
         files = [split.input for split in splits if split.is_whole_file and split.codec == "none"]
         if len(files) < len(splits) or stored_columns(schema).names != schema.names:
             return None

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from recordmill.contracts import Commit, Output
+from recordmill.contracts import Output
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import commit as commits
 from recordmill.io_connectors.datasets import output_lock
 from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.io_connectors.datasets.staged import StagedFile
 from recordmill.io_connectors.datasets.succession import Succession
+from recordmill.sink_protocols import Commit
 
 if TYPE_CHECKING:
     from recordmill.io_connectors.datasets.file_sink import FileSink, FileTicket

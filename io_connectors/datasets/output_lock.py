@@ -15,7 +15,7 @@ import uuid
 
 from recordmill.errors import OutputConflictError, StorageError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.storage.retries import impatience, patient
+from recordmill.io_connectors.storage.retries import no_retries, with_retries
 
 LEASE_SECONDS = 20.0
 _RENEWALS_PER_LEASE = 10
@@ -85,7 +85,7 @@ class _Lease:
         token = uuid.uuid4().bytes
         try:
             with storage.reporting("lock", self._folder):
-                create = patient(storage.filesystem(self._path).pipe_file)
+                create = with_retries(storage.filesystem(self._path).pipe_file)
                 create(self._path, token, mode="create")
         except StorageError:
             # Servers differ in how they refuse to create what exists. It is ours if an answer
@@ -99,7 +99,7 @@ class _Lease:
     def _renew(self) -> None:
         while not self._released.wait(LEASE_SECONDS / _RENEWALS_PER_LEASE):
             # If renewals keep failing, another run takes over and `confirm` says so.
-            with contextlib.suppress(StorageError, OutputConflictError), impatience():
+            with contextlib.suppress(StorageError, OutputConflictError), no_retries():
                 self.confirm()
                 storage.write_bytes(self._path, uuid.uuid4().bytes)
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from recordmill.contracts import Sink
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.hive import is_partition_folder
+from recordmill.sink_protocols import KeepsManifest, folder_of
 
 SHARD_NAME = re.compile(r"part-\d{5,}-of-\d{5,}-[0-9a-f]{8}\b")
 
@@ -23,7 +24,11 @@ class OwnOutputs:
 
     @classmethod
     def of(cls, paths: Sequence[str], sinks: Sequence[Sink]) -> OwnOutputs:
-        folders = [(_real(s._folder), s._abilities.keeps_attachments) for s in sinks if s._folder]
+        folders = [
+            (_real(folder), isinstance(sink, KeepsManifest))
+            for sink in sinks
+            if (folder := folder_of(sink))
+        ]
         return cls(
             frozenset(folder for folder, is_dataset in folders if is_dataset),
             frozenset(

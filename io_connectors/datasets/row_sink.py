@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import abc
 import contextlib
-import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import ClassVar, Self
 
 import pyarrow as pa
 import pydantic
 
-from recordmill.contracts import Abilities, Context, Ticket
+from recordmill.contracts import Context, Ticket
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.datasets.assembly import DATA, INDEX, FileReceipt
 from recordmill.io_connectors.datasets.file_sink import FileSink
@@ -19,9 +17,10 @@ from recordmill.io_connectors.datasets.row_index import SUMMED_OFFSETS
 from recordmill.io_connectors.datasets.row_writer import BlockWriter, PlainWriter
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
 from recordmill.io_connectors.storage.compression import LEVELS, SUFFIXES
+from recordmill.sink_protocols import EncodesRows, ValidatesRows
 
 
-class RowSink(FileSink):
+class RowSink(FileSink, EncodesRows):
     """A format in which each row is encoded by itself, and the whole stream is compressed.
 
     The exchange moves such rows already encoded, which costs less than moving their columns.
@@ -42,10 +41,6 @@ class RowSink(FileSink):
             raise ConfigError(reason, key="compression_level")
         return self
 
-    @abc.abstractmethod
-    def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
-        """Each row's bytes as they stand in the file, as a `large_binary` array with no null."""
-
     def header(self, schema: pa.Schema) -> bytes:
         return b""
 
@@ -56,20 +51,17 @@ class RowSink(FileSink):
         return self.suffix + SUFFIXES[self.compression]
 
     @property
-    def _abilities(self) -> Abilities:
+    def takes_encoded_rows(self) -> bool:
         # An encoded row no longer shows its partition, nor whether it is fit to be written.
-        encodes = not self.partition_by and self._reject_budget is None
-        plain = encodes and self.compression == "none"
-        return dataclasses.replace(
-            super()._abilities, encodes_rows=encodes, stores_rows_as_encoded=plain
-        )
+        return not (self.partition_by or isinstance(self, ValidatesRows))
 
-    def _encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
-        return self.encode(batch, context)
+    @property
+    def stores_rows_as_encoded(self) -> bool:
+        return self.takes_encoded_rows and self.compression == "none"
 
-    def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
+    def measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
         if not encoded:
-            return super()._measure(schema, batch, encoded)
+            return super().measure(schema, batch, encoded)
         stream = ChecksummedStream(Nowhere())
         self.write_rows(stream, schema, [batch.column(0)])
         return stream.size
@@ -86,17 +78,14 @@ class RowSink(FileSink):
     def _write_shard(
         self, ticket: Ticket, shard: int, batches: Iterable[pa.RecordBatch], context: Context
     ) -> FileReceipt:
-        return self._write_encoded(ticket, shard, self._encode_all(batches, context))
+        return self.write_encoded(ticket, shard, self._encode_all(batches, context))
 
     def _encode_all(
         self, batches: Iterable[pa.RecordBatch], context: Context
     ) -> Iterator[pa.Array]:
         return (self.encode(batch, context) for batch in batches if batch.num_rows)
 
-    def _write_encoded(
-        self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]
-    ) -> FileReceipt:
-        """As `write`, for rows that have been through `encode`."""
+    def write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> FileReceipt:
         with (
             self.stage(ticket) as stream,
             self.stage(ticket) if self.indexed else contextlib.nullcontext() as index,

@@ -23,7 +23,7 @@ import pyarrow as pa
 
 from recordmill.errors import ConfigError, RecordmillError, StorageError
 from recordmill.io_connectors.storage import web
-from recordmill.io_connectors.storage.retries import patient
+from recordmill.io_connectors.storage.retries import with_retries
 from recordmill.options import require_extra
 
 _Item = TypeVar("_Item")
@@ -102,7 +102,7 @@ def reporting(action: str, path: str) -> Iterator[None]:
 
 def _as_ours(failure: Exception, action: str, path: str) -> StorageError:
     error = StorageError(f"cannot {action} {display(path)}: {_cause(failure, path)}")
-    error._spares_work = not (isinstance(failure, FileNotFoundError) or _is_full(failure))
+    error.is_resumable = not (isinstance(failure, FileNotFoundError) or _is_full(failure))
     return error
 
 
@@ -137,7 +137,7 @@ def in_parallel(
         return list(pool.map(lambda item: context.copy().run(work, item), items))
 
 
-@patient
+@with_retries
 def info(path: str) -> dict[str, Any] | None:
     """The facts about a file or folder as fsspec names them, or None if there is none."""
     with reporting("look at", path):
@@ -201,21 +201,21 @@ def version_of(facts: dict[str, Any]) -> str:
 
 
 @functools.lru_cache(maxsize=1024)
-@patient
+@with_retries
 def lacks_ranges(path: str) -> bool:
     """Whether it can only be read from its start."""
     with reporting("read", path):
         return is_on_web(path) and not web.answers_ranges(filesystem(path), path)
 
 
-@patient
+@with_retries
 def counted_size(path: str) -> int:
     """The size of a file whose server does not tell it, by reading it."""
     with reporting("read", path), open_read(path) as stream:
         return sum(map(len, iter(lambda: stream.read(_REMOTE_BLOCK_BYTES), b"")))
 
 
-@patient
+@with_retries
 def children(folder: str) -> dict[str, dict[str, Any]]:
     """The facts about each entry of a folder, by name. Empty if there is no such folder."""
     with reporting("list", folder):
@@ -234,7 +234,7 @@ def children(folder: str) -> dict[str, dict[str, Any]]:
         }
 
 
-@patient
+@with_retries
 def open_read(path: str) -> BinaryIO:
     """The stored bytes, as a seekable stream. Read it inside `reporting`."""
     with reporting("read", path):
@@ -246,13 +246,13 @@ def open_read(path: str) -> BinaryIO:
 
         stream = filesystem(path).open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)
         if isinstance(stream, AbstractBufferedFile):
-            stream.cache.fetcher = patient(stream.cache.fetcher)
+            stream.cache.fetcher = with_retries(stream.cache.fetcher)
             # fsspec's own lacks part of a file's methods, such as `readline` with a limit.
             return io.BufferedReader(stream)
         return stream
 
 
-@patient
+@with_retries
 def read_bytes(path: str, start: int = 0, end: int | None = None) -> bytes:
     """The whole file or a range of it, in one request."""
     with reporting("read", path):
@@ -297,7 +297,7 @@ def make_folder(path: str) -> None:
             os.makedirs(path, exist_ok=True)
 
 
-@patient
+@with_retries
 def remove(path: str) -> None:
     """Removes one file, if it is there."""
     with reporting("remove", path), contextlib.suppress(FileNotFoundError):

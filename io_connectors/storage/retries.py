@@ -25,14 +25,14 @@ _CUT_OFF = re.compile("Connection|Timeout|Payload|Disconnected|ResponseStreaming
 _IN_ARROWS_WORDS = re.compile(
     "AWS Error (SLOW_DOWN|NETWORK_CONNECTION|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|REQUEST_TIMEOUT)"
 )
-_has_patience = contextvars.ContextVar("has_patience", default=True)
+_may_retry = contextvars.ContextVar("has_patience", default=True)
 
 
 def may_pass(failure: BaseException) -> bool:
     return not any(isinstance(cause, _LASTING) for cause in _causes(failure))
 
 
-def is_passing(failure: BaseException) -> bool:
+def is_transient(failure: BaseException) -> bool:
     """Whether the store is known to be busy or out of reach. Each client has classes of its own."""
     return may_pass(failure) and any(map(_says_busy, _causes(failure)))
 
@@ -60,7 +60,7 @@ def retrying(
     kind: type[Exception] = StorageError,
 ) -> _Result:
     """A failure that has been retried is not retried again by a call around this one."""
-    for wait in WAITS if _has_patience.get() else ():
+    for wait in WAITS if _may_retry.get() else ():
         try:
             return work()
         except kind as failure:
@@ -75,21 +75,21 @@ def retrying(
         raise
 
 
-def patient(request: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+def with_retries(request: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
     """For a request that may be made twice."""
 
     @functools.wraps(request)
     def repeated(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-        return retrying(functools.partial(request, *arguments, **options), is_passing, Exception)
+        return retrying(functools.partial(request, *arguments, **options), is_transient, Exception)
 
     return repeated
 
 
 @contextlib.contextmanager
-def impatience() -> Iterator[None]:
+def no_retries() -> Iterator[None]:
     """In this block nothing is tried twice."""
-    token = _has_patience.set(False)
+    token = _may_retry.set(False)
     try:
         yield
     finally:
-        _has_patience.reset(token)
+        _may_retry.reset(token)

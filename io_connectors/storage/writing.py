@@ -10,7 +10,7 @@ from typing import Any
 
 from recordmill.io_connectors.storage import files
 from recordmill.io_connectors.storage.files import filesystem, is_local, parent_of
-from recordmill.io_connectors.storage.retries import patient
+from recordmill.io_connectors.storage.retries import with_retries
 
 _WRITE_BEHIND_BYTES = 4 << 20
 _PART_BYTES = 16 << 20
@@ -70,12 +70,12 @@ class _Upload:
         stream = self._files.open(self._path, "wb", block_size=_PART_BYTES, autocommit=False)
         if hasattr(stream, "_call_s3"):
             # One refused part would otherwise cost all the parts before it.
-            stream._call_s3 = patient(stream._call_s3)
+            stream._call_s3 = with_retries(stream._call_s3)
         return stream
 
     def commit(self) -> None:
         if self._stream is None:
-            patient(self._files.pipe_file)(self._path, bytes(self._held))
+            with_retries(self._files.pipe_file)(self._path, bytes(self._held))
         else:
             self._stream.close()
             self._stream.commit()
@@ -125,7 +125,7 @@ def create(path: str, *, cached: bool = True, durable: bool = False) -> Iterator
         raise
 
 
-@patient
+@with_retries
 def write_bytes(path: str, data: bytes, durable: bool = False) -> None:
     """Replaces a small file in one step."""
     if is_local(path):
@@ -141,7 +141,7 @@ def copy(source: str, target: str, durable: bool = False) -> None:
         files.copy_into(source, writer)
 
 
-@patient
+@with_retries
 def move(source: str, target: str) -> None:
     """Puts a file in place in one step. On an object store the source stays, to be removed."""
     with files.reporting("move a file to", target):

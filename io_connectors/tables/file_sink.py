@@ -17,26 +17,24 @@ import pyarrow as pa
 import pyarrow.fs
 
 from recordmill.batches import coalesce
-from recordmill.contracts import (
-    Abilities,
-    Commit,
-    Context,
-    Holding,
-    Output,
-    Receipt,
-    Run,
-    Sink,
-    Ticket,
-)
+from recordmill.contracts import Context, Holding, Output, Receipt, Run, Sink, Ticket
 from recordmill.errors import ConfigError, OutputConflictError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.replacing import Unfilled
 from recordmill.io_connectors.tables.casting import AS_TEXT, check_fits, fit
-from recordmill.io_connectors.tables.rehearsal import Rehearsal
+from recordmill.io_connectors.tables.dry_run import DryRunSink
 from recordmill.io_connectors.tables.store import Store, local_path
 from recordmill.io_connectors.tables.succession import LiveFile, TableSuccession
 from recordmill.options import Names
 from recordmill.schema import is_list, named_type, parts, type_name
+from recordmill.sink_protocols import (
+    Appendable,
+    Commit,
+    DryRuns,
+    Forecasts,
+    InFolder,
+    TwoPhaseCommit,
+)
 
 Mode = Literal["append", "overwrite", "overwrite_partitions"]
 _Guess = TypeVar("_Guess")
@@ -93,7 +91,7 @@ class LostRaceError(Exception):
     """Another writer committed first."""
 
 
-class FileTableSink(Sink, Store, abc.ABC):
+class FileTableSink(Sink, Store, TwoPhaseCommit, Appendable, Forecasts, DryRuns, InFolder):
     mode: Mode = "append"
     """`append`, `overwrite`, or `overwrite_partitions` to replace only the partitions written."""
     partition_by: Names | None = None
@@ -149,35 +147,34 @@ class FileTableSink(Sink, Store, abc.ABC):
         return self.label
 
     @property
-    def _abilities(self) -> Abilities:
-        return Abilities(appends=self.mode == "append", keeps_provenance=True)
+    def appends(self) -> bool:
+        return self.mode == "append"
 
     def _revision(self, *schemas: pa.Schema) -> int:
         # A decimal that went into a column of floats did not become the nearest.
         kinds = (part for field in schemas[0] for part in parts(field.type))
         return 2 if any(map(pa.types.is_decimal, kinds)) else 1
 
-    def _holdings(self) -> list[Holding]:
+    def holdings(self) -> list[Holding]:
         with self.reporting("look at"):
             return TableSuccession(self, self.load()).holdings()
 
-    def _appended(self, run: Run) -> Output | None:
+    def appended(self, run: Run) -> Output | None:
         with self.reporting("look at"):
             return TableSuccession(self, self.load()).appended(run)
 
-    def _first_marked(self, guesses: Iterable[tuple[str, _Guess]]) -> _Guess | None:
-        """Of pairs of a fingerprint and what it was made of, the first that the table has."""
+    def first_marked(self, guesses: Iterable[tuple[str, _Guess]]) -> _Guess | None:
         with self.reporting("look at"):
             succession = TableSuccession(self, self.load())
             guesses = guesses if succession.may_hold_unlogged else ()
             return next((of for one, of in guesses if succession.append_with(one)), None)
 
-    def _forecast(self, run: Run, schema: pa.Schema) -> list[str]:
+    def forecast(self, run: Run, schema: pa.Schema) -> list[str]:
         with self.reporting("look at"):
             return TableSuccession(self, self.load()).forecast(run)
 
-    def _for_trial(self) -> Sink:
-        return Rehearsal(table=self, allow_empty=self.allow_empty)
+    def dry_run(self) -> Sink:
+        return DryRunSink(table=self, allow_empty=self.allow_empty)
 
     def _checked_layout(self, table: Any, schema: pa.Schema) -> Layout:
         layout: Layout = self.layout(table, schema)
@@ -232,7 +229,7 @@ class FileTableSink(Sink, Store, abc.ABC):
                     rows += len(part)
         return TableReceipt(shard=shard, rows=rows, files=files)
 
-    def _prepare_commit(
+    def prepare_commit(
         self, ticket: Any, receipts: Sequence[Any], attachments: Mapping[str, Sequence[str]]
     ) -> Commit:
         """What the commit would refuse is refused now, before any output is published."""

@@ -27,6 +27,7 @@ from recordmill.io_connectors.codecs.stored_columns import (
 from recordmill.io_connectors.datasets.file_source import usual_split_size
 from recordmill.io_connectors.tables.source import RowRange
 from recordmill.schema import DeclaredSchema, parse_schema
+from recordmill.source_protocols import NamesInputs
 
 _UNNAMED_INDEX = "__index_level_0__"
 
@@ -60,7 +61,7 @@ class _Rows:
         return pa.ipc.read_record_batch(message, self.schema)
 
 
-class FrameSource(Source):
+class FrameSource(Source, NamesInputs):
     """Reads the frame that `recordmill.run` was given in `inputs`, under this step's `name`."""
 
     _wire_name = "FrameSource"
@@ -72,7 +73,7 @@ class FrameSource(Source):
 
     _rows: _Rows | None = None
 
-    def _holding(self, frame: Any, name: str, file: str | None = None) -> Self:
+    def with_frame(self, frame: Any, name: str, file: str | None = None) -> Self:
         """This source with the frame's rows, which a stream gives only once."""
         declared = parse_schema(self.declared or {})
         stored, batches = _stream(frame, name)
@@ -96,7 +97,7 @@ class FrameSource(Source):
     def _revision(self, *schemas: pa.Schema) -> int:
         return revision_of_declared(self.declared)
 
-    def _input_names(self, inputs: Mapping[str, str]) -> list[str]:
+    def input_names(self, inputs: Mapping[str, str]) -> list[str]:
         # Another frame under the same name is another input.
         return [f"{name} #{content[:16]}" for name, content in inputs.items()]
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import pydantic
 
 from recordmill.errors import ConfigError, RecordmillError, StorageError
-from recordmill.io_connectors.storage.retries import is_passing
+from recordmill.io_connectors.storage.retries import is_transient
 
 FROM_ENVIRONMENT = "env:"
 _SECRET_NAME = re.compile(
@@ -94,5 +94,5 @@ def reporting(action: str, table: str, properties: Iterable[str] = ()) -> Iterat
         text = " ".join(without(str(failure) or type(failure).__name__, hidden).split())[:500]
         # The cause is left off because a traceback would print it as it is.
         error = StorageError(f"cannot {action} {table}: {text}")
-        error._spares_work = is_passing(failure)
+        error.is_resumable = is_transient(failure)
         raise error from None

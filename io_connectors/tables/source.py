@@ -17,6 +17,7 @@ from recordmill.io_connectors.datasets.file_source import usual_split_size
 from recordmill.io_connectors.tables.partitions import Partitions
 from recordmill.options import Names
 from recordmill.schema import match_columns
+from recordmill.source_protocols import MayReadOutputs
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +32,7 @@ class RowRange(Split):
         return dataclasses.replace(self, skip=self.skip + start, rows=stop - start, size=size)
 
 
-class TableSource(Source, abc.ABC):
+class TableSource(Source, MayReadOutputs):
     columns: Names | None = None
     """The columns to read, in this order: names, ranges (`a..b`) or patterns. By default, all."""
     partition: Partitions | None = None
@@ -66,7 +67,7 @@ class TableSource(Source, abc.ABC):
         finer = {"slice_id": self.slice_id * count + index, "slice_count": self.slice_count * count}
         return self.model_copy(update=finer)
 
-    def _apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
+    def apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
         apart = self.model_copy()
         for sink in sinks if not self.partition else ():
             if _table_of(sink) == _table_of(self):
@@ -80,14 +81,14 @@ class TableSource(Source, abc.ABC):
                 apart._rewritten = mode == "overwrite"
         return apart
 
-    def _written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
+    def written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
         return list(inputs) if _table_of(sink) == _table_of(self) else []
 
     @property
-    def _names_partitions(self) -> bool:
+    def names_partitions(self) -> bool:
         return bool(self.partition)
 
-    def _is_own(self, input: str) -> bool:
+    def is_rewritten(self, input: str) -> bool:
         return self._rewritten
 
     def chosen_columns(self, names: Sequence[str]) -> list[str]:

@@ -100,9 +100,11 @@ class BySplits(RowAccess):
 
         last = visit.kept.copy()
         visit.kept.clear()
-        patient = (lambda run: retrying(functools.partial(part, run))) if self.is_remote else part
+        with_retries = (
+            (lambda run: retrying(functools.partial(part, run))) if self.is_remote else part
+        )
         held = concat(
-            [one for own in storage.in_parallel(patient, runs, self._path) for one in own]
+            [one for own in storage.in_parallel(with_retries, runs, self._path) for one in own]
         )
         return lambda picks: held.take(places[picks])
 

@@ -23,7 +23,7 @@ class Shards:
         self.files = [split.input for split in list[Any](plan.splits)]
         self.edges = edges_of([file.rows for file in self.files])
         self.path = next((file.path for file in self.files if not storage.is_local(file.path)), "/")
-        self._from_folders = source._split_constants(plan)
+        self._from_folders = source.split_constants(plan)
 
     def whole(
         self, batches: Iterable[pa.RecordBatch], rows: int, shards: Callable[[], Numbers]

@@ -13,10 +13,10 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from recordmill.contracts import Sink, Source
-from recordmill.engine.hashing import digest
-from recordmill.engine.plan import Node, Port
-from recordmill.engine.plan import above as nodes_above
-from recordmill.engine.step import Step
+from recordmill.engine.compute.hashing import digest
+from recordmill.engine.logical.plan import Node, Port
+from recordmill.engine.logical.plan import above as nodes_above
+from recordmill.engine.logical.step import Step
 from recordmill.engine.user_code.arguments import is_secret_name
 from recordmill.engine.user_code.loading import load_user_code
 from recordmill.errors import ConfigError, suggestion
@@ -26,6 +26,8 @@ from recordmill.lazy import load
 from recordmill.options import PATTERN, SQL, Names, Options, absolute, options_holding
 from recordmill.pipelines.config import params as parameters
 from recordmill.pipelines.config.document import Document, parse_document, read_document
+from recordmill.sink_protocols import KeepsManifest
+from recordmill.source_protocols import MayReadOutputs
 from recordmill.transforms.registry import STEPS
 
 STEP_TYPES = {
@@ -129,8 +131,10 @@ def load_config(config: ConfigSource, params: Mapping[str, Any] | None = None) -
 def _require_no_served_secret(steps: list[dict[str, Any]], nodes: list[Node]) -> None:
     """A dataset stores the options of its served steps, with the parameters filled in."""
     options = dict(zip(nodes, steps, strict=True))
-    for sink in (node for node in nodes if node.is_sink and node.spec._serving):
-        start = [node for node in nodes if node.name == sink.spec._serving.after.partition(".")[0]]
+    for sink in (
+        node for node in nodes if isinstance(node.spec, KeepsManifest) and node.spec.serving
+    ):
+        start = [node for node in nodes if node.name == sink.spec.serving.after.partition(".")[0]]
         for node in nodes_above([sink], nodes, stop=start):
             is_served = node.is_step and node.spec._in_serving == "applied" and node not in start
             # A function's arguments may name a variable instead, and are checked by themselves.
@@ -175,9 +179,9 @@ def _apart_from_outputs(nodes: list[Node]) -> list[Node]:
 
     def apart(node: Node) -> Node:
         with node.locating():
-            return node.but(spec=node.spec._apart_from(paths, sinks))
+            return node.but(spec=node.spec.apart_from(paths, sinks))
 
-    return [apart(node) if node.is_source else node for node in nodes]
+    return [apart(node) if isinstance(node.spec, MayReadOutputs) else node for node in nodes]
 
 
 def _with_params(options: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
+from recordmill.engine.compute import distributions
 from recordmill.pipelines.report.profile import ColumnProfile, Sample
-from recordmill.transforms import distributions
 
 _BINS = 30
 _TOP_VALUES = 8

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.contracts import Context
+from recordmill.engine.compute.distributions import measures_of
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.locating import locate
 from recordmill.io_connectors.datasets.manifest import Manifest
@@ -19,7 +20,6 @@ from recordmill.io_connectors.in_process import settle
 from recordmill.options import absolute
 from recordmill.pipelines.report.text import TextProfile
 from recordmill.schema import item_type, type_name
-from recordmill.transforms.distributions import measures_of
 
 SAMPLE_VALUES = 100_000
 

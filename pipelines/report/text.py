@@ -11,11 +11,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.engine.fields import find_field
+from recordmill.engine.compute.fields import find_field
 from recordmill.io_connectors.datasets.locating import Located
 from recordmill.schema import is_list
-from recordmill.transforms.dropping import REASON
 from recordmill.transforms.packing.pack import DESCRIPTION
+from recordmill.transforms.rows.dropping import REASON
 from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
 _EXAMPLES, _EXAMPLE_CHARACTERS = 3, 240

@@ -6,13 +6,14 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from recordmill.contracts import Holding
-from recordmill.engine.plan import Node
+from recordmill.engine.logical.plan import Node
 from recordmill.io_connectors.datasets.dependencies import real_names
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.io_connectors.datasets.replacing import Replacing
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.reruns.finished import Finished, rule_for, run_with
 from recordmill.pipelines.settings import Settings
+from recordmill.sink_protocols import appends
 
 _MOST_GUESSES = 100
 
@@ -22,7 +23,7 @@ def narrowed(graph: Graph, settings: Settings) -> tuple[Graph, bool]:
 
     Raises if it would append rows again, and cannot be narrowed.
     """
-    appending = [node for node in graph.sinks if node.spec._abilities.appends]
+    appending = [node for node in graph.sinks if appends(node.spec)]
     rules = [_with_unrecorded(rule_for(graph, settings, node), graph, node) for node in appending]
     if not rules:
         return graph, False
@@ -37,7 +38,7 @@ def narrowed(graph: Graph, settings: Settings) -> tuple[Graph, bool]:
         for node, rule in zip(appending, rules, strict=True):
             rule.nothing(node.spec.repeated_inputs == "append")
         return graph, False
-    rest = reader.spec._without(frozenset(name for name in names if names[name] not in new))
+    rest = reader.spec.without_files(frozenset(name for name in names if names[name] not in new))
     nodes = [
         node.but(spec=rest) if node.name == reader.name else node for node in graph.config.nodes
     ]
@@ -54,9 +55,9 @@ def narrowed(graph: Graph, settings: Settings) -> tuple[Graph, bool]:
 def taken_whole(graph: Graph, settings: Settings, known: Collection[str]) -> dict[str, Finished]:
     """The further tables to which several runs, taken together, have appended all of the input."""
     outputs = {
-        node.name: node.spec._appended(run_with(graph, settings, node))
+        node.name: node.spec.appended(run_with(graph, settings, node))
         for node in graph.sinks
-        if node.spec._abilities.appends and node.name not in known
+        if appends(node.spec) and node.name not in known
     }
     return {name: Finished(output, "", is_final=True) for name, output in outputs.items() if output}
 
@@ -78,7 +79,7 @@ def _with_unrecorded(rule: Replacing, graph: Graph, sink: Node) -> Replacing:
     if rule.appended_before() or new is None or len(graph.sources) > 1:
         return rule
     guesses = _earlier_listings(graph.plans[graph.sources[0].name].inputs)
-    marked = sink.spec._first_marked((graph.jobs([guess])[number], guess) for guess in guesses)
+    marked = sink.spec.first_marked((graph.jobs([guess])[number], guess) for guess in guesses)
     if marked is None:
         return rule
     inputs = dict(zip(real_names(marked), marked.values(), strict=True))

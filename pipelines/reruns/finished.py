@@ -6,16 +6,18 @@ import dataclasses
 from typing import NamedTuple
 
 from recordmill.contracts import Holding, Output, Run
-from recordmill.engine.exports import is_as_published
-from recordmill.engine.operators import Deliver
-from recordmill.engine.plan import Node, above
-from recordmill.engine.provenance import own_inputs
-from recordmill.engine.step import Step
+from recordmill.engine.commit.artifacts import is_as_published
+from recordmill.engine.logical.plan import Node, above
+from recordmill.engine.logical.provenance import own_inputs
+from recordmill.engine.logical.step import Step
+from recordmill.engine.physical.endpoints import WriteSink
 from recordmill.errors import OutputConflictError
 from recordmill.io_connectors.datasets.replacing import Replacing, listed
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.settings import Settings
 from recordmill.provenance import Provenance
+from recordmill.sink_protocols import KeepsManifest, KeepsProvenance, appends
+from recordmill.source_protocols import input_names
 
 
 class Finished(NamedTuple):
@@ -41,15 +43,16 @@ def run_with(graph: Graph, settings: Settings, sink: Node) -> Run:
 
 def rule_for(graph: Graph, settings: Settings, sink: Node) -> Replacing:
     run = run_with(graph, settings, sink)
-    return Replacing(sink.spec.destination, run, sink.spec._holdings(), settings.overwrite)
+    holdings = sink.spec.holdings() if isinstance(sink.spec, KeepsProvenance) else []
+    return Replacing(sink.spec.destination, run, holdings, settings.overwrite)
 
 
 def finished(graph: Graph, settings: Settings, sink: Node) -> Finished | None:
     spec, run = sink.spec, graph.runs[sink.name]
     assert run.provenance is not None
-    if spec._abilities.appends:
+    if appends(spec):
         return _appended(rule_for(graph, settings, sink), sink)
-    if run.provenance.rewrite and spec._abilities.keeps_provenance:
+    if run.provenance.rewrite and isinstance(spec, KeepsProvenance):
         return _rewritten(rule_for(graph, settings, sink), graph, sink)
     if graph.config.incremental:
         rule = rule_for(graph, settings, sink)
@@ -57,10 +60,13 @@ def finished(graph: Graph, settings: Settings, sink: Node) -> Finished | None:
             return None
     # The user's own sink knows only fingerprints, and may well append. Before 0.4, they were the
     # job's hash alone.
-    earlier = [] if spec._abilities.keeps_provenance else [run.provenance.job]
+    earlier = [] if isinstance(spec, KeepsProvenance) else [run.provenance.job]
     for fingerprint in dict.fromkeys([run.fingerprint, *earlier]):
         output = spec.published(fingerprint)
-        if output and (not settings.overwrite or spec._is_intact(fingerprint)):
+        if output and (
+            not settings.overwrite
+            or (isinstance(spec, KeepsManifest) and spec.is_intact(fingerprint))
+        ):
             return Finished(output, fingerprint)
     return None
 
@@ -100,7 +106,7 @@ def _rewritten(rule: Replacing, graph: Graph, sink: Node) -> Finished | None:
     has_merged = any(
         name in new.inputs
         for n in others
-        for name in n.spec._input_names(graph.plans[n.name].inputs)
+        for name in input_names(n.spec, graph.plans[n.name].inputs)
     )
     own = [holding for holding in seen if _is_as_rewritten(holding, new)]
     is_untouched = any(
@@ -153,15 +159,16 @@ def corrected_steps(old: Provenance | None, run: Run) -> str:
 
 
 def exports_are_as_published(graph: Graph, outputs: dict[str, Finished]) -> bool:
-    roots = [root for root in graph.plan.roots if isinstance(root.operator, Deliver)]
+    roots = [root for root in graph.plan.roots if isinstance(root.operator, WriteSink)]
     for path, export in graph.plan.duties.exports.items():
         checksums = [
             checksum
             for root in roots
-            if isinstance(deliver := root.operator, Deliver) and deliver.sink
+            if isinstance(deliver := root.operator, WriteSink)
+            and isinstance(deliver.sink, KeepsManifest)
             for name, file in deliver.lineage.attachments_by_name().items()
             if file == export.file
-            for checksum in deliver.sink._attached_checksums(name, outputs[root.label].fingerprint)
+            for checksum in deliver.sink.attached_checksums(name, outputs[root.label].fingerprint)
         ]
         first = roots[0].label
         fingerprints = {outputs[first].fingerprint, graph.runs[first].fingerprint}

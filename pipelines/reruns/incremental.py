@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from dataclasses import dataclass
 
-from recordmill.engine.plan import above
-from recordmill.engine.provenance import code_of
+from recordmill.engine.logical.plan import above
+from recordmill.engine.logical.provenance import code_of
 from recordmill.errors import ConfigError, DataError, OutputConflictError
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.io_connectors.datasets.manifest import Manifest, read_manifest
@@ -15,6 +15,7 @@ from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.graph import Graph
 from recordmill.pipelines.reruns.finished import corrected_steps
 from recordmill.schema import describe_schema, parse_type, type_name
+from recordmill.sink_protocols import KeepsManifest
 from recordmill.version import VERSION
 
 
@@ -35,7 +36,7 @@ def check_incremental(config: Config) -> None:
                 raise ConfigError("an incremental config has one reader.")
             if not node.is_step:
                 if not (
-                    node.spec._abilities.adds_files
+                    isinstance(node.spec, KeepsManifest)
                     if node.is_sink
                     else isinstance(node.spec, FileSource)
                 ):
@@ -73,7 +74,7 @@ def next_increment(config: Config, recipe: str) -> Increment:
     if behind - names:
         reason = "one output has this file and another lacks it, but it is gone. Restore it."
         raise DataError(reason, file=min(behind - names))
-    narrowed = reader.but(spec=reader.spec._without(frozenset(names - new)))
+    narrowed = reader.but(spec=reader.spec.without_files(frozenset(names - new)))
     rest = dataclasses.replace(config, nodes=[narrowed, *config.nodes[1:]])
     return Increment(
         rest if new else None, manifests, bool(behind), _first_split(manifests, bool(behind))
@@ -98,7 +99,7 @@ def graph_of(increment: Increment, limit: int | None) -> Graph:
     assert increment.config is not None
     graph = Graph(increment.config, limit, increment.first_split)
     reader, *rest = increment.config.nodes
-    guessed = reader.spec._split_constants(graph.plans[reader.name])
+    guessed = reader.spec.split_constants(graph.plans[reader.name])
     stored = {}
     for node, manifest in zip(graph.sinks, increment.manifests, strict=True):
         types = manifest.schema | manifest.partition_by if manifest else {}
@@ -110,14 +111,13 @@ def graph_of(increment: Increment, limit: int | None) -> Graph:
                 stored[field.name] = parse_type(types[field.name])
     if not stored:
         return graph
-    nodes = [reader.but(spec=reader.spec._with_folder_types(stored)), *rest]
+    nodes = [reader.but(spec=reader.spec.with_folder_types(stored)), *rest]
     return Graph(dataclasses.replace(increment.config, nodes=nodes), limit, increment.first_split)
 
 
 def require_same_schemas(graph: Graph, manifests: list[Manifest | None]) -> None:
     for node, manifest in zip(graph.sinks, manifests, strict=True):
-        in_files = node.spec._in_files(graph.plan.schemas[node.inputs[0]])
-        schema = describe_schema(node.spec._stored_schema(in_files))
+        schema = describe_schema(node.spec.manifest_schema(graph.plan.schemas[node.inputs[0]]))
         if manifest is None or list(schema.items()) == list(manifest.schema.items()):
             continue
         names = [*manifest.schema, *schema]

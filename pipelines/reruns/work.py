@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from recordmill.contracts import Output
-from recordmill.engine.plan import Node, above
-from recordmill.engine.provenance import own_inputs
+from recordmill.engine.logical.plan import Node, above
+from recordmill.engine.logical.provenance import own_inputs
 from recordmill.errors import DataError, OutputConflictError
 from recordmill.io_connectors.datasets.manifest import Manifest, read_manifest
 from recordmill.pipelines.config.loading import Config
@@ -23,6 +23,7 @@ from recordmill.pipelines.reruns.finished import (
     run_with,
 )
 from recordmill.pipelines.settings import Settings
+from recordmill.sink_protocols import Forecasts, appends
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ def _require_others_can_be_made(
 ) -> None:
     for node in final:
         where = node.spec.destination
-        if node.spec._abilities.appends:
+        if appends(node.spec):
             if settings.force:
                 raise OutputConflictError(
                     f"--force cannot take back the rows that this job has appended to {where}. "
@@ -128,8 +129,10 @@ def forecast(graph: Graph, settings: Settings) -> dict[str, list[str]]:
 
 
 def _forecast(graph: Graph, settings: Settings, sink: Node) -> list[str]:
+    if not isinstance(sink.spec, Forecasts):
+        return []
     try:
         run, schema = run_with(graph, settings, sink), graph.plan.schemas[sink.inputs[0]]
-        return sink.spec._forecast(run, schema)
+        return sink.spec.forecast(run, schema)
     except OutputConflictError as refusal:
         return [f"a run would stop: {refusal}"]

@@ -8,8 +8,8 @@ import pytest
 
 from recordmill.cli.progress import ProgressDisplay
 from recordmill.pipelines.summary import Progress
-from tests.cluster import ROOT
-from tests.workbench import command, contents, manifest
+from tests.support.cluster import ROOT
+from tests.support.workbench import command, contents, manifest
 
 TRIPS = ROOT / "examples/trips.csv"
 

@@ -11,9 +11,9 @@ import pytest
 from recordmill.cli.jobs import all_jobs
 from recordmill.cli.samples.by_job import SAMPLES
 from recordmill.pipelines.config.document import parse_document
-from tests.cluster import ROOT
 from tests.docs.in_process import run
-from tests.workbench import contents
+from tests.support.cluster import ROOT
+from tests.support.workbench import contents
 
 pytestmark = pytest.mark.usefixtures("job")
 NAMES = [own.name for own in all_jobs()]

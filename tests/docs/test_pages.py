@@ -14,9 +14,9 @@ import recordmill
 from recordmill.cli.commands import app
 from recordmill.cli.jobs import all_jobs
 from recordmill.pipelines.config.document import parse_document
-from tests.cluster import BIN
 from tests.docs import follow, in_process
 from tests.docs.pages import PAGES, ROOT, blocks_of, installs_of, name_of
+from tests.support.cluster import BIN
 
 BLOCKS = {page: blocks_of(page) for page in PAGES}
 

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill import Context
-from recordmill.engine.assigned_shards import AssignedShards
+from recordmill.engine.physical.assigned_shards import AssignedShards
 from recordmill.io_connectors import CsvSource
 from recordmill.io_connectors.in_process import settle
 from recordmill.randomness import salt
-from tests.engine import model
-from tests.engine.limits import LIMITS
-from tests.workbench import Workbench, shard_tables, values
+from tests.support import model
+from tests.support.tiny_sizes import LIMITS
+from tests.support.workbench import Workbench, shard_tables, values
 
 SCHEMA = {"id": "int64", "user": "string", "x": "int64"}
 HALVES = {"type": "split", "fractions": {"a": 0.5, "b": 0.5}}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "fuzz"
-FOLDERS = ["engine", "io_connectors", "transforms", "pipelines", "loaders", "cli"]
+FOLDERS = ["engine", "io_connectors", "transforms", "pipelines", "loaders", "serving", "cli"]
 COMPILER = os.environ.get("CC", "gcc").split()[-1]
 # Python builds every extension with -fwrapv, so a signed overflow is defined in ours too.
 # Optimising would slow the build, and the runs spend their time in Python.

@@ -5,7 +5,7 @@ import struct
 import pyarrow as pa
 
 from tests.fuzz.guards import exact_array
-from tests.helpers import Recorder, read_table
+from tests.support.helpers import Recorder, read_table
 
 _TELLING_BYTES = b"\x00\x01\x08\x0a\x0b\x0c\x0d\x12\x1a\x7f\x80\xff"
 _EDGES = [0, 1, 2, 127, 128, 255, 2**15, 2**16, 2**31 - 1, 2**31, 2**32 - 1, 2**40, 2**63 - 1]

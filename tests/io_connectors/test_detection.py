@@ -15,7 +15,7 @@ import pytest
 from recordmill import DataError, open_dataset
 from recordmill.io_connectors.detect import reader_options
 from recordmill.io_connectors.inspection import describe_path
-from tests.workbench import command, values
+from tests.support.workbench import command, values
 
 COLUMNS = {"id": [1, 2], "text": ["a", "b"]}
 

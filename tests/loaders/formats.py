@@ -5,7 +5,7 @@ import pyarrow as pa
 import recordmill
 from recordmill.io_connectors.registry import SINKS
 from recordmill.lazy import load
-from tests.helpers import write_table
+from tests.support.helpers import write_table
 
 FORMATS = {
     **{name: (name, {}) for name in ("tfrecord", "csv", "jsonl", "arrow", "megatron")},

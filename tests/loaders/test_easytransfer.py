@@ -10,7 +10,7 @@ import pytest
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.loaders import easytransfer as et
-from tests.odps_server import odps_server
+from tests.support.odps_server import odps_server
 
 
 @pytest.fixture

@@ -11,8 +11,8 @@ import pytest
 
 from recordmill import ConfigError, DataError, open_dataset
 from recordmill.io_connectors import FrameSource
-from tests.contract import SourceContract
-from tests.workbench import values
+from tests.support.contract import SourceContract
+from tests.support.workbench import values
 
 TABLE = pa.table({"id": range(9), "tags": [["a"], [], ["b", "c"]] * 3, "text": ["x", None, ""] * 3})
 READ = {"type": "read_frame", "name": "rows"}
@@ -37,7 +37,7 @@ class TestFrame(SourceContract):
     def make_source(self, tmp_path, spilled, monkeypatch):
         monkeypatch.setattr("recordmill.io_connectors.tables.frames.BATCH_BYTES", 2)
         file = str(tmp_path / "rows") if spilled else None
-        return lambda **options: FrameSource(**options)._holding(TABLE.to_reader(2), "rows", file)
+        return lambda **options: FrameSource(**options).with_frame(TABLE.to_reader(2), "rows", file)
 
 
 @pytest.mark.parametrize("make", FRAMES.values(), ids=FRAMES)

@@ -15,9 +15,9 @@ from recordmill.io_connectors import TFRecordSource, storage
 from recordmill.io_connectors.formats.tfrecord.framing import frame
 from recordmill.io_connectors.in_process import settle
 from recordmill.io_connectors.storage import retries
-from tests.helpers import read_table
 from tests.loaders.formats import numbers, steps_of, written
-from tests.workbench import values
+from tests.support.helpers import read_table
+from tests.support.workbench import values
 
 
 @pytest.fixture

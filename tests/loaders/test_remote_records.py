@@ -8,7 +8,7 @@ import recordmill
 from recordmill import DataError
 from recordmill.io_connectors import TFRecordSource, storage
 from tests.loaders.formats import written
-from tests.loopback import counted_s3
+from tests.support.loopback import counted_s3
 
 pytestmark = pytest.mark.judged
 gate = pytest.fixture(counted_s3, name="gate")

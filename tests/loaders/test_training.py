@@ -19,9 +19,9 @@ from torch.utils.data import DataLoader
 import recordmill
 from recordmill.io_connectors import TFRecordSink
 from recordmill.loaders.pytorch import TorchDataset, TorchMapDataset, TorchStream
-from tests.cluster import ROOT, free_port, wait_for
-from tests.helpers import write_table
-from tests.text.judges import PACKAGES
+from tests.support.cluster import ROOT, free_port, wait_for
+from tests.support.helpers import write_table
+from tests.support.text_judges import PACKAGES
 
 pytestmark = pytest.mark.judged
 

@@ -10,7 +10,7 @@ import pytest
 import recordmill
 from recordmill.io_connectors import TFRecordSink, TFRecordSource
 from recordmill.loaders.tensorflow import feature_spec
-from tests.helpers import write_table
+from tests.support.helpers import write_table
 
 TABLE = pa.table(
     {

@@ -13,10 +13,10 @@ from recordmill import ConfigError, DataError, FileIO, StorageError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.inputs import list_inputs
 from recordmill.io_connectors.storage import compression, retries
-from tests.cluster import JOB_SERVICE
 from tests.pipelines.test_failures import Held, gone
 from tests.pipelines.test_storage_faults import snapshot
-from tests.workbench import values
+from tests.support.cluster import JOB_SERVICE
+from tests.support.workbench import values
 
 SHUFFLE = {"type": "assign_shards", "num_shards": 3, "shuffle": True}
 

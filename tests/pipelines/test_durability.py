@@ -8,7 +8,7 @@ import pytest
 from recordmill import StorageError
 from recordmill.io_connectors import DeltaSink
 from recordmill.io_connectors.datasets.commit import Replacement
-from tests.workbench import contents, manifest, values
+from tests.support.workbench import contents, manifest, values
 
 FILES = [{"type": "write_parquet", "input": "read_csv", "path": name} for name in "ab"]
 TABLES = [{"type": "write_delta", "input": "read_csv", "table": name} for name in "st"]

@@ -16,9 +16,9 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import output_lock
 from recordmill.pipelines.config.loading import load_config
 from recordmill.pipelines.driver import Settings, run_config
-from tests.cluster import BIN, ROOT, dask_cluster, wait_for
 from tests.pipelines.test_storage_faults import snapshot
-from tests.workbench import contents, values
+from tests.support.cluster import BIN, ROOT, dask_cluster, wait_for
+from tests.support.workbench import contents, values
 
 PROCESSES = ["--workers", "2", "--", "--direct_running_mode=multi_processing"]
 
@@ -225,7 +225,7 @@ def test_workers_are_checked_before_the_job_starts(job, dask, monkeypatch):
     reader = job.csv(id=[1])
     with pytest.raises(RecordmillError, match="the worker .* cannot see memory://"):
         job.through(reader, staging="memory://only-here", beam_options=dask.flags)
-    monkeypatch.setattr("recordmill.pipelines.runners.dask.VERSION", "99")
+    monkeypatch.setattr("recordmill.pipelines.beam.runners.dask.VERSION", "99")
     with pytest.raises(RecordmillError, match="has recordmill .* Install 99"):
         job.through(reader, beam_options=dask.flags)
     assert set(contents(job.folder)) == {"in.csv"}

@@ -10,15 +10,15 @@ import s3fs
 
 import recordmill
 from recordmill import DataError, StorageError
-from recordmill.engine.exchange import buckets
-from recordmill.engine.tasks.task import guarded
-from recordmill.engine.tasks.workspace import CancelledError, Workspace
+from recordmill.engine.runtime.staging_area import CancelledError, StagingArea
+from recordmill.engine.runtime.task import guarded
+from recordmill.engine.shuffle import buckets
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.storage import retries, writing
-from tests.engine.limits import Limits
 from tests.pipelines.flaky_store import FAULTS, flaky_store
 from tests.pipelines.test_storage_faults import snapshot
-from tests.workbench import contents
+from tests.support.tiny_sizes import Limits
+from tests.support.workbench import contents
 
 SHUFFLE = {"type": "assign_shards", "num_shards": 3, "shuffle": True}
 
@@ -154,17 +154,17 @@ def test_a_full_disk_gives_one_message_frees_its_space_and_spares_the_old(job, m
 
 @pytest.mark.parametrize(("fault", "stops"), [(TimeoutError(), False), (DataError("bad"), True)])
 def test_only_a_lasting_fault_stops_the_other_tasks(tmp_path, fault, stops):
-    workspace = Workspace(str(tmp_path), "run")
-    workspace.open()
+    staging_area = StagingArea(str(tmp_path), "run")
+    staging_area.open()
     with (
         pytest.raises((StorageError, DataError)),
-        guarded(workspace, "step"),
+        guarded(staging_area, "step"),
         storage.reporting("read", "s3://bucket/file"),
     ):
         raise fault
-    assert workspace.is_stopped() == stops
+    assert staging_area.is_stopped() == stops
     with pytest.raises(CancelledError) if stops else contextlib.nullcontext():
-        workspace.heartbeat()
+        staging_area.heartbeat()
 
 
 def test_azure_gets_no_copy_that_ends_later(monkeypatch):

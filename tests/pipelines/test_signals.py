@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.workbench import values
+from tests.support.workbench import values
 
 pytestmark = pytest.mark.slow
 WRITES = [{"type": "write_parquet", "path": name, "if_exists": "overwrite"} for name in "ab"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from recordmill.engine import commit
+from recordmill.engine.commit import publish
 from recordmill.pipelines.config.loading import load_config
 from recordmill.pipelines.describe import describe
 from recordmill.pipelines.graph import Graph
@@ -21,12 +21,12 @@ def test_the_estimate_is_near(job, monkeypatch, to, steps):
     config = {"steps": [reader, *steps, {"type": f"write_{to}", "path": "out"}]}
     estimate = staging_bytes(Graph(load_config(config)).plan)
     assert any(" MB" in line for line in describe(load_config(config)) if "staging space" in line)
-    staged, publish = [], commit.publish
+    staged, original = [], publish.publish
 
     def measuring(*arguments):
         staged.append(sum(path.stat().st_size for path in job.folder.glob("out/_staging/**/*")))
-        return publish(*arguments)
+        return original(*arguments)
 
-    monkeypatch.setattr(commit, "publish", measuring)
+    monkeypatch.setattr(publish, "publish", measuring)
     job.run(*config["steps"])
     assert 0.8 < estimate / staged[0] < 1.6

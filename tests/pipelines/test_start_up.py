@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from tests.workbench import command, values
+from tests.support.workbench import command, values
 
 
 def imported(*words):

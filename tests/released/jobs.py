@@ -13,7 +13,7 @@ import recordmill
 from recordmill import transforms as t
 from recordmill.io_connectors import CsvSource, ParquetSink
 from tests.released.store import ROOT, clear, get, put
-from tests.workbench import manifest, shard_values
+from tests.support.workbench import manifest, shard_values
 
 
 def rows(ids):

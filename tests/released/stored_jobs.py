@@ -12,7 +12,7 @@ from recordmill.cli.samples import files
 from recordmill.cli.samples.by_job import SAMPLES
 from tests.released.jobs import RELEASES, assign, read, rows_of
 from tests.released.store import ROOT, get
-from tests.workbench import manifest
+from tests.support.workbench import manifest
 
 SINCE_0_3 = [release for release in RELEASES if (release / "stored.json").exists()]
 # A table's marks hold its path, and so do Iceberg's own files.

@@ -9,7 +9,7 @@ import pydantic
 import typer.main
 
 from recordmill.cli.commands import app
-from tests.workbench import command
+from tests.support.workbench import command
 
 PACKAGES = ["", ".io_connectors", ".transforms", ".loaders.easytransfer", ".loaders.events"]
 # Named by the manual, or returned by what it names.

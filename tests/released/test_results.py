@@ -7,7 +7,7 @@ import pytest
 
 import recordmill
 from tests.released import jobs
-from tests.workbench import command, contents
+from tests.support.workbench import command, contents
 
 pytestmark = pytest.mark.parametrize("release", jobs.RELEASES, ids=lambda path: path.name)
 

@@ -9,7 +9,7 @@ import recordmill
 from recordmill.lazy import load
 from recordmill.pipelines.config.loading import STEP_TYPES, ready_made
 from tests.released import jobs, stored_jobs
-from tests.workbench import command
+from tests.support.workbench import command
 
 pytestmark = pytest.mark.parametrize("release", stored_jobs.SINCE_0_3, ids=lambda path: path.name)
 # Their manifests said float64 of what a tf.Example holds as float32.

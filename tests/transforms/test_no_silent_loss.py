@@ -15,16 +15,15 @@ from hypothesis import strategies as st
 
 import recordmill
 from recordmill import ConfigError, DataError
-from recordmill.engine import duck
-from recordmill.engine.rows import anonymous
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import anonymous
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.sql import duck, expressions
 from recordmill.io_connectors import TFRecordSink
 from recordmill.schema import parse_schema
-from recordmill.transforms import expressions
 from recordmill.transforms.fitted.bucketize import Bucketize, _first_places
 from recordmill.transforms.rows import columns, derive
 from recordmill.transforms.rows.filters import Filter
-from tests.workbench import manifest, values
+from tests.support.workbench import manifest, values
 
 NOON = datetime.datetime(2026, 3, 1, 12)
 GAP = datetime.timedelta(days=3, hours=2)
@@ -109,21 +108,21 @@ def test_the_calendar_does_not_follow_the_locale(locale):
 @pytest.mark.parametrize(
     "widening", ["list_resize([x], 256, 0)", "CASE WHEN x < 9000 THEN '' ELSE repeat('a', 400) END"]
 )
-def test_a_derive_that_widens_rows_makes_small_batches(monkeypatch, widening):
-    monkeypatch.setattr(derive, "_QUERY_BYTES", 1 << 20)
+def test_a_derive_that_widens_rows_makes_small_batches(resize, widening):
+    resize(query=1 << 20)
     rows = anonymous(pa.record_batch({"x": np.arange(20_000)}))
     widen = derive.Derive(columns={"wide": widening, "y": "x + 1"})
-    expressions, schema = widen._expressions(rows.batch.schema), widen._schema(rows.batch.schema)
-    results = list(derive._derive(expressions, None, schema, iter([rows]), Scope(None, "")))
+    expressions, schema = widen._expressions(rows.data.schema), widen._schema(rows.data.schema)
+    results = list(derive._derive(expressions, None, schema, iter([rows]), TaskContext(None, "")))
     assert max(result.nbytes for result in results) < 3 << 20
-    table = pa.Table.from_batches(result.batch for result in results)
+    table = pa.Table.from_batches(result.data for result in results)
     assert table["x"].to_pylist() == list(range(20_000))
     assert table["y"].to_pylist() == list(range(1, 20_001))
 
 
-def test_a_large_filler_makes_small_batches(job, monkeypatch):
+def test_a_large_filler_makes_small_batches(job, monkeypatch, resize):
     sizes, fill = [], columns._filled
-    monkeypatch.setattr(columns, "BATCH_BYTES", 2500)
+    resize(batch=2500)
     monkeypatch.setattr(
         columns, "_filled", lambda *given: sizes.append(len(given[0])) or fill(*given)
     )
@@ -240,7 +239,7 @@ def test_revisions_reach_only_corrected_jobs(spec, revision, monkeypatch):
 @pytest.mark.parametrize(("locale", "revision"), [("C.UTF-8", "1"), ("th_TH.UTF-8", "2")])
 def test_the_calendar_was_wrong_only_in_some_locales(locale, revision):
     code = (
-        "from recordmill.transforms.expressions import revision_of; import recordmill.schema as s;"
+        "from recordmill.engine.sql.expressions import revision_of; import recordmill.schema as s;"
         "print(revision_of(['year(ts)'], s.parse_schema({'ts': 'timestamp'})))"
     )
     env = os.environ | {"LC_ALL": locale}

@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recordmill.engine.row_names import RowNames
-from recordmill.engine.rows import Rows, Stream, with_columns
-from recordmill.engine.tasks.ledger import FILTERED
-from recordmill.engine.tasks.task import RejectingScope, Scope
+from recordmill.engine.compute.batch import Batch, Stream, with_columns
+from recordmill.engine.compute.streams import in_slices
+from recordmill.engine.runtime.metrics import FILTERED
+from recordmill.engine.runtime.row_names import RowNames
+from recordmill.engine.runtime.task import RejectingContext, TaskContext
 from recordmill.transforms.chat.labels import Ids, Labeller
 from recordmill.transforms.chat.shapes import BadChatError, Chat, Shape
 from recordmill.transforms.chat.template import ChatTemplate, Span
 from recordmill.transforms.chat.turns import Turns
-from recordmill.transforms.row_streams import in_slices
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
@@ -42,19 +42,19 @@ class EncodeChats:
     given: pa.Schema
     schema: pa.Schema
 
-    def __call__(self, stream: Stream, scope: Scope, side: BatchTokenizer) -> Stream:
-        labeller, *turns = scope.task.workspace.once(
-            f"chat {scope.label}", lambda: self._tools(side)
+    def __call__(self, stream: Stream, context: TaskContext, side: BatchTokenizer) -> Stream:
+        labeller, *turns = context.task.staging_area.once(
+            f"chat {context.label}", lambda: self._tools(side)
         )
         for rows in in_slices(stream, _ROWS_AT_ONCE):
-            with RejectingScope(
-                scope.task, scope.label, self.budget, int(rows.ids[0]), self.keeps_content
+            with RejectingContext(
+                context.task, context.label, self.budget, int(rows.ids[0]), self.keeps_content
             ) as own:
-                records = zip(self.shape.records(rows.batch, self.given), rows.ids, strict=True)
+                records = zip(self.shape.records(rows.data, self.given), rows.ids, strict=True)
                 chats = [self._rendered(*pair, turns, labeller, own) for pair in records]
-            scope.task.workspace.heartbeat()
+            context.task.staging_area.heartbeat()
             good = rows.keep(np.array([chat is not None for chat in chats]))
-            yield self._encoded(good, [chat for chat in chats if chat], labeller, scope)
+            yield self._encoded(good, [chat for chat in chats if chat], labeller, context)
 
     def _tools(self, tokenizer: BatchTokenizer) -> list[Any]:
         labeller = Labeller(tokenizer)
@@ -67,7 +67,7 @@ class EncodeChats:
         id: int,
         turns: Sequence[Turns],
         labeller: Labeller,
-        scope: Scope,
+        context: TaskContext,
     ) -> tuple[str, list[Span]] | None:
         try:
             chat = self.shape.chat(record)
@@ -84,13 +84,17 @@ class EncodeChats:
             content = json.dumps(record[key], ensure_ascii=False).encode(errors="backslashreplace")
             cause = bad if isinstance(bad, BadChatError) else "it holds half of a surrogate pair"
             reason = f"{cause}. Correct it, or raise max_bad_rows."
-            scope.reject(self.names.error(reason, id, scope, str(path)), content)
+            context.reject(self.names.error(reason, id, context, str(path)), content)
             return None
         return text, spans
 
     def _encoded(
-        self, rows: Rows, chats: Sequence[tuple[str, list[Span]]], labeller: Labeller, scope: Scope
-    ) -> Rows:
+        self,
+        rows: Batch,
+        chats: Sequence[tuple[str, list[Span]]],
+        labeller: Labeller,
+        context: TaskContext,
+    ) -> Batch:
         whole = labeller.ids([text for text, _ in chats])
         labels = [
             labeller.labels(text, own, spans)[: self.max_length]
@@ -101,16 +105,17 @@ class EncodeChats:
             "labels": _lists(labels),
         }
         trained = np.array([np.count_nonzero(own != IGNORED_LABEL) for own in labels], np.int64)
-        scope.count("tokens_trained", int(trained.sum()))
+        context.count("tokens_trained", int(trained.sum()))
         if cut := sum(len(own) > len(kept) for own, kept in zip(whole, labels, strict=True)):
-            scope.count("rows_truncated", cut)
-            scope.warn(
-                f"step '{scope.label}' truncated {{count}} row(s) to {self.max_length} tokens.", cut
+            context.count("rows_truncated", cut)
+            context.warn(
+                f"step '{context.label}' truncated {{count}} row(s) to {self.max_length} tokens.",
+                cut,
             )
         if idle := int((trained == 0).sum()):
-            scope.count(FILTERED, idle)
-            scope.warn(
-                f"step '{scope.label}' dropped {{count}} row(s) with nothing left to train on.",
+            context.count(FILTERED, idle)
+            context.warn(
+                f"step '{context.label}' dropped {{count}} row(s) with nothing left to train on.",
                 idle,
             )
         return with_columns(rows, self.schema, columns).keep(trained > 0)

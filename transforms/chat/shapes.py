@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.engine.fields import FieldPath, require_field
+from recordmill.engine.compute.fields import FieldPath, require_field
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.json_values.encoding import to_json
 from recordmill.schema import is_json, is_list, type_name

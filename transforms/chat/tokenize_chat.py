@@ -12,12 +12,12 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.fields import columns_of
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import digest
-from recordmill.engine.rows import with_fields
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.rejects import RejectBudget
+from recordmill.engine.compute.batch import with_fields
+from recordmill.engine.compute.fields import columns_of
+from recordmill.engine.compute.hashing import digest
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.rejects import RejectBudget
 from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.options import Names, absolute, require_extra
@@ -150,15 +150,18 @@ class TokenizeChat(Step):
                     reason, key="template" if self.template else "tokenizer"
                 ) from None
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
         from recordmill.transforms.chat.encoding import EncodeChats
 
-        (flow,) = inputs
+        (builder,) = inputs
         self._check_templates()
-        site.check(RejectBudget(site.label, self.max_bad_rows))
-        schema, ids = self._schema(flow.schema), max(flow.lineage.token_ids, self._files.loaded.ids)
+        context.check(RejectBudget(context.label, self.max_bad_rows))
+        schema, ids = (
+            self._schema(builder.schema),
+            max(builder.lineage.token_ids, self._files.loaded.ids),
+        )
         encode = EncodeChats(
-            self._shape(flow.schema),
+            self._shape(builder.schema),
             self._templates,
             self._variables,
             self.date,
@@ -167,9 +170,13 @@ class TokenizeChat(Step):
             self.max_bad_rows,
             self.bad_row_content,
             self.special_tokens_in_text == "special",
-            site.row_names(),
-            flow.schema,
+            context.row_names(),
+            builder.schema,
             schema,
         )
-        file = site.ship(self._files.path, load_tokenizer)
-        return flow.map(encode, schema, using=file).sized(3 * flow.size).with_lineage(token_ids=ids)
+        file = context.ship(self._files.path, load_tokenizer)
+        return (
+            builder.map(encode, schema, using=file, holds_gil=True)
+            .sized(3 * builder.size)
+            .with_lineage(token_ids=ids)
+        )

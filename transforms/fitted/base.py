@@ -10,7 +10,10 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from recordmill.engine.fields import (
+from recordmill.engine.compute.batch import (
+    Batch,
+)
+from recordmill.engine.compute.fields import (
     columns_of,
     field_names,
     find_field,
@@ -18,18 +21,15 @@ from recordmill.engine.fields import (
     named_values,
     require_field,
 )
-from recordmill.engine.flow import Flow, Side, Site
-from recordmill.engine.rows import (
-    Rows,
-)
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.lists import Mappers, replace_items, with_items
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BroadcastRef, BuildContext, PlanBuilder
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names, StepName
 from recordmill.schema import item_type, type_name
 from recordmill.transforms.fitted.header import read_header
-from recordmill.transforms.lists import Mappers, replace_items, with_items
 
 _NOT_OF_THE_FIT = ("columns", "fit_on", "path")
 
@@ -61,7 +61,7 @@ class FittedStep(Step):
     def _can_take(kind: pa.DataType) -> bool:
         raise NotImplementedError
 
-    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
+    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
         """A broadcast of the fitted file, which `_load` reads. It is for rows of `schema`."""
         raise NotImplementedError
 
@@ -163,19 +163,19 @@ class FittedStep(Step):
             f"column '{field.name}' is {type_name(kind)}, and {self._kind} takes {self._accepts}."
         )
 
-    def _without_misfits(self, flow: Flow, names: Sequence[str]) -> Flow:
+    def _without_misfits(self, builder: PlanBuilder, names: Sequence[str]) -> PlanBuilder:
         """A writer gives a column of nulls any type, so only a value of a wrong type is refused."""
-        fields = (named_field(flow.schema, name) for name in names)
+        fields = (named_field(builder.schema, name) for name in names)
         checks = {
-            field.name: functools.partial(_only_nulls, flow.site.label, objection)
+            field.name: functools.partial(_only_nulls, builder.context.label, objection)
             for field in fields
             if (objection := self._objection_to(field))
         }
         if not checks:
-            return flow
-        paths = [require_field(flow.schema, name, "columns") for name in checks]
-        schema = with_items(flow.schema, paths, pa.null())
-        return flow.map_batches(functools.partial(replace_items, checks, schema), schema)
+            return builder
+        paths = [require_field(builder.schema, name, "columns") for name in checks]
+        schema = with_items(builder.schema, paths, pa.null())
+        return builder.map_batches(functools.partial(replace_items, checks, schema), schema)
 
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         schema, names = inputs[0], self._names(inputs[0])
@@ -190,14 +190,16 @@ class FittedStep(Step):
         paths = [require_field(schema, name, "columns") for name in names]
         return with_items(schema, paths, self._result_type)
 
-    def _fit_fields(self, flow: Flow, schema: pa.Schema) -> Side:
+    def _fit_fields(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
         """Gives `_fit` each field as a column of its own."""
         names = self._learns_from(schema)
-        flow = self._without_misfits(flow, [name for name in self._names(schema) if name in names])
-        if not set(names) <= set(flow.schema.names):
-            flat = pa.schema(named_field(flow.schema, name) for name in names)
-            flow = flow.map_batches(functools.partial(_as_columns, flat), flat)
-        return self._fit(flow, schema)
+        builder = self._without_misfits(
+            builder, [name for name in self._names(schema) if name in names]
+        )
+        if not set(names) <= set(builder.schema.names):
+            flat = pa.schema(named_field(builder.schema, name) for name in names)
+            builder = builder.map_batches(functools.partial(_as_columns, flat), flat)
+        return self._fit(builder, schema)
 
     def _identity(self) -> Any:
         applied = not self._fits and self.path and storage.info(self.path)
@@ -215,30 +217,32 @@ class FittedStep(Step):
     def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
         return {"columns": list(self._names(schema))}
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        flow = inputs[0]
-        names = self._names(flow.schema)
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        builder = inputs[0]
+        names = self._names(builder.schema)
         if len(inputs) == 1:
             assert self.path is not None
-            fitted = site.ship(self.path, self._load)
+            fitted = context.ship(self.path, self._load)
         else:
-            fit = functools.partial(self._fit_fields, schema=flow.schema)
+            fit = functools.partial(self._fit_fields, schema=builder.schema)
             fitted = inputs[1].once(
                 [self._kind, self._fit_options(), names, self._is_columnar], fit
             )
             if self.path:
-                site.export(fitted, self.path, functools.partial(read_header, kind=self._kind))
+                context.export(fitted, self.path, functools.partial(read_header, kind=self._kind))
         # Not `.parquet`, which a reader's pattern for the shards would match.
         ending = "pq" if self._is_columnar else "json"
         attachment = f"_fitted/{self._kind}.{ending}", fitted.file.name
-        applied = self._applied(site, fitted, self._without_misfits(flow, names), *inputs[1:])
-        return applied.with_lineage(attachments=(*flow.lineage.attachments, attachment))
+        applied = self._applied(context, fitted, self._without_misfits(builder, names), *inputs[1:])
+        return applied.with_lineage(attachments=(*builder.lineage.attachments, attachment))
 
-    def _applied(self, site: Site, fitted: Side, *inputs: Flow) -> Flow:
-        flow = inputs[0]
-        names, schema = self._names(flow.schema), self._schema(flow.schema)
+    def _applied(
+        self, context: BuildContext, fitted: BroadcastRef, *inputs: PlanBuilder
+    ) -> PlanBuilder:
+        builder = inputs[0]
+        names, schema = self._names(builder.schema), self._schema(builder.schema)
         apply = functools.partial(_apply, names, schema)
-        return flow.map_batches(apply, schema, columns=len(names), using=fitted)
+        return builder.map_batches(apply, schema, columns=len(names), using=fitted)
 
 
 def _only_nulls(label: str, objection: str, values: pa.Array) -> pa.Array:
@@ -247,11 +251,11 @@ def _only_nulls(label: str, objection: str, values: pa.Array) -> pa.Array:
     return pa.nulls(len(values))
 
 
-def _as_columns(schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
-    return Rows(pa.record_batch(named_values(rows.batch, schema.names), schema=schema), rows.ids)
+def _as_columns(schema: pa.Schema, rows: Batch, _: TaskContext) -> Batch:
+    return Batch(pa.record_batch(named_values(rows.data, schema.names), schema=schema), rows.ids)
 
 
 def _apply(
-    names: Sequence[str], schema: pa.Schema, rows: Rows, scope: Scope, side: Mappers
-) -> Rows:
-    return replace_items({name: side[name] for name in names}, schema, rows, scope)
+    names: Sequence[str], schema: pa.Schema, rows: Batch, context: TaskContext, side: Mappers
+) -> Batch:
+    return replace_items({name: side[name] for name in names}, schema, rows, context)

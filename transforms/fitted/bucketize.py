@@ -12,18 +12,21 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.exchange.ordering import ByIds
-from recordmill.engine.exchange.partitioning import ByHash
-from recordmill.engine.flow import Flow, Side, Site
-from recordmill.engine.rows import (
-    Rows,
+from recordmill import resources
+from recordmill.engine.compute.batch import (
+    Batch,
     Stream,
     anonymous,
     coalesce,
 )
-from recordmill.engine.step import step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.lists import Mappers, replace_items
+from recordmill.engine.compute.sketches import EMPTY, Sketch, merge_sketches, sketch_of
+from recordmill.engine.logical.step import step
+from recordmill.engine.physical.builder import BroadcastRef, BuildContext, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.ordering import ByIds
+from recordmill.engine.shuffle.partitioning import HashPartitioning
 from recordmill.errors import ConfigError
 from recordmill.randomness import scramble
 from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
@@ -35,11 +38,7 @@ from recordmill.transforms.fitted.numbers import (
     nothing_to_fit,
     save_fit,
 )
-from recordmill.transforms.lists import Mappers, replace_items
-from recordmill.transforms.sketches import EMPTY, Sketch, merge_sketches, sketch_of
 
-# Quantiles are exact up to this many distinct values in a column, and near it beyond.
-SKETCH_POINTS = 1 << 16
 _BLOCK_BYTES = 32 << 20
 # The id of such a row is a hash of its column's number.
 _SKETCH = pa.schema([("column", pa.int64()), ("value", pa.float64()), ("weight", pa.float64())])
@@ -86,21 +85,21 @@ class Bucketize(NumberStep):
         is_revised = self._fits or pa.float32() in self._item_types(schemas)
         return 2 if is_revised else super()._revision(*schemas)
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
         if not self.edges:
-            return super()._build(site, *inputs)
+            return super()._build(context, *inputs)
         names = self._names(inputs[0].schema)
         schema = self._schema(inputs[0].schema)
         mappers = dict.fromkeys(names, functools.partial(_bucket, self.edges))
         replace = functools.partial(replace_items, mappers, schema)
-        flow = self._without_misfits(inputs[0], names)
-        return flow.map_batches(replace, schema, columns=len(names))
+        builder = self._without_misfits(inputs[0], names)
+        return builder.map_batches(replace, schema, columns=len(names))
 
-    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
+    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
         names = self._names(schema)
-        sketches = flow.map_partitions(functools.partial(_sketches, names), _SKETCH)
+        sketches = builder.map_partitions(functools.partial(_sketches, names), _SKETCH)
         find = functools.partial(_edges, self.num_buckets or 0)
-        edges = sketches.map_partitions(find, _EDGES, needs=ByHash(), order=ByIds())
+        edges = sketches.map_partitions(find, _EDGES, needs=HashPartitioning(), order=ByIds())
         return edges.broadcast(functools.partial(_save_edges, names), self._load)
 
     @staticmethod
@@ -113,31 +112,31 @@ class Bucketize(NumberStep):
             }
 
 
-def _sketches(names: Sequence[str], partition: Partition, scope: Scope) -> Stream:
+def _sketches(names: Sequence[str], partition: Partition, context: TaskContext) -> Stream:
     sketches = dict.fromkeys(names, EMPTY)
     for rows in coalesce(partition, _BLOCK_BYTES):
         for name in names:
-            own = sketch_of(known_values(rows, name, scope.label))
-            sketches[name] = merge_sketches([sketches[name], own], SKETCH_POINTS)
+            own = sketch_of(known_values(rows, name, context.label))
+            sketches[name] = merge_sketches([sketches[name], own], resources.sizes().sketch_points)
     for number, (values, weights) in enumerate(sketches.values()):
         numbers = np.full(len(values), number)
         batch = pa.RecordBatch.from_arrays([numbers, values, weights], schema=_SKETCH)
-        yield Rows(batch, scramble(numbers.astype(np.uint64), 0))
+        yield Batch(batch, scramble(numbers.astype(np.uint64), 0))
 
 
 def _column_by_column(sketches: Partition) -> Iterator[tuple[int, Sketch]]:
     for rows in coalesce(sketches, _BLOCK_BYTES):
-        numbers, values, weights = (column.to_numpy() for column in rows.batch.columns)
+        numbers, values, weights = (column.to_numpy() for column in rows.data.columns)
         starts = np.flatnonzero(np.diff(numbers, prepend=-1)).tolist()
         for start, stop in itertools.pairwise([*starts, rows.size]):
             yield int(numbers[start]), (values[start:stop], weights[start:stop])
 
 
-def _edges(buckets: int, sketches: Partition, scope: Scope) -> Stream:
+def _edges(buckets: int, sketches: Partition, context: TaskContext) -> Stream:
     for number, parts in itertools.groupby(_column_by_column(sketches), lambda part: part[0]):
         sketch = EMPTY
         for _, part in parts:
-            sketch = merge_sketches([sketch, part], 16 * SKETCH_POINTS)
+            sketch = merge_sketches([sketch, part], 16 * resources.sizes().sketch_points)
         values, weights = sketch
         row = [number], [int(weights.sum())], [values[_first_places(weights, buckets)]]
         yield anonymous(pa.RecordBatch.from_arrays(list(row), schema=_EDGES))
@@ -162,10 +161,10 @@ def _first_places(weights: Floats, buckets: int) -> list[int]:
     return sorted(places)
 
 
-def _save_edges(names: Sequence[str], edges: Partition, scope: Scope, target: str) -> None:
-    found = {names[own.pop("column")]: own for rows in edges for own in rows.batch.to_pylist()}
+def _save_edges(names: Sequence[str], edges: Partition, context: TaskContext, target: str) -> None:
+    found = {names[own.pop("column")]: own for rows in edges for own in rows.data.to_pylist()}
     if missing := [name for name in names if name not in found]:
-        raise nothing_to_fit(scope.label, missing[0])
+        raise nothing_to_fit(context.label, missing[0])
     save_fit(target, file_header("bucketize", {name: found[name] for name in names}))
 
 

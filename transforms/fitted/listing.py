@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from recordmill.engine.step import step
+from recordmill.engine.logical.step import step
 from recordmill.options import Location
 from recordmill.transforms.fitted.base import FittedStep
 from recordmill.transforms.fitted.values_file import can_list

@@ -12,11 +12,11 @@ from numpy.typing import NDArray
 
 from recordmill.batches import items
 from recordmill.casts import cast
-from recordmill.engine.fields import named_field
-from recordmill.engine.rows import (
-    Rows,
+from recordmill.engine.compute.batch import (
+    Batch,
 )
-from recordmill.engine.step import step
+from recordmill.engine.compute.fields import named_field
+from recordmill.engine.logical.step import step
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.schema import is_number, item_type
@@ -30,8 +30,8 @@ def as_floats(values: pa.Array) -> Floats:
     return np.asarray(cast(values, pa.float64()).to_numpy(zero_copy_only=False))
 
 
-def known_values(rows: Rows, name: str, label: str) -> Floats:
-    values = as_floats(items(rows.batch.column(name)))
+def known_values(rows: Batch, name: str, label: str) -> Floats:
+    values = as_floats(items(rows.data.column(name)))
     if np.isinf(values).any():
         reason = f"step '{label}' cannot fit on an infinite value. Filter or clip it first."
         raise DataError(reason, column=name)

@@ -10,14 +10,15 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from recordmill.engine.flow import Flow, Side
-from recordmill.engine.rows import (
+from recordmill.engine.compute.batch import (
     Stream,
     anonymous,
 )
-from recordmill.engine.step import step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.lists import Mappers, null_like
+from recordmill.engine.logical.step import step
+from recordmill.engine.physical.builder import BroadcastRef, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.numbers import (
     NumberStep,
@@ -26,7 +27,6 @@ from recordmill.transforms.fitted.numbers import (
     nothing_to_fit,
     save_fit,
 )
-from recordmill.transforms.lists import Mappers, null_like
 
 
 @step
@@ -40,9 +40,9 @@ class Scale(NumberStep):
     method: Literal["z_score", "min_max"] = "z_score"
     """To mean 0 and (population) deviation 1, or to the range from 0 to 1."""
 
-    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
+    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
         names = self._names(schema)
-        moments = flow.map_partitions(functools.partial(_moments, names), _MOMENTS)
+        moments = builder.map_partitions(functools.partial(_moments, names), _MOMENTS)
         return moments.broadcast(functools.partial(_save_scales, names, self.method), self._load)
 
     @staticmethod
@@ -78,11 +78,11 @@ def _merge_moments(one: Moments, other: Moments) -> Moments:
     )
 
 
-def _moments(names: Sequence[str], partition: Partition, scope: Scope) -> Stream:
+def _moments(names: Sequence[str], partition: Partition, context: TaskContext) -> Stream:
     moments = dict.fromkeys(names, _NO_MOMENTS)
     for rows in partition:
         for name in names:
-            if len(values := known_values(rows, name, scope.label)):
+            if len(values := known_values(rows, name, context.label)):
                 mean = float(values.mean())
                 squares = float(np.square(values - mean).sum())
                 own = len(values), mean, squares, float(values.min()), float(values.max())
@@ -92,16 +92,16 @@ def _moments(names: Sequence[str], partition: Partition, scope: Scope) -> Stream
 
 
 def _save_scales(
-    names: Sequence[str], method: str, moments: Partition, scope: Scope, target: str
+    names: Sequence[str], method: str, moments: Partition, context: TaskContext, target: str
 ) -> None:
-    found: list[Any] = [tuple(one.values()) for rows in moments for one in rows.batch.to_pylist()]
+    found: list[Any] = [tuple(one.values()) for rows in moments for one in rows.data.to_pylist()]
     columns = {}
     for number, name in enumerate(names):
         count, mean, squares, low, high = functools.reduce(
             _merge_moments, found[number :: len(names)]
         )
         if not count:
-            raise nothing_to_fit(scope.label, name)
+            raise nothing_to_fit(context.label, name)
         deviation = math.sqrt(squares / count)
         subtract, divide = (mean, deviation) if method == "z_score" else (low, high - low)
         facts = {"count": count, "mean": mean, "std": deviation, "min": low, "max": high}

@@ -12,13 +12,15 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.exchange.partitioning import ByHash, ToPlaces
-from recordmill.engine.fields import named_field, require_field, with_replaced
-from recordmill.engine.flow import Flow, Side, Site
-from recordmill.engine.rows import Rows, Stream, with_places
-from recordmill.engine.step import step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch, Stream, with_positions
+from recordmill.engine.compute.fields import named_field, require_field, with_replaced
+from recordmill.engine.compute.lists import for_each_item, map_items
+from recordmill.engine.compute.streams import POSITIONS, as_positions, sorted_ids
+from recordmill.engine.logical.step import step
+from recordmill.engine.physical.builder import BroadcastRef, BuildContext, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import HashPartitioning, PositionPartitioning
 from recordmill.errors import ConfigError
 from recordmill.randomness import salt, scramble
 from recordmill.schema import is_number, type_name
@@ -26,8 +28,6 @@ from recordmill.transforms.fitted import target_means
 from recordmill.transforms.fitted.listing import ListingStep
 from recordmill.transforms.fitted.target_means import Means, fold_of, load_means
 from recordmill.transforms.fitted.values_file import as_text
-from recordmill.transforms.lists import for_each_item, map_items
-from recordmill.transforms.row_streams import PLACES, as_places, sorted_ids
 
 _PLACE = pa.schema([("place", pa.uint64())])
 
@@ -72,25 +72,27 @@ class TargetEncode(ListingStep):
         targets = (named_field(other, self.target or "").type for other in schemas[1:])
         return 2 if any(map(pa.types.is_decimal, targets)) else 1
 
-    def _salt(self, site: Site) -> int:
-        return salt(self._kind, site.seed(self.seed))
+    def _salt(self, context: BuildContext) -> int:
+        return salt(self._kind, context.seed(self.seed))
 
-    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
+    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
         *names, target = self._learns_from(schema)
-        options = self.smoothing, self.folds, self._salt(flow.site), self._is_columnar
+        options = self.smoothing, self.folds, self._salt(builder.context), self._is_columnar
         fit = target_means.Fit(names, target, *options)
-        parts = flow.map_partitions(fit.count, target_means.PARTS)
-        totals = parts.map_partitions(fit.total, target_means.TOTALS, needs=ByHash())
+        parts = builder.map_partitions(fit.count, target_means.PARTS)
+        totals = parts.map_partitions(fit.total, target_means.TOTALS, needs=HashPartitioning())
         return totals.broadcast(fit.save, functools.partial(load_means, by_fold=True))
 
     @staticmethod
     def _load(path: str) -> dict[str, Means]:
         return load_means(path)
 
-    def _applied(self, site: Site, fitted: Side, *inputs: Flow) -> Flow:
-        flow, overlap = inputs[0], site.overlap() if inputs[1:] else "none"
-        names, schema = self._names(flow.schema), self._schema(flow.schema)
-        encode = _Encode(names, schema, self._salt(site), self.folds)
+    def _applied(
+        self, context: BuildContext, fitted: BroadcastRef, *inputs: PlanBuilder
+    ) -> PlanBuilder:
+        builder, overlap = inputs[0], context.overlap() if inputs[1:] else "none"
+        names, schema = self._names(builder.schema), self._schema(builder.schema)
+        encode = _Encode(names, schema, self._salt(context), self.folds)
         if overlap == "unknown":
             raise ConfigError(
                 "some of the input's rows may be among those, but a step between them makes new "
@@ -100,14 +102,16 @@ class TargetEncode(ListingStep):
             )
         if overlap != "by id":
             batch = functools.partial(encode.batch, overlap == "all")
-            return flow.map_batches(batch, schema, columns=len(names), using=fitted)
+            return builder.map_batches(batch, schema, columns=len(names), using=fitted)
         own, others = (one.map_partitions(_hashed_ids, _PLACE) for one in inputs)
-        learnt = own.map_partitions(_places_in_both, PLACES, beside=[others], needs=ByHash())
-        site.applied_file = fitted.file.name
-        encoded = flow.map_partitions(
-            encode.partition, schema, beside=[learnt], needs=ToPlaces(), using=fitted
+        learnt = own.map_partitions(
+            _positions_in_both, POSITIONS, beside=[others], needs=HashPartitioning()
         )
-        return encoded.with_lineage(flow.lineage)
+        context.applied_file = fitted.file.name
+        encoded = builder.map_partitions(
+            encode.partition, schema, beside=[learnt], needs=PositionPartitioning(), using=fitted
+        )
+        return encoded.with_lineage(builder.lineage)
 
 
 @dataclass(frozen=True)
@@ -118,25 +122,33 @@ class _Encode:
     folds: int
 
     def batch(
-        self, learnt: bool | NDArray[np.bool_], rows: Rows, _: Scope, side: Mapping[str, Means]
-    ) -> Rows:
+        self,
+        learnt: bool | NDArray[np.bool_],
+        rows: Batch,
+        _: TaskContext,
+        side: Mapping[str, Means],
+    ) -> Batch:
         left_out = np.full(rows.size, -1)
         if learnt is not False:
             left_out = np.where(learnt, fold_of(rows.ids, self.salt, self.folds), left_out)
         columns = {}
         for name in self.names:
             path = require_field(self.schema, name, "columns")
-            column = path.values(rows.batch)
+            column = path.values(rows.data)
             encode = functools.partial(_means, side[name], name, for_each_item(left_out, column))
             columns[path] = map_items(column, encode)
         return with_replaced(rows, self.schema, columns)
 
     def partition(
-        self, partition: Partition, learnt: Partition, scope: Scope, side: Mapping[str, Means]
+        self,
+        partition: Partition,
+        learnt: Partition,
+        context: TaskContext,
+        side: Mapping[str, Means],
     ) -> Stream:
         known = sorted_ids(learnt)
-        for rows, places in with_places(partition, partition.first_place):
-            yield self.batch(_among(places, known), rows, scope, side)
+        for rows, positions in with_positions(partition, partition.first_position):
+            yield self.batch(_among(positions, known), rows, context, side)
 
 
 def _means(means: Means, name: str, left_out: NDArray[Any], values: pa.Array) -> pa.Array:
@@ -144,17 +156,17 @@ def _means(means: Means, name: str, left_out: NDArray[Any], values: pa.Array) ->
     return pa.array(found, mask=np.isnan(found) | values.is_null().to_numpy(zero_copy_only=False))
 
 
-def _hashed_ids(partition: Partition, _: Scope) -> Stream:
-    for rows, places in with_places(partition, partition.first_place):
-        yield Rows(pa.record_batch([places], schema=_PLACE), scramble(rows.ids, 0))
+def _hashed_ids(partition: Partition, _: TaskContext) -> Stream:
+    for rows, positions in with_positions(partition, partition.first_position):
+        yield Batch(pa.record_batch([positions], schema=_PLACE), scramble(rows.ids, 0))
 
 
 def _among(ids: NDArray[np.uint64], in_order: NDArray[np.uint64]) -> NDArray[np.bool_]:
     return np.searchsorted(in_order, ids, "right") > np.searchsorted(in_order, ids)
 
 
-def _places_in_both(own: Partition, others: Partition, _: Scope) -> Stream:
+def _positions_in_both(own: Partition, others: Partition, _: TaskContext) -> Stream:
     learnt = sorted_ids(others)
     for rows in own:
-        places = rows.batch.column(0).to_numpy()[_among(rows.ids, learnt)]
-        yield as_places(places)
+        positions = rows.data.column(0).to_numpy()[_among(rows.ids, learnt)]
+        yield as_positions(positions)

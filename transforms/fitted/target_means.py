@@ -11,17 +11,17 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import items
-from recordmill.engine._text_table import TextTable
-from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.hashing import key_hash
-from recordmill.engine.rows import Rows, Stream, anonymous, coalesce
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute._text_table import TextTable
+from recordmill.engine.compute.batch import Batch, Stream, anonymous, coalesce
+from recordmill.engine.compute.hashing import key_hash
+from recordmill.engine.compute.lists import for_each_item
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.randomness import Hashes, scramble
 from recordmill.transforms.fitted import values_file
 from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.numbers import as_floats, known_values, nothing_to_fit
-from recordmill.transforms.lists import for_each_item
 
 KIND = "target_encode"
 _FOLDED = [("counts", pa.list_(pa.int64())), ("sums", pa.list_(pa.float64()))]
@@ -56,33 +56,33 @@ class Fit:
     salt: int
     columnar: bool
 
-    def count(self, partition: Partition, scope: Scope) -> Stream:
+    def count(self, partition: Partition, context: TaskContext) -> Stream:
         wanted = [*self.names, self.target]
-        narrow = (Rows(rows.batch.select(wanted), rows.ids) for rows in partition)
+        narrow = (Batch(rows.data.select(wanted), rows.ids) for rows in partition)
         for rows in coalesce(narrow, _BLOCK_BYTES):
-            known_values(rows, self.target, scope.label)
-            rows = rows.keep(~np.isnan(as_floats(rows.batch[self.target])))
-            target = as_floats(rows.batch[self.target])
+            known_values(rows, self.target, context.label)
+            rows = rows.keep(~np.isnan(as_floats(rows.data[self.target])))
+            target = as_floats(rows.data[self.target])
             folds = fold_of(rows.ids, self.salt, self.folds)
             # Under the column -1, the sums over all rows.
             yield self._parts(-1, pa.repeat("", rows.size), folds, target)
             for number, name in enumerate(self.names):
-                column = rows.batch[name]
+                column = rows.data[name]
                 texts = values_file.as_text(items(column), name)
                 spread = (for_each_item(own, column) for own in (folds, target))
                 yield self._parts(number, texts, *spread)
 
-    def _parts(self, number: int, texts: pa.Array, folds: Any, target: Any) -> Rows:
+    def _parts(self, number: int, texts: pa.Array, folds: Any, target: Any) -> Batch:
         size = len(texts)
         columns = [np.full(size, number, np.int32), texts, folds, np.ones(size, np.int64), target]
         table = _summed(pa.table(columns, schema=PARTS).drop_null())
         batch = pa.record_batch([own.combine_chunks() for own in table.columns], schema=PARTS)
-        return Rows(batch, key_hash(batch.columns[:2], batch.num_rows))
+        return Batch(batch, key_hash(batch.columns[:2], batch.num_rows))
 
-    def total(self, parts: Partition, _: Scope) -> Stream:
+    def total(self, parts: Partition, _: TaskContext) -> Stream:
         summed = PARTS.empty_table()
         for rows in coalesce(parts, _BLOCK_BYTES):
-            summed = _summed(pa.concat_tables([summed, pa.table(rows.batch)]))
+            summed = _summed(pa.concat_tables([summed, pa.table(rows.data)]))
         numbers = summed["column"].to_numpy()
         for number in np.unique(numbers):
             own = summed.filter(numbers == number)
@@ -98,15 +98,15 @@ class Fit:
                 columns.append(lists.cast(pa.list_(lists.type.value_type)))
             yield anonymous(pa.record_batch(columns, schema=TOTALS))
 
-    def save(self, totals: Partition, scope: Scope, target: str) -> None:
+    def save(self, totals: Partition, context: TaskContext, target: str) -> None:
         sizes, overall = np.zeros(len(self.names), np.int64), {}
         for rows in totals:
-            numbers = rows.batch["column"].to_numpy()
-            for row in rows.batch.filter(numbers < 0).select(["counts", "sums"]).to_pylist():
+            numbers = rows.data["column"].to_numpy()
+            for row in rows.data.filter(numbers < 0).select(["counts", "sums"]).to_pylist():
                 overall.update(row)
             sizes += np.bincount(numbers[numbers >= 0], minlength=len(sizes))
         if not overall:
-            raise nothing_to_fit(scope.label, self.target)
+            raise nothing_to_fit(context.label, self.target)
         columns = {n: {"size": int(size)} for n, size in zip(self.names, sizes, strict=True)}
         header = file_header(KIND, columns, target=self.target, smoothing=self.smoothing, **overall)
         in_order = totals.sorted(ByColumns.parse(["column", "value"], TOTALS, "columns"))
@@ -114,8 +114,8 @@ class Fit:
             target, header, _ENTRY, map(self._entries, in_order), self.columnar
         )
 
-    def _entries(self, rows: Rows) -> pa.RecordBatch:
-        batch = rows.batch.filter(rows.batch["column"].to_numpy() >= 0)
+    def _entries(self, rows: Batch) -> pa.RecordBatch:
+        batch = rows.data.filter(rows.data["column"].to_numpy() >= 0)
         return batch.set_column(0, "column", pa.array(self.names).take(batch[0])).cast(_ENTRY)
 
 

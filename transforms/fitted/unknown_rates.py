@@ -8,28 +8,32 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from recordmill.engine.rows import Rows
-from recordmill.engine.tasks.ledger import Tally
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch
+from recordmill.engine.compute.lists import replace_items
+from recordmill.engine.runtime.metrics import Metrics
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import DataError
 from recordmill.transforms.fitted.vocabulary_file import Ids
-from recordmill.transforms.lists import replace_items
 
 _WARN_ABOVE = 0.01
 _NAMED = 5
 
 
 def encode_and_count(
-    names: Sequence[str], schema: pa.Schema, rows: Rows, scope: Scope, side: Mapping[str, Ids]
-) -> Rows:
+    names: Sequence[str],
+    schema: pa.Schema,
+    rows: Batch,
+    context: TaskContext,
+    side: Mapping[str, Ids],
+) -> Batch:
     def encode(name: str, values: pa.Array) -> pa.Array:
-        ids, unknown = side[name].encode(values, name, counts=not scope.serves)
-        if not scope.serves:
-            scope.count(f"{name}: unknown", unknown)
-            scope.count(f"{name}: values", len(values) - values.null_count)
+        ids, unknown = side[name].encode(values, name, counts=not context.serves)
+        if not context.serves:
+            context.count(f"{name}: unknown", unknown)
+            context.count(f"{name}: values", len(values) - values.null_count)
         return ids
 
-    return replace_items({n: functools.partial(encode, n) for n in names}, schema, rows, scope)
+    return replace_items({n: functools.partial(encode, n) for n in names}, schema, rows, context)
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,12 @@ class UnknownRates:
     expected: Sequence[str]
     """The columns in which unknown values are no news."""
 
-    def __call__(self, tally: Tally) -> None:
+    def __call__(self, metrics: Metrics) -> None:
         rates = {}
         for name in self.names:
-            unknown = tally.counts.pop((self.label, f"{name}: unknown"), 0)
-            rates[name] = unknown / (tally.counts.pop((self.label, f"{name}: values"), 0) or 1)
-        tally.facts[self.label, "unknown_rates"] = rates
+            unknown = metrics.counts.pop((self.label, f"{name}: unknown"), 0)
+            rates[name] = unknown / (metrics.counts.pop((self.label, f"{name}: values"), 0) or 1)
+        metrics.facts[self.label, "unknown_rates"] = rates
         if self.limit is not None:
             if found := _above(rates, self.limit):
                 raise DataError(
@@ -59,7 +63,7 @@ class UnknownRates:
                 f"step '{self.label}' does not know {found}. Those values get the unknown id. "
                 "Fit on newer rows, or accept a rate with `max_unknown_rate`."
             )
-            tally.warnings[self.label, message] = 1
+            metrics.warnings[self.label, message] = 1
 
 
 def _above(rates: Mapping[str, float], limit: float) -> str:

@@ -15,9 +15,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from recordmill import resources
 from recordmill.batches import joined_bytes
-from recordmill.engine import duck
-from recordmill.engine._text_table import TextIndex, TextTable
+from recordmill.engine.compute._text_table import TextIndex, TextTable
+from recordmill.engine.sql import duck
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
@@ -26,8 +27,6 @@ from recordmill.transforms.fitted.header import FOOTER_KEY, VALUES_FOLLOW, is_co
 _TEXT = pa.string()
 ENTRY = pa.schema([("column", _TEXT), ("value", _TEXT)])
 _BLOCK_BYTES = 8 << 20
-# From here on, memory counts for more than a second cache miss.
-_COMPACT_FROM = 2_000_000
 
 
 def can_list(kind: pa.DataType) -> bool:
@@ -134,7 +133,11 @@ class Places:
     def __init__(self, size: int) -> None:
         self.size = size
         self.filled = 0
-        self._table = TextTable(size) if size < _COMPACT_FROM else TextIndex(size)
+        self._table = (
+            TextTable(size)
+            if size < resources.sizes().compact_vocabulary_values
+            else TextIndex(size)
+        )
         self.find = self._table.find
 
     def add(self, texts: pa.Array) -> None:

@@ -10,10 +10,10 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.exchange.partitioning import ByHash
-from recordmill.engine.fields import field_names
-from recordmill.engine.flow import Flow, Side, Site
-from recordmill.engine.step import step
+from recordmill.engine.compute.fields import field_names
+from recordmill.engine.logical.step import step
+from recordmill.engine.physical.builder import BroadcastRef, BuildContext, PlanBuilder
+from recordmill.engine.shuffle.partitioning import HashPartitioning
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names
@@ -117,7 +117,7 @@ class Vocabulary(ListingStep):
                 reason = f"in the fitted file, '{name}' and '{firsts[group]}' do not share ids."
                 raise ConfigError(reason, key="shared")
 
-    def _earlier(self, site: Site) -> Layout | None:
+    def _earlier(self, context: BuildContext) -> Layout | None:
         if not self.extend:
             return None
         where = storage.display(self.extend)
@@ -125,7 +125,7 @@ class Vocabulary(ListingStep):
             if self.extend_required:
                 reason = f"{where} does not exist. For a first run, set `extend_required: false`."
                 raise ConfigError(reason, key="extend")
-            site.warn(f"there is no vocabulary at {where} to extend, so the ids start afresh.")
+            context.warn(f"there is no vocabulary at {where} to extend, so the ids start afresh.")
             return None
         header = read_header(self.extend, KIND)
         with reporting_damage("vocabulary to extend"):
@@ -138,47 +138,55 @@ class Vocabulary(ListingStep):
                 raise ConfigError(reason, key=key)
         return earlier
 
-    def _fit(self, flow: Flow, schema: pa.Schema) -> Side:
-        groups, earlier = self._groups(schema), self._earlier(flow.site)
+    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
+        groups, earlier = self._groups(schema), self._earlier(builder.context)
         counted = _counted_columns(groups)
         start = Layout(groups, dict.fromkeys(counted, 0), self.unknown, self.reserved)
         file, renamed = None, {}
         if earlier and self.extend:
-            file = flow.site.ship(self.extend, load_ids).file.name
+            file = builder.context.ship(self.extend, load_ids).file.name
             renamed = _continued_groups(earlier, groups)
-            self._require_no_ids_lost(sorted(earlier.sizes.keys() - renamed.keys()), flow.site)
+            self._require_no_ids_lost(
+                sorted(earlier.sizes.keys() - renamed.keys()), builder.context
+            )
             start = dataclasses.replace(
                 start,
                 sizes={**start.sizes, **{new: earlier.sizes[old] for old, new in renamed.items()}},
                 first_sizes={new: earlier.unknown_place(old) for old, new in renamed.items()},
             )
-        kinds = [item_type(flow.schema.field(name).type) for name in counted.values()]
+        kinds = [item_type(builder.schema.field(name).type) for name in counted.values()]
         numeric = [number for number, kind in enumerate(kinds) if pa.types.is_integer(kind)]
         limits = self.min_count, self.top_k, self.order
         fit = Fit(counted, numeric, *limits, self._is_columnar, start, file, renamed)
-        totals = flow.map_partitions(fit.count, COUNTS).map_partitions(fit.total, needs=ByHash())
+        totals = builder.map_partitions(fit.count, COUNTS).map_partitions(
+            fit.total, needs=HashPartitioning()
+        )
         return totals.broadcast(fit.save, self._load)
 
-    def _require_no_ids_lost(self, groups: Sequence[str], site: Site) -> None:
+    def _require_no_ids_lost(self, groups: Sequence[str], context: BuildContext) -> None:
         if not groups:
             return
         lost = f"the vocabulary to extend has ids for {', '.join(groups)}."
         if self.extend == self.path:
             advice = "List those columns too, or give the new one another `path`."
             raise ConfigError(f"{lost} Replacing it would lose them. {advice}", key="extend")
-        site.warn(f"{lost} The new one has none.")
+        context.warn(f"{lost} The new one has none.")
 
     @staticmethod
     def _load(path: str) -> dict[str, Ids]:
         return load_ids(path)
 
-    def _applied(self, site: Site, fitted: Side, *inputs: Flow) -> Flow:
-        flow = inputs[0]
-        names, schema = self._names(flow.schema), self._schema(flow.schema)
+    def _applied(
+        self, context: BuildContext, fitted: BroadcastRef, *inputs: PlanBuilder
+    ) -> PlanBuilder:
+        builder = inputs[0]
+        names, schema = self._names(builder.schema), self._schema(builder.schema)
         # Of the values that it was fitted on, the unknown are those that the user left out.
-        learnt = self._learns_from(flow.schema) if inputs[1:] and site.overlap() == "all" else ()
-        site.check(UnknownRates(site.label, names, self.max_unknown_rate, learnt))
-        return flow.map_batches(
+        learnt = (
+            self._learns_from(builder.schema) if inputs[1:] and context.overlap() == "all" else ()
+        )
+        context.check(UnknownRates(context.label, names, self.max_unknown_rate, learnt))
+        return builder.map_batches(
             functools.partial(encode_and_count, names, schema),
             schema,
             columns=len(names),

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recordmill.engine.compute.lists import null_like
 from recordmill.errors import DataError
 from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.values_file import (
@@ -18,7 +19,6 @@ from recordmill.transforms.fitted.values_file import (
     read_values,
     require_room,
 )
-from recordmill.transforms.lists import null_like
 
 KIND = "vocabulary"
 

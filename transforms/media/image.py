@@ -10,18 +10,18 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.fields import FieldPath, require_field, with_replaced
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.row_names import RowNames
-from recordmill.engine.rows import (
-    Rows,
+from recordmill.engine.compute.batch import (
+    Batch,
     Stream,
     with_columns,
     with_fields,
 )
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.rejects import RejectBudget
-from recordmill.engine.tasks.task import RejectingScope, Scope
+from recordmill.engine.compute.fields import FieldPath, require_field, with_replaced
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.rejects import RejectBudget
+from recordmill.engine.runtime.row_names import RowNames
+from recordmill.engine.runtime.task import RejectingContext, TaskContext
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import require_extra
 from recordmill.schema import type_name
@@ -88,18 +88,18 @@ class Image(Step):
         # A request's row is never left out.
         return super()._served_options(schema) | {"max_bad_rows": 0}
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
         from recordmill.transforms.media.pixels import Preparation
 
-        (flow,) = inputs
-        schema = self._schema(flow.schema)
-        site.check(RejectBudget(site.label, self.max_bad_rows))
+        (builder,) = inputs
+        schema = self._schema(builder.schema)
+        context.check(RejectBudget(context.label, self.max_bad_rows))
         options = self.resize, self.rgb, self.encode_as, self.quality, self.max_pixels
-        path, preparation = self._path(flow.schema), Preparation(*options, self.resample)
+        path, preparation = self._path(builder.schema), Preparation(*options, self.resample)
         decode = _Decode(
-            path, flow.schema, schema, self.max_bad_rows, preparation, site.row_names()
+            path, builder.schema, schema, self.max_bad_rows, preparation, context.row_names()
         )
-        return flow.map(decode, schema)
+        return builder.map(decode, schema)
 
 
 def _naming(schema: pa.Schema) -> list[str]:
@@ -116,11 +116,13 @@ class _Decode:
     preparation: Preparation
     names: RowNames
 
-    def __call__(self, stream: Stream, scope: Scope) -> Stream:
+    def __call__(self, stream: Stream, context: TaskContext) -> Stream:
         for rows in stream:
-            with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
+            with RejectingContext(
+                context.task, context.label, self.budget, int(rows.ids[0])
+            ) as own:
                 # Pillow takes one picture at a time, and decoding dwarfs the loop.
-                contents = enumerate(self.path.values(rows.batch))
+                contents = enumerate(self.path.values(rows.data))
                 results = [self._row(rows, one.as_py(), row, own) for row, one in contents]
             good = [result for result in results if result]
             pictures = {self.path: pa.array([result[0] for result in good], pa.binary())}
@@ -128,22 +130,22 @@ class _Decode:
                 f.name: pa.array([r[n] for r in good], f.type) for n, f in enumerate(_FACTS, 1)
             }
             kept = rows.keep(np.array([result is not None for result in results]))
-            scope.task.workspace.heartbeat()
+            context.task.staging_area.heartbeat()
             yield with_columns(with_replaced(kept, self.given, pictures), self.schema, facts)
 
     def _row(
-        self, rows: Rows, content: bytes | None, row: int, scope: Scope
+        self, rows: Batch, content: bytes | None, row: int, context: TaskContext
     ) -> tuple[Any, ...] | None:
         from recordmill.transforms.media.pixels import UnfitPictureError
 
         try:
-            return self.preparation.apply(content or b"", scope.warn)
+            return self.preparation.apply(content or b"", context.warn)
         except UnfitPictureError as unfit:
             reason = f"{unfit}, or raise max_bad_rows."
         except Exception as failure:  # Pillow's decoders raise all sorts on damaged files.
             reason = f"cannot decode the picture: {failure}. Remove it, or raise max_bad_rows."
-        error = self.names.error(reason, rows.ids[row], scope, str(self.path))
-        for name in _naming(rows.batch.schema):
-            error = DataError(reason, file=str(rows.batch.column(name)[row]), column=str(self.path))
-        scope.reject(error)
+        error = self.names.error(reason, rows.ids[row], context, str(self.path))
+        for name in _naming(rows.data.schema):
+            error = DataError(reason, file=str(rows.data.column(name)[row]), column=str(self.path))
+        context.reject(error)
         return None

@@ -15,21 +15,22 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES, groups
-from recordmill.engine.fields import FieldPath
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.row_names import RowNames
-from recordmill.engine.rows import Rows, Stream, with_columns, with_fields
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.rejects import RejectBudget
-from recordmill.engine.tasks.task import RejectingScope, Scope
+from recordmill import resources
+from recordmill.batches import groups
+from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_fields
+from recordmill.engine.compute.fields import FieldPath
+from recordmill.engine.compute.streams import in_slices
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.rejects import RejectBudget
+from recordmill.engine.runtime.row_names import RowNames
+from recordmill.engine.runtime.task import RejectingContext, TaskContext
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs.claimed_sizes import ValueLimit
 from recordmill.io_connectors.datasets.dependencies import versions_below
 from recordmill.io_connectors.datasets.manifest import is_inside
 from recordmill.options import Location
-from recordmill.transforms.row_streams import in_slices
 from recordmill.transforms.text.columns import text_field
 
 _FILES_AT_ONCE = 64
@@ -78,23 +79,23 @@ class LoadFiles(Step):
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         return with_fields(inputs[0], [pa.field(self.column, pa.binary())])
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
         if not (storage.is_on_web(self.root) or storage.exists(self.root)):
             raise ConfigError("no such folder.", key="root")
-        site.check(RejectBudget(site.label, self.max_bad_rows))
-        path = text_field(flow.schema, self.path_column, "path_column")
-        schema = self._schema(flow.schema)
+        context.check(RejectBudget(context.label, self.max_bad_rows))
+        path = text_field(builder.schema, self.path_column, "path_column")
+        schema = self._schema(builder.schema)
         load = _Load(
             path,
             self.root,
             self.column,
             self.max_file_bytes,
             self.max_bad_rows,
-            site.row_names(),
+            context.row_names(),
             schema,
         )
-        return flow.map(load, schema)
+        return builder.map(load, schema)
 
 
 @dataclass(frozen=True)
@@ -107,22 +108,24 @@ class _Load:
     names: RowNames
     schema: pa.Schema
 
-    def __call__(self, stream: Stream, scope: Scope) -> Stream:
+    def __call__(self, stream: Stream, context: TaskContext) -> Stream:
         for rows in in_slices(stream, _FILES_AT_ONCE):
-            given = self.path.values(rows.batch).to_pylist()
+            given = self.path.values(rows.data).to_pylist()
             found = storage.in_parallel(self._found, given, self.root)
-            with RejectingScope(scope.task, scope.label, self.budget, int(rows.ids[0])) as own:
+            with RejectingContext(
+                context.task, context.label, self.budget, int(rows.ids[0])
+            ) as own:
                 for id, name, one in zip(rows.ids, given, found, strict=True):
                     if isinstance(one, str):
                         reason = f"{name!r} {one}, or raise max_bad_rows."
-                        own.reject(self.names.error(reason, id, scope, str(self.path)))
+                        own.reject(self.names.error(reason, id, context, str(self.path)))
             good = rows.keep(np.array([not isinstance(one, str) for one in found]))
             yield from self._loaded(good, [one for one in found if not isinstance(one, str)])
-            scope.task.workspace.heartbeat()
+            context.task.staging_area.heartbeat()
 
-    def _loaded(self, rows: Rows, files: Sequence[tuple[str, int]]) -> Stream:
+    def _loaded(self, rows: Batch, files: Sequence[tuple[str, int]]) -> Stream:
         start = 0
-        for group in groups(files, operator.itemgetter(1), BATCH_BYTES):
+        for group in groups(files, operator.itemgetter(1), resources.sizes().batch):
             contents = storage.in_parallel(
                 storage.read_bytes, [path for path, _ in group], self.root
             )

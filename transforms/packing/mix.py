@@ -17,18 +17,18 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.exchange.partitioning import AtRandom
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import Rows, Stream, anonymous, with_columns, with_fields
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.ledger import FILTERED, Tally
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch, Stream, anonymous, with_columns, with_fields
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.metrics import FILTERED, Metrics
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import RandomPartitioning
+from recordmill.engine.sql.expressions import Expressions
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.options import Sql
 from recordmill.randomness import salt, scramble, uniform
 from recordmill.schema import is_number, require_new_column, type_name
-from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.relational.combine import Concat, aligned
 
 _Weight = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
@@ -111,59 +111,59 @@ class Mix(Step):
     def _for_fewer_columns(self, *inputs: pa.Schema) -> Step:
         return dataclasses.replace(self, fill_missing=True)
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        schema = self._schema(*(flow.schema for flow in inputs))
-        site.check(functools.partial(_add_up_sources, site.label))
-        draws = max(flow.lineage.draws for flow in inputs)
-        seed = salt("mix", site.seed(self.seed), draws)
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        schema = self._schema(*(builder.schema for builder in inputs))
+        context.check(functools.partial(_add_up_sources, context.label))
+        draws = max(builder.lineage.draws for builder in inputs)
+        seed = salt("mix", context.seed(self.seed), draws)
         amounts, *more = (
-            flow.map_partitions(
-                functools.partial(_amounts, n, self._measure(flow.schema), seed), _AMOUNTS
+            builder.map_partitions(
+                functools.partial(_amounts, n, self._measure(builder.schema), seed), _AMOUNTS
             )
-            for n, flow in enumerate(inputs)
+            for n, builder in enumerate(inputs)
         )
         quotas = amounts.followed_by(more).broadcast_value(
             _Quotas(self.weights, self.total, self.max_repeats)
         )
         drawn = [
-            flow.map(functools.partial(_drawn, number, seed), using=quotas)
-            for number, flow in enumerate(inputs)
+            builder.map(functools.partial(_drawn, number, seed), using=quotas)
+            for number, builder in enumerate(inputs)
         ]
         if self.source_column:
             drawn = [
-                _named(flow, self.source_column, name)
-                for flow, name in zip(drawn, self.weights, strict=True)
+                _named(builder, self.source_column, name)
+                for builder, name in zip(drawn, self.weights, strict=True)
             ]
-        mixed = aligned(site, drawn, schema).with_lineage(draws=draws + 1)
-        return mixed.repartition(AtRandom(seed)) if self.shuffle else mixed
+        mixed = aligned(context, drawn, schema).with_lineage(draws=draws + 1)
+        return mixed.repartition(RandomPartitioning(seed)) if self.shuffle else mixed
 
 
-def _named(flow: Flow, column: str, name: str) -> Flow:
-    schema = flow.schema.append(pa.field(column, pa.string()))
-    return flow.map_batches(functools.partial(_with_name, schema, name), schema)
+def _named(builder: PlanBuilder, column: str, name: str) -> PlanBuilder:
+    schema = builder.schema.append(pa.field(column, pa.string()))
+    return builder.map_batches(functools.partial(_with_name, schema, name), schema)
 
 
-def _with_name(schema: pa.Schema, name: str, rows: Rows, _: Scope) -> Rows:
+def _with_name(schema: pa.Schema, name: str, rows: Batch, _: TaskContext) -> Batch:
     return with_columns(rows, schema, {schema.names[-1]: pa.repeat(name, rows.size)})
 
 
-def _bins(rows: Rows, source: int, seed: int) -> NDArray[np.int64]:
+def _bins(rows: Batch, source: int, seed: int) -> NDArray[np.int64]:
     bits = uniform(scramble(rows.ids, salt("source", seed, source))).view(np.int64)
     return np.maximum((bits >> (52 - _STEP_BITS)) - ((1023 - _OCTAVES) << _STEP_BITS), 0)
 
 
 def _amounts(
-    source: int, measure: Expressions | None, seed: int, partition: Partition, scope: Scope
+    source: int, measure: Expressions | None, seed: int, partition: Partition, context: TaskContext
 ) -> Stream:
     totals = np.zeros(_BINS)
     for rows in partition:
         amounts = None
         if measure:
-            (values,) = measure.evaluate([rows.batch], scope.label)
+            (values,) = measure.evaluate([rows.data], context.label)
             amounts = values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
             if not (np.isfinite(amounts) & (amounts >= 0)).all():
                 raise DataError(
-                    f"the `measure` of step '{scope.label}' is null, negative or infinite for a "
+                    f"the `measure` of step '{context.label}' is null, negative or infinite for a "
                     f"row of input {source + 1}. Filter such rows out first."
                 )
         totals += np.bincount(_bins(rows, source, seed), amounts, _BINS)
@@ -177,15 +177,15 @@ class _Quotas:
     total: float | None
     max_repeats: int | None
 
-    def __call__(self, amounts: Partition, scope: Scope) -> list[tuple[int, int]]:
+    def __call__(self, amounts: Partition, context: TaskContext) -> list[tuple[int, int]]:
         """For each source: how often all its rows appear, and how many bins appear once more."""
         below = np.zeros((len(self.weights), _BINS + 1))
         for rows in amounts:
-            sources, numbers, own = map(np.asarray, rows.batch.columns)
+            sources, numbers, own = map(np.asarray, rows.data.columns)
             np.add.at(below, (sources, numbers + 1), own)
         below = below.cumsum(axis=1)
         shares = np.array([*self.weights.values()]) / sum(self.weights.values())
-        targets = shares * self._total(shares, below[:, -1], scope.label)
+        targets = shares * self._total(shares, below[:, -1], context.label)
         quotas, facts = [], {}
         for name, own, target in zip(self.weights, below, targets, strict=True):
             whole = int(target / own[-1] + 1e-9) if target else 0
@@ -195,11 +195,11 @@ class _Quotas:
             quotas.append((whole, bins))
             facts[name] = {"available": _plain(own[-1]), "taken": _plain(taken)}
             if abs(taken - target) > _TOLERANCE * target:
-                scope.warn(
-                    f"step '{scope.label}' takes {taken:,.0f} of '{name}' in place of "
+                context.warn(
+                    f"step '{context.label}' takes {taken:,.0f} of '{name}' in place of "
                     f"{target:,.0f}, since its rows are large beside that."
                 )
-        scope.note("sources", facts)
+        context.note("sources", facts)
         return quotas
 
     def _total(self, shares: NDArray[Any], sizes: NDArray[Any], label: str) -> float:
@@ -225,19 +225,19 @@ def _plain(amount: float) -> float:
 
 
 def _drawn(
-    source: int, seed: int, stream: Stream, scope: Scope, side: list[tuple[int, int]]
+    source: int, seed: int, stream: Stream, context: TaskContext, side: list[tuple[int, int]]
 ) -> Stream:
     whole, bins = side[source]
     for rows in stream:
         once_more = rows.keep(_bins(rows, source, seed) < bins)
         gained = whole * rows.size + once_more.size - rows.size
-        scope.count(f"{_REPEATED if whole else FILTERED} of {source}", abs(gained))
+        context.count(f"{_REPEATED if whole else FILTERED} of {source}", abs(gained))
         for copy in range(whole + 1):
             own = rows if copy < whole else once_more
-            yield Rows(own.batch, scramble(own.ids, salt("repeat", copy)))
+            yield Batch(own.data, scramble(own.ids, salt("repeat", copy)))
 
 
-def _add_up_sources(label: str, tally: Tally) -> None:
+def _add_up_sources(label: str, metrics: Metrics) -> None:
     """Sources are counted apart, since one count does not add up over stages."""
-    for key in [key for key in tally.counts if key[0] == label and " of " in key[1]]:
-        tally.counts[label, key[1].partition(" of ")[0]] += tally.counts.pop(key)
+    for key in [key for key in metrics.counts if key[0] == label and " of " in key[1]]:
+        metrics.counts[label, key[1].partition(" of ")[0]] += metrics.counts.pop(key)

@@ -11,13 +11,13 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.batches import list_offsets
-from recordmill.engine.exchange.partitioning import ToPlaces
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.row_names import RowNames
-from recordmill.engine.rows import Rows, anonymous
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.ledger import FILTERED, Tally
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch, anonymous
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.metrics import FILTERED, Metrics
+from recordmill.engine.runtime.row_names import RowNames
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import PositionPartitioning
 from recordmill.errors import ConfigError
 from recordmill.options import ONE_OR_MORE, Names
 from recordmill.schema import is_list, match_columns, type_name
@@ -96,34 +96,34 @@ class Pack(Step):
             for name, kind in items.items()
         )
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
-        names, schema = self._packed(flow.schema), self._schema(flow.schema)
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
+        names, schema = self._packed(builder.schema), self._schema(builder.schema)
         whole = self.method == "best_fit"
-        mask = self._mask(flow.schema)
-        may_be_padded = pa.types.is_fixed_size_list(flow.schema.field(names[0]).type)
+        mask = self._mask(builder.schema)
+        may_be_padded = pa.types.is_fixed_size_list(builder.schema.field(names[0]).type)
         if may_be_padded and not mask and self.padding == "remove":
             raise ConfigError(
                 f"every row's '{names[0]}' has one length, and no mask tells the padding. "
                 "Tokenize with `pad: false`, or set `padding: keep` if there is none.",
                 key="padding",
             )
-        site.check(_Fill(site.label, self.length))
+        context.check(_Fill(context.label, self.length))
         lists = pa.schema((name, pa.list_(schema.field(name).type.value_type)) for name in names)
         too_long = self.too_long or ("error" if whole else "split")
         limit = too_long if whole or too_long != "split" else None
-        fit = _Fit(self.length, limit, site.row_names(), lists, mask)
-        fitted = flow.map_batches(fit, lists)
+        fit = _Fit(self.length, limit, context.row_names(), lists, mask)
+        fitted = builder.map_batches(fit, lists)
         starts = fitted.map_partitions(windows.total_of, windows.TOTALS).broadcast_value(
             windows.starts_of
         )
         own = windows.Windows(self.length, whole, self.remainder == "keep", names, schema)
         heads = fitted.map_partitions(own.heads, using=starts)
         packs = fitted.map_partitions(
-            own.packs, schema, beside=[heads], needs=ToPlaces(), using=starts
+            own.packs, schema, beside=[heads], needs=PositionPartitioning(), using=starts
         )
-        facts = site.describe({"format_version": 1, "column": names[0], "length": self.length})
-        earlier = (one for one in flow.lineage.attachments if one[0] != DESCRIPTION)
+        facts = context.describe({"format_version": 1, "column": names[0], "length": self.length})
+        earlier = (one for one in builder.lineage.attachments if one[0] != DESCRIPTION)
         return packs.with_lineage(attachments=(*earlier, (DESCRIPTION, facts)))
 
 
@@ -144,46 +144,46 @@ class _Fit:
     schema: pa.Schema
     mask: Sequence[str]
 
-    def _unpadded(self, rows: Rows, scope: Scope) -> Sequences:
+    def _unpadded(self, rows: Batch, context: TaskContext) -> Sequences:
         first, *others = self.schema.names
-        sequences = Sequences.of([rows.batch.column(name) for name in self.schema.names])
+        sequences = Sequences.of([rows.data.column(name) for name in self.schema.names])
         for name in [*others, *self.mask]:
-            lengths = np.diff(list_offsets(rows.batch.column(name)))
+            lengths = np.diff(list_offsets(rows.data.column(name)))
             if len(wrong := np.flatnonzero(lengths != sequences.lengths)):
                 reason = (
-                    f"step '{scope.label}' needs a list as long as the row's '{first}'. "
+                    f"step '{context.label}' needs a list as long as the row's '{first}'. "
                     "If the column is not about its tokens, drop it with `select`."
                 )
-                raise self.names.error(reason, rows.ids[wrong[0]], scope, name)
+                raise self.names.error(reason, rows.ids[wrong[0]], context, name)
         for name in self.mask:
             sequences = sequences.where(
-                rows.batch.column(name).flatten().fill_null(1).to_numpy() != 0
+                rows.data.column(name).flatten().fill_null(1).to_numpy() != 0
             )
         return sequences
 
-    def __call__(self, rows: Rows, scope: Scope) -> Rows:
-        own = self._unpadded(rows, scope)
+    def __call__(self, rows: Batch, context: TaskContext) -> Batch:
+        own = self._unpadded(rows, context)
         lengths, long = own.lengths, own.lengths > self.length
         if self.too_long == "error" and long.any():
             reason = (
-                f"the row has {lengths[long][0]:,} tokens, and step '{scope.label}' packs to "
+                f"the row has {lengths[long][0]:,} tokens, and step '{context.label}' packs to "
                 f"{self.length:,}. Set `too_long` to truncate, split or drop."
             )
-            raise self.names.error(reason, rows.ids[long][0], scope, self.schema.names[0])
+            raise self.names.error(reason, rows.ids[long][0], context, self.schema.names[0])
         kept = (lengths > 0) & ~(long & (self.too_long == "drop"))
         fitted = own if kept.all() else own.take(np.flatnonzero(kept))
         if self.too_long in ("truncate", "split") and long.any():
             fitted, numbers = fitted.in_pieces(self.length)
             if self.too_long == "truncate":
                 fitted = fitted.take(np.flatnonzero(numbers == 0))
-        scope.count("rows_packed", int(kept.sum()))
-        scope.count(FILTERED, int((~kept).sum()))
-        scope.count("tokens_in", own.tokens)
-        scope.count("tokens_dropped", own.tokens - fitted.tokens)
+        context.count("rows_packed", int(kept.sum()))
+        context.count(FILTERED, int((~kept).sum()))
+        context.count("tokens_in", own.tokens)
+        context.count("tokens_dropped", own.tokens - fitted.tokens)
         if self.too_long and long.any():
             done = {"truncate": "truncated", "split": "split", "drop": "dropped"}[self.too_long]
-            scope.warn(
-                f"step '{scope.label}' {done} {{count}} row(s) of over {self.length:,} tokens.",
+            context.warn(
+                f"step '{context.label}' {done} {{count}} row(s) of over {self.length:,} tokens.",
                 int(long.sum()),
             )
         return anonymous(pa.RecordBatch.from_arrays(fitted.lists(), schema=self.schema))
@@ -194,10 +194,10 @@ class _Fill:
     label: str
     length: int
 
-    def __call__(self, tally: Tally) -> None:
-        counts, label = tally.counts, self.label
+    def __call__(self, metrics: Metrics) -> None:
+        counts, label = metrics.counts, self.label
         # Counted apart, since one count does not add up over stages.
         counts.update({(label, kind): 0 for kind in ("tokens_in", "tokens_out")})
         counts[label, "tokens_dropped"] += counts.pop((label, "tokens_left_over"), 0)
         if packs := counts[label, "packs"]:
-            tally.facts[label, "fill"] = counts[label, "tokens_out"] / (packs * self.length)
+            metrics.facts[label, "fill"] = counts[label, "tokens_out"] / (packs * self.length)

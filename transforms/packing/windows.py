@@ -13,11 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.batches import edges_of, list_offsets
-from recordmill.engine.rows import Rows, Stream, anonymous, numbered
-from recordmill.engine.tasks.chunk import first_place_of
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch, Stream, anonymous, numbered
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.partition_spec import first_position_of
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.randomness import salt, scramble
 from recordmill.transforms.packing._best_fit import best_fit
 from recordmill.transforms.packing.sequences import (
@@ -29,17 +30,16 @@ from recordmill.transforms.packing.sequences import (
 from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
 TOTALS = pa.schema([("tokens", pa.int64())])
-_TOKENS_PER_BATCH = 1 << 19
 
 
-def total_of(partition: Partition, _: Scope) -> Stream:
-    total = sum(int(list_offsets(rows.batch.column(0))[-1]) for rows in partition)
+def total_of(partition: Partition, _: TaskContext) -> Stream:
+    total = sum(int(list_offsets(rows.data.column(0))[-1]) for rows in partition)
     yield anonymous(pa.record_batch([[total]], TOTALS))
 
 
-def starts_of(totals: Partition, _: Scope) -> Numbers:
+def starts_of(totals: Partition, _: TaskContext) -> Numbers:
     """Where in the stream each partition starts."""
-    return edges_of(np.concatenate([rows.batch.column(0).to_numpy() for rows in totals]))
+    return edges_of(np.concatenate([rows.data.column(0).to_numpy() for rows in totals]))
 
 
 @dataclass(frozen=True)
@@ -55,43 +55,48 @@ class Windows:
         """Packs follow from it: never change it. A window's last packs are its only loose ones."""
         if not self.keeps_rows_whole:
             return self.length
-        return max(min(max(1024 * self.length, 1 << 20), 1 << 22), 16 * self.length)
+        return max(
+            min(max(1024 * self.length, 1 << 20), resources.sizes().pack_window_tokens),
+            16 * self.length,
+        )
 
     def _edge(self, own: Sequences, at: int) -> int:
         """Where a window that ends `at` tokens into these rows really ends."""
         at = min(max(at, 0), own.tokens)
         return int(own.edges[np.searchsorted(own.edges, at)]) if self.keeps_rows_whole else at
 
-    def heads(self, partition: Partition, _: Scope, side: Numbers) -> Stream:
+    def heads(self, partition: Partition, _: TaskContext, side: Numbers) -> Stream:
         """The partition's share of a window that began earlier, addressed to where it did."""
         start = int(side[partition.number])
         owner = int(np.searchsorted(side, start - start % self.size, "right")) - 1
         wanted = -start % self.size
         for rows in partition if wanted else ():
-            own = Sequences.of(rows.batch.columns)
+            own = Sequences.of(rows.data.columns)
             head = own.between(0, self._edge(own, wanted))
-            places = np.full(len(head.lengths), first_place_of(owner), np.uint64)
-            yield Rows(pa.RecordBatch.from_arrays(head.lists(), schema=rows.batch.schema), places)
+            places = np.full(len(head.lengths), first_position_of(owner), np.uint64)
+            yield Batch(pa.RecordBatch.from_arrays(head.lists(), schema=rows.data.schema), places)
             if (wanted := wanted - own.tokens) <= 0:
                 return
 
-    def packs(self, partition: Partition, heads: Partition, scope: Scope, side: Numbers) -> Stream:
+    def packs(
+        self, partition: Partition, heads: Partition, context: TaskContext, side: Numbers
+    ) -> Stream:
         start = int(side[partition.number])
-        stream = (Sequences.of(rows.batch.columns) for rows in itertools.chain(partition, heads))
+        stream = (Sequences.of(rows.data.columns) for rows in itertools.chain(partition, heads))
         for first, own in self._windows(stream, start):
-            packed = self._best_fit(own) if self.keeps_rows_whole else self._concat(own, scope)
+            packed = self._best_fit(own) if self.keeps_rows_whole else self._concat(own, context)
             if len(edges := packed[1]) > 1:
-                scope.count("packs", len(edges) - 1)
-                scope.count("tokens_out", packed[0].tokens)
+                context.count("packs", len(edges) - 1)
+                context.count("tokens_out", packed[0].tokens)
                 first_id = first if self.keeps_rows_whole else first // self.length
-                yield Rows(
+                yield Batch(
                     self._batch(*packed), scramble(numbered(first_id, len(edges) - 1), salt("pack"))
                 )
 
     def _windows(self, stream: Iterable[Sequences], at: int) -> Iterator[tuple[int, Sequences]]:
         """The windows that begin after `at`, with their starts. Small ones come several at a
         time."""
-        step = self.size * max(1, _TOKENS_PER_BATCH // self.size)
+        step = self.size * max(1, resources.sizes().packed_tokens // self.size)
         held: list[Sequences] = []
         end, first = at + -at % self.size, None
         for own in stream:
@@ -107,10 +112,10 @@ class Windows:
         if first is not None and held:
             yield first, Sequences.joined(held)
 
-    def _concat(self, own: Sequences, scope: Scope) -> tuple[Sequences, Numbers]:
+    def _concat(self, own: Sequences, context: TaskContext) -> tuple[Sequences, Numbers]:
         """The members of the packs in turn, and where in their tokens each pack starts."""
         kept = own.tokens - (0 if self.keeps_remainder else own.tokens % self.length)
-        scope.count("tokens_left_over", own.tokens - kept)
+        context.count("tokens_left_over", own.tokens - kept)
         edges = np.append(np.arange(0, kept, self.length), kept)
         return own.between(0, kept).cut_at(edges), edges
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from recordmill.transforms import sql
+from recordmill.engine.sql import syntax
 
 _ALIASES = {
     "count_star": "count",
@@ -37,27 +37,27 @@ class Call:
 
 def with_calls_replaced(text: str, replacement: Callable[[Call], str]) -> str:
     def replaced(node: dict[str, Any]) -> Any:
-        if node["class"] != "FUNCTION" or not sql.is_aggregate(node):
+        if node["class"] != "FUNCTION" or not syntax.is_aggregate(node):
             return None
-        body = sql.macro_body(node)
-        new = sql.rewritten(body, replaced) if body else sql.parse(replacement(_call(node)))
+        body = syntax.macro_body(node)
+        new = syntax.rewritten(body, replaced) if body else syntax.parse(replacement(_call(node)))
         return new | {"alias": node["alias"]}
 
-    return sql.unparse(sql.rewritten(sql.parse(text), replaced))
+    return syntax.unparse(syntax.rewritten(syntax.parse(text), replaced))
 
 
 def call_in(text: str) -> Call:
     """Of an expression that is one call."""
-    return _call(sql.parse(text))
+    return _call(syntax.parse(text))
 
 
 def _call(node: dict[str, Any]) -> Call:
-    name, given = node["function_name"].lower(), sql.arguments_of(node)
-    arguments = tuple(map(sql.unparse, given))
+    name, given = node["function_name"].lower(), syntax.arguments_of(node)
+    arguments = tuple(map(syntax.unparse, given))
     # In `x.sum()`, the parser takes x for a schema.
     modified = node["distinct"] or node["order_bys"]["orders"] or node["schema"]
-    condition = node["filter"] and sql.unparse(node["filter"])
+    condition = node["filter"] and syntax.unparse(node["filter"])
     plain = not modified and len(arguments) <= 1
     names = given[0].get("column_names", []) if len(arguments) == 1 else []
     column = names[0] if len(names) == 1 else None
-    return Call(sql.unparse(node), _ALIASES.get(name, name), arguments, condition, plain, column)
+    return Call(syntax.unparse(node), _ALIASES.get(name, name), arguments, condition, plain, column)

@@ -13,9 +13,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from recordmill.engine.fields import FieldPath, require_field
-from recordmill.engine.keys import Key, shown_value
-from recordmill.engine.words import HIGHEST, LOWEST, Words, from_words, to_words
+from recordmill.engine.compute.fields import FieldPath, require_field
+from recordmill.engine.compute.int64_keys import (
+    HIGHEST,
+    LOWEST,
+    Int64s,
+    from_int64_keys,
+    to_int64_keys,
+)
+from recordmill.engine.compute.keys import Key, shown_value
 from recordmill.errors import ConfigError, DataError
 from recordmill.schema import TIMESTAMP, type_name
 
@@ -85,19 +91,19 @@ class Clock:
             duration = sum(int(Decimal(n) * _MILLISECONDS[unit] * 1000) for n, unit in terms)
         return duration if self.kind == pa.float64() else min(math.floor(duration), HIGHEST)
 
-    def read(self, batch: pa.RecordBatch, key: Key, label: str) -> Words:
+    def read(self, batch: pa.RecordBatch, key: Key, label: str) -> Int64s:
         values = self.path.values(batch)
         require_known(values, self.path, batch, key, label)
         try:
-            return to_words(values.cast(self.kind)) if len(values) else np.empty(0, np.int64)
+            return to_int64_keys(values.cast(self.kind)) if len(values) else np.empty(0, np.int64)
         except pa.ArrowInvalid as failure:
             reason = f"step '{label}' cannot compare times as {type_name(self.kind)}: {failure}."
             raise DataError(f"{reason} Cast the column.", column=str(self.path)) from None
 
-    def moved(self, times: Words, by: float) -> Words:
+    def moved(self, times: Int64s, by: float) -> Int64s:
         """The times plus a `length`, or minus one. They stop at the ends of their range."""
         if self.kind == pa.float64():
-            return to_words(pc.add(from_words(times, self.kind), float(by)))
+            return to_int64_keys(pc.add(from_int64_keys(times, self.kind), float(by)))
         by = int(by)
         return (np.minimum(times, HIGHEST - by) if by > 0 else np.maximum(times, LOWEST - by)) + by
 

@@ -11,15 +11,15 @@ import pyarrow as pa
 
 from recordmill.batches import RowCursor, concat
 from recordmill.casts import cast
-from recordmill.engine.exchange.partitioning import SameRows
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import (
-    Rows,
+from recordmill.engine.compute.batch import (
+    Batch,
     Stream,
 )
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import ZipPartitioning
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
 from recordmill.randomness import salt, scramble
@@ -64,18 +64,18 @@ class Concat(Step):
         # A column that only one branch used for itself is wanted by no later step.
         return Concat(fill_missing=True)
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        return aligned(site, inputs, self._schema(*(flow.schema for flow in inputs)))
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        return aligned(context, inputs, self._schema(*(builder.schema for builder in inputs)))
 
 
-def aligned(site: Site, inputs: Sequence[Flow], schema: pa.Schema) -> Flow:
+def aligned(context: BuildContext, inputs: Sequence[PlanBuilder], schema: pa.Schema) -> PlanBuilder:
     """The rows of each input in turn, with the columns of `schema`."""
-    for _, loss in _spelt(schema, [flow.schema for flow in inputs]):
+    for _, loss in _spelt(schema, [builder.schema for builder in inputs]):
         if loss:
-            site.warn(loss)
+            context.warn(loss)
     first, *others = (
-        flow.map_batches(functools.partial(_align, schema, salt("concat", number)), schema)
-        for number, flow in enumerate(inputs)
+        builder.map_batches(functools.partial(_align, schema, salt("concat", number)), schema)
+        for number, builder in enumerate(inputs)
     )
     return first.followed_by(others)
 
@@ -87,14 +87,14 @@ def _spelt(fields: Iterable[pa.Field], inputs: Sequence[pa.Schema]) -> list[tupl
     ]
 
 
-def _align(schema: pa.Schema, seed: int, rows: Rows, _: Scope) -> Rows:
-    present = rows.batch.schema.names
+def _align(schema: pa.Schema, seed: int, rows: Batch, _: TaskContext) -> Batch:
+    present = rows.data.schema.names
     columns = [
-        cast(rows.batch[f.name], f.type) if f.name in present else pa.nulls(rows.size, f.type)
+        cast(rows.data[f.name], f.type) if f.name in present else pa.nulls(rows.size, f.type)
         for f in schema
     ]
     # Rows of different inputs may share an id, and would then share every random choice.
-    return Rows(pa.RecordBatch.from_arrays(columns, schema=schema), scramble(rows.ids, seed))
+    return Batch(pa.RecordBatch.from_arrays(columns, schema=schema), scramble(rows.ids, seed))
 
 
 @step
@@ -112,17 +112,17 @@ class Zip(Step):
             raise ConfigError(reason, key="input")
         return pa.schema(fields)
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        schema = self._schema(*(flow.schema for flow in inputs))
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        schema = self._schema(*(builder.schema for builder in inputs))
         pair = functools.partial(_side_by_side, schema)
-        zipped = inputs[0].map_partitions(pair, schema, beside=inputs[1:], needs=SameRows())
-        return zipped.sized(sum(flow.size for flow in inputs))
+        zipped = inputs[0].map_partitions(pair, schema, beside=inputs[1:], needs=ZipPartitioning())
+        return zipped.sized(sum(builder.size for builder in inputs))
 
 
 def _side_by_side(schema: pa.Schema, first: Partition, *rest: Any) -> Stream:
     *others, _scope = rest
-    cursors = [RowCursor(rows.batch for rows in side) for side in others]
+    cursors = [RowCursor(rows.data for rows in side) for side in others]
     for rows in first:
         beside = [concat(list(cursor.take(rows.size))) for cursor in cursors]
-        columns = [column for batch in [rows.batch, *beside] for column in batch.columns]
-        yield Rows(pa.RecordBatch.from_arrays(columns, schema=schema), rows.ids)
+        columns = [column for batch in [rows.data, *beside] for column in batch.columns]
+        yield Batch(pa.RecordBatch.from_arrays(columns, schema=schema), rows.ids)

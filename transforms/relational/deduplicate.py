@@ -10,14 +10,14 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from recordmill.engine.fields import FieldPath, columns_of, match_fields
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import Stream
-from recordmill.engine.step import step
+from recordmill.engine.compute.batch import Stream
+from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
+from recordmill.engine.compute.streams import POSITIONS, as_positions
+from recordmill.engine.logical.step import step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
 from recordmill.options import Location, Names
-from recordmill.transforms.dropping import DroppingStep
 from recordmill.transforms.relational.repeats import repeats_in
-from recordmill.transforms.row_streams import PLACES, as_places
+from recordmill.transforms.rows.dropping import DroppingStep
 
 
 @step
@@ -42,11 +42,13 @@ class Deduplicate(DroppingStep):
         # Whole rows can be compared in any types.
         return set(self._uses(inputs[0])) if self.key else set()
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
-        (flow,) = inputs
-        repeats = repeats_in(flow, self._paths(flow.schema), _places_alone, PLACES)
-        return self._dropping_places("duplicate", flow, repeats)
+    def _build(
+        self, context: BuildContext, *inputs: PlanBuilder
+    ) -> PlanBuilder | dict[str, PlanBuilder]:
+        (builder,) = inputs
+        repeats = repeats_in(builder, self._paths(builder.schema), _positions_alone, POSITIONS)
+        return self._dropping_positions("duplicate", builder, repeats)
 
 
-def _places_alone(repeats: Stream) -> Stream:
-    return (as_places(rows.ids) for rows in repeats)
+def _positions_alone(repeats: Stream) -> Stream:
+    return (as_positions(rows.ids) for rows in repeats)

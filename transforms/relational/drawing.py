@@ -10,37 +10,38 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES, concat
-from recordmill.engine.fields import FieldPath
-from recordmill.engine.keys import Key, KeyNumbers
-from recordmill.engine.rows import Rows, Stream, coalesce
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
-from recordmill.engine.words import Words
+from recordmill import resources
+from recordmill.batches import concat
+from recordmill.engine.compute.batch import Batch, Stream, coalesce
+from recordmill.engine.compute.fields import FieldPath
+from recordmill.engine.compute.int64_keys import Int64s
+from recordmill.engine.compute.keys import Key, KeyNumbers
+from recordmill.engine.compute.streams import in_slices
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.randomness import scramble
 from recordmill.transforms.relational import _draws, growth
-from recordmill.transforms.row_streams import in_slices
 
-MAX_CANDIDATES = 10_000_000
 # Weights are whole numbers that add up to about this, so that cutting one out is exact.
 _TOTAL_WEIGHT = 2**44
 _BLOCK_BYTES = 32 << 20
 _CANDIDATE = pa.field("candidate", pa.int64())
 
 
-def save_candidates(value: Key, power: float, counted: Partition, scope: Scope, path: str) -> None:
+def save_candidates(
+    value: Key, power: float, counted: Partition, context: TaskContext, path: str
+) -> None:
     """`counted` has each value, and then its row count."""
     batches = [pa.record_batch([pa.nulls(0, value.types[0]), pa.nulls(0, pa.int64())], ["", "n"])]
     found = 0
     for rows in map(value.without_nulls, counted):
-        batches.append(
-            pa.record_batch([*value.values(rows.batch), rows.batch.column(1)], ["", "n"])
-        )
-        if (found := found + rows.size) > MAX_CANDIDATES:
+        batches.append(pa.record_batch([*value.values(rows.data), rows.data.column(1)], ["", "n"]))
+        if (found := found + rows.size) > resources.sizes().most_candidates:
             raise DataError(
-                f"step '{scope.label}' has more than {MAX_CANDIDATES:,} values to draw from. "
+                f"step '{context.label}' has more than {resources.sizes().most_candidates:,} "
+                "values to draw from. "
                 "Give `from` a step that samples or filters them."
             )
     values, counts = concat(batches).columns
@@ -58,11 +59,11 @@ class Candidates:
         key = Key((FieldPath(("value",)),), (self.values.type,))
         self._numbers.add(key, pa.record_batch({"value": self.values}))
 
-    def find(self, value: Key, batch: pa.RecordBatch) -> Words:
+    def find(self, value: Key, batch: pa.RecordBatch) -> Int64s:
         """Each row's own candidate, or -1."""
         return self._numbers.find(value, batch) - 1
 
-    def weight_before(self, chosen: Words) -> NDArray[np.uint64]:
+    def weight_before(self, chosen: Int64s) -> NDArray[np.uint64]:
         """Running totals. They may wrap around, and their differences still hold."""
         return growth.totals(self.weights[chosen]).view(np.uint64)
 
@@ -71,9 +72,9 @@ class Candidates:
 class _Excluded:
     """Runs of rising candidates. Run n lies between `edges` n and n + 1."""
 
-    candidates: Words
+    candidates: Int64s
     weight_before: NDArray[np.uint64]
-    edges: Words
+    edges: Int64s
 
 
 @dataclass(frozen=True)
@@ -93,21 +94,21 @@ class Draws:
     def seen_schema(self) -> pa.Schema:
         return pa.schema([*zip(self.seen_key.columns, self.owner.types, strict=True), _CANDIDATE])
 
-    def seen(self, owner: Key, value: Key, rows: Rows, _: Scope, side: Candidates) -> Rows:
-        found = side.find(value, rows.batch)
-        batch = pa.record_batch([*owner.values(rows.batch), found], schema=self.seen_schema)
-        return self.seen_key.without_nulls(Rows(batch, rows.ids).keep(found >= 0))
+    def seen(self, owner: Key, value: Key, rows: Batch, _: TaskContext, side: Candidates) -> Batch:
+        found = side.find(value, rows.data)
+        batch = pa.record_batch([*owner.values(rows.data), found], schema=self.seen_schema)
+        return self.seen_key.without_nulls(Batch(batch, rows.ids).keep(found >= 0))
 
-    def for_any_row(self, stream: Stream, scope: Scope, side: Candidates) -> Stream:
+    def for_any_row(self, stream: Stream, context: TaskContext, side: Candidates) -> Stream:
         for rows in self._in_small_batches(iter(stream), side):
-            yield self._with_draws(rows, *self._unseen_but_for_own(rows, side), scope, side)
+            yield self._with_draws(rows, *self._unseen_but_for_own(rows, side), context, side)
 
     def for_owners(
-        self, stream: Partition, seen: Partition, scope: Scope, side: Candidates
+        self, stream: Partition, seen: Partition, context: TaskContext, side: Candidates
     ) -> Stream:
         numbers, excluded = seen.prepared(functools.partial(self._index, seen, side))
         for rows in self._in_small_batches(iter(stream), side):
-            owners = numbers.find(self.owner, rows.batch)
+            owners = numbers.find(self.owner, rows.data)
             values, counts = self._draw(rows, excluded, owners, side)
             if not (known := owners > 0).all():
                 # A row with a null key has seen only its own value.
@@ -117,15 +118,14 @@ class Draws:
                 merged, from_known = np.empty(counts.sum(), np.int64), np.repeat(known, counts)
                 merged[from_known], merged[~from_known] = values, alone
                 values = merged
-            yield self._with_draws(rows, values, counts, scope, side)
+            yield self._with_draws(rows, values, counts, context, side)
 
     def _index(self, seen: Partition, side: Candidates) -> tuple[KeyNumbers, _Excluded]:
         numbers, pairs = KeyNumbers(), np.empty(0, np.int64)
         # A block at a time, so that a key takes room for what it has seen, and not how often.
         for rows in coalesce(seen, _BLOCK_BYTES):
             own = (
-                numbers.add(self.seen_key, rows.batch) << 32
-                | rows.batch[_CANDIDATE.name].to_numpy()
+                numbers.add(self.seen_key, rows.data) << 32 | rows.data[_CANDIDATE.name].to_numpy()
             )
             pairs = np.sort(np.concatenate([pairs, own]))
             pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])]
@@ -133,15 +133,15 @@ class Draws:
         chosen = pairs & 0xFFFFFFFF
         return numbers, _Excluded(chosen, side.weight_before(chosen), edges)
 
-    def _unseen_but_for_own(self, rows: Rows, side: Candidates) -> tuple[Words, Words]:
-        found = side.find(self.value, rows.batch)
+    def _unseen_but_for_own(self, rows: Batch, side: Candidates) -> tuple[Int64s, Int64s]:
+        found = side.find(self.value, rows.data)
         own = found[found >= 0]
         excluded = _Excluded(own, side.weight_before(own), growth.totals(found >= 0))
         return self._draw(rows, excluded, np.arange(rows.size), side)
 
     def _draw(
-        self, rows: Rows, excluded: _Excluded, runs: Words, side: Candidates
-    ) -> tuple[Words, Words]:
+        self, rows: Batch, excluded: _Excluded, runs: Int64s, side: Candidates
+    ) -> tuple[Int64s, Int64s]:
         starts, stops = excluded.edges[runs], excluded.edges[runs + 1]
         seeds = scramble(rows.ids, self.seed)
         return _draws.draw(
@@ -155,19 +155,20 @@ class Draws:
         )
 
     def _in_small_batches(self, stream: Stream, side: Candidates) -> Stream:
-        return in_slices(stream, max(1, 4 * BATCH_BYTES // (self.count * side.widest)))
+        return in_slices(stream, max(1, 4 * resources.sizes().batch // (self.count * side.widest)))
 
     def _with_draws(
-        self, rows: Rows, drawn: Words, counts: Words, scope: Scope, side: Candidates
-    ) -> Rows:
+        self, rows: Batch, drawn: Int64s, counts: Int64s, context: TaskContext, side: Candidates
+    ) -> Batch:
         if short := int(np.count_nonzero(counts < self.count)):
-            scope.count("rows_short", short)
-            scope.count("negatives_missing", self.count * rows.size - len(drawn))
-            scope.warn(
-                f"step '{scope.label}': {{count}} row(s) got fewer than {self.count:,} negatives, "
+            context.count("rows_short", short)
+            context.count("negatives_missing", self.count * rows.size - len(drawn))
+            context.warn(
+                f"step '{context.label}': {{count}} row(s) got fewer than {self.count:,} "
+                "negatives, "
                 "since no more values were left to draw.",
                 short,
             )
         offsets = growth.totals(counts).astype(np.int32)
         lists = pa.ListArray.from_arrays(offsets, side.values.take(drawn))
-        return Rows(pa.record_batch([*rows.batch.columns, lists], schema=self.schema), rows.ids)
+        return Batch(pa.record_batch([*rows.data.columns, lists], schema=self.schema), rows.ids)

@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import list_items, list_offsets
-from recordmill.engine.fields import FieldPath, match_fields
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.keys import Key
-from recordmill.engine.rows import Rows, Stream, with_fields
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.ledger import ADDED, FILTERED
-from recordmill.engine.tasks.task import Scope
-from recordmill.engine.words import Words
+from recordmill.engine.compute.batch import Batch, Stream, with_fields
+from recordmill.engine.compute.fields import FieldPath, match_fields
+from recordmill.engine.compute.int64_keys import Int64s
+from recordmill.engine.compute.keys import Key
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.metrics import ADDED, FILTERED
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.spelling import spelling_of
 from recordmill.options import Names
@@ -67,11 +67,11 @@ class Explode(Step):
         require_new_column(schema.names, self.position, "position")
         return schema.append(pa.field(self.position, pa.int64())) if self.position else schema
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
-        schema = self._schema(flow.schema)
-        explosion = _Explosion(self._lists(flow.schema), self.position, self.keep_empty, schema)
-        return flow.map(explosion.run, schema)
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
+        schema = self._schema(builder.schema)
+        explosion = _Explosion(self._lists(builder.schema), self.position, self.keep_empty, schema)
+        return builder.map(explosion.run, schema)
 
 
 def _naming_key(schema: pa.Schema) -> Key:
@@ -92,38 +92,38 @@ class _Explosion:
         made = {*map(str, self.paths), self.position}
         return [name for name in self.schema.names if name not in made]
 
-    def run(self, stream: Stream, scope: Scope) -> Stream:
+    def run(self, stream: Stream, context: TaskContext) -> Stream:
         for rows in stream:
-            lists = {str(path): _as_lists(path.values(rows.batch)) for path in self.paths}
-            offsets = self._common_offsets(rows.batch, lists, scope)
+            lists = {str(path): _as_lists(path.values(rows.data)) for path in self.paths}
+            offsets = self._common_offsets(rows.data, lists, context)
             lengths = np.diff(offsets)
             counts = np.maximum(lengths, int(self.keep_empty))
             kept = int(np.count_nonzero(counts))
-            scope.count("rows_exploded", int(np.count_nonzero(lengths)))
-            scope.count(FILTERED, rows.size - kept)
-            scope.count(ADDED, int(counts.sum()) - kept)
-            others = Rows(rows.batch.select(self._repeated), rows.ids)
-            sizes = counts * (8 + growth.row_sizes(others.batch.columns))
+            context.count("rows_exploded", int(np.count_nonzero(lengths)))
+            context.count(FILTERED, rows.size - kept)
+            context.count(ADDED, int(counts.sum()) - kept)
+            others = Batch(rows.data.select(self._repeated), rows.ids)
+            sizes = counts * (8 + growth.row_sizes(others.data.columns))
             sizes += growth.row_sizes(lists.values())
             items = {name: list_items(own) for name, own in lists.items()}
             for parents, ranks in growth.children(counts, sizes.astype(np.int64)):
                 empty = lengths[parents] == 0 if self.keep_empty else None
                 picked = pa.array(offsets[parents] + ranks, mask=empty)
-                columns = {name: others.batch[name].take(parents) for name in self._repeated}
+                columns = {name: others.data[name].take(parents) for name in self._repeated}
                 columns |= {name: own.take(picked) for name, own in items.items()}
                 columns[self.position or ""] = pa.array(ranks, mask=empty)
                 batch = pa.record_batch([columns[n] for n in self.schema.names], schema=self.schema)
-                yield Rows(batch, growth.child_ids(rows.ids[parents], ranks))
+                yield Batch(batch, growth.child_ids(rows.ids[parents], ranks))
 
     def _common_offsets(
-        self, batch: pa.RecordBatch, lists: dict[str, pa.Array], scope: Scope
-    ) -> Words:
+        self, batch: pa.RecordBatch, lists: dict[str, pa.Array], context: TaskContext
+    ) -> Int64s:
         (first, offsets), *others = ((name, list_offsets(own)) for name, own in lists.items())
         for name, own in others:
             if (unequal := own[1:] != offsets[1:]).any():
                 row = int(unequal.argmax())
                 raise DataError(
-                    f"step '{scope.label}': in the row with "
+                    f"step '{context.label}': in the row with "
                     f"{_naming_key(batch.schema).describe(batch, row)}, '{first}' has "
                     f"{offsets[row + 1] - offsets[row]:,} item(s) and '{name}' has "
                     f"{own[row + 1] - own[row]:,}. Filter such rows out first, or explode each "

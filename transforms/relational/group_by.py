@@ -15,31 +15,28 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.batches import no_rows
 from recordmill.casts import cast_batch
-from recordmill.engine import duck
-from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.exchange.ordering import ByIds, Order
-from recordmill.engine.exchange.partitioning import ByHash, Single
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import key_hash
-from recordmill.engine.keys import Key
-from recordmill.engine.rows import Rows, Stream, anonymous
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch, Stream, anonymous
+from recordmill.engine.compute.hashing import key_hash
+from recordmill.engine.compute.keys import Key
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.by_columns import ByColumns
+from recordmill.engine.shuffle.ordering import ByIds, Order
+from recordmill.engine.shuffle.partitioning import HashPartitioning, SinglePartition
+from recordmill.engine.sql import duck
+from recordmill.engine.sql.expressions import Expressions, revision_of
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
 from recordmill.randomness import salt
 from recordmill.schema import first_repeat
-from recordmill.transforms.expressions import Expressions, revision_of
 from recordmill.transforms.relational.partial_aggregates import Partials, key_names, query_input
 
 _SEED = salt("group_by")
-# When DuckDB runs short of memory, `first` and `last` no longer follow the order of their input.
-# So a query gets only this much, and then the rest of its last group.
-BLOCK_BYTES = 16 << 20
-_MEMORY = "400MB"
 _ID = pa.field("recordmill id", pa.uint64())
 
 
@@ -91,37 +88,42 @@ class GroupBy(Step):
     def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
         return [set(self._uses(inputs[0]))]
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
         rows = inputs[0].map_batches(functools.partial(_counted, "rows_grouped"))
         return self._grouped(rows).map_batches(functools.partial(_counted, "groups"))
 
-    def _grouped(self, flow: Flow) -> Flow:
-        query, names = self._query(flow.schema), self._uses(flow.schema) or flow.schema.names[:1]
+    def _grouped(self, builder: PlanBuilder) -> PlanBuilder:
+        query, names = (
+            self._query(builder.schema),
+            self._uses(builder.schema) or builder.schema.names[:1],
+        )
         order: Order | None = ByIds() if self.key else None
         texts = (self.columns or {}).values()
-        partials = None if self.order_by else Partials.of(texts, query.key, query.uses, flow.schema)
+        partials = (
+            None if self.order_by else Partials.of(texts, query.key, query.uses, builder.schema)
+        )
         if self.order_by:
-            order = dataclasses.replace(self._order(flow.schema), ids_first=True)
+            order = dataclasses.replace(self._order(builder.schema), ids_first=True)
         elif partials:
-            flow, names = flow.map(partials.run, partials.schema), partials.schema.names
+            builder, names = builder.map(partials.run, partials.schema), partials.schema.names
             key = Key.parse(key_names(query.key), partials.schema, "key")
             merges = ", ".join(partials.merges)
             parts = tuple(names[len(key.paths) :])
             query, order = dataclasses.replace(query, key=key, select_list=merges, uses=parts), None
-        narrow = pa.schema([flow.schema.field(name) for name in names])
-        keyed = flow.map_batches(functools.partial(_keyed, query.key, names), narrow)
-        needs = ByHash() if self.key else Single()
+        narrow = pa.schema([builder.schema.field(name) for name in names])
+        keyed = builder.map_batches(functools.partial(_keyed, query.key, names), narrow)
+        needs = HashPartitioning() if self.key else SinglePartition()
         aggregate = functools.partial(query.merge if partials else query.run, narrow)
         return keyed.map_partitions(aggregate, query.schema, needs=needs, order=order)
 
 
-def _counted(kind: str, rows: Rows, scope: Scope) -> Rows:
-    scope.count(kind, rows.size)
+def _counted(kind: str, rows: Batch, context: TaskContext) -> Batch:
+    context.count(kind, rows.size)
     return rows
 
 
-def _keyed(key: Key, names: Sequence[str], rows: Rows, _: Scope) -> Rows:
-    return Rows(rows.batch.select(names), key_hash(key.values(rows.batch), rows.size, _SEED))
+def _keyed(key: Key, names: Sequence[str], rows: Batch, _: TaskContext) -> Batch:
+    return Batch(rows.data.select(names), key_hash(key.values(rows.data), rows.size, _SEED))
 
 
 @dataclass(frozen=True)
@@ -133,18 +135,20 @@ class _Query:
     subject: str
     """The user's columns, for a message."""
 
-    def run(self, given: pa.Schema, partition: Partition, scope: Scope) -> Stream:
+    def run(self, given: pa.Schema, partition: Partition, context: TaskContext) -> Stream:
         blocks = _Blocks(iter(partition))
         empty = self._input(anonymous(no_rows(given)))
-        with duck.Session(_MEMORY) as session:
+        with duck.Session(resources.sizes().aggregate_memory) as session:
             # As in SQL, no rows with no key are still one group.
             wanted = blocks.has_more or not self.key.paths
             while wanted:
                 batches = map(self._input, blocks.next_block())
-                yield from self._aggregated(session.query(self._sql, empty.schema, batches), scope)
+                yield from self._aggregated(
+                    session.query(self._sql, empty.schema, batches), context
+                )
                 wanted = blocks.has_more
 
-    def merge(self, given: pa.Schema, partition: Partition, scope: Scope) -> Stream:
+    def merge(self, given: pa.Schema, partition: Partition, context: TaskContext) -> Stream:
         """Partial results have no hot key, so a partition of them fits in memory."""
 
         def results() -> Iterator[pa.RecordBatch]:
@@ -152,7 +156,7 @@ class _Query:
             table = pa.Table.from_batches(map(self._input, [empty, *partition]))
             yield from duck.query(self._sql, table).to_batches()
 
-        return self._aggregated(results(), scope)
+        return self._aggregated(results(), context)
 
     @property
     def _sql(self) -> str:
@@ -161,22 +165,23 @@ class _Query:
         key = ", ".join(map(duck.quoted, [_ID.name, *key_names(self.key)]))
         return f"SELECT {key}, {self.select_list} FROM input GROUP BY {key} ORDER BY 1"
 
-    def _input(self, rows: Rows) -> pa.RecordBatch:
-        return query_input(rows.batch, self.key, self.uses).append_column(_ID, pa.array(rows.ids))
+    def _input(self, rows: Batch) -> pa.RecordBatch:
+        return query_input(rows.data, self.key, self.uses).append_column(_ID, pa.array(rows.ids))
 
-    def _aggregated(self, results: Iterator[pa.RecordBatch], scope: Scope) -> Stream:
+    def _aggregated(self, results: Iterator[pa.RecordBatch], context: TaskContext) -> Stream:
         try:
             for batch in results:
-                yield Rows(
+                yield Batch(
                     cast_batch(batch.remove_column(0), self.schema), batch.column(0).to_numpy()
                 )
         except duckdb.OutOfMemoryException as failure:
             raise DataError(
-                f"step '{scope.label}' needs more than {_MEMORY} for the aggregates of one key. "
+                f"step '{context.label}' needs more than {resources.sizes().aggregate_memory} for "
+                "the aggregates of one key. "
                 "Filter or sample that key's rows first, or collect fewer values."
             ) from failure
         except (duckdb.Error, pa.ArrowInvalid, OSError) as failure:
-            raise duck.cannot_aggregate(scope.label, self.subject, failure) from failure
+            raise duck.cannot_aggregate(context.label, self.subject, failure) from failure
 
 
 class _Blocks:
@@ -193,7 +198,11 @@ class _Blocks:
     def next_block(self) -> Stream:
         filled, last = 0, None
         while (rows := self._next) is not None:
-            if last is not None and filled >= BLOCK_BYTES and rows.ids[-1] != last:
+            if (
+                last is not None
+                and filled >= resources.sizes().group_block
+                and rows.ids[-1] != last
+            ):
                 end = int(np.searchsorted(rows.ids, last, "right"))
                 self._next = rows.slice(end, rows.size)
                 yield rows.slice(0, end)

@@ -6,48 +6,47 @@ import dataclasses
 
 import numpy as np
 
-from recordmill.batches import BATCH_BYTES
-from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.fields import FieldPath
-from recordmill.engine.keys import Key, KeyNumbers
-from recordmill.engine.rows import TAG, Rows, Stream, concat_rows
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill import resources
+from recordmill.engine.compute.batch import TAG, Batch, Stream, concat_batches
+from recordmill.engine.compute.fields import FieldPath
+from recordmill.engine.compute.keys import Key, KeyNumbers
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.errors import DataError
-
-MAX_GROUP_BYTES = 256 << 20
 
 
 def by_group(partition: Partition, key: Key, numbers: KeyNumbers, order: ByColumns) -> Stream:
     """The rows, `tagged` with their keys' numbers, which rise."""
 
-    def numbered(rows: Rows) -> Rows:
-        return rows.tagged(numbers.add(key, rows.batch))
+    def numbered(rows: Batch) -> Batch:
+        return rows.tagged(numbers.add(key, rows.data))
 
     terms = ((FieldPath((TAG.name,)), False), *order.terms)
     return partition.sorted(dataclasses.replace(order, terms=terms), numbered)
 
 
-def whole_groups(key: Key, order: ByColumns, partition: Partition, scope: Scope) -> Stream:
+def whole_groups(key: Key, order: ByColumns, partition: Partition, context: TaskContext) -> Stream:
     """Batches that cut no group. Null is a key too."""
-    held: list[Rows] = []
+    held: list[Batch] = []
     held_bytes = group_bytes = 0
     last = None
     for tagged in by_group(partition, key, KeyNumbers(nulls_match=True), order):
         rows, numbers = tagged.untagged()
         if numbers[-1] != last:
             start = int(np.searchsorted(numbers, numbers[-1]))
-            if held_bytes >= BATCH_BYTES:
-                yield concat_rows([*held, rows.slice(0, start)])
+            if held_bytes >= resources.sizes().batch:
+                yield concat_batches([*held, rows.slice(0, start)])
                 rows, start, held, held_bytes = rows.slice(start, rows.size), 0, [], 0
             last, group_bytes = numbers[-1], -rows.slice(0, start).nbytes
         held.append(rows)
         held_bytes, group_bytes = held_bytes + rows.nbytes, group_bytes + rows.nbytes
-        if group_bytes > MAX_GROUP_BYTES:
+        if group_bytes > resources.sizes().largest_group:
             raise DataError(
-                f"step '{scope.label}': the rows with {key.describe(rows.batch, rows.size - 1)} "
-                f"take more than {MAX_GROUP_BYTES >> 20} MiB, too much for one batch. Filter or "
+                f"step '{context.label}': the rows with {key.describe(rows.data, rows.size - 1)} "
+                f"take more than {resources.sizes().largest_group >> 20} MiB, too much for one "
+                "batch. Filter or "
                 "sample them first, or add a column to `key`."
             )
     if held:
-        yield concat_rows(held)
+        yield concat_batches(held)

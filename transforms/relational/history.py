@@ -12,17 +12,17 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.exchange.partitioning import ByHash
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.keys import Key, KeyNumbers
-from recordmill.engine.rows import Rows, Stream
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch, Stream
+from recordmill.engine.compute.keys import Key, KeyNumbers
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import HashPartitioning
+from recordmill.engine.sql.expressions import revision_of
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import SQL, Names, Options, Sql
 from recordmill.schema import require_new_column
-from recordmill.transforms.expressions import revision_of
 from recordmill.transforms.relational import growth
 from recordmill.transforms.relational.clock import Clock, Duration
 from recordmill.transforms.relational.lookback import Lookback
@@ -98,12 +98,12 @@ class History(Step):
         values = revision_of((window.value for window in windows), schemas[0], aggregate=True)
         return max(values, revision_of((w.where for w in windows if w.where), schemas[0]))
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
-        plan = self._plan(flow.schema)
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
+        plan = self._plan(builder.schema)
         added = sum(column.values_per_row for column in plan.columns)
-        result = flow.map_partitions(plan.run, plan.schema, needs=ByHash(plan.key))
-        return result.sized(flow.size * (1 + added / len(flow.schema)))
+        result = builder.map_partitions(plan.run, plan.schema, needs=HashPartitioning(plan.key))
+        return result.sized(builder.size * (1 + added / len(builder.schema)))
 
 
 @dataclass(frozen=True)
@@ -117,33 +117,35 @@ class _History:
     def schema(self) -> pa.Schema:
         return pa.schema([*self.given, *(column.field for column in self.columns)])
 
-    def run(self, partition: Partition, scope: Scope) -> Stream:
-        numbers, spill_in = KeyNumbers(), None if partition.fits_memory else scope.task
+    def run(self, partition: Partition, context: TaskContext) -> Stream:
+        numbers, spill_in = KeyNumbers(), None if partition.fits_memory else context.task
 
-        def stamp(rows: Rows) -> Rows:
-            times = self.clock.read(rows.batch, self.key, scope.label)
-            return stamped(rows, numbers.add(self.key, rows.batch), times)
+        def stamp(rows: Batch) -> Batch:
+            times = self.clock.read(rows.data, self.key, context.label)
+            return stamped(rows, numbers.add(self.key, rows.data), times)
 
         with contextlib.ExitStack() as files:
             stream = partition.sorted(BY_KEY_AND_TIME, stamp)
             present = files.enter_context(Timeline(stream, self.given, spill_in))
             pasts = [
-                files.enter_context(column.past(present.blocks(), scope, spill_in))
+                files.enter_context(column.past(present.blocks(), context, spill_in))
                 for column in self.columns
             ]
             for rows in present.blocks():
                 try:
-                    yield from self._extended(rows, pasts, scope)
+                    yield from self._extended(rows, pasts, context)
                 except WindowTooLargeError as large:
-                    which = self.key.describe(rows.batch, large.row)
-                    raise DataError(f"step '{scope.label}': for {which}, {large}") from None
+                    which = self.key.describe(rows.data, large.row)
+                    raise DataError(f"step '{context.label}': for {which}, {large}") from None
 
-    def _extended(self, rows: Rows, pasts: Sequence[Timeline], scope: Scope) -> Stream:
+    def _extended(self, rows: Batch, pasts: Sequence[Timeline], context: TaskContext) -> Stream:
         pairs = zip(self.columns, pasts, strict=True)
-        sizes, makers = zip(*(own.look_back(rows, past, scope) for own, past in pairs), strict=True)
+        sizes, makers = zip(
+            *(own.look_back(rows, past, context) for own, past in pairs), strict=True
+        )
         rows = unstamped(rows)
-        in_all = np.broadcast_to(sum(sizes, growth.row_sizes(rows.batch.columns)), rows.size)
+        in_all = np.broadcast_to(sum(sizes, growth.row_sizes(rows.data.columns)), rows.size)
         for run in growth.runs(in_all):
-            columns = [*rows.batch[run].columns, *(make(run) for make in makers)]
-            yield Rows(pa.RecordBatch.from_arrays(columns, schema=self.schema), rows.ids[run])
-            scope.task.workspace.heartbeat()
+            columns = [*rows.data[run].columns, *(make(run) for make in makers)]
+            yield Batch(pa.RecordBatch.from_arrays(columns, schema=self.schema), rows.ids[run])
+            context.task.staging_area.heartbeat()

@@ -10,13 +10,13 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.exchange.for_lookup import ForLookup
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.keys import Key
-from recordmill.engine.rows import Rows
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.ledger import Tally
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch
+from recordmill.engine.compute.keys import Key
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.metrics import Metrics
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.broadcast_or_hash import BroadcastOrHash
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names
 from recordmill.schema import first_repeat, require_new_column
@@ -106,15 +106,15 @@ class Join(Step):
         added = {name for name in matching.added.names if self.prefix + name in wanted}
         return [wanted & set(inputs[0].names) | set(left), added | set(right)]
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
         left, right = inputs
         matching = self._matching(left.schema, right.schema)
         if self.max_unmatched_rate is not None:
-            site.check(_FewUnmatched(site.label, self.max_unmatched_rate))
+            context.check(_FewUnmatched(context.label, self.max_unmatched_rate))
         names = list(dict.fromkeys([*matching.compared[1], *matching.added.names]))
         narrow = functools.partial(_matchable, matching.right_key, names)
         right = right.map_batches(narrow, pa.schema([right.schema.field(n) for n in names]))
-        needs = ForLookup(matching.left_key, matching.right_key)
+        needs = BroadcastOrHash(matching.left_key, matching.right_key)
         joined = left.map_partitions(matching.run, matching.schema, beside=[right], needs=needs)
         return joined.sized(left.size * len(matching.schema) / len(left.schema))
 
@@ -131,9 +131,9 @@ def _on_both_sides(parse: Any, names: Any, inputs: Sequence[pa.Schema]) -> list[
     return found
 
 
-def _matchable(key: Key, names: Sequence[str], rows: Rows, scope: Scope) -> Rows:
-    scope.count("rows_on_the_right", rows.size)
-    return key.without_nulls(Rows(rows.batch.select(names), rows.ids))
+def _matchable(key: Key, names: Sequence[str], rows: Batch, context: TaskContext) -> Batch:
+    context.count("rows_on_the_right", rows.size)
+    return key.without_nulls(Batch(rows.data.select(names), rows.ids))
 
 
 @dataclass(frozen=True)
@@ -141,9 +141,9 @@ class _FewUnmatched:
     label: str
     most: float
 
-    def __call__(self, tally: Tally) -> None:
-        unmatched = tally.counts[self.label, UNMATCHED]
-        rows = unmatched + tally.counts[self.label, MATCHED]
+    def __call__(self, metrics: Metrics) -> None:
+        unmatched = metrics.counts[self.label, UNMATCHED]
+        rows = unmatched + metrics.counts[self.label, MATCHED]
         if rows and unmatched / rows > self.most:
             raise DataError(
                 f"step '{self.label}': {unmatched:,} of {rows:,} rows have no match, a rate of "

@@ -9,12 +9,12 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.casts import cast
-from recordmill.engine import duck
-from recordmill.engine.rows import Rows, Stream
-from recordmill.engine.tasks.task import Scope, Task
-from recordmill.engine.words import Words
+from recordmill.engine.compute.batch import Batch, Stream
+from recordmill.engine.compute.int64_keys import Int64s
+from recordmill.engine.runtime.task import Task, TaskContext
+from recordmill.engine.sql import duck
+from recordmill.engine.sql.expressions import Expressions
 from recordmill.errors import ConfigError
-from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.relational.aggregates import Call, with_calls_replaced
 from recordmill.transforms.relational.clock import Clock, Duration
 from recordmill.transforms.relational.timeline import Timeline, stamped, stamps
@@ -78,42 +78,44 @@ class Lookback:
         """A guess, for the size of later exchanges."""
         return self.last or _USUAL_LIST_LENGTH if pa.types.is_list(self.field.type) else 1
 
-    def past(self, stream: Stream, scope: Scope, spill_in: Task | None) -> Timeline:
+    def past(self, stream: Stream, context: TaskContext, spill_in: Task | None) -> Timeline:
         """The rows that a window may hold, with only what the calls need of them."""
         fields = {field.name: field for call in self.calls for field in call.inputs}
 
-        def narrowed(rows: Rows) -> Rows:
+        def narrowed(rows: Batch) -> Batch:
             seen = stamps(rows)[0] > 0
             if self.where:
-                seen &= holds(self.where, rows, scope)[0]
+                seen &= holds(self.where, rows, context)[0]
             rows = rows.keep(seen)
-            batch = rows.batch.select([])
+            batch = rows.data.select([])
             for call in self.calls if rows.size else ():
-                for field, values in zip(call.inputs, call.read(rows.batch, scope), strict=True):
+                for field, values in zip(call.inputs, call.read(rows.data, context), strict=True):
                     if field.name not in batch.schema.names:
                         batch = batch.append_column(field, values)
-            return stamped(Rows(batch, rows.ids), *stamps(rows))
+            return stamped(Batch(batch, rows.ids), *stamps(rows))
 
         kept = (rows for rows in map(narrowed, stream) if rows.size)
         return Timeline(kept, pa.schema(fields.values()), spill_in)
 
     def look_back(
-        self, rows: Rows, past: Timeline, scope: Scope
-    ) -> tuple[Words | int, Callable[[slice], pa.Array]]:
+        self, rows: Batch, past: Timeline, context: TaskContext
+    ) -> tuple[Int64s | int, Callable[[slice], pa.Array]]:
         """How large each row's value is, and what makes the values for a run of the rows."""
         starts, stops = self._windows(rows, past)
-        sizes, makers = zip(*(c.over(past, starts, stops, scope) for c in self.calls), strict=True)
+        sizes, makers = zip(
+            *(c.over(past, starts, stops, context) for c in self.calls), strict=True
+        )
 
         def make(run: slice) -> pa.Array:
             results = [own(run) for own in makers]
             if self.around:
                 batch = pa.record_batch(results, [call.field.name for call in self.calls])
-                results = self.around.evaluate([batch], scope.label)
+                results = self.around.evaluate([batch], context.label)
             return cast(results[0], self.field.type)
 
         return sum(sizes), make
 
-    def _windows(self, rows: Rows, past: Timeline) -> tuple[Words, Words]:
+    def _windows(self, rows: Batch, past: Timeline) -> tuple[Int64s, Int64s]:
         keys, times = stamps(rows)
         starts, stops = past.span(keys)
         stops = past.search(

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordmill.batches import BATCH_BYTES
-from recordmill.engine.keys import Key, KeyNumbers, shown_value
-from recordmill.engine.rows import Rows, Stream, coalesce
-from recordmill.engine.tasks.ledger import ADDED, FILTERED
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
-from recordmill.engine.words import Words
+from recordmill import resources
+from recordmill.engine.compute.batch import Batch, Stream, coalesce
+from recordmill.engine.compute.int64_keys import Int64s
+from recordmill.engine.compute.keys import Key, KeyNumbers, shown_value
+from recordmill.engine.runtime.metrics import ADDED, FILTERED
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import DataError
 from recordmill.transforms.relational import growth
 from recordmill.transforms.relational.clock import Clock
@@ -38,8 +38,8 @@ class Timing:
     within: float | None
 
     def nearest(
-        self, right: Timeline, starts: Words, stops: Words, times: Words
-    ) -> tuple[Words, Words]:
+        self, right: Timeline, starts: Int64s, stops: Int64s, times: Int64s
+    ) -> tuple[Int64s, Int64s]:
         """Of each key's span, the rows at the chosen time."""
         edge = right.search(starts, stops, times, past_equal=self.inclusive != self.after)
         found = edge < stops if self.after else edge > starts
@@ -78,50 +78,50 @@ class Matching:
         times = [clock.path.column for clock in clocks]
         return self.left_key.columns + times[:1], self.right_key.columns + times[1:]
 
-    def run(self, left: Partition, right: Partition, scope: Scope) -> Stream:
-        numbers, timeline = right.prepared(functools.partial(self._index, right, scope))
+    def run(self, left: Partition, right: Partition, context: TaskContext) -> Stream:
+        numbers, timeline = right.prepared(functools.partial(self._index, right, context))
 
-        def stamp(rows: Rows) -> Rows:
-            keys = numbers.find(self.left_key, rows.batch)
+        def stamp(rows: Batch) -> Batch:
+            keys = numbers.find(self.left_key, rows.data)
             clock = self.timing.left if self.timing else None
-            return stamped(rows, keys, _times(clock, self.left_key, rows, scope))
+            return stamped(rows, keys, _times(clock, self.left_key, rows, context))
 
         with timeline:
             stream = (
                 left.sorted(BY_KEY_AND_TIME, stamp) if timeline.is_on_disk else map(stamp, left)
             )
-            for rows in coalesce(stream, BATCH_BYTES // 4):
-                yield from self._joined(rows, timeline, scope)
+            for rows in coalesce(stream, resources.sizes().batch // 4):
+                yield from self._joined(rows, timeline, context)
 
-    def _index(self, right: Partition, scope: Scope) -> tuple[KeyNumbers, Timeline]:
+    def _index(self, right: Partition, context: TaskContext) -> tuple[KeyNumbers, Timeline]:
         numbers = KeyNumbers()
 
-        def stamp(rows: Rows) -> Rows:
+        def stamp(rows: Batch) -> Batch:
             clock = self.timing.right if self.timing else None
-            times = _times(clock, self.right_key, rows, scope)
-            added = Rows(rows.batch.select(self.added.names), rows.ids)
-            return stamped(added, numbers.add(self.right_key, rows.batch), times)
+            times = _times(clock, self.right_key, rows, context)
+            added = Batch(rows.data.select(self.added.names), rows.ids)
+            return stamped(added, numbers.add(self.right_key, rows.data), times)
 
-        spill_in = None if right.fits_memory else scope.task
+        spill_in = None if right.fits_memory else context.task
         return numbers, Timeline(right.sorted(BY_KEY_AND_TIME, stamp), self.added, spill_in)
 
-    def _joined(self, rows: Rows, right: Timeline, scope: Scope) -> Stream:
+    def _joined(self, rows: Batch, right: Timeline, context: TaskContext) -> Stream:
         (keys, times), rows = stamps(rows), unstamped(rows)
         starts, stops = right.span(keys)
         if self.timing:
             starts, stops = self.timing.nearest(right, starts, stops, times)
         matched = starts < stops
-        scope.count(MATCHED, matches := int(np.count_nonzero(matched)))
-        scope.count(UNMATCHED, rows.size - matches)
+        context.count(MATCHED, matches := int(np.count_nonzero(matched)))
+        context.count(UNMATCHED, rows.size - matches)
         if self.how in ("semi", "anti") or self.keep == "first":
             stops = starts + matched
         elif self.keep == "last":
             starts = stops - matched
         elif self.keep == "error" and (several := stops - starts > 1).any():
             row = int(several.argmax())
-            raise self._several(rows.batch, row, int(stops[row] - starts[row]), scope)
+            raise self._several(rows.data, row, int(stops[row] - starts[row]), context)
         if self.how != "left" and not (kept := matched != (self.how == "anti")).all():
-            scope.count(FILTERED, rows.size - int(np.count_nonzero(kept)))
+            context.count(FILTERED, rows.size - int(np.count_nonzero(kept)))
             rows, starts, stops, matched = rows.keep(kept), starts[kept], stops[kept], matched[kept]
         sizes, firsts = right.bytes_between(starts, stops), np.where(matched, starts, -1)
         if self.keep != "all":
@@ -129,31 +129,34 @@ class Matching:
                 yield self._beside(rows.slice(run.start, run.stop - run.start), right, firsts[run])
             return
         counts = np.maximum(stops - starts, 1)
-        scope.count(_MULTIPLIED, int(np.count_nonzero(counts > 1)))
-        scope.count(ADDED, int(counts.sum()) - rows.size)
-        sizes += counts * growth.row_sizes(rows.batch.columns)
+        context.count(_MULTIPLIED, int(np.count_nonzero(counts > 1)))
+        context.count(ADDED, int(counts.sum()) - rows.size)
+        sizes += counts * growth.row_sizes(rows.data.columns)
         for parents, ranks in growth.children(counts, sizes):
             batch, ids = rows.take(parents)
-            repeated = Rows(batch, growth.child_ids(ids, ranks))
+            repeated = Batch(batch, growth.child_ids(ids, ranks))
             yield self._beside(repeated, right, firsts[parents] + ranks)
 
-    def _beside(self, rows: Rows, right: Timeline, positions: Words) -> Rows:
+    def _beside(self, rows: Batch, right: Timeline, positions: Int64s) -> Batch:
         added = right.take(positions, self.added.names).columns if self.added else []
         flag = [pa.array(positions >= 0)] if self.flagged else []
-        columns = [*rows.batch.columns, *added, *flag]
-        return Rows(pa.RecordBatch.from_arrays(columns, schema=self.schema), rows.ids)
+        columns = [*rows.data.columns, *added, *flag]
+        return Batch(pa.RecordBatch.from_arrays(columns, schema=self.schema), rows.ids)
 
-    def _several(self, batch: pa.RecordBatch, row: int, count: int, scope: Scope) -> DataError:
+    def _several(
+        self, batch: pa.RecordBatch, row: int, count: int, context: TaskContext
+    ) -> DataError:
         which, tied = self.left_key.describe(batch, row), ""
         if self.timing:
             path = self.timing.left.path
             which += f" and {path} = {shown_value(path.values(batch)[row])}"
             tied = " at one time"
         return DataError(
-            f"step '{scope.label}': the row with {which} has {count:,} matches{tied} in the right "
+            f"step '{context.label}': the row with {which} has {count:,} matches{tied} in the "
+            "right "
             "input. Deduplicate that input, or set `keep` to first, last or all."
         )
 
 
-def _times(clock: Clock | None, key: Key, rows: Rows, scope: Scope) -> Words:
-    return clock.read(rows.batch, key, scope.label) if clock else np.zeros(rows.size, np.int64)
+def _times(clock: Clock | None, key: Key, rows: Batch, context: TaskContext) -> Int64s:
+    return clock.read(rows.data, key, context.label) if clock else np.zeros(rows.size, np.int64)

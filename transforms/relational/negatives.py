@@ -9,11 +9,11 @@ from typing import Annotated
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.exchange.for_lookup import ForLookup
-from recordmill.engine.fields import FieldPath, find_field, require_field
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.keys import Key
-from recordmill.engine.step import Step, step
+from recordmill.engine.compute.fields import FieldPath, find_field, require_field
+from recordmill.engine.compute.keys import Key
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.shuffle.broadcast_or_hash import BroadcastOrHash
 from recordmill.errors import ConfigError
 from recordmill.options import Names, StepName
 from recordmill.schema import is_list, require_new_column, type_name
@@ -92,24 +92,24 @@ class Negatives(Step):
         in_source = {name for key in keys if key for name in key.columns}
         return [*super()._needs(wanted, inputs[0]), in_source][: len(inputs)]
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        flow, source = inputs[0], inputs[-1]
-        value, source_value = self._values(flow.schema, source.schema)
-        owner, source_owner = self._owners(flow.schema, source.schema)
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        builder, source = inputs[0], inputs[-1]
+        value, source_value = self._values(builder.schema, source.schema)
+        owner, source_owner = self._owners(builder.schema, source.schema)
         counter = GroupBy(key=[self.column], columns={"recordmill rows": "count(*)"})
         counted = Key((FieldPath((self.column,)),), value.types)
         save = functools.partial(drawing.save_candidates, counted, self.popularity_power)
         candidates = counter._grouped(source).broadcast(save, drawing.Candidates)
 
-        schema = self._schema(flow.schema, source.schema)
-        seed = flow.random_salt("negatives", self.seed)
+        schema = self._schema(builder.schema, source.schema)
+        seed = builder.random_salt("negatives", self.seed)
         draws = drawing.Draws(value, owner, self.count, seed, schema)
         if not self.exclude_seen_by:
-            result = flow.map(draws.for_any_row, schema, using=candidates)
+            result = builder.map(draws.for_any_row, schema, using=candidates)
         else:
-            sides = {flow.relation: (flow, owner, value)}
+            sides = {builder.node: (builder, owner, value)}
             if source_owner:
-                sides[source.relation] = source, source_owner, source_value
+                sides[source.node] = source, source_owner, source_value
             first, *others = (
                 own.map_batches(
                     functools.partial(draws.seen, whose, what), draws.seen_schema, using=candidates
@@ -117,13 +117,13 @@ class Negatives(Step):
                 for own, whose, what in sides.values()
             )
             seen = (first.followed_by(others) if others else first).with_lineage(source.lineage)
-            needs = ForLookup(owner, draws.seen_key)
-            result = flow.map_partitions(
+            needs = BroadcastOrHash(owner, draws.seen_key)
+            result = builder.map_partitions(
                 draws.for_owners, schema, beside=[seen], needs=needs, using=candidates
             )
         drawn = result.with_lineage(
-            flow.lineage,
-            draws=flow.lineage.draws + 1,
-            inputs={**flow.lineage.inputs, **source.lineage.inputs},
+            builder.lineage,
+            draws=builder.lineage.draws + 1,
+            inputs={**builder.lineage.inputs, **source.lineage.inputs},
         )
-        return drawn.sized(flow.size * (1 + self.count / len(flow.schema)))
+        return drawn.sized(builder.size * (1 + self.count / len(builder.schema)))

@@ -8,18 +8,18 @@ from dataclasses import dataclass
 import duckdb
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.batches import no_rows
 from recordmill.casts import cast_batch
-from recordmill.engine import duck
-from recordmill.engine.keys import Key
-from recordmill.engine.rows import Stream, anonymous, grouped
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Stream, anonymous, grouped
+from recordmill.engine.compute.keys import Key
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.sql import duck
+from recordmill.engine.sql.expressions import Expressions
 from recordmill.schema import is_number, standard_type
-from recordmill.transforms.expressions import Expressions
 from recordmill.transforms.relational.aggregates import Call, with_calls_replaced
 from recordmill.transforms.relational.tallies import Tallies
 
-BLOCK_BYTES = 48 << 20
 _THEIR_OWN_MERGE = {"sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "any_value"}
 
 
@@ -76,9 +76,9 @@ class Partials:
         tallies = Tallies.of(list(parts), key, schema)
         return cls(key, uses, partials.select_list, pa.schema(fields), merges, tallies)
 
-    def run(self, stream: Stream, scope: Scope) -> Stream:
-        for block in grouped(stream, BLOCK_BYTES):
-            batches = [rows.batch for rows in block]
+    def run(self, stream: Stream, context: TaskContext) -> Stream:
+        for block in grouped(stream, resources.sizes().partial_aggregate_block):
+            batches = [rows.data for rows in block]
             if self.tallies and (columns := self.tallies.run(batches)):
                 yield anonymous(
                     cast_batch(pa.record_batch(columns, self.schema.names), self.schema)
@@ -87,7 +87,9 @@ class Partials:
             try:
                 result = self._aggregated(batches)
             except duckdb.Error as failure:
-                raise duck.cannot_aggregate(scope.label, ", ".join(self.uses), failure) from failure
+                raise duck.cannot_aggregate(
+                    context.label, ", ".join(self.uses), failure
+                ) from failure
             yield from (anonymous(cast_batch(own, self.schema)) for own in result.to_batches())
 
     def _aggregated(self, batches: list[pa.RecordBatch]) -> pa.Table:

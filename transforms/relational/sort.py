@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
-from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.exchange.by_range import ByRange
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.step import Step, step
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.shuffle.by_columns import ByColumns
+from recordmill.engine.shuffle.range_partitioning import RangePartitioning
 from recordmill.options import Names
 
 
@@ -26,6 +26,8 @@ class Sort(Step):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return ByColumns.parse(self.by, schema, "by").columns
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
-        return flow.repartition(ByRange(ByColumns.parse(self.by, flow.schema, "by")))
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
+        return builder.repartition(
+            RangePartitioning(ByColumns.parse(self.by, builder.schema, "by"))
+        )

@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.engine.keys import Key, KeyNumbers
-from recordmill.engine.words import HIGHEST
+from recordmill.engine.compute.int64_keys import HIGHEST
+from recordmill.engine.compute.keys import Key, KeyNumbers
 from recordmill.transforms.relational.aggregates import Call, call_in
 
 

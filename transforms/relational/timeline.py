@@ -12,58 +12,58 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.batches import concat, no_rows
-from recordmill.engine.exchange import spill
-from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.fields import FieldPath
-from recordmill.engine.rows import Rows, Stream, anonymous, coalesce, concat_rows
-from recordmill.engine.tasks.task import Task
-from recordmill.engine.words import HIGHEST, Words
+from recordmill.engine.compute.batch import Batch, Stream, anonymous, coalesce, concat_batches
+from recordmill.engine.compute.fields import FieldPath
+from recordmill.engine.compute.int64_keys import HIGHEST, Int64s
+from recordmill.engine.runtime.task import Task
+from recordmill.engine.shuffle import spill
+from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.io_connectors import storage
 from recordmill.transforms.relational import _windows
 from recordmill.transforms.relational.growth import row_sizes, totals
 
 KEY, TIME = "recordmill key", "recordmill time"
 BY_KEY_AND_TIME = ByColumns(((FieldPath((KEY,)), False), (FieldPath((TIME,)), False)))
-BLOCK_BYTES = 8 << 20
 _BLOCKS_HELD = 6
 
 
-def stamped(rows: Rows, keys: Words, times: Words) -> Rows:
+def stamped(rows: Batch, keys: Int64s, times: Int64s) -> Batch:
     """With each row's key number and time as the last two columns."""
-    batch = rows.batch.append_column(KEY, pa.array(keys)).append_column(TIME, pa.array(times))
-    return Rows(batch, rows.ids)
+    batch = rows.data.append_column(KEY, pa.array(keys)).append_column(TIME, pa.array(times))
+    return Batch(batch, rows.ids)
 
 
-def stamps(rows: Rows) -> tuple[Words, Words]:
-    return rows.batch.column(KEY).to_numpy(), rows.batch.column(TIME).to_numpy()
+def stamps(rows: Batch) -> tuple[Int64s, Int64s]:
+    return rows.data.column(KEY).to_numpy(), rows.data.column(TIME).to_numpy()
 
 
-def unstamped(rows: Rows) -> Rows:
-    return Rows(rows.batch.select(range(rows.batch.num_columns - 2)), rows.ids)
+def unstamped(rows: Batch) -> Batch:
+    return Batch(rows.data.select(range(rows.data.num_columns - 2)), rows.ids)
 
 
 @dataclass
 class _Block:
-    rows: Rows
+    rows: Batch
 
     def __post_init__(self) -> None:
         self.times = stamps(self.rows)[1]
-        self.values = unstamped(self.rows).batch
+        self.values = unstamped(self.rows).data
 
     @functools.cached_property
-    def bytes_before(self) -> Words:
+    def bytes_before(self) -> Int64s:
         return totals(np.broadcast_to(row_sizes(self.values.columns), self.rows.size))
 
 
 class Timeline:
     """A position is a row's number in the whole. On disk, ask for positions that mostly rise."""
 
-    def __init__(self, stream: Iterable[Rows], schema: pa.Schema, spill_in: Task | None) -> None:
+    def __init__(self, stream: Iterable[Batch], schema: pa.Schema, spill_in: Task | None) -> None:
         """`stream` is `stamped` and sorted, and `schema` is without the stamps."""
         none = np.empty(0, np.int64)
         empty = stamped(anonymous(no_rows(schema)), none, none)
-        self._schema, self._task = empty.batch.schema, spill_in
+        self._schema, self._task = empty.data.schema, spill_in
         self._held: dict[int, _Block] = {}
         self._folded: dict[Hashable, NDArray[Any]] = {}
         self._counts = np.zeros(1, np.int64)
@@ -71,11 +71,14 @@ class Timeline:
         self._file: str | None = None
         self._width: int | None = None
         if spill_in:
-            blocks = (self._noted(_Block(rows)).rows for rows in coalesce(stream, BLOCK_BYTES))
+            blocks = (
+                self._noted(_Block(rows)).rows
+                for rows in coalesce(stream, resources.sizes().timeline_block)
+            )
             listed, self._pieces = spill.write_spill(spill_in, ((0, rows) for rows in blocks))
-            self._file = spill_in.workspace.file(listed.file)
+            self._file = spill_in.staging_area.file(listed.file)
         if not self._fences:
-            self._held[0] = self._noted(_Block(concat_rows(list(stream) or [empty])))
+            self._held[0] = self._noted(_Block(concat_batches(list(stream) or [empty])))
         rows, sizes, self._first_times = map(np.array, zip(*self._fences, strict=True))
         self._firsts, self._bytes_before = totals(rows), totals(sizes)
         self._key_starts = totals(np.append(self._counts, 0))
@@ -104,12 +107,14 @@ class Timeline:
     def blocks(self) -> Stream:
         return (self._block(n).rows for n, (rows, _, _) in enumerate(self._fences) if rows)
 
-    def span(self, keys: Words) -> tuple[Words, Words]:
+    def span(self, keys: Int64s) -> tuple[Int64s, Int64s]:
         """Where each key's rows start and stop."""
         starts = self._key_starts
         return starts[:-1].take(keys, mode="clip"), starts[1:].take(keys, mode="clip")
 
-    def search(self, starts: Words, stops: Words, times: Words, past_equal: bool = False) -> Words:
+    def search(
+        self, starts: Int64s, stops: Int64s, times: Int64s, past_equal: bool = False
+    ) -> Int64s:
         """In each part of a key's span, the first position with that time or a later one."""
         if not self.is_on_disk:
             return _windows.search(self._block(0).times, starts, stops, times, past_equal)
@@ -123,11 +128,11 @@ class Timeline:
             found[own] = first + _windows.search(block_times, low, high, times[own], past_equal)
         return found
 
-    def times(self, positions: Words) -> Words:
+    def times(self, positions: Int64s) -> Int64s:
         """A negative position gives any time."""
         return self._picked(positions, lambda block: block.times)
 
-    def bytes_between(self, starts: Words, stops: Words) -> Words:
+    def bytes_between(self, starts: Int64s, stops: Int64s) -> Int64s:
         if self._width is not None:
             return (stops - starts) * self._width
         before = []
@@ -137,7 +142,7 @@ class Timeline:
             before.append(whole + self._picked(ends, lambda block: block.bytes_before))
         return np.where(starts < stops, before[1] - before[0], 0)
 
-    def take(self, positions: Words, columns: list[str]) -> pa.RecordBatch:
+    def take(self, positions: Int64s, columns: list[str]) -> pa.RecordBatch:
         """A negative position gives nulls."""
         if not self.is_on_disk:
             return _taken(self._block(0).values.select(columns), positions)
@@ -158,15 +163,15 @@ class Timeline:
     def fold(
         self,
         numbers_of: Callable[[pa.RecordBatch], NDArray[Any]],
-        starts: Words,
-        stops: Words,
+        starts: Int64s,
+        stops: Int64s,
         least: bool = False,
     ) -> NDArray[Any]:
         """Each range's sum, or its `least`. Whole blocks are folded once for each function."""
         if not self.is_on_disk:
             return _windows.fold(numbers_of(self._block(0).values), starts, stops, least)
 
-        def within(number: int, low: Words, high: Words) -> NDArray[Any]:
+        def within(number: int, low: Int64s, high: Int64s) -> NDArray[Any]:
             first, last = self._firsts[number : number + 2]
             low, high = (ends.clip(first, last) - first for ends in (low, high))
             return _windows.fold(numbers_of(self._block(number).values), low, high, least)
@@ -187,7 +192,7 @@ class Timeline:
         edges = np.arange(0, three.size + 1, 3)
         return _windows.fold(three.ravel(), edges[:-1], edges[1:], least)
 
-    def _picked(self, positions: Words, values_of: Callable[[_Block], Words]) -> Words:
+    def _picked(self, positions: Int64s, values_of: Callable[[_Block], Int64s]) -> Int64s:
         if not self.is_on_disk and self._firsts[-1]:
             return values_of(self._block(0)).take(positions, mode="clip")
         found = np.zeros(len(positions), np.int64)
@@ -195,7 +200,7 @@ class Timeline:
             found[own] = values_of(self._block(number))[positions[own] - self._firsts[number]]
         return found
 
-    def _numbers(self, positions: Words) -> Words:
+    def _numbers(self, positions: Int64s) -> Int64s:
         """The block of each position, or -1 for a negative one."""
         return np.searchsorted(self._firsts[:-1], positions, "right") - 1
 
@@ -211,12 +216,12 @@ class Timeline:
         return block
 
 
-def _by_number(numbers: Words) -> Iterator[tuple[int, NDArray[np.intp]]]:
+def _by_number(numbers: Int64s) -> Iterator[tuple[int, NDArray[np.intp]]]:
     """Each block that is wanted, and by which of the rows."""
     for number in np.flatnonzero(np.bincount(numbers + 1)[1:]).tolist():
         yield number, np.flatnonzero(numbers == number)
 
 
-def _taken(batch: pa.RecordBatch, positions: Words) -> pa.RecordBatch:
+def _taken(batch: pa.RecordBatch, positions: Int64s) -> pa.RecordBatch:
     missing = positions < 0 if positions.min(initial=0) < 0 else None
     return pc.take(batch, pa.array(positions, mask=missing))

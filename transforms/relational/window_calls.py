@@ -16,29 +16,36 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.batches import concat, no_rows
 from recordmill.casts import cast
-from recordmill.engine import duck
-from recordmill.engine.tasks.task import Scope
-from recordmill.engine.words import HIGHEST, Words, fits_word, from_words, to_words
+from recordmill.engine.compute.int64_keys import (
+    HIGHEST,
+    Int64s,
+    fits_int64_key,
+    from_int64_keys,
+    to_int64_keys,
+)
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.sql import duck
+from recordmill.engine.sql.expressions import Expressions, Key
 from recordmill.errors import ConfigError
-from recordmill.transforms.expressions import Expressions, Key
 from recordmill.transforms.relational import _windows, growth
 from recordmill.transforms.relational.aggregates import Call
 from recordmill.transforms.relational.timeline import Timeline
 
-MAX_WINDOW_BYTES = 64 << 20
 _OUR_OWN = {"list", "first", "last", "count", "sum", "avg", "min", "max"}
 _PLACE, _FROM, _TO = "recordmill place", "recordmill from", "recordmill to"
 _WHEN_EMPTY = {"list": "[]", "sum": "0", "count_if": "0"}
 _JOIN_TEXTS = {"string_agg", "group_concat", "listagg"}
-Values = tuple[Words | int, Callable[[slice], pa.Array]]
+Values = tuple[Int64s | int, Callable[[slice], pa.Array]]
 
 
 class WindowTooLargeError(Exception):
     def __init__(self, call: Call, row: int) -> None:
         super().__init__(
-            f"a window of {call.text} holds more than {MAX_WINDOW_BYTES >> 20} MiB. Bound it with "
+            f"a window of {call.text} holds more than {resources.sizes().largest_window >> 20} "
+            "MiB. Bound it with "
             "`last` or `within`. Only count, sum, avg, min, max, first and last have no limit."
         )
         self.row = row
@@ -57,18 +64,18 @@ class WindowCall:
         """The columns that it needs in the timeline."""
         return list(self.argument.schema) if self.argument else []
 
-    def read(self, batch: pa.RecordBatch, scope: Scope) -> list[pa.Array]:
+    def read(self, batch: pa.RecordBatch, context: TaskContext) -> list[pa.Array]:
         if self.argument and self.is_column:
             return [batch.column(self.argument.uses[0])]
-        return self.argument.evaluate([batch], scope.label) if self.argument else []
+        return self.argument.evaluate([batch], context.label) if self.argument else []
 
-    def over(self, past: Timeline, starts: Words, stops: Words, scope: Scope) -> Values:
+    def over(self, past: Timeline, starts: Int64s, stops: Int64s, context: TaskContext) -> Values:
         """The size of each range's value, and what makes the values for a run of the ranges."""
         raise NotImplementedError
 
-    def _sizes(self, past: Timeline, starts: Words, stops: Words) -> Words:
+    def _sizes(self, past: Timeline, starts: Int64s, stops: Int64s) -> Int64s:
         sizes = past.bytes_between(starts, stops)
-        if sizes.max() > MAX_WINDOW_BYTES:
+        if sizes.max() > resources.sizes().largest_window:
             raise WindowTooLargeError(self.call, int(sizes.argmax()))
         return sizes
 
@@ -83,8 +90,8 @@ def window_call(call: Call, name: str, schema: pa.Schema, option: Key) -> Window
         is_column = call.column in schema.names and schema.field(call.column).type == kind
         if function in ("list", "first", "last"):
             return _Copied(call, field, argument, is_column)
-        adds_up = fits_word(kind) and kind != pa.uint64() and not pa.types.is_temporal(kind)
-        if function == "count" or (fits_word(kind) if function in ("min", "max") else adds_up):
+        adds_up = fits_int64_key(kind) and kind != pa.uint64() and not pa.types.is_temporal(kind)
+        if function == "count" or (fits_int64_key(kind) if function in ("min", "max") else adds_up):
             return _Folded(call, field, argument, is_column)
     uses = pa.schema([schema.field(own) for own in whole.uses])
     in_duckdb = _InDuckDb(call, field, uses=uses)
@@ -97,8 +104,8 @@ def window_call(call: Call, name: str, schema: pa.Schema, option: Key) -> Window
 
 
 class _Copied(WindowCall):
-    def over(self, past: Timeline, starts: Words, stops: Words, scope: Scope) -> Values:
-        def taken(positions: Words) -> pa.Array:
+    def over(self, past: Timeline, starts: Int64s, stops: Int64s, context: TaskContext) -> Values:
+        def taken(positions: Int64s) -> pa.Array:
             return past.take(positions, [self.inputs[0].name]).column(0)
 
         def lists(run: slice) -> pa.Array:
@@ -115,13 +122,13 @@ class _Copied(WindowCall):
 
 
 class _Folded(WindowCall):
-    def over(self, past: Timeline, starts: Words, stops: Words, scope: Scope) -> Values:
+    def over(self, past: Timeline, starts: Int64s, stops: Int64s, context: TaskContext) -> Values:
         try:
             return 8, self._values(past, starts, stops).__getitem__
         except OverflowError as failure:
-            raise duck.cannot_aggregate(scope.label, self.call.text, failure) from None
+            raise duck.cannot_aggregate(context.label, self.call.text, failure) from None
 
-    def _values(self, past: Timeline, starts: Words, stops: Words) -> pa.Array:
+    def _values(self, past: Timeline, starts: Int64s, stops: Int64s) -> pa.Array:
         function = self.call.function
         if function == "sum":
             return pa.array(past.fold(self._numbers, starts, stops))
@@ -131,22 +138,22 @@ class _Folded(WindowCall):
         folded = past.fold(self._numbers, starts, stops, least=function != "avg")
         if function == "avg":
             return pa.array(folded / np.maximum(counts, 1), mask=counts == 0)
-        return from_words(
+        return from_int64_keys(
             ~folded if function == "max" else folded, self.inputs[0].type, counts == 0
         )
 
-    def _validity(self, batch: pa.RecordBatch) -> Words:
-        return to_words(batch.column(self.inputs[0].name).is_valid())
+    def _validity(self, batch: pa.RecordBatch) -> Int64s:
+        return to_int64_keys(batch.column(self.inputs[0].name).is_valid())
 
     def _numbers(self, batch: pa.RecordBatch) -> NDArray[Any]:
         """With what changes nothing in place of a null."""
         values, function = batch.column(self.inputs[0].name), self.call.function
         if function in ("min", "max"):
-            words = ~to_words(values) if function == "max" else to_words(values)
+            words = ~to_int64_keys(values) if function == "max" else to_int64_keys(values)
             return np.where(self._validity(batch), words, HIGHEST)
         if function == "avg" or pa.types.is_floating(values.type):
             return np.asarray(cast(values, pa.float64()).fill_null(0))
-        return to_words(values)
+        return to_int64_keys(values)
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,10 +164,10 @@ class _InDuckDb(WindowCall):
     def inputs(self) -> list[pa.Field]:
         return list(self.uses)
 
-    def read(self, batch: pa.RecordBatch, scope: Scope) -> list[pa.Array]:
+    def read(self, batch: pa.RecordBatch, context: TaskContext) -> list[pa.Array]:
         return list(batch.select(self.uses.names).columns)
 
-    def over(self, past: Timeline, starts: Words, stops: Words, scope: Scope) -> Values:
+    def over(self, past: Timeline, starts: Int64s, stops: Int64s, context: TaskContext) -> Values:
         sizes = self._sizes(past, starts, stops)
 
         def values(run: slice) -> pa.Array:
@@ -169,14 +176,14 @@ class _InDuckDb(WindowCall):
             try:
                 return self.query(past.take(wanted, self.uses.names), low, high)
             except (duckdb.Error, pa.ArrowInvalid) as failure:
-                raise duck.cannot_aggregate(scope.label, self.call.text, failure) from failure
+                raise duck.cannot_aggregate(context.label, self.call.text, failure) from failure
 
         # Only a result of no fixed size can be as large as its window.
         if pa.types.is_nested(self.field.type) or self.call.function in _JOIN_TEXTS:
             return sizes, values
         return 8, values(slice(None)).__getitem__
 
-    def query(self, rows: pa.RecordBatch, starts: Words, stops: Words) -> pa.Array:
+    def query(self, rows: pa.RecordBatch, starts: Int64s, stops: Int64s) -> pa.Array:
         """A row for each range is put after `rows`, and its frame reaches back to the range."""
         held, asked = rows.num_rows, len(starts)
         places = held + np.arange(asked)
@@ -198,12 +205,12 @@ class _InDuckDb(WindowCall):
         return cast(concat(result.to_batches()).column(0), self.field.type)
 
 
-def _reached(stops: Words) -> Words:
+def _reached(stops: Int64s) -> Int64s:
     """How far the ranges before each one go. Ranges only move up."""
     return np.minimum(np.append(0, np.maximum.accumulate(stops)[:-1]), stops)
 
 
-def _packed(starts: Words, stops: Words) -> tuple[Words, Words]:
+def _packed(starts: Int64s, stops: Int64s) -> tuple[Int64s, Int64s]:
     """The ranges, once the rows that none of them holds are left out."""
     ends = np.cumsum(stops - np.maximum(starts, _reached(stops)))
     return ends - (stops - starts), ends

@@ -13,19 +13,19 @@ import pydantic
 
 from recordmill.batches import items
 from recordmill.casts import cast
-from recordmill.engine.fields import columns_of, match_fields, named_values
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import (
-    Rows,
+from recordmill.engine.compute.batch import (
+    Batch,
 )
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.ledger import Tally
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.distributions import Distribution, distance, measures_of
+from recordmill.engine.compute.fields import columns_of, match_fields, named_values
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.metrics import Metrics
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names, Options
 from recordmill.schema import describe_schema, is_number, item_type, type_name
-from recordmill.transforms.distributions import Distribution, distance, measures_of
 from recordmill.transforms.rows import statistics
 from recordmill.transforms.rows.columns import by_field
 
@@ -120,26 +120,26 @@ class Check(Step):
         tested = columns_of([*match_fields(schema, list(self._tests(schema)), "columns"), *key])
         return list(schema.names) if self.like else tested
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
         limits = {key: getattr(self, key) for key in _Verdict.LIMITS}
-        rules = {str(p): rule for p, rule in by_field(flow.schema, self.columns or {}).items()}
-        site.check(_Verdict(site.label, describe_schema(flow.schema), rules, **limits))
-        count = functools.partial(_count, self._tests(flow.schema))
+        rules = {str(p): rule for p, rule in by_field(builder.schema, self.columns or {}).items()}
+        context.check(_Verdict(context.label, describe_schema(builder.schema), rules, **limits))
+        count = functools.partial(_count, self._tests(builder.schema))
         if self.unique:
             # It loads DuckDB, which other checks should not wait for.
             from recordmill.transforms.rows.uniqueness import require_unique
 
-            checked = require_unique(flow, match_fields(flow.schema, self.unique, "unique"))
+            checked = require_unique(builder, match_fields(builder.schema, self.unique, "unique"))
         else:
-            checked = flow
+            checked = builder
         names = [n for n, rule in rules.items() if rule._bounds_mean or rule.max_drift is not None]
         if not names:
             return checked.map_batches(count, sees_every_row=True)
-        file = statistics.measured(flow, names)
+        file = statistics.measured(builder, names)
         checked = checked.map_batches(count, using=file, sees_every_row=True)
         attachment = statistics.ATTACHMENT, file.file.name
-        return checked.with_lineage(attachments=(*flow.lineage.attachments, attachment))
+        return checked.with_lineage(attachments=(*builder.lineage.attachments, attachment))
 
 
 def _typed(rule: Rule, field: pa.Field) -> dict[str, pa.Array]:
@@ -165,19 +165,19 @@ def _typed(rule: Rule, field: pa.Field) -> dict[str, pa.Array]:
 
 
 def _count(
-    tests: Mapping[str, Mapping[str, pa.Array]], rows: Rows, scope: Scope, side: Any = None
-) -> Rows:
-    scope.count(_ROWS, rows.size)
+    tests: Mapping[str, Mapping[str, pa.Array]], rows: Batch, context: TaskContext, side: Any = None
+) -> Batch:
+    context.count(_ROWS, rows.size)
     for name, own in tests.items():
-        (column,) = named_values(rows.batch, [name])
-        scope.count(f"{name}: null", column.null_count)
+        (column,) = named_values(rows.data, [name])
+        context.count(f"{name}: null", column.null_count)
         values = items(column).drop_null()
         for key, given in own.items():
             if key == "allowed":
                 good = pc.is_in(values, given)
             else:
                 good = (pc.greater_equal if key == "min" else pc.less_equal)(values, given[0])
-            scope.count(f"{name}: {key}", good.false_count)
+            context.count(f"{name}: {key}", good.false_count)
     return rows
 
 
@@ -194,14 +194,14 @@ class _Verdict:
     max_row_change: float | None
     like_required: bool
 
-    def __call__(self, tally: Tally) -> None:
-        rows = tally.counts[self.label, _ROWS]
-        own = tally.facts.pop((self.label, statistics.FACT), None)
+    def __call__(self, metrics: Metrics) -> None:
+        rows = metrics.counts[self.label, _ROWS]
+        own = metrics.facts.pop((self.label, statistics.FACT), None)
         measured = own.columns if own else {}
         failures = [
-            *self._own_failures(rows, tally),
-            *self._odd_means(measured, tally),
-            *self._differences(rows, measured, tally),
+            *self._own_failures(rows, metrics),
+            *self._odd_means(measured, metrics),
+            *self._differences(rows, measured, metrics),
         ]
         if failures:
             more = f"; and {len(failures) - 10} more" if len(failures) > 10 else ""
@@ -210,13 +210,13 @@ class _Verdict:
                 f"{'; '.join(failures[:10])}{more}."
             )
 
-    def _own_failures(self, rows: int, tally: Tally) -> Iterator[str]:
+    def _own_failures(self, rows: int, metrics: Metrics) -> Iterator[str]:
         if self.min_rows is not None and rows < self.min_rows:
             yield f"there are {rows:,} rows, fewer than {self.min_rows:,}"
         if self.max_rows is not None and rows > self.max_rows:
             yield f"there are {rows:,} rows, more than {self.max_rows:,}"
         for name, rule in self.rules.items():
-            rate = tally.counts[self.label, f"{name}: null"] / max(rows, 1)
+            rate = metrics.counts[self.label, f"{name}: null"] / max(rows, 1)
             if rule.max_null_rate is not None and rate > rule.max_null_rate:
                 yield f"column '{name}' has a null rate of {rate:.4g}, above {rule.max_null_rate}"
             faults = {
@@ -225,23 +225,23 @@ class _Verdict:
                 "allowed": "not allowed",
             }
             for key, fault in faults.items():
-                if count := tally.counts[self.label, f"{name}: {key}"]:
+                if count := metrics.counts[self.label, f"{name}: {key}"]:
                     yield f"column '{name}' has {count:,} value(s) {fault}"
 
-    def _odd_means(self, measured: Mapping[str, Distribution], tally: Tally) -> Iterator[str]:
+    def _odd_means(self, measured: Mapping[str, Distribution], metrics: Metrics) -> Iterator[str]:
         for name, rule in (one for one in self.rules.items() if one[1]._bounds_mean):
             if not measured[name].count:
                 yield f"column '{name}' has no value to take the mean of"
                 continue
             mean = measured[name].total / measured[name].count
-            tally.facts.setdefault((self.label, "means"), {})[name] = mean
+            metrics.facts.setdefault((self.label, "means"), {})[name] = mean
             if rule.min_mean is not None and mean < rule.min_mean:
                 yield f"column '{name}' has a mean of {mean:.6g}, below {rule.min_mean}"
             if rule.max_mean is not None and mean > rule.max_mean:
                 yield f"column '{name}' has a mean of {mean:.6g}, above {rule.max_mean}"
 
     def _differences(
-        self, rows: int, measured: Mapping[str, Distribution], tally: Tally
+        self, rows: int, measured: Mapping[str, Distribution], metrics: Metrics
     ) -> Iterator[str]:
         if self.like is None:
             return
@@ -254,7 +254,7 @@ class _Verdict:
             message = f"there is no dataset at {where} to compare with"
             if self.like_required:
                 yield message
-            tally.warnings[self.label, f"{message}."] = 1
+            metrics.warnings[self.label, f"{message}."] = 1
             return
         for name in {**earlier.schema, **self.schema}:
             now, then = (schema.get(name, "missing") for schema in (self.schema, earlier.schema))
@@ -266,11 +266,11 @@ class _Verdict:
         for name, limit in limits.items():
             if name in earlier.columns:
                 drift = distance([measured[name], earlier.columns[name]])
-                tally.facts.setdefault((self.label, "drift"), {})[name] = drift
+                metrics.facts.setdefault((self.label, "drift"), {})[name] = drift
                 if drift > limit + _ROUNDING:
                     yield f"column '{name}' has a drift of {drift:.3g} from {where}, above {limit}"
             else:
                 message = f"{where} has no statistics of '{name}', so its drift was not checked"
                 if self.like_required:
                     yield f"{message} (`like_required: false` accepts that)"
-                tally.warnings[self.label, f"{message}."] = 1
+                metrics.warnings[self.label, f"{message}."] = 1

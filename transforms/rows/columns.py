@@ -10,10 +10,10 @@ from typing import Annotated, Any, TypeVar
 import pyarrow as pa
 import pydantic
 
-from recordmill import casts
-from recordmill.batches import BATCH_BYTES
+from recordmill import casts, resources
 from recordmill.casts import LossError, cast_revision
-from recordmill.engine.fields import (
+from recordmill.engine.compute.batch import Batch, Stream
+from recordmill.engine.compute.fields import (
     FieldPath,
     columns_of,
     match_fields,
@@ -21,10 +21,10 @@ from recordmill.engine.fields import (
     with_replaced,
     with_types,
 )
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import Rows, Stream
-from recordmill.engine.step import RowFunction, RowStep, step
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.streams import in_slices
+from recordmill.engine.logical.step import RowStep, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.task import RowFunction, TaskContext
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.options import Names
@@ -35,7 +35,6 @@ from recordmill.schema import (
     parse_type,
     type_name,
 )
-from recordmill.transforms.row_streams import in_slices
 from recordmill.transforms.rows import _nulls
 
 _Value = TypeVar("_Value")
@@ -134,12 +133,12 @@ def _select(
     dropped: Mapping[FieldPath, None],
     rest: pa.Schema,
     schema: pa.Schema,
-    rows: Rows,
-    _: Scope,
-) -> Rows:
-    batch = with_replaced(rows, rest, dropped).batch if dropped else rows.batch
+    rows: Batch,
+    _: TaskContext,
+) -> Batch:
+    batch = with_replaced(rows, rest, dropped).data if dropped else rows.data
     columns = [old.values(batch) for old, _ in pairs]
-    return Rows(pa.RecordBatch.from_arrays(columns, schema=schema), rows.ids)
+    return Batch(pa.RecordBatch.from_arrays(columns, schema=schema), rows.ids)
 
 
 @step
@@ -185,15 +184,15 @@ class Cast(RowStep):
 def _cast(
     changes: Mapping[FieldPath, tuple[pa.Field, pa.DataType]],
     schema: pa.Schema,
-    rows: Rows,
-    scope: Scope,
-) -> Rows:
+    rows: Batch,
+    context: TaskContext,
+) -> Batch:
     columns = {}
     for path, (old, kind) in changes.items():
         try:
-            columns[path] = cast(path.values(rows.batch), old, kind)
+            columns[path] = cast(path.values(rows.data), old, kind)
         except _REFUSALS as failure:
-            reason = f"step '{scope.label}' cannot cast to {type_name(kind)}"
+            reason = f"step '{context.label}' cannot cast to {type_name(kind)}"
             if isinstance(failure, LossError):
                 reason += f". {failure.explained(old.with_name(str(path)))}"
             else:
@@ -229,17 +228,17 @@ class FillNull(RowStep):
     def _function(self, schema: pa.Schema) -> RowFunction:
         return functools.partial(_fill, self._fillers(schema), self._schema(schema))
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
-        sizes = [pa.repeat(filler, 1).nbytes for filler in self._fillers(flow.schema).values()]
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
+        sizes = [pa.repeat(filler, 1).nbytes for filler in self._fillers(builder.schema).values()]
         if max(sizes) <= _SMALL_FILLER_BYTES:
-            return super()._build(site, flow)
-        most, fill = 1 + 4 * BATCH_BYTES // sum(sizes), self._function(flow.schema)
-        return flow.map(functools.partial(_in_slices, fill, most), self._schema(flow.schema))
+            return super()._build(context, builder)
+        most, fill = 1 + 4 * resources.sizes().batch // sum(sizes), self._function(builder.schema)
+        return builder.map(functools.partial(_in_slices, fill, most), self._schema(builder.schema))
 
 
-def _in_slices(function: RowFunction, most: int, stream: Stream, scope: Scope) -> Stream:
-    return (function(rows, scope) for rows in in_slices(stream, most))
+def _in_slices(function: RowFunction, most: int, stream: Stream, context: TaskContext) -> Stream:
+    return (function(rows, context) for rows in in_slices(stream, most))
 
 
 def _filler(value: Any, field: pa.Field) -> pa.Scalar:
@@ -255,8 +254,10 @@ def _filler(value: Any, field: pa.Field) -> pa.Scalar:
     return filler
 
 
-def _fill(fillers: Mapping[FieldPath, pa.Scalar], schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
-    columns = {path: _filled(path.values(rows.batch), own) for path, own in fillers.items()}
+def _fill(
+    fillers: Mapping[FieldPath, pa.Scalar], schema: pa.Schema, rows: Batch, _: TaskContext
+) -> Batch:
+    columns = {path: _filled(path.values(rows.data), own) for path, own in fillers.items()}
     return with_replaced(rows, schema, columns)
 
 

@@ -9,24 +9,22 @@ from typing import Annotated
 import pyarrow as pa
 import pydantic
 
+from recordmill import resources
 from recordmill.batches import RowCursor, coalesce
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import (
-    Rows,
+from recordmill.engine.compute.batch import (
+    Batch,
     Stream,
     grouped,
     with_columns,
     with_fields,
 )
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.sql.expressions import Expressions, Key, revision_of, with_column
 from recordmill.errors import DataError
 from recordmill.options import Sql
 from recordmill.schema import match_columns
-from recordmill.transforms.expressions import Expressions, Key, revision_of, with_column
-
-# DuckDB takes milliseconds to plan a query, so several batches share one.
-_QUERY_BYTES = 16 << 20
 
 
 @step
@@ -67,11 +65,11 @@ class Derive(Step):
     def _revision(self, *schemas: pa.Schema) -> int:
         return revision_of((text for text, _ in self._texts(schemas[0]).values()), schemas[0])
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
-        schema = self._schema(flow.schema)
-        expressions = self._expressions(flow.schema), self._for_each_column(flow.schema)
-        return flow.map(functools.partial(_derive, *expressions, schema), schema)
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
+        schema = self._schema(builder.schema)
+        expressions = self._expressions(builder.schema), self._for_each_column(builder.schema)
+        return builder.map(functools.partial(_derive, *expressions, schema), schema)
 
     def _for_each_column(self, schema: pa.Schema) -> Expressions | None:
         """If one expression changes several columns of one type, each by itself: the first's."""
@@ -92,18 +90,18 @@ def _derive(
     each: Expressions | None,
     schema: pa.Schema,
     stream: Stream,
-    scope: Scope,
+    context: TaskContext,
 ) -> Stream:
-    may_widen = not (scope.serves or all(map(pa.types.is_primitive, expressions.schema.types)))
-    for group in grouped(stream, _QUERY_BYTES if scope.reads_ahead else 1):
+    may_widen = not (context.serves or all(map(pa.types.is_primitive, expressions.schema.types)))
+    for group in grouped(stream, resources.sizes().query if context.reads_ahead else 1):
         if may_widen:
-            yield from _sized_by_result(expressions, schema, group, scope)
+            yield from _sized_by_result(expressions, schema, group, context)
             continue
-        batches = [rows.batch for rows in group]
+        batches = [rows.data for rows in group]
         values = (
-            _stacked(each, expressions.schema.names, batches) if each and scope.serves else None
+            _stacked(each, expressions.schema.names, batches) if each and context.serves else None
         )
-        values = values or expressions.evaluate(batches, scope.label, prepared=scope.serves)
+        values = values or expressions.evaluate(batches, context.label, prepared=context.serves)
         columns, start = dict(zip(expressions.schema.names, values, strict=True)), 0
         for rows in group:
             own = {name: column.slice(start, rows.size) for name, column in columns.items()}
@@ -112,14 +110,14 @@ def _derive(
 
 
 def _sized_by_result(
-    expressions: Expressions, schema: pa.Schema, group: Sequence[Rows], scope: Scope
+    expressions: Expressions, schema: pa.Schema, group: Sequence[Batch], context: TaskContext
 ) -> Stream:
     """The same batches, except that one is cut where its new columns grow large."""
-    batches = [rows.batch for rows in group]
-    results = RowCursor(expressions.in_pieces(batches, scope.label, _QUERY_BYTES))
+    batches = [rows.data for rows in group]
+    results = RowCursor(expressions.in_pieces(batches, context.label, resources.sizes().query))
     for rows in group:
         start = 0
-        for values in coalesce(results.take(rows.size), _QUERY_BYTES):
+        for values in coalesce(results.take(rows.size), resources.sizes().query):
             columns = dict(zip(values.schema.names, values.columns, strict=True))
             yield with_columns(rows.slice(start, values.num_rows), schema, columns)
             start += values.num_rows

@@ -13,22 +13,22 @@ import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.fields import columns_of, match_fields, named_values
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.hashing import key_hash
-from recordmill.engine.rows import (
-    Rows,
+from recordmill.engine.compute.batch import (
+    Batch,
 )
-from recordmill.engine.step import RowFunction, RowStep, Step, step
-from recordmill.engine.tasks.ledger import FILTERED
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.fields import columns_of, match_fields, named_values
+from recordmill.engine.compute.hashing import key_hash
+from recordmill.engine.logical.step import RowStep, Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.metrics import FILTERED
+from recordmill.engine.runtime.task import RowFunction, TaskContext
+from recordmill.engine.sql import syntax
+from recordmill.engine.sql.bounds import bounds_of
+from recordmill.engine.sql.expressions import Expressions, revision_of
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
 from recordmill.provenance import Bounds
 from recordmill.randomness import scramble, uniform
-from recordmill.transforms import sql
-from recordmill.transforms.bounds import bounds_of
-from recordmill.transforms.expressions import Expressions, revision_of
 
 
 @step
@@ -53,7 +53,7 @@ class Filter(RowStep):
 
     def _may_keep(self, known: pa.RecordBatch) -> pa.Array:
         kept = pa.repeat(True, known.num_rows)
-        for term in sql.conjuncts(self.where):
+        for term in syntax.conjuncts(self.where):
             # A term that needs other columns, or that fails, is left for the rows.
             with contextlib.suppress(ConfigError, DataError):
                 (value,) = _condition(term, known.schema).evaluate([known], "")
@@ -92,43 +92,43 @@ class Sample(Step):
     def _revision(self, *schemas: pa.Schema) -> int:
         return revision_of(filter(None, [self.where]), schemas[0])
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
         sample = functools.partial(
             _sample,
             self.fraction,
-            list(map(str, match_fields(flow.schema, self.key or [], "key"))),
-            _condition(self.where, flow.schema) if self.where else None,
-            flow.random_salt("sample", self.seed),
+            list(map(str, match_fields(builder.schema, self.key or [], "key"))),
+            _condition(self.where, builder.schema) if self.where else None,
+            builder.random_salt("sample", self.seed),
         )
-        return flow.map_batches(sample).with_lineage(draws=flow.lineage.draws + 1)
+        return builder.map_batches(sample).with_lineage(draws=builder.lineage.draws + 1)
 
 
 def _condition(where: str, schema: pa.Schema) -> Expressions:
     return Expressions.conditions({"where": (where, ("where",))}, schema)
 
 
-def holds(conditions: Expressions, rows: Rows, scope: Scope) -> list[NDArray[np.bool_]]:
+def holds(conditions: Expressions, rows: Batch, context: TaskContext) -> list[NDArray[np.bool_]]:
     """For each condition, the rows for which it is true."""
-    values = conditions.evaluate([rows.batch], scope.label)
+    values = conditions.evaluate([rows.data], context.label)
     return [value.fill_null(False).to_numpy(zero_copy_only=False) for value in values]
 
 
-def draw(rows: Rows, key: Sequence[str], seed: int) -> NDArray[np.float64]:
+def draw(rows: Batch, key: Sequence[str], seed: int) -> NDArray[np.float64]:
     """A number in [0, 1) for each row, decided by its key or else by its id."""
     if key:
-        return uniform(key_hash(named_values(rows.batch, key), rows.size, seed))
+        return uniform(key_hash(named_values(rows.data, key), rows.size, seed))
     return uniform(scramble(rows.ids, seed))
 
 
-def _keep_counted(rows: Rows, mask: NDArray[np.bool_], scope: Scope) -> Rows:
+def _keep_counted(rows: Batch, mask: NDArray[np.bool_], context: TaskContext) -> Batch:
     kept = rows.keep(mask)
-    scope.count(FILTERED, rows.size - kept.size)
+    context.count(FILTERED, rows.size - kept.size)
     return kept
 
 
-def _filter(condition: Expressions, rows: Rows, scope: Scope) -> Rows:
-    return _keep_counted(rows, holds(condition, rows, scope)[0], scope)
+def _filter(condition: Expressions, rows: Batch, context: TaskContext) -> Batch:
+    return _keep_counted(rows, holds(condition, rows, context)[0], context)
 
 
 def _sample(
@@ -136,10 +136,10 @@ def _sample(
     key: Sequence[str],
     condition: Expressions | None,
     seed: int,
-    rows: Rows,
-    scope: Scope,
-) -> Rows:
+    rows: Batch,
+    context: TaskContext,
+) -> Batch:
     mask = draw(rows, key, seed) < fraction
     return _keep_counted(
-        rows, mask | ~holds(condition, rows, scope)[0] if condition else mask, scope
+        rows, mask | ~holds(condition, rows, context)[0] if condition else mask, context
     )

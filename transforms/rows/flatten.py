@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 
 import pyarrow as pa
 
-from recordmill.engine.rows import Rows
-from recordmill.engine.step import RowFunction, RowStep, step
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch
+from recordmill.engine.logical.step import RowStep, step
+from recordmill.engine.runtime.task import RowFunction, TaskContext
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.flattening import flat_schema, flatten, has_struct
 from recordmill.options import Names
@@ -64,8 +64,8 @@ class Flatten(RowStep):
         return functools.partial(_flatten, self._structs(schema), self._schema(schema))
 
 
-def _flatten(structs: Sequence[str], schema: pa.Schema, rows: Rows, _: Scope) -> Rows:
+def _flatten(structs: Sequence[str], schema: pa.Schema, rows: Batch, _: TaskContext) -> Batch:
     columns = []
-    for name, column in zip(rows.batch.schema.names, rows.batch.columns, strict=True):
+    for name, column in zip(rows.data.schema.names, rows.data.columns, strict=True):
         columns += [own for _, own in flatten(name, column)] if name in structs else [column]
-    return Rows(pa.RecordBatch.from_arrays(columns, schema=schema), rows.ids)
+    return Batch(pa.RecordBatch.from_arrays(columns, schema=schema), rows.ids)

@@ -10,11 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.fields import FieldPath, columns_of, match_fields
-from recordmill.engine.hashing import key_hash
-from recordmill.engine.step import RowFunction, RowStep, step
+from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
+from recordmill.engine.compute.hashing import key_hash
+from recordmill.engine.compute.lists import null_like, replace_items, with_items
+from recordmill.engine.logical.step import RowStep, step
+from recordmill.engine.runtime.task import RowFunction
 from recordmill.options import Names
-from recordmill.transforms.lists import null_like, replace_items, with_items
 
 
 @step

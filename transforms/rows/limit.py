@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import pydantic
 
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.ledger import FILTERED
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.metrics import FILTERED
 
 
 @step
@@ -19,5 +19,5 @@ class Limit(Step):
     rows: pydantic.NonNegativeInt
     """How many to keep."""
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
         return inputs[0].head(self.rows, FILTERED)

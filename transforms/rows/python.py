@@ -4,36 +4,31 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import concat, no_rows
-from recordmill.casts import cast_batch
-from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.exchange.partitioning import ByHash
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.keys import Key
-from recordmill.engine.rows import (
-    Rows,
-    Stream,
-    numbered,
-)
-from recordmill.engine.step import InServing, RowFunction, Step, step
-from recordmill.engine.tasks.ledger import ADDED, FILTERED
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.batches import no_rows
+from recordmill.engine.compute.keys import Key
+from recordmill.engine.logical.step import InServing, Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.engine.user_code import arguments as secrets
 from recordmill.engine.user_code.fingerprint import defining_file, other_code
 from recordmill.engine.user_code.loading import load_user_code
-from recordmill.errors import ConfigError, DataError
+from recordmill.errors import ConfigError
 from recordmill.io_connectors.datasets.dependencies import checksums_below
 from recordmill.options import Locations, Names
-from recordmill.randomness import scramble
-from recordmill.schema import DeclaredSchema, describe_schema, parse_schema, standard_schema
-from recordmill.transforms.relational.groups import whole_groups
+from recordmill.schema import DeclaredSchema, parse_schema, standard_schema
+from recordmill.transforms.rows.user_function import (
+    UserFunction,
+    apply_function,
+    call_function,
+    map_function,
+    map_groups,
+)
 
 
 @step
@@ -104,7 +99,7 @@ class Python(Step):
         if self.schema is not None:
             return parse_schema(self.schema)
         try:
-            result = _call(function, self.arguments or {}, no_rows(inputs[0]))
+            result = call_function(function, self.arguments or {}, no_rows(inputs[0]))
         except Exception as failure:
             raise ConfigError(
                 f"called with no rows, to learn its schema, it raised {type(failure).__name__}: "
@@ -120,72 +115,10 @@ class Python(Step):
                 )
         return standard_schema(result.schema)
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
         schema = self._schema(inputs[0].schema)
-        function = _Function(self.function, os.getcwd(), self._loaded())
-        apply = functools.partial(_apply, function, self.arguments or {}, schema)
+        function = UserFunction(self.function, os.getcwd(), self._loaded())
+        apply = functools.partial(apply_function, function, self.arguments or {}, schema)
         if not self.key:
-            return inputs[0].map_batches(apply, schema, fixed_batches=True)
-        key, order = self._grouping(inputs[0].schema)
-        by_groups = functools.partial(_apply_to_groups, apply, key, order)
-        return inputs[0].map_partitions(by_groups, schema, needs=ByHash(key))
-
-
-class _Function:
-    """It travels by name, so a worker that has run an earlier edit loads it again."""
-
-    def __init__(self, reference: str, folder: str, code: Any = None) -> None:
-        self.reference, self._folder, self._code = reference, folder, code
-
-    @property
-    def loaded(self) -> Any:
-        if self._code is None:
-            self._code = load_user_code(self.reference, self._folder, "function")
-        return self._code
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Function, (self.reference, self._folder)
-
-
-def _apply_to_groups(
-    apply: RowFunction, key: Key, order: ByColumns, partition: Partition, scope: Scope
-) -> Stream:
-    return (apply(rows, scope) for rows in whole_groups(key, order, partition, scope))
-
-
-def _call(
-    function: Callable[..., Any], arguments: Mapping[str, Any], batch: pa.RecordBatch
-) -> pa.RecordBatch:
-    with secrets.resolved(arguments) as values:
-        result = function(batch, **values)
-    if result is None:
-        raise TypeError("it returned None instead of a batch")
-    table = pa.table(result)
-    return concat(table.to_batches() or [no_rows(table.schema)])
-
-
-def _apply(
-    function: _Function,
-    arguments: Mapping[str, Any],
-    schema: pa.Schema,
-    rows: Rows,
-    scope: Scope,
-) -> Rows:
-    batch = _call(function.loaded, arguments, rows.batch)
-    try:
-        if sorted(batch.schema.names) != sorted(schema.names):
-            raise pa.ArrowInvalid("the columns differ")
-        batch = cast_batch(batch.select(schema.names), schema)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as failure:
-        raise DataError(
-            f"step '{scope.label}': {function.reference} returned {describe_schema(batch.schema)}, "
-            f"but its schema is {describe_schema(schema)} ({failure}). Give `schema`, or mend the "
-            "function."
-        ) from failure
-    change = batch.num_rows - rows.size
-    if not change:
-        return Rows(batch, rows.ids)
-    scope.count(ADDED if change > 0 else FILTERED, abs(change))
-    # Which rows were kept cannot be told, so the new ones descend from the batch's first.
-    first = int(scramble(rows.ids[:1], 1)[0])
-    return Rows(batch, numbered(first, batch.num_rows))
+            return map_function(inputs[0], apply, schema)
+        return map_groups(inputs[0], apply, schema, *self._grouping(inputs[0].schema))

@@ -7,17 +7,17 @@ import functools
 import numpy as np
 import pyarrow as pa
 
-from recordmill.engine.exchange.partitioning import Numbered
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import (
+from recordmill.engine.compute.batch import (
     Stream,
     with_columns,
     with_fields,
-    with_places,
+    with_positions,
 )
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import RowNumbering
 
 
 @step
@@ -32,12 +32,12 @@ class RowNumber(Step):
     def _schema(self, *inputs: pa.Schema) -> pa.Schema:
         return with_fields(inputs[0], [pa.field(self.column, pa.int64())])
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
         schema = self._schema(inputs[0].schema)
         number = functools.partial(_number, self.column, schema)
-        return inputs[0].map_partitions(number, schema, needs=Numbered())
+        return inputs[0].map_partitions(number, schema, needs=RowNumbering())
 
 
-def _number(column: str, schema: pa.Schema, partition: Partition, _: Scope) -> Stream:
-    for rows, numbers in with_places(partition, partition.first_row):
+def _number(column: str, schema: pa.Schema, partition: Partition, _: TaskContext) -> Stream:
+    for rows, numbers in with_positions(partition, partition.first_row):
         yield with_columns(rows, schema, {column: pa.array(numbers.view(np.int64))})

@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from recordmill.batches import coalesce
-from recordmill.engine.fields import find_field, named_values
-from recordmill.engine.flow import Flow, Side
-from recordmill.engine.rows import Stream, anonymous
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Stream, anonymous
+from recordmill.engine.compute.distributions import Distribution
+from recordmill.engine.compute.fields import find_field, named_values
+from recordmill.engine.physical.builder import BroadcastRef, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.checksums import verify_file
 from recordmill.io_connectors.datasets.locating import Located, locate
 from recordmill.schema import describe_schema, parse_type
-from recordmill.transforms.distributions import Distribution
 
 FORMAT_VERSION = 1
 ATTACHMENT = "_statistics/check.json"
@@ -69,24 +69,24 @@ def _joined(one: Statistics, other: Statistics) -> Statistics:
     return Statistics(other.step, other.schema, one.rows + other.rows, columns)
 
 
-def measured(flow: Flow, names: Sequence[str]) -> Side:
+def measured(builder: PlanBuilder, names: Sequence[str]) -> BroadcastRef:
     """The file of the columns' statistics. The step's check gets them as the fact `FACT`."""
-    measure = functools.partial(_measure, describe_schema(flow.schema), names)
-    return flow.map_partitions(measure, _PART).broadcast(_save, str)
+    measure = functools.partial(_measure, describe_schema(builder.schema), names)
+    return builder.map_partitions(measure, _PART).broadcast(_save, str)
 
 
 def _measure(
-    schema: dict[str, str], names: Sequence[str], partition: Partition, scope: Scope
+    schema: dict[str, str], names: Sequence[str], partition: Partition, context: TaskContext
 ) -> Stream:
-    own = _unmeasured(scope.label, schema, names)
-    own.measure(rows.batch for rows in partition)
+    own = _unmeasured(context.label, schema, names)
+    own.measure(rows.data for rows in partition)
     yield anonymous(pa.record_batch([[own.to_json()]], schema=_PART))
 
 
-def _save(parts: Partition, scope: Scope, target: str) -> None:
-    stored = (one.as_py() for rows in parts for one in rows.batch.column(0))
+def _save(parts: Partition, context: TaskContext, target: str) -> None:
+    stored = (one.as_py() for rows in parts for one in rows.data.column(0))
     whole = functools.reduce(_joined, map(Statistics.parse, stored))
-    scope.note(FACT, whole)
+    context.note(FACT, whole)
     storage.write_bytes(target, whole.to_json())
 
 

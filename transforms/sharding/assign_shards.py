@@ -8,11 +8,16 @@ from typing import Annotated, Any, Literal
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.exchange.partitioning import AtRandom
-from recordmill.engine.exchange.sharding import MAX_SHARDS, Dealt, Runs, WholeFiles
-from recordmill.engine.fields import columns_of, match_fields
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.step import Step, step
+from recordmill.engine.compute.fields import columns_of, match_fields
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.shuffle.partitioning import RandomPartitioning
+from recordmill.engine.shuffle.sharding import (
+    MAX_SHARDS,
+    ContiguousSharding,
+    FileSharding,
+    RoundRobin,
+)
 from recordmill.errors import ConfigError
 from recordmill.options import Names
 from recordmill.randomness import salt
@@ -56,21 +61,21 @@ class AssignShards(Step):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return columns_of(match_fields(schema, self.key or [], "key"))
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
-        seed = salt("shuffle", site.seed(self.seed)) if self.shuffle else None
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
+        seed = salt("shuffle", context.seed(self.seed)) if self.shuffle else None
         size: dict[str, Any] = {
             "count": self.num_shards,
             "rows": self.rows_per_shard,
             "bytes": self.bytes_per_shard,
         }
         if self.by == "order":
-            return (flow if seed is None else flow.repartition(AtRandom(seed))).repartition(
-                Runs(**size)
-            )
+            return (
+                builder if seed is None else builder.repartition(RandomPartitioning(seed))
+            ).repartition(ContiguousSharding(**size))
         if self.by != "file":
-            key = tuple(map(str, match_fields(flow.schema, self.key or [], "key")))
-            return flow.repartition(Dealt(key=key, seed=seed, **size))
-        if not flow.relation.properties.from_files:
-            raise WholeFiles.refusal()
-        return flow.repartition(WholeFiles(seed=seed, **size))
+            key = tuple(map(str, match_fields(builder.schema, self.key or [], "key")))
+            return builder.repartition(RoundRobin(key=key, seed=seed, **size))
+        if not builder.node.properties.from_files:
+            raise FileSharding.refusal()
+        return builder.repartition(FileSharding(seed=seed, **size))

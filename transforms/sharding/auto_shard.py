@@ -8,16 +8,16 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
-from recordmill.engine.exchange.partitioning import Numbered
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import (
+from recordmill.engine.compute.batch import (
     Stream,
-    with_places,
+    with_positions,
 )
-from recordmill.engine.step import Share, Step, step
-from recordmill.engine.tasks.ledger import SKIPPED
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.logical.step import Share, Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.metrics import SKIPPED
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import RowNumbering
 from recordmill.errors import ConfigError
 from recordmill.provenance import Bounds
 
@@ -77,11 +77,11 @@ class ShardHint(Step):
         share = {f"share of {self.num_workers}": (self.index, self.index)}
         return dict(share) if self._takes_share else {}
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
         if self.num_workers is None or self.index is None or self.policy == "off":
             return inputs[0]
         keep = functools.partial(_keep_share, self.index, self.num_workers)
-        shared = inputs[0].map_partitions(keep, needs=Numbered(rereads=True))
+        shared = inputs[0].map_partitions(keep, needs=RowNumbering(rereads=True))
         return shared.sized(inputs[0].size // self.num_workers)
 
 
@@ -108,8 +108,8 @@ class AutoShard(Step):
         return Share(self.index, self.num_workers, self.policy, by_position)
 
 
-def _keep_share(index: int, count: int, partition: Partition, scope: Scope) -> Stream:
-    for rows, numbers in with_places(partition, partition.first_row):
+def _keep_share(index: int, count: int, partition: Partition, context: TaskContext) -> Stream:
+    for rows, numbers in with_positions(partition, partition.first_row):
         kept = rows.keep(numbers % np.uint64(count) == index)
-        scope.count(SKIPPED, rows.size - kept.size)
+        context.count(SKIPPED, rows.size - kept.size)
         yield kept

@@ -15,13 +15,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.exchange.partitioning import ByHash, ToPlaces
-from recordmill.engine.flow import Flow
-from recordmill.engine.keys import Key, KeyNumbers
-from recordmill.engine.rows import Rows, Stream, with_places
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch, Stream, with_positions
+from recordmill.engine.compute.keys import Key, KeyNumbers
+from recordmill.engine.physical.builder import PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.by_columns import ByColumns
+from recordmill.engine.shuffle.partitioning import HashPartitioning, PositionPartitioning
 from recordmill.transforms.relational.clock import require_known
 from recordmill.transforms.relational.groups import by_group
 from recordmill.transforms.sharding.stratify import Mark
@@ -42,45 +42,47 @@ class Latest:
     def uses(self) -> list[str]:
         return list(dict.fromkeys([*self.key.columns, *self.order.columns]))
 
-    def tagged(self, flow: Flow, mark: Mark) -> Flow:
-        narrow = pa.schema([flow.schema.field(name) for name in self.uses])
-        placed = flow.map_partitions(self._placed, narrow)
-        placed = placed.sized(min(flow.size, flow.size * (len(narrow) + 1) / len(flow.schema)))
-        held_out = placed.map_partitions(self._held_out, _PARTS, needs=ByHash(self.key))
+    def tagged(self, builder: PlanBuilder, mark: Mark) -> PlanBuilder:
+        narrow = pa.schema([builder.schema.field(name) for name in self.uses])
+        placed = builder.map_partitions(self._placed, narrow)
+        placed = placed.sized(
+            min(builder.size, builder.size * (len(narrow) + 1) / len(builder.schema))
+        )
+        held_out = placed.map_partitions(self._held_out, _PARTS, needs=HashPartitioning(self.key))
         deal = functools.partial(_deal, mark)
-        return flow.map_partitions(deal, beside=[held_out], needs=ToPlaces())
+        return builder.map_partitions(deal, beside=[held_out], needs=PositionPartitioning())
 
-    def _placed(self, partition: Partition, scope: Scope) -> Stream:
-        for rows, places in with_places(partition, partition.first_place):
+    def _placed(self, partition: Partition, context: TaskContext) -> Stream:
+        for rows, places in with_positions(partition, partition.first_position):
             for path, _ in self.order.terms:
-                require_known(path.values(rows.batch), path, rows.batch, self.key, scope.label)
-            yield self.key.without_nulls(Rows(rows.batch.select(self.uses), places))
+                require_known(path.values(rows.data), path, rows.data, self.key, context.label)
+            yield self.key.without_nulls(Batch(rows.data.select(self.uses), places))
 
-    def _held_out(self, partition: Partition, scope: Scope) -> Stream:
+    def _held_out(self, partition: Partition, context: TaskContext) -> Stream:
         numbers, sizes = KeyNumbers(), np.zeros(1, np.int64)
         for rows in partition:
-            found = np.bincount(numbers.add(self.key, rows.batch), minlength=len(sizes))
+            found = np.bincount(numbers.add(self.key, rows.data), minlength=len(sizes))
             found[: len(sizes)] += sizes
             sizes = found
-        scope.count("keys_too_short", int(np.count_nonzero(sizes[1:] < self.min_rows)))
+        context.count("keys_too_short", int(np.count_nonzero(sizes[1:] < self.min_rows)))
         ends, reach = np.cumsum(sizes), np.cumsum(self.counts[::-1])
-        for tagged, places in with_places(by_group(partition, self.key, numbers, self.order)):
+        for tagged, places in with_positions(by_group(partition, self.key, numbers, self.order)):
             keys = tagged.untagged()[1]
             later_rows = ends[keys] - 1 - places.view(np.int64)
             parts = len(reach) - np.searchsorted(reach, later_rows, "right")
             held = (parts > 0) & (sizes[keys] >= self.min_rows)
             batch = pa.RecordBatch.from_arrays([parts[held].astype(np.uint32)], schema=_PARTS)
-            yield Rows(batch, tagged.ids[held])
+            yield Batch(batch, tagged.ids[held])
 
 
-def _deal(mark: Mark, partition: Partition, held_out: Partition, scope: Scope) -> Stream:
-    found = [(rows.ids, rows.batch.column(0).to_numpy()) for rows in held_out]
+def _deal(mark: Mark, partition: Partition, held_out: Partition, context: TaskContext) -> Stream:
+    found = [(rows.ids, rows.data.column(0).to_numpy()) for rows in held_out]
     places = np.concatenate([np.empty(0, np.uint64), *(ids for ids, _ in found)]).view(np.int64)
     order = np.argsort(places)
     parts = np.concatenate([np.empty(0, np.uint32), *(own for _, own in found)])[order]
-    places, first = places[order], partition.first_place
+    places, first = places[order], partition.first_position
 
-    def choose(rows: Rows, _: Scope) -> NDArray[Any]:
+    def choose(rows: Batch, _: TaskContext) -> NDArray[Any]:
         nonlocal first
         own = slice(*np.searchsorted(places, [first, first + rows.size]))
         chosen = np.zeros(rows.size, np.intp)
@@ -88,4 +90,4 @@ def _deal(mark: Mark, partition: Partition, held_out: Partition, scope: Scope) -
         first += rows.size
         return chosen
 
-    return mark(choose, iter(partition), scope)
+    return mark(choose, iter(partition), context)

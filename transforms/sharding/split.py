@@ -12,21 +12,21 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.exchange.by_columns import ByColumns
-from recordmill.engine.fields import FieldPath, columns_of, match_fields
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.keys import Key
-from recordmill.engine.rows import (
-    Rows,
+from recordmill.engine.compute.batch import (
+    Batch,
     Stream,
 )
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.ledger import Tally, part_count
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
+from recordmill.engine.compute.keys import Key
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.metrics import Metrics, part_count
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.by_columns import ByColumns
+from recordmill.engine.sql.expressions import Expressions, revision_of
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
 from recordmill.randomness import salt
-from recordmill.transforms.expressions import Expressions, revision_of
 from recordmill.transforms.rows.filters import draw, holds
 from recordmill.transforms.sharding.latest import Latest
 from recordmill.transforms.sharding.stratify import stratified
@@ -136,76 +136,78 @@ class Split(Step):
     def _revision(self, *schemas: pa.Schema) -> int:
         return revision_of((text for text, _ in self._conditions.values()), schemas[0])
 
-    def _build(self, site: Site, *inputs: Flow) -> dict[str, Flow]:
-        (flow,) = inputs
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> dict[str, PlanBuilder]:
+        (builder,) = inputs
         if not self.allow_empty:
-            site.check(_NoEmptyPart(site.label, self._parts, site.may_be_empty))
-        above = flow.lineage
+            context.check(_NoEmptyPart(context.label, self._parts, context.may_be_empty))
+        above = builder.lineage
         return {
-            name: part.sized(flow.size * (self.fractions or {}).get(name, 1)).with_lineage(
+            name: part.sized(builder.size * (self.fractions or {}).get(name, 1)).with_lineage(
                 draws=above.draws + 1,
-                parts=(*above.parts, (site.label, name)),
+                parts=(*above.parts, (context.label, name)),
                 allow_empty=above.allow_empty or self.allow_empty,
             )
             for name, part in zip(
-                self._parts, self._tagged(flow).divide(len(self._parts)), strict=True
+                self._parts, self._tagged(builder).divide(len(self._parts)), strict=True
             )
         }
 
-    def _tagged(self, flow: Flow) -> Flow:
-        columns = list(map(str, self._paths(flow.schema)))
-        seed = flow.random_salt("split", self.seed)
+    def _tagged(self, builder: PlanBuilder) -> PlanBuilder:
+        columns = list(map(str, self._paths(builder.schema)))
+        seed = builder.random_salt("split", self.seed)
         mark = functools.partial(_mark, self._parts)
         if self.last:
-            return self._latest(flow.schema).tagged(flow, mark)
+            return self._latest(builder.schema).tagged(builder, mark)
         edges = np.cumsum(list((self.fractions or {}).values()))[:-1]
         if self.stratify:
-            return stratified(flow, columns, edges, seed, mark)
+            return stratified(builder, columns, edges, seed, mark)
         if self.key:
             # A key's part must not change when a sample is added above; only splits nest.
-            seed = salt("split", flow.site.seed(self.seed), len(flow.lineage.parts))
+            seed = salt("split", builder.context.seed(self.seed), len(builder.lineage.parts))
         choose = functools.partial(_by_chance, columns, edges, seed)
         if self.where:
-            conditions = Expressions.conditions(self._conditions, flow.schema)
+            conditions = Expressions.conditions(self._conditions, builder.schema)
             choose = functools.partial(_by_condition, conditions, self._parts)
-        return flow.map(functools.partial(mark, choose), sees_every_row=True)
+        return builder.map(functools.partial(mark, choose), sees_every_row=True)
 
 
 def _mark(
     names: Sequence[str],
-    choose: Callable[[Rows, Scope], NDArray[Any]],
+    choose: Callable[[Batch, TaskContext], NDArray[Any]],
     stream: Stream,
-    scope: Scope,
+    context: TaskContext,
 ) -> Stream:
     for rows in stream:
-        parts = choose(rows, scope)
+        parts = choose(rows, context)
         for name, count in zip(names, np.bincount(parts, minlength=len(names)), strict=True):
-            scope.count(part_count(name), int(count))
+            context.count(part_count(name), int(count))
         yield rows.tagged(parts)
 
 
-def _by_chance(key: Sequence[str], edges: Any, seed: int, rows: Rows, _: Scope) -> NDArray[Any]:
+def _by_chance(
+    key: Sequence[str], edges: Any, seed: int, rows: Batch, _: TaskContext
+) -> NDArray[Any]:
     return np.searchsorted(edges, draw(rows, key, seed), "right")
 
 
 def _by_condition(
-    conditions: Expressions, parts: list[str], rows: Rows, scope: Scope
+    conditions: Expressions, parts: list[str], rows: Batch, context: TaskContext
 ) -> NDArray[Any]:
     names = conditions.schema.names
     rest = [number for number, name in enumerate(parts) if name not in names]
     matches = np.zeros((len(parts), rows.size), bool)
     if names:
-        matches[[parts.index(name) for name in names]] = holds(conditions, rows, scope)
+        matches[[parts.index(name) for name in names]] = holds(conditions, rows, context)
     matches[rest] = ~matches.any(axis=0)
     if len(wrong := np.flatnonzero(matches.sum(axis=0) != 1)):
         met = [name for name, holding in zip(parts, matches[:, wrong[0]], strict=True) if holding]
-        values = str(rows.batch.select(conditions.uses).slice(wrong[0], 1).to_pylist()[0])[:200]
+        values = str(rows.data.select(conditions.uses).slice(wrong[0], 1).to_pylist()[0])[:200]
         problem = (
             f"meets the conditions of both {met[0]} and {met[1]}. Make them exclusive"
             if met
             else "meets no condition. Add a part whose condition is `otherwise`, or filter first"
         )
-        raise DataError(f"step '{scope.label}': the row with {values} {problem}.")
+        raise DataError(f"step '{context.label}': the row with {values} {problem}.")
     return np.asarray(matches.argmax(axis=0))
 
 
@@ -215,8 +217,8 @@ class _NoEmptyPart:
     parts: Sequence[str]
     excused: set[tuple[str, str]]
 
-    def __call__(self, tally: Tally) -> None:
-        counts = {name: tally.counts[self.label, part_count(name)] for name in self.parts}
+    def __call__(self, metrics: Metrics) -> None:
+        counts = {name: metrics.counts[self.label, part_count(name)] for name in self.parts}
         for name, count in counts.items():
             # With no rows at all, the write has the better message.
             if not count and any(counts.values()) and (self.label, name) not in self.excused:

@@ -15,12 +15,12 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.engine.fields import named_values
-from recordmill.engine.flow import Flow
-from recordmill.engine.hashing import key_hash
-from recordmill.engine.rows import Rows, Stream, concat_rows
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch, Stream, concat_batches
+from recordmill.engine.compute.fields import named_values
+from recordmill.engine.compute.hashing import key_hash
+from recordmill.engine.physical.builder import PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import DataError
 from recordmill.randomness import Hashes, permute, scramble, uniform
 
@@ -28,27 +28,27 @@ _MAX_CLASSES = 1_000_000
 # The id of such a row is its class.
 _COUNTS = pa.schema([("partition", pa.int64()), ("count", pa.int64())])
 
-Mark = Callable[[Callable[[Rows, Scope], NDArray[Any]], Stream, Scope], Stream]
+Mark = Callable[[Callable[[Batch, TaskContext], NDArray[Any]], Stream, TaskContext], Stream]
 
 
 def stratified(
-    flow: Flow, columns: Sequence[str], edges: NDArray[Any], seed: int, mark: Mark
-) -> Flow:
-    counts = flow.map_partitions(functools.partial(_count_classes, columns), _COUNTS)
+    builder: PlanBuilder, columns: Sequence[str], edges: NDArray[Any], seed: int, mark: Mark
+) -> PlanBuilder:
+    counts = builder.map_partitions(functools.partial(_count_classes, columns), _COUNTS)
     deal = functools.partial(_deal, columns, edges, seed, mark)
-    return flow.map_partitions(deal, using=counts.broadcast_value(_by_partition))
+    return builder.map_partitions(deal, using=counts.broadcast_value(_by_partition))
 
 
-def _classes(rows: Rows, columns: Sequence[str]) -> Hashes:
-    return key_hash(named_values(rows.batch, columns), rows.size)
+def _classes(rows: Batch, columns: Sequence[str]) -> Hashes:
+    return key_hash(named_values(rows.data, columns), rows.size)
 
 
-def _count_classes(columns: Sequence[str], partition: Partition, scope: Scope) -> Stream:
+def _count_classes(columns: Sequence[str], partition: Partition, context: TaskContext) -> Stream:
     hashes = [np.empty(0, np.uint64), *(_classes(rows, columns) for rows in partition)]
     classes, counts = np.unique(np.concatenate(hashes), return_counts=True)
-    _check_class_count(len(classes), scope.label)
+    _check_class_count(len(classes), context.label)
     numbers = np.full(len(classes), partition.number)
-    yield Rows(pa.RecordBatch.from_arrays([numbers, counts], schema=_COUNTS), classes)
+    yield Batch(pa.RecordBatch.from_arrays([numbers, counts], schema=_COUNTS), classes)
 
 
 def _check_class_count(count: int, label: str) -> None:
@@ -69,13 +69,13 @@ class _Classes:
     totals: NDArray[np.int64]
 
 
-def _by_partition(counted: Partition, scope: Scope) -> dict[int, _Classes]:
+def _by_partition(counted: Partition, context: TaskContext) -> dict[int, _Classes]:
     if not (batches := list(counted)):
         return {}
-    rows = concat_rows(batches)
-    partitions, counts = (column.to_numpy() for column in rows.batch.columns)
+    rows = concat_batches(batches)
+    partitions, counts = (column.to_numpy() for column in rows.data.columns)
     everything, places = np.unique(rows.ids, return_inverse=True)
-    _check_class_count(len(everything), scope.label)
+    _check_class_count(len(everything), context.label)
     numbers, starts = np.unique(partitions, return_index=True)
     totals, found = np.zeros(len(everything), np.int64), []
     for own, own_counts in zip(
@@ -95,14 +95,14 @@ def _deal(
     seed: int,
     mark: Mark,
     partition: Partition,
-    scope: Scope,
+    context: TaskContext,
     side: Mapping[int, _Classes],
 ) -> Stream:
     if (classes := side.get(partition.number)) is None:
         return
     seen = classes.before.copy()
 
-    def choose(rows: Rows, _: Scope) -> NDArray[Any]:
+    def choose(rows: Batch, _: TaskContext) -> NDArray[Any]:
         own = np.searchsorted(classes.hashes, _classes(rows, columns))
         order = np.argsort(own, kind="stable")
         ranks = np.empty(rows.size, np.int64)
@@ -115,4 +115,4 @@ def _deal(
         limits = np.floor(np.round(edges[:, None] * totals, 6) + uniform(seeds))
         return np.asarray((places >= limits).sum(axis=0))
 
-    yield from mark(choose, iter(partition), scope)
+    yield from mark(choose, iter(partition), context)

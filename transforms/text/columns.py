@@ -7,7 +7,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import value_offsets
-from recordmill.engine.fields import FieldPath, require_field
+from recordmill.engine.compute.fields import FieldPath, require_field
 from recordmill.errors import ConfigError
 from recordmill.schema import type_name
 from recordmill.transforms.text import characters

@@ -13,18 +13,18 @@ import pydantic
 from numpy.typing import NDArray
 
 from recordmill.batches import list_items, list_offsets, map_entries
-from recordmill.engine.fields import FieldPath, columns_of, match_fields
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import Rows
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch
+from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names, StepName
 from recordmill.randomness import Hashes
 from recordmill.schema import is_json, is_list, parts, type_name
-from recordmill.transforms.dropping import REASON, DroppingStep, Verdicts
+from recordmill.transforms.rows.dropping import REASON, DroppingStep, Verdicts
 from recordmill.transforms.text.columns import grams_of, text_bytes, text_field
 
 # Every worker process holds them, at up to 16 bytes each.
@@ -79,20 +79,22 @@ class Decontaminate(DroppingStep):
     def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
         return [*super()._needs(wanted, inputs[0]), set(columns_of(self._items(*inputs)))]
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
-        flow, items = inputs
-        path = text_field(flow.schema, self.text, "text")
-        columns = self._items(flow.schema, items.schema)
+    def _build(
+        self, context: BuildContext, *inputs: PlanBuilder
+    ) -> PlanBuilder | dict[str, PlanBuilder]:
+        builder, items = inputs
+        path = text_field(builder.schema, self.text, "text")
+        columns = self._items(builder.schema, items.schema)
         save = functools.partial(_save_grams, columns, self.ngram, self.short_items == "skip")
         known = items.broadcast(save, _load_grams)
-        flow = flow.with_lineage(inputs={**flow.lineage.inputs, **items.lineage.inputs})
+        builder = builder.with_lineage(inputs={**builder.lineage.inputs, **items.lineage.inputs})
 
-        def judge(verdicts: Verdicts) -> Flow:
+        def judge(verdicts: Verdicts) -> PlanBuilder:
             judging = functools.partial(_judged, path, self.ngram, verdicts)
             whole = bool(self.dropped)
-            return flow.map_batches(judging, verdicts.schema, using=known, sees_every_row=whole)
+            return builder.map_batches(judging, verdicts.schema, using=known, sees_every_row=whole)
 
-        return self._dropping(["contaminated"], judge, flow, items)
+        return self._dropping(["contaminated"], judge, builder, items)
 
 
 def _holds_text(kind: pa.DataType) -> bool:
@@ -119,38 +121,39 @@ def _save_grams(
     ngram: int,
     skips_short: bool,
     items: Partition,
-    scope: Scope,
+    context: TaskContext,
     path: str,
 ) -> None:
     found, count, short = [np.empty(0, np.uint64)], 0, 0
     for rows in items:
-        scope.count("items", rows.size)
+        context.count("items", rows.size)
         most_words = np.zeros(rows.size, np.int64)
         for column in columns:
-            for texts, owners in _texts_in(column.values(rows.batch), np.arange(rows.size)):
+            for texts, owners in _texts_in(column.values(rows.data), np.arange(rows.size)):
                 hashes, words = grams_of(texts, ngram).hashes()
                 found.append(np.unique(hashes))
                 count += len(found[-1])
                 np.maximum.at(most_words, owners, words)
-                scope.warn(
-                    f"step '{scope.label}' cannot look for {{count}} text(s) of '{column}', which "
+                context.warn(
+                    f"step '{context.label}' cannot look for {{count}} text(s) of '{column}', "
+                    "which "
                     f"have fewer than {ngram} words. Lower `ngram`, or join columns with `derive`.",
                     int(((words > 0) & (words < ngram)).sum()),
                 )
         short += int(((most_words > 0) & (most_words < ngram)).sum())
         if count > _MOST_GRAMS:
             raise DataError(
-                f"step '{scope.label}' was given more than {_MOST_GRAMS:,} runs of words to look "
+                f"step '{context.label}' was given more than {_MOST_GRAMS:,} runs of words to look "
                 "for. Name fewer `against_columns`, or use one step for each evaluation set."
             )
     if (short or not count) and not skips_short:
         which = f"{short:,} item(s) have no" if short else "no item has a"
         raise DataError(
-            f"step '{scope.label}': {which} text of {ngram} words to look for, so their copies "
+            f"step '{context.label}': {which} text of {ngram} words to look for, so their copies "
             "would stay. Lower `ngram`, join columns with `derive`, or set `short_items: skip`."
         )
     if not count:
-        scope.warn(f"step '{scope.label}' has nothing to look for, and so drops no document.")
+        context.warn(f"step '{context.label}' has nothing to look for, and so drops no document.")
     storage.write_bytes(path, np.unique(np.concatenate(found)).astype("<u8").tobytes())
 
 
@@ -169,11 +172,11 @@ def _load_grams(path: str) -> _Known:
 
 
 def _judged(
-    path: FieldPath, ngram: int, verdicts: Verdicts, rows: Rows, scope: Scope, side: _Known
-) -> Rows:
-    texts = path.values(rows.batch)
+    path: FieldPath, ngram: int, verdicts: Verdicts, rows: Batch, context: TaskContext, side: _Known
+) -> Batch:
+    texts = path.values(rows.data)
     spans = grams_of(texts, ngram).first_matches(*side)
     buffers = pa.py_buffer(spans), pa.py_buffer(text_bytes(texts)[0])
     with_gaps = pa.StringArray.from_buffers(len(spans) - 1, *buffers)
     codes = (spans[::2] != spans[1::2]).view(np.uint8)
-    return verdicts.apply(rows, codes, scope, match=with_gaps.take(np.arange(0, len(spans), 2)))
+    return verdicts.apply(rows, codes, context, match=with_gaps.take(np.arange(0, len(spans), 2)))

@@ -18,24 +18,31 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.exchange.partitioning import ByHash, Single
-from recordmill.engine.fields import FieldPath
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import Rows, Stream, coalesce, concat_rows, numbered, with_places
-from recordmill.engine.step import step
-from recordmill.engine.tasks.partition import Partition
-from recordmill.engine.tasks.task import Scope
-from recordmill.engine.words import sorted_order
+from recordmill import resources
+from recordmill.engine.compute.batch import (
+    Batch,
+    Stream,
+    coalesce,
+    concat_batches,
+    numbered,
+    with_positions,
+)
+from recordmill.engine.compute.fields import FieldPath
+from recordmill.engine.compute.int64_keys import sorted_order
+from recordmill.engine.compute.streams import POSITIONS, as_positions, in_slices
+from recordmill.engine.logical.step import step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import HashPartitioning, SinglePartition
 from recordmill.options import Location
 from recordmill.randomness import Hashes, scramble
-from recordmill.transforms.dropping import DroppingStep
-from recordmill.transforms.row_streams import PLACES, as_places, in_slices
+from recordmill.transforms.rows.dropping import DroppingStep
 from recordmill.transforms.text import _clusters
 from recordmill.transforms.text.columns import grams_of, text_field
 
 _BANDS = pa.schema([("check", pa.uint64()), ("place", pa.uint64())])
 _PAIRS = pa.schema([("place", pa.uint64()), ("first", pa.uint64())])
-_BLOCK_BYTES = 16 << 20
 _BANDS_AT_ONCE = 1 << 18
 _USUAL_DOCUMENT_BYTES = 2000
 
@@ -61,32 +68,34 @@ class DeduplicateNear(DroppingStep):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return [text_field(schema, self.text, "text").column]
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
-        (flow,) = inputs
-        path = text_field(flow.schema, self.text, "text")
+    def _build(
+        self, context: BuildContext, *inputs: PlanBuilder
+    ) -> PlanBuilder | dict[str, PlanBuilder]:
+        (builder,) = inputs
+        path = text_field(builder.schema, self.text, "text")
         hashing = functools.partial(_bands, path, self.ngram, self.bands, self.rows)
-        bands = flow.map_partitions(hashing, _BANDS)
-        bands = bands.sized(flow.size / _USUAL_DOCUMENT_BYTES * 24 * self.bands)
-        pairs = bands.map_partitions(_firsts, _PAIRS, needs=ByHash())
-        later, links = pairs.map_partitions(_later_and_links, needs=ByHash()).divide(2)
-        linked = links.map_partitions(_not_first_in_cluster, PLACES, needs=Single())
-        places = later.map_batches(_places, PLACES).followed_by([linked])
-        return self._dropping_places("near_duplicate", flow, places)
+        bands = builder.map_partitions(hashing, _BANDS)
+        bands = bands.sized(builder.size / _USUAL_DOCUMENT_BYTES * 24 * self.bands)
+        pairs = bands.map_partitions(_firsts, _PAIRS, needs=HashPartitioning())
+        later, links = pairs.map_partitions(_later_and_links, needs=HashPartitioning()).divide(2)
+        linked = links.map_partitions(_not_first_in_cluster, POSITIONS, needs=SinglePartition())
+        positions = later.map_batches(_places, POSITIONS).followed_by([linked])
+        return self._dropping_positions("near_duplicate", builder, positions)
 
 
 def _bands(
-    path: FieldPath, ngram: int, bands: int, size: int, partition: Partition, scope: Scope
+    path: FieldPath, ngram: int, bands: int, size: int, partition: Partition, context: TaskContext
 ) -> Stream:
     slices = in_slices(partition, _BANDS_AT_ONCE // bands)
-    for rows, places in with_places(slices, partition.first_place):
-        numbers, (keys, checks) = grams_of(path.values(rows.batch), ngram).bands(bands, size)
-        scope.count("rows_too_short", rows.size - len(numbers))
+    for rows, positions in with_positions(slices, partition.first_position):
+        numbers, (keys, checks) = grams_of(path.values(rows.data), ngram).bands(bands, size)
+        context.count("rows_too_short", rows.size - len(numbers))
         if len(numbers):
-            yield Rows(pa.record_batch([checks, places[numbers].repeat(bands)], _BANDS), keys)
+            yield Batch(pa.record_batch([checks, positions[numbers].repeat(bands)], _BANDS), keys)
 
 
-def _pairs(places: Hashes, firsts: Hashes) -> Rows:
-    return Rows(pa.record_batch([places, firsts], _PAIRS), scramble(places, 0))
+def _pairs(positions: Hashes, firsts: Hashes) -> Batch:
+    return Batch(pa.record_batch([positions, firsts], _PAIRS), scramble(positions, 0))
 
 
 def _sorted(*columns: Hashes, by: int) -> list[Hashes]:
@@ -100,30 +109,30 @@ def _run_starts(*columns: Hashes) -> np.ndarray:
     return np.concatenate([[True], differs])
 
 
-def _firsts(bands: Partition, _: Scope) -> Stream:
+def _firsts(bands: Partition, _: TaskContext) -> Stream:
     """Pairs each document with the first that has its band. A first is paired with itself."""
-    known: list[Rows] = []
+    known: list[Batch] = []
     # A block at a time, so that a page with a billion copies takes no more memory than others.
-    for block in coalesce(bands, _BLOCK_BYTES):
-        rows = concat_rows([*known, block])
-        keys, checks, places = _sorted(rows.ids, *map(np.asarray, rows.batch.columns), by=2)
+    for block in coalesce(bands, resources.sizes().band_block):
+        rows = concat_batches([*known, block])
+        keys, checks, positions = _sorted(rows.ids, *map(np.asarray, rows.data.columns), by=2)
         starts = _run_starts(keys, checks)
-        known = [Rows(pa.record_batch([checks[starts], places[starts]], _BANDS), keys[starts])]
+        known = [Batch(pa.record_batch([checks[starts], positions[starts]], _BANDS), keys[starts])]
         shared = ~(starts & np.append(starts[1:], True))
         if shared.any():
-            yield _pairs(places[shared], places[starts][np.cumsum(starts) - 1][shared])
+            yield _pairs(positions[shared], positions[starts][np.cumsum(starts) - 1][shared])
 
 
-def _later_and_links(pairs: Partition, _: Scope) -> Stream:
+def _later_and_links(pairs: Partition, _: TaskContext) -> Stream:
     if not (parts := list(pairs)):
         return
-    places, firsts = _sorted(*map(np.asarray, concat_rows(parts).batch.columns), by=2)
-    distinct = _run_starts(places, firsts)
-    places, firsts = places[distinct], firsts[distinct]
-    starts = _run_starts(places)
+    positions, firsts = _sorted(*map(np.asarray, concat_batches(parts).data.columns), by=2)
+    distinct = _run_starts(positions, firsts)
+    positions, firsts = positions[distinct], firsts[distinct]
+    starts = _run_starts(positions)
     least = firsts[starts][np.cumsum(starts) - 1]
-    later = starts & (firsts < places)
-    yield _pairs(places[later], least[later]).tagged(np.zeros(later.sum(), np.uint8))
+    later = starts & (firsts < positions)
+    yield _pairs(positions[later], least[later]).tagged(np.zeros(later.sum(), np.uint8))
     # Many copies of a page make the same few links.
     if not starts.all():
         ones, others = _sorted(firsts[~starts], least[~starts], by=2)
@@ -131,19 +140,19 @@ def _later_and_links(pairs: Partition, _: Scope) -> Stream:
         yield _pairs(ones[distinct], others[distinct]).tagged(np.ones(distinct.sum(), np.uint8))
 
 
-def _places(rows: Rows, _: Scope) -> Rows:
-    return as_places(rows.batch["place"].to_numpy())
+def _places(rows: Batch, _: TaskContext) -> Batch:
+    return as_positions(rows.data["place"].to_numpy())
 
 
-def _not_first_in_cluster(links: Partition, scope: Scope) -> Stream:
+def _not_first_in_cluster(links: Partition, context: TaskContext) -> Stream:
     # The table is a file, so that it needs no more memory than there is to spare.
     with tempfile.TemporaryFile() as file:
         table = np.memmap(file, np.uint64, "w+", shape=(1 + 5 * (links.spilled_rows or 0) // 2, 2))
         for rows in links:
-            _clusters.link(table, *map(np.asarray, rows.batch.columns))
-            scope.task.workspace.heartbeat()
+            _clusters.link(table, *map(np.asarray, rows.data.columns))
+            context.task.staging_area.heartbeat()
         for start in range(0, len(table), _BANDS_AT_ONCE):
             members, parents = np.asarray(table[start : start + _BANDS_AT_ONCE]).T
             later = (members != 0) & (parents != numbered(start, len(parents)))
             if later.any():
-                yield as_places(members[later] - np.uint64(1))
+                yield as_positions(members[later] - np.uint64(1))

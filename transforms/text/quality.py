@@ -12,13 +12,13 @@ import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.fields import FieldPath, with_replaced
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import Rows
-from recordmill.engine.step import InServing, step
-from recordmill.engine.tasks.task import Scope
+from recordmill.engine.compute.batch import Batch
+from recordmill.engine.compute.fields import FieldPath, with_replaced
+from recordmill.engine.logical.step import InServing, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.options import ONE_OR_MORE, Location
-from recordmill.transforms.dropping import DroppingStep, Verdicts
+from recordmill.transforms.rows.dropping import DroppingStep, Verdicts
 from recordmill.transforms.text import characters
 from recordmill.transforms.text._quality import Documents
 from recordmill.transforms.text.columns import text_bytes, text_field
@@ -60,16 +60,18 @@ class TextQuality(DroppingStep):
     def _uses(self, schema: pa.Schema) -> Sequence[str]:
         return [text_field(schema, self.text, "text").column]
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow | dict[str, Flow]:
-        (flow,) = inputs
-        sets, path = list(dict.fromkeys(self.rules)), text_field(flow.schema, self.text, "text")
+    def _build(
+        self, context: BuildContext, *inputs: PlanBuilder
+    ) -> PlanBuilder | dict[str, PlanBuilder]:
+        (builder,) = inputs
+        sets, path = list(dict.fromkeys(self.rules)), text_field(builder.schema, self.text, "text")
         reasons = [*_ALWAYS, *(rule.name for name in sets for rule in RULES[name])]
 
-        def judge(verdicts: Verdicts) -> Flow:
+        def judge(verdicts: Verdicts) -> PlanBuilder:
             judging = _Judge(path, sets, settings_of(sets, self.set or {}), verdicts)
-            return flow.map_batches(judging, verdicts.schema, sees_every_row=bool(self.dropped))
+            return builder.map_batches(judging, verdicts.schema, sees_every_row=bool(self.dropped))
 
-        return self._dropping(reasons, judge, flow)
+        return self._dropping(reasons, judge, builder)
 
 
 def _documents(texts: pa.Array, wanted: NDArray[np.bool_]) -> Documents:
@@ -83,8 +85,8 @@ class _Judge:
     settings: Mapping[str, Any]
     verdicts: Verdicts
 
-    def __call__(self, rows: Rows, scope: Scope) -> Rows:
-        texts = given = self.path.values(rows.batch)
+    def __call__(self, rows: Batch, context: TaskContext) -> Batch:
+        texts = given = self.path.values(rows.data)
         codes = np.zeros(rows.size, np.uint8)
 
         def drop(reason: str, broken: NDArray[np.bool_]) -> None:
@@ -100,12 +102,12 @@ class _Judge:
                 drop(rule.name, broken & ~unspaced if rule.needs_spaces else broken)
             if name == "c4":
                 drop("empty", np.diff(text_bytes(texts)[1]) == 0)
-        _warn_of_unspaced(int(unspaced.sum()), int((unspaced & (codes > 0)).sum()), scope)
+        _warn_of_unspaced(int(unspaced.sum()), int((unspaced & (codes > 0)).sum()), context)
         if texts is not given:
             cleaned = pc.if_else(codes == 0, texts, given)
-            scope.count("rows_changed", pc.sum(pc.not_equal(cleaned, given)).as_py() or 0)
-            rows = with_replaced(rows, rows.batch.schema, {self.path: cleaned})
-        return self.verdicts.apply(rows, codes, scope)
+            context.count("rows_changed", pc.sum(pc.not_equal(cleaned, given)).as_py() or 0)
+            rows = with_replaced(rows, rows.data.schema, {self.path: cleaned})
+        return self.verdicts.apply(rows, codes, context)
 
     def _measured(
         self, name: str, texts: pa.Array, wanted: NDArray[np.bool_]
@@ -131,16 +133,16 @@ class _Judge:
         return measures, pa.StringArray.from_buffers(len(texts), *buffers)
 
 
-def _warn_of_unspaced(found: int, dropped: int, scope: Scope) -> None:
-    scope.count("rows_without_spaces", found)
-    scope.warn(
-        f"step '{scope.label}' met {{count}} document(s) in a script without spaces, such as "
+def _warn_of_unspaced(found: int, dropped: int, context: TaskContext) -> None:
+    context.count("rows_without_spaces", found)
+    context.warn(
+        f"step '{context.label}' met {{count}} document(s) in a script without spaces, such as "
         "Chinese or Japanese. Their words are estimated, and the rules on word length, letters "
         "and stop words pass over them.",
         found,
     )
-    scope.warn(
-        f"step '{scope.label}' dropped {{count}} document(s) without spaces by its other rules, "
+    context.warn(
+        f"step '{context.label}' dropped {{count}} document(s) without spaces by its other rules, "
         "which were tuned on English.",
         dropped,
     )

@@ -10,15 +10,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
-from recordmill.engine.fields import FieldPath, columns_of
-from recordmill.engine.flow import Flow, Site
-from recordmill.engine.rows import Rows, Stream, with_columns, with_fields
-from recordmill.engine.step import Step, step
-from recordmill.engine.tasks.task import Scope
+from recordmill import resources
+from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_fields
+from recordmill.engine.compute.fields import FieldPath, columns_of
+from recordmill.engine.compute.streams import in_slices
+from recordmill.engine.logical.step import Step, step
+from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import ONE_OR_MORE, require_extra
-from recordmill.transforms.row_streams import in_slices
 from recordmill.transforms.text.columns import text_field
 from recordmill.transforms.text.token_layout import USUAL_LAYOUT, Layout, Side
 from recordmill.transforms.text.tokenizer_files import TokenizerFiles, load_tokenizer
@@ -159,10 +159,10 @@ class Tokenize(Step):
             only_ids=set(self._outputs) == {"input_ids"},
         )
 
-    def _build(self, site: Site, *inputs: Flow) -> Flow:
-        (flow,) = inputs
-        schema, file = self._schema(flow.schema), site.ship(self._files.path, load_tokenizer)
-        loaded, columns = self._files.loaded, self._texts(flow.schema)
+    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+        (builder,) = inputs
+        schema, file = self._schema(builder.schema), context.ship(self._files.path, load_tokenizer)
+        loaded, columns = self._files.loaded, self._texts(builder.schema)
         added = loaded.template(len(columns), self._layout.eos_id).added
         if self.max_length and self.max_length < added:
             reason = f"should be at least {added}, the number of this tokenizer's special tokens."
@@ -176,8 +176,10 @@ class Tokenize(Step):
         sizes = self.max_length, self._width, self._pad_id
         encode = _Encode(columns, *sizes, self._layout, self._outputs, schema)
         # Padding makes rows several times larger than their text.
-        tokenized = flow.map(encode, schema, using=file).sized((1 + len(self._outputs)) * flow.size)
-        return tokenized.with_lineage(token_ids=max(flow.lineage.token_ids, loaded.ids))
+        tokenized = builder.map(encode, schema, using=file).sized(
+            (1 + len(self._outputs)) * builder.size
+        )
+        return tokenized.with_lineage(token_ids=max(builder.lineage.token_ids, loaded.ids))
 
 
 def _first(*choices: int | None) -> int | None:
@@ -194,23 +196,25 @@ class _Encode:
     outputs: Sequence[str]
     schema: pa.Schema
 
-    def __call__(self, stream: Stream, scope: Scope, side: BatchTokenizer) -> Stream:
-        size = max(1, min(BATCH_BYTES // (12 * (self.width or 1)), 4096))
-        return (self._tokenized(side, rows, scope) for rows in in_slices(stream, size))
+    def __call__(self, stream: Stream, context: TaskContext, side: BatchTokenizer) -> Stream:
+        size = max(1, min(resources.sizes().batch // (12 * (self.width or 1)), 4096))
+        return (self._tokenized(side, rows, context) for rows in in_slices(stream, size))
 
-    def _tokenized(self, tokenizer: BatchTokenizer, rows: Rows, scope: Scope) -> Rows:
-        texts = [path.values(rows.batch) for path in self.columns]
+    def _tokenized(self, tokenizer: BatchTokenizer, rows: Batch, context: TaskContext) -> Batch:
+        texts = [path.values(rows.data) for path in self.columns]
         for path, text in zip(self.columns, texts, strict=True):
             if text.null_count:
-                reason = f"step '{scope.label}' met a null text. Use fill_null or filter before it."
+                reason = (
+                    f"step '{context.label}' met a null text. Use fill_null or filter before it."
+                )
                 raise DataError(reason, column=str(path))
         lists, truncated = tokenizer.encode(
             texts, self.max_length, self.width, self.pad_id, self.layout
         )
         if truncated:
-            scope.count("rows_truncated", truncated)
-            scope.warn(
-                f"step '{scope.label}' truncated {{count}} row(s) to {self.max_length} tokens.",
+            context.count("rows_truncated", truncated)
+            context.warn(
+                f"step '{context.label}' truncated {{count}} row(s) to {self.max_length} tokens.",
                 truncated,
             )
         return with_columns(rows, self.schema, {name: lists[_LISTS[name]] for name in self.outputs})

@@ -7,7 +7,7 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
-from recordmill.engine.hashing import digest
+from recordmill.engine.compute.hashing import digest
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute

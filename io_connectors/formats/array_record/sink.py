@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import tempfile
 from collections.abc import Iterable
 from typing import ClassVar, Literal, Self
@@ -12,7 +11,6 @@ import pyarrow.compute as pc
 import pydantic
 
 from recordmill.batches import BATCH_BYTES, groups
-from recordmill.contracts import Abilities
 from recordmill.errors import StorageError
 from recordmill.io_connectors.datasets.row_index import SUMMED_OFFSETS
 from recordmill.io_connectors.datasets.row_writer import PlainWriter
@@ -42,8 +40,8 @@ class ArrayRecordSink(TFRecordSink):
         return self.suffix
 
     @property
-    def _abilities(self) -> Abilities:
-        return dataclasses.replace(super()._abilities, stores_rows_as_encoded=False)
+    def stores_rows_as_encoded(self) -> bool:
+        return False
 
     def write_rows(
         self,

@@ -15,9 +15,10 @@ from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.datasets.row_index import BLOCKS, block_entry
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
 from recordmill.schema import standard_schema
+from recordmill.sink_protocols import KeepsJson
 
 
-class ArrowSink(FileSink):
+class ArrowSink(FileSink, KeepsJson):
     """Writes Arrow IPC shards, which hold every column type."""
 
     _wire_name = "ArrowSink"
@@ -29,7 +30,7 @@ class ArrowSink(FileSink):
     layout: Literal["file", "stream"] = "file"
     """`file`, which is Feather and can be split; or `stream`, for `datasets.Dataset.from_file`."""
 
-    def _keeps_json(self, column: pa.Field) -> bool:
+    def keeps_json(self, column: pa.Field) -> bool:
         return True
 
     def write_file(

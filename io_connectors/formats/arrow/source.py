@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import pyarrow as pa
 
 from recordmill.io_connectors.codecs import pandas_ranges
-from recordmill.io_connectors.codecs.claimed_sizes import Wary
+from recordmill.io_connectors.codecs.claimed_sizes import BoundedReader
 from recordmill.io_connectors.codecs.stored_columns import conformed
 from recordmill.io_connectors.codecs.typed_files import (
     TypedFileSource,
@@ -115,7 +115,7 @@ def _reader(stream: Any, magic: bytes, places: list[int] | None = None) -> Any:
         return pa.ipc.open_file(stream, options=options)
     # Arrow would allocate all that a message claims. A segment of a file knows its end.
     is_native = isinstance(stream, pa.NativeFile)
-    bounded = stream.get_stream(0, stream.size()) if is_native else Wary(stream)
+    bounded = stream.get_stream(0, stream.size()) if is_native else BoundedReader(stream)
     return pa.ipc.open_stream(bounded, options=options)
 
 

@@ -30,11 +30,12 @@ from recordmill.io_connectors.formats.csv.options import Delimiter
 from recordmill.io_connectors.formats.csv.table import holds_json
 from recordmill.io_connectors.formats.csv.written import FORMULA_START, Dialect
 from recordmill.schema import JSON, is_list, named_type, require_column, type_name
+from recordmill.sink_protocols import KeepsJson
 
 _AS_JSON = "Cast the column to json"
 
 
-class CsvSink(RowSink):
+class CsvSink(RowSink, KeepsJson):
     """Writes UTF-8 with LF line ends. Null is a bare empty cell, and the empty string is `""`."""
 
     _wire_name = "CsvSink"
@@ -96,13 +97,13 @@ class CsvSink(RowSink):
         if re.search(r"[\w.+:-]", self.list_delimiter):
             raise ConfigError("must not be part of a number or a date.", key="list_delimiter")
 
-    _stores_types: ClassVar[bool] = False
+    stores_types: ClassVar[bool] = False
 
-    def _keeps_json(self, column: pa.Field) -> bool:
+    def keeps_json(self, column: pa.Field) -> bool:
         return holds_json(named_type(column.type))
 
     def _stored_schema(self, schema: pa.Schema) -> pa.Schema:
-        return pa.schema(f.with_type(JSON) if self._keeps_json(f) else f for f in schema)
+        return pa.schema(f.with_type(JSON) if self.keeps_json(f) else f for f in schema)
 
     def header(self, schema: pa.Schema) -> bytes:
         return self._dialect.header_line(schema.names)

@@ -30,6 +30,7 @@ from recordmill.io_connectors.formats.csv.table import Table
 from recordmill.io_connectors.formats.csv.tiny_files import read_together
 from recordmill.io_connectors.formats.csv.written import table_from_manifest
 from recordmill.io_connectors.storage.compression import Codec
+from recordmill.source_protocols import ReadsSplitsTogether
 
 _SAMPLE_BYTES = 1 << 20
 _SAMPLE_FILES = 64
@@ -71,7 +72,7 @@ class _Findings:
     whole: bool = True
 
 
-class CsvSource(CsvOptions):
+class CsvSource(CsvOptions, ReadsSplitsTogether):
     """Reads delimited text. Types that `schema` does not give are inferred without loss."""
 
     _wire_name = "CsvSource"
@@ -223,7 +224,7 @@ class CsvSource(CsvOptions):
             maker.finish()
         context.advance(split.size - reported)
 
-    def _read_together(
+    def read_together(
         self, splits: Sequence[Any], schema: pa.Schema
     ) -> tuple[pa.RecordBatch, Sequence[int]] | None:
         is_plain = self.encoding == "utf-8" and all(own.input.rows is None for own in splits)

@@ -41,14 +41,14 @@ _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 class FilesSplit(FileSplit):
     members: tuple[InputFile, ...]
     """Neighbouring files with the same `key=value` folders. `input` is the first."""
-    _is_within_file: ClassVar[bool] = False
+    is_within_file: ClassVar[bool] = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class StemsSplit(FileSplit):
     members: tuple[Group, ...]
     pairing: Pairing
-    _is_within_file: ClassVar[bool] = False
+    is_within_file: ClassVar[bool] = False
 
 
 class FilesSource(FileSource):

@@ -11,22 +11,23 @@ from recordmill.contracts import Context
 from recordmill.io_connectors.codecs.json_values.encoding import json_lines, require_json_form
 from recordmill.io_connectors.datasets.row_sink import RowSink
 from recordmill.schema import named_type, standard_schema
+from recordmill.sink_protocols import KeepsJson
 
 
-class JsonlSink(RowSink):
+class JsonlSink(RowSink, KeepsJson):
     """Writes UTF-8. Bytes become base64, dates ISO text, and NaN the string `"NaN"`."""
 
     _wire_name = "JsonlSink"
     format: ClassVar[str] = "jsonl"
     suffix: ClassVar[str] = ".jsonl"
     indexed: ClassVar[bool] = True
-    _stores_types: ClassVar[bool] = False
+    stores_types: ClassVar[bool] = False
 
     def check(self, schema: pa.Schema) -> None:
         for field in schema:
             require_json_form(field)
 
-    def _keeps_json(self, column: pa.Field) -> bool:
+    def keeps_json(self, column: pa.Field) -> bool:
         return True
 
     def schema_options(self, schema: pa.Schema) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -19,12 +19,13 @@ from recordmill.io_connectors.datasets.assembly import FileReceipt
 from recordmill.io_connectors.datasets.row_sink import RowSink
 from recordmill.io_connectors.formats.megatron.index import write_index
 from recordmill.schema import is_list, require_column, type_name
+from recordmill.sink_protocols import RowValidator, StoresTokenIds, ValidatesRows
 
 # Megatron's own limit for 16 bits.
 _SMALL_VOCABULARY = 65_500
 
 
-class MegatronSink(RowSink):
+class MegatronSink(RowSink, ValidatesRows, StoresTokenIds):
     """Writes one column of token ids: a `.bin` and an `.idx` for each shard, a document for each
     row."""
 
@@ -46,8 +47,8 @@ class MegatronSink(RowSink):
     def _dtype(self) -> str:
         return self.dtype or "int32"
 
-    def _for_tokens(self, ids: int) -> Sink:
-        is_small = not self.dtype and 0 < ids < _SMALL_VOCABULARY
+    def for_token_ids(self, count: int) -> Sink:
+        is_small = not self.dtype and 0 < count < _SMALL_VOCABULARY
         return self.model_copy(update={"dtype": "uint16"}) if is_small else self
 
     def check(self, schema: pa.Schema) -> None:
@@ -69,10 +70,10 @@ class MegatronSink(RowSink):
         return {"dtype": self._dtype}
 
     @property
-    def _reject_budget(self) -> int:
+    def reject_budget(self) -> int:
         return self.max_bad_rows
 
-    def _vetting(self) -> Callable[[pa.RecordBatch], Iterable[tuple[int, DataError]]]:
+    def row_validator(self) -> RowValidator:
         return self._bad_rows
 
     def _bad_rows(self, batch: pa.RecordBatch) -> Iterator[tuple[int, DataError]]:
@@ -96,19 +97,17 @@ class MegatronSink(RowSink):
             yield row, DataError(f"{reason}, or raise max_bad_rows.", column=self.column)
 
     def encode(self, batch: pa.RecordBatch, context: Context) -> pa.Array:
-        for _, error in () if context._has_vetted else self._bad_rows(batch):
+        for _, error in () if context.rows_are_validated else self._bad_rows(batch):
             raise error
         lists = batch.column(self.column)
         ids = lists.flatten().to_numpy().astype(self._dtype)
         buffers = [None, pa.py_buffer(list_offsets(lists) * ids.itemsize), pa.py_buffer(ids)]
         return pa.Array.from_buffers(pa.large_binary(), len(lists), buffers)
 
-    def _measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
+    def measure(self, schema: pa.Schema, batch: pa.RecordBatch, encoded: bool) -> int:
         return len(batch.column(self.column).flatten()) * np.dtype(self._dtype).itemsize
 
-    def _write_encoded(
-        self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]
-    ) -> FileReceipt:
+    def write_encoded(self, ticket: Ticket, shard: int, encoded: Iterable[pa.Array]) -> FileReceipt:
         lengths: list[NDArray[np.int32]] = []
 
         def noting_lengths() -> Iterator[pa.Array]:
@@ -117,7 +116,7 @@ class MegatronSink(RowSink):
                 lengths.append((sizes // np.dtype(self._dtype).itemsize).astype(np.int32))
                 yield records
 
-        receipt = super()._write_encoded(ticket, shard, noting_lengths())
+        receipt = super().write_encoded(ticket, shard, noting_lengths())
         with self.stage(ticket) as stream:
             write_index(stream, self._dtype, lengths)
         return dataclasses.replace(receipt, files={**receipt.files, "idx": stream.staged})

@@ -20,9 +20,10 @@ from recordmill.io_connectors.formats.parquet.encodings import dictionary_column
 from recordmill.io_connectors.formats.parquet.stored_types import stored_field
 from recordmill.io_connectors.formats.parquet.writer import can_write, write_groups
 from recordmill.schema import type_name
+from recordmill.sink_protocols import KeepsJson
 
 
-class ParquetSink(FileSink):
+class ParquetSink(FileSink, KeepsJson):
     """Writes Parquet shards, with a checksum on every page."""
 
     _wire_name = "ParquetSink"
@@ -44,7 +45,7 @@ class ParquetSink(FileSink):
                     "cannot hold. Leave it out with `select`."
                 ) from None
 
-    def _keeps_json(self, column: pa.Field) -> bool:
+    def keeps_json(self, column: pa.Field) -> bool:
         return True
 
     def write_file(

@@ -18,16 +18,17 @@ from recordmill.io_connectors.formats.tfrecord.features import RecordType, featu
 from recordmill.io_connectors.formats.tfrecord.framing import frame
 from recordmill.io_connectors.formats.tfrecord.nesting import as_json, storable_schema
 from recordmill.schema import JSON, first_repeat, item_type, standard_type, type_name, with_floats
+from recordmill.sink_protocols import KeepsJson
 
 
-class TFRecordSink(RowSink):
+class TFRecordSink(RowSink, KeepsJson):
     """Writes TFRecord shards, one record per row."""
 
     _wire_name = "TFRecordSink"
     format: ClassVar[str] = "tfrecord"
     suffix: ClassVar[str] = ".tfrecord"
     indexed: ClassVar[bool] = True
-    _stores_types: ClassVar[bool] = False
+    stores_types: ClassVar[bool] = False
     # Its records have checksums of their own.
     _index_magic: ClassVar[bytes] = OFFSETS
 
@@ -88,7 +89,7 @@ class TFRecordSink(RowSink):
     def _revision(self, *schemas: pa.Schema) -> int:
         return 2 if _has_float64(_features_of(schemas[0])) else 1
 
-    def _keeps_json(self, column: pa.Field) -> bool:
+    def keeps_json(self, column: pa.Field) -> bool:
         return as_json(column)
 
 

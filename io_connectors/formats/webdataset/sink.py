@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -21,11 +21,10 @@ from recordmill.io_connectors.datasets.staged import ChecksummedStream
 from recordmill.io_connectors.formats.webdataset import extensions, tar
 from recordmill.io_connectors.formats.webdataset.naming import KEY, Members, by_extension, escaped
 from recordmill.schema import require_column, standard_type, type_name
+from recordmill.sink_protocols import KeepsJson, RowValidator, ValidatesRows
 
-_Vet = Callable[[pa.RecordBatch], Iterable[tuple[int, DataError]]]
 
-
-class WebDatasetSink(RowSink):
+class WebDatasetSink(RowSink, KeepsJson, ValidatesRows):
     """Writes tar shards. Bytes and text are stored as they are, other values as JSON, and a null
     not at all."""
 
@@ -84,23 +83,23 @@ class WebDatasetSink(RowSink):
     def schema_options(self, schema: pa.Schema) -> dict[str, Any]:
         return {"key": self._key(schema), "members": self._members(schema)}
 
-    def _keeps_json(self, column: pa.Field) -> bool:
+    def keeps_json(self, column: pa.Field) -> bool:
         return True
 
     def footer(self, schema: pa.Schema) -> bytes:
         return tar.END
 
     @property
-    def _reject_budget(self) -> int:
+    def reject_budget(self) -> int:
         return self.max_bad_rows
 
-    def _vetting(self) -> _Vet:
+    def row_validator(self) -> RowValidator:
         return functools.partial(self._bad_rows, [None])
 
     def _bad_rows(
         self, last_key: list[Any], batch: pa.RecordBatch
     ) -> Iterator[tuple[int, DataError]]:
-        batch = batch.select([n for n in batch.schema.names if n not in self._partition_by])
+        batch = batch.select([n for n in batch.schema.names if n not in self.partition_columns])
         given = (batch.column(name).is_valid() for name in self._members(batch.schema).values())
         good = np.array(functools.reduce(pc.or_, given))
         reasons = dict.fromkeys(
@@ -156,7 +155,9 @@ class WebDatasetSink(RowSink):
     def _write_shard(
         self, ticket: Ticket, shard: int, batches: Iterable[pa.RecordBatch], context: Context
     ) -> FileReceipt:
-        batches = batches if context._has_vetted else _vetted(self._vetting(), batches)
+        batches = (
+            batches if context.rows_are_validated else _validated(self.row_validator(), batches)
+        )
         return super()._write_shard(ticket, shard, self._with_keys(shard, batches), context)
 
     def _with_keys(self, shard: int, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -171,7 +172,7 @@ class WebDatasetSink(RowSink):
             yield batch
 
 
-def _vetted(vet: _Vet, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _validated(vet: RowValidator, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         for _, error in vet(batch):
             raise error

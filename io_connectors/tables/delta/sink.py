@@ -69,7 +69,7 @@ class DeltaSink(FileTableSink, DeltaOptions):
     _wire_name = "DeltaSink"
 
     @property
-    def _folder(self) -> str:
+    def folder(self) -> str:
         return self.table
 
     def load(self) -> Any:

@@ -40,7 +40,7 @@ class IcebergSink(FileTableSink, IcebergOptions):
     _wire_name = "IcebergSink"
 
     @property
-    def _folder(self) -> str | None:
+    def folder(self) -> str | None:
         warehouse = self.properties.get("warehouse")
         return warehouse and (local_path(warehouse) or warehouse)
 

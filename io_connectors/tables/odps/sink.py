@@ -15,10 +15,11 @@ from recordmill.errors import ConfigError, DataError, OutputConflictError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import forecast
 from recordmill.io_connectors.tables.casting import check_fits, fit
+from recordmill.io_connectors.tables.dry_run import DryRunSink
 from recordmill.io_connectors.tables.odps.options import OdpsOptions, tunnel_spec
 from recordmill.io_connectors.tables.partitions import Partition, Partitions, Selection
-from recordmill.io_connectors.tables.rehearsal import Rehearsal
 from recordmill.schema import first_repeat
+from recordmill.sink_protocols import DryRuns, Forecasts
 
 _MAX_BLOCKS = 20_000
 MAX_BLOCK_BYTES = 100 * 10**9
@@ -32,7 +33,7 @@ class OdpsTicket(Ticket):
     partition: Partition
 
 
-class OdpsSink(Sink, OdpsOptions):
+class OdpsSink(Sink, OdpsOptions, Forecasts, DryRuns):
     """Writes one partition of a MaxCompute table: a block for each shard, and then one commit."""
 
     _wire_name = "OdpsSink"
@@ -49,8 +50,8 @@ class OdpsSink(Sink, OdpsOptions):
     def destination(self) -> str:
         return self.address.url(self._wanted())
 
-    def _for_trial(self) -> Sink:
-        return Rehearsal(table=self, allow_empty=self.allow_empty)
+    def dry_run(self) -> Sink:
+        return DryRunSink(table=self, allow_empty=self.allow_empty)
 
     def _wanted(self) -> Partition:
         named = [one for one in (self.address.partition, *(self.partition or ())) if one]
@@ -112,7 +113,7 @@ class OdpsSink(Sink, OdpsOptions):
                 "Set `mode` to `append` or `overwrite`."
             )
 
-    def _forecast(self, run: Run, schema: pa.Schema) -> list[str]:
+    def forecast(self, run: Run, schema: pa.Schema) -> list[str]:
         _, partition = self._target(schema)
         self._require_mode(partition)
         return forecast.of_rows(self._rows_there(partition) if self.mode == "overwrite" else 0)

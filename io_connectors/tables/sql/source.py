@@ -31,13 +31,14 @@ from recordmill.io_connectors.tables.sql.session import Session
 from recordmill.io_connectors.tables.sql.sqlite import Sqlite
 from recordmill.options import Sql, require_extra
 from recordmill.schema import DeclaredSchema, parse_schema, require_column
+from recordmill.source_protocols import HoldsSnapshot
 
 _Value = bool | int | float | str | datetime.date | datetime.datetime | None
 _Parameter = _Value | list[_Value]
 _MAX_BATCH_ROWS = 65_536
 
 
-class SqlSource(Source):
+class SqlSource(Source, HoldsSnapshot):
     """Reads a table or a query from PostgreSQL or SQLite. Needs the `sql` extra."""
 
     _wire_name = "SqlSource"
@@ -188,7 +189,7 @@ class SqlSource(Source):
         revised = dataclasses.replace(plan, splits=splits, guessed=False)
         return self._described(revised, columns, database)
 
-    def _release(self) -> None:
+    def release(self) -> None:
         if self._held.value is not None:
             self._held.value.close()
 

@@ -6,7 +6,7 @@ import pytest
 from recordmill import DataError
 from recordmill.io_connectors import AvroSource
 from tests.fuzz.inputs import stored, varint
-from tests.helpers import read_table
+from tests.support.helpers import read_table
 
 
 def read(folder, kind, row):

@@ -8,7 +8,7 @@ from recordmill import CheckpointReader, ConfigError, DataError
 from recordmill.io_connectors import CheckpointSource
 from recordmill.io_connectors.formats.checkpoint.index import masked_crc, piece_key
 from tests.fuzz.inputs import protobuf, varint
-from tests.helpers import read_table
+from tests.support.helpers import read_table
 
 FLOAT, INT, STRING = 1, 3, 7
 DATA = struct.pack("<2f", 1, 2)

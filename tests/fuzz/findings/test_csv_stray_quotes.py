@@ -5,7 +5,7 @@ import pytest
 from recordmill import DataError
 from recordmill.io_connectors import CsvSource
 from tests.fuzz.inputs import stored
-from tests.helpers import read_table
+from tests.support.helpers import read_table
 
 
 @pytest.mark.parametrize("stray", [b'"', b'" ""', b'""",'])

@@ -5,7 +5,7 @@ import pytest
 
 from recordmill import DataError
 from recordmill.io_connectors import ExcelSource
-from tests.helpers import read_table
+from tests.support.helpers import read_table
 
 
 def workbook(path, value, style="General"):

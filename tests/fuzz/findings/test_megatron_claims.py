@@ -7,7 +7,7 @@ from recordmill import DataError
 from recordmill.io_connectors import MegatronSource
 from recordmill.io_connectors.formats.megatron.index import write_index
 from tests.fuzz.inputs import stored
-from tests.helpers import read_table
+from tests.support.helpers import read_table
 
 
 def test_document_numbers_whose_differences_overflow(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 from recordmill import CheckpointReader, DataError
 from recordmill.io_connectors import ArrowSource
 from tests.fuzz.inputs import stored
-from tests.helpers import read_table
+from tests.support.helpers import read_table
 
 
 @pytest.mark.parametrize("name", [rb"\237", rb"\x", rb"\u20ac", rb"a\0"])

@@ -5,7 +5,7 @@ import pytest
 from recordmill import DataError
 from recordmill.io_connectors import WebDatasetSource
 from tests.fuzz.inputs import stored
-from tests.helpers import Recorder, read_table
+from tests.support.helpers import Recorder, read_table
 
 
 def member(name, size=0):

@@ -11,7 +11,7 @@ import pyarrow as pa
 from recordmill.io_connectors import CsvSink, CsvSource, ExcelSource
 from recordmill.io_connectors.codecs import _base64, _cells
 from tests.fuzz.inputs import column, edge, mutated, read, size, sometimes, stored, text
-from tests.helpers import write_table
+from tests.support.helpers import write_table
 
 CELLS = {
     "int64": [

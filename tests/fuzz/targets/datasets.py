@@ -7,7 +7,7 @@ from pathlib import Path
 import recordmill
 from tests.fuzz.inputs import mutated, overwritten, size
 from tests.loaders.formats import FORMATS, numbers, written
-from tests.workbench import contents
+from tests.support.workbench import contents
 
 _ROWS = 60
 

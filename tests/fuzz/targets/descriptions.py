@@ -26,7 +26,7 @@ from recordmill.transforms.fitted.target_means import load_means
 from recordmill.transforms.fitted.vocabulary_file import load_ids
 from tests.fuzz.inputs import misshapen, mutated, read, sometimes, stored
 from tests.loaders.formats import written
-from tests.workbench import contents
+from tests.support.workbench import contents
 
 _TYPES = [
     b'struct<a: list<int8[3]>, "b\\n:": map<string, decimal(9,2)>>',

@@ -7,13 +7,13 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from recordmill.engine._text_table import TextIndex, TextTable
-from recordmill.engine.exchange._take import take
-from recordmill.engine.exchange.ranges import KEYS, range_of
-from recordmill.engine.exchange.row_buffer import RowBuffer
-from recordmill.engine.hashing import key_hash
-from recordmill.engine.rows import ENCODED, Rows
-from recordmill.engine.words import sorted_order
+from recordmill.engine.compute._text_table import TextIndex, TextTable
+from recordmill.engine.compute.batch import ENCODED, Batch
+from recordmill.engine.compute.hashing import key_hash
+from recordmill.engine.compute.int64_keys import sorted_order
+from recordmill.engine.shuffle._take import take
+from recordmill.engine.shuffle.ranges import KEYS, range_of
+from recordmill.engine.shuffle.row_buffer import RowBuffer
 from tests.fuzz.inputs import column, size
 
 
@@ -84,10 +84,10 @@ def fuzz_gathering(rng, folder):
         column(rng, lambda rng: rng.randbytes(size(rng, 300)), kind, nulls=0) for _ in range(3)
     ]
     records = [own for part in parts for own in part.to_pylist()]
-    held = [Rows(pa.record_batch([own], ENCODED), np.zeros(len(own), np.uint64)) for own in parts]
+    held = [Batch(pa.record_batch([own], ENCODED), np.zeros(len(own), np.uint64)) for own in parts]
     order = np.array(rng.sample(range(len(records)), len(records)), np.intp)
     taken = RowBuffer(held).take(order, [size(rng, len(order)), len(order)])
-    found = [own for rows in taken for own in rows.batch.column(0).to_pylist()]
+    found = [own for rows in taken for own in rows.data.column(0).to_pylist()]
     assert found == [records[own] for own in order]
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 
 from recordmill.io_connectors import JsonlSink, JsonlSource, JsonSource
 from tests.fuzz.inputs import column, edge, mutated, read, size, sometimes, stored, text
-from tests.helpers import write_table
+from tests.support.helpers import write_table
 
 _TELLING = b'"\\{}[],: \n\r\0\xff\xedu-.eE0'
 _ODD = ['"\\ud83d\\ude00"', '"\\ud83d"', '"\\udc00\\u0000"', "1e999", "-0", "NaN", "1" * 400]

@@ -6,7 +6,7 @@ import pyarrow.parquet as pq
 from recordmill.io_connectors import ParquetSink, ParquetSource
 from recordmill.io_connectors.formats.parquet import column_chunks, flat_columns, writer
 from tests.fuzz.inputs import column, mutated, overwritten, read, size, stored, text
-from tests.helpers import write_table
+from tests.support.helpers import write_table
 
 
 def _table(rng):

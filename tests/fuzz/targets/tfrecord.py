@@ -9,7 +9,7 @@ from recordmill.io_connectors import EventsSource, TFRecordSource
 from recordmill.io_connectors.formats.tfrecord import _frames, decoder, encoder, framing
 from recordmill.schema import is_list, parse_type
 from tests.fuzz.inputs import mutated, protobuf, read, size, sometimes, stored
-from tests.helpers import Recorder
+from tests.support.helpers import Recorder
 
 ITEMS = ["int64", "int32", "int16", "int8", "uint8", "uint16", "uint32", "float32", "bool"]
 ITEMS += ["string", "bytes", "string", "int64"]

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.odps_server import odps_server
+from tests.support.odps_server import odps_server
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from pyroaring import BitMap
 
 from recordmill import ConfigError, DataError
 from recordmill.io_connectors import DeltaSink, DeltaSource
-from tests.helpers import read_table, write_table
+from tests.support.helpers import read_table, write_table
 
 ROWS = pa.table({"id": range(20), "ds": ["1", "a/b %c"] * 10})
 

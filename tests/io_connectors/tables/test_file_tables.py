@@ -12,8 +12,8 @@ from pyiceberg.catalog.sql import SqlCatalog
 
 from recordmill import ConfigError, Context, DataError, OutputConflictError, StorageError
 from recordmill.io_connectors import DeltaSink, DeltaSource, IcebergSink, IcebergSource
-from tests.helpers import new_run, read_table, write_table
-from tests.table_contract import TableContract
+from tests.support.helpers import new_run, read_table, write_table
+from tests.support.table_contract import TableContract
 
 DAYS = pa.table({"id": range(6), "ds": ["1", "b/c d%20", None] * 2})
 

@@ -18,7 +18,7 @@ from pyiceberg.types import LongType, StringType
 
 from recordmill import ConfigError, DataError
 from recordmill.io_connectors import IcebergSink, IcebergSource
-from tests.helpers import read_table, write_table
+from tests.support.helpers import read_table, write_table
 
 ROWS = pa.table({"id": pa.array(range(20), pa.int32()), "ds": ["1", "2"] * 10})
 

@@ -13,8 +13,8 @@ import s3fs
 from recordmill import ConfigError, Context, DataError, RecordmillError, StorageError, open_dataset
 from recordmill.errors import OutputConflictError
 from recordmill.io_connectors import IcebergSink, IcebergSource, storage
-from tests.helpers import new_run, read_table, write_table
-from tests.iceberg_server import SECRET_MARK, TOKEN, rest_catalog
+from tests.support.helpers import new_run, read_table, write_table
+from tests.support.iceberg_server import SECRET_MARK, TOKEN, rest_catalog
 
 pytestmark = pytest.mark.judged
 

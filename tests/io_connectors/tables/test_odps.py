@@ -12,9 +12,9 @@ import pytest
 
 from recordmill import ConfigError, Context, DataError, StorageError
 from recordmill.io_connectors import OdpsSink, OdpsSource
-from tests.helpers import new_run, read_table, write_table
-from tests.odps_server import CREDENTIALS
-from tests.table_contract import TableContract
+from tests.support.helpers import new_run, read_table, write_table
+from tests.support.odps_server import CREDENTIALS
+from tests.support.table_contract import TableContract
 
 # Several of the protocol's chunks, and several batches.
 MANY = pa.table({"id": range(30_000)})

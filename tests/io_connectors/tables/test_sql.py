@@ -16,11 +16,11 @@ from recordmill import ConfigError, Context, DataError, StorageError, open_datas
 from recordmill.io_connectors import SqlSource
 from recordmill.io_connectors.in_process import read_all
 from recordmill.io_connectors.tables.sql.address import parse_url
-from tests.cluster import wait_for
-from tests.contract import SourceContract
-from tests.helpers import read_table
-from tests.postgres import PASSWORD, postgres_server
-from tests.workbench import command, contents, values
+from tests.support.cluster import wait_for
+from tests.support.contract import SourceContract
+from tests.support.helpers import read_table
+from tests.support.postgres import PASSWORD, postgres_server
+from tests.support.workbench import command, contents, values
 
 
 class Server:
@@ -256,7 +256,7 @@ def test_a_lost_connection_publishes_nothing(postgres, job, parameters):
     read = postgres.step(table=None, query=query, parameters=parameters)
     source = postgres.source(query=query, parameters=parameters)
     assert len(next(read_all(source, source.plan())))
-    source._release()
+    source.release()
     with pytest.raises(StorageError, match="cannot read postgresql://mill@127.0.0.1"):
         job.run(read, {"type": "write_parquet", "path": "out"})
     assert not contents("out")
@@ -345,7 +345,7 @@ def test_a_query_that_may_give_other_rows_each_time_runs_once(database, query):
         for options in ({"query": query}, {"table": "hidden"}):
             source = database.source(**options, split_by="k", split_bytes=500)
             table, splits = read_table(source), source.plan().splits
-            source._release()
+            source.release()
             assert sorted(table["id"].to_pylist()) == list(range(200)) and len(splits) == 1
             assert table["k"].to_pylist() == sorted(table["k"].to_pylist())
     finally:

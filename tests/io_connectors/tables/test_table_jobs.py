@@ -15,12 +15,12 @@ from recordmill.cli.commands import app
 from recordmill.io_connectors import TFRecordSource
 from recordmill.io_connectors.registry import SINKS, SOURCES
 from recordmill.lazy import load
-from tests.cluster import background, moto_server, wait_for
-from tests.contract import ConnectorContract
-from tests.helpers import read_table, write_table
-from tests.odps_server import CREDENTIALS
-from tests.table_contract import TableContract
-from tests.workbench import contents, values
+from tests.support.cluster import background, moto_server, wait_for
+from tests.support.contract import ConnectorContract
+from tests.support.helpers import read_table, write_table
+from tests.support.odps_server import CREDENTIALS
+from tests.support.table_contract import TableContract
+from tests.support.workbench import contents, values
 
 ROWS = pa.table({"id": range(300), "user_id": [f"u{n % 60}" for n in range(300)]})
 

@@ -1,0 +1,1 @@
+"""Writing shards, and publishing a job."""

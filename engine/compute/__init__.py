@@ -1,0 +1,1 @@
+"""Batches, fields, keys and hashes: what steps compute with."""

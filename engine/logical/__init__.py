@@ -1,0 +1,1 @@
+"""What a job computes: its steps, bound to their columns."""

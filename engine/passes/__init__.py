@@ -1,1 +1,0 @@
-"""Functions from plan to plan. `engine/planner.py` has their order."""

@@ -1,0 +1,1 @@
+"""How a job computes: operators, and where rows move."""

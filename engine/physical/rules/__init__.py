@@ -1,0 +1,1 @@
+"""Functions from plan to plan. `engine/physical/planner.py` has their order."""

@@ -1,0 +1,268 @@
+"""What travels through Beam: where some rows are, and the maps that wait to run on them."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from recordmill import resources
+from recordmill.batches import edges_of
+from recordmill.contracts import Source, Split
+from recordmill.engine.compute.batch import Batch, Stream, coalesce, numbered
+from recordmill.engine.runtime.metrics import READ, REJECTED
+from recordmill.engine.runtime.task import RejectingContext, Task, TaskContext
+from recordmill.io_connectors.datasets.file_source import FileSource
+from recordmill.randomness import salt
+from recordmill.source_protocols import ReadsSplitsTogether
+
+_Item = TypeVar("_Item")
+
+# Past this many in a stage, tasks grow instead, so a barrier's memory has a bound.
+MAX_TASKS = 40_000
+_ROW_BITS = 32
+
+Operation = Callable[[Stream, TaskContext], Stream]
+
+
+class PartitionInput(Protocol):
+    """Rows that can be read again and again, the same each time."""
+
+    @property
+    def size(self) -> int: ...
+
+    @property
+    def rows(self) -> int | None:
+        """The row count, if it is known without reading."""
+
+    @property
+    def materialized(self) -> bool:
+        """Whether the rows are spilled, so that reading them runs no step."""
+
+    def read(self, task: Task) -> Stream: ...
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """The input that some rows came from."""
+
+    file: str | None
+    size: int
+
+
+@dataclass(frozen=True)
+class SplitInput:
+    label: str
+    source: Source
+    schema: Any
+    split: Split
+    ordinal: int
+    """The split's number in its source. With a row's number in the split, it gives the row's id."""
+    wanted_bytes: int = 0
+
+    materialized = False
+
+    @property
+    def size(self) -> int:
+        return self.split.size
+
+    @property
+    def rows(self) -> int | None:
+        return None if self.source.reject_budget else self.split.rows
+
+    @property
+    def source_file(self) -> SourceFile:
+        return SourceFile(self.split.file, self.split.size)
+
+    def read(self, task: Task) -> Stream:
+        counts, start, seen = task.metrics.counts, salt("position", self.ordinal), 0
+        rejected_before = counts[self.label, REJECTED]
+        budget = self.source.reject_budget
+        keeps_content = isinstance(self.source, FileSource) and self.source.bad_row_content
+        with RejectingContext(task, self.label, budget, self.ordinal, keeps_content) as context:
+            context.wanted_bytes = self.wanted_bytes
+            for batch in task.timed(self.label, self.source.read(self.split, self.schema, context)):
+                context.count(READ, batch.num_rows)
+                task.staging_area.heartbeat(rows_read=batch.num_rows)
+                yield Batch(batch, numbered(start, batch.num_rows) + seen)
+                seen += batch.num_rows
+        context.count(READ, counts[self.label, REJECTED] - rejected_before)
+
+
+@dataclass(frozen=True)
+class FusedMap:
+    """A map that runs inside the task that next needs the rows."""
+
+    label: str
+    operation: Operation
+    batch_bytes: int = 0
+    reads_ahead: bool = True
+
+    def apply(self, stream: Stream, task: Task) -> Stream:
+        if self.batch_bytes:
+            stream = coalesce(stream, self.batch_bytes)
+        produced = self.operation(stream, TaskContext(task, self.label, self.reads_ahead))
+        return (rows for rows in task.timed(self.label, produced) if rows.size)
+
+
+@dataclass(frozen=True)
+class PartitionSpec:
+    """Where one partition's rows come from, and the maps that have yet to run on them.
+
+    A task is given one. A plan node has at least one, and they count from 0 in order.
+    """
+
+    index: int
+    inputs: tuple[PartitionInput, ...]
+    maps: tuple[FusedMap, ...] = ()
+    shard_lengths: tuple[tuple[int, int], ...] = ()
+    """Once shards are assigned: each shard's number, and how many of the inputs it takes."""
+    first_row: int = 0
+    """Once partitions are numbered: how many rows those before it hold."""
+    broadcast_as: str | None = None
+    """Set if every task gets these same rows."""
+
+    @property
+    def size(self) -> int:
+        return sum(input.size for input in self.inputs)
+
+    @property
+    def rows(self) -> int | None:
+        counts = [input.rows for input in self.inputs]
+        return None if self.maps or None in counts else sum(count or 0 for count in counts)
+
+    @property
+    def materialized(self) -> bool:
+        return not self.maps and all(input.materialized for input in self.inputs)
+
+    @property
+    def first_position(self) -> int:
+        """A row's place is this plus its number here, so positions rise through a relation."""
+        return first_position_of(self.index)
+
+    def then(self, fused: FusedMap | None) -> PartitionSpec:
+        return dataclasses.replace(self, maps=(*self.maps, fused)) if fused else self
+
+    def only(self, inputs: Iterable[PartitionInput]) -> PartitionSpec:
+        return dataclasses.replace(self, inputs=tuple(inputs), shard_lengths=())
+
+    def shards(self) -> Iterator[tuple[int, PartitionSpec]]:
+        """Each output file's number and rows. With no assignment, the partition is one file."""
+        inputs = iter(self.inputs)
+        for shard, length in self.shard_lengths or [(self.index, len(self.inputs))]:
+            yield shard, self.only(itertools.islice(inputs, length))
+
+    def files(self) -> Iterator[tuple[SourceFile, PartitionSpec]]:
+        """The rows of each input file. The file is None where that is no longer known."""
+        for file, same in itertools.groupby(self.inputs, lambda one: _input_of(one).file):
+            part = self.only(same)
+            yield SourceFile(file, sum(_input_of(input).size for input in part.inputs)), part
+
+    def read(self, task: Task) -> Stream:
+        stream = coalesce(_read_all(self.inputs, task), resources.sizes().small_batch)
+        for fused in self.maps:
+            stream = fused.apply(stream, task)
+        return stream
+
+    def count(self, task: Task) -> int:
+        known = self.rows
+        return sum(rows.size for rows in self.read(task)) if known is None else known
+
+
+def _read_all(inputs: Sequence[Any], task: Task) -> Stream:
+    for source, run in itertools.groupby(inputs, _source_if_tiny):
+        for group in pack(run, lambda input: input.size, resources.sizes().small_batch):
+            if (
+                source
+                and len(group) >= resources.sizes().splits_read_together
+                and (rows := _read_together(group, task))
+            ):
+                yield rows
+            else:
+                yield from itertools.chain.from_iterable(input.read(task) for input in group)
+
+
+def _source_if_tiny(input: PartitionInput) -> tuple[str, int] | None:
+    if (
+        isinstance(input, SplitInput)
+        and input.size * resources.sizes().splits_read_together <= resources.sizes().small_batch
+    ):
+        return input.label, len(input.schema)
+    return None
+
+
+def _read_together(inputs: Sequence[SplitInput], task: Task) -> Batch | None:
+    first, splits = inputs[0], [input.split for input in inputs]
+    if not isinstance(first.source, ReadsSplitsTogether):
+        return None
+    consumer = task.work_on(first.label)
+    found = first.source.read_together(splits, first.schema)
+    task.work_on(consumer)
+    if found is None:
+        return None
+    batch, counts = found
+    task.context(first.label).count(READ, len(batch))
+    task.staging_area.heartbeat(rows_read=len(batch), bytes_read=sum(own.size for own in splits))
+    starts = np.array([salt("position", input.ordinal) for input in inputs], np.uint64)
+    starts -= edges_of(counts)[:-1].astype(np.uint64)
+    return Batch(batch, np.repeat(starts, counts) + numbered(0, len(batch)))
+
+
+def first_position_of(partition: int) -> int:
+    return partition << _ROW_BITS
+
+
+def partition_of(positions: Any) -> Any:
+    """The partition that each place lies in."""
+    return positions >> _ROW_BITS
+
+
+def _input_of(input: PartitionInput) -> SourceFile:
+    return getattr(input, "source_file", None) or SourceFile(None, input.size)
+
+
+def pack(items: Iterable[_Item], size_of: Callable[[_Item], Any], limit: int) -> list[list[_Item]]:
+    """Groups neighbours up to `limit` bytes. There is always a group, even if it is empty."""
+    groups: list[list[_Item]] = [[]]
+    filled = 0
+    for item in items:
+        size = size_of(item)
+        if groups[-1] and (
+            filled + size > limit or len(groups[-1]) == resources.sizes().inputs_per_partition
+        ):
+            groups.append([])
+            filled = 0
+        groups[-1].append(item)
+        filled += size
+    return groups
+
+
+def partitions_of(inputs: Iterable[PartitionInput], limit: int) -> list[PartitionSpec]:
+    groups = pack(inputs, lambda input: input.size, limit)
+    return [PartitionSpec(index, tuple(group)) for index, group in enumerate(groups)]
+
+
+def sharded_partitions(shards: Sequence[Sequence[PartitionInput]]) -> list[PartitionSpec]:
+    """Chunks that write the given shards, several to a partition where they are small."""
+    groups = pack(
+        enumerate(shards), lambda shard: sum(o.size for o in shard[1]), resources.sizes().partition
+    )
+    return [
+        PartitionSpec(
+            index,
+            tuple(input for _, inputs in group for input in inputs),
+            shard_lengths=tuple((shard, len(inputs)) for shard, inputs in group),
+        )
+        for index, group in enumerate(groups)
+    ]
+
+
+def side_by_side(*sides: Sequence[PartitionSpec]) -> list[PartitionSpec]:
+    """Partitions that line up: the inputs of each are one partition of every side."""
+    if len(sides) == 1:
+        return list(sides[0])
+    return [PartitionSpec(index, specs) for index, specs in enumerate(zip(*sides, strict=True))]

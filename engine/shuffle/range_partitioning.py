@@ -1,0 +1,73 @@
+"""A total order: partitions that are rising ranges of a sort key, each sorted as it is read."""
+
+from __future__ import annotations
+
+import functools
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recordmill import resources
+from recordmill.engine.compute.batch import Batch
+from recordmill.engine.runtime.partition_spec import MAX_TASKS, PartitionSpec
+from recordmill.engine.runtime.stages import Deferred, barrier
+from recordmill.engine.runtime.task import Task
+from recordmill.engine.shuffle import ranges
+from recordmill.engine.shuffle.buckets import Grid, ScatterInput, ShuffleInput
+from recordmill.engine.shuffle.ordering import Order, load_of
+from recordmill.engine.shuffle.partitioning import Partitioning, ShuffleRequest, cell_by_cell
+from recordmill.io_connectors import storage
+from recordmill.randomness import Hashes
+
+# Any bytes will do for an edge, and a key can be a whole document.
+_EDGE_BYTES = 256
+
+
+@dataclass(frozen=True)
+class RangePartitioning(Partitioning):
+    """A row's place is part of its key, so a value that most rows have is spread as well."""
+
+    order: Order
+
+    exchanges = True
+    needs_materialized = True
+
+    def __str__(self) -> str:
+        return f"by sampled ranges of {self.order}"
+
+    def arrange(self, request: ShuffleRequest) -> Deferred:
+        (specs,) = request.inputs
+        samples = request.stages.run(
+            specs, request.label, functools.partial(self._sample, request.size)
+        )
+        file = request.stages.staging_area.file(f"{samples.stage}-edges")
+        to_scatter = barrier(functools.partial(self._choose_edges, file), specs, samples)
+        side = ShuffleInput(to_scatter, request.schemas[0], order=self.order)
+        return request.exchange([side], cell_by_cell)
+
+    def _sample(self, size: int, spec: PartitionSpec, task: Task) -> ranges.KeySample:
+        rows = spec.count(task)
+        load = load_of(spec.size, rows)
+        count = min(_range_count(4 * load), 1 + load * MAX_TASKS // max(size, 1))
+        some = ranges.sampled(spec.read(task), spec.first_position, rows, count)
+        keys = [pc.binary_slice(self.order.keys(*own), 0, _EDGE_BYTES) for own in some]
+        return ranges.KeySample(pa.concat_arrays([pa.array([], ranges.KEYS), *keys]), load)
+
+    def _choose_edges(
+        self, file: str, specs: Sequence[PartitionSpec], samples: Sequence[ranges.KeySample]
+    ) -> list[ScatterInput]:
+        edges = ranges.edges_of(samples, _range_count(sum(sample.size for sample in samples)))
+        storage.write_bytes(file, pickle.dumps(edges))
+        grid, slot_of = Grid(slots=len(edges) + 1), functools.partial(self._range_of, file)
+        return [ScatterInput(spec, grid, slot_of, spec.first_position) for spec in specs]
+
+    def _range_of(self, file: str, rows: Batch, positions: Hashes, task: Task) -> Hashes:
+        edges = task.staging_area.once(file, lambda: pickle.loads(storage.read_bytes(file)))
+        return ranges.range_of(self.order.keys(rows, positions), edges)
+
+
+def _range_count(load: int) -> int:
+    return min(1 + load // resources.sizes().cell, MAX_TASKS)

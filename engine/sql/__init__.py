@@ -1,0 +1,1 @@
+"""SQL expressions, checked and evaluated by DuckDB."""

@@ -1,0 +1,157 @@
+"""SQL expressions as DuckDB's parse trees, and what in one would see more than it may."""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from recordmill.engine.sql import duck
+
+_MAX_CHARACTERS = 100_000
+_SEES_OTHER_ROWS = {
+    "SUBQUERY": "a subquery",
+    "WINDOW": "a window function",
+    "STAR": "* or COLUMNS",
+    "PARAMETER": "a placeholder",
+    "POSITIONAL_REFERENCE": "a column number",
+}
+# DuckDB calls these consistent, but they draw at random, read the clock or add rows.
+_ALSO_REFUSED = {
+    "reservoir_quantile",
+    "unnest",
+    "unlist",
+    "current_localtime",
+    "current_localtimestamp",
+    "version",
+}
+_CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
+
+
+def parse(expression: str) -> dict[str, Any]:
+    if len(expression) > _MAX_CHARACTERS:
+        raise ValueError(f"an expression may have at most {_MAX_CHARACTERS:,} characters.")
+    trees = []
+    # It must be one expression both bare and in brackets, or it could reach outside them.
+    for query in (f"SELECT {expression}\n", f"SELECT ({expression}\n)"):
+        ((text,),) = duck.connection().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+        tree = json.loads(text)
+        if tree["error"]:
+            raise ValueError(f"this is not one SQL expression: {tree['error_message']}.")
+        if len(tree["statements"]) != 1 or len(tree["statements"][0]["node"]["select_list"]) != 1:
+            raise ValueError("this is not one SQL expression.")
+        trees.append(tree["statements"][0]["node"]["select_list"][0])
+    return dict(trees[1])
+
+
+def unparse(tree: Any) -> str:
+    ((text,),) = duck.connection().execute("SELECT json_serialize_sql('SELECT 1')").fetchall()
+    query = json.loads(text)
+    query["statements"][0]["node"]["select_list"] = [tree]
+    found = duck.connection().execute("SELECT json_deserialize_sql(?)", [json.dumps(query)])
+    return str(found.fetchall()[0][0]).removeprefix("SELECT ")
+
+
+def conjuncts(condition: str) -> list[str]:
+    """The terms that AND joins, or else the condition itself."""
+    tree = parse(condition)
+    if tree["type"] != "CONJUNCTION_AND":
+        return [condition]
+    return [term for child in tree["children"] for term in conjuncts(unparse(child))]
+
+
+def nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(tree, dict) and "class" in tree:
+        yield tree
+    if isinstance(tree, dict | list):
+        for child in tree.values() if isinstance(tree, dict) else tree:
+            yield from nodes(child)
+
+
+def arguments_of(call: dict[str, Any]) -> list[dict[str, Any]]:
+    # DuckDB 1 calls them children.
+    named = (argument["expression"] for argument in call.get("arguments", ()))
+    return [*call.get("children", ()), *named]
+
+
+def cast_types(tree: Any) -> list[Any]:
+    casts = (node for node in nodes(tree) if node["class"] == "CAST")
+    return [cast.get("type_expr") or cast["cast_type"] for cast in casts]
+
+
+def rewritten(tree: Any, change: Callable[[dict[str, Any]], Any]) -> Any:
+    """The tree with each outermost node for which `change` gives another replaced by that."""
+    if isinstance(tree, list):
+        return [rewritten(child, change) for child in tree]
+    if not isinstance(tree, dict):
+        return tree
+    changed = change(tree) if "class" in tree else None
+    return changed or {key: rewritten(child, change) for key, child in tree.items()}
+
+
+def macro_body(call: dict[str, Any]) -> Any:
+    """What a call such as `geomean(x)` stands for, or None if it is no macro."""
+    query = (
+        "SELECT macro_definition, parameters FROM duckdb_functions() "
+        "WHERE function_type = 'macro' AND function_name = ? AND len(parameters) = ?"
+    )
+    name = call["function_name"].lower()
+    if not any(kind == "macro" for kind, _, _ in _functions()[name]):
+        return None
+    found = duck.connection().execute(query, [name, len(arguments_of(call))]).fetchall()
+    if not found:
+        return None
+    given = dict(zip(found[0][1], arguments_of(call), strict=True))
+    return rewritten(parse(found[0][0]), lambda node: given.get(node.get("column_names", [""])[0]))
+
+
+@functools.cache
+def _functions() -> dict[str, list[tuple[str, str | None, str | None]]]:
+    query = (
+        # DuckDB 2 doubts a function of a zoned time because of the zone, which is fixed here.
+        "SELECT function_name, function_type, if(stability = 'CONSISTENT_WITHIN_QUERY' AND "
+        "(regexp_matches(parameter_types::VARCHAR, 'TIME ZONE|TIMESTAMPTZ') OR function_name IN "
+        "('make_timestamptz', 'timezone')), 'CONSISTENT', stability), macro_definition "
+        "FROM duckdb_functions()"
+    )
+    functions: dict[str, list[tuple[str, str | None, str | None]]] = {}
+    for name, kind, stability, macro in duck.connection().execute(query).fetchall():
+        functions.setdefault(name, []).append((kind, stability, macro))
+    return functions
+
+
+def objection_to(tree: Any, aggregates: bool, columns: frozenset[str] = frozenset()) -> str | None:
+    """What in the expression would make a value depend on more than its row or group."""
+    for node in nodes(tree):
+        if node["class"] in _SEES_OTHER_ROWS:
+            return _SEES_OTHER_ROWS[node["class"]]
+        word = node["column_names"][0].lower() if node["class"] == "COLUMN_REF" else None
+        if word in _CLOCK_WORDS - columns:
+            return f"the volatile {word}"
+        if node["class"] == "FUNCTION" and not node["is_operator"]:
+            name = node["function_name"].lower()
+            if objection := _function_objection(name, len(arguments_of(node)), aggregates):
+                return objection
+    return None
+
+
+@functools.cache
+def _function_objection(name: str, arguments: int, aggregates: bool) -> str | None:
+    overloads = _functions().get(name, [])
+    if not aggregates and overloads and all(kind == "aggregate" for kind, _, _ in overloads):
+        return f"the aggregate {name}()"
+    volatile = any(stability not in ("CONSISTENT", None) for _, stability, _ in overloads)
+    if volatile or name in _ALSO_REFUSED or (name, arguments) == ("age", 1):
+        return f"the volatile function {name}()"
+    for kind, _, macro in overloads:
+        expands = kind == "macro" and macro and not macro.startswith(f"{name}(")
+        if expands and macro and (objection := objection_to(parse(macro), aggregates)):
+            return f"{name}(), which uses {objection}"
+    return None
+
+
+def is_aggregate(call: dict[str, Any]) -> bool:
+    """Of a function in an expression that has been checked. A macro may stand for one."""
+    name, arguments = call["function_name"].lower(), len(arguments_of(call))
+    return not call["is_operator"] and bool(_function_objection(name, arguments, False))

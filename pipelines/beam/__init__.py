@@ -1,0 +1,1 @@
+"""All that knows Beam: lowering, runners and `PTransform`s."""

@@ -1,0 +1,1 @@
+"""Steps, sources and sinks as `PTransform`s."""

@@ -1,0 +1,77 @@
+"""How much a task holds at once, and the limits on what it must hold whole."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+_KIB, _MIB = 1 << 10, 1 << 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """In bytes, unless the name says otherwise. Code reads them through `resources.sizes()`.
+
+    They decide where batches and partitions end, and so the last digit of a float sum and the
+    number of unassigned shards. That is why they do not follow the machine: a job gives the same
+    bytes with any `--memory`. Tests shrink them, so that a few rows take the paths of a large job.
+    """
+
+    # Batches and partitions
+    batch: int = 4 * _MIB
+    small_batch: int = 256 * _KIB
+    """Smaller ones are joined as they are read."""
+    joined_batch_per_column: int = 256 * _KIB
+    """Calls for dozens of columns cost more than joining batches, so that fewer are needed."""
+    partition: int = 32 * _MIB
+    inputs_per_partition: int = 512
+    splits_read_together: int = 16
+    """From so many tiny splits on, a source is asked for them all at once."""
+
+    # Shuffles
+    spill_piece: int = 1 * _MIB
+    scatter_run: int = 48 * _MIB
+    """What a task holds before it writes a spill file, with one piece for each bucket."""
+    buckets: int = 1024
+    """The most pieces in one file. With more cells than this, neighbours first travel together."""
+    cell: int = 56 * _MIB
+    """What a cell should take in memory, unless that makes too many. Twice this is cut again."""
+    fewest_cells: int = 1
+    most_cells: int = 40_000
+    """The bounds of the first guess at a shuffle's cells. Measured sizes correct it."""
+    hashed_partition: int = 8 * _MIB
+    """Small cells share a task, and then a file. Larger ones would outgrow the CPU's cache."""
+    sort: int = 160 * _MIB
+    """This much is sorted in memory, which can take twice the room. More is divided on disk."""
+    broadcast: int = 64 * _MIB
+    """Each worker process holds this much of a join's right side until the job ends."""
+    unencoded_columns: int = 100
+    """Up to so many columns of plain numbers cross a shuffle as they are."""
+    streamed_shard: int = 64 * _MIB
+    """From this size on, one shard in order is written with no spill."""
+    read_ahead: int = 64 * _MIB
+
+    # What Beam is given
+    tasks_through_beam: int = 256
+    """The tasks of a longer stage are listed in a file."""
+    function_in_graph: int = 32 * _KIB
+
+    # Steps
+    query: int = 16 * _MIB
+    """DuckDB takes milliseconds to plan a query, so several batches share one."""
+    group_block: int = 16 * _MIB
+    """Short of memory, DuckDB's `first` and `last` lose the order of their input. So a query gets
+    only this much, and then the rest of its last group."""
+    partial_aggregate_block: int = 48 * _MIB
+    aggregate_memory: str = "400MB"
+    timeline_block: int = 8 * _MIB
+    band_block: int = 16 * _MIB
+    largest_group: int = 256 * _MIB
+    largest_window: int = 64 * _MIB
+    most_candidates: int = 10_000_000
+    sketch_points: int = 1 << 16
+    """Quantiles are exact up to this many distinct values in a column, and near it beyond."""
+    compact_vocabulary_values: int = 2_000_000
+    """From here on, memory counts for more than a second cache miss."""
+    packed_tokens: int = 1 << 19
+    pack_window_tokens: int = 1 << 22
+    """With `best_fit`, the most that are packed together, unless that is under 16 packs."""

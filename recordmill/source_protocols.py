@@ -1,0 +1,73 @@
+"""What a source may offer beyond `Source`. It inherits each protocol that it implements.
+
+They are not public.
+"""
+
+from __future__ import annotations
+
+import abc
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import pyarrow as pa
+
+from recordmill.contracts import Sink, Source
+
+_OPTIONS_THAT_CHOOSE_NO_ROWS = {
+    "columns",
+    "declared",
+    "split_bytes",
+    "split_by",
+    "version",
+    "snapshot_id",
+}
+
+
+class ReadsSplitsTogether(abc.ABC):
+    @abc.abstractmethod
+    def read_together(
+        self, splits: Sequence[Any], schema: pa.Schema
+    ) -> tuple[pa.RecordBatch, Sequence[int]] | None:
+        """The rows of several tiny splits at once and how many each has, or None to use `read`."""
+
+
+class MayReadOutputs(abc.ABC):
+    """It can tell what its own job writes."""
+
+    @abc.abstractmethod
+    def apart_from(self, paths: Sequence[str], sinks: Sequence[Sink]) -> Self:
+        """This source, for a job that itself writes these paths and sinks."""
+
+    @abc.abstractmethod
+    def written_by(self, sink: Sink, inputs: Iterable[str]) -> list[str]:
+        """Those of its inputs that are a part of that sink's output."""
+
+    @abc.abstractmethod
+    def is_rewritten(self, input: str) -> bool:
+        """Whether the job rewrites this input in place."""
+
+    @property
+    @abc.abstractmethod
+    def names_partitions(self) -> bool:
+        """Whether it reads chosen partitions of what the job writes, and not all there may be."""
+
+
+class NamesInputs(abc.ABC):
+    @abc.abstractmethod
+    def input_names(self, inputs: Mapping[str, str]) -> list[str]: ...
+
+
+def input_names(source: Source, inputs: Mapping[str, str]) -> list[str]:
+    """What provenance calls each input. One name means the same rows, or a later version."""
+    if isinstance(source, NamesInputs):
+        return source.input_names(inputs)
+    options = source.model_dump(exclude_defaults=True, exclude=_OPTIONS_THAT_CHOOSE_NO_ROWS)
+    chosen = hashlib.sha256(repr(options).encode()).hexdigest()[:8]
+    return [f"{name} #{chosen}" for name in inputs]
+
+
+class HoldsSnapshot(abc.ABC):
+    @abc.abstractmethod
+    def release(self) -> None:
+        """Lets go of what its plans hold open. They cannot be read after it."""

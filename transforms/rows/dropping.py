@@ -1,0 +1,143 @@
+"""What steps share that say why they drop a row, and can keep it in a dataset of its own."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from recordmill.contracts import Sink
+from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_positions
+from recordmill.engine.compute.streams import sorted_ids
+from recordmill.engine.logical.step import InServing, Step
+from recordmill.engine.physical.builder import PlanBuilder
+from recordmill.engine.runtime.metrics import FILTERED, Metrics
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import PositionPartitioning
+from recordmill.errors import ConfigError
+
+_DROPPED, REASON = "dropped", "reason"
+_COUNTED = "dropped for "
+
+
+class DroppingStep(Step):
+    """A subclass has the option `dropped`."""
+
+    if TYPE_CHECKING:
+        dropped: str | None
+
+    _in_serving: ClassVar[InServing] = "left out"
+    _explanations: ClassVar[tuple[str, ...]] = (REASON,)
+    """The text columns that a dropped row gains."""
+
+    @property
+    def _parts(self) -> list[str]:
+        return ["", _DROPPED] if self.dropped else [""]
+
+    def _part_schema(self, part: str, *inputs: pa.Schema) -> pa.Schema:
+        schema = self._schema(*inputs)
+        for name in self._explanations if part else ():
+            if name in schema.names:
+                reason = f"dropped rows gain a column '{name}'. Rename yours with select."
+                raise ConfigError(reason, key=_DROPPED)
+            schema = schema.append(pa.field(name, pa.string()))
+        return schema
+
+    def _own_sinks(self, overwrite: bool) -> dict[str, Sink]:
+        if not self.dropped:
+            return {}
+        from recordmill.io_connectors.formats.parquet.sink import DroppedSink
+
+        sink = DroppedSink(
+            path=self.dropped,
+            if_exists="overwrite" if overwrite else "error",
+            allow_empty=True,
+            text=getattr(self, "text", None),
+        )
+        return {_DROPPED: sink}
+
+    def _identity(self) -> Any:
+        # Where dropped rows go changes no row, and so no file that is fitted below.
+        name, options = super()._identity()
+        return [name, {key: value for key, value in options.items() if key != _DROPPED}]
+
+    def _dropping(
+        self, reasons: Sequence[str], judge: Callable[[Verdicts], PlanBuilder], *inputs: PlanBuilder
+    ) -> PlanBuilder | dict[str, PlanBuilder]:
+        """`judge` gives the flow of what the verdicts make of each batch."""
+        context, schemas = inputs[0].context, [builder.schema for builder in inputs]
+        context.check(_Reasons(context.label))
+        if not self.dropped:
+            return judge(Verdicts(reasons, inputs[0].schema, keeps_dropped=False))
+        explained = self._part_schema(_DROPPED, *schemas)
+        kept, dropped = judge(Verdicts(reasons, explained, keeps_dropped=True)).divide(2)
+        plain = functools.partial(_plain, schemas[0])
+        return {"": kept.map_batches(plain, schemas[0]), _DROPPED: dropped.sized(dropped.size / 4)}
+
+    def _dropping_positions(
+        self, reason: str, builder: PlanBuilder, positions: PlanBuilder
+    ) -> PlanBuilder | dict[str, PlanBuilder]:
+        """Drops each row whose place is among the ids of `positions`."""
+
+        def judge(verdicts: Verdicts) -> PlanBuilder:
+            without = functools.partial(_without, verdicts)
+            return builder.map_partitions(
+                without, verdicts.schema, beside=[positions], needs=PositionPartitioning()
+            )
+
+        return self._dropping([reason], judge, builder)
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    reasons: Sequence[str]
+    schema: pa.Schema
+    keeps_dropped: bool
+
+    def apply(
+        self, rows: Batch, codes: NDArray[Any], context: TaskContext, **more: pa.Array
+    ) -> Batch:
+        """A row's code is 0 if it stays, and else its reason's number, counted from 1."""
+        counts = np.bincount(codes, minlength=len(self.reasons) + 1).tolist()
+        for reason, count in zip(self.reasons, counts[1:], strict=True):
+            context.count(_COUNTED + reason, count)
+        context.count(FILTERED, rows.size - counts[0])
+        if not self.keeps_dropped:
+            return rows.keep(codes == 0)
+        reasons = pa.array([None, *self.reasons], pa.string()).take(codes)
+        return with_columns(rows, self.schema, {REASON: reasons, **more}).tagged(codes.clip(max=1))
+
+
+def _plain(schema: pa.Schema, rows: Batch, _: TaskContext) -> Batch:
+    return with_columns(rows, schema, {})
+
+
+def _without(
+    verdicts: Verdicts, partition: Partition, positions: Partition, context: TaskContext
+) -> Stream:
+    dropped = sorted_ids(positions)
+    for rows, own in with_positions(partition, partition.first_position):
+        first, last = np.searchsorted(dropped, own[0]), np.searchsorted(dropped, own[-1], "right")
+        codes = np.zeros(rows.size, np.uint8)
+        codes[dropped[first:last] - own[0]] = 1
+        yield verdicts.apply(rows, codes, context)
+
+
+@dataclass(frozen=True)
+class _Reasons:
+    """Gathers the counts for the summary, the commonest reason first."""
+
+    label: str
+
+    def __call__(self, metrics: Metrics) -> None:
+        keys = [
+            key for key in metrics.counts if key[0] == self.label and key[1].startswith(_COUNTED)
+        ]
+        counts = sorted((-metrics.counts.pop(key), key[1].removeprefix(_COUNTED)) for key in keys)
+        metrics.facts[self.label, "reasons"] = {reason: -count for count, reason in counts}

@@ -1,0 +1,102 @@
+"""Calling the function of a `python` step, on a worker."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pyarrow as pa
+
+from recordmill.batches import concat, no_rows
+from recordmill.casts import cast_batch
+from recordmill.engine.compute.batch import (
+    Batch,
+    Stream,
+    numbered,
+)
+from recordmill.engine.compute.keys import Key
+from recordmill.engine.physical.builder import PlanBuilder
+from recordmill.engine.runtime.metrics import ADDED, FILTERED
+from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.task import RowFunction, TaskContext
+from recordmill.engine.shuffle.by_columns import ByColumns
+from recordmill.engine.shuffle.partitioning import HashPartitioning
+from recordmill.engine.user_code import arguments as secrets
+from recordmill.engine.user_code.loading import load_user_code
+from recordmill.errors import DataError
+from recordmill.randomness import scramble
+from recordmill.schema import describe_schema
+from recordmill.transforms.relational.groups import whole_groups
+
+
+class UserFunction:
+    """It travels by name, so a worker that has run an earlier edit loads it again."""
+
+    def __init__(self, reference: str, folder: str, code: Any = None) -> None:
+        self.reference, self._folder, self._code = reference, folder, code
+
+    @property
+    def loaded(self) -> Any:
+        if self._code is None:
+            self._code = load_user_code(self.reference, self._folder, "function")
+        return self._code
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return UserFunction, (self.reference, self._folder)
+
+
+def _apply_to_groups(
+    apply: RowFunction, key: Key, order: ByColumns, partition: Partition, context: TaskContext
+) -> Stream:
+    return (apply(rows, context) for rows in whole_groups(key, order, partition, context))
+
+
+def call_function(
+    function: Callable[..., Any], arguments: Mapping[str, Any], batch: pa.RecordBatch
+) -> pa.RecordBatch:
+    with secrets.resolved(arguments) as values:
+        result = function(batch, **values)
+    if result is None:
+        raise TypeError("it returned None instead of a batch")
+    table = pa.table(result)
+    return concat(table.to_batches() or [no_rows(table.schema)])
+
+
+def apply_function(
+    function: UserFunction,
+    arguments: Mapping[str, Any],
+    schema: pa.Schema,
+    rows: Batch,
+    context: TaskContext,
+) -> Batch:
+    batch = call_function(function.loaded, arguments, rows.data)
+    try:
+        if sorted(batch.schema.names) != sorted(schema.names):
+            raise pa.ArrowInvalid("the columns differ")
+        batch = cast_batch(batch.select(schema.names), schema)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as failure:
+        raise DataError(
+            f"step '{context.label}': {function.reference} returned "
+            f"{describe_schema(batch.schema)}, "
+            f"but its schema is {describe_schema(schema)} ({failure}). Give `schema`, or mend the "
+            "function."
+        ) from failure
+    change = batch.num_rows - rows.size
+    if not change:
+        return Batch(batch, rows.ids)
+    context.count(ADDED if change > 0 else FILTERED, abs(change))
+    # Which rows were kept cannot be told, so the new ones descend from the batch's first.
+    first = int(scramble(rows.ids[:1], 1)[0])
+    return Batch(batch, numbered(first, batch.num_rows))
+
+
+def map_function(builder: PlanBuilder, apply: RowFunction, schema: pa.Schema) -> PlanBuilder:
+    return builder.map_batches(apply, schema, fixed_batches=True, holds_gil=True)
+
+
+def map_groups(
+    builder: PlanBuilder, apply: RowFunction, schema: pa.Schema, key: Key, order: ByColumns
+) -> PlanBuilder:
+    by_groups = functools.partial(_apply_to_groups, apply, key, order)
+    return builder.map_partitions(by_groups, schema, needs=HashPartitioning(key), holds_gil=True)
