@@ -74,4 +74,5 @@ class Sizes:
     """From here on, memory counts for more than a second cache miss."""
     packed_tokens: int = 1 << 19
     pack_window_tokens: int = 1 << 22
-    """With `best_fit`, the most that are packed together, unless that is under 16 packs."""
+    pack_window_packs: int = 16
+    """With `best_fit`: at most so many tokens are packed together, or else so many packs."""

@@ -255,8 +255,14 @@ class FileSink(
             staged.append((name, stream.staged))
         return FolderCommit(self, ticket, receipts, staged)
 
-    def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
-        commit = self.prepare_commit(ticket, receipts, {})
+    def commit(
+        self,
+        ticket: Any,
+        receipts: Sequence[Any],
+        attachments: Sequence[tuple[str, StagedFile]] = (),
+    ) -> Output:
+        """Publishes the shards, and each attachment under its name with its checksum added."""
+        commit = FolderCommit(self, ticket, receipts, attachments)
         with self._locked(ticket.run.id):
             commit.place()
             output = commit.switch()

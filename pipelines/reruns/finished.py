@@ -159,17 +159,15 @@ def corrected_steps(old: Provenance | None, run: Run) -> str:
 
 
 def exports_are_as_published(graph: Graph, outputs: dict[str, Finished]) -> bool:
-    roots = [root for root in graph.plan.roots if isinstance(root.operator, WriteSink)]
+    roots = graph.plan.roots
     for path, export in graph.plan.duties.exports.items():
-        checksums = [
-            checksum
-            for root in roots
-            if isinstance(deliver := root.operator, WriteSink)
-            and isinstance(deliver.sink, KeepsManifest)
-            for name, file in deliver.lineage.attachments_by_name().items()
-            if file == export.file
-            for checksum in deliver.sink.attached_checksums(name, outputs[root.label].fingerprint)
-        ]
+        checksums = []
+        for root in roots:
+            write, published = root.operator, outputs[root.label].fingerprint
+            if isinstance(write, WriteSink) and isinstance(write.sink, KeepsManifest):
+                for name, file in write.lineage.attachments_by_name().items():
+                    if file == export.file:
+                        checksums += write.sink.attached_checksums(name, published)
         first = roots[0].label
         fingerprints = {outputs[first].fingerprint, graph.runs[first].fingerprint}
         if not any(is_as_published(path, checksums, one) for one in fingerprints):

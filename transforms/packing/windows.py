@@ -55,10 +55,8 @@ class Windows:
         """Packs follow from it: never change it. A window's last packs are its only loose ones."""
         if not self.keeps_rows_whole:
             return self.length
-        return max(
-            min(max(1024 * self.length, 1 << 20), resources.sizes().pack_window_tokens),
-            16 * self.length,
-        )
+        sizes, usual = resources.sizes(), max(1024 * self.length, 1 << 20)
+        return max(min(usual, sizes.pack_window_tokens), sizes.pack_window_packs * self.length)
 
     def _edge(self, own: Sequences, at: int) -> int:
         """Where a window that ends `at` tokens into these rows really ends."""

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import recordmill
-from tests.cluster import ROOT
-from tests.workbench import command
+from tests.support.cluster import ROOT
+from tests.support.workbench import command
 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
 pytestmark = pytest.mark.parametrize("stored", RELEASES, ids=lambda path: path.name)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from recordmill import ConfigError, DataError
 from recordmill.engine.compute._text_table import TextIndex
-from recordmill.transforms.fitted import values_file
+from tests.support.tiny_sizes import resized
 from tests.support.workbench import Workbench, values
 
 WORDS = st.sampled_from(["a", "b", "c", "d", "", "<pad>", 'é",\n', "longer than eight bytes"])
@@ -55,8 +55,7 @@ def test_ids_never_move(tmp_path_factory, days, endings, compact, **options):
         step = (
             FIT | options | {"shared": {"all": ["item", "seen"]}, "path": path, "extend": earlier}
         )
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(values_file, "_COMPACT_FROM", 0 if compact else 99)
+        with resized(compact_vocabulary_values=0 if compact else 99):
             assert job.table(reader, step).to_pydict() == {
                 "item": [None if word is None else id_of(word) for word in items],
                 "seen": [list(map(id_of, words)) for words in seen],

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill import ConfigError, DataError
-from recordmill.transforms.packing.windows import Windows
+from tests.support.tiny_sizes import resized
 from tests.support.workbench import Workbench, contents
 
 BOTH = {"type": "pack", "columns": ["input_ids", "labels"], "add": ["seq_lengths", "position_ids"]}
@@ -68,10 +68,7 @@ def test_packs_are_those_of_a_plain_model(
 ):
     job, window = Workbench(tmp_path_factory.mktemp("pack")), 3 * length + 1
     step = BOTH | {"length": length, "method": method, "remainder": remainder, "too_long": too_long}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("recordmill.transforms.packing.windows._TOKENS_PER_BATCH", 2 * length)
-        if method == "best_fit":
-            patch.setattr(Windows, "size", window)
+    with resized(packed_tokens=2 * length, pack_window_tokens=window, pack_window_packs=1):
         rows = job.table(reader(job, lengths, group_rows), step, write={"allow_empty": True})
     packs = model(lengths, length, method, remainder, too_long, window)
     assert rows.to_pylist() == [
