@@ -6,33 +6,36 @@ import numpy as np
 
 from recordmill.engine.compute.hashing import key_hash
 from recordmill.engine.compute.keys import Key
-from recordmill.engine.logical.step import Step, step
+from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.step import RowFacts, Signature, Step, step
 from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.engine.shuffle.partitioning import HashPartitioning
-from recordmill.schema import require_column
 
 
 @step
 class KeepLatest(Step):
     """Keeps each key's latest row."""
 
-    _whole_inputs = (0,)
-
     key: str
     """The column to group by."""
     time: str
     """The column that says which row is the latest. Of ties, the first stays."""
 
-    def _uses(self, schema):
-        require_column(schema, self.key, "key")
-        require_column(schema, self.time, "time")
-        return [self.key, self.time]
+    def signature(self):
+        rows = RowFacts(
+            ids="kept", count="fewer", depends_on="key", key=[self.key], whole_inputs=(0,)
+        )
+        return Signature(rows=rows)
 
-    def _build(self, context, builder):
-        latest_first = ByColumns.parse([self.key, f"{self.time} desc"], builder.schema, "time")
-        by_key = HashPartitioning(Key.parse([self.key], builder.schema, "key"))
+    def bind(self, schema):
+        by_key = HashPartitioning(Key.parse([self.key], schema, "key"))
+        latest_first = ByColumns.parse([self.key, f"{self.time} desc"], schema, "time")
         keep = functools.partial(keep_firsts, self.key)
-        return builder.map_partitions(keep, needs=by_key, order=latest_first)
+
+        def build(context, builder):
+            return builder.map_partitions(keep, needs=by_key, order=latest_first)
+
+        return BoundStep(schema=schema, reads=[reading([self.key, self.time])], build=build)
 
 
 def keep_firsts(key, partition, context):

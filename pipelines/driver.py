@@ -1,30 +1,31 @@
-"""From a checked config to published outputs."""
+"""From a pipeline to published outputs. Every front end that commits runs through here."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from recordmill import pandas_import, resources, signals
-from recordmill.contracts import Output, Source, Split
-from recordmill.engine.logical.plan import Node
+from recordmill.contracts import Source, Split
+from recordmill.engine.commit.artifacts import refuse_foreign_files
+from recordmill.engine.commit.effects import Check, Effects
+from recordmill.engine.logical.pipeline import Node, Pipeline
+from recordmill.engine.physical.plan import PhysicalPlan
 from recordmill.engine.physical.rules.stream_one_shard import stream_one_shard
-from recordmill.engine.runtime.metrics import FILTERED, READ, REJECTED, SKIPPED, Metrics
+from recordmill.engine.planner import Planner
 from recordmill.engine.runtime.partition_spec import pack
 from recordmill.engine.runtime.stages import Deferred
 from recordmill.engine.runtime.task import Task
 from recordmill.errors import StorageError, WrongGuessError
 from recordmill.pipelines import staging
 from recordmill.pipelines.beam.runners.quiet import quiet_beam
-from recordmill.pipelines.config.loading import Config
-from recordmill.pipelines.graph import Graph
-from recordmill.pipelines.reruns.finished import run_with
+from recordmill.pipelines.job_plan import JobPlan
 from recordmill.pipelines.reruns.work import Work, pending_work
 from recordmill.pipelines.settings import Settings
-from recordmill.pipelines.summary import Summary
+from recordmill.pipelines.summary import Summary, summarise
 from recordmill.source_protocols import HoldsSnapshot
 
 if TYPE_CHECKING:
@@ -32,26 +33,29 @@ if TYPE_CHECKING:
     from recordmill.pipelines.beam.runners.base import Runner
 
 
-def run_config(config: Config, settings: Settings) -> Summary:
-    with signals.ending_the_run(), _Driver(settings) as driver:
-        for node in (node for node in config.nodes if isinstance(node.spec, HoldsSnapshot)):
-            driver.callback(node.spec.release)
-        return driver.run(config)
+def run_config(pipeline: Pipeline, settings: Settings) -> Summary:
+    with signals.ending_the_run(), Driver(settings) as driver:
+        driver.release_at_end(pipeline.nodes)
+        return driver.run(pipeline)
 
 
 class _StaleWorkError(Exception):
     """What an earlier run left cannot be used, as after a loss of power."""
 
 
-class _Driver(contextlib.ExitStack):
-    """It imports Beam only once there is work to do, which spares a run that is up to date."""
+class Driver(contextlib.ExitStack):
+    """Finds out what is left to do, runs that on Beam, and commits.
+
+    It starts again where a task finds that a source's schema was guessed wrong. It imports Beam
+    only once there is work, which spares a job that is up to date.
+    """
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._settings = settings
         self._started = time.monotonic()
         self._started_afresh = False
-        # Wrong settings are refused even then.
+        # Unusual settings are checked at once, so that a job that is up to date refuses them too.
         is_usual = not settings.beam_options and (settings.workers is None or settings.workers > 0)
         self._chosen = None if is_usual else self._choose_runner()
 
@@ -68,116 +72,103 @@ class _Driver(contextlib.ExitStack):
         self._chosen = self._chosen or self._choose_runner()
         return self._chosen
 
-    def _execution(self, *arguments: Any, **settings: Any) -> Execution:
+    def execution(self, folder: str, resumable: bool = False) -> Execution:
+        runner = self._runner
         from recordmill.pipelines.beam.execution import Execution
 
-        return Execution(self._runner, *arguments, **settings)
+        return Execution(runner, folder, self._settings.on_progress, resumable)
 
-    def run(self, config: Config) -> Summary:
-        asked = self._settings
-        work = pending_work(config, asked)
-        if work.graph is None:
-            return self._summary(work.outputs, None, [])
-        while work.graph is not None:
-            self._settings = work.settings
-            summary = self._build(work, work.graph)
+    def release_at_end(self, nodes: Sequence[Node]) -> None:
+        """`nodes` may grow until then."""
+
+        @self.callback
+        def release() -> None:
+            for node in (node for node in nodes if isinstance(node.spec, HoldsSnapshot)):
+                node.spec.release()
+
+    def run(self, pipeline: Pipeline, planner: Planner | None = None) -> Summary:
+        """`planner` may have planned its sources already."""
+        work = pending_work(pipeline, self._settings, planner)
+        if work.job is None:
+            return Summary(status="up_to_date", outputs=work.outputs, seconds=self._seconds)
+        while work.job is not None:
+            summary = self._build(work, work.job)
             if not work.is_catching_up:
                 break
-            work = pending_work(config, asked)
+            work = pending_work(pipeline, self._settings)
         return summary
 
-    def _build(self, work: Work, graph: Graph) -> Summary:
+    def run_within(self, execution: Execution, job: JobPlan, others: Sequence[Deferred]) -> Summary:
+        """In a Beam pipeline that has steps of the user's own. It runs once, whatever is there."""
+        receipts = self._add(execution, Work(self._settings, job), job, job.physical)
+        return summarise(job.logical.nodes, *execution.publish(receipts, others), self._seconds)
+
+    def _build(self, work: Work, job: JobPlan) -> Summary:
         while True:
             try:
-                return self._attempt(graph, work.check, work.owns_exports)
+                return self._attempt(work, job)
             except _StaleWorkError:
                 continue
             except WrongGuessError:
-                guessed = [node for node in graph.sources if graph.plans[node.name].guessed]
+                guessed = [node for node in job.sources if node.scan.plan.guessed]
                 if not guessed:
                     raise
             for node in guessed:
-                while graph.plans[node.name].guessed:
-                    self._survey(graph, node)
+                while job.planner.sources[node.name].guessed:
+                    self._survey(work, job, node)
+            job = job.replanned()
 
-    def _attempt(
-        self, graph: Graph, check: Callable[[], None] | None, owns_exports: bool
-    ) -> Summary:
-        plan = stream_one_shard(graph.plan, self._runner.threads)
+    def _attempt(self, work: Work, job: JobPlan) -> Summary:
+        plan = stream_one_shard(job.physical, self._runner.threads)
         # What a run with other stages has left is of no use.
-        afresh = self._settings.force or plan is not graph.plan
+        afresh = work.settings.force or plan is not job.physical
         with (
-            staging.for_job(graph, self._settings.staging, afresh) as place,
-            self._execution(
-                place.folder,
-                self._settings.on_progress,
-                place.resumable,
-                overwrite=self._settings.overwrite,
-                force=self._settings.force,
-                discard=self._settings.discard,
-                runs=graph.runs,
-                recipe=graph.recipe if graph.config.incremental else None,
-                split_range=graph.split_range,
-                owns_exports=owns_exports,
-            ) as execution,
+            staging.for_job(job, work.settings.staging, afresh) as folder,
+            self.execution(folder.path, folder.resumable) as execution,
         ):
-            job = execution.job
-            job.duties.checks["unchanged input"] = lambda _: _require_unchanged(graph)
-            receipts = job.add(plan)
-            place.claim()
-            if check:
-                # Only once all rows are read is a guessed schema known to be right.
-                job.duties.checks["same schemas"] = lambda _: check()
+            receipts = self._add(execution, work, job, plan)
+            folder.claim()
             try:
-                outputs, metrics = execution.publish(receipts)
+                published = execution.publish(receipts)
             except StorageError as failure:
                 if execution.resumed and not failure.is_resumable and not self._started_afresh:
                     self._started_afresh = True
                     raise _StaleWorkError from failure
                 raise
-        return self._summary(outputs, metrics, [node.name for node in graph.nodes])
+        return summarise(job.logical.nodes, *published, self._seconds)
 
-    def _survey(self, graph: Graph, node: Node) -> None:
-        plan = graph.plans[node.name]
-        run_for = functools.partial(run_with, graph, self._settings)
+    def _add(
+        self, execution: Execution, work: Work, job: JobPlan, plan: PhysicalPlan
+    ) -> list[Deferred]:
+        if not (work.settings.overwrite or work.owns_artifacts):
+            refuse_foreign_files(plan.effects.artifacts)
+        # Only once all rows are read is a guessed schema known to be right.
+        last: dict[str, Check] = {"schemas": lambda _: work.check(job)}
+        first = Effects(checks={"unchanged input": lambda _: _require_unchanged(job)})
+        plan = plan.but(effects=first | plan.effects | Effects(checks=last))
+        return execution.job.add(plan, {name: job.run(name, work.settings) for name in job.runs})
+
+    def _survey(self, work: Work, job: JobPlan, node: Node) -> None:
+        guess = job.planner.sources[node.name]
         with (
-            staging.for_survey(
-                graph, self._settings.staging, self._runner.is_local, run_for
-            ) as folder,
-            self._execution(folder) as execution,
+            staging.for_survey(job, work.settings, self._runner.is_local) as folder,
+            self.execution(folder) as execution,
         ):
-            tasks = Deferred(
-                given=pack(plan.splits, lambda split: split.size, resources.sizes().partition)
-            )
+            groups = pack(guess.splits, lambda split: split.size, resources.sizes().partition)
             survey = functools.partial(_survey_splits, node.spec)
-            (findings,) = execution.run([execution.job.stages.run(tasks, node.name, survey)])
-        graph.replan(node.name, node.spec.revise(plan, [one for some in findings for one in some]))
+            stage = execution.job.stages.run(Deferred(given=groups), node.name, survey)
+            (by_task,) = execution.run([stage])
+        findings = [finding for findings in by_task for finding in findings]
+        job.planner.sources[node.name] = node.spec.revise(guess, findings)
 
-    def _summary(self, outputs: list[Output], metrics: Metrics | None, names: list[str]) -> Summary:
-        seconds = round(time.monotonic() - self._started, 3)
-        if metrics is None:
-            return Summary(status="up_to_date", outputs=outputs, seconds=seconds)
-        steps = [
-            {"name": name, "seconds": round(metrics.seconds[name], 3)}
-            | {kind: count for (label, kind), count in metrics.counts.items() if label == name}
-            | {kind: fact for (label, kind), fact in metrics.facts.items() if label == name}
-            for name in names
-        ]
-        return Summary(
-            status="written",
-            rows_read=metrics.total(READ) - metrics.total(SKIPPED),
-            rows_filtered=metrics.total(FILTERED),
-            rows_rejected=metrics.total(REJECTED),
-            outputs=outputs,
-            warnings=list(dict.fromkeys(metrics.messages())),
-            seconds=seconds,
-            steps=steps,
-        )
+    @property
+    def _seconds(self) -> float:
+        return round(time.monotonic() - self._started, 3)
 
 
-def _require_unchanged(graph: Graph) -> None:
-    for node in graph.sources:
-        node.spec.check_unchanged(graph.plans[node.name])
+def _require_unchanged(job: JobPlan) -> None:
+    for node in job.sources:
+        node.spec.check_unchanged(job.planner.sources[node.name])
 
 
 def _survey_splits(source: Source, splits: Sequence[Split], _: Task) -> list[Any]:

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from recordmill.engine.logical.plan import Node
+from recordmill.engine.logical.pipeline import Node, Pipeline
 from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
-from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.staging import Folder, scratch_folder
 
 
 @contextlib.contextmanager
-def with_frames(config: Config, frames: Mapping[str, Any], staging: Folder) -> Iterator[Config]:
+def with_frames(
+    pipeline: Pipeline, frames: Mapping[str, Any], staging: Folder
+) -> Iterator[Pipeline]:
     """The frames are spilled, so that any worker can read any part, and more than once."""
-    wanted = [node.name for node in config.nodes if node.type == "read_frame"]
+    wanted = [node.name for node in pipeline.nodes if node.type == "read_frame"]
     for name in frames.keys() - wanted:
         reason = f"no read_frame step is called '{name}'. {suggestion(name, wanted)}"
         raise ConfigError(reason, key="inputs")
     if not wanted:
-        yield config
+        yield pipeline
         return
     folder = scratch_folder(staging)
 
@@ -35,7 +35,7 @@ def with_frames(config: Config, frames: Mapping[str, Any], staging: Folder) -> I
 
     storage.make_folder(folder)
     try:
-        nodes = [holding(node) if node.name in wanted else node for node in config.nodes]
-        yield dataclasses.replace(config, nodes=nodes)
+        nodes = [holding(node) if node.name in wanted else node for node in pipeline.nodes]
+        yield pipeline.but(nodes=nodes)
     finally:
         storage.remove_tree(folder)

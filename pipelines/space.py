@@ -9,10 +9,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from recordmill.contracts import Context, Split
-from recordmill.engine.logical.plan import Plan
 from recordmill.engine.physical.endpoints import Scan, sink_of
 from recordmill.engine.physical.operators import Repartition, Spill
-from recordmill.engine.physical.plan import PhysicalNode, walk
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, walk
 from recordmill.engine.shuffle import buckets
 from recordmill.engine.shuffle.partitioning import Rebalancing
 from recordmill.errors import RecordmillError
@@ -49,54 +48,54 @@ class _Progress(Context):
         self.size += size
 
 
-def staging_bytes(plan: Plan) -> int:
+def staging_bytes(plan: PhysicalPlan) -> int:
     """The most that is staged at once, if no step drops rows."""
     samples: dict[PhysicalNode, _Sample] = {}
     last_spill: dict[PhysicalNode, dict[PhysicalNode, float]] = {}
     peak = 0.0
-    for one in walk(plan.roots):
-        operator = one.operator
-        samples[one] = (
-            _sample(one, operator) if isinstance(operator, Scan) else samples[one.inputs[0]]
+    for node in walk(plan.roots):
+        operator = node.operator
+        samples[node] = (
+            _sample(node, operator) if isinstance(operator, Scan) else samples[node.inputs[0]]
         )
-        last_spill[one] = {
-            key: own for above in one.inputs for key, own in last_spill[above].items()
+        last_spill[node] = {
+            key: part for above in node.inputs for key, part in last_spill[above].items()
         }
         to = operator.to if isinstance(operator, Repartition) else None
         if isinstance(operator, Spill) or isinstance(to, Rebalancing) or (to and to.exchanges):
-            writer = _writer_below(plan, one) if one.properties.encoded else None
-            size = sum(_bytes(own, samples[own], writer) for own in one.inputs)
-            twice = to and to.exchanges and buckets.has_two_levels(buckets.bucket_count(one.size))
-            peak = max(peak, size + max(sum(last_spill[one].values()), size if twice else 0))
-            last_spill[one] = {one: size}
+            writer = _writer_below(plan, node) if node.properties.encoded else None
+            size = sum(_bytes(part, samples[part], writer) for part in node.inputs)
+            twice = to and to.exchanges and buckets.has_two_levels(buckets.bucket_count(node.size))
+            peak = max(peak, size + max(sum(last_spill[node].values()), size if twice else 0))
+            last_spill[node] = {node: size}
     read = {key: size for root in plan.roots for key, size in last_spill[root].items()}
     written = sum(_bytes(root, samples[root], root) for root in plan.roots)
     return int(max(peak, sum(read.values()) + written))
 
 
-def _writer_below(plan: Plan, relation: PhysicalNode) -> PhysicalNode:
-    return next(root for root in plan.roots if relation in walk([root]))
+def _writer_below(plan: PhysicalPlan, node: PhysicalNode) -> PhysicalNode:
+    return next(root for root in plan.roots if node in walk([root]))
 
 
-def _bytes(relation: PhysicalNode, sample: _Sample, writer: PhysicalNode | None) -> float:
-    rows, batch = relation.size * sample.rows_per_byte, sample.batch
+def _bytes(node: PhysicalNode, sample: _Sample, writer: PhysicalNode | None) -> float:
+    rows, batch = node.size * sample.rows_per_byte, sample.batch
     sink = writer and sink_of(writer)
-    if isinstance(sink, MeasuresShards) and batch and batch.schema == relation.schema:
+    if isinstance(sink, MeasuresShards) and batch and batch.schema == node.schema:
         with contextlib.suppress(RecordmillError):
-            return rows * sink.measure(relation.schema, batch, False) / len(batch)
-    return rows * (_ID_BYTES + sum(map(sample.width, relation.schema)))
+            return rows * sink.measure(node.schema, batch, False) / len(batch)
+    return rows * (_ID_BYTES + sum(map(sample.width, node.schema)))
 
 
-def _sample(relation: PhysicalNode, scan: Scan) -> _Sample:
+def _sample(node: PhysicalNode, scan: Scan) -> _Sample:
     with contextlib.suppress(RecordmillError):
         for split in scan.plan.splits[:1]:
             progress = _Progress()
-            batches = iter(scan.source.read(split, relation.schema, progress))
+            batches = iter(scan.source.read(split, node.schema, progress))
             if first := next(batches, None):
                 return _Sample(
                     _rows_per_byte(split, len(first), batches, progress), first[:_SAMPLE_ROWS]
                 )
-    return _Sample(1 / (_UNSEEN_COLUMN_BYTES * len(relation.schema)))
+    return _Sample(1 / (_UNSEEN_COLUMN_BYTES * len(node.schema)))
 
 
 def _rows_per_byte(

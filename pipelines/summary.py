@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from recordmill.contracts import Output
+from recordmill.engine.logical.pipeline import Node
+from recordmill.engine.runtime.metrics import FILTERED, READ, REJECTED, SKIPPED, Metrics
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,27 @@ class Summary:
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         return dataclasses.asdict(self)
+
+
+def summarise(
+    nodes: Sequence[Node], outputs: list[Output], metrics: Metrics, seconds: float
+) -> Summary:
+    steps = [
+        {"name": name, "seconds": round(metrics.seconds[name], 3)}
+        | {kind: count for (label, kind), count in metrics.counts.items() if label == name}
+        | {kind: fact for (label, kind), fact in metrics.facts.items() if label == name}
+        for name in (node.name for node in nodes)
+    ]
+    return Summary(
+        status="written",
+        rows_read=metrics.total(READ) - metrics.total(SKIPPED),
+        rows_filtered=metrics.total(FILTERED),
+        rows_rejected=metrics.total(REJECTED),
+        outputs=outputs,
+        warnings=list(dict.fromkeys(metrics.messages())),
+        seconds=seconds,
+        steps=steps,
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

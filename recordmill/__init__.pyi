@@ -26,7 +26,7 @@ from recordmill.loaders.compat.record_input import RecordInput as RecordInput
 from recordmill.loaders.dataset import open_dataset as open_dataset
 from recordmill.loaders.mixture import mix_datasets as mix_datasets
 from recordmill.pipelines.api import run as run
-from recordmill.pipelines.beam.execution import pipeline as pipeline
+from recordmill.pipelines.beam.ptransforms.managed import pipeline as pipeline
 from recordmill.pipelines.summary import Summary as Summary
 from recordmill.serving.transform import load_transform as load_transform
 

@@ -88,6 +88,7 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 # An option's type says what its text means, so that no one needs to know options by name.
 SQL, PATTERN, STEP_NAME = "SQL", "path pattern", "step name"
+APPLIED_FILE, LABEL = "the file that a served step applies", "label column"
 
 
 def options_holding(kind: Any, meaning: str) -> list[str]:

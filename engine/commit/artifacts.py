@@ -11,8 +11,8 @@ import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from recordmill.engine.commit.effects import Artifact
 from recordmill.engine.commit.pending_write import PendingWrite
-from recordmill.engine.logical.plan import Artifact
 from recordmill.engine.runtime.staging_area import StagingArea
 from recordmill.errors import ConfigError, DataError, OutputConflictError, StorageError
 from recordmill.io_connectors import storage
@@ -22,14 +22,14 @@ from recordmill.sink_protocols import KeepsManifest
 _NOTE_VERSION = 1
 
 
-def refuse_foreign_files(exports: Mapping[str, Artifact]) -> None:
-    for path, export in exports.items():
+def refuse_foreign_files(artifacts: Mapping[str, Artifact]) -> None:
+    for path, artifact in artifacts.items():
         facts = storage.info(path)
         if facts and facts["type"] != "file":
             raise OutputConflictError(f"{storage.display(path)} is a folder. Give a file's path.")
         try:
             if facts and facts["size"]:
-                export.recognise(path)
+                artifact.recognise(path)
         except (ConfigError, DataError):
             raise OutputConflictError(
                 f"{storage.display(path)} is not a file that this step wrote. "
@@ -38,26 +38,26 @@ def refuse_foreign_files(exports: Mapping[str, Artifact]) -> None:
 
 
 @contextlib.contextmanager
-def exporting(
-    staging_area: StagingArea, exports: Mapping[str, Artifact], writes: Sequence[PendingWrite]
+def staging_artifacts(
+    staging_area: StagingArea, artifacts: Mapping[str, Artifact], writes: Sequence[PendingWrite]
 ) -> Iterator[Callable[[], None]]:
     """Stages each file beside its path, and gives the call that puts them in place."""
-    keeping = (one for one in writes if isinstance(one.sink, KeepsManifest))
+    keeping = (write for write in writes if isinstance(write.sink, KeepsManifest))
     kept = {file for write in keeping for file in write.attachments.values()}
-    staged = {path: _beside(path, f"{staging_area.run_id}.tmp") for path in exports}
+    staged = {path: _beside(path, f"{staging_area.run_id}.tmp") for path in artifacts}
 
     def put_in_place() -> None:
-        for path, export in exports.items():
+        for path, artifact in artifacts.items():
             storage.move(staged[path], path)
-            if export.file not in kept:
+            if artifact.file not in kept:
                 note = json.dumps(_note(path, writes[0].ticket.run.fingerprint))
                 storage.write_bytes(_beside(path, "recordmill"), note.encode(), durable=True)
             storage.flush_way_to(storage.parent_of(path))
 
     try:
-        for path, export in exports.items():
+        for path, artifact in artifacts.items():
             storage.make_folder(storage.parent_of(path))
-            storage.copy(staging_area.file(export.file), staged[path], durable=True)
+            storage.copy(staging_area.file(artifact.file), staged[path], durable=True)
         yield put_in_place
     finally:
         for temporary in staged.values():

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 
 from recordmill import signals
 from recordmill.contracts import Output, Receipt
-from recordmill.engine.commit.artifacts import exporting
+from recordmill.engine.commit.artifacts import staging_artifacts
+from recordmill.engine.commit.effects import Effects
 from recordmill.engine.commit.pending_write import PendingWrite
-from recordmill.engine.logical.plan import Duties
 from recordmill.engine.runtime.metrics import REJECTED, Metrics, add_up
 from recordmill.engine.runtime.rejects import first_reject
 from recordmill.engine.runtime.staging_area import StagingArea
@@ -23,7 +23,7 @@ def publish(
     staging_area: StagingArea,
     writes: Sequence[PendingWrite],
     receipts: Sequence[Sequence[Sequence[Receipt]]],
-    duties: Duties,
+    effects: Effects,
 ) -> tuple[list[Output], Metrics]:
     """Runs every check, stages every file, and only then commits. `receipts` are by task."""
     staged = [
@@ -31,7 +31,7 @@ def publish(
         for write, tasks in zip(writes, receipts, strict=True)
     ]
     metrics = add_up(staging_area.task_metrics())
-    for check in duties.checks.values():
+    for check in effects.checks.values():
         check(metrics)
     for write, shards in staged:
         _require_whole(write, shards)
@@ -41,8 +41,8 @@ def publish(
         prepare_commit(write.sink, write.ticket, shards, _attachments(staging_area, write, metrics))
         for write, shards in staged
     ]
-    with exporting(staging_area, duties.exports, writes) as export:
-        outputs = _together(commits, _in_order(commits, writes), export)
+    with staging_artifacts(staging_area, effects.artifacts, writes) as place_artifacts:
+        outputs = _together(commits, _in_order(commits, writes), place_artifacts)
     metrics.warnings.update(("", note) for commit in commits for note in commit.notes)
     return outputs, metrics
 
@@ -52,33 +52,34 @@ def _in_order(commits: Sequence[Commit], writes: Sequence[PendingWrite]) -> list
 
     What the job rewrites in place goes last, since a rerun needs it as it was.
     """
-    made = (write.ticket.run.provenance for write in writes)
+    provenances = (write.ticket.run.provenance for write in writes)
     in_place = {
-        commit: bool(one and one.rewrite) for commit, one in zip(commits, made, strict=True)
+        commit: bool(provenance and provenance.rewrite)
+        for commit, provenance in zip(commits, provenances, strict=True)
     }
     return sorted(commits, key=lambda commit: (in_place[commit], commit.can_undo))
 
 
 def _together(
-    commits: Sequence[Commit], order: Sequence[Commit], export: Callable[[], None]
+    commits: Sequence[Commit], order: Sequence[Commit], place_artifacts: Callable[[], None]
 ) -> list[Output]:
     for commit in commits:
         commit.place()
     with signals.held():
-        outputs = _switch(order, export)
+        outputs = _switch(order, place_artifacts)
         for commit in commits:
             commit.finish()
     return [outputs[commit] for commit in commits]
 
 
-def _switch(commits: Sequence[Commit], export: Callable[[], None]) -> dict[Commit, Output]:
+def _switch(commits: Sequence[Commit], place_artifacts: Callable[[], None]) -> dict[Commit, Output]:
     outputs: dict[Commit, Output] = {}
     begun: list[Commit] = []
     try:
         for commit in commits:
             begun.append(commit)
             outputs[commit] = retrying(commit.switch, is_transient)
-        export()
+        place_artifacts()
     except RecordmillError as failure:
         if any(not commit.can_undo for commit in outputs):
             paths = ", ".join(output.path for output in outputs.values())

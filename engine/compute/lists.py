@@ -13,7 +13,6 @@ from recordmill.batches import list_items, list_offsets, with_values
 from recordmill.casts import cast
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.compute.fields import FieldPath, require_field, with_replaced, with_types
-from recordmill.engine.runtime.task import TaskContext
 from recordmill.schema import is_list
 
 Mappers = Mapping[str, Callable[[pa.Array], pa.Array]]
@@ -49,7 +48,7 @@ def for_each_item(by_row: NDArray[Any], column: pa.Array) -> NDArray[Any]:
     return for_each_item(np.repeat(by_row, np.diff(list_offsets(column))), list_items(column))
 
 
-def replace_items(mappers: Mappers, schema: pa.Schema, rows: Batch, _: TaskContext) -> Batch:
+def replace_items(mappers: Mappers, schema: pa.Schema, rows: Batch, _: object) -> Batch:
     paths = {require_field(schema, name, "columns"): own for name, own in mappers.items()}
     values = {path: map_items(path.values(rows.data), own) for path, own in paths.items()}
     return with_replaced(rows, schema, values)

@@ -1,35 +1,141 @@
-"""The contract of a step. A step declares, and the planner decides."""
+"""The contract of a step: its options, and `bind`. A step declares, and the planner decides."""
 
 from __future__ import annotations
 
+import abc
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeVar, dataclass_transform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, TypeVar, dataclass_transform
 
 import pyarrow as pa
 import pydantic
+import pydantic.dataclasses
 
 from recordmill.contracts import Sink
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
-from recordmill.engine.runtime.task import RowFunction
-from recordmill.errors import ConfigError
-from recordmill.options import OPTION_RULES, STEP_NAME, as_config_error, options_holding
-from recordmill.provenance import Bounds
-from recordmill.wire_names import Identified, wire_name
+from recordmill.engine.logical.bound_step import BoundStep
+from recordmill.options import OPTION_RULES, as_config_error, options_holding
+from recordmill.wire_names import wire_name
 
 if TYPE_CHECKING:
     # What `recordmill.transforms` exports is each step joined with this class.
     from apache_beam import PTransform as _Base
 else:
-    _Base = object
+    _Base = abc.ABC
 
 _StepClass = TypeVar("_StepClass", bound="type[Step]")
 # Building later would put pydantic's own __init__ back.
 _RULES = OPTION_RULES | pydantic.ConfigDict(defer_build=False)
 
-InServing = Literal["applied", "left out", "refused"]
+
+@dataclass(frozen=True, kw_only=True)
+class RowFacts:
+    """How a step's rows relate to those of its inputs. The defaults promise nothing."""
+
+    ids: Literal["kept", "derived", "by key", "new"] = "new"
+    """A result keeps its input row's id, has one made from that id or from its key, or neither."""
+    count: Literal["same", "fewer", "any"] = "any"
+    """Whether each input row gives exactly one row, at most one, or any number."""
+    depends_on: Literal["row", "earlier rows", "key", "all"] = "all"
+    """Which rows of the first input decide what becomes of one: itself alone, the earlier ones
+    of its `key`, all of its `key`, or all. Inputs that are merged count as the first."""
+    key: Sequence[str] = ()
+    """Names, ranges or patterns. With none, all rows have one key."""
+    time: str | None = None
+    """The column that says which rows are earlier. Without one, input order does."""
+    is_random: bool = False
+    """Whether the result follows from the ids, and so from how the input's files are numbered."""
+    other_inputs: Literal["consulted", "joined", "paired", "merged"] = "consulted"
+    """The inputs after the first are only learnt from, are looked up, give columns row by row,
+    or give rows of their own. A config names `consulted` ones in an option, not in `input`."""
+    whole_inputs: tuple[int, ...] = ()
+    """The inputs of which a part would give wrong rows, and not just fewer."""
+    unshared_inputs: tuple[int, ...] = ()
+    """The inputs of which one job's share would give wrong rows, though a trial's may stand."""
+
+
+ONE_TO_ONE = RowFacts(ids="kept", count="same", depends_on="row")
+KEEPS_SOME = RowFacts(ids="kept", count="fewer", depends_on="row")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Signature:
+    """What holds of a step whatever its columns are, and so is known before a file is opened.
+
+    The planner needs it that early to wire the steps, to choose an `auto_shard`'s files and to
+    tell that an incremental job has nothing to do.
+    """
+
+    rows: RowFacts = field(default_factory=RowFacts)
+    outputs: Sequence[str] = ("",)
+    """The names of its parts. The usual single output has none."""
+    sinks: Mapping[str, Sink] = field(default_factory=dict)
+    """By part, where the step's own options send it."""
+    artifacts: Sequence[str] = ()
+    """The paths at which it publishes files of its own."""
+
+
+class SideData(NamedTuple):
+    """Data that a step reads by itself. It counts as input, and not as a part of the config."""
+
+    path: str
+    version: str | None = None
+    """None for a dataset, whose version the planner looks up unless the job itself writes it."""
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """All that decides what a step does with its input, but for the seed and its revision."""
+
+    options: Any
+    """JSON values, with the hashes of any files that they name. Published datasets hold a hash of
+    these, so the same options must give the same value in every release."""
+    code: Mapping[str, str] = field(default_factory=dict)
+    """Hashes of the user's code that it runs."""
+    data: Sequence[SideData] = ()
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """Where a step stands."""
+
+    inputs: int
+    names: Sequence[str] = ()
+    """In a config, what its `input` calls them."""
+    above: Mapping[str, Any] = field(default_factory=dict)
+    """In a config, the earlier steps by name."""
+
+
+class Step(_Base):
+    """A set of options that `bind` turns into facts and operators, given its input columns.
+
+    Decorate a subclass with `@step`. Its annotated fields are its options, and the string under
+    each is its entry in the reference. Only `bind` is required. The other members have defaults
+    that are safe for any step, and overriding them lets the planner do more.
+    """
+
+    _wire_name: ClassVar[str]
+    """See `recordmill.wire_names`."""
+    _later_options: ClassVar[tuple[str, ...]] = ()
+    """Options that are newer than the step. Unless set, they leave stored fingerprints alone."""
+
+    @abc.abstractmethod
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        """Raises `ConfigError` if the options do not fit the inputs. It changes nothing."""
+
+    def signature(self) -> Signature:
+        return Signature()
+
+    def fingerprint(self) -> Fingerprint:
+        options = {option.name: getattr(self, option.name) for option in dataclasses.fields(self)}
+        fields = self.__pydantic_fields__
+        unset = {name for name in self._later_options if options[name] == fields[name].default}
+        return Fingerprint([wire_name(self), {k: v for k, v in options.items() if k not in unset}])
+
+    def wired(self, wiring: Wiring) -> Step:
+        """The step, with any options settled that depend on where it stands."""
+        return self
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -49,198 +155,19 @@ def step(kind: _StepClass) -> _StepClass:
     return kind
 
 
+def options_meaning(spec: Step, meaning: str) -> dict[str, Any]:
+    """By config key, the options that are set and whose type is marked with `meaning`."""
+    fields = _field_names(type(spec))
+    values = ((key, getattr(spec, fields[key])) for key in options_holding(type(spec), meaning))
+    return {key: value for key, value in values if value}
+
+
+def given_options(spec: Step) -> dict[str, Any]:
+    """By config key, the options that differ from their defaults."""
+    adapter = pydantic.TypeAdapter(type(spec))
+    return dict(adapter.dump_python(spec, by_alias=True, exclude_defaults=True))
+
+
 def _field_names(kind: Any) -> dict[str, str]:
     """By their keys in a config."""
-    return {field.alias or name: name for name, field in kind.__pydantic_fields__.items()}
-
-
-@dataclass(frozen=True)
-class Share:
-    """One of `count` independent jobs takes its part of the input."""
-
-    index: int
-    count: int
-    policy: str
-    by_position: Callable[[], Step]
-    """Makes the step that takes that part of any rows by their numbers."""
-
-
-class Step(Identified, _Base):
-    """Names begin with `_`, since a step's public attributes are its options."""
-
-    _row_by_row: ClassVar[bool] = False
-    """Whether a share of the input gives that same share of the output."""
-    _many_inputs: ClassVar[bool] = False
-    """Whether `input` lists two steps or more."""
-    _whole_inputs: ClassVar[tuple[int, ...]] = ()
-    """The inputs of which a part would give wrong rows, and not just fewer."""
-    _unshared_inputs: ClassVar[tuple[int, ...]] = ()
-    """The inputs of which one job's share would give wrong rows, though a trial's may stand."""
-    _summarises: ClassVar[bool] = False
-    """Whether its rows are new ones, each made from many."""
-    _later_options: ClassVar[tuple[str, ...]] = ()
-    """Options that are newer than the step. Unless set, they leave stored fingerprints alone."""
-    _column_by_column: ClassVar[bool] = False
-    """Whether it replaces each column that it uses, looking at no other."""
-    _is_filter: ClassVar[bool] = False
-    _assigns_shards: ClassVar[bool] = False
-    _takes_share: ClassVar[bool] = False
-    """Whether it keeps only one job's share of the rows."""
-    _marks_share: ClassVar[bool] = False
-    """Whether it marks the place for a `Share` with the policy `hint`."""
-    _in_serving: ClassVar[InServing] = "refused"
-    """It is applied if it only maps each row to one row, and left out if it changes no value."""
-    _file_option: ClassVar[str] = ""
-    """The option that names the file which it applies. Serving points it into the dataset."""
-    _draws_by_id: ClassVar[bool] = False
-    """Whether its result follows from the rows' ids, and so from which files were read."""
-
-    @property
-    def _keeps_ids(self) -> bool:
-        return self._in_serving != "refused"
-
-    @property
-    def _share(self) -> Share | None:
-        """Set if the step only asks the planner for a share of the input."""
-        return None
-
-    @property
-    def _parts(self) -> list[str]:
-        """The names of its outputs."""
-        return [""]
-
-    @property
-    def _parts_must_agree(self) -> bool:
-        """Whether one model will see them all, so that a column must mean the same in each."""
-        return False
-
-    def _part_schema(self, part: str, *inputs: pa.Schema) -> pa.Schema:
-        return self._schema(*inputs)
-
-    def _own_sinks(self, overwrite: bool) -> dict[str, Sink]:
-        """By part, where the step's own options send it."""
-        return {}
-
-    def _named_inputs(self) -> dict[str, str]:
-        """By option, the steps that it reads besides its `input`. They come after those."""
-        fields = _field_names(type(self))
-        given = ((k, getattr(self, fields[k])) for k in options_holding(type(self), STEP_NAME))
-        return {key: name for key, name in given if name}
-
-    def _given(self, inputs: int) -> Step:
-        """The step, in Python, where even named inputs are passed as collections."""
-        if inputs > 1 and not self._many_inputs:
-            raise ConfigError(
-                "this step takes one input. Combine several with concat.", key="input"
-            )
-        return self
-
-    def _after(self, earlier: Mapping[str, Any]) -> Step:
-        """The step, given by name those above it in a config."""
-        return self
-
-    def _reading(self, names: Sequence[str]) -> Step:
-        """The step, given what its `input` is called in a config."""
-        return self
-
-    def _exported(self) -> list[str]:
-        """The paths at which it publishes files of its own."""
-        return []
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        """The output's schema. Raises `ConfigError` if the options do not fit the inputs."""
-        return inputs[0]
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        """The columns of its first input that the step itself reads."""
-        return ()
-
-    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        """The columns of each input that it takes to give the `wanted` ones."""
-        return [(wanted & set(schema.names)) | set(self._uses(schema)) for schema in inputs]
-
-    def _looks_at(self, *inputs: pa.Schema) -> set[str]:
-        """The columns of any input that it does more with than pass on."""
-        return set().union(*self._needs(set(), *inputs))
-
-    def _reads_as_json(self, schema: pa.Schema) -> Sequence[str]:
-        """The columns that it must be given exactly as their JSON had them."""
-        return ()
-
-    def _made_from(self, schema: pa.Schema) -> Mapping[str, Sequence[str]]:
-        """For each column that it adds or changes, the columns whose values it takes."""
-        if self._in_serving != "applied":
-            return {}
-        used, result = self._uses(schema), self._schema(schema)
-        made = (f.name for f in result if f.name in used or f not in schema)
-        return {name: [name] if self._column_by_column else used for name in made}
-
-    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> Mapping[str, Any]:
-        """For each column that it gives a meaning of its own, all that decides that meaning.
-
-        `learnt_from` has the fingerprints of its further inputs.
-        """
-        return {}
-
-    def _type_bound(self, schema: pa.Schema) -> Sequence[str]:
-        """The columns for which 1 and "1" give different results that are meant to last."""
-        return ()
-
-    def _may_keep(self, known: pa.RecordBatch) -> pa.Array:
-        """Of a filter: given some columns of rows, which of them it might keep."""
-        raise NotImplementedError
-
-    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
-        """What it takes to make the step again for serving, less its `_file_option`."""
-        options = pydantic.TypeAdapter(type(self))
-        return options.dump_python(self, by_alias=True, exclude_defaults=True)
-
-    def _for_fewer_columns(self, *inputs: pa.Schema) -> Step:
-        """The same step, for inputs that may have only those columns that it needs."""
-        return self
-
-    def _identity(self) -> Any:
-        """All that decides what the step does, as JSON values. Stored fingerprints hold it."""
-        options = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        fields = self.__pydantic_fields__
-        unset = {name for name in self._later_options if options[name] == fields[name].default}
-        return [wire_name(self), {k: v for k, v in options.items() if k not in unset}]
-
-    def _file_versions(self) -> list[str]:
-        """A fingerprint of any files that it reads by itself. They count as input."""
-        return []
-
-    def _user_code(self) -> Mapping[str, str]:
-        """Hashes of the user's code that it runs, beyond what `_identity` has."""
-        return {}
-
-    def _bounds(self) -> Bounds:
-        """The ranges of values to which it confines its rows."""
-        return {}
-
-    def _compared_with(self) -> Sequence[str]:
-        """The datasets that decide whether it passes, and change no row."""
-        return ()
-
-    def _build(
-        self, context: BuildContext, *inputs: PlanBuilder
-    ) -> PlanBuilder | dict[str, PlanBuilder]:
-        """The step as operators. With `_parts`, a flow for each."""
-        raise NotImplementedError
-
-
-class RowStep(Step):
-    """A step that turns each batch into another, by itself."""
-
-    _row_by_row = True
-    _in_serving: ClassVar[InServing] = "applied"
-
-    def _function(self, schema: pa.Schema) -> RowFunction:
-        """The picklable function for batches of `schema`."""
-        raise NotImplementedError
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        columns = len(self._uses(builder.schema)) if self._column_by_column else 0
-        function, schema = self._function(builder.schema), self._schema(builder.schema)
-        return builder.map_batches(function, schema, columns=columns)
+    return {option.alias or name: name for name, option in kind.__pydantic_fields__.items()}

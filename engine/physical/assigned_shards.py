@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from recordmill.engine.logical.plan import Node, Plan, Port, above
+from recordmill.engine.logical.pipeline import Node, Port, above
+from recordmill.engine.logical.plan import LogicalPlan
+from recordmill.engine.logical.plan_nodes import ShardAssignment
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.physical.operators import MapPartitions, Repartition, Union
 from recordmill.engine.physical.plan import Operator
@@ -31,7 +33,7 @@ class _Request:
 class AssignedShards:
     """It is told of each step in turn, as the plan is expanded."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: LogicalPlan) -> None:
         self._plan = plan
         self._shards: dict[Port, _Request] = {}
         self._shuffles: dict[Port, _Request] = {}
@@ -39,7 +41,7 @@ class AssignedShards:
     def follow(
         self, node: Node, port: Port, inputs: Sequence[PlanBuilder], result: PlanBuilder
     ) -> None:
-        if not node.is_step or port.part in node.spec._own_sinks(False):
+        if not node.is_step or port.part in node.signature.sinks:
             return
         operators = list(_added_operators(result, inputs))
         moves = [move for operator in operators if (move := _partitioning(operator))]
@@ -51,7 +53,7 @@ class AssignedShards:
         sources = node.inputs if joins_inputs else node.inputs[:1]
         shards = self._inherited(self._shards, sources, node)
         shuffle = self._inherited(self._shuffles, sources, node)
-        if node.spec._assigns_shards:
+        if isinstance(node.spec, ShardAssignment):
             shards = _Request(node, moves[0])
             if (
                 isinstance(moves[-1], RandomPartitioning)
@@ -97,7 +99,7 @@ class AssignedShards:
         inherited = [requests[port] for port in sources if port in requests]
         request = max(inherited, key=lambda request: bool(request.undone_by), default=None)
         is_aside = (
-            request and node.spec._summarises and self._is_written_without(request.node, node)
+            request and node.rows.ids == "by key" and self._is_written_without(request.node, node)
         )
         return None if is_aside else request
 

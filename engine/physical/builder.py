@@ -1,11 +1,9 @@
-"""What a step builds with: its inputs as flows, and the four operators as their methods."""
+"""What a step builds with: its inputs, with the four operators as their methods."""
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
-import json
 import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,15 +14,12 @@ import pyarrow as pa
 from recordmill import resources
 from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.engine.compute.hashing import digest
-from recordmill.engine.logical.overlap import Overlap
-from recordmill.engine.logical.plan import Artifact, Check, Duties
 from recordmill.engine.physical import operators
-from recordmill.engine.physical.lineage import Lineage, merged
+from recordmill.engine.physical.build_context import BroadcastRef, BuildContext
+from recordmill.engine.physical.lineage import Attachment, Lineage, merged
 from recordmill.engine.physical.plan import Operator, PhysicalNode
-from recordmill.engine.runtime.metrics import WarningCheck
 from recordmill.engine.runtime.partition import BroadcastFile, Partition, PartitionFunction
 from recordmill.engine.runtime.partition_spec import Operation
-from recordmill.engine.runtime.row_names import RowNames
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.ordering import Order
 from recordmill.engine.shuffle.partitioning import Partitioning, Rebalancing, SinglePartition
@@ -35,82 +30,30 @@ _LARGEST_JOINED_BATCH = 6 << 20
 
 
 @dataclass(frozen=True)
-class BroadcastRef:
-    """A file that each worker process loads once. Pass it to an operator as `using`."""
-
-    file: BroadcastFile
-    made_by: tuple[PhysicalNode, ...] = ()
-
-
-class BuildContext:
-    """One step's place in the plan."""
-
-    def __init__(
-        self, label: str, seed: int, duties: Duties, shared: dict[str, BroadcastRef]
-    ) -> None:
-        self.label = self._prefix = label
-        self._seed = seed
-        self._duties = duties
-        self._shared = shared
-        self._made = 0
-        self.applied_file: str | None = None
-        """The file that the step's last map is given."""
-        self.overlap: Callable[[], Overlap] = lambda: "unknown"
-        """Which rows of the step's first input are in its second."""
-        self.row_names: Callable[[], RowNames] = RowNames
-        """For messages about rows of the step's first input."""
-
-    def seed(self, own: int | None) -> int:
-        return self._seed if own is None else own
-
-    @property
-    def may_be_empty(self) -> set[tuple[str, str]]:
-        """Once the plan is whole: the steps and parts that feed an output with `allow_empty`."""
-        return self._duties.may_be_empty
-
-    def check(self, check: Check) -> None:
-        self._duties.checks[self._next_name()] = check
-
-    def warn(self, message: str) -> None:
-        self.check(WarningCheck(message))
-
-    def ship(self, path: str, load: Callable[[str], Any]) -> BroadcastRef:
-        """A file that may be on the driver alone."""
-        name = f"shipped-{digest(path, load.__qualname__)[:32]}"
-        self._duties.shipped[name] = path
-        return BroadcastRef(BroadcastFile(name, load))
-
-    def describe(self, facts: Any) -> str:
-        """The name of a new staging area file that holds `facts` as JSON."""
-        name = f"facts-{digest(facts)[:32]}"
-        self._duties.shipped[name] = json.dumps(facts).encode() + b"\n"
-        return name
-
-    def export(self, side: BroadcastRef, path: str, recognise: Callable[[str], Any]) -> None:
-        """Publishes the file at `path` too. `recognise` raises for a file of another kind."""
-        self._duties.exports[path] = Artifact(side.file.name, recognise)
-
-    def begin(
-        self, operator: Operator, schema: pa.Schema, size: int, partition_bytes: int
-    ) -> PlanBuilder:
-        """The flow of an operator with no input."""
-        node = PhysicalNode(
-            self._next_name(), self.label, operator, (), schema, size, partition_bytes
-        )
-        return PlanBuilder(self, node, Lineage())
-
-    def _next_name(self) -> str:
-        self._made += 1
-        return f"{self._prefix}/{self._made}"
-
-
-@dataclass(frozen=True)
 class PlanBuilder:
-    """Functions given to its methods are pickled, and must give the same rows every time."""
+    """Some rows of the physical plan. Each method adds an operator, and gives a new builder.
+
+    A step is built from `map`, `repartition`, `map_partitions` and `broadcast`. It says what each
+    needs, and the planner adds the shuffles and spills. The functions that it passes are pickled,
+    may run twice, and must give the same rows every time.
+    """
 
     context: BuildContext
     node: PhysicalNode
     lineage: Lineage
+
+    @classmethod
+    def starting(
+        cls, context: BuildContext, operator: Operator, size: int, partition_bytes: int
+    ) -> PlanBuilder:
+        """With an operator that has no input."""
+        name, label, schema = context.next_name(), context.label, context.schema
+        node = PhysicalNode(name, label, operator, (), schema, size, partition_bytes)
+        return cls(context, node, Lineage())
+
+    def within(self, context: BuildContext) -> PlanBuilder:
+        """The same rows, for another step to build on."""
+        return dataclasses.replace(self, context=context)
 
     @property
     def schema(self) -> pa.Schema:
@@ -130,8 +73,8 @@ class PlanBuilder:
     ) -> PlanBuilder:
         """`operation(stream, context)` runs on any run of rows. `operators.Map` has the traits."""
         function = functools.partial(using.file.call, operation) if using else operation
-        self.context.applied_file = using.file.name if using else None
-        return self._then(operators.Map(function, **traits), schema, using.made_by if using else ())
+        traits.setdefault("holds_gil", self._holds_gil)
+        return self.then(operators.Map(function, **traits), schema, using.made_by if using else ())
 
     def map_batches(
         self,
@@ -146,7 +89,7 @@ class PlanBuilder:
         return self.map(functools.partial(_each, function), schema, batch_bytes=size, **traits)
 
     def repartition(self, to: Partitioning) -> PlanBuilder:
-        return self._then(operators.Repartition(to), None, ())
+        return self.then(operators.Repartition(to))
 
     def map_partitions(
         self,
@@ -166,9 +109,11 @@ class PlanBuilder:
         assert needs or not beside, "partitions of several inputs line up only by a partitioning"
         awaited = using.made_by if using else ()
         function = functools.partial(using.file.call, function) if using else function
-        operator = operators.MapPartitions(function, 1 + len(beside), needs, order, holds_gil)
-        builder = self._then(operator, schema, (*(one.node for one in beside), *awaited))
-        return builder.with_lineage(merged([one.lineage for one in (self, *beside)]))
+        operator = operators.MapPartitions(
+            function, 1 + len(beside), needs, order, holds_gil or self._holds_gil
+        )
+        builder = self.then(operator, schema, (*(other.node for other in beside), *awaited))
+        return builder.with_lineage(merged([other.lineage for other in (self, *beside)]))
 
     def broadcast(
         self, write: Callable[[Partition, TaskContext, str], None], load: Callable[[str], Any]
@@ -176,29 +121,20 @@ class PlanBuilder:
         """`write(all rows, context, path)` runs once, and `load(path)` once in each process."""
         whole = self.repartition(SinglePartition())
         file = BroadcastFile(f"broadcast-{digest(whole.node.name)[:32]}", load)
-        return BroadcastRef(file, (whole._then(operators.Broadcast(file, write), None, ()).node,))
+        return BroadcastRef(file, (whole.then(operators.Broadcast(file, write)).node,))
 
     def broadcast_value(self, compute: Callable[[Partition, TaskContext], Any]) -> BroadcastRef:
         """A broadcast of what `compute(all rows, context)` returns."""
         return self.broadcast(functools.partial(_save_value, compute), _load_value)
 
-    def once(self, identity: Any, make: Callable[[PlanBuilder], BroadcastRef]) -> BroadcastRef:
-        """Steps that make a broadcast with one `identity` of the same rows share it."""
-        name, shared = digest(identity, self.lineage.identity), self.context._shared
-        if name not in shared:
-            context = copy.copy(self.context)
-            context._prefix, context._made = name, 0
-            shared[name] = make(dataclasses.replace(self, context=context))
-        return shared[name]
-
     def divide(self, count: int) -> list[PlanBuilder]:
-        """The rows of each tag, given a flow whose last map gives `Batch.tagged` ones."""
-        return [self._then(operators.Part(number, count), None, ()) for number in range(count)]
+        """The rows of each tag, given a builder whose last map gives `Batch.tagged` ones."""
+        return [self.then(operators.Part(number, count)) for number in range(count)]
 
     def followed_by(self, others: Sequence[PlanBuilder]) -> PlanBuilder:
-        builder = self._then(operators.Union(), None, [one.node for one in others])
-        builder = builder.sized(sum(one.size for one in (self, *others)))
-        return builder.with_lineage(merged([one.lineage for one in (self, *others)]))
+        builder = self.then(operators.Union(), None, [other.node for other in others])
+        builder = builder.sized(sum(other.size for other in (self, *others)))
+        return builder.with_lineage(merged([other.lineage for other in (self, *others)]))
 
     def head(self, rows: int, surplus: str) -> PlanBuilder:
         """The first rows. Those that were read and are not kept are counted as `surplus`."""
@@ -214,15 +150,28 @@ class PlanBuilder:
     def with_lineage(self, lineage: Lineage | None = None, **changes: Any) -> PlanBuilder:
         return dataclasses.replace(self, lineage=(lineage or self.lineage).but(**changes))
 
+    def attaching(self, name: str, file: str) -> PlanBuilder:
+        """With a file of the staging area, which each dataset below publishes under `name`."""
+        return self.with_lineage(attachments=(*self.lineage.attachments, Attachment(name, file)))
+
+    def applying(self, broadcast: BroadcastRef) -> PlanBuilder:
+        """With a note that the step applies this file, which serving will then need."""
+        applied = self.context.label, broadcast.file.name
+        return self.with_lineage(applied_files=(*self.lineage.applied_files, applied))
+
     def random_salt(self, purpose: str, seed: int | None) -> int:
         """The seed for a random choice that is independent of all those above."""
         return salt(purpose, self.context.seed(seed), self.lineage.draws)
 
-    def _then(
-        self, operator: Operator, schema: pa.Schema | None, more: Sequence[PhysicalNode]
+    @property
+    def _holds_gil(self) -> bool:
+        return self.context.node.is_step and self.context.node.bound.resources.holds_gil
+
+    def then(
+        self, operator: Operator, schema: pa.Schema | None = None, more: Sequence[PhysicalNode] = ()
     ) -> PlanBuilder:
         node = self.node.but(
-            name=self.context._next_name(),
+            name=self.context.next_name(),
             label=self.context.label,
             operator=operator,
             inputs=(self.node, *more),

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from recordmill.contracts import Sink, Source, SourcePlan
-from recordmill.engine.physical.lineage import Lineage
 from recordmill.engine.physical.plan import Operator, PhysicalNode, Properties
 from recordmill.engine.runtime.partition_spec import (
     SplitInput,
@@ -27,6 +26,9 @@ class Scan(Operator):
     skipped: frozenset[int] = frozenset()
     """These splits are not read. The others keep their numbers, and so their rows' ids."""
 
+    def __str__(self) -> str:
+        return f"scan {len(self.plan.splits) - len(self.skipped):,} split(s)"
+
     def properties(self, inputs: Sequence[Properties]) -> Properties:
         return Properties(from_files=all(split.file for split in self.plan.splits))
 
@@ -45,6 +47,9 @@ class BeamInput(Operator):
 
     specs: Deferred
 
+    def __str__(self) -> str:
+        return "take from Beam"
+
     def properties(self, inputs: Sequence[Properties]) -> Properties:
         return Properties(materialized=True)
 
@@ -57,10 +62,15 @@ class WriteSink(Operator):
     """Where rows leave the plan: for a sink or, with none, for the user's own Beam steps."""
 
     sink: Sink | None
-    lineage: Lineage
+    attachments: Mapping[str, str]
+    """By its name in the output, each file of the staging area to publish with the shards."""
+    allow_empty: bool
     order: Order | None = None
     """In which each shard's rows are written."""
     names: RowNames = dataclasses.field(default_factory=RowNames)
+
+    def __str__(self) -> str:
+        return "write" if self.sink else "give to Beam"
 
     def properties(self, inputs: Sequence[Properties]) -> Properties:
         return inputs[0]

@@ -1,103 +1,106 @@
-"""Each step says what it is in operators."""
+"""From the logical plan to a first physical one: each node builds its operators."""
 
 from __future__ import annotations
 
-import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import pyarrow as pa
 
 from recordmill import resources
-from recordmill.engine.logical.overlap import overlap
-from recordmill.engine.logical.plan import Duties, Node, Plan, Port
+from recordmill.engine.logical.pipeline import Port
+from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
+from recordmill.engine.logical.rules.prune_columns import available_columns
 from recordmill.engine.physical.assigned_shards import AssignedShards
-from recordmill.engine.physical.builder import BroadcastRef, BuildContext, PlanBuilder
+from recordmill.engine.physical.build_context import BuildContext, Collected, allows_empty
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.physical.endpoints import Scan, WriteSink
-from recordmill.engine.physical.plan import PhysicalNode
-from recordmill.engine.physical.served_steps import with_serving
-from recordmill.engine.runtime.metrics import FILTERED, SKIPPED, WarningCheck
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan
+from recordmill.engine.physical.served_steps import with_served_steps
+from recordmill.engine.runtime.metrics import FILTERED, SKIPPED, Metrics, WarningCheck, part_count
 from recordmill.engine.runtime.partition_spec import MAX_TASKS
 from recordmill.engine.runtime.rejects import RejectBudget
-from recordmill.engine.runtime.row_names import RowNames, row_names
-from recordmill.sink_protocols import KeepsManifest, StoresTokenIds, ValidatesRows
+from recordmill.engine.runtime.row_names import RowNames
+from recordmill.sink_protocols import KeepsManifest, ValidatesRows
 
 
-def expand_steps(plan: Plan) -> Plan:
-    duties, roots = Duties({message: WarningCheck(message) for message in plan.warnings}), []
-    files: dict[str, str] = {}
-    shared: dict[str, BroadcastRef] = {}
-    builders: dict[Port, PlanBuilder] = {}
-    shards = AssignedShards(plan)
+def expand_steps(plan: LogicalPlan) -> PhysicalPlan:
+    collected = Collected({message: WarningCheck(message) for message in plan.warnings})
+    built: dict[Port, PlanBuilder] = {}
+    shards, roots = AssignedShards(plan), []
     for node in plan.nodes:
-        context = BuildContext(node.name, plan.seed, duties, shared)
-        context.overlap = functools.partial(overlap, plan, *node.inputs)
-        if node.inputs:
-            context.row_names = functools.partial(row_names, plan, node.inputs[0], duties)
-        inputs = [
-            PlanBuilder(context, builders[port].node, builders[port].lineage)
-            for port in node.inputs
-        ]
+        schema = _output_schema(node, [built[port].schema for port in node.inputs])
+        context = BuildContext(plan, node, schema, collected, prefix=node.name)
+        inputs = [built[port].within(context) for port in node.inputs]
         for number, port in enumerate(node.inputs):
             if (node.name, port) in plan.trial_cuts and number not in node.whole_inputs:
-                inputs[number] = inputs[number].head(plan.trial_rows or 0, FILTERED)
+                inputs[number] = inputs[number].head(plan.pipeline.trial_rows or 0, FILTERED)
         if node.is_sink:
             shards.require_kept(node)
-            builder = shards.restored(node, *inputs)
-            if isinstance(node.spec, KeepsManifest) and node.spec.serving:
-                builder = builder.with_lineage(
-                    with_serving(plan, node, builder.lineage, files, duties)
-                )
-            roots.append(_deliver(plan, node, builder))
+            roots.append(_write(context, shards.restored(node, *inputs)))
             continue
         with node.locating():
-            built = (
-                _scan(plan, node, context) if node.is_source else node.spec._build(context, *inputs)
-            )
-        if context.applied_file and node.spec._file_option:
-            files[node.name] = context.applied_file
+            result = _scan(context) if node.is_source else node.bound.build(context, *inputs)
         for port in node.outputs:
-            builder = built[port.part] if isinstance(built, dict) else built
-            builders[port] = builder.with_lineage(identity=plan.identities[port])
-            shards.follow(node, port, inputs, builder)
-    return plan.but(roots=tuple(roots), duties=duties)
+            built[port] = result[port.part] if isinstance(result, Mapping) else result
+            shards.follow(node, port, inputs, built[port])
+    if not plan.pipeline.is_open:
+        read = {port for node in plan.nodes for port in node.inputs}
+        collected.checks |= {f"{p} unused": _UnusedPart(p) for p in built if p not in read}
+    return PhysicalPlan(logical=plan, roots=tuple(roots), effects=collected.effects())
 
 
-def _scan(plan: Plan, node: Node, context: BuildContext) -> PlanBuilder:
-    own = plan.sources[node.name]
-    wanted = plan.columns.get(node.name, own.schema.names)
+def _output_schema(node: LogicalNode, inputs: list[pa.Schema]) -> pa.Schema:
+    if node.is_sink:
+        return inputs[0]
+    schema = next(iter(node.schemas.values()))
+    if node.is_step:
+        return available_columns(node.bound, node.rows, inputs, schema) if inputs else schema
     # Rows cannot be counted without a column.
-    fields = [field for field in own.schema if field.name in wanted] or list(own.schema)[:1]
-    context.check(RejectBudget(node.name, node.spec.reject_budget))
-    for warning in own.warnings:
+    fields = [field for field in schema if field.name in node.scan.columns] or list(schema)[:1]
+    return pa.schema(fields, schema.metadata)
+
+
+def _scan(context: BuildContext) -> PlanBuilder:
+    plan, node, source = context.plan, context.node, context.node.spec
+    scan, trial_rows = node.scan, plan.pipeline.trial_rows
+    context.check(RejectBudget(node.name, source.reject_budget))
+    for warning in scan.plan.warnings:
         context.warn(warning)
-    skipped = plan.skipped_splits.get(node.name, frozenset())
-    size = sum(split.size for number, split in enumerate(own.splits) if number not in skipped)
-    builder = context.begin(
-        Scan(node.spec, own, plan.first_split, skipped=skipped),
-        pa.schema(fields, own.schema.metadata),
+    size = sum(split.size for n, split in enumerate(scan.plan.splits) if n not in scan.skipped)
+    usual = max(resources.sizes().partition, size // MAX_TASKS)
+    builder = PlanBuilder.starting(
+        context,
+        Scan(source, scan.plan, plan.pipeline.first_split, skipped=scan.skipped),
         size,
-        getattr(node.spec, "split_bytes", None)
-        or max(resources.sizes().partition, size // MAX_TASKS),
-    ).with_lineage(inputs=own.inputs)
-    if plan.trial_rows is None:
+        getattr(source, "split_bytes", None) or usual,
+    )
+    if trial_rows is None:
         return builder
     if (node.name, None) in plan.trial_cuts:
-        return builder.head(plan.trial_rows, SKIPPED)
+        return builder.head(trial_rows, SKIPPED)
     context.warn(f"the trial reads all of '{node.name}', since a step below it needs every row.")
     return builder
 
 
-def _deliver(plan: Plan, node: Node, builder: PlanBuilder) -> PhysicalNode:
-    lineage = builder.lineage
-    if plan.allow_empty or lineage.allow_empty or (node.spec and node.spec.allow_empty):
-        lineage = lineage.but(allow_empty=True)
-        builder.context.may_be_empty.update(lineage.parts)
-    sink, names = (
-        node.spec.for_token_ids(lineage.token_ids)
-        if isinstance(node.spec, StoresTokenIds)
-        else node.spec,
-        RowNames(),
-    )
+def _write(context: BuildContext, builder: PlanBuilder) -> PhysicalNode:
+    sink, names = context.node.spec, RowNames()
+    if isinstance(sink, KeepsManifest) and sink.serving:
+        builder = with_served_steps(builder, sink.serving)
     if isinstance(sink, ValidatesRows):
-        builder.context.check(RejectBudget(node.name, sink.reject_budget))
-        names = builder.context.row_names()
-    return builder._then(WriteSink(sink, lineage, names=names), None, ()).node
+        context.check(RejectBudget(context.label, sink.reject_budget))
+        names = context.row_names()
+    attachments = builder.lineage.attachments_by_name()
+    allow_empty = allows_empty(context.plan, context.node)
+    return builder.then(WriteSink(sink, attachments, allow_empty, names=names)).node
+
+
+@dataclass(frozen=True)
+class _UnusedPart:
+    port: Port
+
+    def __call__(self, metrics: Metrics) -> None:
+        rows = metrics.counts[self.port.step, part_count(self.port.part)]
+        metrics.counts[self.port.step, FILTERED] += rows
+        message = f"no step reads '{self.port}', so its {{count}} rows count as filtered."
+        metrics.warnings[self.port.step, message] = rows

@@ -1,28 +1,32 @@
-"""What rows carry with them from the steps above."""
+"""What the operators above have settled for those below."""
 
 from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+
+class Attachment(NamedTuple):
+    """A file to publish beside the rows."""
+
+    name: str
+    """Such as `_fitted/scale.json`."""
+    file: str
+    """Its name in the staging area."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Lineage:
-    identity: str = ""
-    """A fingerprint of the inputs and steps so far."""
-    inputs: Mapping[str, str] = field(default_factory=dict)
     draws: int = 0
     """How many random choices lie above, so that the next is independent of them."""
-    parts: tuple[tuple[str, str], ...] = ()
-    """The steps above that divide the rows, and the part taken from each."""
-    allow_empty: bool = False
-    token_ids: int = 0
-    """How many ids the largest tokenizer above has."""
-    attachments: tuple[tuple[str, str], ...] = ()
-    """To publish beside the rows: a name such as `_fitted/scale.json`, and a staging area file."""
+    splits: int = 0
+    """How many of them divided the rows into parts."""
+    attachments: tuple[Attachment, ...] = ()
+    applied_files: tuple[tuple[str, str], ...] = ()
+    """Each step above that applies a file, and that file. Serving needs it."""
 
     def but(self, **changes: Any) -> Lineage:
         return dataclasses.replace(self, **changes)
@@ -38,10 +42,9 @@ class Lineage:
 
 
 def merged(lineages: Sequence[Lineage]) -> Lineage:
+    attachments = itertools.chain.from_iterable(lineage.attachments for lineage in lineages)
     return lineages[0].but(
-        inputs={name: version for one in lineages for name, version in one.inputs.items()},
-        draws=max(one.draws for one in lineages),
-        token_ids=max(one.token_ids for one in lineages),
-        parts=tuple(part for one in lineages for part in one.parts),
-        attachments=tuple(dict.fromkeys(own for one in lineages for own in one.attachments)),
+        draws=max(lineage.draws for lineage in lineages),
+        splits=sum(lineage.splits for lineage in lineages),
+        attachments=tuple(dict.fromkeys(attachments)),
     )

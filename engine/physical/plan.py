@@ -1,4 +1,4 @@
-"""A node of the expanded plan: an operator, its inputs, and what is known about its rows."""
+"""The physical plan: a graph of operators, and what is known about the rows of each."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from recordmill.engine.commit.effects import Effects
+from recordmill.engine.logical.plan import LogicalPlan
 from recordmill.engine.runtime.stages import Deferred, Stages
 from recordmill.engine.shuffle.partitioning import Partitioning
 
@@ -31,16 +33,20 @@ class Properties:
 
 
 class Operator:
+    """How one node of the plan gets its rows. Its `str` is its line in a printed plan."""
+
     def properties(self, inputs: Sequence[Properties]) -> Properties:
         raise NotImplementedError
 
-    def lower(self, own: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
+    def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
         """Its partitions, from those of its inputs."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PhysicalNode:
+    """An operator with its inputs. Nodes are compared by identity, as a graph needs."""
+
     name: str
     """The same in every plan of one pipeline, so that it is lowered once."""
     label: str
@@ -54,8 +60,8 @@ class PhysicalNode:
     properties: Properties = field(init=False)
 
     def __post_init__(self) -> None:
-        found = self.operator.properties([one.properties for one in self.inputs])
-        object.__setattr__(self, "properties", found)
+        properties = self.operator.properties([input.properties for input in self.inputs])
+        object.__setattr__(self, "properties", properties)
 
     def but(self, **changes: Any) -> PhysicalNode:
         return dataclasses.replace(self, **changes)
@@ -65,8 +71,40 @@ class PhysicalNode:
         return self.but(operator=dataclasses.replace(operator, **changes))
 
     def then(self, what: str, operator: Operator) -> PhysicalNode:
-        """The same rows, after an operator that a pass adds."""
+        """The same rows, after an operator that a rule adds."""
         return self.but(name=f"{self.name} {what}", operator=operator, inputs=(self,))
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PhysicalPlan:
+    """How a logical plan is run. Rules rewrite its roots, and `Job` turns it into stages.
+
+    `str` gives a line for each operator, and two plans are equal if they show the same.
+    """
+
+    logical: LogicalPlan
+    roots: tuple[PhysicalNode, ...]
+    """For each sink, the operator that writes to it."""
+    effects: Effects
+
+    def but(self, **changes: Any) -> PhysicalPlan:
+        return dataclasses.replace(self, **changes)
+
+    def __str__(self) -> str:
+        numbers = {node: number for number, node in enumerate(walk(self.roots), 1)}
+
+        def line(node: PhysicalNode) -> str:
+            inputs = ", ".join(str(numbers[input]) for input in node.inputs)
+            arrow = f" <- {inputs}" if inputs else ""
+            columns = ", ".join(node.schema.names)
+            return f"{numbers[node]}. {node.label}: {node.operator}{arrow} [{columns}]"
+
+        return "\n".join(map(line, numbers))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, PhysicalPlan):
+            return False
+        return self.logical == other.logical and str(self) == str(other)
 
 
 Readers = Mapping[PhysicalNode, Sequence[PhysicalNode]]
@@ -74,22 +112,22 @@ Readers = Mapping[PhysicalNode, Sequence[PhysicalNode]]
 
 def walk(roots: Sequence[PhysicalNode]) -> list[PhysicalNode]:
     """The roots and all that they read, each after its inputs."""
-    found: dict[PhysicalNode, None] = {}
+    visited: dict[PhysicalNode, None] = {}
     pending = list(reversed(roots))
     while pending:
-        if missing := [one for one in pending[-1].inputs if one not in found]:
+        if missing := [input for input in pending[-1].inputs if input not in visited]:
             pending += reversed(missing)
         else:
-            found.setdefault(pending.pop())
-    return list(found)
+            visited.setdefault(pending.pop())
+    return list(visited)
 
 
 def readers_in(roots: Sequence[PhysicalNode]) -> Readers:
     """Who reads each node. One that reads it twice is there twice."""
     readers: defaultdict[PhysicalNode, list[PhysicalNode]] = defaultdict(list)
     for node in walk(roots):
-        for one in node.inputs:
-            readers[one].append(node)
+        for input in node.inputs:
+            readers[input].append(node)
     return readers
 
 
@@ -99,5 +137,5 @@ def rewrite(
     """`change` is given each node as it was, and the same with its inputs rewritten."""
     new: dict[PhysicalNode, PhysicalNode] = {}
     for old in walk(roots):
-        new[old] = change(old, old.but(inputs=tuple(new[one] for one in old.inputs)))
+        new[old] = change(old, old.but(inputs=tuple(new[input] for input in old.inputs)))
     return tuple(new[root] for root in roots)

@@ -5,15 +5,16 @@ from __future__ import annotations
 import base64
 import datetime
 import json
-from collections.abc import Mapping
 from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from recordmill.engine.compute.hashing import digest
-from recordmill.engine.logical.plan import Duties, Node, Plan, Port
-from recordmill.engine.physical.lineage import Lineage
+from recordmill.engine.logical.pipeline import Port
+from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
+from recordmill.engine.logical.step import given_options, options_meaning
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.errors import ConfigError, suggestion
+from recordmill.options import APPLIED_FILE, LABEL, options_holding
 from recordmill.schema import match_columns
 from recordmill.sink_protocols import Serving
 from recordmill.wire_names import wire_name
@@ -22,43 +23,40 @@ FORMAT_VERSION = 1
 DESCRIPTION = "_serving/transform.json"
 
 
-def with_serving(
-    plan: Plan, sink: Node, lineage: Lineage, files: Mapping[str, str], duties: Duties
-) -> Lineage:
-    """The lineage with what serving needs attached. `files` has the one that each step applies."""
-    serving: Serving = sink.spec.serving
-    with sink.locating():
-        start, nodes = _steps_after(plan, sink, serving.after)
-        label = match_columns(plan.schemas[start], serving.label or (), "label")
-    applied = [node for node in nodes if node.spec._in_serving == "applied"]
-    kept = {file for _, file in lineage.attachments}
-    more = [
-        (f"_serving/{node.spec._file_option}.json", files[node.name])
-        for node in applied
-        if node.name in files and files[node.name] not in kept
-    ]
-    lineage = lineage.but(attachments=(*lineage.attachments, *more))
-    names = {file: name for name, file in lineage.attachments_by_name().items()}
-    description = {
-        "format_version": FORMAT_VERSION,
-        "input": base64.b64encode(plan.schemas[start].serialize()).decode(),
-        "label": label or _usual_label(plan.schemas[start].names, applied),
-        "steps": [_described(plan, node, names.get(files.get(node.name, ""))) for node in applied],
-    }
-    with sink.locating():
+def with_served_steps(builder: PlanBuilder, serving: Serving) -> PlanBuilder:
+    """The rows for a sink, with the steps' description and their files attached."""
+    context, files = builder.context, dict(builder.lineage.applied_files)
+    with context.node.locating():
+        start, steps = _steps_after(context.plan, context.node, serving.after)
+        schema = context.plan.schema(start)
+        label = match_columns(schema, serving.label or (), "label")
+    for node in steps:
+        _require_no_secret(node)
+    attached = {file for _, file in builder.lineage.attachments}
+    for node in (node for node in steps if files.get(node.name) not in {None, *attached}):
+        (option,) = options_holding(type(node.spec), APPLIED_FILE)
+        builder = builder.attaching(f"_serving/{option}.json", files[node.name])
+    names = {file: name for name, file in builder.lineage.attachments_by_name().items()}
+    with context.node.locating():
+        description = {
+            "format_version": FORMAT_VERSION,
+            "input": base64.b64encode(schema.serialize()).decode(),
+            "label": label or _usual_label(schema.names, steps),
+            "steps": [_described(node, names.get(files.get(node.name, ""))) for node in steps],
+        }
         content = json.dumps(description, indent=1, default=_as_json).encode() + b"\n"
-    file = f"serving-{digest(content.hex())[:32]}"
-    duties.shipped[file] = content
-    return lineage.but(attachments=(*lineage.attachments, (DESCRIPTION, file)))
+    return builder.attaching(DESCRIPTION, context.ship_bytes(content))
 
 
-def _usual_label(columns: list[str], steps: list[Node]) -> list[str]:
-    named = {"label", "labels", *(getattr(node.spec, "target", None) for node in steps)}
+def _usual_label(columns: list[str], steps: list[LogicalNode]) -> list[str]:
+    targets = (name for node in steps for name in options_meaning(node.spec, LABEL).values())
+    named = {"label", "labels", *targets}
     # Beside a label, a column `target` is a feature.
     return [name for name in columns if name in named] or [n for n in columns if n == "target"]
 
 
-def _steps_after(plan: Plan, sink: Node, name: str) -> tuple[Port, list[Node]]:
+def _steps_after(plan: LogicalPlan, sink: LogicalNode, name: str) -> tuple[Port, list[LogicalNode]]:
+    """Where serving starts, and the steps to apply. Those that change no value are left out."""
     nodes, (port,) = [], sink.inputs
     while name not in (port.step, str(port)):
         nodes.append(plan.node(port.step))
@@ -68,24 +66,37 @@ def _steps_after(plan: Plan, sink: Node, name: str) -> tuple[Port, list[Node]]:
             raise ConfigError(reason, key="serve_from")
         port = nodes[-1].inputs[0]
     for node in nodes:
-        if node.spec._in_serving == "refused":
+        if node.changes_values and not node.bound.serving:
             raise ConfigError(
                 f"step '{node.name}' ({node.type}) relates rows, and a request has only its own. "
                 f"Serve from '{node.name}' or a later step, and send its columns in the request.",
                 key="serve_from",
             )
-    return port, nodes[::-1]
+    return port, [node for node in reversed(nodes) if node.bound.serving]
 
 
-def _described(plan: Plan, node: Node, file: str | None) -> dict[str, Any]:
-    kind = type(node.spec)
+def _require_no_secret(node: LogicalNode) -> None:
+    """A dataset stores the options of its served steps, with the parameters filled in."""
+    for name in node.secret_params:
+        with node.locating():
+            raise ConfigError(
+                f"the parameter '{name}' looks like a secret, and `serve_from` would "
+                "store it. Use it in a `python` step, as env:THE_VARIABLE, or serve "
+                "from this step or a later one. If it is no secret, rename it."
+            )
+
+
+def _described(node: LogicalNode, file: str | None) -> dict[str, Any]:
+    kind, servable = type(node.spec), node.bound.serving
+    assert servable is not None
     is_ours = kind.__module__.startswith("recordmill.")
+    reference = f"{kind.__module__}:{kind.__qualname__}"
     return {
         "name": node.name,
-        "type": to_snake(wire_name(node.spec))
-        if is_ours
-        else f"{kind.__module__}:{kind.__qualname__}",
-        "options": node.spec._served_options(plan.schemas[node.inputs[0]]),
+        "type": to_snake(wire_name(node.spec)) if is_ours else reference,
+        "options": servable.stored_options()
+        if servable.stored_options
+        else given_options(node.spec),
         "file": file,
     }
 

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import duckdb
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from recordmill.batches import concat, groups, no_rows
 from recordmill.casts import LossError, cast
@@ -185,8 +187,19 @@ def _check_one(text: str, schema: pa.Schema, aggregate: bool) -> _Checked:
     return _Checked(uses, planned, 2 if is_revised else 1)
 
 
+def may_hold(condition: str, known: pa.RecordBatch) -> NDArray[np.bool_]:
+    """Given only some columns of rows, those for which the condition might be true."""
+    kept = np.ones(known.num_rows, bool)
+    for term in syntax.conjuncts(condition):
+        # A term that needs other columns, or that fails, is left for the rows.
+        with contextlib.suppress(ConfigError, DataError):
+            (value,) = Expressions.conditions({"": (term, ())}, known.schema).evaluate([known], "")
+            kept &= value.fill_null(False).to_numpy(zero_copy_only=False)
+    return kept
+
+
 def revision_of(texts: Iterable[str], schema: pa.Schema, aggregate: bool = False) -> int:
-    """Of a step with these expressions. See `recordmill.wire_names`.
+    """Of a step with these expressions. See `BoundStep.revision`.
 
     Revision 2 has one calendar, durations, and the nearest float for a result such as `n * 0.1`.
     """

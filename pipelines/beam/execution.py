@@ -4,17 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import os
 import pickle
 import threading
 import uuid
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import apache_beam as beam
-
-from recordmill import signals
 from recordmill.contracts import Output
 from recordmill.engine.commit import publish
 from recordmill.engine.job import Job
@@ -24,15 +19,9 @@ from recordmill.engine.runtime.staging_area import CancelledError, StagingArea
 from recordmill.errors import RecordmillError, StorageError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.storage.retries import is_transient, no_retries
-from recordmill.pipelines.beam.lowering import Collection, Lowering, flat_map
-from recordmill.pipelines.beam.ptransforms.building import Builder, nothing
+from recordmill.pipelines.beam.lowering import Lowering
 from recordmill.pipelines.beam.runners.base import Runner, RunnerError
-from recordmill.pipelines.beam.runners.choosing import choose_runner
-from recordmill.pipelines.beam.runners.quiet import quiet_beam
-from recordmill.pipelines.settings import names
-from recordmill.pipelines.staging import scratch_folder
 from recordmill.pipelines.summary import OnProgress, Progress
-from recordmill.source_protocols import HoldsSnapshot
 
 _STOP_SECONDS = 10.0
 
@@ -49,7 +38,6 @@ class Execution:
         folder: str,
         on_progress: OnProgress | None = None,
         resumable: bool = False,
-        **settings: Any,
     ) -> None:
         self._resumable = resumable
         self.resumed = False
@@ -58,7 +46,7 @@ class Execution:
         self._opened = False
         self.pipeline = runner.new_pipeline()
         self.staging_area = StagingArea(folder, uuid.uuid4().hex)
-        self.job = Job(self.staging_area, **settings)
+        self.job = Job(self.staging_area)
         self.lowering = Lowering(self.job.stages, runner.lanes)
 
     def __enter__(self) -> Execution:
@@ -109,7 +97,7 @@ class Execution:
         self, receipts: Sequence[Deferred], also_run: Sequence[Deferred] = ()
     ) -> tuple[list[Output], Metrics]:
         results = self.run([*receipts, *also_run])[: len(receipts)]
-        return publish.publish(self.staging_area, self.job.writes, results, self.job.duties)
+        return publish.publish(self.staging_area, self.job.writes, results, self.job.effects)
 
     def _supervise(self) -> None:
         # Beam blocks, so it runs on a thread while this one reports progress and takes signals.
@@ -177,64 +165,3 @@ def _is_outage(failure: BaseException) -> bool:
 def _save(path: str, *results: list[Any]) -> list[Any]:
     storage.write_bytes(path, pickle.dumps(list(results)))
     return []
-
-
-@contextlib.contextmanager
-def pipeline(
-    *,
-    workers: int | None = None,
-    seed: int = 0,
-    overwrite: bool = False,
-    staging: str | os.PathLike[str] | None = None,
-    beam_options: Sequence[str] = (),
-    discard: Sequence[str] = (),
-) -> Iterator[beam.Pipeline]:
-    """A Beam pipeline that runs, as a config's does, when the block ends.
-
-    It uses the same runners, raises the same errors, and publishes no output until all are staged.
-    On a cluster, `staging` must be a folder that every worker reaches.
-    """
-    with (
-        signals.ending_the_run(),
-        quiet_beam(),
-        choose_runner(beam_options, workers) as runner,
-        Execution(
-            runner, scratch_folder(staging), overwrite=overwrite, discard=names(discard)
-        ) as execution,
-    ):
-        execution.open()
-        builder = Builder(execution.pipeline, execution.job, execution.lowering, seed, managed=True)
-        runner.callback(
-            lambda: [
-                node.spec.release()
-                for node in builder.nodes
-                if isinstance(node.spec, HoldsSnapshot)
-            ]
-        )
-        yield execution.pipeline
-        loose = _loose_ends(execution)
-        writes = [node for node in builder.nodes if node.is_sink and node.spec]
-        _, metrics = execution.publish(builder.lower(writes, whole=True)[1], loose)
-    for message in metrics.messages():
-        warnings.warn(message, stacklevel=3)
-
-
-def _loose_ends(execution: Execution) -> list[Deferred]:
-    """The user's own last steps, emptied, and a task that makes the final step run."""
-    ends = _Ends()
-    execution.pipeline.visit(ends)
-    loose = [
-        end for end in ends.made if end not in ends.used and not hasattr(end, "_recordmill_port")
-    ]
-    emptied = (end | f"(End {n})" >> flat_map(nothing) for n, end in enumerate(loose))
-    return [*(execution.lowering.take_in(end, "") for end in emptied), execution.job.stages.tick()]
-
-
-class _Ends(beam.pipeline.PipelineVisitor):
-    def __init__(self) -> None:
-        self.made: list[Collection] = []
-        self.used: set[Collection] = set()
-
-    def visit_transform(self, node: Any) -> None:
-        self.made += [out for out in node.outputs.values() if isinstance(out, beam.PCollection)]
-        self.used.update([*node.inputs, *(side.pvalue for side in node.side_inputs)])

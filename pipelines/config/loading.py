@@ -1,4 +1,4 @@
-"""A config as a list of checked steps."""
+"""A config as a `Pipeline`."""
 
 from __future__ import annotations
 
@@ -7,27 +7,24 @@ import importlib.resources
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 import pydantic
 
 from recordmill.contracts import Sink, Source
 from recordmill.engine.compute.hashing import digest
-from recordmill.engine.logical.plan import Node, Port
-from recordmill.engine.logical.plan import above as nodes_above
-from recordmill.engine.logical.step import Step
+from recordmill.engine.logical.pipeline import Node, Pipeline, Port
+from recordmill.engine.logical.plan_nodes import ShardAssignment
+from recordmill.engine.logical.step import Step, Wiring, options_meaning
 from recordmill.engine.user_code.arguments import is_secret_name
 from recordmill.engine.user_code.loading import load_user_code
 from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.registry import SINKS, SOURCES
 from recordmill.lazy import load
-from recordmill.options import PATTERN, SQL, Names, Options, absolute, options_holding
+from recordmill.options import PATTERN, SQL, STEP_NAME, Names, Options, absolute, options_holding
 from recordmill.pipelines.config import params as parameters
 from recordmill.pipelines.config.document import Document, parse_document, read_document
-from recordmill.sink_protocols import KeepsManifest
-from recordmill.source_protocols import MayReadOutputs
 from recordmill.transforms.registry import STEPS
 
 STEP_TYPES = {
@@ -59,7 +56,7 @@ class Top(Options):
     """The graph. A step reads the one above it, unless it has `input`."""
 
 
-class Wiring(Options):
+class StepKeys(Options):
     """The keys that every step has."""
 
     type: str
@@ -70,16 +67,7 @@ class Wiring(Options):
     """The step or steps that it reads, as `name` or `name.part`. By default, the step above."""
 
 
-@dataclass(frozen=True)
-class Config:
-    nodes: list[Node]
-    seed: int
-    incremental: bool
-    name: str = ""
-    """Of its file, or of the command that made it."""
-    params: Mapping[str, str] = field(default_factory=dict)
-    """A hash of each parameter that may shape the rows, as one in a filter does."""
-    if_changed: str = "error"
+Config = Pipeline
 
 
 def ready_made() -> dict[str, Any]:
@@ -101,7 +89,7 @@ def _document(config: ConfigSource) -> Document:
     return parse_document(ready_made()[name].read_bytes(), f"{name}.yaml")
 
 
-def load_config(config: ConfigSource, params: Mapping[str, Any] | None = None) -> Config:
+def load_config(config: ConfigSource, params: Mapping[str, Any] | None = None) -> Pipeline:
     document = _document(config)
     with document.locating():
         if not isinstance(document.content, dict):
@@ -116,37 +104,27 @@ def load_config(config: ConfigSource, params: Mapping[str, Any] | None = None) -
     nodes: list[Node] = []
     for number, options in enumerate(top.steps):
         with document.locating("steps", number):
-            nodes.append(_node(_with_params(options, values), nodes, document, number))
+            node = _node(_with_params(options, values), nodes, document, number)
+        nodes.append(node.but(secret_params=_secret_params(options)))
     _require_every_step_used(nodes)
-    _require_no_served_secret(top.steps, nodes)
     shaping = {name: digest(values[name])[:16] for name in _shaping_params(top.steps, nodes)}
     nodes += _own_sinks(nodes)
     _require_one_writer_each(nodes)
-    name = storage.name_of(document.file or "")
-    return Config(
-        _apart_from_outputs(nodes), top.seed, top.incremental, name, shaping, top.if_changed
+    pipeline = Pipeline(
+        nodes=nodes,
+        seed=top.seed,
+        name=storage.name_of(document.file or ""),
+        params=shaping,
+        incremental=top.incremental,
+        if_changed=top.if_changed,
     )
+    return pipeline.apart_from_outputs()
 
 
-def _require_no_served_secret(steps: list[dict[str, Any]], nodes: list[Node]) -> None:
-    """A dataset stores the options of its served steps, with the parameters filled in."""
-    options = dict(zip(nodes, steps, strict=True))
-    for sink in (
-        node for node in nodes if isinstance(node.spec, KeepsManifest) and node.spec.serving
-    ):
-        start = [node for node in nodes if node.name == sink.spec.serving.after.partition(".")[0]]
-        for node in nodes_above([sink], nodes, stop=start):
-            is_served = node.is_step and node.spec._in_serving == "applied" and node not in start
-            # A function's arguments may name a variable instead, and are checked by themselves.
-            given = {key: value for key, value in options[node].items() if key != "arguments"}
-            for name in sorted(parameters.names_in(given)) if is_served else ():
-                if name != "key" and is_secret_name(name):
-                    with node.locating():
-                        raise ConfigError(
-                            f"the parameter '{name}' looks like a secret, and `serve_from` would "
-                            "store it. Use it in a `python` step, as env:THE_VARIABLE, or serve "
-                            "from this step or a later one. If it is no secret, rename it."
-                        )
+def _secret_params(options: dict[str, Any]) -> list[str]:
+    # A function's arguments may name a variable instead, and are checked by themselves.
+    names = parameters.names_in({key: options[key] for key in options if key != "arguments"})
+    return sorted(name for name in names if name != "key" and is_secret_name(name))
 
 
 def _shaping_params(steps: list[dict[str, Any]], nodes: list[Node]) -> list[str]:
@@ -154,7 +132,7 @@ def _shaping_params(steps: list[dict[str, Any]], nodes: list[Node]) -> list[str]
     options = [
         value
         for given, node in zip(steps, nodes, strict=True)
-        if not (node.is_sink or (node.is_step and node.spec._assigns_shards))
+        if not (node.is_sink or isinstance(node.spec, ShardAssignment))
         for key, value in given.items()
         if key not in _OF_PLACES
     ]
@@ -163,30 +141,19 @@ def _shaping_params(steps: list[dict[str, Any]], nodes: list[Node]) -> list[str]
 
 def conversion(
     reader: dict[str, Any], writer: dict[str, Any], shards: int | None, shuffle: bool, seed: int
-) -> Config:
+) -> Pipeline:
     """The config for `recordmill convert`."""
     size = {"num_shards": shards} if shards else {"rows_per_shard": _ROWS_PER_SHARD}
     assign = [{"type": "assign_shards", "shuffle": shuffle, **size}] if shards or shuffle else []
     nodes: list[Node] = []
     for number, options in enumerate([reader, *assign, writer]):
         nodes.append(_node(options, nodes, Document(None), number))
-    return Config(_apart_from_outputs(nodes), seed, incremental=False, name="convert")
-
-
-def _apart_from_outputs(nodes: list[Node]) -> list[Node]:
-    sinks = [node.spec for node in nodes if node.is_sink]
-    paths = [path for node in nodes if node.is_step for path in node.spec._exported()]
-
-    def apart(node: Node) -> Node:
-        with node.locating():
-            return node.but(spec=node.spec.apart_from(paths, sinks))
-
-    return [apart(node) if isinstance(node.spec, MayReadOutputs) else node for node in nodes]
+    return Pipeline(nodes=nodes, seed=seed, name="convert").apart_from_outputs()
 
 
 def _with_params(options: dict[str, Any], values: Mapping[str, Any]) -> dict[str, Any]:
     name = parameters.substitute(options.get("type"), values, ("type",))
-    kind = _step_class(name) if isinstance(name, str) else Wiring
+    kind = _step_class(name) if isinstance(name, str) else StepKeys
     sql, patterns = options_holding(kind, SQL), options_holding(kind, PATTERN)
 
     def escape(key: str) -> parameters.Escape:
@@ -199,45 +166,53 @@ def _with_params(options: dict[str, Any], values: Mapping[str, Any]) -> dict[str
 
 def _node(options: dict[str, Any], above: list[Node], document: Document, number: int) -> Node:
     try:
-        wiring = Wiring(**{key: options[key] for key in Wiring.model_fields if key in options})
+        keys = StepKeys(**{key: options[key] for key in StepKeys.model_fields if key in options})
     except ConfigError as error:
         error.reason += _nearest_wiring_key(options)
         raise
-    kind = _step_class(wiring.type)
-    own = {key: value for key, value in options.items() if key not in Wiring.model_fields}
+    kind = _step_class(keys.type)
+    own = {key: value for key, value in options.items() if key not in StepKeys.model_fields}
     try:
         spec = kind(**own)
     except ConfigError as error:
         if error.reason.startswith("unknown key. Choose"):
             error.reason += _nearest_wiring_key({str(error.key[0]): None})
         raise
-    if isinstance(spec, Step):
-        spec = spec._after({node.name: node.spec for node in above})
     taken = {node.name for node in above}
-    if wiring.name in taken:
-        raise ConfigError(f"another step is already called '{wiring.name}'.", key="name")
-    default = wiring.type.rpartition(":")[2]
-    name = wiring.name or (default if default not in taken else f"{default}_{number + 1}")
+    if keys.name in taken:
+        raise ConfigError(f"another step is already called '{keys.name}'.", key="name")
+    default = keys.type.rpartition(":")[2]
+    name = keys.name or (default if default not in taken else f"{default}_{number + 1}")
     locating = functools.partial(document.locating, "steps", number)
-    inputs = _inputs(spec, wiring.input, above)
+    inputs = _inputs(spec, keys.input, above)
     if isinstance(spec, Step):
-        spec = spec._reading(list(map(str, inputs)))
-    return Node(name, wiring.type, spec, inputs, locating)
+        earlier = {node.name: node.spec for node in above}
+        spec = spec.wired(Wiring(len(inputs), list(map(str, inputs)), earlier))
+        named = options_meaning(spec, STEP_NAME).items()
+        inputs += tuple(_port(step, above, key) for key, step in named)
+    return Node(name=name, type=keys.type, spec=spec, inputs=inputs, locating=locating)
 
 
 def _own_sinks(nodes: list[Node]) -> list[Node]:
     """They come last, so that a job's outputs begin with those that its config lists."""
-    overwrite = any(getattr(node.spec, "if_exists", None) == "overwrite" for node in nodes)
+    overwrites = any(getattr(node.spec, "if_exists", None) == "overwrite" for node in nodes)
     return [
-        Node(f"{node.name}.{part}", "write_parquet", sink, (Port(node.name, part),), node.locating)
+        Node(
+            name=f"{node.name}.{part}",
+            type="write_parquet",
+            spec=sink.model_copy(update={"if_exists": "overwrite"}) if overwrites else sink,
+            inputs=(Port(node.name, part),),
+            locating=node.locating,
+        )
         for node in nodes
-        if node.is_step
-        for part, sink in node.spec._own_sinks(overwrite).items()
+        for part, sink in node.signature.sinks.items()
     ]
 
 
 def _nearest_wiring_key(options: Mapping[str, Any]) -> str:
-    hints = (suggestion(key, Wiring.model_fields) for key in options.keys() - Wiring.model_fields)
+    hints = (
+        suggestion(key, StepKeys.model_fields) for key in options.keys() - StepKeys.model_fields
+    )
     return next((f" {hint}" for hint in hints if hint.startswith("Did")), "")
 
 
@@ -266,14 +241,13 @@ def _inputs(spec: Any, given: list[str] | None, above: list[Node]) -> tuple[Port
         )
     else:
         ports = tuple(_port(name, above, "input") for name in given)
-    many = isinstance(spec, Step) and spec._many_inputs
+    many = isinstance(spec, Step) and spec.signature().rows.other_inputs != "consulted"
     if many != (len(ports) > 1):
         reason = (
             "should list two steps or more." if many else "takes one step. Use concat for more."
         )
         raise ConfigError(reason, key="input")
-    named = spec._named_inputs() if isinstance(spec, Step) else {}
-    return (*ports, *(_port(name, above, key) for key, name in named.items()))
+    return ports
 
 
 def _port(name: str, above: list[Node], key: str) -> Port:

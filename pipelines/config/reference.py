@@ -14,7 +14,7 @@ from typing import Any
 import pydantic
 
 from recordmill.lazy import load
-from recordmill.pipelines.config.loading import STEP_TYPES, Top, Wiring
+from recordmill.pipelines.config.loading import STEP_TYPES, StepKeys, Top
 
 _PARAMETER = {"type": "string", "pattern": r"\$\{"}
 
@@ -67,7 +67,7 @@ def _or_parameter(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def json_schema() -> dict[str, Any]:
-    wiring, top = _options(Wiring), _options(Top)
+    wiring, top = _options(StepKeys), _options(Top)
     definitions: dict[str, Any] = {}
     cases = []
     for name, reference in STEP_TYPES.items():
@@ -115,7 +115,7 @@ def step_reference() -> str:
         "",
         *markdown_table(["Kind", "Types"], links.items()),
     ]
-    for title, kind in {"Top level": Top, "Every step": Wiring}.items():
+    for title, kind in {"Top level": Top, "Every step": StepKeys}.items():
         lines += ["", f"## {title}", "", *_keys(_options(kind))]
     for title, names in groups.items():
         lines += ["", f"## {title}"]

@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 from typing import NamedTuple
 
 from recordmill.contracts import Holding, Output, Run
 from recordmill.engine.commit.artifacts import is_as_published
-from recordmill.engine.logical.plan import Node, above
-from recordmill.engine.logical.provenance import own_inputs
-from recordmill.engine.logical.step import Step
+from recordmill.engine.logical.pipeline import above
+from recordmill.engine.logical.plan import LogicalNode
+from recordmill.engine.logical.plan_nodes import takes_share
+from recordmill.engine.logical.provenance import rewritten_inputs
 from recordmill.engine.physical.endpoints import WriteSink
 from recordmill.errors import OutputConflictError
 from recordmill.io_connectors.datasets.replacing import Replacing, listed
-from recordmill.pipelines.graph import Graph
+from recordmill.pipelines.job_plan import JobPlan
 from recordmill.pipelines.settings import Settings
 from recordmill.provenance import Provenance
 from recordmill.sink_protocols import KeepsManifest, KeepsProvenance, appends
@@ -28,34 +28,21 @@ class Finished(NamedTuple):
     """Whether a second write would add its rows twice, or apply the steps twice."""
 
 
-def run_with(graph: Graph, settings: Settings, sink: Node) -> Run:
-    """As the sink will be given it, but for its id."""
-    sources = (node for node in above([sink], graph.nodes) if node.is_source)
-    return dataclasses.replace(
-        graph.runs[sink.name],
-        overwrite=settings.overwrite,
-        force=settings.force,
-        discard=settings.discard,
-        inputs={k: v for node in sources for k, v in graph.plans[node.name].inputs.items()},
-        recipe=graph.recipe if graph.config.incremental else None,
-    )
-
-
-def rule_for(graph: Graph, settings: Settings, sink: Node) -> Replacing:
-    run = run_with(graph, settings, sink)
+def rule_for(job: JobPlan, settings: Settings, sink: LogicalNode) -> Replacing:
+    run = job.run(sink.name, settings)
     holdings = sink.spec.holdings() if isinstance(sink.spec, KeepsProvenance) else []
     return Replacing(sink.spec.destination, run, holdings, settings.overwrite)
 
 
-def finished(graph: Graph, settings: Settings, sink: Node) -> Finished | None:
-    spec, run = sink.spec, graph.runs[sink.name]
+def finished(job: JobPlan, settings: Settings, sink: LogicalNode) -> Finished | None:
+    spec, run = sink.spec, job.runs[sink.name]
     assert run.provenance is not None
     if appends(spec):
-        return _appended(rule_for(graph, settings, sink), sink)
+        return _appended(rule_for(job, settings, sink), sink)
     if run.provenance.rewrite and isinstance(spec, KeepsProvenance):
-        return _rewritten(rule_for(graph, settings, sink), graph, sink)
-    if graph.config.incremental:
-        rule = rule_for(graph, settings, sink)
+        return _rewritten(rule_for(job, settings, sink), job, sink)
+    if job.pipeline.incremental:
+        rule = rule_for(job, settings, sink)
         if not all(map(rule.is_own, rule.holdings)):
             return None
     # The user's own sink knows only fingerprints, and may well append. Before 0.4, they were the
@@ -71,16 +58,16 @@ def finished(graph: Graph, settings: Settings, sink: Node) -> Finished | None:
     return None
 
 
-def _appended(rule: Replacing, sink: Node) -> Finished | None:
+def _appended(rule: Replacing, sink: LogicalNode) -> Finished | None:
     assert rule.run.provenance is not None
     if not rule.knows_its_inputs:
         return None
-    own = [holding for holding in rule.holdings if rule.is_own(holding)]
+    ours = [holding for holding in rule.holdings if rule.is_own(holding)]
     # A commit from before 0.4 has left only a mark with the job's hash.
-    fingerprint = own[-1].fingerprint if own else rule.run.provenance.job
+    fingerprint = ours[-1].fingerprint if ours else rule.run.provenance.job
     if (output := sink.spec.published(fingerprint)) is None:
         return None
-    if steps := corrected_steps(own[-1].provenance if own else None, rule.run):
+    if steps := corrected_steps(ours[-1].provenance if ours else None, rule.run):
         raise OutputConflictError(
             f"{steps} has been corrected since this job appended to {rule.destination}, and those "
             "rows cannot be taken back. Replace them, with `mode: overwrite_partitions` or "
@@ -89,7 +76,7 @@ def _appended(rule: Replacing, sink: Node) -> Finished | None:
     return Finished(output, fingerprint, is_final=True)
 
 
-def _rewritten(rule: Replacing, graph: Graph, sink: Node) -> Finished | None:
+def _rewritten(rule: Replacing, job: JobPlan, sink: LogicalNode) -> Finished | None:
     """A job that reads its own output must not go over the same rows twice."""
     new = rule.run.provenance
     assert new is not None
@@ -100,25 +87,23 @@ def _rewritten(rule: Replacing, graph: Graph, sink: Node) -> Finished | None:
     done = read & {name for holding in seen for name in holding.files}
     if not done:
         return _made_of_other_partitions(rule, sink)
-    nodes = above([sink], graph.nodes)
-    others = (n for n in nodes if n.is_source and not own_inputs(graph.plan, n, sink))
+    nodes = above([sink], job.logical.nodes)
+    others = (n for n in nodes if n.is_source and not rewritten_inputs(n, sink))
     # Rows that it has merged in from elsewhere are there, whatever has happened to them since.
     has_merged = any(
-        name in new.inputs
-        for n in others
-        for name in input_names(n.spec, graph.plans[n.name].inputs)
+        name in new.inputs for n in others for name in input_names(n.spec, n.scan.plan.inputs)
     )
-    own = [holding for holding in seen if _is_as_rewritten(holding, new)]
+    ours = [holding for holding in seen if _is_as_rewritten(holding, new)]
     is_untouched = any(
-        one.is_latest and one.provenance and one.provenance.recipe == new.recipe for one in own
+        one.is_latest and one.provenance and one.provenance.recipe == new.recipe for one in ours
     )
-    if has_merged or is_untouched or read <= {name for holding in own for name in holding.files}:
+    if has_merged or is_untouched or read <= {name for holding in ours for name in holding.files}:
         shards = sum(len(files) for holding in seen for files in holding.files.values())
         there = Output(path=rule.destination, rows=sum(map(Holding.rows, seen)), shards=shards)
         # This also ends a commit that a crash has left untidy.
         output = sink.spec.published(seen[-1].fingerprint) or there
         return Finished(output, seen[-1].fingerprint, is_final=True)
-    if all(_is_idempotent(node.spec) for node in nodes if node.is_step):
+    if all(_is_idempotent(node) for node in nodes if node.is_step):
         return None
     rest = f", and not {listed(read - done)}" if read - done else ", which has changed since"
     raise OutputConflictError(
@@ -127,7 +112,7 @@ def _rewritten(rule: Replacing, graph: Graph, sink: Node) -> Finished | None:
     )
 
 
-def _made_of_other_partitions(rule: Replacing, sink: Node) -> Finished | None:
+def _made_of_other_partitions(rule: Replacing, sink: LogicalNode) -> Finished | None:
     """For a job that reads none of the rows that it is known to have written."""
     new, fingerprint = rule.run.provenance, rule.run.fingerprint
     assert new is not None
@@ -145,10 +130,10 @@ def _is_as_rewritten(holding: Holding, new: Provenance) -> bool:
     return old is not None and old.rewrite == new.rewrite and holding.is_as_written
 
 
-def _is_idempotent(step: Step) -> bool:
-    """It changes no value, and drops rows neither by chance nor by their place."""
-    is_by_chance = step._draws_by_id or step._takes_share
-    return step._assigns_shards or (step._in_serving == "left out" and not is_by_chance)
+def _is_idempotent(step: LogicalNode) -> bool:
+    """It changes no value, and drops rows neither by chance nor by their position."""
+    is_by_chance = step.rows.is_random or takes_share(step.spec)
+    return not step.changes_values and (step.rows.count == "same" or not is_by_chance)
 
 
 def corrected_steps(old: Provenance | None, run: Run) -> str:
@@ -158,18 +143,18 @@ def corrected_steps(old: Provenance | None, run: Run) -> str:
     return ", ".join(f"step '{name}'" for name, number in now.items() if then.get(name) != number)
 
 
-def exports_are_as_published(graph: Graph, outputs: dict[str, Finished]) -> bool:
-    roots = graph.plan.roots
-    for path, export in graph.plan.duties.exports.items():
-        checksums = []
+def artifacts_are_as_published(job: JobPlan, outputs: dict[str, Finished]) -> bool:
+    roots = job.physical.roots
+    for path, artifact in job.physical.effects.artifacts.items():
+        checksums: list[tuple[int, str]] = []
         for root in roots:
             write, published = root.operator, outputs[root.label].fingerprint
             if isinstance(write, WriteSink) and isinstance(write.sink, KeepsManifest):
-                for name, file in write.lineage.attachments_by_name().items():
-                    if file == export.file:
+                for name, file in write.attachments.items():
+                    if file == artifact.file:
                         checksums += write.sink.attached_checksums(name, published)
         first = roots[0].label
-        fingerprints = {outputs[first].fingerprint, graph.runs[first].fingerprint}
+        fingerprints = {outputs[first].fingerprint, job.runs[first].fingerprint}
         if not any(is_as_published(path, checksums, one) for one in fingerprints):
             return False
     return True

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import dataclasses
 from dataclasses import dataclass
 
-from recordmill.engine.logical.plan import above
-from recordmill.engine.logical.provenance import code_of
+from recordmill.engine.logical.fingerprints import code_of
+from recordmill.engine.logical.pipeline import Pipeline, above
 from recordmill.errors import ConfigError, DataError, OutputConflictError
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.io_connectors.datasets.manifest import Manifest, read_manifest
 from recordmill.io_connectors.datasets.repeats import is_told, renamed
-from recordmill.pipelines.config.loading import Config
-from recordmill.pipelines.graph import Graph
+from recordmill.pipelines.job_plan import JobPlan, plan_job
 from recordmill.pipelines.reruns.finished import corrected_steps
 from recordmill.schema import describe_schema, parse_type, type_name
 from recordmill.sink_protocols import KeepsManifest
@@ -21,18 +19,17 @@ from recordmill.version import VERSION
 
 @dataclass(frozen=True)
 class Increment:
-    config: Config | None
+    pipeline: Pipeline | None
     """None if there is nothing new."""
     manifests: list[Manifest | None]
     catching_up: bool
     """A run died between two commits. This one brings the other outputs level, and no further."""
-    first_split: int
 
 
-def check_incremental(config: Config) -> None:
-    for node in config.nodes:
+def check_incremental(pipeline: Pipeline) -> None:
+    for node in pipeline.nodes:
         with node.locating():
-            if node.is_source and node is not config.nodes[0]:
+            if node.is_source and node is not pipeline.nodes[0]:
                 raise ConfigError("an incremental config has one reader.")
             if not node.is_step:
                 if not (
@@ -41,15 +38,17 @@ def check_incremental(config: Config) -> None:
                     else isinstance(node.spec, FileSource)
                 ):
                     raise ConfigError("an incremental config reads and writes files only.")
-            elif not node.spec._row_by_row:
+            elif not node.is_row_wise:
                 raise ConfigError("this step needs all the rows, so it cannot be incremental.")
 
 
-def next_increment(config: Config, recipe: str) -> Increment:
-    reader = config.nodes[0]
-    found = [read_manifest(node.spec.path) for node in config.nodes if node.is_sink]
-    manifests = [one if one and one.recipe == recipe else None for one in found]
-    taken = [one.inputs if one else {} for one in manifests]
+def next_increment(pipeline: Pipeline, recipe: str) -> Increment:
+    reader = pipeline.nodes[0]
+    stored = [read_manifest(node.spec.path) for node in pipeline.nodes if node.is_sink]
+    manifests = [
+        manifest if manifest and manifest.recipe == recipe else None for manifest in stored
+    ]
+    taken = [manifest.inputs if manifest else {} for manifest in manifests]
     by_any = {name: version for inputs in taken for name, version in inputs.items()}
     by_all = set(by_any).intersection(*taken)
     files = reader.spec.list_files().files
@@ -62,7 +61,7 @@ def next_increment(config: Config, recipe: str) -> Increment:
             )
     names = {file.name for file in files}
     listing = {file.name: file.version for file in files}
-    if config.if_changed == "error" and (pair := renamed(by_any, listing)):
+    if pipeline.if_changed == "error" and (pair := renamed(by_any, listing)):
         raise DataError(
             f"this file may hold the rows of {pair[1]}, which the dataset has taken, and which is "
             "gone. Move it away, or rebuild the dataset. If they are other rows, set "
@@ -74,11 +73,9 @@ def next_increment(config: Config, recipe: str) -> Increment:
     if behind - names:
         reason = "one output has this file and another lacks it, but it is gone. Restore it."
         raise DataError(reason, file=min(behind - names))
-    narrowed = reader.but(spec=reader.spec.without_files(frozenset(names - new)))
-    rest = dataclasses.replace(config, nodes=[narrowed, *config.nodes[1:]])
-    return Increment(
-        rest if new else None, manifests, bool(behind), _first_split(manifests, bool(behind))
-    )
+    rest = pipeline.with_specs({reader.name: reader.spec.without_files(frozenset(names - new))})
+    rest = rest.but(first_split=_first_split(manifests, bool(behind)))
+    return Increment(rest if new else None, manifests, bool(behind))
 
 
 def _first_split(manifests: list[Manifest | None], catching_up: bool) -> int:
@@ -86,7 +83,7 @@ def _first_split(manifests: list[Manifest | None], catching_up: bool) -> int:
 
     A run that catches up repeats the numbers of the run that died, and so its choices.
     """
-    leader = max(filter(None, manifests), key=lambda one: len(one.inputs), default=None)
+    leader = max(filter(None, manifests), key=lambda manifest: len(manifest.inputs), default=None)
     if leader is None:
         return 0
     # In format version 1 every run counted from 0, and how far is not known.
@@ -94,30 +91,30 @@ def _first_split(manifests: list[Manifest | None], catching_up: bool) -> int:
     return first if catching_up else end
 
 
-def graph_of(increment: Increment, limit: int | None) -> Graph:
+def plan_increment(increment: Increment) -> JobPlan:
     """A partition column keeps the type that the dataset has, whatever today's folders suggest."""
-    assert increment.config is not None
-    graph = Graph(increment.config, limit, increment.first_split)
-    reader, *rest = increment.config.nodes
-    guessed = reader.spec.split_constants(graph.plans[reader.name])
+    assert increment.pipeline is not None
+    job = plan_job(increment.pipeline)
+    (reader,) = job.sources
+    guessed = reader.spec.split_constants(reader.scan.plan)
     stored = {}
-    for node, manifest in zip(graph.sinks, increment.manifests, strict=True):
+    for node, manifest in zip(job.sinks, increment.manifests, strict=True):
         types = manifest.schema | manifest.partition_by if manifest else {}
         for field in guessed.schema if guessed is not None else ():
-            is_as_read = field.name not in graph.runs[node.name].footprint.changes
+            is_as_read = field.name not in job.runs[node.name].footprint.changes
             if is_as_read and types.get(field.name) in {"string", "int64"} - {
                 type_name(field.type)
             }:
                 stored[field.name] = parse_type(types[field.name])
     if not stored:
-        return graph
-    nodes = [reader.but(spec=reader.spec.with_folder_types(stored)), *rest]
-    return Graph(dataclasses.replace(increment.config, nodes=nodes), limit, increment.first_split)
+        return job
+    typed = increment.pipeline.nodes[0].spec.with_folder_types(stored)
+    return plan_job(increment.pipeline.with_specs({reader.name: typed}))
 
 
-def require_same_schemas(graph: Graph, manifests: list[Manifest | None]) -> None:
-    for node, manifest in zip(graph.sinks, manifests, strict=True):
-        schema = describe_schema(node.spec.manifest_schema(graph.plan.schemas[node.inputs[0]]))
+def require_same_schemas(job: JobPlan, manifests: list[Manifest | None]) -> None:
+    for node, manifest in zip(job.sinks, manifests, strict=True):
+        schema = describe_schema(node.spec.manifest_schema(node.input_schemas[0]))
         if manifest is None or list(schema.items()) == list(manifest.schema.items()):
             continue
         names = [*manifest.schema, *schema]
@@ -131,24 +128,24 @@ def require_same_schemas(graph: Graph, manifests: list[Manifest | None]) -> None
         )
 
 
-def require_same_code(config: Config, manifests: list[Manifest | None]) -> None:
-    sinks = (node for node in config.nodes if node.is_sink)
+def require_same_code(pipeline: Pipeline, manifests: list[Manifest | None]) -> None:
+    sinks = (node for node in pipeline.nodes if node.is_sink)
     for node, manifest in zip(sinks, manifests, strict=True):
         made = manifest and manifest.increment
         if (
             made
-            and config.if_changed == "error"
-            and made.code != code_of([*above([node], config.nodes), node])
+            and pipeline.if_changed == "error"
+            and made.code != code_of([*above([node], pipeline.nodes), node])
         ):
             raise _mixed(node.spec.destination, "your code, or an `env:` argument, has changed")
 
 
-def require_same_revisions(graph: Graph, manifests: list[Manifest | None]) -> None:
-    for node, manifest in zip(graph.sinks, manifests, strict=True):
-        run = graph.runs[node.name]
+def require_same_revisions(job: JobPlan, manifests: list[Manifest | None]) -> None:
+    for node, manifest in zip(job.sinks, manifests, strict=True):
+        run = job.runs[node.name]
         if (
             manifest
-            and graph.config.if_changed == "error"
+            and job.pipeline.if_changed == "error"
             and (steps := corrected_steps(manifest.increment, run))
         ):
             raise _mixed(node.spec.destination, f"{steps} has been corrected")

@@ -112,8 +112,9 @@ def test_a_derive_that_widens_rows_makes_small_batches(resize, widening):
     resize(query=1 << 20)
     rows = anonymous(pa.record_batch({"x": np.arange(20_000)}))
     widen = derive.Derive(columns={"wide": widening, "y": "x + 1"})
-    expressions, schema = widen._expressions(rows.data.schema), widen._schema(rows.data.schema)
-    results = list(derive._derive(expressions, None, schema, iter([rows]), TaskContext(None, "")))
+    schema = widen.bind(rows.data.schema).schema
+    checked = expressions.Expressions.check(widen._texts(rows.data.schema), rows.data.schema)
+    results = list(derive._derive(checked, schema, iter([rows]), TaskContext(None, "")))
     assert max(result.nbytes for result in results) < 3 << 20
     table = pa.Table.from_batches(result.data for result in results)
     assert table["x"].to_pylist() == list(range(20_000))
@@ -231,7 +232,9 @@ def test_revisions_reach_only_corrected_jobs(spec, revision, monkeypatch):
     monkeypatch.setattr(duck, "locale_has_other_calendar", lambda: True)
     expressions._check_one.cache_clear()
     kinds = {"x": "float64", "small": "float32", "n": "int64", "ts": "timestamp", "day": "date"}
-    assert spec._revision(parse_schema(kinds)) == revision
+    schemas = [parse_schema(kinds)] * (2 if getattr(spec, "fit_on", None) else 1)
+    is_step = hasattr(spec, "bind")
+    assert (spec.bind(*schemas).revision if is_step else spec._revision(*schemas)) == revision
     expressions._check_one.cache_clear()
 
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import datetime
 import functools
 import re
-from collections.abc import Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
@@ -15,8 +14,10 @@ import pydantic
 from recordmill.engine.compute.batch import with_fields
 from recordmill.engine.compute.fields import columns_of
 from recordmill.engine.compute.hashing import digest
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, StepResources, Use, reading
+from recordmill.engine.logical.step import KEEPS_SOME, Fingerprint, Signature, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.rejects import RejectBudget
 from recordmill.errors import ConfigError, suggestion
 from recordmill.io_connectors import storage
@@ -33,7 +34,6 @@ class TokenizeChat(Step):
 
     _wire_name = "TokenizeChat"
     _later_options = ("bad_row_content", "special_tokens_in_text")
-    _row_by_row = True
 
     tokenizer: str
     """A model's name on the Hugging Face Hub, or a `tokenizer.json` or the folder that holds it."""
@@ -66,9 +66,50 @@ class TokenizeChat(Step):
     def __post_init__(self) -> None:
         require_extra("text", "tokenizers", "huggingface_hub")
 
-    @property
-    def _keeps_ids(self) -> bool:
-        return True
+    def signature(self) -> Signature:
+        return Signature(rows=KEEPS_SOME)
+
+    def fingerprint(self) -> Fingerprint:
+        rendering = digest(self._templates, self._variables)
+        return Fingerprint([super().fingerprint().options, self._files.digest, rendering])
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (given,) = inputs
+        shape = self._shape(given)
+        self._check_templates()
+        sources = columns_of(shape.paths.values())
+        labels = Column.of(sources, token_ids=self._files.loaded.ids)
+        ids = replace(labels, encoding=[self._files.path, self._templates])
+        return BoundStep(
+            schema=with_fields(given, [pa.field(name, pa.list_(pa.int32())) for name in _OUTPUTS]),
+            reads=[reading(sources, Use.JSON)],
+            columns=dict(zip(_OUTPUTS, (ids, labels), strict=True)),
+            # Revision 1 took spelt special tokens, and templates that leave out tool calls.
+            revision=2,
+            resources=StepResources(holds_gil=True),
+            build=functools.partial(self._build, shape),
+        )
+
+    def _build(self, shape: Shape, context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+        from recordmill.transforms.chat.encoding import EncodeChats
+
+        context.check(RejectBudget(context.label, self.max_bad_rows))
+        encode = EncodeChats(
+            shape,
+            self._templates,
+            self._variables,
+            self.date,
+            self.train_on,
+            self.max_length,
+            self.max_bad_rows,
+            self.bad_row_content,
+            self.special_tokens_in_text == "special",
+            context.row_names(),
+            builder.schema,
+            context.schema,
+        )
+        file = context.ship(self._files.path, load_tokenizer)
+        return builder.map(encode, context.schema, using=file).sized(3 * builder.size)
 
     @functools.cached_property
     def _files(self) -> TokenizerFiles:
@@ -105,13 +146,6 @@ class TokenizeChat(Step):
         tokens = {key: self._files.special_token(key) for key in sorted(keys)}
         return {key: own for key, own in tokens.items() if own} | (self.variables or {})
 
-    def _revision(self, *schemas: pa.Schema) -> int:
-        # Revision 1 took spelt special tokens, and templates that leave out tool calls.
-        return 2
-
-    def _identity(self) -> Any:
-        return [super()._identity(), self._files.digest, digest(self._templates, self._variables)]
-
     def _shape(self, schema: pa.Schema) -> Shape:
         shape = Shape.of(schema, self.messages, self.tools, self.roles or {})
         if unknown := [role for role in self.train_on if role not in shape.roles.values()]:
@@ -120,21 +154,6 @@ class TokenizeChat(Step):
                 f"no message can have the role '{unknown[0]}'. {hint}", key="train_on"
             )
         return shape
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return columns_of(self._shape(schema).paths.values())
-
-    def _reads_as_json(self, schema: pa.Schema) -> Sequence[str]:
-        return self._uses(schema)
-
-    def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
-        return dict.fromkeys(_OUTPUTS, self._uses(schema))
-
-    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
-        return {"input_ids": [self._files.path, self._templates]}
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return with_fields(inputs[0], [pa.field(name, pa.list_(pa.int32())) for name in _OUTPUTS])
 
     def _check_templates(self) -> None:
         import jinja2
@@ -149,34 +168,3 @@ class TokenizeChat(Step):
                 raise ConfigError(
                     reason, key="template" if self.template else "tokenizer"
                 ) from None
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        from recordmill.transforms.chat.encoding import EncodeChats
-
-        (builder,) = inputs
-        self._check_templates()
-        context.check(RejectBudget(context.label, self.max_bad_rows))
-        schema, ids = (
-            self._schema(builder.schema),
-            max(builder.lineage.token_ids, self._files.loaded.ids),
-        )
-        encode = EncodeChats(
-            self._shape(builder.schema),
-            self._templates,
-            self._variables,
-            self.date,
-            self.train_on,
-            self.max_length,
-            self.max_bad_rows,
-            self.bad_row_content,
-            self.special_tokens_in_text == "special",
-            context.row_names(),
-            builder.schema,
-            schema,
-        )
-        file = context.ship(self._files.path, load_tokenizer)
-        return (
-            builder.map(encode, schema, using=file, holds_gil=True)
-            .sized(3 * builder.size)
-            .with_lineage(token_ids=ids)
-        )

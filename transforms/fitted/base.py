@@ -6,7 +6,8 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import pyarrow as pa
 
@@ -22,28 +23,54 @@ from recordmill.engine.compute.fields import (
     require_field,
 )
 from recordmill.engine.compute.lists import Mappers, replace_items, with_items
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BroadcastRef, BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import (
+    BatchFunction,
+    BoundStep,
+    Column,
+    ColumnRef,
+    Servable,
+    StepContext,
+    Use,
+    reading,
+)
+from recordmill.engine.logical.step import (
+    ONE_TO_ONE,
+    Fingerprint,
+    RowFacts,
+    Signature,
+    Step,
+    Wiring,
+    step,
+)
+from recordmill.engine.physical.build_context import BroadcastRef, BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
-from recordmill.options import Location, Names, StepName
+from recordmill.options import APPLIED_FILE, Location, Names, StepName
 from recordmill.schema import item_type, type_name
 from recordmill.transforms.fitted.header import read_header
 
 _NOT_OF_THE_FIT = ("columns", "fit_on", "path")
 
 
+@dataclass(frozen=True)
+class FittedColumns:
+    given: pa.Schema
+    """Of the rows that the step is applied to."""
+    names: Sequence[str]
+    """The columns and fields that it replaces."""
+    learnt: Sequence[str]
+    """Those that it reads of `fit_on`."""
+
+
 @step
 class FittedStep(Step):
     """In Python, pass the rows to fit on as a second input: `(rows, train) | Scale(...)`."""
 
-    _in_serving = "applied"
-    _column_by_column = True
-    _file_option = "path"
-
     _kind: ClassVar[str]
     _result_type: ClassVar[pa.DataType] = pa.int64()
+    _rows: ClassVar[RowFacts] = ONE_TO_ONE
     _accepts: ClassVar[str] = "numbers"
     _own_options: ClassVar[tuple[str, ...]] = ()
     """The options that do not shape the fit, and so may differ between steps that share it."""
@@ -52,26 +79,144 @@ class FittedStep(Step):
     """Names, ranges or patterns, replaced in place. With `path` alone: all that the file has."""
     fit_on: StepName | None = None
     """The step whose rows are learnt from, such as `parts.train`."""
-    path: Location | None = None
+    path: Annotated[Location | None, APPLIED_FILE] = None
     """Where the fitted file is kept. Without `fit_on`, it is read from there."""
 
     _fitting = False
+
+    def signature(self) -> Signature:
+        return Signature(rows=self._rows, artifacts=[self.path] if self.path and self._fits else ())
+
+    def fingerprint(self) -> Fingerprint:
+        applied = not self._fits and self.path and storage.info(self.path)
+        return Fingerprint([super().fingerprint().options, applied and storage.version_of(applied)])
+
+    def wired(self, wiring: Wiring) -> Step:
+        """A step that applies the file which a step above fits must wait for that fit."""
+        if wiring.inputs == 2:
+            fitting = copy.copy(self)
+            fitting._fitting = True
+            return fitting
+        for name, other in wiring.above.items():
+            if isinstance(other, FittedStep) and self.path in other.signature().artifacts:
+                same = copy.copy(other)
+                for key in self._own_options:
+                    setattr(same, key, getattr(self, key))
+                repeats = self.fit_on is None or self.fingerprint() == same.fingerprint()
+                is_alike = other._kind == self._kind and self.columns in (None, other.columns)
+                if not (repeats and is_alike):
+                    reason = f"step '{name}' keeps another fit there. Give it the same columns."
+                    raise ConfigError(reason, key="path")
+                return same
+        return self
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        given, *fitted_on = inputs
+        names = self._names(given)
+        paths = [require_field(given, name, "columns") for name in names]
+        sources = self._fit_sources(given, names) if fitted_on else {}
+        columns = FittedColumns(given, names, self._learns_from(given, names) if fitted_on else [])
+        self._check(columns, *fitted_on)
+
+        def learnt(fields: Sequence[str]) -> list[str]:
+            return columns_of(require_field(fitted_on[0], name, "fit_on") for name in fields)
+
+        made: dict[str, list[ColumnRef]] = {}
+        for name, path in zip(names, paths, strict=True):
+            refs = made.setdefault(path.column, [ColumnRef(0, path.column)])
+            refs += [ColumnRef(1, source) for source in learnt(sources.get(name, ()))]
+        schema, encoding = with_items(given, paths, self._result_type), self._encoding
+        return BoundStep(
+            schema=schema,
+            reads=[reading(made, self._use), reading(learnt(columns.learnt))][: len(inputs)],
+            columns={name: Column(tuple(refs), encoding=encoding) for name, refs in made.items()},
+            revision=self._revision(columns, *fitted_on),
+            serving=Servable(
+                functools.partial(self._for_requests, columns, schema),
+                functools.partial(self._stored_options, names),
+            ),
+            build=functools.partial(self._build, columns),
+        )
+
+    def _fit(self, builder: PlanBuilder, columns: FittedColumns) -> BroadcastRef:
+        """A broadcast of the fitted file, which `_load` reads."""
+        raise NotImplementedError
+
+    def _mappers(self, names: Sequence[str]) -> Mappers:
+        """For requests, from the saved file."""
+        loaded = self._load(self.path or "")
+        return {name: loaded[name] for name in names}
+
+    def _learns_from(self, given: pa.Schema, names: Sequence[str]) -> Sequence[str]:
+        """The fields that it reads of `fit_on`."""
+        return names
+
+    def _fit_sources(self, given: pa.Schema, names: Sequence[str]) -> Mapping[str, Sequence[str]]:
+        """For each field that it replaces, those of `fit_on` that shape its new values."""
+        return {name: [name] for name in names}
+
+    def _revision(self, columns: FittedColumns, *fitted_on: pa.Schema) -> int:
+        return 1
+
+    @property
+    def _use(self) -> Use:
+        return Use.VALUES
+
+    @property
+    def _encoding(self) -> Any:
+        return self._fit_options() if self._fits else self.path
+
+    def _stored_options(self, names: Sequence[str]) -> dict[str, Any]:
+        return {"columns": list(names)}
+
+    def _build(
+        self, columns: FittedColumns, context: BuildContext, *inputs: PlanBuilder
+    ) -> PlanBuilder:
+        if len(inputs) == 1:
+            fitted = context.ship(self.path or "", self._load)
+        else:
+            recipe = [self._kind, self._fit_options(), columns.names, self._is_columnar]
+            fitted = context.shared(
+                1, recipe, lambda shared: self._fit_fields(inputs[1].within(shared), columns)
+            )
+            if self.path:
+                context.publish(fitted, self.path, functools.partial(read_header, kind=self._kind))
+        fitting = self._without_misfits(inputs[0], columns.names)
+        applied = self._applied(columns, fitted, fitting, *inputs[1:]).applying(fitted)
+        # Not `.parquet`, which a reader's pattern for the shards would match.
+        ending = "pq" if self._is_columnar else "json"
+        return applied.attaching(f"_fitted/{self._kind}.{ending}", fitted.file.name)
+
+    def _applied(
+        self, columns: FittedColumns, fitted: BroadcastRef, *inputs: PlanBuilder
+    ) -> PlanBuilder:
+        names, schema = columns.names, inputs[0].context.schema
+        apply = functools.partial(_apply, names, schema)
+        return inputs[0].map_batches(apply, schema, columns=len(names), using=fitted)
+
+    def _for_requests(self, columns: FittedColumns, schema: pa.Schema) -> BatchFunction:
+        apply = functools.partial(replace_items, self._mappers(columns.names), schema)
+        if (misfits := self._misfits(columns.given, columns.names)) is None:
+            return apply
+        return lambda rows, context: apply(misfits(rows, context), context)
+
+    def _misfits(self, schema: pa.Schema, names: Sequence[str]) -> _Misfits | None:
+        objections = {name: self._objection_to(named_field(schema, name)) for name in names}
+        unfit = {name: objection for name, objection in objections.items() if objection}
+        paths = [require_field(schema, name, "columns") for name in unfit]
+        return _Misfits(unfit, with_items(schema, paths, pa.null())) if unfit else None
+
+    def _without_misfits(self, builder: PlanBuilder, names: Sequence[str]) -> PlanBuilder:
+        misfits = self._misfits(builder.schema, names)
+        return builder.map_batches(misfits, misfits.schema) if misfits else builder
 
     @staticmethod
     def _can_take(kind: pa.DataType) -> bool:
         raise NotImplementedError
 
-    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
-        """A broadcast of the fitted file, which `_load` reads. It is for rows of `schema`."""
-        raise NotImplementedError
-
     @staticmethod
     def _load(path: str) -> Any:
         raise NotImplementedError
-
-    @property
-    def _row_by_row(self) -> bool:  # type: ignore[override]
-        return not self._fits
 
     @property
     def _fits(self) -> bool:
@@ -86,45 +231,7 @@ class FittedStep(Step):
     def _is_columnar(self) -> bool:
         return False
 
-    def _given(self, inputs: int) -> Step:
-        if inputs != 2:
-            return super()._given(inputs)
-        fitting = copy.copy(self)
-        fitting._fitting = True
-        return fitting
-
-    def _after(self, earlier: Mapping[str, Any]) -> Step:
-        """A step that applies the file which a step above fits must wait for that fit."""
-        for name, other in earlier.items():
-            if isinstance(other, FittedStep) and self.path in other._exported():
-                same = copy.copy(other)
-                for key in self._own_options:
-                    setattr(same, key, getattr(self, key))
-                repeats = self.fit_on is None or self._identity() == same._identity()
-                if (
-                    not repeats
-                    or other._kind != self._kind
-                    or self.columns not in (None, other.columns)
-                ):
-                    reason = f"step '{name}' keeps another fit there. Give it the same columns."
-                    raise ConfigError(reason, key="path")
-                return same
-        return self
-
-    def _exported(self) -> list[str]:
-        return [self.path] if self.path and self._fits else []
-
-    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        learnt = [
-            {path.column for n in self._learns_from(inputs[0]) if (path := find_field(other, n))}
-            for other in inputs[1:]
-        ]
-        return [*super()._needs(wanted, inputs[0]), *learnt]
-
-    def _learns_from(self, schema: pa.Schema) -> Sequence[str]:
-        """Given the rows that it is applied to, the fields that it reads of `fit_on`."""
-        return self._names(schema)
-
+    @functools.cached_property
     def _saved(self) -> dict[str, Any] | None:
         """The header of the file to apply, unless this step fits."""
         if self._fits:
@@ -141,12 +248,9 @@ class FittedStep(Step):
     def _selected(self, schema: pa.Schema) -> list[str]:
         return field_names(schema, self.columns, "columns") if self.columns else []
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return columns_of(require_field(schema, name, "columns") for name in self._names(schema))
-
     def _names(self, schema: pa.Schema) -> list[str]:
         """Of the columns and fields that it replaces."""
-        saved, names = self._saved(), self._selected(schema)
+        saved, names = self._saved, self._selected(schema)
         if saved is None and not names:
             raise ConfigError("this key is required.", key="columns")
         names = names or field_names(schema, list((saved or {})["columns"]), "columns")
@@ -163,86 +267,45 @@ class FittedStep(Step):
             f"column '{field.name}' is {type_name(kind)}, and {self._kind} takes {self._accepts}."
         )
 
-    def _without_misfits(self, builder: PlanBuilder, names: Sequence[str]) -> PlanBuilder:
-        """A writer gives a column of nulls any type, so only a value of a wrong type is refused."""
-        fields = (named_field(builder.schema, name) for name in names)
-        checks = {
-            field.name: functools.partial(_only_nulls, builder.context.label, objection)
-            for field in fields
-            if (objection := self._objection_to(field))
-        }
-        if not checks:
-            return builder
-        paths = [require_field(builder.schema, name, "columns") for name in checks]
-        schema = with_items(builder.schema, paths, pa.null())
-        return builder.map_batches(functools.partial(replace_items, checks, schema), schema)
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        schema, names = inputs[0], self._names(inputs[0])
-        for other in inputs[1:]:
-            for name in self._learns_from(schema):
+    def _check(self, columns: FittedColumns, *fitted_on: pa.Schema) -> None:
+        schema, names = columns.given, columns.names
+        for other in fitted_on:
+            for name in columns.learnt:
                 if not find_field(other, name):
                     raise ConfigError(f"those rows have no column '{name}'.", key="fit_on")
                 objection = name in names and self._objection_to(named_field(other, name))
                 if objection and self._starts_afresh:
                     is_input = named_field(other, name).type == named_field(schema, name).type
                     raise ConfigError(objection, key="columns" if is_input else "fit_on")
-        paths = [require_field(schema, name, "columns") for name in names]
-        return with_items(schema, paths, self._result_type)
 
-    def _fit_fields(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
+    def _fit_fields(self, builder: PlanBuilder, columns: FittedColumns) -> BroadcastRef:
         """Gives `_fit` each field as a column of its own."""
-        names = self._learns_from(schema)
-        builder = self._without_misfits(
-            builder, [name for name in self._names(schema) if name in names]
-        )
+        names = columns.learnt
+        builder = self._without_misfits(builder, [name for name in columns.names if name in names])
         if not set(names) <= set(builder.schema.names):
             flat = pa.schema(named_field(builder.schema, name) for name in names)
             builder = builder.map_batches(functools.partial(_as_columns, flat), flat)
-        return self._fit(builder, schema)
-
-    def _identity(self) -> Any:
-        applied = not self._fits and self.path and storage.info(self.path)
-        return [super()._identity(), applied and storage.version_of(applied)]
+        return self._fit(builder, columns)
 
     def _fit_options(self) -> dict[str, Any]:
         names = (field.name for field in dataclasses.fields(self))
         skipped = (*_NOT_OF_THE_FIT, *self._own_options)
         return {name: getattr(self, name) for name in names if name not in skipped}
 
-    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
-        meaning = [self._fit_options(), learnt_from] if self._fits else self.path
-        return dict.fromkeys(self._uses(schema), meaning)
 
-    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
-        return {"columns": list(self._names(schema))}
+@dataclass(frozen=True)
+class _Misfits:
+    """A writer gives a column of nulls any type, so only a value of a wrong type is refused."""
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        builder = inputs[0]
-        names = self._names(builder.schema)
-        if len(inputs) == 1:
-            assert self.path is not None
-            fitted = context.ship(self.path, self._load)
-        else:
-            fit = functools.partial(self._fit_fields, schema=builder.schema)
-            fitted = inputs[1].once(
-                [self._kind, self._fit_options(), names, self._is_columnar], fit
-            )
-            if self.path:
-                context.export(fitted, self.path, functools.partial(read_header, kind=self._kind))
-        # Not `.parquet`, which a reader's pattern for the shards would match.
-        ending = "pq" if self._is_columnar else "json"
-        attachment = f"_fitted/{self._kind}.{ending}", fitted.file.name
-        applied = self._applied(context, fitted, self._without_misfits(builder, names), *inputs[1:])
-        return applied.with_lineage(attachments=(*builder.lineage.attachments, attachment))
+    objections: Mapping[str, str]
+    schema: pa.Schema
 
-    def _applied(
-        self, context: BuildContext, fitted: BroadcastRef, *inputs: PlanBuilder
-    ) -> PlanBuilder:
-        builder = inputs[0]
-        names, schema = self._names(builder.schema), self._schema(builder.schema)
-        apply = functools.partial(_apply, names, schema)
-        return builder.map_batches(apply, schema, columns=len(names), using=fitted)
+    def __call__(self, rows: Batch, context: StepContext) -> Batch:
+        checks = {
+            name: functools.partial(_only_nulls, context.label, objection)
+            for name, objection in self.objections.items()
+        }
+        return replace_items(checks, self.schema, rows, context)
 
 
 def _only_nulls(label: str, objection: str, values: pa.Array) -> pa.Array:

@@ -22,13 +22,15 @@ from recordmill.engine.compute.batch import (
 from recordmill.engine.compute.lists import Mappers, replace_items
 from recordmill.engine.compute.sketches import EMPTY, Sketch, merge_sketches, sketch_of
 from recordmill.engine.logical.step import step
-from recordmill.engine.physical.builder import BroadcastRef, BuildContext, PlanBuilder
+from recordmill.engine.physical.build_context import BroadcastRef, BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.ordering import ByIds
 from recordmill.engine.shuffle.partitioning import HashPartitioning
 from recordmill.errors import ConfigError
 from recordmill.randomness import scramble
+from recordmill.transforms.fitted.base import FittedColumns
 from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.numbers import (
     Floats,
@@ -65,38 +67,42 @@ class Bucketize(NumberStep):
         if any(low >= high for low, high in itertools.pairwise(self.edges or ())):
             raise ConfigError("should rise.", key="edges")
 
+    @functools.cached_property
     def _saved(self) -> dict[str, Any] | None:
-        return None if self.edges else super()._saved()
+        return None if self.edges else super()._saved
 
-    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
-        if self.edges:
-            return dict.fromkeys(self._uses(schema), self.edges)
-        return super()._encodings(schema, learnt_from)
+    @property
+    def _encoding(self) -> Any:
+        return self.edges or super()._encoding
 
-    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
-        return super()._served_options(schema) | {"edges": self.edges}
+    def _stored_options(self, names: Sequence[str]) -> dict[str, Any]:
+        return super()._stored_options(names) | {"edges": self.edges}
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        if len(inputs) > 1 and not self.num_buckets:
+    def _check(self, columns: FittedColumns, *fitted_on: pa.Schema) -> None:
+        if fitted_on and not self.num_buckets:
             raise ConfigError("give `num_buckets` to fit edges, or give `edges`.")
-        return super()._schema(*inputs)
+        super()._check(columns, *fitted_on)
 
-    def _revision(self, *schemas: pa.Schema) -> int:
-        is_revised = self._fits or pa.float32() in self._item_types(schemas)
-        return 2 if is_revised else super()._revision(*schemas)
+    def _revision(self, columns: FittedColumns, *fitted_on: pa.Schema) -> int:
+        is_revised = self._fits or pa.float32() in self._item_types(columns, *fitted_on)
+        return 2 if is_revised else super()._revision(columns, *fitted_on)
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+    def _mappers(self, names: Sequence[str]) -> Mappers:
+        if self.edges:
+            return dict.fromkeys(names, functools.partial(_bucket, self.edges))
+        return super()._mappers(names)
+
+    def _build(
+        self, columns: FittedColumns, context: BuildContext, *inputs: PlanBuilder
+    ) -> PlanBuilder:
         if not self.edges:
-            return super()._build(context, *inputs)
-        names = self._names(inputs[0].schema)
-        schema = self._schema(inputs[0].schema)
-        mappers = dict.fromkeys(names, functools.partial(_bucket, self.edges))
-        replace = functools.partial(replace_items, mappers, schema)
-        builder = self._without_misfits(inputs[0], names)
-        return builder.map_batches(replace, schema, columns=len(names))
+            return super()._build(columns, context, *inputs)
+        apply = functools.partial(replace_items, self._mappers(columns.names), context.schema)
+        builder = self._without_misfits(inputs[0], columns.names)
+        return builder.map_batches(apply, context.schema, columns=len(columns.names))
 
-    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
-        names = self._names(schema)
+    def _fit(self, builder: PlanBuilder, columns: FittedColumns) -> BroadcastRef:
+        names = columns.names
         sketches = builder.map_partitions(functools.partial(_sketches, names), _SKETCH)
         find = functools.partial(_edges, self.num_buckets or 0)
         edges = sketches.map_partitions(find, _EDGES, needs=HashPartitioning(), order=ByIds())

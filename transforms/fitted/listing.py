@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import pyarrow as pa
 
 from recordmill.engine.logical.step import step
-from recordmill.options import Location
+from recordmill.options import APPLIED_FILE, Location
 from recordmill.transforms.fitted.base import FittedStep
 from recordmill.transforms.fitted.values_file import can_list
 
@@ -14,7 +16,7 @@ from recordmill.transforms.fitted.values_file import can_list
 class ListingStep(FittedStep):
     _accepts = "text, integers and booleans"
 
-    path: Location | None = None
+    path: Annotated[Location | None, APPLIED_FILE] = None
     """Where the fitted file is kept: as Parquet if it ends in `.parquet`, and else as JSON.
     Without `fit_on`, it is read from there."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from recordmill.engine.logical.step import step
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 from recordmill.schema import is_number, item_type
-from recordmill.transforms.fitted.base import FittedStep
+from recordmill.transforms.fitted.base import FittedColumns, FittedStep
 
 Floats = NDArray[np.float64]
 
@@ -48,13 +47,13 @@ def save_fit(target: str, header: dict[str, Any]) -> None:
 
 @step
 class NumberStep(FittedStep):
+    def _item_types(self, columns: FittedColumns, *fitted_on: pa.Schema) -> list[pa.DataType]:
+        schemas = [columns.given, *fitted_on]
+        return [item_type(named_field(s, name).type) for s in schemas for name in columns.names]
+
+    def _revision(self, columns: FittedColumns, *fitted_on: pa.Schema) -> int:
+        return 2 if any(map(pa.types.is_decimal, self._item_types(columns, *fitted_on))) else 1
+
     @staticmethod
     def _can_take(kind: pa.DataType) -> bool:
         return is_number(kind)
-
-    def _item_types(self, schemas: Sequence[pa.Schema]) -> list[pa.DataType]:
-        names = self._names(schemas[0])
-        return [item_type(named_field(schema, name).type) for schema in schemas for name in names]
-
-    def _revision(self, *schemas: pa.Schema) -> int:
-        return 2 if any(map(pa.types.is_decimal, self._item_types(schemas))) else 1

@@ -16,9 +16,11 @@ from recordmill.engine.compute.batch import (
 )
 from recordmill.engine.compute.lists import Mappers, null_like
 from recordmill.engine.logical.step import step
-from recordmill.engine.physical.builder import BroadcastRef, PlanBuilder
+from recordmill.engine.physical.build_context import BroadcastRef
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
+from recordmill.transforms.fitted.base import FittedColumns
 from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.numbers import (
     NumberStep,
@@ -40,8 +42,8 @@ class Scale(NumberStep):
     method: Literal["z_score", "min_max"] = "z_score"
     """To mean 0 and (population) deviation 1, or to the range from 0 to 1."""
 
-    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
-        names = self._names(schema)
+    def _fit(self, builder: PlanBuilder, columns: FittedColumns) -> BroadcastRef:
+        names = columns.names
         moments = builder.map_partitions(functools.partial(_moments, names), _MOMENTS)
         return moments.broadcast(functools.partial(_save_scales, names, self.method), self._load)
 

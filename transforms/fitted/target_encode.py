@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,17 +14,20 @@ from numpy.typing import NDArray
 
 from recordmill.engine.compute.batch import Batch, Stream, with_positions
 from recordmill.engine.compute.fields import named_field, require_field, with_replaced
-from recordmill.engine.compute.lists import for_each_item, map_items
+from recordmill.engine.compute.lists import Mappers, for_each_item, map_items
 from recordmill.engine.compute.streams import POSITIONS, as_positions, sorted_ids
-from recordmill.engine.logical.step import step
-from recordmill.engine.physical.builder import BroadcastRef, BuildContext, PlanBuilder
+from recordmill.engine.logical.step import ONE_TO_ONE, step
+from recordmill.engine.physical.build_context import BroadcastRef, BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import HashPartitioning, PositionPartitioning
 from recordmill.errors import ConfigError
+from recordmill.options import LABEL
 from recordmill.randomness import salt, scramble
 from recordmill.schema import is_number, type_name
 from recordmill.transforms.fitted import target_means
+from recordmill.transforms.fitted.base import FittedColumns
 from recordmill.transforms.fitted.listing import ListingStep
 from recordmill.transforms.fitted.target_means import Means, fold_of, load_means
 from recordmill.transforms.fitted.values_file import as_text
@@ -42,9 +45,9 @@ class TargetEncode(ListingStep):
     _wire_name = "TargetEncode"
     _kind = target_means.KIND
     _result_type = pa.float32()
-    _draws_by_id = True
+    _rows = replace(ONE_TO_ONE, is_random=True)
 
-    target: str | None = None
+    target: Annotated[str | None, LABEL] = None
     """The number or bool column to average. Rows where it is null are not learnt from."""
     smoothing: Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)] = 10.0
     """So many rows with the overall mean are added to each value. An unknown one gets that mean."""
@@ -53,30 +56,36 @@ class TargetEncode(ListingStep):
     seed: int | None = None
     """By default, the job's."""
 
-    def _learns_from(self, schema: pa.Schema) -> Sequence[str]:
+    def _learns_from(self, given: pa.Schema, names: Sequence[str]) -> Sequence[str]:
         if self.target is None:
             raise ConfigError("this key is required.", key="target")
-        if self.target in (names := self._names(schema)):
+        if self.target in names:
             raise ConfigError("cannot also be one of `columns`.", key="target")
         return [*names, self.target]
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        schema = super()._schema(*inputs)
-        for kind in (named_field(other, self.target or "").type for other in inputs[1:]):
+    def _fit_sources(self, given: pa.Schema, names: Sequence[str]) -> Mapping[str, Sequence[str]]:
+        return {name: self._learns_from(given, [name]) for name in names}
+
+    def _check(self, columns: FittedColumns, *fitted_on: pa.Schema) -> None:
+        super()._check(columns, *fitted_on)
+        for kind in (named_field(other, self.target or "").type for other in fitted_on):
             if not (is_number(kind) or kind == pa.bool_()):
                 reason = f"should be a number or a bool, not {type_name(kind)}. Derive one."
                 raise ConfigError(reason, key="target")
-        return schema
 
-    def _revision(self, *schemas: pa.Schema) -> int:
-        targets = (named_field(other, self.target or "").type for other in schemas[1:])
+    def _revision(self, columns: FittedColumns, *fitted_on: pa.Schema) -> int:
+        targets = (named_field(other, self.target or "").type for other in fitted_on)
         return 2 if any(map(pa.types.is_decimal, targets)) else 1
+
+    def _mappers(self, names: Sequence[str]) -> Mappers:
+        means, no_fold = self._load(self.path or ""), np.array(-1)
+        return {name: functools.partial(_means, means[name], name, no_fold) for name in names}
 
     def _salt(self, context: BuildContext) -> int:
         return salt(self._kind, context.seed(self.seed))
 
-    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
-        *names, target = self._learns_from(schema)
+    def _fit(self, builder: PlanBuilder, columns: FittedColumns) -> BroadcastRef:
+        *names, target = columns.learnt
         options = self.smoothing, self.folds, self._salt(builder.context), self._is_columnar
         fit = target_means.Fit(names, target, *options)
         parts = builder.map_partitions(fit.count, target_means.PARTS)
@@ -88,10 +97,11 @@ class TargetEncode(ListingStep):
         return load_means(path)
 
     def _applied(
-        self, context: BuildContext, fitted: BroadcastRef, *inputs: PlanBuilder
+        self, columns: FittedColumns, fitted: BroadcastRef, *inputs: PlanBuilder
     ) -> PlanBuilder:
-        builder, overlap = inputs[0], context.overlap() if inputs[1:] else "none"
-        names, schema = self._names(builder.schema), self._schema(builder.schema)
+        builder, context = inputs[0], inputs[0].context
+        names, schema = columns.names, context.schema
+        overlap = context.overlap() if inputs[1:] else "none"
         encode = _Encode(names, schema, self._salt(context), self.folds)
         if overlap == "unknown":
             raise ConfigError(
@@ -107,7 +117,6 @@ class TargetEncode(ListingStep):
         learnt = own.map_partitions(
             _positions_in_both, POSITIONS, beside=[others], needs=HashPartitioning()
         )
-        context.applied_file = fitted.file.name
         encoded = builder.map_partitions(
             encode.partition, schema, beside=[learnt], needs=PositionPartitioning(), using=fitted
         )

@@ -27,10 +27,9 @@ def encode_and_count(
     side: Mapping[str, Ids],
 ) -> Batch:
     def encode(name: str, values: pa.Array) -> pa.Array:
-        ids, unknown = side[name].encode(values, name, counts=not context.serves)
-        if not context.serves:
-            context.count(f"{name}: unknown", unknown)
-            context.count(f"{name}: values", len(values) - values.null_count)
+        ids, unknown = side[name].encode(values, name, counts=True)
+        context.count(f"{name}: unknown", unknown)
+        context.count(f"{name}: values", len(values) - values.null_count)
         return ids
 
     return replace_items({n: functools.partial(encode, n) for n in names}, schema, rows, context)

@@ -5,19 +5,24 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, Literal
+from dataclasses import replace
+from typing import Annotated, Literal
 
 import pyarrow as pa
 import pydantic
 
 from recordmill.engine.compute.fields import field_names
-from recordmill.engine.logical.step import step
-from recordmill.engine.physical.builder import BroadcastRef, BuildContext, PlanBuilder
+from recordmill.engine.compute.lists import Mappers
+from recordmill.engine.logical.bound_step import BoundStep, Use
+from recordmill.engine.logical.step import ONE_TO_ONE, Fingerprint, step
+from recordmill.engine.physical.build_context import BroadcastRef, BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.shuffle.partitioning import HashPartitioning
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.options import Location, Names
 from recordmill.schema import first_repeat, item_type
+from recordmill.transforms.fitted.base import FittedColumns
 from recordmill.transforms.fitted.header import read_header, reporting_damage
 from recordmill.transforms.fitted.listing import ListingStep
 from recordmill.transforms.fitted.unknown_rates import UnknownRates, encode_and_count
@@ -32,7 +37,7 @@ class Vocabulary(ListingStep):
     _wire_name = "Vocabulary"
     _kind = KIND
     # Each job would give other ids.
-    _unshared_inputs = (1,)
+    _rows = replace(ONE_TO_ONE, unshared_inputs=(1,))
     _later_options = ("shared", "extend", "extend_required", "reserved", "max_unknown_rate")
     _own_options = ("max_unknown_rate",)
 
@@ -62,6 +67,35 @@ class Vocabulary(ListingStep):
         if isinstance(self.reserved, list) and (twice := first_repeat(self.reserved)) is not None:
             raise ConfigError(f"names '{twice}' twice.", key="reserved")
 
+    def fingerprint(self) -> Fingerprint:
+        # A file that grows in place is watched as the step's own.
+        earlier = self.extend not in (None, self.path) and storage.info(self.extend or "")
+        versions = [storage.version_of(earlier)] if earlier else []
+        return Fingerprint([*super().fingerprint().options, *versions])
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        bound = super().bind(*inputs)
+        if not self._fits:
+            self._require_as_saved(inputs[0])
+        return bound
+
+    @property
+    def _use(self) -> Use:
+        # As integers, 01234 and 1234 are one value. As text, they are two.
+        return Use.TYPED if self.extend else Use.VALUES
+
+    def _learns_from(self, given: pa.Schema, names: Sequence[str]) -> Sequence[str]:
+        return list(_counted_columns(self._groups(given)).values())
+
+    def _fit_sources(self, given: pa.Schema, names: Sequence[str]) -> Mapping[str, Sequence[str]]:
+        groups = self._groups(given)
+        counted = _counted_columns(groups)
+        return {name: [counted[groups[name]]] for name in names}
+
+    def _mappers(self, names: Sequence[str]) -> Mappers:
+        ids = self._load(self.path or "")
+        return {name: functools.partial(_ids_of, ids[name], name) for name in names}
+
     @property
     def _starts_afresh(self) -> bool:
         return not self.extend
@@ -86,28 +120,11 @@ class Vocabulary(ListingStep):
     def _selected(self, schema: pa.Schema) -> list[str]:
         return list(self._groups(schema))
 
-    def _learns_from(self, schema: pa.Schema) -> Sequence[str]:
-        return list(_counted_columns(self._groups(schema)).values())
-
-    def _type_bound(self, schema: pa.Schema) -> Sequence[str]:
-        # As integers, 01234 and 1234 are one value. As text, they are two.
-        return self._uses(schema) if self.extend else ()
-
-    def _identity(self) -> Any:
-        # A file that grows in place is watched as the step's own.
-        earlier = self.extend not in (None, self.path) and storage.info(self.extend or "")
-        return [*super()._identity(), *([storage.version_of(earlier)] if earlier else [])]
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        if len(inputs) == 1 and not self._fits:
-            self._require_as_saved(inputs[0])
-        return super()._schema(*inputs)
-
     def _require_as_saved(self, schema: pa.Schema) -> None:
         if self.extend:
             raise ConfigError("needs `fit_on`, the rows to take new values from.", key="extend")
         with reporting_damage(KIND):
-            saved = Layout.of(self._saved() or {})
+            saved = Layout.of(self._saved or {})
         if self.reserved and self.reserved != saved.reserved:
             raise ConfigError(f"the fitted file reserves {saved.reserved}.", key="reserved")
         groups = self._shared_groups(schema)
@@ -138,8 +155,8 @@ class Vocabulary(ListingStep):
                 raise ConfigError(reason, key=key)
         return earlier
 
-    def _fit(self, builder: PlanBuilder, schema: pa.Schema) -> BroadcastRef:
-        groups, earlier = self._groups(schema), self._earlier(builder.context)
+    def _fit(self, builder: PlanBuilder, columns: FittedColumns) -> BroadcastRef:
+        groups, earlier = self._groups(columns.given), self._earlier(builder.context)
         counted = _counted_columns(groups)
         start = Layout(groups, dict.fromkeys(counted, 0), self.unknown, self.reserved)
         file, renamed = None, {}
@@ -177,14 +194,12 @@ class Vocabulary(ListingStep):
         return load_ids(path)
 
     def _applied(
-        self, context: BuildContext, fitted: BroadcastRef, *inputs: PlanBuilder
+        self, columns: FittedColumns, fitted: BroadcastRef, *inputs: PlanBuilder
     ) -> PlanBuilder:
-        builder = inputs[0]
-        names, schema = self._names(builder.schema), self._schema(builder.schema)
+        builder, context = inputs[0], inputs[0].context
+        names, schema = columns.names, context.schema
         # Of the values that it was fitted on, the unknown are those that the user left out.
-        learnt = (
-            self._learns_from(builder.schema) if inputs[1:] and context.overlap() == "all" else ()
-        )
+        learnt = columns.learnt if inputs[1:] and context.overlap() == "all" else ()
         context.check(UnknownRates(context.label, names, self.max_unknown_rate, learnt))
         return builder.map_batches(
             functools.partial(encode_and_count, names, schema),
@@ -193,6 +208,10 @@ class Vocabulary(ListingStep):
             using=fitted,
             sees_every_row=self.max_unknown_rate is not None,
         )
+
+
+def _ids_of(ids: Ids, name: str, values: pa.Array) -> pa.Array:
+    return ids.encode(values, name, counts=False)[0]
 
 
 def _counted_columns(groups: Mapping[str, str]) -> dict[str, str]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import numpy as np
@@ -17,8 +17,17 @@ from recordmill.engine.compute.batch import (
     with_fields,
 )
 from recordmill.engine.compute.fields import FieldPath, require_field, with_replaced
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, Servable, StepContext, reading
+from recordmill.engine.logical.step import (
+    KEEPS_SOME,
+    ONE_TO_ONE,
+    Signature,
+    Step,
+    given_options,
+    step,
+)
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.rejects import RejectBudget
 from recordmill.engine.runtime.row_names import RowNames
 from recordmill.engine.runtime.task import RejectingContext, TaskContext
@@ -33,6 +42,8 @@ _FACTS = pa.schema(
     {"format": pa.string(), "height": pa.int64(), "width": pa.int64(), "channels": pa.int64()}
 )
 Side = Annotated[int, pydantic.Field(ge=1, le=16384)]
+_Locate = Callable[[str, int], DataError]
+"""Gives a reason the file and record of the row with an id."""
 
 
 @step
@@ -40,8 +51,6 @@ class Image(Step):
     """Turns each picture upright, and adds its true `format`, `height`, `width` and `channels`."""
 
     _wire_name = "Image"
-    _row_by_row = True
-    _in_serving = "applied"
     _later_options = ("resample",)
 
     column: str = "content"
@@ -65,41 +74,37 @@ class Image(Step):
     def __post_init__(self) -> None:
         require_extra("image", "PIL")
 
-    def _path(self, schema: pa.Schema) -> FieldPath:
-        path = require_field(schema, self.column, "column")
-        if (kind := path.field(schema).type) != pa.binary():
-            raise ConfigError(f"should be a column of bytes, not {type_name(kind)}.", key="column")
-        return path
+    def signature(self) -> Signature:
+        return Signature(rows=KEEPS_SOME if self.max_bad_rows else ONE_TO_ONE)
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return [self._path(schema).column, *_naming(schema)]
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return with_fields(inputs[0], _FACTS)
-
-    def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
-        column = self._path(schema).column
-        return {name: [column] for name in [column, *_FACTS.names]}
-
-    def _revision(self, *schemas: pa.Schema) -> int:
-        return 2 if self.resize or self.rgb or self.encode_as else 1
-
-    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
-        # A request's row is never left out.
-        return super()._served_options(schema) | {"max_bad_rows": 0}
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
         from recordmill.transforms.media.pixels import Preparation
 
-        (builder,) = inputs
-        schema = self._schema(builder.schema)
-        context.check(RejectBudget(context.label, self.max_bad_rows))
+        (given,) = inputs
+        path, schema = require_field(given, self.column, "column"), with_fields(given, _FACTS)
+        if (kind := path.field(given).type) != pa.binary():
+            raise ConfigError(f"should be a column of bytes, not {type_name(kind)}.", key="column")
         options = self.resize, self.rgb, self.encode_as, self.quality, self.max_pixels
-        path, preparation = self._path(builder.schema), Preparation(*options, self.resample)
         decode = _Decode(
-            path, builder.schema, schema, self.max_bad_rows, preparation, context.row_names()
+            path, given, schema, self.max_bad_rows, Preparation(*options, self.resample), RowNames()
         )
-        return builder.map(decode, schema)
+
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            context.check(RejectBudget(context.label, self.max_bad_rows))
+            pruned = replace(decode, given=builder.schema, schema=context.schema)
+            return builder.map(replace(pruned, names=context.row_names()), context.schema)
+
+        return BoundStep(
+            schema=schema,
+            reads=[reading([path.column, *_naming(given)])],
+            columns=dict.fromkeys([path.column, *_FACTS.names], Column.of([path.column])),
+            revision=2 if self.resize or self.rgb or self.encode_as else 1,
+            # A request's row is never left out.
+            serving=Servable(
+                lambda: decode.batch, lambda: given_options(self) | {"max_bad_rows": 0}
+            ),
+            build=build,
+        )
 
 
 def _naming(schema: pa.Schema) -> list[str]:
@@ -117,24 +122,35 @@ class _Decode:
     names: RowNames
 
     def __call__(self, stream: Stream, context: TaskContext) -> Stream:
+        def locate(reason: str, id: int) -> DataError:
+            return self.names.error(reason, id, context, str(self.path))
+
         for rows in stream:
-            with RejectingContext(
-                context.task, context.label, self.budget, int(rows.ids[0])
-            ) as own:
-                # Pillow takes one picture at a time, and decoding dwarfs the loop.
-                contents = enumerate(self.path.values(rows.data))
-                results = [self._row(rows, one.as_py(), row, own) for row, one in contents]
-            good = [result for result in results if result]
-            pictures = {self.path: pa.array([result[0] for result in good], pa.binary())}
-            facts = {
-                f.name: pa.array([r[n] for r in good], f.type) for n, f in enumerate(_FACTS, 1)
-            }
-            kept = rows.keep(np.array([result is not None for result in results]))
+            part = int(rows.ids[0])
+            with RejectingContext(context.task, context.label, self.budget, part) as rejecting:
+                prepared = self.batch(rows, rejecting, locate)
             context.task.staging_area.heartbeat()
-            yield with_columns(with_replaced(kept, self.given, pictures), self.schema, facts)
+            yield prepared
+
+    def batch(self, rows: Batch, context: StepContext, locate: _Locate | None = None) -> Batch:
+        # Pillow takes one picture at a time, and decoding dwarfs the loop.
+        contents = enumerate(self.path.values(rows.data))
+        results = [
+            self._row(rows, content.as_py(), row, context, locate) for row, content in contents
+        ]
+        good = [result for result in results if result]
+        pictures = {self.path: pa.array([result[0] for result in good], pa.binary())}
+        facts = {f.name: pa.array([r[n] for r in good], f.type) for n, f in enumerate(_FACTS, 1)}
+        kept = rows.keep(np.array([result is not None for result in results]))
+        return with_columns(with_replaced(kept, self.given, pictures), self.schema, facts)
 
     def _row(
-        self, rows: Batch, content: bytes | None, row: int, context: TaskContext
+        self,
+        rows: Batch,
+        content: bytes | None,
+        row: int,
+        context: StepContext,
+        locate: _Locate | None,
     ) -> tuple[Any, ...] | None:
         from recordmill.transforms.media.pixels import UnfitPictureError
 
@@ -144,7 +160,9 @@ class _Decode:
             reason = f"{unfit}, or raise max_bad_rows."
         except Exception as failure:  # Pillow's decoders raise all sorts on damaged files.
             reason = f"cannot decode the picture: {failure}. Remove it, or raise max_bad_rows."
-        error = self.names.error(reason, rows.ids[row], context, str(self.path))
+        error = (
+            locate(reason, rows.ids[row]) if locate else DataError(reason, column=str(self.path))
+        )
         for name in _naming(rows.data.schema):
             error = DataError(reason, file=str(rows.data.column(name)[row]), column=str(self.path))
         context.reject(error)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import operator
 import os
 import posixpath
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from urllib.parse import quote
 
 import numpy as np
@@ -20,8 +19,18 @@ from recordmill.batches import groups
 from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_fields
 from recordmill.engine.compute.fields import FieldPath
 from recordmill.engine.compute.streams import in_slices
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, reading
+from recordmill.engine.logical.step import (
+    KEEPS_SOME,
+    ONE_TO_ONE,
+    Fingerprint,
+    SideData,
+    Signature,
+    Step,
+    step,
+)
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.rejects import RejectBudget
 from recordmill.engine.runtime.row_names import RowNames
 from recordmill.engine.runtime.task import RejectingContext, TaskContext
@@ -41,7 +50,6 @@ class LoadFiles(Step):
     """Adds the bytes of the file that each row names."""
 
     _wire_name = "LoadFiles"
-    _row_by_row = True
 
     path_column: str
     """The column of paths, which start from `root` or are below it."""
@@ -56,46 +64,34 @@ class LoadFiles(Step):
     watch: bool = True
     """List all of `root` first, so that a changed file makes the job stale."""
 
-    @functools.cached_property
-    def _listing(self) -> str:
+    def signature(self) -> Signature:
+        return Signature(rows=KEEPS_SOME if self.max_bad_rows else ONE_TO_ONE)
+
+    def fingerprint(self) -> Fingerprint:
+        if not self.watch or storage.is_on_web(self.root):
+            return super().fingerprint()
         listing = hashlib.sha256()
         for file in versions_below(self.root):
             listing.update(ascii(file).encode())
-        return listing.hexdigest()
+        return replace(super().fingerprint(), data=[SideData(self.root, listing.hexdigest())])
 
-    def _file_versions(self) -> list[str]:
-        return [self._listing] if self.watch and not storage.is_on_web(self.root) else []
-
-    @property
-    def _keeps_ids(self) -> bool:
-        return True
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return [text_field(schema, self.path_column, "path_column").column]
-
-    def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
-        return {self.column: self._uses(schema)}
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return with_fields(inputs[0], [pa.field(self.column, pa.binary())])
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        path = text_field(inputs[0], self.path_column, "path_column")
         if not (storage.is_on_web(self.root) or storage.exists(self.root)):
             raise ConfigError("no such folder.", key="root")
-        context.check(RejectBudget(context.label, self.max_bad_rows))
-        path = text_field(builder.schema, self.path_column, "path_column")
-        schema = self._schema(builder.schema)
-        load = _Load(
-            path,
-            self.root,
-            self.column,
-            self.max_file_bytes,
-            self.max_bad_rows,
-            context.row_names(),
-            schema,
+        options = self.root, self.column, self.max_file_bytes, self.max_bad_rows
+
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            context.check(RejectBudget(context.label, self.max_bad_rows))
+            load = _Load(path, *options, context.row_names(), context.schema)
+            return builder.map(load, context.schema)
+
+        return BoundStep(
+            schema=with_fields(inputs[0], [pa.field(self.column, pa.binary())]),
+            reads=[reading([path.column])],
+            columns={self.column: Column.of([path.column])},
+            build=build,
         )
-        return builder.map(load, schema)
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,10 @@ import pydantic
 from numpy.typing import NDArray
 
 from recordmill.engine.compute.batch import Batch, Stream, anonymous, with_columns, with_fields
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, reading
+from recordmill.engine.logical.step import RowFacts, Signature, Step, Wiring, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import FILTERED, Metrics
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
@@ -46,8 +48,6 @@ class Mix(Step):
     """Draws from each input so that it makes up its share. Columns line up by name."""
 
     _wire_name = "Mix"
-    _many_inputs = True
-    _draws_by_id = True
 
     weights: dict[str, _Weight]
     """Each input's share, by its name. They need not add up to 1. In Python, in the inputs'
@@ -73,11 +73,13 @@ class Mix(Step):
         if not sum(self.weights.values()):
             raise ConfigError("should have one that is above 0.", key="weights")
 
-    @property
-    def _whole_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
-        return tuple(range(len(self.weights))) if self.total else ()
+    def signature(self) -> Signature:
+        whole = tuple(range(len(self.weights))) if self.total else ()
+        rows = RowFacts(ids="derived", is_random=True, other_inputs="merged", whole_inputs=whole)
+        return Signature(rows=rows)
 
-    def _reading(self, names: Sequence[str]) -> Step:
+    def wired(self, wiring: Wiring) -> Step:
+        names = wiring.names or list(self.weights)
         if unknown := [name for name in self.weights if name not in names]:
             reason = f"`input` does not list it. {suggestion(unknown[0], names)}"
             raise ConfigError(reason, key=("weights", unknown[0]))
@@ -85,41 +87,29 @@ class Mix(Step):
             raise ConfigError(f"should have one for '{missing[0]}'.", key="weights")
         return dataclasses.replace(self, weights={name: self.weights[name] for name in names})
 
-    def _measure(self, schema: pa.Schema) -> Expressions | None:
-        if self.measure is None:
-            return None
-        checked = Expressions.check({"measure": (self.measure, ("measure",))}, schema)
-        kind = checked.schema.field(0).type
-        if not is_number(kind):
-            raise ConfigError(f"should be a number, not {type_name(kind)}.", key="measure")
-        return checked
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return own.uses if (own := self._measure(schema)) else ()
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
         if len(inputs) != len(self.weights):
-            raise ConfigError(
-                f"should have one for each of the {len(inputs)} inputs.", key="weights"
-            )
-        schema = Concat(fill_missing=self.fill_missing)._schema(*inputs)
+            reason = f"should have one for each of the {len(inputs)} inputs."
+            raise ConfigError(reason, key="weights")
+        schema = Concat(fill_missing=self.fill_missing).common_schema(*inputs)
         require_new_column(schema.names, self.source_column, "source_column")
-        return with_fields(
-            schema, [pa.field(self.source_column, pa.string())] if self.source_column else []
+        added = [self.source_column] if self.source_column else []
+        measures = list(map(self._measure, inputs))
+        return BoundStep(
+            schema=with_fields(schema, [pa.field(name, pa.string()) for name in added]),
+            reads=[reading(measure.uses if measure else ()) for measure in measures],
+            columns=dict.fromkeys(added, Column()),
+            build=functools.partial(self._build, measures),
         )
 
-    def _for_fewer_columns(self, *inputs: pa.Schema) -> Step:
-        return dataclasses.replace(self, fill_missing=True)
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        schema = self._schema(*(builder.schema for builder in inputs))
+    def _build(
+        self, measures: Sequence[Expressions | None], context: BuildContext, *inputs: PlanBuilder
+    ) -> PlanBuilder:
         context.check(functools.partial(_add_up_sources, context.label))
         draws = max(builder.lineage.draws for builder in inputs)
         seed = salt("mix", context.seed(self.seed), draws)
         amounts, *more = (
-            builder.map_partitions(
-                functools.partial(_amounts, n, self._measure(builder.schema), seed), _AMOUNTS
-            )
+            builder.map_partitions(functools.partial(_amounts, n, measures[n], seed), _AMOUNTS)
             for n, builder in enumerate(inputs)
         )
         quotas = amounts.followed_by(more).broadcast_value(
@@ -134,8 +124,17 @@ class Mix(Step):
                 _named(builder, self.source_column, name)
                 for builder, name in zip(drawn, self.weights, strict=True)
             ]
-        mixed = aligned(context, drawn, schema).with_lineage(draws=draws + 1)
+        mixed = aligned(context, *drawn).with_lineage(draws=draws + 1)
         return mixed.repartition(RandomPartitioning(seed)) if self.shuffle else mixed
+
+    def _measure(self, schema: pa.Schema) -> Expressions | None:
+        if self.measure is None:
+            return None
+        checked = Expressions.check({"measure": (self.measure, ("measure",))}, schema)
+        kind = checked.schema.field(0).type
+        if not is_number(kind):
+            raise ConfigError(f"should be a number, not {type_name(kind)}.", key="measure")
+        return checked
 
 
 def _named(builder: PlanBuilder, column: str, name: str) -> PlanBuilder:

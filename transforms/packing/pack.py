@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
@@ -12,8 +14,10 @@ import pydantic
 
 from recordmill.batches import list_offsets
 from recordmill.engine.compute.batch import Batch, anonymous
+from recordmill.engine.logical.bound_step import BoundStep, Column, reading
 from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import FILTERED, Metrics
 from recordmill.engine.runtime.row_names import RowNames
 from recordmill.engine.runtime.task import TaskContext
@@ -56,6 +60,55 @@ class Pack(Step):
     """`remove` leaves out the tokens whose `attention_mask` or `input_mask` is 0, and refuses rows
     of one length that have neither. `keep` packs all that the lists hold."""
 
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (given,) = inputs
+        names = self._packed(given)
+        removes_padding = self.padding == "remove" and "input_ids" in names
+        mask = _integer_lists(given, _MASKS)[:1] if removes_padding else []
+        may_be_padded = pa.types.is_fixed_size_list(given.field(names[0]).type)
+        if may_be_padded and not mask and self.padding == "remove":
+            raise ConfigError(
+                f"every row's '{names[0]}' has one length, and no mask tells the padding. "
+                "Tokenize with `pad: false`, or set `padding: keep` if there is none.",
+                key="padding",
+            )
+        width = self.length if (self.method, self.remainder) == ("concat", "drop") else -1
+        items = {name: given.field(name).type.value_type for name in names}
+        items |= dict.fromkeys(self.add, pa.int32())
+        gains_labels = not self.columns and "labels" in names
+        return BoundStep(
+            schema=pa.schema(
+                (name, pa.list_(kind, -1 if name == "seq_lengths" else width))
+                for name, kind in items.items()
+            ),
+            reads=[reading([*names, *mask])],
+            columns={n: Column.of([n if n in names else names[0], *mask]) for n in items},
+            revision=2 if gains_labels or mask else 1,
+            build=functools.partial(self._build, names, mask),
+        )
+
+    def _build(
+        self, names: Sequence[str], mask: Sequence[str], context: BuildContext, builder: PlanBuilder
+    ) -> PlanBuilder:
+        schema, whole = context.schema, self.method == "best_fit"
+        context.check(_Fill(context.label, self.length))
+        lists = pa.schema((name, pa.list_(schema.field(name).type.value_type)) for name in names)
+        too_long = self.too_long or ("error" if whole else "split")
+        limit = too_long if whole or too_long != "split" else None
+        fit = _Fit(self.length, limit, context.row_names(), lists, mask)
+        fitted = builder.map_batches(fit, lists)
+        totals = fitted.map_partitions(windows.total_of, windows.TOTALS)
+        starts = totals.broadcast_value(windows.starts_of)
+        packing = windows.Windows(self.length, whole, self.remainder == "keep", names, schema)
+        heads = fitted.map_partitions(packing.heads, using=starts)
+        packs = fitted.map_partitions(
+            packing.packs, schema, beside=[heads], needs=PositionPartitioning(), using=starts
+        )
+        facts = json.dumps({"format_version": 1, "column": names[0], "length": self.length})
+        earlier = tuple(kept for kept in builder.lineage.attachments if kept.name != DESCRIPTION)
+        description = context.ship_bytes(f"{facts}\n".encode())
+        return packs.with_lineage(attachments=earlier).attaching(DESCRIPTION, description)
+
     def _packed(self, schema: pa.Schema) -> list[str]:
         usual = ["input_ids", *_integer_lists(schema, ["labels"])]
         names = match_columns(schema, self.columns or usual, "columns")
@@ -68,63 +121,6 @@ class Pack(Step):
                     f"'{name}' is made anew by `add`. Leave it out here.", key="columns"
                 )
         return names
-
-    def _mask(self, schema: pa.Schema) -> list[str]:
-        """The column that marks the padding, if one is used."""
-        is_used = self.padding == "remove" and "input_ids" in self._packed(schema)
-        return _integer_lists(schema, _MASKS)[:1] if is_used else []
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return list(dict.fromkeys([*self._packed(schema), *self._mask(schema)]))
-
-    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        return [set(self._uses(inputs[0]))]
-
-    def _revision(self, *schemas: pa.Schema) -> int:
-        gains_labels = not self.columns and "labels" in self._packed(schemas[0])
-        return 2 if gains_labels or self._mask(schemas[0]) else 1
-
-    def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
-        return {name: [name] for name in self._packed(schema)}
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        width = self.length if (self.method, self.remainder) == ("concat", "drop") else -1
-        items = {name: inputs[0].field(name).type.value_type for name in self._packed(inputs[0])}
-        items |= dict.fromkeys(self.add, pa.int32())
-        return pa.schema(
-            (name, pa.list_(kind, -1 if name == "seq_lengths" else width))
-            for name, kind in items.items()
-        )
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        names, schema = self._packed(builder.schema), self._schema(builder.schema)
-        whole = self.method == "best_fit"
-        mask = self._mask(builder.schema)
-        may_be_padded = pa.types.is_fixed_size_list(builder.schema.field(names[0]).type)
-        if may_be_padded and not mask and self.padding == "remove":
-            raise ConfigError(
-                f"every row's '{names[0]}' has one length, and no mask tells the padding. "
-                "Tokenize with `pad: false`, or set `padding: keep` if there is none.",
-                key="padding",
-            )
-        context.check(_Fill(context.label, self.length))
-        lists = pa.schema((name, pa.list_(schema.field(name).type.value_type)) for name in names)
-        too_long = self.too_long or ("error" if whole else "split")
-        limit = too_long if whole or too_long != "split" else None
-        fit = _Fit(self.length, limit, context.row_names(), lists, mask)
-        fitted = builder.map_batches(fit, lists)
-        starts = fitted.map_partitions(windows.total_of, windows.TOTALS).broadcast_value(
-            windows.starts_of
-        )
-        own = windows.Windows(self.length, whole, self.remainder == "keep", names, schema)
-        heads = fitted.map_partitions(own.heads, using=starts)
-        packs = fitted.map_partitions(
-            own.packs, schema, beside=[heads], needs=PositionPartitioning(), using=starts
-        )
-        facts = context.describe({"format_version": 1, "column": names[0], "length": self.length})
-        earlier = (one for one in builder.lineage.attachments if one[0] != DESCRIPTION)
-        return packs.with_lineage(attachments=(*earlier, (DESCRIPTION, facts)))
 
 
 def _integer_lists(schema: pa.Schema, names: Sequence[str]) -> list[str]:

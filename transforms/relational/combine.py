@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -15,8 +16,10 @@ from recordmill.engine.compute.batch import (
     Batch,
     Stream,
 )
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column
+from recordmill.engine.logical.step import ONE_TO_ONE, Signature, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import ZipPartitioning
@@ -31,13 +34,17 @@ class Concat(Step):
     """The rows of each input in turn. Columns line up by name."""
 
     _wire_name = "Concat"
-    _row_by_row = True
-    _many_inputs = True
 
     fill_missing: bool = False
     """Fill a column that an input lacks with null, instead of refusing it."""
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+    def signature(self) -> Signature:
+        return Signature(rows=replace(ONE_TO_ONE, ids="derived", other_inputs="merged"))
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        return BoundStep(schema=self.common_schema(*inputs), build=aligned)
+
+    def common_schema(self, *inputs: pa.Schema) -> pa.Schema:
         fields: dict[str, pa.Field] = {}
         for field in itertools.chain(*inputs):
             known = fields.setdefault(field.name, field)
@@ -60,16 +67,10 @@ class Concat(Step):
                 )
         return pa.schema(field for field, _ in _spelt(fields.values(), inputs))
 
-    def _for_fewer_columns(self, *inputs: pa.Schema) -> Concat:
-        # A column that only one branch used for itself is wanted by no later step.
-        return Concat(fill_missing=True)
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        return aligned(context, inputs, self._schema(*(builder.schema for builder in inputs)))
-
-
-def aligned(context: BuildContext, inputs: Sequence[PlanBuilder], schema: pa.Schema) -> PlanBuilder:
-    """The rows of each input in turn, with the columns of `schema`."""
+def aligned(context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
+    """The rows of each input in turn, with the step's columns."""
+    schema = context.schema
     for _, loss in _spelt(schema, [builder.schema for builder in inputs]):
         if loss:
             context.warn(loss)
@@ -103,20 +104,26 @@ class Zip(Step):
     To pair files by name, use `read_files` with `group_by: stem`."""
 
     _wire_name = "Zip"
-    _many_inputs = True
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+    def signature(self) -> Signature:
+        return Signature(rows=replace(ONE_TO_ONE, depends_on="all", other_inputs="paired"))
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
         fields = list(itertools.chain(*inputs))
         if repeated := first_repeat(field.name for field in fields):
             reason = f"two inputs have a column '{repeated}'. Rename one with select."
             raise ConfigError(reason, key="input")
-        return pa.schema(fields)
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        schema = self._schema(*(builder.schema for builder in inputs))
-        pair = functools.partial(_side_by_side, schema)
-        zipped = inputs[0].map_partitions(pair, schema, beside=inputs[1:], needs=ZipPartitioning())
-        return zipped.sized(sum(builder.size for builder in inputs))
+        def build(context: BuildContext, first: PlanBuilder, *others: PlanBuilder) -> PlanBuilder:
+            pair = functools.partial(_side_by_side, context.schema)
+            zipped = first.map_partitions(
+                pair, context.schema, beside=others, needs=ZipPartitioning()
+            )
+            return zipped.sized(sum(builder.size for builder in (first, *others)))
+
+        others = enumerate(inputs[1:], 1)
+        columns = {name: Column.copy_of(name, n) for n, schema in others for name in schema.names}
+        return BoundStep(schema=pa.schema(fields), columns=columns, build=build)
 
 
 def _side_by_side(schema: pa.Schema, first: Partition, *rest: Any) -> Stream:

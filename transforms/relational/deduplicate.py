@@ -6,15 +6,17 @@ The rows themselves stay where they are, so their order holds.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
 from recordmill.engine.compute.batch import Stream
-from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
+from recordmill.engine.compute.fields import columns_of, match_fields
 from recordmill.engine.compute.streams import POSITIONS, as_positions
-from recordmill.engine.logical.step import step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Use, reading
+from recordmill.engine.logical.step import KEEPS_SOME, RowFacts, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.options import Location, Names
 from recordmill.transforms.relational.repeats import repeats_in
 from recordmill.transforms.rows.dropping import DroppingStep
@@ -25,29 +27,27 @@ class Deduplicate(DroppingStep):
     """Drops each row whose key an earlier row has. Nulls are equal to each other."""
 
     _wire_name = "Deduplicate"
-    _unshared_inputs = (0,)
 
     key: Names | None = None
     """The columns to compare. By default, all."""
     dropped: Location | None = None
     """A folder for the dropped rows, as Parquet with a column `reason`."""
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return columns_of(self._paths(schema))
+    @property
+    def _rows(self) -> RowFacts:
+        key = self.key or ["*"]
+        return replace(KEEPS_SOME, depends_on="earlier rows", key=key, unshared_inputs=(0,))
 
-    def _paths(self, schema: pa.Schema) -> list[FieldPath]:
-        return match_fields(schema, self.key or schema.names, "key")
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (schema,) = inputs
+        key = match_fields(schema, self.key or schema.names, "key")
 
-    def _looks_at(self, *inputs: pa.Schema) -> set[str]:
-        # Whole rows can be compared in any types.
-        return set(self._uses(inputs[0])) if self.key else set()
+        def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
+            repeats = repeats_in(builder, key, _positions_alone, POSITIONS)
+            return self._dropping_positions("duplicate", builder, repeats)
 
-    def _build(
-        self, context: BuildContext, *inputs: PlanBuilder
-    ) -> PlanBuilder | dict[str, PlanBuilder]:
-        (builder,) = inputs
-        repeats = repeats_in(builder, self._paths(builder.schema), _positions_alone, POSITIONS)
-        return self._dropping_positions("duplicate", builder, repeats)
+        reads = reading(columns_of(key), Use.VALUES if self.key else Use.WHOLE)
+        return BoundStep(schema=self._schemas(schema), reads=[reads], build=build)
 
 
 def _positions_alone(repeats: Stream) -> Stream:

@@ -11,11 +11,13 @@ import pyarrow as pa
 
 from recordmill.batches import list_items, list_offsets
 from recordmill.engine.compute.batch import Batch, Stream, with_fields
-from recordmill.engine.compute.fields import FieldPath, match_fields
+from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.compute.int64_keys import Int64s
 from recordmill.engine.compute.keys import Key
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, reading
+from recordmill.engine.logical.step import RowFacts, Signature, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import ADDED, FILTERED
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
@@ -30,7 +32,6 @@ class Explode(Step):
     """Makes a row of each item of a list, and repeats the other columns."""
 
     _wire_name = "Explode"
-    _row_by_row = True
 
     columns: Names
     """The lists, whose items take their places. Those of one row must be equally long."""
@@ -38,6 +39,26 @@ class Explode(Step):
     """The name of a new column for each item's place in its list, from 0."""
     keep_empty: bool = False
     """Give a row of nulls for an empty or null list, instead of dropping the row."""
+
+    def signature(self) -> Signature:
+        return Signature(rows=RowFacts(ids="derived", depends_on="row"))
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (given,) = inputs
+        paths = self._lists(given)
+        schema = with_fields(given, [_item_field(path.field(given)) for path in paths])
+        columns = {str(path): Column.of([path.column]) for path in paths}
+        require_new_column(schema.names, self.position, "position")
+        if self.position:
+            schema = schema.append(pa.field(self.position, pa.int64()))
+            columns[self.position] = Column.of(columns_of(paths))
+
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            explosion = _Explosion(paths, self.position, self.keep_empty, context.schema)
+            return builder.map(explosion.run, context.schema)
+
+        reads = [*columns_of(paths), *(_naming_key(given).columns if len(paths) > 1 else ())]
+        return BoundStep(schema=schema, reads=[reading(reads)], columns=columns, build=build)
 
     def _lists(self, schema: pa.Schema) -> list[FieldPath]:
         paths = match_fields(schema, self.columns, "columns")
@@ -50,28 +71,10 @@ class Explode(Step):
                 )
         return paths
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        lists = [path.column for path in self._lists(schema)]
-        return [*lists, *(_naming_key(schema).columns if len(lists) > 1 else ())]
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        (schema,) = inputs
-        fields = (path.field(schema) for path in self._lists(schema))
-        items = [
-            spelling_of(one).of_items.on(
-                pa.field(one.name, getattr(one.type, "value_type", one.type))
-            )
-            for one in fields
-        ]
-        schema = with_fields(schema, items)
-        require_new_column(schema.names, self.position, "position")
-        return schema.append(pa.field(self.position, pa.int64())) if self.position else schema
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        schema = self._schema(builder.schema)
-        explosion = _Explosion(self._lists(builder.schema), self.position, self.keep_empty, schema)
-        return builder.map(explosion.run, schema)
+def _item_field(lists: pa.Field) -> pa.Field:
+    kind = getattr(lists.type, "value_type", lists.type)
+    return spelling_of(lists).of_items.on(pa.field(lists.name, kind))
 
 
 def _naming_key(schema: pa.Schema) -> Key:

@@ -21,8 +21,10 @@ from recordmill.casts import cast_batch
 from recordmill.engine.compute.batch import Batch, Stream, anonymous
 from recordmill.engine.compute.hashing import key_hash
 from recordmill.engine.compute.keys import Key
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, reading
+from recordmill.engine.logical.step import RowFacts, Signature, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.by_columns import ByColumns
@@ -45,8 +47,6 @@ class GroupBy(Step):
     """One row for each key: the key's columns, and then the aggregates. Null is a key too."""
 
     _wire_name = "GroupBy"
-    _whole_inputs = (0,)
-    _summarises = True
 
     key: Names | None = None
     """The columns to group by. With none, all rows are one group."""
@@ -59,60 +59,73 @@ class GroupBy(Step):
         if not (self.key or self.columns):
             raise ConfigError("give `key`, `columns` or both.")
 
-    def _query(self, schema: pa.Schema) -> _Query:
-        texts = {name: (sql, ("columns", name)) for name, sql in (self.columns or {}).items()}
+    def signature(self) -> Signature:
+        rows = RowFacts(ids="by key", depends_on="key", key=self.key or (), whole_inputs=(0,))
+        return Signature(rows=rows)
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (schema,) = inputs
+        aggregation = self.aggregation(schema)
+        key, order = aggregation.query.key, aggregation.order
+        columns = {str(path): Column.of([path.column]) for path in key.paths if path.names[1:]}
+        for name, text in self._texts.items():
+            uses = Expressions.aggregates({name: text}, schema).uses
+            columns[name] = Column.of([*uses, *key.columns, *order.columns])
+
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            rows = builder.map_batches(functools.partial(_counted, "rows_grouped"))
+            return aggregation.build(rows).map_batches(functools.partial(_counted, "groups"))
+
+        return BoundStep(
+            schema=aggregation.query.schema,
+            reads=[reading(aggregation.uses)],
+            columns=columns,
+            revision=revision_of(aggregation.texts, schema, aggregate=True),
+            build=build,
+        )
+
+    @property
+    def _texts(self) -> dict[str, tuple[str, tuple[str | int, ...]]]:
+        return {name: (sql, ("columns", name)) for name, sql in (self.columns or {}).items()}
+
+    def aggregation(self, schema: pa.Schema) -> Aggregation:
         key = Key.parse(self.key, schema, "key")
-        fields = [path.field(schema) for path in key.paths]
-        aggregates = Expressions.aggregates(texts, schema)
-        if repeated := first_repeat(field.name for field in [*fields, *aggregates.schema]):
+        aggregates = Expressions.aggregates(self._texts, schema)
+        result = pa.schema([*(path.field(schema) for path in key.paths), *aggregates.schema])
+        if repeated := first_repeat(result.names):
             reason = f"'{repeated}' is already a key. Give the aggregate another name."
             raise ConfigError(reason, key=("columns", repeated))
-        result = pa.schema([*fields, *aggregates.schema])
-        return _Query(
+        query = _Query(
             key, aggregates.select_list, aggregates.uses, result, ", ".join(aggregates.uses)
         )
+        order = ByColumns.parse(self.order_by or [], schema, "order_by")
+        return Aggregation(query, list((self.columns or {}).values()), order)
 
-    def _order(self, schema: pa.Schema) -> ByColumns:
-        return ByColumns.parse(self.order_by or [], schema, "order_by")
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return self._query(inputs[0]).schema
+@dataclass(frozen=True)
+class Aggregation:
+    query: _Query
+    texts: Sequence[str]
+    order: ByColumns
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        query = self._query(schema)
-        return list(dict.fromkeys([*query.key.columns, *query.uses, *self._order(schema).columns]))
+    @property
+    def uses(self) -> list[str]:
+        return list(dict.fromkeys([*self.query.key.columns, *self.query.uses, *self.order.columns]))
 
-    def _revision(self, *schemas: pa.Schema) -> int:
-        return revision_of((self.columns or {}).values(), schemas[0], aggregate=True)
-
-    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        return [set(self._uses(inputs[0]))]
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        rows = inputs[0].map_batches(functools.partial(_counted, "rows_grouped"))
-        return self._grouped(rows).map_batches(functools.partial(_counted, "groups"))
-
-    def _grouped(self, builder: PlanBuilder) -> PlanBuilder:
-        query, names = (
-            self._query(builder.schema),
-            self._uses(builder.schema) or builder.schema.names[:1],
-        )
-        order: Order | None = ByIds() if self.key else None
-        texts = (self.columns or {}).values()
-        partials = (
-            None if self.order_by else Partials.of(texts, query.key, query.uses, builder.schema)
-        )
-        if self.order_by:
-            order = dataclasses.replace(self._order(builder.schema), ids_first=True)
-        elif partials:
+    def build(self, builder: PlanBuilder) -> PlanBuilder:
+        query, names = self.query, self.uses or builder.schema.names[:1]
+        order: Order | None = ByIds() if query.key.paths else None
+        partials = None
+        if self.order.terms:
+            order = dataclasses.replace(self.order, ids_first=True)
+        elif partials := Partials.of(self.texts, query.key, query.uses, builder.schema):
             builder, names = builder.map(partials.run, partials.schema), partials.schema.names
             key = Key.parse(key_names(query.key), partials.schema, "key")
-            merges = ", ".join(partials.merges)
-            parts = tuple(names[len(key.paths) :])
+            merges, parts = ", ".join(partials.merges), tuple(names[len(key.paths) :])
             query, order = dataclasses.replace(query, key=key, select_list=merges, uses=parts), None
         narrow = pa.schema([builder.schema.field(name) for name in names])
         keyed = builder.map_batches(functools.partial(_keyed, query.key, names), narrow)
-        needs = HashPartitioning() if self.key else SinglePartition()
+        needs = HashPartitioning() if query.key.paths else SinglePartition()
         aggregate = functools.partial(query.merge if partials else query.run, narrow)
         return keyed.map_partitions(aggregate, query.schema, needs=needs, order=order)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,8 +14,10 @@ import pydantic
 
 from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.engine.compute.keys import Key, KeyNumbers
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, reading
+from recordmill.engine.logical.step import ONE_TO_ONE, Signature, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import HashPartitioning
@@ -64,7 +66,6 @@ class History(Step):
     """Adds aggregates of the same key's earlier rows. A row sees neither itself nor its ties."""
 
     _wire_name = "History"
-    _whole_inputs = (0,)
 
     key: Names | None = None
     """The columns that say whose history it is. A null key has none. By default, everyone's."""
@@ -78,32 +79,38 @@ class History(Step):
     ]
     """Name to `value` (a SQL aggregate), `last`, `within`, `delay` and `where`."""
 
-    def _plan(self, schema: pa.Schema) -> _History:
+    def signature(self) -> Signature:
+        rows = replace(ONE_TO_ONE, depends_on="earlier rows", key=self.key or (), time=self.time)
+        return Signature(rows=replace(rows, whole_inputs=(0,)))
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (schema,) = inputs
         key, clock = Key.parse(self.key, schema, "key"), Clock.parse(self.time, schema)
         for name in self.columns:
             require_new_column(schema.names, name, ("columns", name))
-        own = [Lookback.of(name, clock, schema, **dict(w)) for name, w in self.columns.items()]
-        return _History(key, clock, own, schema)
+        lookbacks = [Lookback.of(n, clock, schema, **dict(w)) for n, w in self.columns.items()]
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return self._plan(inputs[0]).schema
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            history = _History(key, clock, lookbacks, builder.schema)
+            added = sum(lookback.values_per_row for lookback in lookbacks)
+            result = builder.map_partitions(
+                history.run, history.schema, needs=HashPartitioning(key)
+            )
+            return result.sized(builder.size * (1 + added / len(builder.schema)))
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        plan = self._plan(schema)
-        used = (name for column in plan.columns for name in column.uses)
-        return list(dict.fromkeys([*plan.key.columns, plan.clock.path.column, *used]))
-
-    def _revision(self, *schemas: pa.Schema) -> int:
-        windows = self.columns.values()
-        values = revision_of((window.value for window in windows), schemas[0], aggregate=True)
-        return max(values, revision_of((w.where for w in windows if w.where), schemas[0]))
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        plan = self._plan(builder.schema)
-        added = sum(column.values_per_row for column in plan.columns)
-        result = builder.map_partitions(plan.run, plan.schema, needs=HashPartitioning(plan.key))
-        return result.sized(builder.size * (1 + added / len(builder.schema)))
+        placing, windows = [*key.columns, clock.path.column], self.columns.values()
+        return BoundStep(
+            schema=_History(key, clock, lookbacks, schema).schema,
+            reads=[
+                reading([*placing, *(name for lookback in lookbacks for name in lookback.uses)])
+            ],
+            columns={back.field.name: Column.of([*back.uses, *placing]) for back in lookbacks},
+            revision=max(
+                revision_of((window.value for window in windows), schema, aggregate=True),
+                revision_of((window.where for window in windows if window.where), schema),
+            ),
+            build=build,
+        )
 
 
 @dataclass(frozen=True)

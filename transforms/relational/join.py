@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
@@ -12,8 +13,10 @@ import pydantic
 
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.compute.keys import Key
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, ColumnRef, reading
+from recordmill.engine.logical.step import KEEPS_SOME, ONE_TO_ONE, RowFacts, Signature, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import Metrics
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.broadcast_or_hash import BroadcastOrHash
@@ -31,8 +34,6 @@ class Join(Step):
     """Gives each row of the left input the columns of its match in the right."""
 
     _wire_name = "Join"
-    _many_inputs = True
-    _whole_inputs = (1,)
 
     key: Names | _Pairs | None = None
     """The columns that must be equal: names, or left name to right name. Null never matches."""
@@ -65,6 +66,46 @@ class Join(Step):
             if self.time is None and getattr(self, option) is not None:
                 raise ConfigError("needs `time`, the column to match by.", key=option)
 
+    def signature(self) -> Signature:
+        rows = ONE_TO_ONE if self.how == "left" else KEEPS_SOME
+        if self.keep == "all":
+            rows = RowFacts(ids="derived", depends_on="row")
+        return Signature(rows=replace(rows, other_inputs="joined", whole_inputs=(1,)))
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        matching = self._matching(*inputs)
+        ahead, timing = 0.0, matching.timing
+        if timing and timing.after:
+            ahead = math.inf if timing.within is None else timing.within
+        columns = {
+            self.prefix + n: Column.copy_of(n, 1, looks_ahead=ahead) for n in matching.added.names
+        }
+        if self.matched:
+            compared = (
+                ColumnRef(n, name) for n, side in enumerate(matching.compared) for name in side
+            )
+            columns[self.matched] = Column(tuple(compared), looks_ahead=ahead)
+        return BoundStep(
+            schema=matching.schema,
+            reads=list(map(reading, matching.compared)),
+            columns=columns,
+            build=functools.partial(self._build, matching),
+        )
+
+    def _build(
+        self, whole: Matching, context: BuildContext, left: PlanBuilder, right: PlanBuilder
+    ) -> PlanBuilder:
+        added = pa.schema(field for field in whole.added if field.name in right.schema.names)
+        matching = replace(whole, added=added, schema=context.schema)
+        if self.max_unmatched_rate is not None:
+            context.check(_FewUnmatched(context.label, self.max_unmatched_rate))
+        names = list(dict.fromkeys([*matching.compared[1], *added.names]))
+        narrow = functools.partial(_matchable, matching.right_key, names)
+        right = right.map_batches(narrow, pa.schema([right.schema.field(n) for n in names]))
+        needs = BroadcastOrHash(matching.left_key, matching.right_key)
+        joined = left.map_partitions(matching.run, matching.schema, beside=[right], needs=needs)
+        return joined.sized(left.size * len(matching.schema) / len(left.schema))
+
     def _matching(self, *inputs: pa.Schema) -> Matching:
         if len(inputs) != 2:
             raise ConfigError("should list two steps: the left, then the right.", key="input")
@@ -96,27 +137,6 @@ class Join(Step):
         after = self.match == "after"
         inclusive = after if self.inclusive is None else self.inclusive
         return Timing(left, right, after, inclusive, left.length(self.within, ("within",)))
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return self._matching(*inputs).schema
-
-    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        matching = self._matching(*inputs)
-        left, right = matching.compared
-        added = {name for name in matching.added.names if self.prefix + name in wanted}
-        return [wanted & set(inputs[0].names) | set(left), added | set(right)]
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        left, right = inputs
-        matching = self._matching(left.schema, right.schema)
-        if self.max_unmatched_rate is not None:
-            context.check(_FewUnmatched(context.label, self.max_unmatched_rate))
-        names = list(dict.fromkeys([*matching.compared[1], *matching.added.names]))
-        narrow = functools.partial(_matchable, matching.right_key, names)
-        right = right.map_batches(narrow, pa.schema([right.schema.field(n) for n in names]))
-        needs = BroadcastOrHash(matching.left_key, matching.right_key)
-        joined = left.map_partitions(matching.run, matching.schema, beside=[right], needs=needs)
-        return joined.sized(left.size * len(matching.schema) / len(left.schema))
 
 
 def _on_both_sides(parse: Any, names: Any, inputs: Sequence[pa.Schema]) -> list[Any]:

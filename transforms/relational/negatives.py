@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import functools
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import pyarrow as pa
@@ -11,8 +12,10 @@ import pydantic
 
 from recordmill.engine.compute.fields import FieldPath, find_field, require_field
 from recordmill.engine.compute.keys import Key
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, ColumnRef, reading
+from recordmill.engine.logical.step import ONE_TO_ONE, Signature, Step, Wiring, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.shuffle.broadcast_or_hash import BroadcastOrHash
 from recordmill.errors import ConfigError
 from recordmill.options import Names, StepName
@@ -31,7 +34,6 @@ class Negatives(Step):
     """
 
     _wire_name = "Negatives"
-    _draws_by_id = True
 
     column: str
     """The column whose values are drawn."""
@@ -50,16 +52,66 @@ class Negatives(Step):
 
     _two_inputs = False
 
-    @property
-    def _whole_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
-        has_own_source = self.from_ or self._two_inputs
-        return (1,) if has_own_source and not self.exclude_seen_by else (0, 1)
+    def signature(self) -> Signature:
+        rows = replace(ONE_TO_ONE, is_random=True, whole_inputs=(1,))
+        if self.exclude_seen_by or not (self.from_ or self._two_inputs):
+            rows = replace(rows, depends_on="all", whole_inputs=(0, 1))
+        return Signature(rows=rows)
 
-    def _given(self, inputs: int) -> Step:
-        if inputs != 2:
-            return super()._given(inputs)
-        self._two_inputs = True
-        return self
+    def wired(self, wiring: Wiring) -> Step:
+        wired = copy.copy(self)
+        wired._two_inputs = wiring.inputs == 2
+        return wired
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        given, source = inputs[0], inputs[-1]
+        require_new_column(given.names, self.into, "into")
+        (value, source_value), (owner, source_owner) = (
+            self._values(given, source),
+            self._owners(given, source),
+        )
+        counting = GroupBy(key=[self.column], columns={"recordmill rows": "count(*)"}).aggregation(
+            source
+        )
+        counted = Key((FieldPath((self.column,)),), value.types)
+        save = functools.partial(drawing.save_candidates, counted, self.popularity_power)
+
+        def build(context: BuildContext, *builders: PlanBuilder) -> PlanBuilder:
+            builder, pool, schema = builders[0], builders[-1], context.schema
+            candidates = counting.build(pool).broadcast(save, drawing.Candidates)
+            seed = builder.random_salt("negatives", self.seed)
+            draws = drawing.Draws(value, owner, self.count, seed, schema)
+            if not self.exclude_seen_by:
+                result = builder.map(draws.for_any_row, schema, using=candidates)
+            else:
+                sides = {builder.node: (builder, owner, value)}
+                if source_owner:
+                    sides[pool.node] = pool, source_owner, source_value
+                first, *others = (
+                    side.map_batches(
+                        functools.partial(draws.seen, whose, what),
+                        draws.seen_schema,
+                        using=candidates,
+                    )
+                    for side, whose, what in sides.values()
+                )
+                seen = first.followed_by(others) if others else first
+                needs = BroadcastOrHash(owner, draws.seen_key)
+                result = builder.map_partitions(
+                    draws.for_owners, schema, beside=[seen], needs=needs, using=candidates
+                )
+            drawn = result.with_lineage(builder.lineage, draws=builder.lineage.draws + 1)
+            return drawn.sized(builder.size * (1 + self.count / len(builder.schema)))
+
+        in_source = [*source_value.columns, *(source_owner.columns if source_owner else ())]
+        reads = [reading([*value.columns, *owner.columns]), reading(in_source)][: len(inputs)]
+        sources = (ColumnRef(number, name) for number, names in enumerate(reads) for name in names)
+        return BoundStep(
+            schema=given.append(pa.field(self.into, pa.list_(value.types[0]))),
+            reads=reads,
+            columns={self.into: Column(tuple(sources))},
+            build=build,
+        )
 
     def _values(self, rows: pa.Schema, source: pa.Schema) -> tuple[Key, Key]:
         kind = require_field(rows, self.column, "column").field(rows).type
@@ -77,53 +129,3 @@ class Negatives(Step):
         if not any(find_field(source, name) for name in names):
             return own, None
         return own.alike(Key.parse(names, source, "from"), "exclude_seen_by")
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        require_new_column(inputs[0].names, self.into, "into")
-        self._owners(inputs[0], inputs[-1])
-        (kind,) = self._values(inputs[0], inputs[-1])[0].types
-        return inputs[0].append(pa.field(self.into, pa.list_(kind)))
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return [*self._values(schema, schema)[0].columns, *self._owners(schema, schema)[0].columns]
-
-    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        keys = self._values(inputs[0], inputs[-1])[1], self._owners(inputs[0], inputs[-1])[1]
-        in_source = {name for key in keys if key for name in key.columns}
-        return [*super()._needs(wanted, inputs[0]), in_source][: len(inputs)]
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        builder, source = inputs[0], inputs[-1]
-        value, source_value = self._values(builder.schema, source.schema)
-        owner, source_owner = self._owners(builder.schema, source.schema)
-        counter = GroupBy(key=[self.column], columns={"recordmill rows": "count(*)"})
-        counted = Key((FieldPath((self.column,)),), value.types)
-        save = functools.partial(drawing.save_candidates, counted, self.popularity_power)
-        candidates = counter._grouped(source).broadcast(save, drawing.Candidates)
-
-        schema = self._schema(builder.schema, source.schema)
-        seed = builder.random_salt("negatives", self.seed)
-        draws = drawing.Draws(value, owner, self.count, seed, schema)
-        if not self.exclude_seen_by:
-            result = builder.map(draws.for_any_row, schema, using=candidates)
-        else:
-            sides = {builder.node: (builder, owner, value)}
-            if source_owner:
-                sides[source.node] = source, source_owner, source_value
-            first, *others = (
-                own.map_batches(
-                    functools.partial(draws.seen, whose, what), draws.seen_schema, using=candidates
-                )
-                for own, whose, what in sides.values()
-            )
-            seen = (first.followed_by(others) if others else first).with_lineage(source.lineage)
-            needs = BroadcastOrHash(owner, draws.seen_key)
-            result = builder.map_partitions(
-                draws.for_owners, schema, beside=[seen], needs=needs, using=candidates
-            )
-        drawn = result.with_lineage(
-            builder.lineage,
-            draws=builder.lineage.draws + 1,
-            inputs={**builder.lineage.inputs, **source.lineage.inputs},
-        )
-        return drawn.sized(builder.size * (1 + self.count / len(builder.schema)))

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.step import ONE_TO_ONE, Signature, Step, step
 from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.engine.shuffle.range_partitioning import RangePartitioning
 from recordmill.options import Names
@@ -18,16 +18,17 @@ class Sort(Step):
     """Orders all rows, across shards. Ties keep their input order, and nulls come last."""
 
     _wire_name = "Sort"
-    _in_serving = "left out"
 
     by: Names
     """The columns to compare, each with an optional ` desc`."""
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return ByColumns.parse(self.by, schema, "by").columns
+    def signature(self) -> Signature:
+        return Signature(rows=replace(ONE_TO_ONE, depends_on="all"))
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        return builder.repartition(
-            RangePartitioning(ByColumns.parse(self.by, builder.schema, "by"))
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        order = ByColumns.parse(self.by, inputs[0], "by")
+        return BoundStep(
+            schema=inputs[0],
+            reads=[reading(order.columns)],
+            build=lambda _, builder: builder.repartition(RangePartitioning(order)),
         )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import pyarrow as pa
@@ -18,8 +18,10 @@ from recordmill.engine.compute.batch import (
 )
 from recordmill.engine.compute.distributions import Distribution, distance, measures_of
 from recordmill.engine.compute.fields import columns_of, match_fields, named_values
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.step import ONE_TO_ONE, Fingerprint, SideData, Signature, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import Metrics
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
@@ -58,7 +60,7 @@ class Rule(Options):
         return (one for one in super().__repr_args__() if one not in _UNSET)
 
     @property
-    def _bounds_mean(self) -> bool:
+    def bounds_mean(self) -> bool:
         return self.min_mean is not None or self.max_mean is not None
 
 
@@ -67,7 +69,6 @@ class Check(Step):
     """Passes the rows on, and fails the run before anything is published if a condition fails."""
 
     _wire_name = "Check"
-    _in_serving = "left out"
     _later_options = ("unique",)
 
     min_rows: pydantic.NonNegativeInt | None = None
@@ -93,58 +94,58 @@ class Check(Step):
             if rule.max_drift is not None and self.like is None:
                 reason = "needs `like`, the dataset to compare with."
                 raise ConfigError(reason, key=("columns", name, "max_drift"))
-        if self._row_by_row and not (self.columns or self.like):
+        if not self._judges_the_whole and not (self.columns or self.like):
             raise ConfigError(
                 "give something to check: min_rows, max_rows, columns, unique or like."
             )
 
-    @property
-    def _unshared_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
-        return (0,) if self.unique else ()
+    def signature(self) -> Signature:
+        rows = replace(ONE_TO_ONE, depends_on="all") if self._judges_the_whole else ONE_TO_ONE
+        return Signature(rows=replace(rows, unshared_inputs=(0,) if self.unique else ()))
 
-    @property
-    def _row_by_row(self) -> bool:  # type: ignore[override]
-        limits = self.min_rows, self.max_rows, self.max_row_change, self.unique
-        return all(limit is None for limit in limits)
+    def fingerprint(self) -> Fingerprint:
+        return replace(super().fingerprint(), data=[SideData(self.like)] if self.like else ())
 
-    def _tests(self, schema: pa.Schema) -> dict[str, dict[str, pa.Array]]:
-        """For each column, the values of its `min`, `max` and `allowed` in the column's type."""
-        rules = by_field(schema, self.columns or {})
-        return {str(path): _typed(rule, path.field(schema)) for path, rule in rules.items()}
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (schema,) = inputs
+        key, by_path = (
+            match_fields(schema, self.unique or (), "unique"),
+            by_field(schema, self.columns or {}),
+        )
+        rules = {str(path): rule for path, rule in by_path.items()}
+        tests = {str(path): _typed(rule, path.field(schema)) for path, rule in by_path.items()}
+        measured = [
+            n for n, rule in rules.items() if rule.bounds_mean or rule.max_drift is not None
+        ]
+        limits = {option: getattr(self, option) for option in _Verdict.LIMITS}
+        count = functools.partial(_count, tests)
 
-    def _compared_with(self) -> Sequence[str]:
-        return [self.like] if self.like else ()
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        key = match_fields(schema, self.unique or (), "unique")
-        tested = columns_of([*match_fields(schema, list(self._tests(schema)), "columns"), *key])
-        return list(schema.names) if self.like else tested
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        limits = {key: getattr(self, key) for key in _Verdict.LIMITS}
-        rules = {str(p): rule for p, rule in by_field(builder.schema, self.columns or {}).items()}
-        context.check(_Verdict(context.label, describe_schema(builder.schema), rules, **limits))
-        count = functools.partial(_count, self._tests(builder.schema))
-        if self.unique:
-            # It loads DuckDB, which other checks should not wait for.
-            from recordmill.transforms.rows.uniqueness import require_unique
-
-            checked = require_unique(builder, match_fields(builder.schema, self.unique, "unique"))
-        else:
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            context.check(_Verdict(context.label, describe_schema(builder.schema), rules, **limits))
             checked = builder
-        names = [n for n, rule in rules.items() if rule._bounds_mean or rule.max_drift is not None]
-        if not names:
-            return checked.map_batches(count, sees_every_row=True)
-        file = statistics.measured(builder, names)
-        checked = checked.map_batches(count, using=file, sees_every_row=True)
-        attachment = statistics.ATTACHMENT, file.file.name
-        return checked.with_lineage(attachments=(*builder.lineage.attachments, attachment))
+            if key:
+                # It loads DuckDB, which other checks should not wait for.
+                from recordmill.transforms.rows.uniqueness import require_unique
+
+                checked = require_unique(builder, key)
+            if not measured:
+                return checked.map_batches(count, sees_every_row=True)
+            kept = statistics.measured(builder, measured)
+            checked = checked.map_batches(count, using=kept, sees_every_row=True)
+            return checked.attaching(statistics.ATTACHMENT, kept.file.name)
+
+        reads = schema.names if self.like else columns_of([*by_path, *key])
+        return BoundStep(schema=schema, reads=[reading(reads)], build=build)
+
+    @property
+    def _judges_the_whole(self) -> bool:
+        limits = self.min_rows, self.max_rows, self.max_row_change, self.unique
+        return any(limit is not None for limit in limits)
 
 
 def _typed(rule: Rule, field: pa.Field) -> dict[str, pa.Array]:
     kind, typed = item_type(field.type), {}
-    if rule._bounds_mean and not (is_number(kind) or kind in (pa.bool_(), pa.null())):
+    if rule.bounds_mean and not (is_number(kind) or kind in (pa.bool_(), pa.null())):
         reason = f"column '{field.name}' is {type_name(kind)}, and so has no mean."
         raise ConfigError(reason, key="columns")
     is_measurable = kind == pa.null() or measures_of(pa.nulls(0, field.type))
@@ -229,7 +230,7 @@ class _Verdict:
                     yield f"column '{name}' has {count:,} value(s) {fault}"
 
     def _odd_means(self, measured: Mapping[str, Distribution], metrics: Metrics) -> Iterator[str]:
-        for name, rule in (one for one in self.rules.items() if one[1]._bounds_mean):
+        for name, rule in (one for one in self.rules.items() if one[1].bounds_mean):
             if not measured[name].count:
                 yield f"column '{name}' has no value to take the mean of"
                 continue

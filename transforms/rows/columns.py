@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
 import pyarrow as pa
@@ -22,9 +23,17 @@ from recordmill.engine.compute.fields import (
     with_types,
 )
 from recordmill.engine.compute.streams import in_slices
-from recordmill.engine.logical.step import RowStep, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
-from recordmill.engine.runtime.task import RowFunction, TaskContext
+from recordmill.engine.logical.bound_step import (
+    BatchFunction,
+    BoundStep,
+    Column,
+    StepContext,
+    Use,
+    reading,
+)
+from recordmill.engine.logical.step import step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.options import Names
@@ -36,6 +45,7 @@ from recordmill.schema import (
     type_name,
 )
 from recordmill.transforms.rows import _nulls
+from recordmill.transforms.rows.row_step import RowStep, bound_map, in_place
 
 _Value = TypeVar("_Value")
 _REFUSALS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
@@ -65,6 +75,36 @@ class Select(RowStep):
     rename: dict[str, str] | None = None
     """Old name to new name."""
 
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (schema,) = inputs
+        pairs = self._pairs(schema)
+        dropped = dict.fromkeys(self._dropped_fields(schema, [old for old, _ in pairs]))
+        sources, narrowed = columns_of(old for old, _ in pairs), columns_of(dropped)
+        rest = with_types(pa.schema(map(schema.field, sources)), dropped)
+        for old, _ in pairs:
+            require_field(rest, str(old), "drop")
+        columns = {}
+        for old, new in pairs:
+            if old.names[1:] or old.column in narrowed:
+                columns[new] = Column.of([old.column])
+            elif new != old.column:
+                columns[new] = Column.copy_of(old.column)
+        return bound_map(
+            lambda result: functools.partial(_select, pairs, dropped, rest, result),
+            pa.schema(old.field(rest).with_name(new) for old, new in pairs),
+            reads=[reading(sources, Use.WHOLE)],
+            columns=columns,
+        )
+
+    def _dropped_fields(self, schema: pa.Schema, kept: Sequence[FieldPath]) -> list[FieldPath]:
+        """The fields that are left out of a struct that stays."""
+        dropped = match_fields(schema, self.drop or [], "drop")
+
+        def is_within(path: FieldPath, others: Sequence[FieldPath]) -> bool:
+            return any(FieldPath(path.names[:size]) in others for size in range(len(path.names)))
+
+        return [path for path in dropped if is_within(path, kept) and not is_within(path, dropped)]
+
     def _pairs(self, schema: pa.Schema) -> list[tuple[FieldPath, str]]:
         """Where each output column comes from, and its name."""
         pairs: list[tuple[FieldPath, str]] = []
@@ -88,45 +128,6 @@ class Select(RowStep):
             raise ConfigError("no column is left.", key="columns")
         return pairs
 
-    def _dropped_fields(self, schema: pa.Schema) -> list[FieldPath]:
-        """The fields that are left out of a struct that stays."""
-        kept = [old.names for old, _ in self._pairs(schema)]
-        dropped = match_fields(schema, self.drop or [], "drop")
-        return [
-            path
-            for path in dropped
-            if any(path.names[:size] in kept for size in range(1, len(path.names)))
-            and not any(FieldPath(path.names[:size]) in dropped for size in range(len(path.names)))
-        ]
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        (schema,) = inputs
-        rest = with_types(schema, dict.fromkeys(self._dropped_fields(schema)))
-        for old, _ in self._pairs(schema):
-            require_field(rest, str(old), "drop")
-        return pa.schema([old.field(rest).with_name(new) for old, new in self._pairs(schema)])
-
-    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        return [{old.column for old, _ in self._pairs(inputs[0])}]
-
-    def _looks_at(self, *inputs: pa.Schema) -> set[str]:
-        paths = [*(old for old, _ in self._pairs(inputs[0])), *self._dropped_fields(inputs[0])]
-        return {path.column for path in paths if path.names[1:]}
-
-    def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
-        return {new: [old.column] for old, new in self._pairs(schema) if new != old.column}
-
-    def _for_fewer_columns(self, *inputs: pa.Schema) -> Select:
-        return Select(
-            columns=[{new: str(old)} for old, new in self._pairs(inputs[0])],
-            drop=list(map(str, self._dropped_fields(inputs[0]))) or None,
-        )
-
-    def _function(self, schema: pa.Schema) -> RowFunction:
-        dropped = dict.fromkeys(self._dropped_fields(schema))
-        rest = with_types(schema, dropped)
-        return functools.partial(_select, self._pairs(schema), dropped, rest, self._schema(schema))
-
 
 def _select(
     pairs: Sequence[tuple[FieldPath, str]],
@@ -134,7 +135,7 @@ def _select(
     rest: pa.Schema,
     schema: pa.Schema,
     rows: Batch,
-    _: TaskContext,
+    _: StepContext,
 ) -> Batch:
     batch = with_replaced(rows, rest, dropped).data if dropped else rows.data
     columns = [old.values(batch) for old, _ in pairs]
@@ -146,46 +147,39 @@ class Cast(RowStep):
     """Changes column types. Only a cast to a float may round; any other loss fails the run."""
 
     _wire_name = "Cast"
-    _column_by_column = True
 
     columns: Annotated[dict[str, TypeName], pydantic.Field(min_length=1)]
     """Name, range or pattern to type."""
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return columns_of(by_field(schema, self.columns))
-
-    def _types(self, schema: pa.Schema) -> dict[FieldPath, pa.DataType]:
-        return {path: parse_type(name) for path, name in by_field(schema, self.columns).items()}
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
         (schema,) = inputs
-        kinds = self._types(schema)
-        for path, kind in kinds.items():
-            old = path.field(schema)
+        kinds = {path: parse_type(name) for path, name in by_field(schema, self.columns).items()}
+        changes = {path: (path.field(schema), kind) for path, kind in kinds.items()}
+        for old, kind in changes.values():
             try:
                 cast(pa.nulls(1, old.type), old, kind)
             except _REFUSALS:
                 raise ConfigError(
-                    f"column '{path}' is {type_name(old.type)} and cannot be cast to "
+                    f"column '{old.name}' is {type_name(old.type)} and cannot be cast to "
                     f"{type_name(kind)}. A derive step may do it.",
                     key="columns",
                 ) from None
-        return with_types(schema, kinds)
-
-    def _revision(self, *schemas: pa.Schema) -> int:
-        kinds = self._types(schemas[0]).items()
-        return max(cast_revision(path.field(schemas[0]).type, kind) for path, kind in kinds)
-
-    def _function(self, schema: pa.Schema) -> RowFunction:
-        changes = {path: (path.field(schema), kind) for path, kind in self._types(schema).items()}
-        return functools.partial(_cast, changes, self._schema(schema))
+        names = columns_of(kinds)
+        return bound_map(
+            lambda result: functools.partial(_cast, changes, result),
+            with_types(schema, kinds),
+            width=len(names),
+            reads=[reading(names)],
+            columns=in_place(names),
+            revision=max(cast_revision(old.type, kind) for old, kind in changes.values()),
+        )
 
 
 def _cast(
     changes: Mapping[FieldPath, tuple[pa.Field, pa.DataType]],
     schema: pa.Schema,
     rows: Batch,
-    context: TaskContext,
+    context: StepContext,
 ) -> Batch:
     columns = {}
     for path, (old, kind) in changes.items():
@@ -209,35 +203,35 @@ class FillNull(RowStep):
     """Replaces nulls with a value."""
 
     _wire_name = "FillNull"
-    _column_by_column = True
 
     columns: Annotated[dict[str, Any], pydantic.Field(min_length=1)]
     """Name, range or pattern to value. A column of unknown type takes the value's type."""
 
-    def _fillers(self, schema: pa.Schema) -> dict[FieldPath, pa.Scalar]:
-        values = by_field(schema, self.columns)
-        return {path: _filler(value, path.field(schema)) for path, value in values.items()}
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return columns_of(by_field(schema, self.columns))
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
         (schema,) = inputs
-        return with_types(schema, {path: own.type for path, own in self._fillers(schema).items()})
+        values = by_field(schema, self.columns)
+        fillers = {path: _filler(value, path.field(schema)) for path, value in values.items()}
+        names, sizes = (
+            columns_of(fillers),
+            [pa.repeat(filler, 1).nbytes for filler in fillers.values()],
+        )
 
-    def _function(self, schema: pa.Schema) -> RowFunction:
-        return functools.partial(_fill, self._fillers(schema), self._schema(schema))
+        def build_in_slices(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            most = 1 + 4 * resources.sizes().batch // sum(sizes)
+            fill = functools.partial(_fill, fillers, context.schema)
+            return builder.map(functools.partial(_in_slices, fill, most), context.schema)
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        sizes = [pa.repeat(filler, 1).nbytes for filler in self._fillers(builder.schema).values()]
-        if max(sizes) <= _SMALL_FILLER_BYTES:
-            return super()._build(context, builder)
-        most, fill = 1 + 4 * resources.sizes().batch // sum(sizes), self._function(builder.schema)
-        return builder.map(functools.partial(_in_slices, fill, most), self._schema(builder.schema))
+        bound = bound_map(
+            lambda result: functools.partial(_fill, fillers, result),
+            with_types(schema, {path: filler.type for path, filler in fillers.items()}),
+            width=len(names),
+            reads=[reading(names)],
+            columns=in_place(names),
+        )
+        return bound if max(sizes) <= _SMALL_FILLER_BYTES else replace(bound, build=build_in_slices)
 
 
-def _in_slices(function: RowFunction, most: int, stream: Stream, context: TaskContext) -> Stream:
+def _in_slices(function: BatchFunction, most: int, stream: Stream, context: StepContext) -> Stream:
     return (function(rows, context) for rows in in_slices(stream, most))
 
 
@@ -255,7 +249,7 @@ def _filler(value: Any, field: pa.Field) -> pa.Scalar:
 
 
 def _fill(
-    fillers: Mapping[FieldPath, pa.Scalar], schema: pa.Schema, rows: Batch, _: TaskContext
+    fillers: Mapping[FieldPath, pa.Scalar], schema: pa.Schema, rows: Batch, _: StepContext
 ) -> Batch:
     columns = {path: _filled(path.values(rows.data), own) for path, own in fillers.items()}
     return with_replaced(rows, schema, columns)

@@ -18,25 +18,61 @@ from recordmill.engine.compute.batch import (
     with_columns,
     with_fields,
 )
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import (
+    BatchFunction,
+    BoundStep,
+    Column,
+    Servable,
+    StepContext,
+    reading,
+)
+from recordmill.engine.logical.step import step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.sql.expressions import Expressions, Key, revision_of, with_column
 from recordmill.errors import DataError
 from recordmill.options import Sql
 from recordmill.schema import match_columns
+from recordmill.transforms.rows.row_step import RowStep
 
 
 @step
-class Derive(Step):
+class Derive(RowStep):
     """Adds or replaces columns. Every expression sees the row as it came in."""
 
     _wire_name = "Derive"
-    _row_by_row = True
-    _in_serving = "applied"
 
     columns: Annotated[dict[str, Sql], pydantic.Field(min_length=1)]
     """Name to expression. With `_` in the expression, the name may be a range or a pattern."""
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (given,) = inputs
+        texts = self._texts(given)
+        expressions = Expressions.check(texts, given)
+        singly = {name: Expressions.check({name: text}, given) for name, text in texts.items()}
+        schema = with_fields(given, expressions.schema)
+
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            return builder.map(
+                functools.partial(_derive, expressions, context.schema), context.schema
+            )
+
+        def load() -> BatchFunction:
+            is_each = all(single.uses == (name,) for name, single in singly.items())
+            is_alike = is_each and len({given.field(name).type for name in singly}) == 1
+            shares_one = is_alike and len(self.columns) == 1 < len(singly)
+            each = next(iter(singly.values())) if shares_one else None
+            return functools.partial(_derive_request, expressions, each, schema)
+
+        return BoundStep(
+            schema=schema,
+            reads=[reading(expressions.uses)],
+            columns={name: Column.of(single.uses) for name, single in singly.items()},
+            revision=revision_of((text for text, _ in texts.values()), given),
+            serving=Servable(load),
+            build=build,
+        )
 
     def _texts(self, schema: pa.Schema) -> dict[str, tuple[str, Key]]:
         texts: dict[str, tuple[str, Key]] = {}
@@ -49,59 +85,16 @@ class Derive(Step):
                 texts |= {name: (with_column(text, name), key) for name in names}
         return texts
 
-    def _expressions(self, schema: pa.Schema) -> Expressions:
-        return Expressions.check(self._texts(schema), schema)
-
-    def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
-        texts = self._texts(schema).items()
-        return {name: Expressions.check({name: own}, schema).uses for name, own in texts}
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return with_fields(inputs[0], self._expressions(inputs[0]).schema)
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return self._expressions(schema).uses
-
-    def _revision(self, *schemas: pa.Schema) -> int:
-        return revision_of((text for text, _ in self._texts(schemas[0]).values()), schemas[0])
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        schema = self._schema(builder.schema)
-        expressions = self._expressions(builder.schema), self._for_each_column(builder.schema)
-        return builder.map(functools.partial(_derive, *expressions, schema), schema)
-
-    def _for_each_column(self, schema: pa.Schema) -> Expressions | None:
-        """If one expression changes several columns of one type, each by itself: the first's."""
-        if len(self.columns) > 1:
-            return None
-        sources = self._made_from(schema)
-        is_own = all(tuple(used) == (name,) for name, used in sources.items())
-        if len(sources) < 2 or not is_own:
-            return None
-        if len({schema.field(name).type for name in sources}) > 1:
-            return None
-        name, text = next(iter(self._texts(schema).items()))
-        return Expressions.check({name: text}, schema)
-
 
 def _derive(
-    expressions: Expressions,
-    each: Expressions | None,
-    schema: pa.Schema,
-    stream: Stream,
-    context: TaskContext,
+    expressions: Expressions, schema: pa.Schema, stream: Stream, context: TaskContext
 ) -> Stream:
-    may_widen = not (context.serves or all(map(pa.types.is_primitive, expressions.schema.types)))
+    may_widen = not all(map(pa.types.is_primitive, expressions.schema.types))
     for group in grouped(stream, resources.sizes().query if context.reads_ahead else 1):
         if may_widen:
             yield from _sized_by_result(expressions, schema, group, context)
             continue
-        batches = [rows.data for rows in group]
-        values = (
-            _stacked(each, expressions.schema.names, batches) if each and context.serves else None
-        )
-        values = values or expressions.evaluate(batches, context.label, prepared=context.serves)
+        values = expressions.evaluate([rows.data for rows in group], context.label)
         columns, start = dict(zip(expressions.schema.names, values, strict=True)), 0
         for rows in group:
             own = {name: column.slice(start, rows.size) for name, column in columns.items()}
@@ -123,15 +116,28 @@ def _sized_by_result(
             start += values.num_rows
 
 
+def _derive_request(
+    expressions: Expressions,
+    each: Expressions | None,
+    schema: pa.Schema,
+    rows: Batch,
+    context: StepContext,
+) -> Batch:
+    """`each` is set if one expression changes several columns of one type, each by itself."""
+    names = expressions.schema.names
+    values = _stacked(each, names, rows.data) if each else None
+    values = values or expressions.evaluate([rows.data], context.label, prepared=True)
+    return with_columns(rows, schema, dict(zip(names, values, strict=True)))
+
+
 def _stacked(
-    each: Expressions, names: Sequence[str], batches: Sequence[pa.RecordBatch]
+    each: Expressions, names: Sequence[str], batch: pa.RecordBatch
 ) -> list[pa.Array] | None:
     """For a few rows, DuckDB's time goes by the number of expressions, so the columns share one."""
-    column = pa.concat_arrays([batch.column(name) for name in names for batch in batches])
+    column = pa.concat_arrays(batch.select(names).columns)
     try:
         (values,) = each.evaluate([pa.record_batch([column], list(each.uses))], "", prepared=True)
     except DataError:
         # The message would name the wrong column.
         return None
-    size = len(values) // len(names)
-    return [values.slice(number * size, size) for number in range(len(names))]
+    return [values.slice(number * len(batch), len(batch)) for number in range(len(names))]

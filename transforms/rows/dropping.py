@@ -11,10 +11,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.contracts import Sink
 from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_positions
 from recordmill.engine.compute.streams import sorted_ids
-from recordmill.engine.logical.step import InServing, Step
+from recordmill.engine.logical.step import KEEPS_SOME, Fingerprint, RowFacts, Signature, Step
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import FILTERED, Metrics
 from recordmill.engine.runtime.partition import Partition
@@ -32,64 +31,58 @@ class DroppingStep(Step):
     if TYPE_CHECKING:
         dropped: str | None
 
-    _in_serving: ClassVar[InServing] = "left out"
     _explanations: ClassVar[tuple[str, ...]] = (REASON,)
     """The text columns that a dropped row gains."""
 
-    @property
-    def _parts(self) -> list[str]:
-        return ["", _DROPPED] if self.dropped else [""]
+    def signature(self) -> Signature:
+        if not self.dropped:
+            return Signature(rows=self._rows)
+        from recordmill.io_connectors.formats.parquet.sink import DroppedSink
 
-    def _part_schema(self, part: str, *inputs: pa.Schema) -> pa.Schema:
-        schema = self._schema(*inputs)
-        for name in self._explanations if part else ():
+        sink = DroppedSink(path=self.dropped, allow_empty=True, text=getattr(self, "text", None))
+        return Signature(rows=self._rows, outputs=["", _DROPPED], sinks={_DROPPED: sink})
+
+    def fingerprint(self) -> Fingerprint:
+        # Where dropped rows go changes no row, and so no file that is fitted below.
+        name, options = super().fingerprint().options
+        return Fingerprint([name, {key: options[key] for key in options if key != _DROPPED}])
+
+    @property
+    def _rows(self) -> RowFacts:
+        return KEEPS_SOME
+
+    def _schemas(self, schema: pa.Schema) -> dict[str, pa.Schema]:
+        """By part, for an input of `schema`."""
+        if not self.dropped:
+            return {"": schema}
+        explained = schema
+        for name in self._explanations:
             if name in schema.names:
                 reason = f"dropped rows gain a column '{name}'. Rename yours with select."
                 raise ConfigError(reason, key=_DROPPED)
-            schema = schema.append(pa.field(name, pa.string()))
-        return schema
-
-    def _own_sinks(self, overwrite: bool) -> dict[str, Sink]:
-        if not self.dropped:
-            return {}
-        from recordmill.io_connectors.formats.parquet.sink import DroppedSink
-
-        sink = DroppedSink(
-            path=self.dropped,
-            if_exists="overwrite" if overwrite else "error",
-            allow_empty=True,
-            text=getattr(self, "text", None),
-        )
-        return {_DROPPED: sink}
-
-    def _identity(self) -> Any:
-        # Where dropped rows go changes no row, and so no file that is fitted below.
-        name, options = super()._identity()
-        return [name, {key: value for key, value in options.items() if key != _DROPPED}]
+            explained = explained.append(pa.field(name, pa.string()))
+        return {"": schema, _DROPPED: explained}
 
     def _dropping(
-        self, reasons: Sequence[str], judge: Callable[[Verdicts], PlanBuilder], *inputs: PlanBuilder
-    ) -> PlanBuilder | dict[str, PlanBuilder]:
-        """`judge` gives the flow of what the verdicts make of each batch."""
-        context, schemas = inputs[0].context, [builder.schema for builder in inputs]
-        context.check(_Reasons(context.label))
+        self, reasons: Sequence[str], judge: Callable[[Verdicts], PlanBuilder], builder: PlanBuilder
+    ) -> dict[str, PlanBuilder]:
+        """`judge` gives what the verdicts make of each batch."""
+        builder.context.check(_Reasons(builder.context.label))
         if not self.dropped:
-            return judge(Verdicts(reasons, inputs[0].schema, keeps_dropped=False))
-        explained = self._part_schema(_DROPPED, *schemas)
+            return {"": judge(Verdicts(reasons, builder.schema, keeps_dropped=False))}
+        explained = self._schemas(builder.schema)[_DROPPED]
         kept, dropped = judge(Verdicts(reasons, explained, keeps_dropped=True)).divide(2)
-        plain = functools.partial(_plain, schemas[0])
-        return {"": kept.map_batches(plain, schemas[0]), _DROPPED: dropped.sized(dropped.size / 4)}
+        kept = kept.map_batches(functools.partial(_plain, builder.schema), builder.schema)
+        return {"": kept, _DROPPED: dropped.sized(dropped.size / 4)}
 
     def _dropping_positions(
         self, reason: str, builder: PlanBuilder, positions: PlanBuilder
-    ) -> PlanBuilder | dict[str, PlanBuilder]:
-        """Drops each row whose place is among the ids of `positions`."""
+    ) -> dict[str, PlanBuilder]:
+        """Drops each row whose position is among the ids of `positions`."""
 
         def judge(verdicts: Verdicts) -> PlanBuilder:
-            without = functools.partial(_without, verdicts)
-            return builder.map_partitions(
-                without, verdicts.schema, beside=[positions], needs=PositionPartitioning()
-            )
+            without, needs = functools.partial(_without, verdicts), PositionPartitioning()
+            return builder.map_partitions(without, verdicts.schema, beside=[positions], needs=needs)
 
         return self._dropping([reason], judge, builder)
 

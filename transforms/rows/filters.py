@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
@@ -18,50 +17,39 @@ from recordmill.engine.compute.batch import (
 )
 from recordmill.engine.compute.fields import columns_of, match_fields, named_values
 from recordmill.engine.compute.hashing import key_hash
-from recordmill.engine.logical.step import RowStep, Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.plan_nodes import Selection
+from recordmill.engine.logical.step import KEEPS_SOME, Signature, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import FILTERED
-from recordmill.engine.runtime.task import RowFunction, TaskContext
-from recordmill.engine.sql import syntax
-from recordmill.engine.sql.bounds import bounds_of
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.sql.expressions import Expressions, revision_of
-from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
-from recordmill.provenance import Bounds
 from recordmill.randomness import scramble, uniform
 
 
 @step
-class Filter(RowStep):
+class Filter(Selection):
     """Keeps the rows for which a condition is true."""
 
     _wire_name = "Filter"
-    _in_serving = "left out"
-    _is_filter = True
 
     where: Sql
     """A SQL condition. A row for which it is null is dropped."""
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return _condition(self.where, schema).uses
+    def signature(self) -> Signature:
+        return Signature(rows=KEEPS_SOME)
 
-    def _revision(self, *schemas: pa.Schema) -> int:
-        return revision_of([self.where], schemas[0])
-
-    def _bounds(self) -> Bounds:
-        return bounds_of(self.where)
-
-    def _may_keep(self, known: pa.RecordBatch) -> pa.Array:
-        kept = pa.repeat(True, known.num_rows)
-        for term in syntax.conjuncts(self.where):
-            # A term that needs other columns, or that fails, is left for the rows.
-            with contextlib.suppress(ConfigError, DataError):
-                (value,) = _condition(term, known.schema).evaluate([known], "")
-                kept = pc.and_(kept, value.fill_null(False))
-        return kept
-
-    def _function(self, schema: pa.Schema) -> RowFunction:
-        return functools.partial(_filter, _condition(self.where, schema))
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (schema,) = inputs
+        condition = _condition(self.where, schema)
+        return BoundStep(
+            schema=schema,
+            reads=[reading(condition.uses)],
+            revision=revision_of([self.where], schema),
+            build=lambda _, builder: builder.map_batches(functools.partial(_filter, condition)),
+        )
 
 
 @step
@@ -69,8 +57,6 @@ class Sample(Step):
     """Keeps each row, or each key with all its rows, by a seeded chance."""
 
     _wire_name = "Sample"
-    _row_by_row = True
-    _in_serving = "left out"
 
     fraction: Annotated[float, pydantic.Field(ge=0, le=1)]
     """The chance of being kept."""
@@ -81,27 +67,25 @@ class Sample(Step):
     seed: int | None = None
     """By default, the job's seed."""
 
-    @property
-    def _draws_by_id(self) -> bool:  # type: ignore[override]
-        return not self.key
+    def signature(self) -> Signature:
+        return Signature(rows=replace(KEEPS_SOME, is_random=not self.key))
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        condition = _condition(self.where, schema).uses if self.where else ()
-        return [*columns_of(match_fields(schema, self.key or [], "key")), *condition]
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (schema,) = inputs
+        condition = _condition(self.where, schema) if self.where else None
+        key = match_fields(schema, self.key or [], "key")
 
-    def _revision(self, *schemas: pa.Schema) -> int:
-        return revision_of(filter(None, [self.where]), schemas[0])
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            seed = builder.random_salt("sample", self.seed)
+            sample = functools.partial(_sample, self.fraction, list(map(str, key)), condition, seed)
+            return builder.map_batches(sample).with_lineage(draws=builder.lineage.draws + 1)
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        sample = functools.partial(
-            _sample,
-            self.fraction,
-            list(map(str, match_fields(builder.schema, self.key or [], "key"))),
-            _condition(self.where, builder.schema) if self.where else None,
-            builder.random_salt("sample", self.seed),
+        return BoundStep(
+            schema=schema,
+            reads=[reading([*columns_of(key), *(condition.uses if condition else ())])],
+            revision=revision_of(filter(None, [self.where]), schema),
+            build=build,
         )
-        return builder.map_batches(sample).with_lineage(draws=builder.lineage.draws + 1)
 
 
 def _condition(where: str, schema: pa.Schema) -> Expressions:

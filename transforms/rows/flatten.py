@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 
 from recordmill.engine.compute.batch import Batch
-from recordmill.engine.logical.step import RowStep, step
-from recordmill.engine.runtime.task import RowFunction, TaskContext
+from recordmill.engine.logical.bound_step import BoundStep, Column, StepContext, Use, reading
+from recordmill.engine.logical.step import step
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.flattening import flat_schema, flatten, has_struct
 from recordmill.options import Names
 from recordmill.schema import first_repeat, match_columns, type_name
+from recordmill.transforms.rows.row_step import RowStep, bound_map
 
 
 @step
@@ -28,6 +29,24 @@ class Flatten(RowStep):
     columns: Names | None = None
     """Names, ranges or patterns. By default, every column that holds a struct."""
 
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (schema,) = inputs
+        structs, fields = self._structs(schema), []
+        columns: dict[str, Column] = {}
+        for field in schema:
+            leaves = list(flat_schema(pa.schema([field]))) if field.name in structs else [field]
+            fields += leaves
+            columns |= {leaf.name: Column.of([field.name]) for leaf in leaves if leaf is not field}
+        if repeated := first_repeat(field.name for field in fields):
+            reason = f"two columns would be called '{repeated}'. Rename one with select."
+            raise ConfigError(reason, key="columns")
+        return bound_map(
+            lambda result: functools.partial(_flatten, structs, result),
+            pa.schema(fields),
+            reads=[reading(match_columns(schema, self.columns or [], "columns"), Use.WHOLE)],
+            columns=columns,
+        )
+
     def _structs(self, schema: pa.Schema) -> list[str]:
         names = match_columns(schema, self.columns, "columns") if self.columns else schema.names
         for field in (schema.field(name) for name in self.columns or () if name in schema.names):
@@ -36,35 +55,8 @@ class Flatten(RowStep):
                 raise ConfigError(reason, key="columns")
         return [name for name in names if has_struct(schema.field(name).type)]
 
-    def _fields(self, schema: pa.Schema) -> Iterator[tuple[str, pa.Field]]:
-        """Each of the output's fields, and the column that it comes from."""
-        structs = self._structs(schema)
-        for field in schema:
-            own = flat_schema(pa.schema([field])) if field.name in structs else [field]
-            yield from ((field.name, one) for one in own)
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        schema = pa.schema(field for _, field in self._fields(inputs[0]))
-        if repeated := first_repeat(schema.names):
-            reason = f"two columns would be called '{repeated}'. Rename one with select."
-            raise ConfigError(reason, key="columns")
-        return schema
-
-    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        named = match_columns(inputs[0], self.columns or [], "columns")
-        return [{name for name, f in self._fields(inputs[0]) if f.name in wanted} | set(named)]
-
-    def _looks_at(self, *inputs: pa.Schema) -> set[str]:
-        return set(self._structs(inputs[0]))
-
-    def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
-        return {field.name: [name] for name, field in self._fields(schema) if field.name != name}
-
-    def _function(self, schema: pa.Schema) -> RowFunction:
-        return functools.partial(_flatten, self._structs(schema), self._schema(schema))
-
-
-def _flatten(structs: Sequence[str], schema: pa.Schema, rows: Batch, _: TaskContext) -> Batch:
+def _flatten(structs: Sequence[str], schema: pa.Schema, rows: Batch, _: StepContext) -> Batch:
     columns = []
     for name, column in zip(rows.data.schema.names, rows.data.columns, strict=True):
         columns += [own for _, own in flatten(name, column)] if name in structs else [column]

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
+from recordmill.engine.compute.fields import columns_of, match_fields
 from recordmill.engine.compute.hashing import key_hash
 from recordmill.engine.compute.lists import null_like, replace_items, with_items
-from recordmill.engine.logical.step import RowStep, step
-from recordmill.engine.runtime.task import RowFunction
+from recordmill.engine.logical.bound_step import BoundStep, Use, reading
+from recordmill.engine.logical.step import step
 from recordmill.options import Names
+from recordmill.transforms.rows.row_step import RowStep, bound_map, in_place
 
 
 @step
@@ -23,7 +23,6 @@ class Hash(RowStep):
     """Replaces each value, or each item of a list, with its key hash modulo `buckets`."""
 
     _wire_name = "Hash"
-    _column_by_column = True
 
     columns: Names
     """Names, ranges or patterns. Null stays null."""
@@ -32,26 +31,18 @@ class Hash(RowStep):
     seed: Annotated[int, pydantic.Field(ge=0, lt=2**64)] = 0
     """The hash's seed. It does not follow the job's, so that serving can repeat it."""
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return columns_of(self._paths(schema))
-
-    def _paths(self, schema: pa.Schema) -> list[FieldPath]:
-        return match_fields(schema, self.columns, "columns")
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
         (schema,) = inputs
-        return with_items(schema, self._paths(schema), pa.int64())
-
-    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
-        return {name: [self.buckets, self.seed] for name in self._uses(schema)}
-
-    def _type_bound(self, schema: pa.Schema) -> Sequence[str]:
-        return self._uses(schema)
-
-    def _function(self, schema: pa.Schema) -> RowFunction:
-        bucket = functools.partial(_bucket, self.buckets, self.seed)
-        mappers = dict.fromkeys(map(str, self._paths(schema)), bucket)
-        return functools.partial(replace_items, mappers, self._schema(schema))
+        paths = match_fields(schema, self.columns, "columns")
+        names, bucket = columns_of(paths), functools.partial(_bucket, self.buckets, self.seed)
+        mappers = dict.fromkeys(map(str, paths), bucket)
+        return bound_map(
+            lambda result: functools.partial(replace_items, mappers, result),
+            with_items(schema, paths, pa.int64()),
+            width=len(names),
+            reads=[reading(names, Use.TYPED)],
+            columns=in_place(names, encoding=[self.buckets, self.seed]),
+        )
 
 
 def _bucket(buckets: int, seed: int, values: pa.Array) -> pa.Array:

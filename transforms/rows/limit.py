@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+import pyarrow as pa
 import pydantic
 
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep
+from recordmill.engine.logical.step import KEEPS_SOME, Signature, Step, step
 from recordmill.engine.runtime.metrics import FILTERED
 
 
@@ -14,10 +17,14 @@ class Limit(Step):
     """Keeps the first rows. One worker reads until it has them."""
 
     _wire_name = "Limit"
-    _in_serving = "left out"
 
     rows: pydantic.NonNegativeInt
     """How many to keep."""
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        return inputs[0].head(self.rows, FILTERED)
+    def signature(self) -> Signature:
+        return Signature(rows=replace(KEEPS_SOME, depends_on="earlier rows"))
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        return BoundStep(
+            schema=inputs[0], build=lambda _, builder: builder.head(self.rows, FILTERED)
+        )

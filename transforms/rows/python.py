@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 
 import pyarrow as pa
@@ -12,8 +11,17 @@ import pydantic
 
 from recordmill.batches import no_rows
 from recordmill.engine.compute.keys import Key
-from recordmill.engine.logical.step import InServing, Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, Servable, StepResources, reading
+from recordmill.engine.logical.step import (
+    Fingerprint,
+    RowFacts,
+    Signature,
+    Step,
+    given_options,
+    step,
+)
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.engine.user_code import arguments as secrets
 from recordmill.engine.user_code.fingerprint import defining_file, other_code
@@ -37,7 +45,6 @@ class Python(Step):
 
     _wire_name = "Python"
     _later_options = ("key", "order_by", "depends_on")
-    _keeps_ids = False
 
     function: Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]
     """`module:function`, importable on every worker or found in the working directory."""
@@ -56,50 +63,58 @@ class Python(Step):
         if self.order_by and not self.key:
             raise ConfigError("needs `key`. To order all rows, put a sort above.", key="order_by")
 
-    @property
-    def _row_by_row(self) -> bool:  # type: ignore[override]
-        return not self.key
+    def signature(self) -> Signature:
+        by_key = RowFacts(depends_on="key", key=self.key or (), whole_inputs=(0,))
+        return Signature(rows=by_key if self.key else RowFacts(depends_on="row"))
 
-    @property
-    def _whole_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
-        return (0,) if self.key else ()
+    def fingerprint(self) -> Fingerprint:
+        function = self._loaded()
+        files = [checksums_below(path, "depends_on") for path in self.depends_on or ()]
+        return Fingerprint(
+            [super().fingerprint().options, defining_file(function), *files],
+            code=other_code(self.function, function) | secrets.hashes(self.arguments or {}),
+        )
 
-    @property
-    def _in_serving(self) -> InServing:  # type: ignore[override]
-        return "refused" if self.key else "applied"
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (given,) = inputs
+        order, key = (
+            ByColumns.parse(self.order_by or [], given, "order_by"),
+            Key.parse(self.key, given, "key"),
+        )
+        function, arguments = (
+            UserFunction(self.function, os.getcwd(), self._loaded()),
+            self.arguments or {},
+        )
+        schema = self._result_schema(function.loaded, given)
+        apply = functools.partial(apply_function, function, arguments, schema)
 
-    def _made_from(self, schema: pa.Schema) -> dict[str, list[str]]:
-        # Only the function knows. A column that keeps its name is taken to come from itself.
-        return {name: [] for name in self._schema(schema).names if name not in schema.names}
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            if self.key:
+                return map_groups(builder, apply, schema, key, order)
+            return map_function(builder, apply, schema)
 
-    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
-        secrets.refuse_literal(self.arguments or {}, schema.names)
-        return super()._served_options(schema) | {"depends_on": None}
+        def stored_options() -> dict[str, Any]:
+            secrets.refuse_literal(arguments, given.names)
+            return given_options(self) | {"depends_on": None}
 
-    def _grouping(self, schema: pa.Schema) -> tuple[Key, ByColumns]:
-        order = ByColumns.parse(self.order_by or [], schema, "order_by")
-        return Key.parse(self.key, schema, "key"), order
+        return BoundStep(
+            schema=schema,
+            reads=[reading(given.names)],
+            # A column that keeps its name is taken to come from itself.
+            columns={n: Column.of({n} & set(given.names), kind="opaque") for n in schema.names},
+            resources=StepResources(holds_gil=True),
+            serving=None if self.key else Servable(lambda: apply, stored_options),
+            build=build,
+        )
 
     def _loaded(self) -> Any:
         return load_user_code(self.function, os.getcwd(), "function")
 
-    def _identity(self) -> Any:
-        files = [checksums_below(path, "depends_on") for path in self.depends_on or ()]
-        return [super()._identity(), defining_file(self._loaded()), *files]
-
-    def _user_code(self) -> Mapping[str, str]:
-        return other_code(self.function, self._loaded()) | secrets.hashes(self.arguments or {})
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        self._grouping(schema)
-        return list(schema.names)
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        function = self._loaded()
+    def _result_schema(self, function: Any, given: pa.Schema) -> pa.Schema:
         if self.schema is not None:
             return parse_schema(self.schema)
         try:
-            result = call_function(function, self.arguments or {}, no_rows(inputs[0]))
+            result = call_function(function, self.arguments or {}, no_rows(given))
         except Exception as failure:
             raise ConfigError(
                 f"called with no rows, to learn its schema, it raised {type(failure).__name__}: "
@@ -107,18 +122,10 @@ class Python(Step):
                 key="function",
             ) from failure
         for field in result.schema:
-            if pa.types.is_null(field.type) and field not in list(inputs[0]):
+            if pa.types.is_null(field.type) and field not in list(given):
                 raise ConfigError(
                     f"a call with no rows does not show the type of column '{field.name}'. "
                     "Give its array a type, or give `schema`.",
                     key="function",
                 )
         return standard_schema(result.schema)
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        schema = self._schema(inputs[0].schema)
-        function = UserFunction(self.function, os.getcwd(), self._loaded())
-        apply = functools.partial(apply_function, function, self.arguments or {}, schema)
-        if not self.key:
-            return map_function(inputs[0], apply, schema)
-        return map_groups(inputs[0], apply, schema, *self._grouping(inputs[0].schema))

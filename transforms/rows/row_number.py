@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -13,8 +14,10 @@ from recordmill.engine.compute.batch import (
     with_fields,
     with_positions,
 )
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column
+from recordmill.engine.logical.step import ONE_TO_ONE, Signature, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import RowNumbering
@@ -29,13 +32,16 @@ class RowNumber(Step):
     column: str = "row"
     """The new column's name."""
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return with_fields(inputs[0], [pa.field(self.column, pa.int64())])
+    def signature(self) -> Signature:
+        return Signature(rows=replace(ONE_TO_ONE, depends_on="earlier rows"))
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        schema = self._schema(inputs[0].schema)
-        number = functools.partial(_number, self.column, schema)
-        return inputs[0].map_partitions(number, schema, needs=RowNumbering())
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            number = functools.partial(_number, self.column, context.schema)
+            return builder.map_partitions(number, context.schema, needs=RowNumbering())
+
+        schema = with_fields(inputs[0], [pa.field(self.column, pa.int64())])
+        return BoundStep(schema=schema, columns={self.column: Column()}, build=build)
 
 
 def _number(column: str, schema: pa.Schema, partition: Partition, _: TaskContext) -> Stream:

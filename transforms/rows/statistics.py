@@ -13,7 +13,8 @@ from recordmill.batches import coalesce
 from recordmill.engine.compute.batch import Stream, anonymous
 from recordmill.engine.compute.distributions import Distribution
 from recordmill.engine.compute.fields import find_field, named_values
-from recordmill.engine.physical.builder import BroadcastRef, PlanBuilder
+from recordmill.engine.physical.build_context import BroadcastRef
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import DataError

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import pyarrow as pa
 import pydantic
 
 from recordmill.engine.compute.fields import columns_of, match_fields
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.plan_nodes import ShardAssignment
+from recordmill.engine.logical.step import ONE_TO_ONE, Signature, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.shuffle.partitioning import RandomPartitioning
 from recordmill.engine.shuffle.sharding import (
     MAX_SHARDS,
@@ -24,13 +27,10 @@ from recordmill.randomness import salt
 
 
 @step
-class AssignShards(Step):
+class AssignShards(ShardAssignment):
     """Assigns every row to a shard. Give one of the three sizes."""
 
     _wire_name = "AssignShards"
-    _row_by_row = True
-    _assigns_shards = True
-    _in_serving = "left out"
 
     num_shards: Annotated[int, pydantic.Field(ge=1, le=MAX_SHARDS)] | None = None
     """How many shards to write."""
@@ -54,28 +54,26 @@ class AssignShards(Step):
         if (self.by == "key") != (self.key is not None):
             raise ConfigError("`by: key` and `key` go together.", key="key" if self.key else "by")
 
-    @property
-    def _draws_by_id(self) -> bool:  # type: ignore[override]
-        return self.shuffle
+    def signature(self) -> Signature:
+        return Signature(rows=replace(ONE_TO_ONE, is_random=self.shuffle))
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return columns_of(match_fields(schema, self.key or [], "key"))
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        seed = salt("shuffle", context.seed(self.seed)) if self.shuffle else None
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        key = match_fields(inputs[0], self.key or [], "key")
         size: dict[str, Any] = {
             "count": self.num_shards,
             "rows": self.rows_per_shard,
             "bytes": self.bytes_per_shard,
         }
-        if self.by == "order":
-            return (
-                builder if seed is None else builder.repartition(RandomPartitioning(seed))
-            ).repartition(ContiguousSharding(**size))
-        if self.by != "file":
-            key = tuple(map(str, match_fields(builder.schema, self.key or [], "key")))
-            return builder.repartition(RoundRobin(key=key, seed=seed, **size))
-        if not builder.node.properties.from_files:
-            raise FileSharding.refusal()
-        return builder.repartition(FileSharding(seed=seed, **size))
+
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            seed = salt("shuffle", context.seed(self.seed)) if self.shuffle else None
+            if self.by == "order":
+                ordered = builder if seed is None else builder.repartition(RandomPartitioning(seed))
+                return ordered.repartition(ContiguousSharding(**size))
+            if self.by != "file":
+                return builder.repartition(RoundRobin(key=tuple(map(str, key)), seed=seed, **size))
+            if not builder.node.properties.from_files:
+                raise FileSharding.refusal()
+            return builder.repartition(FileSharding(seed=seed, **size))
+
+        return BoundStep(schema=inputs[0], reads=[reading(columns_of(key))], build=build)

@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
+import pyarrow as pa
 import pydantic
 
 from recordmill.engine.compute.batch import (
     Stream,
     with_positions,
 )
-from recordmill.engine.logical.step import Share, Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep
+from recordmill.engine.logical.plan_nodes import InputShare, RowShare
+from recordmill.engine.logical.step import KEEPS_SOME, Signature, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import SKIPPED
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import RowNumbering
 from recordmill.errors import ConfigError
-from recordmill.provenance import Bounds
 
 # TensorFlow's numbers, and the false that YAML 1.1 tools make of a bare `off`.
 _NUMBERED = {"-1": "off", "0": "auto", "1": "file", "2": "data", "3": "hint", "false": "off"}
@@ -42,15 +46,13 @@ def _check_index(index: int, num_workers: int) -> None:
 
 
 @step
-class ShardHint(Step):
+class ShardHint(RowShare):
     """Marks where an `auto_shard` with `policy: hint` takes every Nth row.
 
     With its own `num_workers` and `index` it does so by itself.
     """
 
     _wire_name = "ShardHint"
-    _marks_share = True
-    _in_serving = "left out"
 
     num_workers: pydantic.PositiveInt | None = None
     """How many jobs share the input."""
@@ -66,31 +68,29 @@ class ShardHint(Step):
             _check_index(self.index, self.num_workers)
 
     @property
-    def _row_by_row(self) -> bool:  # type: ignore[override]
-        return self.num_workers is None
-
-    @property
-    def _takes_share(self) -> bool:  # type: ignore[override]
+    def takes_share(self) -> bool:
         return (self.num_workers or 1) > 1 and self.policy != "off"
 
-    def _bounds(self) -> Bounds:
-        share = {f"share of {self.num_workers}": (self.index, self.index)}
-        return dict(share) if self._takes_share else {}
+    def signature(self) -> Signature:
+        by_position = replace(KEEPS_SOME, depends_on="earlier rows")
+        return Signature(rows=KEEPS_SOME if self.num_workers is None else by_position)
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        if self.num_workers is None or self.index is None or self.policy == "off":
-            return inputs[0]
-        keep = functools.partial(_keep_share, self.index, self.num_workers)
-        shared = inputs[0].map_partitions(keep, needs=RowNumbering(rereads=True))
-        return shared.sized(inputs[0].size // self.num_workers)
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            if self.num_workers is None or self.index is None or self.policy == "off":
+                return builder
+            keep = functools.partial(_keep_share, self.index, self.num_workers)
+            shared = builder.map_partitions(keep, needs=RowNumbering(rereads=True))
+            return shared.sized(builder.size // self.num_workers)
+
+        return BoundStep(schema=inputs[0], build=build)
 
 
 @step
-class AutoShard(Step):
+class AutoShard(InputShare):
     """Keeps this job's part of the input. Wherever it stands, it moves up to the source."""
 
     _wire_name = "AutoShard"
-    _in_serving = "left out"
 
     num_workers: pydantic.PositiveInt
     """How many jobs share the input."""
@@ -102,10 +102,8 @@ class AutoShard(Step):
     def __post_init__(self) -> None:
         _check_index(self.index, self.num_workers)
 
-    @property
-    def _share(self) -> Share:
-        by_position = functools.partial(ShardHint, num_workers=self.num_workers, index=self.index)
-        return Share(self.index, self.num_workers, self.policy, by_position)
+    def by_position(self) -> ShardHint:
+        return ShardHint(num_workers=self.num_workers, index=self.index)
 
 
 def _keep_share(index: int, count: int, partition: Partition, context: TaskContext) -> Stream:

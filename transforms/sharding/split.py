@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -16,10 +16,13 @@ from recordmill.engine.compute.batch import (
     Batch,
     Stream,
 )
-from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
+from recordmill.engine.compute.fields import columns_of, match_fields
 from recordmill.engine.compute.keys import Key
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.plan_nodes import Parts
+from recordmill.engine.logical.step import ONE_TO_ONE, Signature, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import Metrics, part_count
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.by_columns import ByColumns
@@ -37,12 +40,11 @@ PartName = Annotated[str, pydantic.Field(pattern=r"^[\w-]+$")]
 
 
 @step
-class Split(Step):
+class Split(Parts):
     """Divides the rows into named parts. In Python it gives a dict of collections."""
 
     _wire_name = "Split"
     _later_options = (*_OF_LAST, "allow_leak")
-    _in_serving = "left out"
 
     fractions: dict[PartName, Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
     """Part to its share. The shares add up to 1."""
@@ -87,27 +89,69 @@ class Split(Step):
             raise ConfigError("only one part can take the rest.", key="where")
 
     @property
-    def _row_by_row(self) -> bool:  # type: ignore[override]
-        return not (self.stratify or self.last)
+    def parts_must_agree(self) -> bool:
+        # Conditions with no part for training only send rows their several ways.
+        return not self.allow_leak and (not self.where or "train" in self.where)
 
-    @property
-    def _whole_inputs(self) -> tuple[int, ...]:  # type: ignore[override]
-        return (0,) if self.last else ()
+    def signature(self) -> Signature:
+        rows = replace(ONE_TO_ONE, count="fewer", is_random=bool(self.fractions and not self.key))
+        if self.stratify:
+            rows = replace(rows, depends_on="key", key=self.stratify)
+        elif self.last:
+            rows = replace(rows, depends_on="key", key=self.key or (), whole_inputs=(0,))
+        return Signature(rows=rows, outputs=self._parts)
 
-    @property
-    def _draws_by_id(self) -> bool:  # type: ignore[override]
-        return bool(self.fractions and not self.key)
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (schema,) = inputs
+        latest = self._latest(schema) if self.last else None
+        conditions = Expressions.conditions(self._conditions, schema) if self.where else None
+        key = match_fields(
+            schema, self.key or self.stratify or [], "key" if self.key else "stratify"
+        )
+        names, mark = list(map(str, key)), functools.partial(_mark, self._parts)
+
+        def tagged(builder: PlanBuilder) -> PlanBuilder:
+            if latest:
+                return latest.tagged(builder, mark)
+            seed = builder.random_salt("split", self.seed)
+            edges = np.cumsum(list((self.fractions or {}).values()))[:-1]
+            if self.stratify:
+                return stratified(builder, names, edges, seed, mark)
+            if self.key:
+                # A key's part must not change when a sample is added above; only splits nest.
+                seed = salt("split", builder.context.seed(self.seed), builder.lineage.splits)
+            choose = functools.partial(_by_chance, names, edges, seed)
+            if conditions:
+                choose = functools.partial(_by_condition, conditions, self._parts)
+            return builder.map(functools.partial(mark, choose), sees_every_row=True)
+
+        def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
+            if not self.allow_empty:
+                excused = set(filter(context.may_be_empty, self._parts))
+                context.check(_NoEmptyPart(context.label, self._parts, excused))
+            above = builder.lineage
+            counted = tagged(builder).with_lineage(draws=above.draws + 1, splits=above.splits + 1)
+            parts = zip(self._parts, counted.divide(len(self._parts)), strict=True)
+            return {
+                n: part.sized(builder.size * (self.fractions or {}).get(n, 1)) for n, part in parts
+            }
+
+        return BoundStep(
+            schema=schema,
+            reads=[
+                reading(
+                    latest.uses if latest else conditions.uses if conditions else columns_of(key)
+                )
+            ],
+            revision=revision_of((text for text, _ in self._conditions.values()), schema),
+            build=build,
+        )
 
     @property
     def _parts(self) -> list[str]:
         if self.last:
             return [self.rest or "rest", *self.last]
         return list(self.fractions or self.where or ())
-
-    @property
-    def _parts_must_agree(self) -> bool:
-        # Conditions with no part for training only send rows their several ways.
-        return not self.allow_leak and (not self.where or "train" in self.where)
 
     @property
     def _conditions(self) -> dict[str, tuple[str, tuple[str | int, ...]]]:
@@ -120,55 +164,6 @@ class Split(Step):
         if not (self.key or self.order_by):
             raise ConfigError("needs `key`, `order_by` or both.", key="last")
         return Latest(key, order, counts, self.min_rows or sum(counts) + 1)
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        if self.last:
-            return self._latest(schema).uses
-        if self.where:
-            return Expressions.conditions(self._conditions, schema).uses
-        return columns_of(self._paths(schema))
-
-    def _paths(self, schema: pa.Schema) -> list[FieldPath]:
-        return match_fields(
-            schema, self.key or self.stratify or [], "key" if self.key else "stratify"
-        )
-
-    def _revision(self, *schemas: pa.Schema) -> int:
-        return revision_of((text for text, _ in self._conditions.values()), schemas[0])
-
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> dict[str, PlanBuilder]:
-        (builder,) = inputs
-        if not self.allow_empty:
-            context.check(_NoEmptyPart(context.label, self._parts, context.may_be_empty))
-        above = builder.lineage
-        return {
-            name: part.sized(builder.size * (self.fractions or {}).get(name, 1)).with_lineage(
-                draws=above.draws + 1,
-                parts=(*above.parts, (context.label, name)),
-                allow_empty=above.allow_empty or self.allow_empty,
-            )
-            for name, part in zip(
-                self._parts, self._tagged(builder).divide(len(self._parts)), strict=True
-            )
-        }
-
-    def _tagged(self, builder: PlanBuilder) -> PlanBuilder:
-        columns = list(map(str, self._paths(builder.schema)))
-        seed = builder.random_salt("split", self.seed)
-        mark = functools.partial(_mark, self._parts)
-        if self.last:
-            return self._latest(builder.schema).tagged(builder, mark)
-        edges = np.cumsum(list((self.fractions or {}).values()))[:-1]
-        if self.stratify:
-            return stratified(builder, columns, edges, seed, mark)
-        if self.key:
-            # A key's part must not change when a sample is added above; only splits nest.
-            seed = salt("split", builder.context.seed(self.seed), len(builder.lineage.parts))
-        choose = functools.partial(_by_chance, columns, edges, seed)
-        if self.where:
-            conditions = Expressions.conditions(self._conditions, builder.schema)
-            choose = functools.partial(_by_condition, conditions, self._parts)
-        return builder.map(functools.partial(mark, choose), sees_every_row=True)
 
 
 def _mark(
@@ -215,13 +210,13 @@ def _by_condition(
 class _NoEmptyPart:
     label: str
     parts: Sequence[str]
-    excused: set[tuple[str, str]]
+    excused: set[str]
 
     def __call__(self, metrics: Metrics) -> None:
         counts = {name: metrics.counts[self.label, part_count(name)] for name in self.parts}
         for name, count in counts.items():
             # With no rows at all, the write has the better message.
-            if not count and any(counts.values()) and (self.label, name) not in self.excused:
+            if not count and any(counts.values()) and name not in self.excused:
                 raise DataError(
                     f"step '{self.label}': the part '{name}' is empty ({sum(counts.values()):,} "
                     "rows in all). Set `allow_empty: true` on the split if that is expected."

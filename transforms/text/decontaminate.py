@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -15,8 +16,10 @@ from numpy.typing import NDArray
 from recordmill.batches import list_items, list_offsets, map_entries
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.step import KEEPS_SOME, RowFacts, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
@@ -36,7 +39,6 @@ class Decontaminate(DroppingStep):
     """Drops each document that shares a run of words with an item of an evaluation set."""
 
     _wire_name = "Decontaminate"
-    _whole_inputs = (1,)
     _later_options = ("short_items",)
     _explanations = (REASON, "match")
 
@@ -53,11 +55,30 @@ class Decontaminate(DroppingStep):
     dropped: Location | None = None
     """A folder for the dropped rows, as Parquet with `reason` and the first `match`."""
 
-    def _given(self, inputs: int) -> Step:
-        return self
+    @property
+    def _rows(self) -> RowFacts:
+        return replace(KEEPS_SOME, whole_inputs=(1,))
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return [text_field(schema, self.text, "text").column]
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        path, columns = text_field(inputs[0], self.text, "text"), self._items(*inputs)
+        save = functools.partial(_save_grams, columns, self.ngram, self.short_items == "skip")
+
+        def build(
+            _: BuildContext, builder: PlanBuilder, items: PlanBuilder
+        ) -> dict[str, PlanBuilder]:
+            known = items.broadcast(save, _load_grams)
+
+            def judge(verdicts: Verdicts) -> PlanBuilder:
+                judging = functools.partial(_judged, path, self.ngram, verdicts)
+                whole = bool(self.dropped)
+                return builder.map_batches(
+                    judging, verdicts.schema, using=known, sees_every_row=whole
+                )
+
+            return self._dropping(["contaminated"], judge, builder)
+
+        reads = [reading([path.column]), reading(columns_of(columns))]
+        return BoundStep(schema=self._schemas(inputs[0]), reads=reads, build=build)
 
     def _items(self, *inputs: pa.Schema) -> list[FieldPath]:
         if len(inputs) != 2:
@@ -71,30 +92,6 @@ class Decontaminate(DroppingStep):
         if not texts:
             raise ConfigError("its rows have no column of text.", key="against")
         return texts
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        self._items(*inputs)
-        return inputs[0]
-
-    def _needs(self, wanted: set[str], *inputs: pa.Schema) -> list[set[str]]:
-        return [*super()._needs(wanted, inputs[0]), set(columns_of(self._items(*inputs)))]
-
-    def _build(
-        self, context: BuildContext, *inputs: PlanBuilder
-    ) -> PlanBuilder | dict[str, PlanBuilder]:
-        builder, items = inputs
-        path = text_field(builder.schema, self.text, "text")
-        columns = self._items(builder.schema, items.schema)
-        save = functools.partial(_save_grams, columns, self.ngram, self.short_items == "skip")
-        known = items.broadcast(save, _load_grams)
-        builder = builder.with_lineage(inputs={**builder.lineage.inputs, **items.lineage.inputs})
-
-        def judge(verdicts: Verdicts) -> PlanBuilder:
-            judging = functools.partial(_judged, path, self.ngram, verdicts)
-            whole = bool(self.dropped)
-            return builder.map_batches(judging, verdicts.schema, using=known, sees_every_row=whole)
-
-        return self._dropping(["contaminated"], judge, builder, items)
 
 
 def _holds_text(kind: pa.DataType) -> bool:

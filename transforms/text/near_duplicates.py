@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import functools
 import tempfile
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -30,8 +30,10 @@ from recordmill.engine.compute.batch import (
 from recordmill.engine.compute.fields import FieldPath
 from recordmill.engine.compute.int64_keys import sorted_order
 from recordmill.engine.compute.streams import POSITIONS, as_positions, in_slices
-from recordmill.engine.logical.step import step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.step import KEEPS_SOME, RowFacts, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import HashPartitioning, SinglePartition
@@ -52,7 +54,6 @@ class DeduplicateNear(DroppingStep):
     """Of documents that share most of their wording, keeps the first."""
 
     _wire_name = "DeduplicateNear"
-    _unshared_inputs = (0,)
 
     text: str = "text"
     """The column of documents. One with fewer than `ngram` words always stays."""
@@ -65,14 +66,21 @@ class DeduplicateNear(DroppingStep):
     dropped: Location | None = None
     """A folder for the dropped rows, as Parquet with a column `reason`."""
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return [text_field(schema, self.text, "text").column]
+    @property
+    def _rows(self) -> RowFacts:
+        return replace(KEEPS_SOME, depends_on="all", unshared_inputs=(0,))
+
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        path = text_field(inputs[0], self.text, "text")
+        return BoundStep(
+            schema=self._schemas(inputs[0]),
+            reads=[reading([path.column])],
+            build=functools.partial(self._build, path),
+        )
 
     def _build(
-        self, context: BuildContext, *inputs: PlanBuilder
-    ) -> PlanBuilder | dict[str, PlanBuilder]:
-        (builder,) = inputs
-        path = text_field(builder.schema, self.text, "text")
+        self, path: FieldPath, _: BuildContext, builder: PlanBuilder
+    ) -> dict[str, PlanBuilder]:
         hashing = functools.partial(_bands, path, self.ngram, self.bands, self.rows)
         bands = builder.map_partitions(hashing, _BANDS)
         bands = bands.sized(builder.size / _USUAL_DOCUMENT_BYTES * 24 * self.bands)

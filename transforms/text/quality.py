@@ -14,11 +14,14 @@ from numpy.typing import NDArray
 
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.compute.fields import FieldPath, with_replaced
-from recordmill.engine.logical.step import InServing, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.step import step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.options import ONE_OR_MORE, Location
 from recordmill.transforms.rows.dropping import DroppingStep, Verdicts
+from recordmill.transforms.rows.row_step import in_place
 from recordmill.transforms.text import characters
 from recordmill.transforms.text._quality import Documents
 from recordmill.transforms.text.columns import text_bytes, text_field
@@ -32,7 +35,6 @@ class TextQuality(DroppingStep):
     """Drops each document that breaks a quality rule. docs/text.md lists the rules."""
 
     _wire_name = "TextQuality"
-    _row_by_row = True
 
     text: str = "text"
     """The column of documents."""
@@ -49,29 +51,25 @@ class TextQuality(DroppingStep):
     def __post_init__(self) -> None:
         settings_of(self.rules, self.set or {})
 
-    @property
-    def _in_serving(self) -> InServing:  # type: ignore[override]
-        return "refused" if "c4" in self.rules else "left out"
-
-    @property
-    def _keeps_ids(self) -> bool:
-        return True
-
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return [text_field(schema, self.text, "text").column]
-
-    def _build(
-        self, context: BuildContext, *inputs: PlanBuilder
-    ) -> PlanBuilder | dict[str, PlanBuilder]:
-        (builder,) = inputs
-        sets, path = list(dict.fromkeys(self.rules)), text_field(builder.schema, self.text, "text")
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        sets, path = list(dict.fromkeys(self.rules)), text_field(inputs[0], self.text, "text")
         reasons = [*_ALWAYS, *(rule.name for name in sets for rule in RULES[name])]
 
-        def judge(verdicts: Verdicts) -> PlanBuilder:
-            judging = _Judge(path, sets, settings_of(sets, self.set or {}), verdicts)
-            return builder.map_batches(judging, verdicts.schema, sees_every_row=bool(self.dropped))
+        def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
+            def judge(verdicts: Verdicts) -> PlanBuilder:
+                judging = _Judge(path, sets, settings_of(sets, self.set or {}), verdicts)
+                return builder.map_batches(
+                    judging, verdicts.schema, sees_every_row=bool(self.dropped)
+                )
 
-        return self._dropping(reasons, judge, builder)
+            return self._dropping(reasons, judge, builder)
+
+        return BoundStep(
+            schema=self._schemas(inputs[0]),
+            reads=[reading([path.column])],
+            columns=in_place([path.column] if "c4" in sets else []),
+            build=build,
+        )
 
 
 def _documents(texts: pa.Array, wanted: NDArray[np.bool_]) -> Documents:

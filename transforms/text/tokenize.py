@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import pyarrow as pa
@@ -14,11 +14,14 @@ from recordmill import resources
 from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_fields
 from recordmill.engine.compute.fields import FieldPath, columns_of
 from recordmill.engine.compute.streams import in_slices
-from recordmill.engine.logical.step import Step, step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep, Column, Servable, StepContext, reading
+from recordmill.engine.logical.step import Fingerprint, given_options, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
-from recordmill.options import ONE_OR_MORE, require_extra
+from recordmill.options import APPLIED_FILE, ONE_OR_MORE, require_extra
+from recordmill.transforms.rows.row_step import RowStep
 from recordmill.transforms.text.columns import text_field
 from recordmill.transforms.text.token_layout import USUAL_LAYOUT, Layout, Side
 from recordmill.transforms.text.tokenizer_files import TokenizerFiles, load_tokenizer
@@ -40,16 +43,13 @@ _PAD_TOKENS = ("[PAD]", "<pad>", "<|pad|>")
 
 
 @step
-class Tokenize(Step):
+class Tokenize(RowStep):
     """Adds the token ids of a text or a pair of texts, and their mask and segment ids."""
 
     _wire_name = "Tokenize"
-    _row_by_row = True
-    _in_serving = "applied"
-    _file_option = "tokenizer"
     _later_options = ("append_eos", "eos_id", "outputs", "special_tokens_in_text", *_SIDES)
 
-    tokenizer: str
+    tokenizer: Annotated[str, APPLIED_FILE]
     """A model's name on the Hugging Face Hub, or a `tokenizer.json` or the folder that holds it."""
     text: str
     """The column to tokenise."""
@@ -83,46 +83,73 @@ class Tokenize(Step):
         if self.eos_id is not None and not self.append_eos:
             raise ConfigError("needs `append_eos: true`.", key="eos_id")
 
-    @functools.cached_property
-    def _files(self) -> TokenizerFiles:
-        return TokenizerFiles(self.tokenizer, self.revision)
-
-    def _identity(self) -> Any:
-        own = [super()._identity(), self._files.digest]
+    def fingerprint(self) -> Fingerprint:
+        options = [super().fingerprint().options, self._files.digest]
         # Fingerprints that were stored without these stay valid where they change nothing.
         layout = self._layout._replace(specials_as_text=False, only_ids=False)
         pads_otherwise = self._width and self._pad_id != self._pad_id_in_main_file
-        return [*own, layout, self._pad_id] if pads_otherwise or layout != USUAL_LAYOUT else own
+        is_usual = layout == USUAL_LAYOUT and not pads_otherwise
+        return Fingerprint(options if is_usual else [*options, layout, self._pad_id])
 
-    def _served_options(self, schema: pa.Schema) -> dict[str, Any]:
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        (given,) = inputs
+        texts = [
+            text_field(given, name, k) for k in ("text", "text_pair") if (name := getattr(self, k))
+        ]
+        kind = pa.list_(pa.int32(), self._width or -1)
+        schema = with_fields(given, [pa.field(name, kind) for name in self._outputs])
+        sizes = self.max_length, self._width, self._pad_id
+        encode = _Encode(texts, *sizes, self._layout, self._outputs, schema)
+        self._check_tokenizer(len(texts))
+
+        def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
+            file = context.ship(self._files.path, load_tokenizer)
+            tokenized = builder.map(
+                replace(encode, schema=context.schema), context.schema, using=file
+            )
+            # Padding makes rows several times larger than their text.
+            return tokenized.applying(file).sized((1 + len(self._outputs)) * builder.size)
+
+        made = Column.of(columns_of(texts), token_ids=self._files.loaded.ids)
+        ids = replace(made, encoding=[self._files.path, self.pad_id])
+        return BoundStep(
+            schema=schema,
+            reads=[reading(columns_of(texts))],
+            columns={name: ids if name == "input_ids" else made for name in self._outputs},
+            serving=Servable(
+                lambda: functools.partial(encode.batch, self._files.loaded), self._stored_options
+            ),
+            build=build,
+        )
+
+    def _check_tokenizer(self, texts: int) -> None:
+        added = self._files.loaded.template(texts, self._layout.eos_id).added
+        if self.max_length and self.max_length < added:
+            reason = f"should be at least {added}, the number of this tokenizer's special tokens."
+            raise ConfigError(reason, key="max_length")
+        if self._files.unreachable:
+            raise ConfigError(
+                "the Hub cannot be reached for tokenizer_config.json, which may change the padding "
+                "and the end token. Try again, or give the path of a folder or a tokenizer.json.",
+                key="tokenizer",
+            )
+
+    def _stored_options(self) -> dict[str, Any]:
         # Only tokenizer.json is stored, so what the other files said goes into the options.
         said = {key: getattr(self._layout, key) for key in (*_SIDES, "eos_id")}
-        return super()._served_options(schema) | said | {"pad_id": self._pad_id}
+        return given_options(self) | said | {"pad_id": self._pad_id}
 
-    def _uses(self, schema: pa.Schema) -> Sequence[str]:
-        return columns_of(self._texts(schema))
-
-    def _texts(self, schema: pa.Schema) -> list[FieldPath]:
-        given = {key: name for key in ("text", "text_pair") if (name := getattr(self, key))}
-        return [text_field(schema, name, key) for key, name in given.items()]
+    @functools.cached_property
+    def _files(self) -> TokenizerFiles:
+        return TokenizerFiles(self.tokenizer, self.revision)
 
     @property
     def _outputs(self) -> Sequence[str]:
         return self.outputs or list(_LISTS)[:3]
 
-    def _made_from(self, schema: pa.Schema) -> dict[str, Sequence[str]]:
-        return dict.fromkeys(self._outputs, self._uses(schema))
-
-    def _encodings(self, schema: pa.Schema, learnt_from: Sequence[str]) -> dict[str, Any]:
-        return {"input_ids": [self._files.path, self.pad_id]}
-
     @property
     def _width(self) -> int | None:
         return self.max_length if self.pad else None
-
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        kind = pa.list_(pa.int32(), self._width or -1)
-        return with_fields(inputs[0], [pa.field(name, kind) for name in self._outputs])
 
     @property
     def _pad_id_in_main_file(self) -> int | None:
@@ -159,28 +186,6 @@ class Tokenize(Step):
             only_ids=set(self._outputs) == {"input_ids"},
         )
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        (builder,) = inputs
-        schema, file = self._schema(builder.schema), context.ship(self._files.path, load_tokenizer)
-        loaded, columns = self._files.loaded, self._texts(builder.schema)
-        added = loaded.template(len(columns), self._layout.eos_id).added
-        if self.max_length and self.max_length < added:
-            reason = f"should be at least {added}, the number of this tokenizer's special tokens."
-            raise ConfigError(reason, key="max_length")
-        if self._files.unreachable:
-            raise ConfigError(
-                "the Hub cannot be reached for tokenizer_config.json, which may change the padding "
-                "and the end token. Try again, or give the path of a folder or a tokenizer.json.",
-                key="tokenizer",
-            )
-        sizes = self.max_length, self._width, self._pad_id
-        encode = _Encode(columns, *sizes, self._layout, self._outputs, schema)
-        # Padding makes rows several times larger than their text.
-        tokenized = builder.map(encode, schema, using=file).sized(
-            (1 + len(self._outputs)) * builder.size
-        )
-        return tokenized.with_lineage(token_ids=max(builder.lineage.token_ids, loaded.ids))
-
 
 def _first(*choices: int | None) -> int | None:
     return next((one for one in choices if one is not None), None)
@@ -198,9 +203,9 @@ class _Encode:
 
     def __call__(self, stream: Stream, context: TaskContext, side: BatchTokenizer) -> Stream:
         size = max(1, min(resources.sizes().batch // (12 * (self.width or 1)), 4096))
-        return (self._tokenized(side, rows, context) for rows in in_slices(stream, size))
+        return (self.batch(side, rows, context) for rows in in_slices(stream, size))
 
-    def _tokenized(self, tokenizer: BatchTokenizer, rows: Batch, context: TaskContext) -> Batch:
+    def batch(self, tokenizer: BatchTokenizer, rows: Batch, context: StepContext) -> Batch:
         texts = [path.values(rows.data) for path in self.columns]
         for path, text in zip(self.columns, texts, strict=True):
             if text.null_count:

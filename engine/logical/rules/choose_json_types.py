@@ -2,96 +2,89 @@
 
 from __future__ import annotations
 
-from recordmill.engine.logical.find_schemas import find_schemas
-from recordmill.engine.logical.plan import Plan
+from collections.abc import Iterator, Mapping
+
+from recordmill.engine.logical.binder import Binder
+from recordmill.engine.logical.bound_step import Use
+from recordmill.engine.logical.plan import LogicalPlan
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.json_values.plans import JsonPlan, with_exact_types
 from recordmill.io_connectors.codecs.json_values.spelling import has_unlike_items, spelling_of
 from recordmill.sink_protocols import KeepsJson, partition_columns
 
 
-def choose_json_types(plan: Plan) -> Plan:
-    plan = find_schemas(plan)
-    is_spelt = any(field.metadata for own in plan.sources.values() for field in own.schema)
-    if not is_spelt and not any(isinstance(own, JsonPlan) for own in plan.sources.values()):
-        return plan
+def choose_json_types(plan: LogicalPlan, binder: Binder) -> LogicalPlan:
     if undecided := _undecided(plan):
-        plan = _made_exact(plan, dict.fromkeys(undecided, _read_as_json(plan)))
+        plan = _made_exact(plan, binder, dict.fromkeys(undecided, _read_as_json(plan)))
     # The types of an incremental dataset must not follow each day's values.
-    if not (plan.open or plan.incremental) and (undecided := _undecided(plan)):
+    if not (plan.pipeline.is_open or plan.pipeline.incremental) and (undecided := _undecided(plan)):
         used = _used_columns(plan)
         passing = {name: _passing(plan, source, used) for name, source in undecided.items()}
-        is_typed = any(
-            node.spec and getattr(node.spec, "stores_types", True)
-            for node in plan.nodes
-            if node.is_sink
-        )
-        plan = _made_exact(plan, passing, stored=is_typed)
-    return _with_warnings(plan)
+        is_typed = any(isinstance(n.spec, KeepsJson) and n.spec.stores_types for n in plan.sinks)
+        plan = _made_exact(plan, binder, passing, stored=is_typed)
+    return plan.but(warnings=[*plan.warnings, *_losses(plan)])
 
 
-def _undecided(plan: Plan) -> dict[str, JsonPlan]:
-    sources = plan.sources.items()
-    return {name: own for name, own in sources if isinstance(own, JsonPlan) and own.choices}
+def _undecided(plan: LogicalPlan) -> dict[str, JsonPlan]:
+    sources = ((node.name, node.scan.plan) for node in plan.sources)
+    return {
+        name: source for name, source in sources if isinstance(source, JsonPlan) and source.choices
+    }
 
 
-def _made_exact(plan: Plan, columns: dict[str, set[str]], stored: bool = False) -> Plan:
+def _made_exact(
+    plan: LogicalPlan, binder: Binder, columns: Mapping[str, set[str]], stored: bool = False
+) -> LogicalPlan:
     """`columns` are by source."""
-    exact = {
-        source: with_exact_types(plan.sources[source], names, stored)
-        for source, names in columns.items()
-        if names
+    if not any(columns.values()):
+        return plan
+    sources = {
+        node.name: with_exact_types(node.scan.plan, columns.get(node.name, ()), stored)
+        for node in plan.sources
     }
     try:
-        return find_schemas(plan.but(sources={**plan.sources, **exact})) if exact else plan
+        return binder.bind(plan.pipeline, sources)
     except ConfigError:
-        # A step looks into such a column, or joins inputs of which only the plain types agree.
+        # Both types are guesses from the same values, and only SQL can tell which one it takes.
         return plan
 
 
-def _read_as_json(plan: Plan) -> set[str]:
+def _read_as_json(plan: LogicalPlan) -> set[str]:
     """The names, in any source, of the columns that some step needs as their JSON had them."""
     names: set[str] = set()
-    for node in (node for node in reversed(plan.nodes) if node.is_step and node.inputs):
-        schema = plan.schemas[node.inputs[0]]
-        made = node.spec._made_from(schema) if names else {}
-        names |= {olds[0] for new, olds in made.items() if new in names and len(olds) == 1}
-        names |= set(node.spec._reads_as_json(schema))
+    for step in (node.bound for node in reversed(plan.steps)):
+        sources = [step.columns[name].row_sources for name in names & step.columns.keys()]
+        names |= {refs[0].name for refs in sources if len(refs) == 1}
+        names |= {name for name, use in step.reads_of(0).items() if use is Use.JSON}
     return names
 
 
-def _used_columns(plan: Plan) -> set[str]:
+def _used_columns(plan: LogicalPlan) -> set[str]:
     """The names, in any source, of the columns whose values some step looks at."""
-    used: set[str] = set()
-    for node in reversed(plan.nodes):
-        if node.is_sink:
-            used |= set(partition_columns(node.spec))
-        elif node.is_step:
-            schemas = [plan.schemas[port] for port in node.inputs]
-            with node.locating():
-                used |= set(node.spec._looks_at(*schemas))
-                made = node.spec._made_from(schemas[0]) if schemas else {}
-            used |= {old for new, olds in made.items() if new in used for old in olds}
+    used = {name for node in plan.sinks for name in partition_columns(node.spec)}
+    for step in (node.bound for node in reversed(plan.steps)):
+        used |= step.looks_at()
+        used |= {
+            ref.name for name in used & step.columns.keys() for ref in step.columns[name].sources
+        }
     return used
 
 
-def _passing(plan: Plan, source: JsonPlan, used: set[str]) -> set[str]:
-    sinks = [node.spec for node in plan.nodes if node.is_sink]
+def _passing(plan: LogicalPlan, source: JsonPlan, used: set[str]) -> set[str]:
+    sinks = [node.spec for node in plan.sinks]
     return {
-        name
-        for name in source.choices.keys() - used
-        if all(
-            isinstance(sink, KeepsJson) and sink.keeps_json(source.schema.field(name))
-            for sink in sinks
-        )
+        field.name
+        for field in source.schema
+        if field.name in source.choices.keys() - used
+        and all(isinstance(sink, KeepsJson) and sink.keeps_json(field) for sink in sinks)
     }
 
 
-def _with_warnings(plan: Plan) -> Plan:
-    """Says what plain types change in the columns that are written."""
+def _losses(plan: LogicalPlan) -> Iterator[str]:
+    """What plain types change in the columns that are written."""
     as_json, gain_keys = set(), []
-    for node in (node for node in plan.nodes if node.is_sink and node.spec):
-        for field in plan.schemas[node.inputs[0]]:
+    for node in (node for node in plan.sinks if node.spec):
+        for field in node.input_schemas[0]:
             if isinstance(node.spec, KeepsJson) and node.spec.keeps_json(field):
                 as_json.add(field.name)
             elif has_unlike_items(spelling_of(field)):
@@ -99,6 +92,8 @@ def _with_warnings(plan: Plan) -> Plan:
                     f"the objects in column '{field.name}' differ in their keys, and '{node.name}' "
                     "gives each all of them. To keep them as they are, cast the column to json."
                 )
-    choices = (own.choices for own in plan.sources.values() if isinstance(own, JsonPlan))
-    losses = [loss for own in choices for n in own if n in as_json for loss in own[n].losses]
-    return plan.but(warnings=[*plan.warnings, *losses, *gain_keys])
+    for source in _undecided(plan).values():
+        yield from (
+            loss for n, choice in source.choices.items() if n in as_json for loss in choice.losses
+        )
+    yield from gain_keys

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from recordmill.engine.logical.plan import Node, Port, above
-from recordmill.engine.logical.step import Share
+from recordmill.engine.logical.pipeline import Node, Port, above
+from recordmill.engine.logical.plan_nodes import InputShare, RowShare, ShardAssignment
 from recordmill.errors import ConfigError, ShardingNotFoundError
 
 
@@ -15,7 +15,7 @@ def place_shares(given: Sequence[Node]) -> list[Node]:
     groups: dict[tuple[int, int, str], list[Node]] = {}
     for node in nodes:
         if share := _share_of(node):
-            groups.setdefault((share.count, share.index, share.policy), []).append(node)
+            groups.setdefault((share.num_workers, share.index, share.policy), []).append(node)
     for (_, _, policy), group in groups.items():
         names = [node.name for node in group]
         with group[0].locating():
@@ -26,18 +26,18 @@ def place_shares(given: Sequence[Node]) -> list[Node]:
     return nodes
 
 
-def _share_of(node: Node) -> Share | None:
-    return node.spec._share if node.is_step else None
+def _share_of(node: Node) -> InputShare | None:
+    return node.spec if isinstance(node.spec, InputShare) else None
 
 
 def _place(group: list[Node], nodes: list[Node]) -> list[Node]:
     """Places equal steps together: they may share a source, which must be divided only once."""
-    first, share = group[0], group[0].spec._share
+    first, share = group[0], group[0].spec
     upstream = above(group, nodes)
     for node in upstream:
         if (other := _share_of(node)) and other.policy != "off":
             raise ConfigError(f"its input is already shared out by step '{node.name}'.")
-    which = f"{share.index} of {share.count}"
+    which = f"{share.index} of {share.num_workers}"
     if share.policy == "hint":
         note = f"{first.name}: policy hint, rows {which}"
         hints = _hints(group, upstream, nodes)
@@ -48,12 +48,12 @@ def _place(group: list[Node], nodes: list[Node]) -> list[Node]:
         shared = {}
         for node in sources:
             try:
-                source = node.spec.share(share.index, share.count)
+                source = node.spec.share(share.index, share.num_workers)
             except ShardingNotFoundError as cause:
                 obstacle = f"step '{node.name}' cannot be divided: {cause.reason}"
                 break
             note = f"{first.name} moved here: policy file, files {which}"
-            by = (first.name or first.type) if share.count > 1 else ""
+            by = (first.name or first.type) if share.num_workers > 1 else ""
             shared[node.name] = node.but(spec=source, note=note, shared_by=by)
         else:
             return [shared.get(node.name, node) for node in nodes]
@@ -64,7 +64,7 @@ def _place(group: list[Node], nodes: list[Node]) -> list[Node]:
     if blocked:
         for node in group:
             by_position = node.but(spec=share.by_position(), note=note)
-            nodes = _insert_above(_highest_place(node, nodes), by_position, nodes)
+            nodes = _insert_above(_highest_position(node, nodes), by_position, nodes)
         return nodes
     for source in sources:
         nodes = _insert_below(source, first.but(spec=share.by_position(), note=note), nodes)
@@ -72,7 +72,7 @@ def _place(group: list[Node], nodes: list[Node]) -> list[Node]:
 
 
 def _hints(group: list[Node], upstream: list[Node], nodes: list[Node]) -> list[Node]:
-    hints = [node for node in upstream if node.is_step and node.spec._marks_share]
+    hints = [node for node in upstream if isinstance(node.spec, RowShare)]
     bypassed = any(node.is_source for node in above(group, nodes, stop=hints))
     if not hints or bypassed or set(above(hints, nodes)) & set(hints):
         raise ShardingNotFoundError(
@@ -84,31 +84,36 @@ def _hints(group: list[Node], upstream: list[Node], nodes: list[Node]) -> list[N
 def _obstacles(group: list[Node], upstream: list[Node], nodes: list[Node]) -> Iterator[str]:
     inside = {node.name for node in [*group, *upstream]}
     for node in reversed(upstream):
-        if node.is_step and not node.spec._row_by_row:
+        if node.is_step and not node.is_row_wise:
             yield f"step '{node.name}' ({node.type}) is in the way: it needs all the rows"
         for other in nodes:
             if other.name not in inside and any(port.step == node.name for port in other.inputs):
                 yield f"step '{node.name}' is in the way: it also feeds '{other.name}'"
 
 
-def _highest_place(node: Node, nodes: list[Node]) -> Node:
+def _highest_position(node: Node, nodes: list[Node]) -> Node:
     """Above a step that assigns shards and directly precedes it, so that they stay as asked."""
     before = next(other for other in nodes if other.name == node.inputs[0].step)
     readers = [other for other in nodes if Port(before.name) in other.inputs]
-    return before if before.is_step and before.spec._assigns_shards and len(readers) == 1 else node
+    return before if isinstance(before.spec, ShardAssignment) and len(readers) == 1 else node
 
 
 def _insert_above(below: Node, new: Node, nodes: list[Node]) -> list[Node]:
-    place = [node.name for node in nodes].index(below.name)
-    new = new.but(name=f"{new.name} before {below.name}", inputs=nodes[place].inputs)
-    return [*nodes[:place], new, nodes[place].but(inputs=(Port(new.name),)), *nodes[place + 1 :]]
+    position = [node.name for node in nodes].index(below.name)
+    new = new.but(name=f"{new.name} before {below.name}", inputs=nodes[position].inputs)
+    return [
+        *nodes[:position],
+        new,
+        nodes[position].but(inputs=(Port(new.name),)),
+        *nodes[position + 1 :],
+    ]
 
 
 def _insert_below(source: Node, new: Node, nodes: list[Node]) -> list[Node]:
     port = Port(source.name)
     new = new.but(name=f"{new.name} after {source.name}", inputs=(port,))
-    place = [node.name for node in nodes].index(source.name) + 1
-    return [*nodes[:place], new, *_rewired(nodes[place:], port, Port(new.name))]
+    position = [node.name for node in nodes].index(source.name) + 1
+    return [*nodes[:position], new, *_rewired(nodes[position:], port, Port(new.name))]
 
 
 def _without(name: str, nodes: list[Node]) -> list[Node]:

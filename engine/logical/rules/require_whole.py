@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from recordmill.engine.logical.plan import Plan
+from recordmill.engine.logical.plan import LogicalPlan
+from recordmill.engine.logical.plan_nodes import takes_share
 from recordmill.errors import ConfigError
 
 
-def require_whole(plan: Plan) -> Plan:
+def require_whole(plan: LogicalPlan) -> LogicalPlan:
     shared_by: dict[str, str] = {}
     for node in plan.nodes:
         above = [shared_by.get(port.step) for port in node.inputs]
-        unshared = node.spec._unshared_inputs if node.is_step else ()
         for number, cause in enumerate(above):
-            if cause and number in (*node.whole_inputs, *unshared):
+            if cause and number in (*node.whole_inputs, *node.rows.unshared_inputs):
                 with node.locating():
                     raise ConfigError(
                         f"this step needs all the rows of '{node.inputs[number]}', but "
@@ -20,7 +20,7 @@ def require_whole(plan: Plan) -> Plan:
                         "step, with the policy auto or data.",
                         key="input",
                     )
-        own = node.name if node.is_step and node.spec._takes_share else node.shared_by
-        if cause := own or next(filter(None, above), None):
+        sharer = node.name if takes_share(node.spec) else node.shared_by
+        if cause := sharer or next(filter(None, above), None):
             shared_by[node.name] = cause
     return plan

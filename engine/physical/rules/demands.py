@@ -23,19 +23,19 @@ def stops_early(node: PhysicalNode) -> bool:
 
 def needing_files(roots: Sequence[PhysicalNode]) -> set[PhysicalNode]:
     """The nodes of which a later operator must know each row's input file."""
-    found: set[PhysicalNode] = set()
+    marked: set[PhysicalNode] = set()
     for node in reversed(walk(roots)):
-        if node in found or isinstance(partitioning_asked(node), FileSharding):
-            found.update(one for one in node.inputs if one.properties.from_files)
-    return found
+        if node in marked or isinstance(partitioning_asked(node), FileSharding):
+            marked.update(input for input in node.inputs if input.properties.from_files)
+    return marked
 
 
 def read_in_part(roots: Sequence[PhysicalNode]) -> set[PhysicalNode]:
     """The nodes that are computed only as far as a reader that stops early asks."""
     readers = readers_in(roots)
-    found: set[PhysicalNode] = set()
+    marked: set[PhysicalNode] = set()
     for node in reversed(walk(roots)):
         fused = isinstance(node.operator, Map | MapPartitions | Part | Union)
-        if stops_early(node) or (fused and node in found):
-            found.update(one for one in node.inputs if len(readers[one]) == 1)
-    return found
+        if stops_early(node) or (fused and node in marked):
+            marked.update(input for input in node.inputs if len(readers[input]) == 1)
+    return marked

@@ -10,11 +10,10 @@ import pyarrow as pa
 from recordmill import resources
 from recordmill.contracts import Sink
 from recordmill.engine.compute.batch import ENCODED, Batch, Stream
-from recordmill.engine.logical.find_identities import sink_identity
-from recordmill.engine.logical.plan import Plan
+from recordmill.engine.logical.fingerprints import sink_options
 from recordmill.engine.physical.endpoints import sink_of
 from recordmill.engine.physical.operators import Repartition, Spill
-from recordmill.engine.physical.plan import PhysicalNode, Readers, readers_in, rewrite
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, Readers, readers_in, rewrite
 from recordmill.engine.physical.rules.demands import partitioning_asked
 from recordmill.engine.runtime.partition_spec import FusedMap
 from recordmill.engine.runtime.task import TaskContext
@@ -22,8 +21,8 @@ from recordmill.engine.shuffle.sharding import ContiguousSharding, Sharding
 from recordmill.sink_protocols import EncodesRows
 
 
-def encode_early(plan: Plan) -> Plan:
-    if plan.open:
+def encode_early(plan: PhysicalPlan) -> PhysicalPlan:
+    if plan.logical.pipeline.is_open:
         return plan
     readers = readers_in(plan.roots)
 
@@ -34,7 +33,7 @@ def encode_early(plan: Plan) -> Plan:
         sink = sink_of(ends[0])
         if not (isinstance(sink, EncodesRows) and sink.takes_encoded_rows):
             return new
-        if any((own := sink_of(end)) is None or not _alike(own, sink) for end in ends):
+        if any((other := sink_of(end)) is None or not _alike(other, sink) for end in ends):
             return new
         if _are_few_numbers(new.schema) and not any(map(_needs_records, [old, *readers[old]])):
             return new
@@ -59,8 +58,8 @@ def _past_cuts(node: PhysicalNode, readers: Readers) -> Iterator[PhysicalNode]:
         )
 
 
-def _alike(one: Sink, other: Sink) -> bool:
-    return type(one) is type(other) and sink_identity(one) == sink_identity(other)
+def _alike(sink: Sink, other: Sink) -> bool:
+    return type(sink) is type(other) and sink_options(sink) == sink_options(other)
 
 
 def _are_few_numbers(schema: pa.Schema) -> bool:

@@ -5,15 +5,14 @@ Otherwise its input is computed whole, so that checks see every row and the coun
 
 from __future__ import annotations
 
-from recordmill.engine.logical.plan import Plan
 from recordmill.engine.physical.endpoints import Scan
 from recordmill.engine.physical.operators import Map, Part, Union
-from recordmill.engine.physical.plan import PhysicalNode, rewrite, walk
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, rewrite, walk
 from recordmill.engine.physical.rules.demands import stops_early
 from recordmill.engine.shuffle.partitioning import SinglePartition
 
 
-def finish_reading(plan: Plan) -> Plan:
+def finish_reading(plan: PhysicalPlan) -> PhysicalPlan:
     def change(_: PhysicalNode, new: PhysicalNode) -> PhysicalNode:
         if stops_early(new) and not all(map(_can_be_left, walk(new.inputs))):
             return new.with_options(needs=SinglePartition())

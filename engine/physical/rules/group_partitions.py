@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from recordmill.engine.logical.plan import Plan
 from recordmill.engine.physical.endpoints import WriteSink
 from recordmill.engine.physical.operators import Repartition, Spill
-from recordmill.engine.physical.plan import PhysicalNode
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan
 from recordmill.engine.shuffle.range_partitioning import RangePartitioning
 from recordmill.sink_protocols import partition_columns
 
 
-def group_partitions(plan: Plan) -> Plan:
+def group_partitions(plan: PhysicalPlan) -> PhysicalPlan:
     return plan.but(roots=tuple(map(_grouped, plan.roots)))
 
 
@@ -23,9 +22,11 @@ def _grouped(root: PhysicalNode) -> PhysicalNode:
     from recordmill.engine.shuffle.by_columns import ByColumns
 
     order = ByColumns.parse(columns, rows.schema, "partition_by")
-    own = {"name": f"{root.name} by partition", "label": root.label, "inputs": (rows,)}
+    naming = {"name": f"{root.name} by partition", "label": root.label, "inputs": (rows,)}
     if not rows.properties.sharded:
-        return root.but(inputs=(rows.but(operator=Repartition(RangePartitioning(order)), **own),))
+        return root.but(
+            inputs=(rows.but(operator=Repartition(RangePartitioning(order)), **naming),)
+        )
     # Each shard keeps its rows, and has a file in each partition that they belong to.
-    materialized = rows if rows.properties.materialized else rows.but(operator=Spill(), **own)
+    materialized = rows if rows.properties.materialized else rows.but(operator=Spill(), **naming)
     return root.but(inputs=(materialized,)).with_options(order=order)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from recordmill.engine.logical.plan import Plan
 from recordmill.engine.physical.operators import MapPartitions, Repartition, Spill
-from recordmill.engine.physical.plan import PhysicalNode, rewrite
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, rewrite
 
 
-def insert_exchanges(plan: Plan) -> Plan:
+def insert_exchanges(plan: PhysicalPlan) -> PhysicalPlan:
     return plan.but(roots=rewrite(plan.roots, _with_needs_met))
 
 
@@ -15,7 +14,7 @@ def _with_needs_met(_: PhysicalNode, new: PhysicalNode) -> PhysicalNode:
     operator = new.operator
     if isinstance(operator, Repartition) and operator.to.needs_materialized:
         streamed = operator.to.streamed_inputs
-        materialized = (_materialized(one, new.label) for one in new.inputs[streamed:])
+        materialized = (_materialized(input, new.label) for input in new.inputs[streamed:])
         return new.but(inputs=(*new.inputs[:streamed], *materialized))
     if not isinstance(operator, MapPartitions):
         return new

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from recordmill.engine.logical.plan import Plan
 from recordmill.engine.physical.endpoints import Scan
 from recordmill.engine.physical.operators import Map, Part, Union
-from recordmill.engine.physical.plan import PhysicalNode, rewrite, walk
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, rewrite, walk
 from recordmill.engine.physical.rules.demands import read_in_part
 
 
-def size_batches(plan: Plan) -> Plan:
+def size_batches(plan: PhysicalPlan) -> PhysicalPlan:
     nodes = walk(plan.roots)
     fixed = [one for one in nodes if isinstance(one.operator, Map) and one.operator.fixed_batches]
     sparing = read_in_part(plan.roots).difference(walk(fixed))

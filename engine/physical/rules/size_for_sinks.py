@@ -5,17 +5,16 @@ from __future__ import annotations
 import dataclasses
 
 from recordmill.engine.compute.hashing import digest
-from recordmill.engine.logical.find_identities import sink_identity
-from recordmill.engine.logical.plan import Plan
+from recordmill.engine.logical.fingerprints import sink_options
 from recordmill.engine.physical.endpoints import sink_of
 from recordmill.engine.physical.operators import Repartition
-from recordmill.engine.physical.plan import PhysicalNode, rewrite
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, rewrite
 from recordmill.engine.shuffle.sharding import Sharding
 from recordmill.errors import ConfigError
 from recordmill.sink_protocols import MeasuresShards
 
 
-def size_for_sinks(plan: Plan) -> Plan:
+def size_for_sinks(plan: PhysicalPlan) -> PhysicalPlan:
     # Sinks that write the same bytes share their shards.
     sized: dict[str, PhysicalNode] = {}
 
@@ -26,16 +25,16 @@ def size_for_sinks(plan: Plan) -> Plan:
             return shards
         sink = sink_of(reader)
         if not isinstance(sink, MeasuresShards):
-            with plan.node(reader.label).locating():
+            with plan.logical.node(reader.label).locating():
                 raise ConfigError(
                     "sizes on disk need a step that writes files directly after assign_shards.",
                     key="bytes_per_shard",
                 )
-        name = f"{shards.name} for {digest(sink_identity(sink))}"
-        own = shards.with_options(to=dataclasses.replace(to, sink=sink)).but(name=name)
-        return sized.setdefault(name, own)
+        name = f"{shards.name} for {digest(sink_options(sink))}"
+        for_sink = shards.with_options(to=dataclasses.replace(to, sink=sink)).but(name=name)
+        return sized.setdefault(name, for_sink)
 
     def change(_: PhysicalNode, reader: PhysicalNode) -> PhysicalNode:
-        return reader.but(inputs=tuple(for_reader(one, reader) for one in reader.inputs))
+        return reader.but(inputs=tuple(for_reader(input, reader) for input in reader.inputs))
 
     return plan.but(roots=rewrite(plan.roots, change))

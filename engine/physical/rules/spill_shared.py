@@ -5,22 +5,23 @@ That saves parsing them again, and it is why no two branches can disagree about 
 
 from __future__ import annotations
 
-from recordmill.engine.logical.plan import Plan
 from recordmill.engine.physical.operators import Part, Spill
-from recordmill.engine.physical.plan import PhysicalNode, readers_in, rewrite
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, readers_in, rewrite
 from recordmill.engine.physical.rules.demands import needing_files
 
 
-def spill_shared(plan: Plan) -> Plan:
+def spill_shared(plan: PhysicalPlan) -> PhysicalPlan:
     readers, with_files = readers_in(plan.roots), needing_files(plan.roots)
 
     def change(old: PhysicalNode, new: PhysicalNode) -> PhysicalNode:
-        own = [reader.operator for reader in readers[old]]
-        if own and isinstance(own[0], Part):
+        operators = [reader.operator for reader in readers[old]]
+        if operators and isinstance(operators[0], Part):
             # In an open plan, the other parts may be read later.
-            shared = plan.open or len(own) > 1
-            return new.then("spilled", Spill(old in with_files, own[0].count)) if shared else new
-        if len(own) > 1 and not new.properties.materialized:
+            shared = plan.logical.pipeline.is_open or len(operators) > 1
+            return (
+                new.then("spilled", Spill(old in with_files, operators[0].count)) if shared else new
+            )
+        if len(operators) > 1 and not new.properties.materialized:
             return new.then("spilled", Spill(old in with_files))
         return new
 

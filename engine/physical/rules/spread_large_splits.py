@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from recordmill.engine.logical.plan import Plan
 from recordmill.engine.physical.endpoints import Scan
 from recordmill.engine.physical.operators import Repartition
-from recordmill.engine.physical.plan import PhysicalNode, rewrite
+from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, rewrite
 from recordmill.engine.physical.rules.demands import needing_files, read_in_part
 from recordmill.engine.shuffle.partitioning import Rebalancing
 
@@ -13,7 +12,7 @@ from recordmill.engine.shuffle.partitioning import Rebalancing
 _OVERSIZE = 8
 
 
-def spread_large_splits(plan: Plan) -> Plan:
+def spread_large_splits(plan: PhysicalPlan) -> PhysicalPlan:
     left_whole = needing_files(plan.roots) | read_in_part(plan.roots)
 
     def change(old: PhysicalNode, new: PhysicalNode) -> PhysicalNode:

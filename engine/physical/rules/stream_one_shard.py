@@ -10,11 +10,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from recordmill import resources
-from recordmill.engine.logical.plan import Plan
 from recordmill.engine.physical.operators import Repartition, Spill
 from recordmill.engine.physical.plan import (
     Operator,
     PhysicalNode,
+    PhysicalPlan,
     Properties,
     readers_in,
     rewrite,
@@ -29,7 +29,7 @@ from recordmill.engine.shuffle.sharding import ContiguousSharding
 _MOST_THREADS = 8
 
 
-def stream_one_shard(plan: Plan, threads: int) -> Plan:
+def stream_one_shard(plan: PhysicalPlan, threads: int) -> PhysicalPlan:
     """The same plan, if it has no such shard."""
     readers = readers_in(plan.roots)
 

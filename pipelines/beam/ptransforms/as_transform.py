@@ -9,13 +9,15 @@ from typing import Any
 
 import apache_beam as beam
 
-from recordmill.engine.logical.plan import Node, Port, above
+from recordmill.engine.logical.pipeline import Node, Port, above
+from recordmill.engine.logical.plan_nodes import InputShare
 from recordmill.engine.logical.rules.place_shares import place_shares
-from recordmill.engine.logical.step import Step
-from recordmill.errors import ShardingNotFoundError
+from recordmill.engine.logical.step import Step, Wiring
+from recordmill.errors import ConfigError, ShardingNotFoundError
 from recordmill.lazy import load
+from recordmill.options import STEP_NAME, options_holding
 from recordmill.pipelines.beam.lowering import Collection
-from recordmill.pipelines.beam.ptransforms.building import Builder, builder_of, port_of
+from recordmill.pipelines.beam.ptransforms.builder import PipelineBuilder, builder_of, port_of
 from recordmill.pipelines.beam.ptransforms.write import Write
 
 
@@ -24,7 +26,7 @@ def as_transform(reference: str) -> Any:
     kind = load(reference)
     if not issubclass(kind, Step):
         return kind
-    asks_for_share = kind._share is not Step._share
+    asks_for_share = issubclass(kind, InputShare)
     members = {"__module__": "recordmill.transforms", "__doc__": kind.__doc__, "_plain": kind}
     return type(
         kind.__name__, (_ShareTransform if asks_for_share else _StepTransform, kind), members
@@ -52,9 +54,15 @@ class _StepTransform(beam.PTransform):
         collections = inputs if isinstance(inputs, list | tuple) else [inputs]
         ports, pipeline = [port_of(one) for one in collections], collections[0].pipeline
         builder = builder_of(pipeline)
-        node = builder.add(self.label, self._step()._given(len(ports)), ports)
+        step = self._step()
+        is_alone = step.signature().rows.other_inputs == "consulted"
+        if is_alone and len(ports) > 1 + len(options_holding(self._plain, STEP_NAME)):
+            raise ConfigError(
+                "this step takes one input. Combine several with concat.", key="input"
+            )
+        node = builder.add(self.label, step.wired(Wiring(len(ports))), ports)
         outputs = {port.part: builder.collection(pipeline, port) for port in node.outputs}
-        for part, sink in node.spec._own_sinks(overwrite=False).items():
+        for part, sink in node.signature.sinks.items():
             _ = outputs[part] | part >> Write(sink)
         return outputs.get("", outputs)
 
@@ -63,12 +71,13 @@ class _ShareTransform(_StepTransform):
     def expand(self, collection: Any) -> Collection:
         """The steps above may have other readers, so it is placed among copies of them."""
         builder, port = builder_of(collection.pipeline), port_of(collection)
-        node = Node(self.label, self._plain.__name__, self._step(), (port,))
-        share, chain = node.spec._share, above([node], builder.nodes)
+        share: Any = self._step()
+        node = Node(name="", type=self._plain.__name__, spec=share, inputs=(port,))
+        chain = above([node], builder.nodes)
         if share.policy == "off":
             return collection
         if _is_chain_from_source(chain):
-            port = _add_copies(builder, chain, place_shares([*chain, node.but(name="")]))
+            port = _add_copies(builder, place_shares([*chain, node]))
         elif share.policy in ("file", "hint"):
             raise ShardingNotFoundError(
                 f"cannot share by {share.policy}: a step above needs all the rows, or there is no "
@@ -81,13 +90,14 @@ class _ShareTransform(_StepTransform):
 
 def _is_chain_from_source(nodes: Sequence[Node]) -> bool:
     return nodes[0].is_source and all(
-        len(node.inputs) == 1 and node.outputs == [Port(node.name)] and node.spec._row_by_row
+        len(node.inputs) == 1 and node.outputs == [Port(node.name)] and node.is_row_wise
         for node in nodes[1:]
     )
 
 
-def _add_copies(builder: Builder, chain: Sequence[Node], placed: Sequence[Node]) -> Port:
+def _add_copies(builder: PipelineBuilder, chain: Sequence[Node]) -> Port:
     ports: list[Port] = []
-    for node in placed:
-        ports = builder.add_copy(node.but(name=node.name.strip()), chain[0].name, ports).outputs
+    for node in chain:
+        facts = {key: getattr(node, key) for key in ("chosen_columns", "parses_all", "shared_by")}
+        ports = builder.add(node.name.strip(), node.spec, ports, **facts).outputs
     return ports[0]

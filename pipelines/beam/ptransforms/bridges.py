@@ -18,11 +18,13 @@ from apache_beam.transforms.window import GlobalWindows
 from recordmill import resources
 from recordmill.casts import cast_batch
 from recordmill.engine.compute.batch import Batch, numbered
-from recordmill.engine.logical.step import Step
-from recordmill.engine.physical.builder import BuildContext, PlanBuilder
+from recordmill.engine.logical.bound_step import BoundStep
+from recordmill.engine.logical.step import Fingerprint, Step, step
+from recordmill.engine.physical.build_context import BuildContext
+from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.physical.endpoints import BeamInput
 from recordmill.engine.runtime.partition_spec import PartitionSpec
-from recordmill.engine.runtime.stages import Deferred, barrier
+from recordmill.engine.runtime.stages import barrier
 from recordmill.engine.runtime.staging_area import StagingArea
 from recordmill.engine.runtime.task import Task, guarded
 from recordmill.engine.shuffle.in_place import spill_runs
@@ -30,7 +32,7 @@ from recordmill.engine.shuffle.partitioning import balanced
 from recordmill.engine.shuffle.spilled import SpillRange
 from recordmill.errors import DataError
 from recordmill.pipelines.beam.lowering import Collection
-from recordmill.pipelines.beam.ptransforms.building import builder_of, port_of
+from recordmill.pipelines.beam.ptransforms.builder import builder_of, port_of
 from recordmill.randomness import salt
 from recordmill.schema import parse_schema, standard_schema
 
@@ -46,8 +48,8 @@ class ToBatches(beam.PTransform):
     def expand(self, collection: Collection) -> Collection:
         port, builder = port_of(collection), builder_of(collection.pipeline)
         node = builder.add(self.label, None, [port])
-        plan, (specs,) = builder.lower([node], whole=False)
-        builder.bridged |= plan.duties
+        effects, specs = builder.lower(node)
+        builder.bridged |= effects
         read = functools.partial(
             _batches, builder.job.staging_area, f"out{len(builder.nodes)}", node.name
         )
@@ -77,26 +79,25 @@ class FromBatches(beam.PTransform):
             taken,
             builder.job.stages.tick(),
         )
-        (port,) = builder.add(self.label, _Spilled(self._schema, specs), ()).outputs
+        (port,) = builder.add(self.label, _FromBeam(schema=self._schema, partitions=specs)).outputs
         return builder.collection(batches.pipeline, port)
 
 
-class _Spilled(Step):
-    def __init__(self, schema: pa.Schema, specs: Deferred) -> None:
-        self._own_schema = schema
-        self._chunks = specs
-        self._name = uuid.uuid4().hex
+@step
+class _FromBeam(Step):
+    schema: Any
+    partitions: Any
 
-    def _schema(self, *inputs: pa.Schema) -> pa.Schema:
-        return self._own_schema
+    def fingerprint(self) -> Fingerprint:
+        # Nothing is known of the user's own steps, so no two runs are alike.
+        return Fingerprint(uuid.uuid4().hex)
 
-    def _identity(self) -> Any:
-        return self._name
+    def bind(self, *inputs: pa.Schema) -> BoundStep:
+        def build(context: BuildContext) -> PlanBuilder:
+            sizes = _ASSUMED_BYTES, resources.sizes().partition
+            return PlanBuilder.starting(context, BeamInput(self.partitions), *sizes)
 
-    def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        return context.begin(
-            BeamInput(self._chunks), self._own_schema, _ASSUMED_BYTES, resources.sizes().partition
-        )
+        return BoundStep(schema=self.schema, build=build)
 
 
 class FromRows(beam.PTransform):

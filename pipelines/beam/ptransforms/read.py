@@ -9,15 +9,11 @@ import apache_beam as beam
 
 from recordmill.contracts import Source
 from recordmill.pipelines.beam.lowering import Collection
-from recordmill.pipelines.beam.ptransforms.building import builder_of
+from recordmill.pipelines.beam.ptransforms.builder import builder_of
 
 
 class Read(beam.PTransform):
-    """Reads a source, or only the given `columns` of it.
-
-    Your own pipeline cannot start again with a wider type, as `recordmill.run` does, so a source
-    that infers its types is first read once in this process. Declare the types to avoid that.
-    """
+    """Reads a source, or only the given `columns` of it."""
 
     def __init__(self, source: Source, columns: Sequence[str] | None = None) -> None:
         super().__init__()
@@ -26,5 +22,10 @@ class Read(beam.PTransform):
 
     def expand(self, begin: Any) -> Collection:
         builder = builder_of(begin.pipeline)
-        (port,) = builder.add(self.label, self._source, (), self._columns).outputs
+        # A row is bad by the columns that are read, and the user chose those.
+        parses_all = bool(self._source.reject_budget)
+        node = builder.add(
+            self.label, self._source, chosen_columns=self._columns, parses_all=parses_all
+        )
+        (port,) = node.outputs
         return builder.collection(begin.pipeline, port)

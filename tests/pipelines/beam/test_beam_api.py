@@ -101,3 +101,29 @@ def test_auto_shard_moves_to_the_read(job, policy, wanted):
 def test_options_are_checked_at_construction():
     with pytest.raises(recordmill.ConfigError, match="Did you mean 'num_shards'"):
         AssignShards(num_shard=3)
+
+
+def test_a_pipeline_is_driven_as_a_config_is(job, source, monkeypatch):
+    """It parses an inferred source once, and not at all once it is up to date."""
+    read, split_reads = CsvSource.read, []
+    monkeypatch.setattr(CsvSource, "survey", None)
+    monkeypatch.setattr(CsvSource, "read", lambda *a: split_reads.append(a[1]) or read(*a))
+
+    def reads_of_a_run(**settings):
+        split_reads.clear()
+        with recordmill.pipeline(**settings) as p:
+            p | Read(source) | Filter(where="id > 0") | Write(ParquetSink(path="out"))
+        return len(split_reads)
+
+    splits = len(source.plan().splits)
+    assert [reads_of_a_run(), reads_of_a_run(), reads_of_a_run(force=True)] == [splits, 0, splits]
+    assert values("out") == list(range(1, 100))
+
+
+def test_a_pipeline_starts_again_if_a_guessed_type_was_wrong(job):
+    (job.folder / "in.csv").write_text("id\n" + "1234567\n" * 3_000_000 + "0.5\n")
+    source = CsvSource(path="in.csv")
+    assert source.plan().schema.types == [pa.int64()]
+    with recordmill.pipeline() as p:
+        p | Read(source) | Filter(where="id < 1") | Write(ParquetSink(path="out"))
+    assert values("out") == [0.5]

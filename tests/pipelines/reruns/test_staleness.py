@@ -139,7 +139,10 @@ class TestRevisions:
     STEPS = read("*.csv"), {"type": "derive", "columns": {"id": "id + 1"}}
 
     def correct(self, monkeypatch, kind=Derive):
-        monkeypatch.setattr(kind, "_revision", lambda *_: 99)
+        if kind is Derive:
+            monkeypatch.setattr("recordmill.transforms.rows.derive.revision_of", lambda *_: 99)
+        else:
+            monkeypatch.setattr(kind, "_revision", lambda *_: 99)
 
     @pytest.mark.parametrize("kind", [Derive, CsvSource])
     def test_a_corrected_step_makes_its_output_again_with_no_flag(self, job, monkeypatch, kind):
