@@ -22,9 +22,10 @@ from recordmill.engine.compute.batch import anonymous
 from recordmill.engine.logical.bound_step import ColumnRef
 from recordmill.pipelines.config.loading import load_config
 from recordmill.pipelines.job_plan import plan_job
+from recordmill.schema import describe_schema
 from recordmill.transforms.registry import STEPS
 from tests.support.models import BERT, SMOL
-from tests.support.workbench import shard_tables
+from tests.support.workbench import manifest, shard_tables
 
 ROWS = 24
 WORDS = "one two three four five six seven".split()
@@ -225,7 +226,8 @@ def test_a_step_does_what_it_declares(job, generated_models, step, first, second
         recordmill.run({"steps": trial.steps}, workers=1)
 
         plain = trial.result("plain")
-        assert plain and shard_tables(trial.folder / "plain")[0].schema.types[:-1] == schema.types
+        written = manifest(trial.folder / "plain")["schema"]
+        assert plain and written == describe_schema(schema) | {"id_out": "uint64"}
         _check_ids_and_count(trial, plain)
         for ref in refs:
             _check_columns(node, ref, plain, trial.result(f"{ref.name}_of_{ref.input}"))
