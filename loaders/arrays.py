@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -148,11 +149,15 @@ def _cut(column: Any, starts: range, size: int) -> Iterator[Any]:
 
 def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
     """The items, each made on a thread while the one before is in use."""
-    reader = ThreadPoolExecutor(1)
+    reader, context = ThreadPoolExecutor(1), contextvars.copy_context()
+
+    def advance() -> _Item | None:
+        return next(items, None)
+
     try:
-        ahead = reader.submit(next, items, None)
+        ahead = reader.submit(context.run, advance)
         while (item := ahead.result()) is not None:
-            ahead = reader.submit(next, items, None)
+            ahead = reader.submit(context.run, advance)
             yield item
     finally:
         reader.shutdown(wait=False)

@@ -8,7 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.batches import BATCH_BYTES, window
+from recordmill import resources
+from recordmill.batches import window
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
@@ -45,7 +46,7 @@ class _Rows:
             for entry in self._loader.load():
                 held.append(entry)
                 size += len(entry.payload if isinstance(entry, Event) else entry)
-                if len(held) == _BATCH_RECORDS or size >= BATCH_BYTES:
+                if len(held) == _BATCH_RECORDS or size >= resources.sizes().batch:
                     yield held
                     held, size = [], 0
         except DataError:

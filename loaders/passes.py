@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
+from recordmill import resources
 from recordmill.batches import concat, no_rows
 from recordmill.errors import ConfigError
 from recordmill.loaders.arrays import as_output, in_batches, one_ahead
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from recordmill.loaders.dataset import Dataset
 
 _STATE_VERSION = 1
-_LARGE_COLUMN_BYTES = 512 << 10
 
 
 class PassOptions(Options):
@@ -133,7 +133,7 @@ def _blocks_in_order(stream: Iterator[pa.RecordBatch], size: int) -> Iterator[pa
     for batch in stream:
         if missing:
             # Large columns are spared a copy. For small ones, another block would cost more.
-            large = batch.nbytes > _LARGE_COLUMN_BYTES * batch.num_columns
+            large = batch.nbytes > resources.sizes().large_column * batch.num_columns
             joined = missing + (0 if large else max(batch.num_rows - missing, 0) // size * size)
             held.append(batch[:joined])
             batch, missing = batch[joined:], joined - held[-1].num_rows

@@ -14,8 +14,6 @@ from recordmill.schema import is_list
 
 _Item = TypeVar("_Item")
 
-# Large enough that Python's cost per batch vanishes, small enough to stay in the CPU's cache.
-BATCH_BYTES = 4 << 20
 _LARGE = (pa.large_binary(), pa.large_string())
 
 

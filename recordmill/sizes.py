@@ -18,6 +18,9 @@ class Sizes:
 
     # Batches and partitions
     batch: int = 4 * _MIB
+    """Large enough that Python's cost per batch vanishes, small enough for the CPU's cache."""
+    largest_batch: int = 32 * _MIB
+    """A reader cuts a batch whose rows decode to more than it expected."""
     small_batch: int = 256 * _KIB
     """Smaller ones are joined as they are read."""
     joined_batch_per_column: int = 256 * _KIB
@@ -26,6 +29,38 @@ class Sizes:
     inputs_per_partition: int = 512
     splits_read_together: int = 16
     """From so many tiny splits on, a source is asked for them all at once."""
+
+    # Reading files
+    split: int = 32 * _MIB
+    """The default of `split_bytes`, unless that makes too many splits."""
+    remote_block: int = 8 * _MIB
+    """What one request fetches of a remote file that is read in order."""
+    text_block: int = 2 * _MIB
+    """CSV and JSON are parsed in blocks of this size."""
+    type_sample: int = 1 * _MIB
+    """Types are guessed from this much input."""
+    json_head: int = 4 * _KIB
+    """The start of a file, which tells a JSON array from JSON Lines."""
+    json_lookahead: int = 64 * _KIB
+    """A key on the path to a JSON array must fit in this."""
+    json_items_at_once: int = 1 << 20
+    """A longer JSON list is examined, and written, in parts."""
+    fewest_flat_rows: int = 2000
+    """Arrow decodes smaller Parquet row groups: our kernel would not repay its set-up."""
+    most_empty_items: int = 1 << 20
+    """How many array items of no bytes an Avro block may claim."""
+    largest_workbook: int = 2048 * _MIB
+
+    # Writing files
+    arrow_file_batch: int = 4 * _MIB
+    parquet_page: int = 1 * _MIB
+    parquet_dictionary: int = 1 * _MIB
+    largest_compressed_block: int = 4 * _MIB
+    """Caps each codec's own block size. Reading one row costs a block."""
+    upload_part: int = 16 * _MIB
+    parts_per_growth: int = 1000
+    """Parts grow by `upload_part` each time so many times that size has been sent. S3's 10,000
+    parts then reach its largest object."""
 
     # Shuffles
     spill_piece: int = 1 * _MIB
@@ -76,3 +111,15 @@ class Sizes:
     pack_window_tokens: int = 1 << 22
     pack_window_packs: int = 16
     """With `best_fit`: at most so many tokens are packed together, or else so many packs."""
+
+    # Loaders and reports
+    recent_batches: int = 96 * _MIB
+    """The decoded batches that random access keeps."""
+    large_column: int = 512 * _KIB
+    """Batches with larger columns are sliced, not copied, into training batches."""
+    smallest_shuffled_block: int = 16 * _KIB
+    tiny_dataset: int = 1 * _MIB
+    """A smaller dataset is shuffled globally, not by blocks. Saved stream states rely on the order
+    that follows from this and `smallest_shuffled_block`, so never change their defaults."""
+    profiled_values: int = 100_000
+    """The size of a report's sample of each column."""

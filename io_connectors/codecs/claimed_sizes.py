@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
+from recordmill.sizes import Sizes
 
-ValueLimit = Annotated[int, pydantic.Field(ge=1, le=2**31 - 2 * BATCH_BYTES)]
+ValueLimit = Annotated[int, pydantic.Field(ge=1, le=2**31 - 2 * Sizes().batch)]
 """Of one value's bytes. With the rest of its batch, it must fit Arrow's 32-bit offsets."""
 _PIECE_BYTES = 64 << 20
 

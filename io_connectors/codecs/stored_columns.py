@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES, edges_of
+from recordmill import resources
+from recordmill.batches import edges_of
 from recordmill.casts import Allow, LossError
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
@@ -27,7 +28,6 @@ from recordmill.schema import (
 )
 
 MAX_DEPTH = 32
-_MOST_DECODED_BYTES = 8 * BATCH_BYTES
 _IF_DECLARED = Allow.NEAREST_FLOAT | Allow.CUT_NANOSECONDS
 
 
@@ -124,13 +124,13 @@ def _misfit(
 def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The rows in pieces that will hold a few megabytes each once their types are standard."""
     size = batch.get_total_buffer_size()
-    if size > 2 * BATCH_BYTES:
+    if size > 2 * resources.sizes().batch:
         size = batch.nbytes
     for place, kind in enumerate(batch.schema.types):
         if pa.types.is_dictionary(kind):
             words = batch.column(place).dictionary
             size += batch.num_rows * words.nbytes // max(len(words), 1)
-    rows = -(-batch.num_rows // max(size // BATCH_BYTES, 1))
+    rows = -(-batch.num_rows // max(size // resources.sizes().batch, 1))
     for start in range(0, batch.num_rows, rows or 1):
         yield from cut_for_decoding(batch.slice(start, rows))
 
@@ -145,7 +145,8 @@ def cut_for_decoding(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     if not coded:
         return iter([batch])
     before = edges_of(sum(map(_decoded_lengths, coded)))
-    cuts = np.searchsorted(before, np.arange(_MOST_DECODED_BYTES, before[-1], _MOST_DECODED_BYTES))
+    step = resources.sizes().largest_batch
+    cuts = np.searchsorted(before, np.arange(step, before[-1], step))
     edges = np.unique([0, *cuts, batch.num_rows]).tolist()
     return (batch[start:stop] for start, stop in itertools.pairwise(edges))
 

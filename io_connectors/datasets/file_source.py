@@ -17,6 +17,7 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.batches import joined_bytes
 from recordmill.contracts import Context, Sink, Source, SourcePlan, Split
 from recordmill.errors import ConfigError, DataError, ShardingNotFoundError
@@ -37,7 +38,6 @@ from recordmill.source_protocols import MayReadOutputs, NamesInputs
 
 NEVER_CUT = 1 << 62
 """As `split_bytes`, it makes one split of each file."""
-_SPLIT_BYTES = 32 << 20
 _FETCH_BYTES = 2 << 20
 _MAX_SPLITS = 40_000
 _ASSUMED_RATIO = 4
@@ -61,7 +61,7 @@ class FileSplit(Split):
 
 
 def usual_split_size(total: int) -> int:
-    return max(_SPLIT_BYTES, total // _MAX_SPLITS)
+    return max(resources.sizes().split, total // _MAX_SPLITS)
 
 
 @contextlib.contextmanager
@@ -80,7 +80,7 @@ def open_input(file: InputFile, codec: Codec, hops: bool = False) -> Iterator[Bi
 def _stored(file: InputFile, hops: bool) -> Any:
     if hops and (file.fetch or storage.is_in_store(file.path)):
         fetch = file.fetch or functools.partial(storage.read_bytes, file.path)
-        return RangeFile(fetch, file.size, memory=0 if file.fetch else _SPLIT_BYTES)
+        return RangeFile(fetch, file.size, memory=0 if file.fetch else resources.sizes().split)
     if file.fetch:
         return io.BufferedReader(RangeFile(file.fetch, file.size), min(file.size + 1, _FETCH_BYTES))
     return storage.open_read(file.path)

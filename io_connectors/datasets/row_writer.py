@@ -8,6 +8,7 @@ import crc32c
 import numpy as np
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.batches import joined_bytes, value_offsets
 from recordmill.io_connectors.datasets import row_index
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
@@ -47,7 +48,8 @@ class BlockWriter:
     def __init__(
         self, stream: ChecksummedStream, index: Any, codec: Codec, level: int | None, header: bytes
     ) -> None:
-        self._stream, self._index, self._size = stream, index, _BLOCK_BYTES[codec]
+        self._stream, self._index = stream, index
+        self._size = min(_BLOCK_BYTES[codec], resources.sizes().largest_compressed_block)
         self._compressor = Compressor(self._store, codec, level)
         self._rows = self._listed_rows = self._content = self._listed_content = self._checksum = 0
         if index:

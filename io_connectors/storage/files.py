@@ -21,6 +21,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.errors import ConfigError, RecordmillError, StorageError
 from recordmill.io_connectors.storage import web
 from recordmill.io_connectors.storage.retries import with_retries
@@ -30,7 +31,6 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
-_REMOTE_BLOCK_BYTES = 8 << 20
 _REMOTE_THREADS = 16
 # Stored fingerprints hold the first of these that a file has, so new ones go at the end.
 _STAMPS = (
@@ -212,7 +212,7 @@ def lacks_ranges(path: str) -> bool:
 def counted_size(path: str) -> int:
     """The size of a file whose server does not tell it, by reading it."""
     with reporting("read", path), open_read(path) as stream:
-        return sum(map(len, iter(lambda: stream.read(_REMOTE_BLOCK_BYTES), b"")))
+        return sum(map(len, iter(lambda: stream.read(resources.sizes().remote_block), b"")))
 
 
 @with_retries
@@ -244,7 +244,7 @@ def open_read(path: str) -> BinaryIO:
             return io.BufferedReader(web.Download(filesystem(path), path))
         from fsspec.spec import AbstractBufferedFile
 
-        stream = filesystem(path).open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)
+        stream = filesystem(path).open(path, "rb", block_size=resources.sizes().remote_block)
         if isinstance(stream, AbstractBufferedFile):
             stream.cache.fetcher = with_retries(stream.cache.fetcher)
             # fsspec's own lacks part of a file's methods, such as `readline` with a limit.

@@ -8,14 +8,12 @@ import uuid
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from recordmill import resources
 from recordmill.io_connectors.storage import files
 from recordmill.io_connectors.storage.files import filesystem, is_local, parent_of
 from recordmill.io_connectors.storage.retries import with_retries
 
 _WRITE_BEHIND_BYTES = 4 << 20
-_PART_BYTES = 16 << 20
-# S3 takes 10,000 parts. At this share of what was sent, they reach its largest object.
-_PARTS_PER_SENT = 1000
 # Their client returns from a copy before the server has made it.
 _COPIES_LATER = ("az", "abfs", "abfss", "adl")
 
@@ -56,18 +54,21 @@ class _Upload:
         self._stream: Any = None
 
     def write(self, data: memoryview, size: int) -> None:
-        if size < _PART_BYTES:
+        sizes = resources.sizes()
+        if size < sizes.upload_part:
             self._held += data
             return
         if self._stream is None:
             self._stream = self._open()
             self._stream.write(self._held)
             self._held = bytearray()
-        self._stream.blocksize = _PART_BYTES * (1 + size // (_PART_BYTES * _PARTS_PER_SENT))
+        growth = 1 + size // (sizes.upload_part * sizes.parts_per_growth)
+        self._stream.blocksize = sizes.upload_part * growth
         self._stream.write(data)
 
     def _open(self) -> Any:
-        stream = self._files.open(self._path, "wb", block_size=_PART_BYTES, autocommit=False)
+        part_bytes = resources.sizes().upload_part
+        stream = self._files.open(self._path, "wb", block_size=part_bytes, autocommit=False)
         if hasattr(stream, "_call_s3"):
             # One refused part would otherwise cost all the parts before it.
             stream._call_s3 = with_retries(stream._call_s3)

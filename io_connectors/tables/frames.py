@@ -13,7 +13,8 @@ import crc32c
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES, coalesce, window
+from recordmill import resources
+from recordmill.batches import coalesce, window
 from recordmill.contracts import Context, Source, SourcePlan
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
@@ -84,7 +85,7 @@ class FrameSource(Source, NamesInputs):
             for part in slices(batch)
         )
         with storage.create(file) if file else contextlib.nullcontext() as writer:
-            for batch in coalesce(parts, BATCH_BYTES // 2):
+            for batch in coalesce(parts, resources.sizes().batch // 2):
                 message = batch.serialize()
                 (writer.write if writer else rows.messages.append)(message)
                 rows.starts.append(rows.starts[-1] + batch.num_rows)

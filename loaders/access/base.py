@@ -16,13 +16,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.errors import DataError
 from recordmill.loaders.access.fetching import Fetcher
 
 Numbers = NDArray[np.int64]
 Taker = Callable[[Numbers], pa.RecordBatch]
 """Gives rows by their places among those that were loaded."""
-RECENT_BYTES = 96 << 20
 
 
 class Spans(NamedTuple):
@@ -136,7 +136,7 @@ class Recent:
         if self._lock.acquire(blocking=False):
             if self._batches.setdefault(key, batch) is batch:
                 self._size += batch.get_total_buffer_size()
-            while self._size > RECENT_BYTES and len(self._batches) > 1:
+            while self._size > resources.sizes().recent_batches and len(self._batches) > 1:
                 self._size -= self._batches.popitem(last=False)[1].get_total_buffer_size()
             self._lock.release()
         return batch

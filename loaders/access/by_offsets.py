@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.batches import edges_of
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.row_index import MAGIC_BYTES, Records, ends_in, index_path
@@ -24,7 +25,7 @@ from recordmill.loaders.access.fetching import Fetcher
 from recordmill.loaders.access.shards import Shards
 
 # Orders follow from these: never change them.
-_SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 512 << 10
+_USUAL_BLOCK = 512 << 10
 _FEWEST_BLOCKS, _MOST_BLOCKS = 1024, 1 << 22
 _LANES = 64
 
@@ -35,7 +36,9 @@ class ByOffsets(RowAccess):
     def __init__(self, shards: Shards) -> None:
         self._shards, total = shards, sum(file.size for file in shards.files)
         size = max(
-            min(total // _FEWEST_BLOCKS, _USUAL_BLOCK), _SMALLEST_BLOCK, total // _MOST_BLOCKS
+            min(total // _FEWEST_BLOCKS, _USUAL_BLOCK),
+            resources.sizes().smallest_shuffled_block,
+            total // _MOST_BLOCKS,
         )
         counts = [min(-(-file.size // size), file.rows) for file in shards.files]
         starts = (

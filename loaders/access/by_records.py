@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill import resources
 from recordmill.batches import edges_of
 from recordmill.contracts import Context, Source, SourcePlan
 from recordmill.io_connectors import storage
-from recordmill.loaders.access import base
 from recordmill.loaders.access.base import Numbers, Visit
 from recordmill.loaders.access.by_splits import BySplits
 from recordmill.loaders.access.fetching import Fetcher
@@ -27,7 +27,7 @@ def suits(source: Source, plan: SourcePlan) -> bool:
     return (
         getattr(source, "format", None) == "tfrecord"
         and not source.reject_budget
-        and sum(split.size for split in splits) > base.RECENT_BYTES
+        and sum(split.size for split in splits) > resources.sizes().recent_batches
         and all(split.codec == "none" and storage.is_in_store(split.input.path) for split in splits)
     )
 

@@ -14,13 +14,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from recordmill import resources
 from recordmill.batches import edges_of
 from recordmill.loaders.access.base import Numbers, RowAccess, Spans
 from recordmill.loaders.streaming.order import Passes, Shuffle, shuffled
 from recordmill.randomness import salt
 
-# Below this, reading everything costs less than a poorer shuffle.
-_TINY_BYTES = 1 << 20
 _MOST_WINDOW_ROWS, _MOST_SCATTERED_ROWS = 1 << 20, 1 << 13
 _NO_SPANS = Spans(np.empty(0, np.int64), np.empty(0, np.int64))
 
@@ -80,7 +79,8 @@ class Schedule:
 
     def _shuffle_of(self, dataset: RowAccess) -> Shuffle:
         rows, shuffle = int(dataset.edges[-1]), self._settings.shuffle
-        is_tiny = rows * dataset.row_bytes < _TINY_BYTES or rows < self._settings.batch
+        size = rows * dataset.row_bytes
+        is_tiny = size < resources.sizes().tiny_dataset or rows < self._settings.batch
         return "global" if shuffle == "blocks" and is_tiny else shuffle
 
     def rows_before(self, steps: Any) -> Any:

@@ -11,8 +11,9 @@ import jinja2
 import numpy as np
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.pipelines.report import charts, compare
-from recordmill.pipelines.report.profile import SAMPLE_VALUES, ColumnProfile, Profile, profile_of
+from recordmill.pipelines.report.profile import ColumnProfile, Profile, profile_of
 
 _MOST_DIFFERENT = 8
 
@@ -40,7 +41,7 @@ def render(paths: Sequence[str]) -> str:
         ],
         columns=columns,
         different=[column for column in different if column["distance"] > 0],
-        sample_size=SAMPLE_VALUES,
+        sample_size=resources.sizes().profiled_values,
     )
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.contracts import Context
 from recordmill.engine.compute.distributions import measures_of
 from recordmill.io_connectors import storage
@@ -20,8 +21,6 @@ from recordmill.io_connectors.in_process import settle
 from recordmill.options import absolute
 from recordmill.pipelines.report.text import TextProfile
 from recordmill.schema import item_type, type_name
-
-SAMPLE_VALUES = 100_000
 
 
 class Sample:
@@ -40,14 +39,14 @@ class Sample:
         low = draws < self._threshold
         self._parts.append((values.filter(low), draws[low]))
         self._held += int(low.sum())
-        if self._held > 2 * SAMPLE_VALUES or len(self._parts) > 256:
+        if self._held > 2 * resources.sizes().profiled_values or len(self._parts) > 256:
             self._thin()
 
     def _thin(self) -> None:
         values = pa.concat_arrays([values for values, _ in self._parts])
         draws = np.concatenate([draws for _, draws in self._parts])
-        if len(draws) > SAMPLE_VALUES:
-            self._threshold = float(np.partition(draws, SAMPLE_VALUES)[SAMPLE_VALUES])
+        if len(draws) > (limit := resources.sizes().profiled_values):
+            self._threshold = float(np.partition(draws, limit)[limit])
         low = draws < self._threshold
         self._parts, self._held = [(values.filter(low), draws[low])], int(low.sum())
 

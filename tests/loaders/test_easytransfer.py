@@ -72,8 +72,8 @@ def test_a_bad_line_is_located(text, line, length):
         list(reader)
 
 
-def test_lines_span_blocks(text, monkeypatch):
-    monkeypatch.setattr("recordmill.loaders.compat.easytransfer.inputs.BATCH_BYTES", 3)
+def test_lines_span_blocks(text, resize):
+    resize(batch=3)
     reader = text(b"1234567\n8\r\n90", "n:int:1", 2)
     assert [batch["n"].tolist() for batch in reader] == [[1234567, 8], [90]]
     assert reader.count() == 3

@@ -34,8 +34,8 @@ class TestFrame(SourceContract):
         return TABLE
 
     @pytest.fixture
-    def make_source(self, tmp_path, spilled, monkeypatch):
-        monkeypatch.setattr("recordmill.io_connectors.tables.frames.BATCH_BYTES", 2)
+    def make_source(self, tmp_path, spilled, resize):
+        resize(batch=2)
         file = str(tmp_path / "rows") if spilled else None
         return lambda **options: FrameSource(**options).with_frame(TABLE.to_reader(2), "rows", file)
 

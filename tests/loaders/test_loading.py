@@ -35,8 +35,8 @@ def test_numpy_forms(data):
 
 @pytest.mark.parametrize("large", [0, 1 << 20])
 @pytest.mark.parametrize("size", [1, 7, 40, 50, 200])
-def test_batches_are_full_and_in_order_across_files(data, monkeypatch, size, large):
-    monkeypatch.setattr("recordmill.loaders.passes._LARGE_COLUMN_BYTES", large)
+def test_batches_are_full_and_in_order_across_files(data, resize, size, large):
+    resize(large_column=large)
     wanted = [list(range(start, min(start + size, 101))) for start in range(0, 101, size)]
     assert [batch["id"].tolist() for batch in data.batches(size)] == wanted
 

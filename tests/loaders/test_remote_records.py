@@ -22,8 +22,8 @@ def content(tmp_path):
 
 
 @pytest.fixture
-def foreign(s3, gate, content, monkeypatch):
-    monkeypatch.setattr("recordmill.loaders.access.base.RECENT_BYTES", 100_000)
+def foreign(s3, gate, content, resize):
+    resize(recent_batches=100_000)
     storage.write_bytes(f"{s3}/in.tfrecord", content)
     return recordmill.open_dataset(f"{s3}/in.tfrecord", split_bytes=len(content) // 3)
 

@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import json
 import shutil
@@ -11,22 +10,18 @@ from hypothesis import strategies as st
 
 import recordmill
 from recordmill import ConfigError, DataError
-from recordmill.io_connectors.datasets import row_writer
-from recordmill.io_connectors.formats.arrow import sink as arrow_sink
-from recordmill.loaders.access import by_offsets
-from recordmill.loaders.streaming import schedule
 from tests.loaders.formats import FORMATS, numbers, steps_of, written
+from tests.support.tiny_sizes import resized
 
 
-@contextlib.contextmanager
 def small_blocks():
     """So that a few rows meet every edge that many would."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(schedule, "_TINY_BYTES", 100)
-        patch.setattr(by_offsets, "_SMALLEST_BLOCK", 60)
-        patch.setattr(arrow_sink, "BATCH_BYTES", 1)
-        patch.setattr(row_writer, "_BLOCK_BYTES", dict.fromkeys(row_writer._BLOCK_BYTES, 150))
-        yield
+    return resized(
+        tiny_dataset=100,
+        smallest_shuffled_block=60,
+        arrow_file_batch=1,
+        largest_compressed_block=150,
+    )
 
 
 ORDERS = st.fixed_dictionaries(

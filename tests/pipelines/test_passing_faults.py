@@ -79,9 +79,8 @@ def test_an_outage_of_twenty_seconds(job, s3, store, moment):
     assert run("rough") == calm and store.faults["hang up"]
 
 
-def test_a_large_file_goes_both_ways_in_growing_parts(s3, store, monkeypatch):
-    monkeypatch.setattr(writing, "_PART_BYTES", 5 << 20)
-    monkeypatch.setattr(writing, "_PARTS_PER_SENT", 2)
+def test_a_large_file_goes_both_ways_in_growing_parts(s3, store, monkeypatch, resize):
+    resize(upload_part=5 << 20, parts_per_growth=2)
     monkeypatch.setattr(retries, "WAITS", [0] * 9)
     content, store.share = np.random.default_rng(0).bytes(60 << 20), 0.3
     with storage.create(f"{s3}/large") as writer:

@@ -1,13 +1,10 @@
 """The engine's sizes made tiny, so that a few rows take the paths of a large job."""
 
-import contextlib
 from dataclasses import dataclass, replace
 
-import pytest
 from hypothesis import strategies as st
 
 from recordmill import resources
-from recordmill.io_connectors.formats.csv import records
 
 
 def resized(**sizes):
@@ -30,11 +27,11 @@ class Limits:
     sort: int = 5000
     broadcast: int = 0
 
-    @contextlib.contextmanager
     def applied(self):
-        sizes = resized(
+        return resized(
             batch=4 * self.batch,
             small_batch=self.batch,
+            text_block=self.batch,
             spill_piece=2 * self.batch,
             joined_batch_per_column=16 * self.batch,
             group_block=self.batch,
@@ -50,9 +47,6 @@ class Limits:
             partial_aggregate_block=4 * self.batch,
             **cells(self.cells),
         )
-        with sizes, pytest.MonkeyPatch.context() as patch:
-            patch.setattr(records, "BLOCK_BYTES", self.batch)
-            yield
 
 
 LIMITS = st.builds(

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill import resources
 from recordmill.batches import list_items, map_entries, value_offsets
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.cell_inference import shown
@@ -36,7 +37,6 @@ from recordmill.schema import JSON, is_json, is_list, is_number, named_type, par
 
 _NOT_FINITE = {"nan": '"NaN"', "inf": '"Infinity"', "-inf": '"-Infinity"'}
 _EXACT_IN_FLOAT64 = 2.0**53
-_ITEMS_AT_ONCE = 1 << 20
 _Member = tuple[str, pa.Array, Spelling]
 
 
@@ -112,11 +112,10 @@ def _values(column: pa.Array, spelling: Spelling, path: str) -> pa.Array:
 def _items(lists: pa.Array, spelling: Spelling, path: str) -> pa.Array:
     """Each list's items, with commas between them."""
     items = list_items(lists)
-    if len(lists) == 1 and len(items) > _ITEMS_AT_ONCE:
+    step = resources.sizes().json_items_at_once
+    if len(lists) == 1 and len(items) > step:
         # The text of all of them at once would take several times the room of the row.
-        runs = (
-            items.slice(start, _ITEMS_AT_ONCE) for start in range(0, len(items), _ITEMS_AT_ONCE)
-        )
+        runs = (items.slice(start, step) for start in range(0, len(items), step))
         texts = (
             _items(pa.ListArray.from_arrays([0, len(run)], run), spelling, path) for run in runs
         )

@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.io_connectors.codecs._cells import Kind, classify
 from recordmill.io_connectors.codecs.cell_inference import MAX_STRAYS
 from recordmill.io_connectors.codecs.json_values._spans import Value, children, texts
@@ -21,7 +22,6 @@ Numbers = NDArray[np.int32]
 MAX_FIELDS = 10_000
 """Objects that would make more fields than this are taken to be maps."""
 _MAX_MARKERS = 8
-_ITEMS_AT_ONCE = 1 << 20
 
 DESCRIPTIONS: dict[int, str] = {
     Value.NONE: "null",
@@ -113,8 +113,9 @@ class Shape:
             owners, _, values = children(data, spans, of_objects=False)
             with self._child(None, is_top=False) as items:
                 # One row may hold millions, and looking at each takes several times its room.
-                for start in range(0, len(values), _ITEMS_AT_ONCE):
-                    run = slice(start, start + _ITEMS_AT_ONCE)
+                step = resources.sizes().json_items_at_once
+                for start in range(0, len(values), step):
+                    run = slice(start, start + step)
                     items.observe(
                         data, values[run], lines[owners[run]], file, declared, f"{path}[]"
                     )

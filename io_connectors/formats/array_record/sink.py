@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from recordmill.batches import BATCH_BYTES, groups
+from recordmill import resources
+from recordmill.batches import groups
 from recordmill.errors import StorageError
 from recordmill.io_connectors.datasets.row_index import SUMMED_OFFSETS
 from recordmill.io_connectors.datasets.row_writer import PlainWriter
@@ -57,9 +58,9 @@ class ArrayRecordSink(TFRecordSink):
                 writer = PlainWriter(
                     stream, index, SUMMED_OFFSETS, made.read(chunks.FILE_HEADER_BYTES)
                 )
-                for group in groups(chunks.stored_chunks(made, rows), len, BATCH_BYTES):
+                for group in groups(chunks.stored_chunks(made, rows), len, resources.sizes().batch):
                     writer.write(pa.array(group, pa.large_binary()))
-                while rest := made.read(BATCH_BYTES):
+                while rest := made.read(resources.sizes().batch):
                     writer.finish(rest)
         return rows
 

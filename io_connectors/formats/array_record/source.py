@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
@@ -77,8 +77,9 @@ class ArrayRecordSource(TFRecordSource):
         ]
 
     def frames(
-        self, split: TFRecordSplit, context: Context, block_bytes: int = BATCH_BYTES
+        self, split: TFRecordSplit, context: Context, block_bytes: int | None = None
     ) -> Generator[framing.Frames]:
+        block_bytes = block_bytes or resources.sizes().batch
         with _opened(split.input) as reader:
             start, stop, count = split.start, split.end or reader.num_records(), 1
             while start < stop:

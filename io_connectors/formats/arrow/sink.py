@@ -7,7 +7,8 @@ from typing import ClassVar, Literal
 
 import pyarrow as pa
 
-from recordmill.batches import BATCH_BYTES, coalesce
+from recordmill import resources
+from recordmill.batches import coalesce
 from recordmill.contracts import Context, Ticket
 from recordmill.io_connectors.codecs.json_values.casting import cast_batch
 from recordmill.io_connectors.datasets.assembly import DATA, INDEX, FileReceipt
@@ -63,7 +64,7 @@ class ArrowSink(FileSink, KeepsJson):
         schema, rows, block = standard_schema(schema), 0, ChecksummedStream(stream)
         index.write(BLOCKS + block_entry(0, 0, 0, 0))
         with new_writer(block, schema, options=options) as writer:
-            for batch in coalesce(batches, BATCH_BYTES):
+            for batch in coalesce(batches, resources.sizes().arrow_file_batch):
                 writer.write_batch(cast_batch(batch, schema))
                 rows += batch.num_rows
                 index.write(block_entry(rows, block.size, block.checksum, batch.nbytes))

@@ -7,7 +7,8 @@ from typing import Any
 
 import fastavro.read
 
-_MOST_IN_BLOCK = 1 << 20
+from recordmill import resources
+
 _COUNTED = "recordmill-counted"
 _seen = threading.local()
 
@@ -33,8 +34,8 @@ def _is_empty(schema: Any) -> bool:
 
 def _count(value: Any, *_: Any) -> Any:
     _seen.count = getattr(_seen, "count", 0) + 1
-    if _seen.count > _MOST_IN_BLOCK:
-        raise ValueError(f"its arrays claim more than {_MOST_IN_BLOCK:,} items that hold nothing")
+    if _seen.count > (limit := resources.sizes().most_empty_items):
+        raise ValueError(f"its arrays claim more than {limit:,} items that hold nothing")
     return value
 
 

@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from recordmill.batches import BATCH_BYTES, coalesce
+from recordmill import resources
+from recordmill.batches import coalesce
 from recordmill.contracts import SourcePlan
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs.typed_files import TypedFileSource
@@ -90,4 +91,5 @@ class AvroSource(TypedFileSource):
         reading, wanted = row_reading(header.schema, split.file, split.evolution), set(names)
         fields = [column for column in reading.arrow if column.name in wanted] or [reading.arrow[0]]
         found = blocks(stream, header, split.start, split.end, split.file)
-        return coalesce(decoded(found, reading.avro, pa.struct(fields), split.file), BATCH_BYTES)
+        size = resources.sizes().batch
+        return coalesce(decoded(found, reading.avro, pa.struct(fields), split.file), size)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context, Source, SourcePlan, Split
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
@@ -85,7 +85,7 @@ class CheckpointSource(Source):
                 _check_version(split)
             columns["value"] = _column(rows, schema.field("value").type)
         batch = pa.RecordBatch.from_arrays([columns[name] for name in schema.names], schema=schema)
-        step = max(1, BATCH_BYTES * len(batch) // max(batch.nbytes, 1))
+        step = max(1, resources.sizes().batch * len(batch) // max(batch.nbytes, 1))
         yield from (batch.slice(start, step) for start in range(0, len(batch), step))
         context.advance(split.size)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from recordmill import resources
 from recordmill.io_connectors.codecs.text_lines import (
     FENCE,
     LINE_END,
@@ -26,7 +27,6 @@ from recordmill.io_connectors.formats.csv.joined_rows import are_whole_rows
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.options import CsvOptions
 
-BLOCK_BYTES = 2 << 20
 _LOOKAHEAD_BYTES = 64 << 10
 _MAX_BOUNDARY_TRIES = 200
 _QUOTE_ADVICE = 'Mend it ("" stands for a quote), or set `quoting: false` if quotes are plain text.'
@@ -36,7 +36,7 @@ class Scanner:
     """Reads the records of files that have one layout."""
 
     def __init__(self, layout: Layout, options: CsvOptions, wanted_bytes: int = 0) -> None:
-        self._block_bytes = max(BLOCK_BYTES, wanted_bytes)
+        self._block_bytes = max(resources.sizes().text_block, wanted_bytes)
         self._layout = layout
         self._options = options
         repeats = layout.has_header and not layout.verbatim and len(layout.names) > 1
@@ -196,8 +196,9 @@ def parse_cells(text: pa.Buffer, layout: Layout, places: tuple[int, ...]) -> lis
     if bytes(text[:3]) == b"\xef\xbb\xbf":
         # Arrow would take these bytes of the first cell for a byte order mark.
         text = pa.py_buffer(b"\xef\xbb\xbf" + text.to_pybytes())
+    block_bytes = max(text.size, 4 * resources.sizes().text_block)
     options = _arrow_options(
-        len(layout.names), layout.cell_end, layout.quoting, places, max(text.size, 4 * BLOCK_BYTES)
+        len(layout.names), layout.cell_end, layout.quoting, places, block_bytes
     )
     table = pyarrow.csv.read_csv(pa.BufferReader(text), *options)
     return [

@@ -11,6 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
@@ -32,7 +33,6 @@ from recordmill.io_connectors.formats.csv.written import table_from_manifest
 from recordmill.io_connectors.storage.compression import Codec
 from recordmill.source_protocols import ReadsSplitsTogether
 
-_SAMPLE_BYTES = 1 << 20
 _SAMPLE_FILES = 64
 
 
@@ -94,7 +94,7 @@ class CsvSource(CsvOptions, ReadsSplitsTogether):
             return SourcePlan(schema=self.declared_schema, splits=[], inputs={}, warnings=warnings)
 
         evidence: dict[str, Evidence] = {}
-        budget, complete = _SAMPLE_BYTES, len(files) <= _SAMPLE_FILES
+        budget, complete = resources.sizes().type_sample, len(files) <= _SAMPLE_FILES
         for file, codec in files[:_SAMPLE_FILES] if table.undecided() else ():
             if budget <= 0:
                 complete = False

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
+from recordmill import resources
 from recordmill.errors import DataError
 
-MAX_BYTES = 2 << 30
 _BLOCK_BYTES = 1 << 20
 _MAIN_PART = re.compile(r"xl/workbook\d*\.xml")
 _FORMULA = re.compile(
@@ -37,14 +37,16 @@ class Notes:
 
 
 def too_large(file: str) -> DataError:
-    reason = f"the workbook holds more than {MAX_BYTES >> 30} GiB. Save its sheet as CSV."
+    limit = resources.sizes().largest_workbook
+    reason = f"the workbook holds more than {limit >> 30} GiB. Save its sheet as CSV."
     return DataError(reason, file=file)
 
 
 def require_small(content: bytes, file: str) -> None:
     if content.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
+            unpacked = sum(part.file_size for part in archive.infolist())
+            if unpacked > resources.sizes().largest_workbook:
                 raise too_large(file)
 
 

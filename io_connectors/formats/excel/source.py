@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.cell_conversion import convert
@@ -91,7 +92,7 @@ class ExcelSource(FileSource):
         return CsvSource(**self.model_dump(by_alias=True, exclude=of_sheets), delimiter=",")
 
     def _parse(self, file: InputFile) -> Sheet:
-        most = package.MAX_BYTES
+        most = resources.sizes().largest_workbook
         with open_input(file, self.codec_of(file)) as stream:
             content = read_up_to(stream, most + 1) if file.size <= most else None
         if content is None or len(content) > most:

@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
@@ -233,7 +233,7 @@ class FilesSource(FileSource):
                 return error
 
         # How far a compressed file expands is unknown, so each is a batch of its own.
-        batch_bytes = BATCH_BYTES if self.compression in (None, "none") else 1
+        batch_bytes = resources.sizes().batch if self.compression in (None, "none") else 1
         for files in _packed(split.members, batch_bytes):
             rows = []
             for row in storage.in_parallel(load, files, split.input.path):

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 
@@ -78,7 +78,8 @@ def read_records(
     """
     context = context or Context()
     position = stream.seek(layout.start_of(first)) if first else 0
-    per_batch = max(1, min(_BATCH_RECORDS, BATCH_BYTES // max(layout.stride, layout.record_bytes)))
+    batch_bytes = resources.sizes().batch
+    per_batch = max(1, min(_BATCH_RECORDS, batch_bytes // max(layout.stride, layout.record_bytes)))
     held = b""
     while stop is None or first < stop:
         wanted = per_batch if stop is None else min(per_batch, stop - first)
@@ -88,7 +89,7 @@ def read_records(
         parts = [held[len(held) - (position - start) :]] if position > start else []
         before = position
         while position < end:
-            part = stream.read(min((start if position < start else end) - position, BATCH_BYTES))
+            part = stream.read(min((start if position < start else end) - position, batch_bytes))
             if not part:
                 break
             if position >= start:

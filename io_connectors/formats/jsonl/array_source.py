@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import BinaryIO, ClassVar
 
+from recordmill import resources
 from recordmill.io_connectors.codecs.json_values.shredding import Shredder
 from recordmill.io_connectors.datasets.inputs import InputFile
-from recordmill.io_connectors.formats.jsonl.items import HEAD_BYTES, item_blocks
+from recordmill.io_connectors.formats.jsonl.items import item_blocks
 from recordmill.io_connectors.formats.jsonl.lines import Block
 from recordmill.io_connectors.formats.jsonl.source import JsonlSource, JsonlSplit
 
@@ -28,4 +29,5 @@ class JsonSource(JsonlSource):
         self, stream: BinaryIO, split: JsonlSplit, shredder: Shredder | None
     ) -> Iterator[Block]:
         limits = self.max_line_bytes, self.max_depth
-        return item_blocks(stream, stream.read(HEAD_BYTES), split.input.name, self.at, *limits)
+        head = stream.read(resources.sizes().json_head)
+        return item_blocks(stream, head, split.input.name, self.at, *limits)

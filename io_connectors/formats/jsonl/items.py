@@ -9,12 +9,12 @@ from typing import BinaryIO
 
 import numpy as np
 
+from recordmill import resources
 from recordmill.errors import DataError, suggestion
 from recordmill.io_connectors.codecs.json_values._spans import Value, scan_items, skip_nested
 from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS
 from recordmill.io_connectors.codecs.text_lines import BadRow, too_long
 from recordmill.io_connectors.formats.jsonl.lines import (
-    BLOCK_BYTES,
     HALF_A_PAIR,
     NOT_UTF8,
     Block,
@@ -22,7 +22,6 @@ from recordmill.io_connectors.formats.jsonl.lines import (
     too_deep,
 )
 
-HEAD_BYTES = 4096
 _BOM = b"\xef\xbb\xbf"
 _SPACES = re.compile(rb"[ \t\r\n]*")
 _KEY = re.compile(rb'("(?:[^"\\]|\\.)*+")[ \t\r\n]*:')
@@ -30,7 +29,6 @@ _LITERAL = re.compile(rb"[\w.+-]+")
 _ESCAPES = re.compile(
     rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
 )
-_MAX_KEY_BYTES = 64 << 10
 _KEYS_SHOWN = 20
 _CUT_SHORT = "the file ends before its JSON does. Copy or write it again."
 
@@ -54,7 +52,7 @@ class _Cursor:
     def fill(self) -> None:
         """Drops what has been passed, and reads on."""
         held = self.data[self.at :]
-        wanted = max(BLOCK_BYTES, len(held))
+        wanted = max(resources.sizes().text_block, len(held))
         more = self._stream.read(wanted)
         self.data, self.at, self.final = held + more, 0, len(more) < wanted
 
@@ -63,7 +61,7 @@ class _Cursor:
         self.at, self.offset = self.at + size, self.offset + size
 
     def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
-        if not self.final and len(self.data) - self.at < _MAX_KEY_BYTES:
+        if not self.final and len(self.data) - self.at < resources.sizes().json_lookahead:
             self.fill()
         found = pattern.match(self.data, self.at)
         self.advance(found.end() - self.at if found else 0)
@@ -169,7 +167,7 @@ def item_blocks(
         return
     depth, count, closed, reported = _enter(cursor, at), 0, False, 0
     while not closed:
-        if cursor.at or len(cursor.data) < BLOCK_BYTES:
+        if cursor.at or len(cursor.data) < resources.sizes().text_block:
             cursor.fill()
         data = cursor.data
         limits = not count, cursor.final, max_item, max_depth

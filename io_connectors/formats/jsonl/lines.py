@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.io_connectors.codecs.json_values._shredding import PADDING
 from recordmill.io_connectors.codecs.json_values._spans import Value, scan_lines
 from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS, Numbers
@@ -25,7 +26,6 @@ from recordmill.io_connectors.codecs.text_lines import (
     too_long,
 )
 
-BLOCK_BYTES = 2 << 20
 _STEP_BYTES = 64 << 10
 _FORM = "JSON Lines has one whole object on each line"
 _NO_SPANS, _NO_LINES = np.empty((0, 3), np.int32), np.empty(0, np.int64)
@@ -84,12 +84,12 @@ def blocks(
     """
     left, window = limit if limit is not None else 1 << 62, memoryview(b"")
     while left > 0:
-        if len(held) > BLOCK_BYTES:
+        if len(held) > resources.sizes().text_block:
             # The parser cannot reuse what the last long row left in Arrow's pool.
             pa.default_memory_pool().release_unused()
             window, filled, final = _to_line_end(held, stream, max_line)
         else:
-            wanted = len(held) + max(min(BLOCK_BYTES, left + 4096), len(held))
+            wanted = len(held) + max(min(resources.sizes().text_block, left + 4096), len(held))
             if len(window) < wanted + PADDING:
                 window = np.empty(wanted + PADDING + _STEP_BYTES, np.uint8).data
             filled = refill(window[:wanted], held, stream)
@@ -102,7 +102,7 @@ def blocks(
             block = _scanned(bytes(window[:filled]), line, left, final, max_line, max_depth)
         line, left, held = block.next_line, left - block.size, bytes(window[block.size : filled])
         final = final or any(bad.fatal for bad in block.bad_rows)
-        if filled > 2 * BLOCK_BYTES:
+        if filled > 2 * resources.sizes().text_block:
             window = memoryview(b"")
         yield block
         if final:
@@ -116,7 +116,7 @@ def _to_line_end(held: bytes, stream: BinaryIO, max_line: int) -> tuple[memoryvi
     """A window that ends soon after a long line, how much of it is filled, and if that is all."""
     window, final, more = bytearray(held), False, b""
     while not (final or b"\n" in more or b"\r" in more) and (not more or len(window) <= max_line):
-        window += (more := stream.read(BLOCK_BYTES))
+        window += (more := stream.read(resources.sizes().text_block))
         final = not more
     filled = len(window)
     window += bytes(PADDING)

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, ClassVar
 import pyarrow as pa
 import pydantic
 
+from recordmill import resources
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
@@ -26,13 +27,12 @@ from recordmill.io_connectors.codecs.transcoding import as_utf8, byte_ranges
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.datasets.manifest import Manifest
-from recordmill.io_connectors.formats.jsonl.items import HEAD_BYTES, item_blocks, starts_as_array
+from recordmill.io_connectors.formats.jsonl.items import item_blocks, starts_as_array
 from recordmill.io_connectors.formats.jsonl.lines import Block, blocks, seek_line
 from recordmill.io_connectors.formats.jsonl.planning import plan_columns, whole_table_in_one
 from recordmill.io_connectors.storage.compression import Codec
 from recordmill.schema import DeclaredSchema, parse_schema, with_declared
 
-_SAMPLE_BYTES = 1 << 20
 _SAMPLE_FILES = 64
 # Sparse records make far more cells than bytes, so a batch is capped by its cells too.
 _BATCH_CELLS = 2 << 20
@@ -94,7 +94,7 @@ class JsonlSource(FileSource):
             schema = self._stored_schema(listing.manifest)
             return SourcePlan(schema=schema, splits=splits, inputs={}, guessed=lines_unknown)
 
-        shape, budget, sampled = Shape(), _SAMPLE_BYTES, 0
+        shape, budget, sampled = Shape(), resources.sizes().type_sample, 0
         for split in firsts:
             # A guess needs at least one column, however much is blank at the start.
             if (budget <= 0 or sampled >= _SAMPLE_FILES) and shape.has_keys:
@@ -127,7 +127,8 @@ class JsonlSource(FileSource):
         return ranges if len(ranges) == 1 or self._can_cut(file) else [(0, None)]
 
     def _can_cut(self, file: InputFile) -> bool:
-        return not starts_as_array(storage.read_bytes(file.path, 0, min(HEAD_BYTES, file.size)))
+        head = storage.read_bytes(file.path, 0, min(resources.sizes().json_head, file.size))
+        return not starts_as_array(head)
 
     def _stored_schema(self, manifest: Manifest) -> pa.Schema:
         try:
@@ -161,7 +162,8 @@ class JsonlSource(FileSource):
     def _from_start(
         self, stream: BinaryIO, split: JsonlSplit, shredder: Shredder | None
     ) -> Iterator[Block]:
-        head, limits = stream.read(HEAD_BYTES), (self.max_line_bytes, self.max_depth)
+        head = stream.read(resources.sizes().json_head)
+        limits = self.max_line_bytes, self.max_depth
         if starts_as_array(head):
             return item_blocks(stream, head, split.input.name, None, *limits)
         return blocks(stream, head, 1, split.end, *limits, shredder)

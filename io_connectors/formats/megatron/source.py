@@ -13,7 +13,8 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES, joined_bytes, value_offsets
+from recordmill import resources
+from recordmill.batches import joined_bytes, value_offsets
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
@@ -113,7 +114,7 @@ class MegatronSource(FileSource):
             if (sizes := np.diff(edges)).max() > _MOST_DOCUMENT_BYTES:
                 reason = f"the document has more than {_MOST_DOCUMENT_BYTES:,} bytes."
                 raise DataError(reason, file=split.file, record=first + int(sizes.argmax()) + 1)
-            cuts = np.flatnonzero(np.diff(edges[:-1] // BATCH_BYTES)) + 1
+            cuts = np.flatnonzero(np.diff(edges[:-1] // resources.sizes().batch)) + 1
             for low, high in itertools.pairwise([0, *cuts.tolist(), len(sizes)]):
                 start, size = int(edges[low]), int(edges[high] - edges[low])
                 data = storage.read_buffer(split.input.path, start, size) if size else b""

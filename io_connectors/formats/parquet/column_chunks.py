@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 from isal import isal_zlib
 
+from recordmill import resources
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
 from recordmill.io_connectors.formats.parquet._encodings import (
     Dictionary,
@@ -26,7 +27,6 @@ _BOOLEAN, _BYTE_ARRAY, _NUMBERS = 0, 6, {"i4": 1, "u4": 1, "i8": 2, "u8": 2, "f4
 _PLAIN, _RLE, _RLE_DICTIONARY = 0, 3, 8
 _DATA_PAGE, _DICTIONARY_PAGE = 0, 2
 
-_DICTIONARY_BYTES = 1 << 20
 # A first page with a greater share of distinct values shows that a dictionary would spare nothing.
 _MOST_DISTINCT = 0.9
 _LONGEST_BOUND = 4096
@@ -76,7 +76,7 @@ class ColumnChunk:
     def _encoded(self, array: pa.Array, head: bytes) -> tuple[int, Any]:
         values, is_first = Values(array), not self._values
         if is_first and values.count:
-            room = min((array.nbytes + 4) * self._page_count, _DICTIONARY_BYTES)
+            room = min((array.nbytes + 4) * self._page_count, resources.sizes().parquet_dictionary)
             self._dictionary = Dictionary(len(array) * self._page_count, room)
         if self._dictionary:
             codes = self._dictionary.encode(values)

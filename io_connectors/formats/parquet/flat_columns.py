@@ -11,11 +11,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recordmill import resources
 from recordmill.io_connectors.codecs.varints import read_varint
 from recordmill.io_connectors.formats.parquet._pages import Dictionary, Page, read_header
 
-# In smaller row groups, starting on a chunk costs more than our kernel spares.
-_FEWEST_ROWS = 2000
 _MOST_HEADER_BYTES, _USUAL_HEADER_BYTES = 16 << 20, 1 << 10
 _DECODED_AS = {
     ("INT32", pa.int32()): pa.int32(),
@@ -196,7 +195,7 @@ def flat_columns(
 ) -> list[FlatColumn]:
     """Those of the named columns that we can decode. One is always left for Arrow to count by."""
     metadata = [file.metadata.row_group(index) for index in groups]
-    if sum(group.num_rows for group in metadata) < _FEWEST_ROWS * len(groups):
+    if sum(group.num_rows for group in metadata) < resources.sizes().fewest_flat_rows * len(groups):
         return []
     found, wanted, schema = [], set(names), file.schema_arrow
     for number, leaf in enumerate(file.schema):

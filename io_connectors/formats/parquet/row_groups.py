@@ -9,7 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from recordmill.batches import BATCH_BYTES, concat, emptied
+from recordmill import resources
+from recordmill.batches import concat, emptied
 from recordmill.io_connectors.codecs.stored_columns import cut_for_decoding
 from recordmill.io_connectors.formats.parquet.flat_columns import FlatColumn, flat_columns
 from recordmill.io_connectors.storage.ranges import RangeFile
@@ -18,7 +19,6 @@ from recordmill.schema import named_type, parts
 _BUFFER_BYTES, _REQUEST_BYTES = 256 << 10, 4 << 20
 _PROBE_ROWS = 64
 _MAX_BATCH_ROWS = 65_536
-_MOST_BATCH_BYTES = 8 * BATCH_BYTES
 # Arrow tells the size of rows only once it has decoded them. Fewer at a time would cost speed.
 _CAREFUL_ROWS = 256
 # With these encodings, a few stored bytes may stand for a long value.
@@ -103,7 +103,7 @@ def read_groups(
     row_bytes = max(probe.nbytes / len(probe), 1)
     if len(columns) == len(file.schema_arrow):
         row_bytes = max(row_bytes, planned_row_bytes)
-    rows = max(1, min(int(BATCH_BYTES / row_bytes), _MAX_BATCH_ROWS))
+    rows = max(1, min(int(resources.sizes().batch / row_bytes), _MAX_BATCH_ROWS))
     if rows <= _PROBE_ROWS or file.metadata.row_group(filled[0]).num_rows <= _PROBE_ROWS:
         batches = reading(rows)[1]
     else:
@@ -128,8 +128,9 @@ class _ArrowColumns:
             if is_careful:
                 taken = batch.get_total_buffer_size()
                 rows, size = rows + len(batch), size + taken
-                step = min(_CAREFUL_ROWS, _MOST_BATCH_BYTES * len(batch) // (taken + 1) + 1)
-            if not is_careful or rows >= self.rows or size >= _MOST_BATCH_BYTES:
+                largest = resources.sizes().largest_batch
+                step = min(_CAREFUL_ROWS, largest * len(batch) // (taken + 1) + 1)
+            if not is_careful or rows >= self.rows or size >= largest:
                 yield concat(emptied(held))
                 rows = size = 0
             self._file.reader.set_batch_size(
@@ -152,15 +153,16 @@ class _ArrowColumns:
                 if is_text and not _SHARING_BYTES.isdisjoint(chunk.encodings):
                     return True
                 size += max(chunk.total_uncompressed_size, 8 * chunk.num_values)
-        return size > 4 * _MOST_BATCH_BYTES
+        return size > 4 * resources.sizes().largest_batch
 
 
 def _beside(batches: Iterable[pa.RecordBatch], ours: list[FlatColumn]) -> Iterator[pa.RecordBatch]:
     schema = None
     for batch in batches:
         schema = schema or pa.schema([*batch.schema, *(column.field for column in ours)])
+        largest = resources.sizes().largest_batch
         while batch.num_rows:
-            rows = min(column.rows_within(len(batch), _MOST_BATCH_BYTES) for column in ours)
+            rows = min(column.rows_within(len(batch), largest) for column in ours)
             arrays = [*batch[:rows].columns, *(column.read(rows) for column in ours)]
             yield pa.RecordBatch.from_arrays(arrays, schema=schema)
             batch = batch[rows:]

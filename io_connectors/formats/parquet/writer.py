@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recordmill import resources
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
 from recordmill.io_connectors.formats.parquet.column_chunks import ColumnChunk
 from recordmill.io_connectors.formats.parquet.levels import leaf_paths, leaves
@@ -18,7 +19,7 @@ from recordmill.schema import JSON
 from recordmill.version import VERSION
 
 _MAGIC = b"PAR1"
-_PAGE_BYTES, _PAGE_ROWS = 1 << 20, 1 << 18
+_PAGE_ROWS = 1 << 18
 # In a footer: the field `num_rows` and its 0, then the field `row_groups` and its empty list.
 _NO_ROWS = b"\x16\x00\x19\x0c"
 _LEAVES = (pa.bool_(), pa.float32(), pa.float64(), pa.string(), pa.binary(), pa.date32(), JSON)
@@ -63,7 +64,8 @@ def _write_group(
         # Joined, so that pages do not depend on where batches end.
         parts = [batch.column(number) for batch in batches]
         column = parts[0] if len(parts) == 1 and rows == 1 else pa.concat_arrays(parts)
-        step = -(-rows // max(1 + column.nbytes // _PAGE_BYTES, -(-rows // _PAGE_ROWS)))
+        pages = max(1 + column.nbytes // resources.sizes().parquet_page, -(-rows // _PAGE_ROWS))
+        step = -(-rows // pages)
         paths = leaf_paths(field.type, (field.name,))
         chunks = [ColumnChunk(path, compression, -(-rows // step)) for path in paths]
         for first in range(0, rows, step):

@@ -11,7 +11,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES, joined_bytes, value_offsets
+from recordmill import resources
+from recordmill.batches import joined_bytes, value_offsets
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors.formats.tfrecord import _frames
@@ -88,7 +89,7 @@ def read_frames(
     record: int = 0,
     offset: int = 0,
     end: int | None = None,
-    block_bytes: int = BATCH_BYTES,
+    block_bytes: int | None = None,
 ) -> Iterator[Frames]:
     """The records of a decompressed stream, in batches that are not copied after the read.
 
@@ -97,7 +98,7 @@ def read_frames(
     """
     context = context or Context()
     rest = memoryview(b"")
-    size = block_bytes
+    size = block_bytes = block_bytes or resources.sizes().batch
     while True:
         if end is not None:
             size = min(size, end - offset)
@@ -143,7 +144,8 @@ def _next_frame(stream: BinaryIO, damaged: memoryview, left: int | None) -> tupl
     """What has been read from the next sound length on, and how many bytes came before it."""
     data, lost = bytes(damaged), 0
     while (start := find_header(data)) is None:
-        wanted = BATCH_BYTES if left is None else min(BATCH_BYTES, left - lost - len(data))
+        step = resources.sizes().batch
+        wanted = step if left is None else min(step, left - lost - len(data))
         if not (more := stream.read(wanted)):
             return memoryview(b""), lost + len(data)
         kept = data[1 - HEADER_BYTES :]

@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, WrongGuessError
 from recordmill.io_connectors import storage
@@ -36,7 +36,6 @@ from recordmill.schema import DeclaredSchema, parse_schema, require_column
 
 RAW_COLUMN = "record"
 _SAMPLED_SPLITS = 8
-_SAMPLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -198,8 +197,9 @@ class TFRecordSource(FileSource):
         filled = [split for split in splits if split.size]
         sampled = filled[:: max(1, -(-len(filled) // _SAMPLED_SPLITS))]
         partial = len(sampled) < len(filled)
+        sample_bytes = resources.sizes().type_sample
         for split in sampled:
-            with contextlib.closing(self.frames(split, context, _SAMPLE_BYTES)) as batches:
+            with contextlib.closing(self.frames(split, context, sample_bytes)) as batches:
                 for frames in itertools.islice(batches, 1):
                     findings.observe(frames, self.record != "example", self.max_features)
                 partial |= next(batches, None) is not None
@@ -253,7 +253,7 @@ class TFRecordSource(FileSource):
         )
 
     def frames(
-        self, split: TFRecordSplit, context: Context, block_bytes: int = BATCH_BYTES
+        self, split: TFRecordSplit, context: Context, block_bytes: int | None = None
     ) -> Generator[Frames]:
         """The split's verified records, not decoded."""
         end = split.end

@@ -13,7 +13,8 @@ from typing import Any, ClassVar
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES, groups, joined_bytes
+from recordmill import resources
+from recordmill.batches import groups, joined_bytes
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, WrongGuessError, suggestion
 from recordmill.io_connectors import storage
@@ -227,7 +228,8 @@ class WebDatasetSource(FileSource):
     ) -> Iterator[pa.RecordBatch]:
         wanted = {own for own, name in split.columns.items() if name in schema.names}
         first, partial = split.first_row, dict[str, set[str]]()
-        for samples in groups(self._samples(split, wanted, context), _size_of, BATCH_BYTES):
+        batch_bytes = resources.sizes().batch
+        for samples in groups(self._samples(split, wanted, context), _size_of, batch_bytes):
             if split.is_guessed and any(
                 one.members.keys() - split.columns.keys() for one in samples
             ):

@@ -8,7 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.batches import BATCH_BYTES, coalesce
+from recordmill import resources
+from recordmill.batches import coalesce
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.tables.odps.options import OdpsOptions
@@ -81,9 +82,10 @@ class OdpsSource(TableSource, OdpsOptions):
         if stored:
             service = Service(self)
             download = service.download(split.partition, split.download)
-            batches = coalesce(service.rows(download, split.skip, split.rows, stored), BATCH_BYTES)
+            size = resources.sizes().batch
+            batches = coalesce(service.rows(download, split.skip, split.rows, stored), size)
         else:
-            step = BATCH_BYTES // 64
+            step = resources.sizes().batch // 64
             counts = (min(step, split.rows - done) for done in range(0, split.rows, step))
             batches = (pa.record_batch({"": pa.nulls(count)}) for count in counts)
         for batch in batches:

@@ -9,7 +9,8 @@ from typing import ClassVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.batches import BATCH_BYTES, items
+from recordmill import resources
+from recordmill.batches import items
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.value_text import MICROS_A_DAY
 from recordmill.io_connectors.tables.sql.database import Column, Database, KeyRange
@@ -134,7 +135,7 @@ class Postgres(Database):
 
     def _stream(self, session: Session, sql: str, rows: int) -> Iterator[pa.RecordBatch]:
         if not self.selection.parameters:
-            size = {"adbc.postgresql.batch_size_hint_bytes": str(BATCH_BYTES)}
+            size = {"adbc.postgresql.batch_size_hint_bytes": str(resources.sizes().batch)}
             with session.reader(sql, options=size) as reader:
                 yield from reader
             return

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Self
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context, Source, SourcePlan
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.stored_columns import (
@@ -142,7 +142,9 @@ class SqlSource(Source, HoldsSnapshot):
                 clause=clause,
                 snapshot=snapshot,
                 columns=columns,
-                batch_rows=min(max(BATCH_BYTES // ranges.row_bytes, 1), _MAX_BATCH_ROWS),
+                batch_rows=min(
+                    max(resources.sizes().batch // ranges.row_bytes, 1), _MAX_BATCH_ROWS
+                ),
                 guessed=guessed,
             )
             for clause, rows in ranges.clauses

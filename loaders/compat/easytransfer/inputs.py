@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
@@ -34,7 +34,7 @@ def _lines(file: InputFile) -> Iterator[pa.Array]:
     # `CsvSource` skips rows that hold no value and ends a line at CR, so it cannot serve here.
     with open_input(file, compression.detect(file.head())) as stream:
         held: list[bytes] = []
-        while block := stream.read(BATCH_BYTES):
+        while block := stream.read(resources.sizes().batch):
             whole, newline, rest = block.replace(b"\r", b"").rpartition(b"\n")
             if newline:
                 yield pc.split_pattern(pa.array([b"".join([*held, whole])]), "\n").flatten()

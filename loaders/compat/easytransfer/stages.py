@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import contextvars
 import enum
 import queue
 import threading
@@ -65,7 +66,12 @@ class Stage(abc.ABC):
     def start(self) -> None:
         if not self._threads:
             self._threads = [
-                threading.Thread(target=self._work, name=self.job_name, daemon=True)
+                threading.Thread(
+                    target=contextvars.copy_context().run,
+                    args=(self._work,),
+                    name=self.job_name,
+                    daemon=True,
+                )
                 for _ in range(self._running)
             ]
             for thread in self._threads:

@@ -27,10 +27,8 @@ def read(folder, kind, row):
         ({"type": "record", "name": "n", "fields": [{"name": "x", "type": "null"}]}, {"x": None}),
     ],
 )
-def test_items_that_take_no_bytes_cannot_be_claimed_without_end(
-    tmp_path, items, value, monkeypatch
-):
-    monkeypatch.setattr("recordmill.io_connectors.formats.avro.empty_items._MOST_IN_BLOCK", 100)
+def test_items_that_take_no_bytes_cannot_be_claimed_without_end(tmp_path, items, value, resize):
+    resize(most_empty_items=100)
     kind = {"type": "array", "items": items}
     try:
         fastavro.parse_schema(kind)

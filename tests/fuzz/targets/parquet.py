@@ -4,9 +4,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recordmill.io_connectors import ParquetSink, ParquetSource
-from recordmill.io_connectors.formats.parquet import column_chunks, flat_columns, writer
 from tests.fuzz.inputs import column, mutated, overwritten, read, size, stored, text
 from tests.support.helpers import write_table
+from tests.support.tiny_sizes import resized
 
 
 def _table(rng):
@@ -21,15 +21,19 @@ def _table(rng):
 
 
 def fuzz_parquet_writer(rng, folder):
-    writer._PAGE_BYTES = rng.choice([50, 1000, 1 << 20])
-    column_chunks._DICTIONARY_BYTES = rng.choice([9, 200, 1 << 20])
+    page, dictionary = rng.choice([50, 1000, 1 << 20]), rng.choice([9, 200, 1 << 20])
     table = _table(rng)
-    write_table(ParquetSink(path=folder / "out"), table)
+    with resized(parquet_page=page, parquet_dictionary=dictionary):
+        write_table(ParquetSink(path=folder / "out"), table)
     assert pq.read_table(next((folder / "out").glob("part-*"))).to_pylist() == table.to_pylist()
 
 
+def _read_flat(path):
+    with resized(fewest_flat_rows=0):
+        return read(ParquetSource(path=path))
+
+
 def fuzz_parquet_pages(rng, folder):
-    flat_columns._FEWEST_ROWS = 0
     table, file = _table(rng), pa.BufferOutputStream()
     pq.write_table(
         table,
@@ -41,11 +45,11 @@ def fuzz_parquet_pages(rng, folder):
         write_batch_size=rng.choice([7, 100]),
     )
     content = file.getvalue().to_pybytes()
-    assert read(ParquetSource(path=stored(folder, "a.parquet", content))).equals(table)
+    assert _read_flat(stored(folder, "a.parquet", content)).equals(table)
     # The last column's pages and the footer are Arrow's to read.
     last = pq.read_metadata(folder / "a.parquet").row_group(0).column(3)
     end = last.dictionary_page_offset or last.data_page_offset
     pages = content[4:end]
     damaged = rng.choice([overwritten(rng, pages), mutated(rng, pages, [pages])])
     content = content[:4] + damaged[: len(pages)].ljust(len(pages), b"\0") + content[end:]
-    read(ParquetSource(path=stored(folder, "b.parquet", content)))
+    _read_flat(stored(folder, "b.parquet", content))

@@ -14,7 +14,6 @@ from hypothesis import strategies as st
 
 from recordmill import ConfigError, DataError
 from recordmill.io_connectors import ExcelSource
-from recordmill.io_connectors.formats.excel import package
 from tests.support.contract import SourceContract
 from tests.support.helpers import Recorder, read_table
 
@@ -142,7 +141,7 @@ def test_a_stray_cell_names_its_row(path):
     assert [error.line for error in context.rejects] == [42]
 
 
-def test_limits_and_damage(path, monkeypatch):
+def test_limits_and_damage(path, resize):
     workbook(path, ROWS, lambda book: book.active.cell(1_048_576, 16_384, 1))
     with pytest.raises(DataError, match="too large.*stray far cell"):
         read(path)
@@ -151,7 +150,7 @@ def test_limits_and_damage(path, monkeypatch):
         read(path)
     with zipfile.ZipFile(workbook(path, ROWS), "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/sharedStrings2.xml", b" " * 200_000)
-    monkeypatch.setattr(package, "MAX_BYTES", 100_000)
+    resize(largest_workbook=100_000)
     with pytest.raises(DataError, match="holds more than"):
         read(path)
 

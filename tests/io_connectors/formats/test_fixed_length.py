@@ -14,6 +14,7 @@ from recordmill.io_connectors.formats.fixed_length.sink import FixedLengthSink
 from recordmill.io_connectors.formats.fixed_length.source import FixedLengthSource
 from tests.support.contract import ConnectorContract
 from tests.support.helpers import Recorder, read_table, write_table
+from tests.support.tiny_sizes import resized
 
 
 class TestContract(ConnectorContract):
@@ -119,8 +120,7 @@ def test_agrees_with_tensorflows_reader(tf, tmp_path_factory, body, size, header
         "key": [key.decode() for key in keys],
         "record": list(values),
     }
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "BATCH_BYTES", 7)
+    with resized(batch=7):
         stream = io.BytesIO(path.read_bytes())
         found = records.read_records(stream, records.Layout(**layout, drop_partial=True))
         assert [bytes(row) for matrix in found for row in matrix] == list(values)

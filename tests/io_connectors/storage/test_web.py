@@ -11,7 +11,6 @@ import pytest
 
 from recordmill import DataError
 from recordmill.io_connectors import CsvSource, ParquetSource, storage
-from recordmill.io_connectors.datasets import file_source
 from recordmill.io_connectors.storage import files
 from tests.support.helpers import read_table
 from tests.support.loopback import serving
@@ -28,9 +27,8 @@ def served(content, headers=dict):
 
 
 @pytest.mark.parametrize("tells_length", [True, False])
-def test_a_server_with_no_ranges_is_streamed(monkeypatch, tells_length):
-    monkeypatch.setattr(files, "_REMOTE_BLOCK_BYTES", 1000)
-    monkeypatch.setattr(file_source, "_SPLIT_BYTES", 1000)
+def test_a_server_with_no_ranges_is_streamed(resize, tells_length):
+    resize(remote_block=1000, split=1000)
     pq.write_table(ROWS, parquet := io.BytesIO(), row_group_size=5000)
     for reader, content in [(CsvSource, CSV), (ParquetSource, parquet.getvalue())]:
         # The length of a compressed reply is not that of the file.

@@ -102,8 +102,8 @@ def test_the_page_in_a_browser(job, pages):
         assert page.locator("summary").inner_text() == "Rejects: 1 in x"
 
 
-def test_the_sample_is_bounded_and_even(monkeypatch):
-    monkeypatch.setattr(profile, "SAMPLE_VALUES", 2000)
+def test_the_sample_is_bounded_and_even(resize):
+    resize(profiled_values=2000)
     sample = profile.Sample()
     for start in range(0, 100_000, 5000):
         sample.add(pa.array(np.arange(start, start + 5000)))

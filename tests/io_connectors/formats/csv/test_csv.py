@@ -139,8 +139,8 @@ def test_rejects_have_true_line_numbers(tmp_path, split_bytes):
 
 
 @pytest.mark.slow
-def test_rows_longer_than_a_block(tmp_path, monkeypatch):
-    monkeypatch.setattr(records, "BLOCK_BYTES", 5000)
+def test_rows_longer_than_a_block(tmp_path, resize):
+    resize(text_block=5000)
     long = 'word "x"\r\n' * 9000
     path = tmp_path / "data.csv"
     with path.open("w", newline="") as stream:

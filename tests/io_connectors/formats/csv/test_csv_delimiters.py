@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import CsvSource
-from recordmill.io_connectors.formats.csv import records
 from tests.support.helpers import read_table
+from tests.support.tiny_sizes import resized
 
 RATINGS = "".join(f"{1862 + n}::1879::1::983361600\n" for n in range(1000))
 MOVIES = "1::Toy Story (1995)::Animation|Comedy\n2::City, The: Part 2::Drama|War\n3::Up::Drama\n"
@@ -81,8 +81,7 @@ def test_any_text_reads_back(mark, rows, block, padding):
     # The first block ends somewhere among the rows.
     rows = [("p" * (padding + (60 << 10)), "q"), *rows]
     lines = [f"n{mark}a{mark}b", *(mark.join(["0", *map(cell, row)]) for row in rows)]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(records, "BLOCK_BYTES", block)
+    with resized(text_block=block):
         schema = {"a": "string", "b": "string"}
         table = read("\n".join(lines), delimiter=mark, schema=schema, quoting=True, header=True)
     assert [(row["a"], row["b"]) for row in table.to_pylist()] == rows

@@ -17,7 +17,6 @@ from recordmill.io_connectors.codecs._cells import (
     parse_plain_floats,
     parse_plain_integers,
 )
-from recordmill.io_connectors.formats.csv import records, source
 from recordmill.io_connectors.formats.csv.sink import CsvSink
 from recordmill.io_connectors.formats.csv.source import CsvSource
 from recordmill.schema import parse_type, type_name
@@ -100,17 +99,16 @@ def test_what_a_type_would_change_stays_text(column, cells):
         ("01/02/2024", "01/31/2024", "date"),
     ],
 )
-def test_position_does_not_change_the_result(column, monkeypatch, usual, odd, kind):
-    monkeypatch.setattr(source, "_SAMPLE_BYTES", 100)
-    monkeypatch.setattr(records, "BLOCK_BYTES", 5000)
+def test_position_does_not_change_the_result(column, resize, usual, odd, kind):
+    resize(type_sample=100, text_block=5000)
     early = column([odd] + [usual] * 300)
     late = column([usual] * 300 + [odd], split_bytes=500)
     assert (early[0], late[0], early[1]) == (kind, kind, late[1][::-1])
 
 
 @pytest.mark.parametrize("place", [0, 300])
-def test_a_stray_word_is_reported_with_its_line(source_of, monkeypatch, place):
-    monkeypatch.setattr(source, "_SAMPLE_BYTES", 5)
+def test_a_stray_word_is_reported_with_its_line(source_of, resize, place):
+    resize(type_sample=5)
     cells = ["7"] * 300
     cells.insert(place, "oops")
     with pytest.raises(DataError, match=f"line {place + 2}, column 'v': 'oops'.*null_values"):

@@ -11,7 +11,6 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from recordmill.io_connectors.codecs.json_values.plans import with_exact_types
-from recordmill.io_connectors.formats.jsonl import lines, source
 from recordmill.io_connectors.formats.jsonl.sink import JsonlSink
 from recordmill.io_connectors.formats.jsonl.source import JsonlSource
 from recordmill.io_connectors.formats.parquet.sink import ParquetSink
@@ -88,11 +87,10 @@ def test_the_connectors_keep_every_value(records, split_bytes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sampled", [False, True])
-def test_jobs_keep_every_value(job, monkeypatch, sampled):
+def test_jobs_keep_every_value(job, resize, sampled):
     if sampled:
         # The types are then guessed from the first line, and the run has to find them wrong.
-        monkeypatch.setattr(source, "_SAMPLE_BYTES", 1)
-        monkeypatch.setattr(lines, "BLOCK_BYTES", 16)
+        resize(type_sample=1, text_block=16)
 
     @settings(UNSHRUNK, max_examples=30)
     @given(RECORDS)
@@ -130,10 +128,9 @@ def test_jobs_keep_every_value(job, monkeypatch, sampled):
     ],
     ids=json.dumps,
 )
-def test_a_value_beyond_the_sample_is_kept(job, monkeypatch, usual, late):
-    monkeypatch.setattr(source, "_SAMPLE_BYTES", 1)
+def test_a_value_beyond_the_sample_is_kept(job, resize, usual, late):
+    resize(type_sample=1, text_block=256)
     records = [usual] * 200 + [late]
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 256)
     reader = write_lines(records)
     assert JsonlSource(path="in.jsonl").plan().guessed
     assert spelt(read_lines(job.through(reader, to="jsonl"))) == spelt(records)

@@ -10,8 +10,7 @@ import pytest
 import recordmill
 from recordmill import DataError
 from recordmill.io_connectors import JsonlSource, JsonSource
-from recordmill.io_connectors.codecs.json_values import encoding, shape
-from recordmill.io_connectors.formats.jsonl import items, lines
+from recordmill.io_connectors.codecs.json_values import encoding
 from tests.support.contract import SourceContract
 from tests.support.helpers import Recorder, read_table
 
@@ -40,14 +39,12 @@ class TestJson(SourceContract):
 @pytest.mark.slow
 @pytest.mark.parametrize("source", [JsonSource, JsonlSource])
 @pytest.mark.parametrize("indent", [None, 0, 2, "\t"])
-def test_blocks_may_end_anywhere(path, monkeypatch, source, indent):
+def test_blocks_may_end_anywhere(path, resize, source, indent):
     text = json.dumps(ROWS, indent=indent, ensure_ascii=False).replace("\n", "\r\n")
     path.write_bytes(b"\xef\xbb\xbf" + text.encode())
-    monkeypatch.setattr(items, "_MAX_KEY_BYTES", 16)
-    for module in ("source", "array_source"):
-        monkeypatch.setattr(f"{items.__package__}.{module}.HEAD_BYTES", 12)
+    resize(json_lookahead=16, json_head=12)
     for size in range(16, 60):
-        monkeypatch.setattr(items, "BLOCK_BYTES", size)
+        resize(text_block=size)
         assert read_table(source(path=path, split_bytes=50)).to_pylist() == ROWS
 
 
@@ -135,10 +132,8 @@ def test_an_array_of_one_record_is_no_table_in_one(path):
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-def test_long_lines_are_read_and_written_in_parts(path, monkeypatch, end):
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 100)
-    monkeypatch.setattr(shape, "_ITEMS_AT_ONCE", 70)
-    monkeypatch.setattr(encoding, "_ITEMS_AT_ONCE", 70)
+def test_long_lines_are_read_and_written_in_parts(path, resize, end):
+    resize(text_block=100, json_items_at_once=70)
     rows = [{"v": [*range(size), 0.5, None]} for size in (3000, 1, 1000, 2000)]
     texts = [json.dumps(row, separators=",:") for row in rows]
     path.write_text(end.join(texts))

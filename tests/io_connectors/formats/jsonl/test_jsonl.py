@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values._spans import Value, scan_lines
-from recordmill.io_connectors.formats.jsonl import source
 from recordmill.io_connectors.formats.jsonl.sink import JsonlSink
 from recordmill.io_connectors.formats.jsonl.source import JsonlSource
 from recordmill.schema import JSON, TIMESTAMP
@@ -67,8 +66,8 @@ def test_saved_forms_at_every_split_size(source_of, line_end):
         ("[1]", '{"x": 1}', JSON, '{"x":1}'),
     ],
 )
-def test_a_late_value_widens_the_type(source_of, monkeypatch, usual, late, kind, last):
-    monkeypatch.setattr(source, "_SAMPLE_BYTES", 10)
+def test_a_late_value_widens_the_type(source_of, resize, usual, late, kind, last):
+    resize(type_sample=10)
     content = f'{{"v": {usual}}}\n' * 30 + f'{{"v": {late}}}\n'
     values = read_table(source_of(content, split_bytes=100))["v"]
     assert (values.type, values[-1].as_py()) == (kind, last)
@@ -80,8 +79,8 @@ def test_a_key_after_the_sample_is_kept(source_of):
     assert read_table(rows)["late"].to_pylist() == [None] * 2500 + [1]
 
 
-def test_blank_input_has_no_rows(source_of, monkeypatch):
-    monkeypatch.setattr(source, "_SAMPLE_BYTES", 1)
+def test_blank_input_has_no_rows(source_of, resize):
+    resize(type_sample=1)
     assert read_table(source_of("\n \n\n", split_bytes=2)).shape == (0, 0)
 
 

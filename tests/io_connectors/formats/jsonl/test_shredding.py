@@ -10,7 +10,6 @@ from recordmill.contracts import Context
 from recordmill.errors import RecordmillError, WrongGuessError
 from recordmill.io_connectors import JsonlSource
 from recordmill.io_connectors.codecs.json_values.shredding import Shredder
-from recordmill.io_connectors.formats.jsonl import lines, source
 
 TEXTS = ["", "n/a", "a" * 15, "b" * 16, "é" * 300, '"\\\n\t', "日本語 😀", "\x7f", "7"]
 INTEGERS = [0, -1, 12345678, 123456789, -(10**17), 2**53 + 1, 2**63 - 1, -(2**63)]
@@ -73,10 +72,8 @@ def outcome(reader, plan, schema):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("sample", [600, 1 << 20])
-def test_both_readers_agree(tmp_path, monkeypatch, sample):
-    monkeypatch.setattr(source, "_SAMPLE_BYTES", sample)
-    monkeypatch.setattr(source, "HEAD_BYTES", 16)
-    monkeypatch.setattr(lines, "BLOCK_BYTES", 700)
+def test_both_readers_agree(tmp_path, monkeypatch, resize, sample):
+    resize(type_sample=sample, json_head=16, text_block=700)
     read, taken = Shredder.read, []
 
     def noting(*arguments):

@@ -4,7 +4,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.errors import DataError
 from recordmill.io_connectors import ParquetSink, ParquetSource
 from recordmill.io_connectors.in_process import read_all
@@ -35,7 +35,9 @@ def test_batches_stay_small_when_a_dictionary_expands(tmp_path):
     blobs = pa.DictionaryArray.from_arrays([0] * 3000, [bytes(10_000)])
     pq.write_table(pa.table({"blob": blobs}), tmp_path / "a.parquet", store_schema=False)
     source = ParquetSource(path=tmp_path)
-    assert max(batch.nbytes for batch in read_all(source, source.plan())) < 2 * BATCH_BYTES
+    assert (
+        max(batch.nbytes for batch in read_all(source, source.plan())) < 2 * resources.sizes().batch
+    )
 
 
 def test_nested_columns_round_trip(tmp_path):

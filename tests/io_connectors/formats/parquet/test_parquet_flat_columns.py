@@ -11,9 +11,10 @@ from hypothesis import strategies as st
 
 from recordmill import DataError
 from recordmill.io_connectors import ParquetSink, ParquetSource
-from recordmill.io_connectors.formats.parquet import flat_columns, row_groups
+from recordmill.io_connectors.formats.parquet import flat_columns
 from recordmill.io_connectors.formats.parquet.row_groups import open_parquet, read_groups
 from tests.support.helpers import read_table, write_table
+from tests.support.tiny_sizes import resized
 
 VALUES = {
     pa.string(): st.text(max_size=20),
@@ -68,8 +69,7 @@ def test_any_column_is_read_as_it_was_written(tmp_path_factory, kind, nullable, 
     table = pa.table([[True] * len(values), values], schema)
     path = tmp_path_factory.mktemp("flat") / "in.parquet"
     pq.write_table(table, path, **writing)
-    with pytest.MonkeyPatch.context() as patch, open(path, "rb") as stream:
-        patch.setattr(flat_columns, "_FEWEST_ROWS", 0)
+    with resized(fewest_flat_rows=0), open(path, "rb") as stream:
         assert decoded_by_us(path) == ["own"]
         file, row_bytes = open_parquet(stream), data.draw(st.sampled_from([1, 30_000, 300_000]))
         batches = read_groups(file, range(file.num_row_groups), schema.names, row_bytes, stream)
@@ -116,8 +116,8 @@ def test_what_is_stored_in_another_way_is_left_to_arrow(tmp_path, writing):
     assert read_table(ParquetSource(path=path)).equals(clicks())
 
 
-def test_long_texts_after_short_ones_come_in_smaller_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr(row_groups, "_MOST_BATCH_BYTES", 50_000)
+def test_long_texts_after_short_ones_come_in_smaller_batches(tmp_path, resize):
+    resize(largest_batch=50_000)
     table = pa.table({"n": range(3000), "text": [""] * 100 + ["x" * 1000] * 2900})
     pq.write_table(table, path := tmp_path / "in.parquet")
     with open(path, "rb") as stream:

@@ -5,11 +5,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from recordmill import Context
-from recordmill.batches import BATCH_BYTES
+from recordmill import Context, resources
 from recordmill.io_connectors import ParquetSource, storage
-from recordmill.io_connectors.codecs import stored_columns
-from recordmill.io_connectors.formats.parquet import row_groups
 from recordmill.io_connectors.formats.parquet.row_groups import open_parquet, read_groups
 from recordmill.io_connectors.in_process import read_all
 from tests.support.loopback import counted_s3
@@ -56,7 +53,7 @@ def test_measuring_the_first_rows_changes_no_batch(group_rows, batch_rows, coded
     table = pa.table({"id": range(1000), "word": words.dictionary_encode() if coded else words})
     pq.write_table(table, content := pa.BufferOutputStream(), row_group_size=group_rows)
     file = open_parquet(pa.BufferReader(content.getvalue()))
-    groups, row_bytes = range(file.num_row_groups), BATCH_BYTES / (batch_rows + 0.5)
+    groups, row_bytes = range(file.num_row_groups), resources.sizes().batch / (batch_rows + 0.5)
     found = [own.to_pylist() for own in read_groups(file, groups, ["id", "word"], row_bytes)]
     assert found == [own.to_pylist() for own in file.iter_batches(batch_rows, use_threads=False)]
 
@@ -81,9 +78,8 @@ TEXTS = SHORT_THEN_LONG.dictionary_decode()
     ],
 )
 @pytest.mark.parametrize("alone", [False, True])
-def test_batches_are_sized_by_their_decoded_values(tmp_path, monkeypatch, column, options, alone):
-    monkeypatch.setattr(row_groups, "_MOST_BATCH_BYTES", 200_000)
-    monkeypatch.setattr(stored_columns, "_MOST_DECODED_BYTES", 200_000)
+def test_batches_are_sized_by_their_decoded_values(tmp_path, resize, column, options, alone):
+    resize(largest_batch=200_000)
     table = pa.table({"x": column} | ({} if alone else {"id": range(6000)}))
     pq.write_table(table, path := tmp_path / "in.parquet", **options)
     source = ParquetSource(path=path)

@@ -14,7 +14,6 @@ import pytest
 from recordmill.contracts import Context
 from recordmill.io_connectors import ParquetSink
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
-from recordmill.io_connectors.formats.parquet import column_chunks, writer
 
 TEXTS = ["", "\0", "a", "a\0", "é", "12345678", "123456789", "12345678" * 2, "z" * 17, "y" * 99]
 LEAVES = {
@@ -81,9 +80,8 @@ def statistics(path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("page", "dictionary"), [(1 << 20, 1 << 20), (300, 100)])
-def test_every_reader_gets_what_it_does_from_arrows_file(tmp_path, monkeypatch, page, dictionary):
-    monkeypatch.setattr(writer, "_PAGE_BYTES", page)
-    monkeypatch.setattr(column_chunks, "_DICTIONARY_BYTES", dictionary)
+def test_every_reader_gets_what_it_does_from_arrows_file(tmp_path, resize, page, dictionary):
+    resize(parquet_page=page, parquet_dictionary=dictionary)
     for seed in range(40):
         draw = random.Random(seed)
         rows, columns = draw.choice([1, 9, 70, 600]), [any_column(draw) for _ in range(4)]

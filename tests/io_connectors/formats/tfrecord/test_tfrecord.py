@@ -175,8 +175,8 @@ def test_skipping_damage_ends_and_counts(read, pack):
 
 
 @pytest.mark.parametrize("block_bytes", [1, 30, 1000])
-def test_reading_goes_on_after_each_damaged_stretch(monkeypatch, block_bytes):
-    monkeypatch.setattr(framing, "BATCH_BYTES", block_bytes)
+def test_reading_goes_on_after_each_damaged_stretch(resize, block_bytes):
+    resize(batch=block_bytes)
     stream, context = io.BytesIO(TEN + bytes(99) + TEN + b"junk" * 9), Recorder()
     batches = framing.read_payloads(stream, context=context, block_bytes=block_bytes)
     assert [payload for batch in batches for payload in batch.to_pylist()] == PAYLOADS * 2
