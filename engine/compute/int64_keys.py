@@ -8,8 +8,6 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.engine.compute import _radix
-
 Int64s = NDArray[np.int64]
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 
@@ -58,17 +56,17 @@ def sorted_order(columns: Sequence[Int64s]) -> NDArray[np.intp]:
     Each row's number goes below as many of its bits as fit in a word, from the least significant
     up, so that sorting plain words finds the order.
     """
-    places = np.arange(len(columns[0]), dtype=np.uint64)
-    place_bits = len(places).bit_length()
-    digits, used = [np.zeros(len(places), np.uint64)], place_bits
-    for column in reversed(columns) if len(places) else ():
+    positions = np.arange(len(columns[0]), dtype=np.uint64)
+    position_bits = len(positions).bit_length()
+    digits, used = [np.zeros(len(positions), np.uint64)], position_bits
+    for column in reversed(columns) if len(positions) else ():
         lowest = column.min()
         values = (column - lowest).view(np.uint64)
         left = (int(column.max()) - int(lowest)).bit_length()
         while left:
             if used == 64:
-                digits.append(np.zeros(len(places), np.uint64))
-                used = place_bits
+                digits.append(np.zeros(len(positions), np.uint64))
+                used = position_bits
             digits[-1] |= values << np.uint64(used)
             taken = min(left, 64 - used)
             left, used = left - taken, used + taken
@@ -76,9 +74,9 @@ def sorted_order(columns: Sequence[Int64s]) -> NDArray[np.intp]:
     order = None
     for digit in digits:
         packed = digit if order is None else digit[order]
-        packed |= places
-        packed = _radix.sort(packed, place_bits, used if digit is digits[-1] else 64)
-        packed &= np.uint64((1 << place_bits) - 1)
+        packed |= positions
+        packed.sort()
+        packed &= np.uint64((1 << position_bits) - 1)
         order = packed.view(np.intp) if order is None else order[packed.view(np.intp)]
     assert order is not None
     return order
