@@ -18,9 +18,18 @@ from recordmill.engine.sql import duck
 from recordmill.engine.sql.expressions import Expressions
 from recordmill.schema import is_number, standard_type
 from recordmill.transforms.relational.aggregates import Call, with_calls_replaced
-from recordmill.transforms.relational.tallies import Tallies
+from recordmill.transforms.relational.counts_and_sums import CountsAndSums
 
-_THEIR_OWN_MERGE = {"sum", "min", "max", "bool_and", "bool_or", "bit_and", "bit_or", "any_value"}
+_MERGED_BY_THEMSELVES = {
+    "sum",
+    "min",
+    "max",
+    "bool_and",
+    "bool_or",
+    "bit_and",
+    "bit_or",
+    "any_value",
+}
 
 
 class _CannotMergeError(Exception):
@@ -36,7 +45,7 @@ class Partials:
     """The key's columns, and then the partial results."""
     merges: list[str]
     """Each of the user's aggregates, from those results."""
-    tallies: Tallies | None = None
+    fast_path: CountsAndSums | None = None
 
     @classmethod
     def of(
@@ -60,7 +69,7 @@ class Partials:
                 # Arrow has no 128-bit integer, so such a sum comes back as a decimal.
                 exact = not pa.types.is_floating(_type_of(call.arguments[0], schema))
                 return f"sum({part(call.text)})" + ("::HUGEINT" if exact else "")
-            if name in _THEIR_OWN_MERGE or (name in ("first", "last") and not call.condition):
+            if name in _MERGED_BY_THEMSELVES or (name in ("first", "last") and not call.condition):
                 return f"{name}({part(call.text)})"
             raise _CannotMergeError
 
@@ -73,13 +82,13 @@ class Partials:
         found = partials._aggregated([no_rows(schema)]).schema.types
         kinds = [*key.types, *map(standard_type, found[len(key.types) :])]
         fields = zip([*key_names(key), *parts.values()], kinds, strict=True)
-        tallies = Tallies.of(list(parts), key, schema)
-        return cls(key, uses, partials.select_list, pa.schema(fields), merges, tallies)
+        fast_path = CountsAndSums.of(list(parts), key, schema)
+        return cls(key, uses, partials.select_list, pa.schema(fields), merges, fast_path)
 
     def run(self, stream: Stream, context: TaskContext) -> Stream:
         for block in grouped(stream, resources.sizes().partial_aggregate_block):
             batches = [rows.data for rows in block]
-            if self.tallies and (columns := self.tallies.run(batches)):
+            if self.fast_path and (columns := self.fast_path.run(batches)):
                 yield anonymous(
                     cast_batch(pa.record_batch(columns, self.schema.names), self.schema)
                 )

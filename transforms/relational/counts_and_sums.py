@@ -1,4 +1,7 @@
-"""Counts and sums of plain columns by one key, which NumPy finds faster than DuckDB."""
+"""A fast path for partial aggregates: counts and sums of plain columns by one key, in NumPy.
+
+With many distinct keys it is faster than DuckDB. Both add floats in the order of the rows.
+"""
 
 from __future__ import annotations
 
@@ -15,15 +18,15 @@ from recordmill.transforms.relational.aggregates import Call, call_in
 
 
 @dataclass(frozen=True)
-class Tallies:
+class CountsAndSums:
     key: Key
     wanted: Sequence[tuple[str, str | None]]
     """`count` or `sum`, and of which column."""
 
     @classmethod
-    def of(cls, texts: Sequence[str], key: Key, schema: pa.Schema) -> Tallies | None:
+    def of(cls, texts: Sequence[str], key: Key, schema: pa.Schema) -> CountsAndSums | None:
         calls = list(map(call_in, texts))
-        if len(key.paths) != 1 or not all(_is_tally(call, schema) for call in calls):
+        if len(key.paths) != 1 or not all(_is_count_or_sum(call, schema) for call in calls):
             return None
         return cls(key, [(call.function, call.column) for call in calls])
 
@@ -56,7 +59,7 @@ class Tallies:
         return columns
 
 
-def _is_tally(call: Call, schema: pa.Schema) -> bool:
+def _is_count_or_sum(call: Call, schema: pa.Schema) -> bool:
     if call.condition or (call.arguments and call.column not in schema.names):
         return False
     kind = schema.field(call.column).type if call.column else pa.null()
