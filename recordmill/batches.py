@@ -73,6 +73,11 @@ def with_values(lists: pa.Array, values: pa.Array) -> pa.ListArray:
     return pa.ListArray.from_arrays(pa.array(list_offsets(lists), pa.int32()), values, mask=mask)
 
 
+def with_nulls(values: pa.Array, valid: NDArray[np.bool_]) -> pa.Array:
+    """The values, in order, at the positions where `valid` is true, and null at the others."""
+    return values.take(pa.array(np.cumsum(valid) - 1, mask=~valid))
+
+
 def map_entries(maps: pa.Array) -> pa.ListArray:
     """Maps as lists of structs with the fields `key` and `value`."""
     offsets = maps.offsets

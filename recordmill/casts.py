@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordmill.batches import list_items, list_offsets, map_entries
+from recordmill.batches import list_items, list_offsets, map_entries, with_nulls
 from recordmill.scalar_casts import RULES, Allow, LossError, family
 from recordmill.schema import is_list, standard_type, type_name
 
@@ -162,4 +162,4 @@ class _Caster:
             raise LossError(f"a list does not have {kind.list_size} item(s)", remedy)
         lists = pa.FixedSizeListArray.from_arrays(items, type=kind)
         # A null list of fixed size still takes up its room among the items.
-        return lists if nulls is None else lists.take(pa.array(valid.cumsum() - 1, mask=~valid))
+        return lists if nulls is None else with_nulls(lists, valid)

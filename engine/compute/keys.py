@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from recordmill.casts import cast
 from recordmill.engine.compute._text_table import TextTable
 from recordmill.engine.compute.batch import Batch
-from recordmill.engine.compute.fields import FieldPath, match_fields
+from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.compute.hashing import key_hash
 from recordmill.engine.compute.int64_keys import Int64s, fits_int64_key, to_int64_keys
 from recordmill.engine.sql import duck
@@ -49,7 +49,7 @@ class Key:
         for path, other_path, *both in zip(
             self.paths, other.paths, self.types, other.types, strict=True
         ):
-            if (common := _common_type(*both)) is None:
+            if (common := _comparison_type(*both)) is None:
                 raise ConfigError(
                     f"column '{path}' is {type_name(both[0])}, but '{other_path}' of the other "
                     f"input is {type_name(both[1])}. Cast one, or declare it in its reader's "
@@ -64,7 +64,7 @@ class Key:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(path.column for path in self.paths))
+        return columns_of(self.paths)
 
     def values(self, batch: pa.RecordBatch) -> list[pa.Array]:
         found = zip((path.values(batch) for path in self.paths), self.types, strict=True)
@@ -110,7 +110,8 @@ def _require_comparable(field: pa.Field, option: str) -> None:
         raise ConfigError(reason, key=option) from None
 
 
-def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+def _comparison_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    """A type in which keys of both compare exactly. Integers and floats have none."""
     types, both = pa.types, (one, other)
     if one == other or pa.null() in both:
         return other if one == pa.null() else one
@@ -122,7 +123,7 @@ def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
         return pa.float64()
     if all(map(types.is_decimal, both)):
         return pa.decimal128(38, max(one.scale, other.scale))
-    if all(map(is_list, both)) and (item := _common_type(one.value_type, other.value_type)):
+    if all(map(is_list, both)) and (item := _comparison_type(one.value_type, other.value_type)):
         return pa.list_(item)
     return None
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recordmill.batches import joined_bytes
+from recordmill.batches import edges_of, joined_bytes
 from recordmill.casts import cast
 from recordmill.errors import WrongGuessError
 from recordmill.io_connectors.codecs import _base64
@@ -230,7 +230,7 @@ def grouped(
 ) -> Converted:
     if pa.types.is_fixed_size_list(kind):
         bad = bad | (~missing & (lengths != kind.list_size))
-    offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+    offsets = pa.array(edges_of(lengths), pa.int32())
     lists = pa.ListArray.from_arrays(offsets, values)
     if (absent := missing | bad).any():
         lists = lists.take(pa.array(np.arange(len(lists)), mask=absent))

@@ -163,7 +163,7 @@ def joined_schema(
             stored.setdefault(field.name, []).append(field)
             earlier = kinds.get(field.name, field.type)
             kinds[field.name] = (
-                earlier if field.name in chosen else _common_type(earlier, field, file)
+                earlier if field.name in chosen else _promoted_type(earlier, field, file)
             )
     fields, warnings = [], []
     for field in with_declared(pa.schema(kinds), chosen):
@@ -177,7 +177,7 @@ def joined_schema(
     return pa.schema(fields), warnings
 
 
-def _common_type(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
+def _promoted_type(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:
     if earlier == field.type:
         return earlier
     both = [pa.schema([(field.name, kind)]) for kind in (earlier, field.type)]

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import value_offsets
+from recordmill.batches import edges_of, value_offsets
 from recordmill.errors import WrongGuessError
 from recordmill.io_connectors.codecs.cell_conversion import Mask, convert, grouped
 from recordmill.io_connectors.codecs.cell_inference import Reading, shown
@@ -234,7 +234,7 @@ class Decoder:
         unfit = missing & (own.spans[:, 2] != Value.NONE)
         unfit[owners[~named]] = True
         lengths = np.bincount(owners[named], minlength=len(missing))
-        offsets = pa.array(np.concatenate([[0], np.cumsum(lengths)]), pa.int32())
+        offsets = pa.array(edges_of(lengths), pa.int32())
         entries = names.filter(named), values.filter(named)
         return pa.MapArray.from_arrays(offsets, *entries, kind, mask=pa.array(missing)), unfit
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import joined_bytes, value_offsets
+from recordmill.batches import edges_of, joined_bytes, value_offsets
 from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, BadRow
 
 
@@ -67,7 +67,7 @@ def without_undecodable(block: Block) -> Block:
         else:
             kept.append(row)
             records.append(record + b"\n")
-    starts = np.cumsum([0, *map(len, records)])
+    starts = edges_of([len(record) for record in records])
     text, lines = pa.py_buffer(b"".join(records)), block.lines[[*kept, block.rows]]
     return Block(text, starts, lines, block.size, bad_rows, block.valueless_rows)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.batches import list_items, with_values
+from recordmill.batches import list_items, with_nulls, with_values
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.formats.tfrecord import _decode
@@ -112,8 +112,7 @@ def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:
             return pa.FixedSizeListArray.from_arrays(values, type=kind)
         # A null list of fixed size still takes up its room among the values.
         valid = array.is_valid().to_numpy(zero_copy_only=False)
-        rows = pa.array(np.cumsum(valid) - 1, mask=~valid)
-        return pa.FixedSizeListArray.from_arrays(values, type=kind).take(rows)
+        return with_nulls(pa.FixedSizeListArray.from_arrays(values, type=kind), valid)
     if pa.types.is_null(kind):
         return pa.nulls(len(array))
     if kind in (JSON, pa.uuid()):

@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from recordmill import resources
+from recordmill.batches import with_nulls
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
@@ -81,7 +82,7 @@ def _table_text(column: pa.Array, name: str) -> pa.Array:
     # Through text, a typed column meets the same checks as a cell, and null is an empty cell.
     valid = np.array(column.is_valid())
     text = cells.spelled(column.drop_null(), name).cast(pa.string())
-    return text.take(pa.array(np.cumsum(valid) - 1, mask=~valid))
+    return with_nulls(text, valid)
 
 
 def _batch(
