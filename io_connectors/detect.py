@@ -78,14 +78,14 @@ def _is_megatron(path: str) -> bool:
     index = re.sub(r"\.(bin|idx)$", "", absolute(path)) + ".idx"
     if storage.is_on_web(path) or not storage.is_file(index):
         return False
-    found = signature_of(storage.read_bytes(index, 0, 16))
-    return found is not None and found.format == "megatron"
+    signature = signature_of(storage.read_bytes(index, 0, 16))
+    return signature is not None and signature.format == "megatron"
 
 
 def _checkpoints_among(names: Mapping[str, Any]) -> set[str]:
     # Other tools keep an `.index` beside a TFRecord file, so a data file must be there too.
-    found = (re.fullmatch(r"(.*)\.data-\d{5}-of-\d{5}", name) for name in names)
-    return {match[1] for match in found if match and f"{match[1]}.index" in names}
+    matches = (re.fullmatch(r"(.*)\.data-\d{5}-of-\d{5}", name) for name in names)
+    return {match[1] for match in matches if match and f"{match[1]}.index" in names}
 
 
 def format_of(path: str, format: str | None, options: Mapping[str, Any]) -> str:

@@ -16,16 +16,16 @@ def verify(path: str, source: Source) -> int:
     """Reads everything, which checks each record and each shard's count. Returns the row count."""
     # Reading comes first: a reader can say where the damage is, and a file's checksum cannot.
     rows = sum(batch.num_rows for batch in read_all(source, settle(source)))
-    found = locate(path) if isinstance(source, FileSource) else None
-    if found is None:
+    dataset = locate(path) if isinstance(source, FileSource) else None
+    if dataset is None:
         return rows
-    verify_files(*found)
-    if found.manifest.rows != rows:
+    verify_files(*dataset)
+    if dataset.manifest.rows != rows:
         reason = (
-            f"the manifest promises {found.manifest.rows:,} rows, but the shards hold {rows:,}."
+            f"the manifest promises {dataset.manifest.rows:,} rows, but the shards hold {rows:,}."
         )
         raise DataError(reason, file=storage.display(path))
-    if not (found.manifest.trial or storage.exists(f"{found.root}/{SUCCESS}")):
+    if not (dataset.manifest.trial or storage.exists(f"{dataset.root}/{SUCCESS}")):
         reason = f"the shards are whole, but {SUCCESS} is missing. Run the job again to finish it."
         raise DataError(reason, file=storage.display(path))
     return rows

@@ -128,7 +128,7 @@ def in_batches(block: pa.RecordBatch, size: int, output: str, skip: int = 0) -> 
     elif starts:
         columns = (_cut(to_numpy(column), starts, size) for column in block.columns)
         names = block.schema.names
-        yield from (dict(zip(names, own, strict=True)) for own in zip(*columns, strict=True))
+        yield from (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
 
 
 def as_output(batch: pa.RecordBatch, output: str) -> Any:

@@ -39,7 +39,7 @@ def open_dataset(
     `options` are those of the format's reader.
     """
     if isinstance(path, list | tuple) and all(map(_is_path, path)):
-        source = open_paths([str(one) for one in path], format, options)
+        source = open_paths([str(entry) for entry in path], format, options)
     elif _is_path(path):
         source = open_source(str(path), format, options)[1]
     else:
@@ -145,7 +145,11 @@ class Dataset:
         if isinstance(source, FileSource) and source.format == "parquet":
             groups = source.model_copy(update={"split_bytes": 1}).plan().splits
             return BySplits(
-                source, groups, [own.rows or 0 for own in groups], self.schema, self._plan.schema
+                source,
+                groups,
+                [group.rows or 0 for group in groups],
+                self.schema,
+                self._plan.schema,
             )
         way = by_records.ByRecords if by_records.suits(source, self._plan) else BySplits
         return way(source, self._plan.splits, self._counts, self.schema, self._plan.schema)

@@ -137,7 +137,7 @@ def _listed(path: str) -> set[str]:
     if facts["type"] != "directory":
         return {path}
     entries = {n: f for n, f in storage.children(path).items() if not is_side_file(n)}
-    files = {f"{path}/{name}" for name, found in entries.items() if found["type"] != "directory"}
+    files = {f"{path}/{name}" for name, facts in entries.items() if facts["type"] != "directory"}
     if entries and not files:
         reason = f"this holds only folders, such as '{min(entries)}'. Follow one of them."
         raise DataError(reason, file=storage.display(path))

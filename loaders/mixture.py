@@ -34,12 +34,12 @@ def mix_datasets(
     if not isinstance(datasets, Mapping) or not datasets:
         raise ConfigError("should be a dict of datasets by name.", key="datasets")
     opened = {
-        name: own if isinstance(own, Dataset) else open_dataset(own)
-        for name, own in datasets.items()
+        name: given if isinstance(given, Dataset) else open_dataset(given)
+        for name, given in datasets.items()
     }
     shares = _shares(opened, weights)
     used = {name: opened[name] for name in sorted(opened) if shares[name]}
-    for name in (name for name, own in used.items() if not len(own)):
+    for name in (name for name, dataset in used.items() if not len(dataset)):
         raise ConfigError(f"'{name}' has no rows. Give it the weight 0.", key="weights")
     rows = sum(map(len, used.values())) if rows_per_epoch is None else rows_per_epoch
     require_at_least(1, rows_per_epoch=rows)
@@ -55,13 +55,14 @@ def _shares(datasets: Mapping[str, Dataset], weights: Any) -> dict[str, float]:
         raise ConfigError(
             f"there is no dataset '{name}'. {suggestion(name, datasets)}", key="weights"
         )
-    values = [float(own) for own in weights.values()]
+    values = [float(weight) for weight in weights.values()]
     if len(values) != len(datasets) or not (min(values) >= 0 and 0 < sum(values) < math.inf):
         raise ConfigError(
             "should have a number from 0 for each dataset, and not only 0.", key="weights"
         )
     return {
-        name: round(own / math.fsum(values), 12) for name, own in zip(weights, values, strict=True)
+        name: round(weight / math.fsum(values), 12)
+        for name, weight in zip(weights, values, strict=True)
     }
 
 
@@ -76,17 +77,21 @@ class Mixture:
         source_column: str | None,
     ) -> None:
         self._datasets, self._weights, self._rows = datasets, weights, rows
-        (first, one), *others = datasets.items()
-        kinds = {field.name: field.type for field in one.schema}
+        (first, first_dataset), *others = datasets.items()
+        kinds = {field.name: field.type for field in first_dataset.schema}
         for name, other in others:
-            own = {field.name: field.type for field in other.schema}
-            for column in kinds | own:
-                is_shared = column in kinds and column in own
-                if is_shared and (kind := common_floats(kinds[column], own[column])) is not None:
+            other_kinds = {field.name: field.type for field in other.schema}
+            for column in kinds | other_kinds:
+                is_shared = column in kinds and column in other_kinds
+                if (
+                    is_shared
+                    and (kind := common_floats(kinds[column], other_kinds[column])) is not None
+                ):
                     kinds[column] = kind
                     continue
                 there, here = (
-                    type_name(of[column]) if column in of else "missing" for of in (kinds, own)
+                    type_name(of[column]) if column in of else "missing"
+                    for of in (kinds, other_kinds)
                 )
                 raise ConfigError(
                     f"column '{column}' is {there} in '{first}' and {here} in '{name}'. "
@@ -103,17 +108,17 @@ class Mixture:
     def _finished(self, number: int, batch: pa.RecordBatch) -> pa.RecordBatch:
         name = str(list(self._datasets)[number])
         columns = [
-            pa.repeat(name, len(batch)) if own == self._source_column else batch[own]
-            for own in self.schema.names
+            pa.repeat(name, len(batch)) if column == self._source_column else batch[column]
+            for column in self.schema.names
         ]
         columns = list(map(cast, columns, self.schema.types))
         return pa.RecordBatch.from_arrays(columns, schema=self.schema)
 
     @functools.cached_property
     def _streamed(self) -> Streamed:
-        parts = [own._streamed for own in self._datasets.values()]
-        facts = json.dumps([[own.identity for own in parts], self._weights, self._rows])
-        accesses = [own.datasets[0] for own in parts]
+        parts = [dataset._streamed for dataset in self._datasets.values()]
+        facts = json.dumps([[part.identity for part in parts], self._weights, self._rows])
+        accesses = [part.datasets[0] for part in parts]
         return Streamed(
             hashlib.sha256(facts.encode()).hexdigest(),
             self._rows,

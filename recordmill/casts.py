@@ -89,8 +89,8 @@ class _Caster:
             return pa.nulls(len(values), kind)
         if types.is_dictionary(source):
             # Arrow cannot look values up in a view, as Polars stores its categories.
-            words = self.cast(values.dictionary, standard_type(source.value_type), place)
-            return self.cast(words.take(values.indices), kind, place)
+            distinct = self.cast(values.dictionary, standard_type(source.value_type), place)
+            return self.cast(distinct.take(values.indices), kind, place)
         if self.codec and (coded := self.codec(values, kind, place)) is not None:
             return coded
         if types.is_null(kind):

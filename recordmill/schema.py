@@ -44,7 +44,7 @@ _EASYTRANSFER = {"int": "int64", "float": "float32", "str": "string", "base64": 
 
 # Field metadata on a column whose text form is the base64 of raw float32 values.
 BASE64 = {b"recordmill.text": b"base64"}
-# Field metadata that tells how the JSON that a column came from spelt what its type cannot show.
+# The key of the field metadata that records the lexical forms of a column read from JSON.
 SPELLING = b"recordmill.json_spelling.v1"
 
 _BARE_NAME = r'[^\s,:<>"](?:[^,:<>"]*[^\s,:<>"])?'
@@ -73,13 +73,13 @@ class _TypeParser:
         self._at = 0
 
     def take(self, pattern: str) -> re.Match[str] | None:
-        found = re.compile(rf"\s*(?:{pattern})", re.IGNORECASE).match(self._text, self._at)
-        self._at = found.end() if found else self._at
-        return found
+        match = re.compile(rf"\s*(?:{pattern})", re.IGNORECASE).match(self._text, self._at)
+        self._at = match.end() if match else self._at
+        return match
 
     def expect(self, pattern: str, wanted: str) -> re.Match[str]:
-        if found := self.take(pattern):
-            return found
+        if match := self.take(pattern):
+            return match
         shown = self._text if len(self._text) <= 80 else self._text[:80] + "..."
         raise ValueError(
             f"the type '{shown}' should have {wanted} at character {self._at + 1}. "
@@ -202,11 +202,11 @@ def with_floats(kind: pa.DataType, floats: pa.DataType) -> pa.DataType:
     return with_parts(kind, lambda part: with_floats(part, floats))
 
 
-def common_floats(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+def common_floats(first: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     """The type for both, if they differ in no more than the width of their floats."""
-    if one == other:
-        return one
-    wide = with_floats(one, pa.float64())
+    if first == other:
+        return first
+    wide = with_floats(first, pa.float64())
     return wide if wide == with_floats(other, pa.float64()) else None
 
 
@@ -377,8 +377,8 @@ def match_columns(schema: pa.Schema, selectors: Sequence[str], key: str) -> list
             if first > last:
                 raise ConfigError(f"the range '{selector}' runs backwards.", key=key)
             matched += names[first : last + 1]
-        elif found := [name for name in names if fnmatch.fnmatchcase(name, selector)]:
-            matched += found
+        elif globbed := [name for name in names if fnmatch.fnmatchcase(name, selector)]:
+            matched += globbed
         else:
             require_column(schema, selector, key)
     return list(dict.fromkeys(matched))

@@ -31,17 +31,19 @@ def measures_of(column: pa.Array) -> dict[str, pa.Array]:
     Times count as seconds, and bytes as their sizes.
     """
     values, kind = items(column).drop_null(), item_type(column.type)
-    found = {"lengths": column.value_lengths().drop_null()} if is_list(column.type) else {}
+    measures = {"lengths": column.value_lengths().drop_null()} if is_list(column.type) else {}
     if kind == pa.binary():
-        found["numbers"] = pc.binary_length(values)
+        measures["numbers"] = pc.binary_length(values)
     elif pa.types.is_timestamp(kind) or pa.types.is_date(kind):
-        found["numbers"] = values.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
+        measures["numbers"] = values.cast(pa.timestamp("s"), safe=False).cast(pa.int64())
     elif is_number(kind):
-        found["numbers"] = values
-    found = {part: own.cast(pa.float64(), safe=False) for part, own in found.items()}
+        measures["numbers"] = values
+    measures = {part: measure.cast(pa.float64(), safe=False) for part, measure in measures.items()}
     if kind in (pa.string(), pa.bool_()):
-        found["texts"] = pc.utf8_slice_codeunits(values.cast(pa.string()), 0, _COMPARED_CHARACTERS)
-    return found
+        measures["texts"] = pc.utf8_slice_codeunits(
+            values.cast(pa.string()), 0, _COMPARED_CHARACTERS
+        )
+    return measures
 
 
 @dataclass
@@ -57,23 +59,26 @@ class Distribution:
     @classmethod
     def of(cls, column: pa.Array) -> Distribution:
         measures, values = measures_of(column), items(column)
-        own = cls.of_measures(len(column), column.null_count, measures)
+        distribution = cls.of_measures(len(column), column.null_count, measures)
         if values.type == pa.bool_():
-            own.count, own.total = len(values) - values.null_count, values.true_count
-        return own
+            distribution.count, distribution.total = (
+                len(values) - values.null_count,
+                values.true_count,
+            )
+        return distribution
 
     @classmethod
     def of_measures(cls, rows: int, nulls: int, measures: Mapping[str, pa.Array]) -> Distribution:
-        own = cls(rows, nulls)
+        distribution = cls(rows, nulls)
         for part, values in measures.items():
             if part == "texts":
                 numbers = (key_hash([values], len(values)) >> np.uint64(11)).astype(np.float64)
             else:
                 numbers = values.filter(pc.is_finite(values)).to_numpy()
-            own.sketches[part] = sketch_of(numbers)
+            distribution.sketches[part] = sketch_of(numbers)
             if part == "numbers":
-                own.count, own.total = len(numbers), float(numbers.sum())
-        return own
+                distribution.count, distribution.total = len(numbers), float(numbers.sum())
+        return distribution
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Distribution:
@@ -84,7 +89,9 @@ class Distribution:
         return cls(stored["rows"], stored["nulls"], stored["count"], stored["total"], sketches)
 
     def to_json(self) -> dict[str, Any]:
-        sketches = {part: [half.tolist() for half in own] for part, own in self.sketches.items()}
+        sketches = {
+            part: [half.tolist() for half in sketch] for part, sketch in self.sketches.items()
+        }
         return vars(self) | {"sketches": sketches}
 
     def add(self, other: Distribution) -> None:
@@ -106,23 +113,25 @@ def _commonest(sketches: Sequence[Sketch]) -> Sketch:
 
 def distance(columns: Sequence[Distribution]) -> float:
     """From 0 to 1: the largest share of rows that two of them place differently."""
-    null_rates = np.array([[own.nulls / max(own.rows, 1)] for own in columns])
-    found = [float(np.ptp(null_rates))]
+    null_rates = np.array([[column.nulls / max(column.rows, 1)] for column in columns])
+    distances = [float(np.ptp(null_rates))]
     for part in ("numbers", "texts", "lengths"):
-        sketches = [own.sketches.get(part, EMPTY) for own in columns]
+        sketches = [column.sketches.get(part, EMPTY) for column in columns]
         if any(len(values) for values, _ in sketches):
             shares = [(values, weights / (weights.sum() or 1)) for values, weights in sketches]
             cells = _text_cells(shares) if part == "texts" else _number_cells(shares)
             placed = np.hstack([null_rates, cells * (1 - null_rates)])
-            found += [np.abs(a - b).sum() / 2 for a, b in itertools.combinations(placed, 2)]
-    return min(float(max(found)), 1.0)
+            distances += [np.abs(a - b).sum() / 2 for a, b in itertools.combinations(placed, 2)]
+    return min(float(max(distances)), 1.0)
 
 
 def _text_cells(shares: Sequence[Sketch]) -> NDArray[Any]:
     values, overall = summed(shares)
     overall[values == _OTHERS] = 0
     chosen = values[np.argsort(-overall, kind="stable")[:_CELLS]]
-    top = np.array([[weights[own == one].sum() for one in chosen] for own, weights in shares])
+    top = np.array(
+        [[weights[hashes == text].sum() for text in chosen] for hashes, weights in shares]
+    )
     return np.hstack([top, 1 - top.sum(axis=1, keepdims=True)])
 
 
@@ -134,5 +143,7 @@ def _number_cells(shares: Sequence[Sketch]) -> NDArray[Any]:
         if len(values)
     ]
     edges = np.unique(np.concatenate(deciles))
-    cells = (np.bincount(np.searchsorted(edges, own), w, len(edges) + 1) for own, w in shares)
+    cells = (
+        np.bincount(np.searchsorted(edges, numbers), w, len(edges) + 1) for numbers, w in shares
+    )
     return np.array(list(cells))

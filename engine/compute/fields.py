@@ -31,10 +31,10 @@ class FieldPath:
         return pc.struct_field(column, list(self.names[1:])) if self.names[1:] else column
 
     def field(self, schema: pa.Schema) -> pa.Field:
-        found = schema.field(self.column)
+        field = schema.field(self.column)
         for name in self.names[1:]:
-            found = spelling_of(found).of_key(name).on(found.type.field(name)).with_nullable(True)
-        return found.with_name(str(self))
+            field = spelling_of(field).of_key(name).on(field.type.field(name)).with_nullable(True)
+        return field.with_name(str(self))
 
 
 def find_field(fields: pa.Schema | pa.StructType, name: str) -> FieldPath | None:
@@ -49,8 +49,8 @@ def find_field(fields: pa.Schema | pa.StructType, name: str) -> FieldPath | None
 
 
 def require_field(schema: pa.Schema, name: str, key: str) -> FieldPath:
-    if found := find_field(schema, name):
-        return found
+    if path := find_field(schema, name):
+        return path
     raise ConfigError(f"there is no column '{name}'. {_hint(schema, name)}", key=key)
 
 
@@ -58,14 +58,14 @@ def _hint(schema: pa.Schema, name: str) -> str:
     outer = name
     while "." in outer:
         outer, _, inner = outer.rpartition(".")
-        if found := find_field(schema, outer):
-            kind = found.field(schema).type
+        if path := find_field(schema, outer):
+            kind = path.field(schema).type
             if is_json(kind):
                 return f"'{outer}' is json. Take the value out with `derive`: {outer}->>'{inner}'."
             if is_list(kind):
                 return f"'{outer}' is a list. Use `flatten` or `explode` on it first."
             if pa.types.is_struct(kind):
-                return suggestion(name, [f"{outer}.{own}" for own in kind.names])
+                return suggestion(name, [f"{outer}.{child}" for child in kind.names])
             return f"'{outer}' is {type_name(kind)}, not a struct."
     return suggestion(name, schema.names)
 
@@ -121,8 +121,8 @@ def with_replaced(
 def _changed(
     columns: dict[str, pa.Array], values: Mapping[FieldPath, pa.Array | None]
 ) -> dict[str, pa.Array]:
-    for path, own in values.items():
-        columns[path.column] = _replaced(columns[path.column], path.names[1:], own)
+    for path, replacement in values.items():
+        columns[path.column] = _replaced(columns[path.column], path.names[1:], replacement)
     return columns
 
 
@@ -131,11 +131,11 @@ def _replaced(column: pa.Array, names: Sequence[str], values: pa.Array | None) -
         return values
     fields = dict(zip(column.type.names, column.flatten(), strict=True))
     fields[names[0]] = _replaced(fields[names[0]], names[1:], values)
-    kept = {name: own for name, own in fields.items() if own is not None}
+    kept = {name: child for name, child in fields.items() if child is not None}
     # A struct that was null is no longer so once a field of it has a value.
     valid = column.is_valid()
     if names[0] in kept:
         valid = pc.or_(valid, kept[names[0]].is_valid())
-    kind = pa.struct([(name, own.type) for name, own in kept.items()])
+    kind = pa.struct([(name, child.type) for name, child in kept.items()])
     bits = pc.and_(valid, valid).buffers()[1]
     return pa.Array.from_buffers(kind, len(column), [bits], children=list(kept.values()))

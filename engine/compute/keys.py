@@ -67,15 +67,15 @@ class Key:
         return columns_of(self.paths)
 
     def values(self, batch: pa.RecordBatch) -> list[pa.Array]:
-        found = zip((path.values(batch) for path in self.paths), self.types, strict=True)
-        return [own if own.type == kind else own.cast(kind) for own, kind in found]
+        typed = zip((path.values(batch) for path in self.paths), self.types, strict=True)
+        return [column if column.type == kind else column.cast(kind) for column, kind in typed]
 
     def hashes(self, rows: Batch) -> Hashes:
         return key_hash(self.values(rows.data), rows.size, _PARTITION_SEED)
 
     def is_whole(self, batch: pa.RecordBatch) -> pa.Array | None:
         """Which rows have no null in their key. None stands for all."""
-        valid = [own.is_valid() for own in self.values(batch) if own.null_count]
+        valid = [column.is_valid() for column in self.values(batch) if column.null_count]
         return functools.reduce(pc.and_, valid) if valid else None
 
     def without_nulls(self, rows: Batch) -> Batch:
@@ -110,11 +110,11 @@ def _require_comparable(field: pa.Field, option: str) -> None:
         raise ConfigError(reason, key=option) from None
 
 
-def _comparison_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+def _comparison_type(first: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     """A type in which keys of both compare exactly. Integers and floats have none."""
-    types, both = pa.types, (one, other)
-    if one == other or pa.null() in both:
-        return other if one == pa.null() else one
+    types, both = pa.types, (first, other)
+    if first == other or pa.null() in both:
+        return other if first == pa.null() else first
     if all(map(types.is_integer, both)):
         if pa.uint64() not in both:
             return pa.int64()
@@ -122,8 +122,8 @@ def _comparison_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None
     if all(map(types.is_floating, both)):
         return pa.float64()
     if all(map(types.is_decimal, both)):
-        return pa.decimal128(38, max(one.scale, other.scale))
-    if all(map(is_list, both)) and (item := _comparison_type(one.value_type, other.value_type)):
+        return pa.decimal128(38, max(first.scale, other.scale))
+    if all(map(is_list, both)) and (item := _comparison_type(first.value_type, other.value_type)):
         return pa.list_(item)
     return None
 
@@ -161,7 +161,7 @@ class KeyNumbers:
             offsets = np.arange(0, words.nbytes + 1, 8 * words.shape[1], dtype=np.int32)
             buffers = [pa.py_buffer(offsets), pa.py_buffer(words)]
         else:
-            named = pa.record_batch({f"c{n}": own for n, own in enumerate(values)})
+            named = pa.record_batch({f"c{n}": column for n, column in enumerate(values)})
             ways = [(name, "ASC NULLS LAST") for name in named.schema.names]
             buffers = duck.sort_keys(named, ways).cast(pa.binary()).buffers()[1:]
         whole = None if tells_nulls_apart else key.is_whole(batch)

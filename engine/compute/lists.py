@@ -50,8 +50,8 @@ def for_each_item(by_row: NDArray[Any], column: pa.Array) -> NDArray[Any]:
 
 
 def replace_items(mappers: Mappers, schema: pa.Schema, rows: Batch, _: TaskContext) -> Batch:
-    paths = {require_field(schema, name, "columns"): own for name, own in mappers.items()}
-    values = {path: map_items(path.values(rows.data), own) for path, own in paths.items()}
+    paths = {require_field(schema, name, "columns"): mapper for name, mapper in mappers.items()}
+    values = {path: map_items(path.values(rows.data), mapper) for path, mapper in paths.items()}
     return with_replaced(rows, schema, values)
 
 

@@ -24,7 +24,9 @@ def bounds_of(condition: str) -> Bounds:
         if between := _BETWEEN.fullmatch(term):
             tests = [(between[1], ">=", between[2]), (between[1], "<=", between[3])]
         else:
-            tests = [(one[1], one[2], one[3]) for one in [_COMPARISON.fullmatch(term)] if one]
+            tests = [
+                (match[1], match[2], match[3]) for match in [_COMPARISON.fullmatch(term)] if match
+            ]
         for expression, operator, literal in tests:
             kind, value = _as_number(literal)
             if kind == "text" and operator != "=":

@@ -68,8 +68,8 @@ def connection() -> duckdb.DuckDBPyConnection:
     if not hasattr(_threads, "connection"):
         _threads.connection = connect()
         _connections.add(_threads.connection)
-    found: duckdb.DuckDBPyConnection = _threads.connection
-    return found
+    opened: duckdb.DuckDBPyConnection = _threads.connection
+    return opened
 
 
 def quoted(name: str) -> str:

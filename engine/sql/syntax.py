@@ -49,8 +49,8 @@ def unparse(tree: Any) -> str:
     ((text,),) = duck.connection().execute("SELECT json_serialize_sql('SELECT 1')").fetchall()
     query = json.loads(text)
     query["statements"][0]["node"]["select_list"] = [tree]
-    found = duck.connection().execute("SELECT json_deserialize_sql(?)", [json.dumps(query)])
-    return str(found.fetchall()[0][0]).removeprefix("SELECT ")
+    cursor = duck.connection().execute("SELECT json_deserialize_sql(?)", [json.dumps(query)])
+    return str(cursor.fetchall()[0][0]).removeprefix("SELECT ")
 
 
 def conjuncts(condition: str) -> list[str]:
@@ -99,11 +99,13 @@ def macro_body(call: dict[str, Any]) -> Any:
     name = call["function_name"].lower()
     if not any(kind == "macro" for kind, _, _ in _functions()[name]):
         return None
-    found = duck.connection().execute(query, [name, len(arguments_of(call))]).fetchall()
-    if not found:
+    definitions = duck.connection().execute(query, [name, len(arguments_of(call))]).fetchall()
+    if not definitions:
         return None
-    given = dict(zip(found[0][1], arguments_of(call), strict=True))
-    return rewritten(parse(found[0][0]), lambda node: given.get(node.get("column_names", [""])[0]))
+    given = dict(zip(definitions[0][1], arguments_of(call), strict=True))
+    return rewritten(
+        parse(definitions[0][0]), lambda node: given.get(node.get("column_names", [""])[0])
+    )
 
 
 @functools.cache

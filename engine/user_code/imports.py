@@ -39,8 +39,8 @@ def user_modules(name: str) -> dict[str, ModuleFile]:
             seen.add(module)
             if module.endswith(".*") and _is_users(module.partition(".")[0], package):
                 # A package's `__all__` may name any of its modules.
-                found = pkgutil.iter_modules(_search_path(_spec_of(module[:-2])), module[:-1])
-                pending += [info.name for info in found]
+                submodules = pkgutil.iter_modules(_search_path(_spec_of(module[:-2])), module[:-1])
+                pending += [info.name for info in submodules]
             if _is_users(module.partition(".")[0], package) and (file := _file_of(module)):
                 modules[module] = file
                 pending += file.imports

@@ -57,21 +57,21 @@ def _scalars(cells: pa.Array, kind: pa.DataType, reading: Reading) -> Converted:
         floats, seen = parsed
         if expected is None or (seen <= expected and Kind.EMPTY in expected):
             return floats, None
-    found = classify(cells)
-    seen = kinds.present(kinds.tally(found))
+    cell_kinds = classify(cells)
+    seen = kinds.present(kinds.histogram(cell_kinds))
     if expected is not None and not seen <= expected:
         raise WrongGuessError("a column holds a kind of value that the sample did not show")
     if pa.types.is_null(kind):
-        return pa.nulls(len(cells)), _if_any(found > Kind.MARKER)
+        return pa.nulls(len(cells)), _if_any(cell_kinds > Kind.MARKER)
     if pa.types.is_boolean(kind):
-        return _bools(cells, found, reading)
+        return _bools(cells, cell_kinds, reading)
     if is_number(kind):
-        return _numbers(cells, found, seen, kind, reading)
+        return _numbers(cells, cell_kinds, seen, kind, reading)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
-        return _moments(cells, found, kind, reading)
+        return _moments(cells, cell_kinds, kind, reading)
     parse = _uuids if kind == pa.uuid() else _durations if pa.types.is_duration(kind) else _times
     values = parse(trimmed(cells), kind)
-    return values, _if_any(_mask(values.is_null()) & (found > Kind.MARKER))
+    return values, _if_any(_mask(values.is_null()) & (cell_kinds > Kind.MARKER))
 
 
 def _times(cells: pa.Array, kind: pa.DataType) -> pa.Array:
@@ -81,8 +81,8 @@ def _times(cells: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def _durations(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     """As `PT90.5S`, or as a clock that may pass 24 hours: `26:01:30.5`."""
-    found = pc.extract_regex(cells, r"^(?P<sign>-?)PT(?P<seconds>\d+(?:\.\d+)?)S$")
-    text = pc.binary_join_element_wise(*found.flatten(), "")
+    matches = pc.extract_regex(cells, r"^(?P<sign>-?)PT(?P<seconds>\d+(?:\.\d+)?)S$")
+    text = pc.binary_join_element_wise(*matches.flatten(), "")
     if text.null_count > cells.null_count:
         clock = r"^(?P<sign>-?)(?P<h>\d{1,12}):(?P<m>[0-5]\d):(?P<s>[0-5]\d)(?P<part>\.\d+)?$"
         sign, *counts, fraction = pc.extract_regex(cells, clock).flatten()
@@ -131,17 +131,17 @@ def _cast(values: pa.Array, kind: pa.DataType) -> Converted:
     return pa.concat_arrays([half for half, _ in halves]), np.concatenate(bad)
 
 
-def _bools(cells: pa.Array, found: NDArray[np.uint8], reading: Reading) -> Converted:
+def _bools(cells: pa.Array, cell_kinds: NDArray[np.uint8], reading: Reading) -> Converted:
     words = pc.ascii_lower(trimmed(cells))
     spellings = 1 if reading.inferred else None
     true, false = (_mask(pc.is_in(words, pa.array(w[:spellings]))) for w in (_TRUE, _FALSE))
     neither = ~(true | false)
-    return pa.array(true, mask=neither), _if_any(neither & (found > Kind.MARKER))
+    return pa.array(true, mask=neither), _if_any(neither & (cell_kinds > Kind.MARKER))
 
 
 def _numbers(
     cells: pa.Array,
-    found: NDArray[np.uint8],
+    cell_kinds: NDArray[np.uint8],
     seen: kinds.Kinds,
     kind: pa.DataType,
     reading: Reading,
@@ -157,14 +157,14 @@ def _numbers(
         readable = kinds.READS[reading.decimal] | {Kind.DIGITS}
         if not floating:
             readable -= {Kind.NOT_FINITE}
-        usable = kinds.among(found, readable)
+        usable = kinds.among(cell_kinds, readable)
         text = plain_numbers(pc.if_else(usable, cells, _NO_TEXT), seen, reading.decimal)
-        unreadable = ~usable & (found > Kind.MARKER)
+        unreadable = ~usable & (cell_kinds > Kind.MARKER)
         if pa.types.is_integer(kind):
             # In an integer column, NaN is how data frames write a missing value.
             if Kind.NOT_FINITE in seen:
                 unreadable &= ~_mask(pc.match_substring(cells, "nan", ignore_case=True)) | (
-                    found != Kind.NOT_FINITE
+                    cell_kinds != Kind.NOT_FINITE
                 )
             if not seen - kinds.NULLS <= kinds.WHOLE[reading.decimal]:
                 text, misfit = _cast(text, pa.decimal128(38, 0))
@@ -173,7 +173,7 @@ def _numbers(
     if floating:
         infinite = pc.is_inf(values)
         if infinite.true_count:
-            misfit = _if_any(misfit, _mask(infinite) & (found != Kind.NOT_FINITE))
+            misfit = _if_any(misfit, _mask(infinite) & (cell_kinds != Kind.NOT_FINITE))
     return values, _if_any(unreadable, misfit)
 
 
@@ -189,17 +189,17 @@ def plain_numbers(cells: pa.Array, seen: kinds.Kinds, decimal: str) -> pa.Array:
 
 
 def _moments(
-    cells: pa.Array, found: NDArray[np.uint8], kind: pa.DataType, reading: Reading
+    cells: pa.Array, cell_kinds: NDArray[np.uint8], kind: pa.DataType, reading: Reading
 ) -> Converted:
     other_order = kinds.DAY_FIRST if reading.month_first else kinds.MONTH_FIRST
-    usable = kinds.among(found, kinds.MOMENTS - other_order)
+    usable = kinds.among(cell_kinds, kinds.MOMENTS - other_order)
     micros = parse_moments(cells, reading.month_first)
     if kind == TIMESTAMP:
         values = pa.array(micros, TIMESTAMP, mask=~usable)
     else:
         usable &= micros % MICROS_A_DAY == 0
         values = pa.array((micros // MICROS_A_DAY).astype(np.int32), kind, mask=~usable)
-    return values, _if_any(~usable & (found > Kind.MARKER))
+    return values, _if_any(~usable & (cell_kinds > Kind.MARKER))
 
 
 def _lists(cells: pa.Array, kind: pa.DataType, reading: Reading, delimiter: str) -> Converted:

@@ -42,16 +42,18 @@ class Evidence:
     has_empty_text: bool = False
 
     def observe(self, cells: pa.Array, file: str, lines: NDArray[np.int64]) -> None:
-        found = classify(cells)
-        counts = kinds.tally(found)
+        cell_kinds = classify(cells)
+        counts = kinds.histogram(cell_kinds)
         self.counts += counts
         if counts[Kind.MARKER]:
-            self.has_empty_text |= not np.diff(value_offsets(cells))[found == Kind.MARKER].all()
+            self.has_empty_text |= not np.diff(value_offsets(cells))[
+                cell_kinds == Kind.MARKER
+            ].all()
         if not keeps_text(counts):
-            self.extent.observe(cells, found)
+            self.extent.observe(cells, cell_kinds)
         new = kinds.present(counts) - kinds.NULLS - self.examples.keys()
-        for row in sorted(map(found.tobytes().find, new)):
-            self.examples[int(found[row])] = Example(file, int(lines[row]), shown(cells, row))
+        for row in sorted(map(cell_kinds.tobytes().find, new)):
+            self.examples[int(cell_kinds[row])] = Example(file, int(lines[row]), shown(cells, row))
 
     def absorb(self, later: Evidence, lines_before: int) -> None:
         self.counts += later.counts

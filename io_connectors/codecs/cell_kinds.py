@@ -34,8 +34,8 @@ WHOLE: dict[str, Kinds] = {
 }
 
 
-def tally(found: NDArray[np.uint8]) -> NDArray[np.int64]:
-    return np.bincount(found, minlength=len(ALL))
+def histogram(cell_kinds: NDArray[np.uint8]) -> NDArray[np.int64]:
+    return np.bincount(cell_kinds, minlength=len(ALL))
 
 
 def present(counts: NDArray[np.int64]) -> Kinds:
@@ -47,7 +47,7 @@ def total(counts: NDArray[np.int64], kinds: Kinds) -> int:
     return int(sum(listed[kind] for kind in kinds))
 
 
-def among(found: NDArray[np.uint8], kinds: Kinds) -> NDArray[np.bool_]:
+def among(cell_kinds: NDArray[np.uint8], kinds: Kinds) -> NDArray[np.bool_]:
     table = np.zeros(len(ALL), bool)
     table[list(kinds)] = True
-    return table[found]
+    return table[cell_kinds]

@@ -32,8 +32,8 @@ class Extent:
     count: int = 0
     has_fraction: bool = False
 
-    def observe(self, cells: pa.Array, found: NDArray[np.uint8]) -> None:
-        plain = kinds.among(found, _PLAIN)
+    def observe(self, cells: pa.Array, cell_kinds: NDArray[np.uint8]) -> None:
+        plain = kinds.among(cell_kinds, _PLAIN)
         if plain.any():
             values = _values(cells, plain)
             self.absorb(Extent(values.min(), values.max(), len(values), bool((values % 1).any())))

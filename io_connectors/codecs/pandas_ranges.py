@@ -16,7 +16,7 @@ def named_ranges(schema: pa.Schema, count_rows: Callable[[], int]) -> dict[str, 
             for note in (schema.pandas_metadata or {}).get("index_columns", [])
             if isinstance(note, dict) and note["name"] not in (None, *schema.names)
         }
-        sizes = {name: len(own) for name, own in ranges.items()}
+        sizes = {name: len(values) for name, values in ranges.items()}
     except (ValueError, KeyError, TypeError, AttributeError, OverflowError):
         return {}
     # The note outlives a filter on the table, and pandas then ignores it too.

@@ -48,9 +48,11 @@ def planned_schema(stored: pa.Schema, declared: pa.Schema, where: str) -> pa.Sch
     for field in stored:
         if _depth(field.type) > MAX_DEPTH:
             raise too_deep(where, field.name)
-    own = standard_schema(pa.schema(one.with_type(named_type(one.type)) for one in stored))
-    planned = with_declared(own, {field.name: field.type for field in declared})
-    for field, wanted in zip(own, planned, strict=True):
+    standard = standard_schema(
+        pa.schema(field.with_type(named_type(field.type)) for field in stored)
+    )
+    planned = with_declared(standard, {field.name: field.type for field in declared})
+    for field, wanted in zip(standard, planned, strict=True):
         require_castable(field, wanted.type)
     return planned
 
@@ -82,16 +84,16 @@ def conformed(
     batch: pa.RecordBatch, schema: pa.Schema, declared: Collection[str], where: str
 ) -> pa.RecordBatch:
     """The batch with exactly `schema`. A column that it lacks is null."""
-    own = batch.schema
-    if own.equals(schema, check_metadata=True):
+    stored_schema = batch.schema
+    if stored_schema.equals(schema, check_metadata=True):
         return batch
-    places, columns = {name: place for place, name in enumerate(own.names)}, []
+    places, columns = {name: place for place, name in enumerate(stored_schema.names)}, []
     for field in schema:
         if (place := places.get(field.name)) is None:
             columns.append(pa.nulls(batch.num_rows, field.type))
         else:
             columns.append(
-                as_planned(batch.column(place), own.field(place), field, declared, where)
+                as_planned(batch.column(place), stored_schema.field(place), field, declared, where)
             )
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -128,8 +130,8 @@ def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
         size = batch.nbytes
     for place, kind in enumerate(batch.schema.types):
         if pa.types.is_dictionary(kind):
-            words = batch.column(place).dictionary
-            size += batch.num_rows * words.nbytes // max(len(words), 1)
+            distinct = batch.column(place).dictionary
+            size += batch.num_rows * distinct.nbytes // max(len(distinct), 1)
     rows = -(-batch.num_rows // max(size // resources.sizes().batch, 1))
     for start in range(0, batch.num_rows, rows or 1):
         yield from cut_for_decoding(batch.slice(start, rows))

@@ -19,10 +19,10 @@ FENCE = "this is a Markdown fence, as around a chat's answer. Remove it and its 
 def _encoding(name: str) -> str:
     try:
         "".encode(name)
-        found = codecs.lookup(name).name
+        canonical = codecs.lookup(name).name
     except LookupError:
         raise ValueError(f"unknown encoding '{name}'. Try utf-8, utf-16 or cp1252.") from None
-    return "utf-8" if found == "utf-8-sig" else found
+    return "utf-8" if canonical == "utf-8-sig" else canonical
 
 
 Encoding = Annotated[str, pydantic.AfterValidator(_encoding)]

@@ -25,7 +25,7 @@ class Message:
     def all(self, number: int) -> list[Any]:
         return [value for field, value in self._fields if field == number]
 
-    def one(self, number: int, default: Any = 0) -> Any:
+    def field(self, number: int, default: Any = 0) -> Any:
         return [default, *self.all(number)][-1]
 
     def children(self, number: int) -> list[Message]:

@@ -66,9 +66,11 @@ class TypedFileSource(FileSource):
                 stored, splits = self.plan_file(stream, file, codec, size)
             return planned_schema(stored, pa.schema([]), file.name), splits
 
-        found = storage.in_parallel(plan, listing.files, self.path[0])
-        schema, warnings = joined_schema(listing.files, [own for own, _ in found], declared)
-        splits = [split for _, splits in found for split in splits]
+        file_plans = storage.in_parallel(plan, listing.files, self.path[0])
+        schema, warnings = joined_schema(
+            listing.files, [file_schema for file_schema, _ in file_plans], declared
+        )
+        splits = [split for _, splits in file_plans for split in splits]
         return SourcePlan(schema=schema, splits=splits, inputs={}, warnings=warnings)
 
     def read_split(
@@ -77,7 +79,9 @@ class TypedFileSource(FileSource):
         declared, unreported = set(parse_schema(self.declared or {}).names), split.size
         with self._open(split.input, split.codec) as stream:
             for stored in self.read_stored(stream, split, schema.names):
-                yield from (conformed(one, schema, declared, split.file) for one in slices(stored))
+                yield from (
+                    conformed(part, schema, declared, split.file) for part in slices(stored)
+                )
                 step = min(stored.get_total_buffer_size(), unreported)
                 context.advance(step)
                 unreported -= step
@@ -101,13 +105,13 @@ class TypedFileSource(FileSource):
     def _reason(self, file: InputFile, codec: Codec, failure: Exception) -> str:
         with open_input(file, codec) as stream:
             head = stream.read(HEAD_BYTES)
-        cause, found = str(failure).partition("\n")[0][:200], signature_of(head)
+        cause, signature = str(failure).partition("\n")[0][:200], signature_of(head)
         if not head:
             return "the file is empty. Remove it, or write it again."
-        if found is None:
+        if signature is None:
             return f"this does not start as {self.title} does. Check the path and the format."
-        if found.format != self.format:
-            return found.complaint()
+        if signature.format != self.format:
+            return signature.complaint()
         if isinstance(failure, MemoryError):
             return f"a part of it is too large for memory ({cause}). Write it in smaller parts."
         if isinstance(failure, pa.ArrowNotImplementedError):
@@ -158,8 +162,8 @@ def joined_schema(
     chosen = {field.name: field.type for field in declared}
     kinds: dict[str, pa.DataType] = {}
     stored: dict[str, list[pa.Field]] = {}
-    for file, own in zip(files, schemas, strict=True):
-        for field in own:
+    for file, file_schema in zip(files, schemas, strict=True):
+        for field in file_schema:
             stored.setdefault(field.name, []).append(field)
             earlier = kinds.get(field.name, field.type)
             kinds[field.name] = (
@@ -167,8 +171,8 @@ def joined_schema(
             )
     fields, warnings = [], []
     for field in with_declared(pa.schema(kinds), chosen):
-        for one in dict.fromkeys(stored[field.name]) if chosen else ():
-            check_cast(one, field.type)
+        for stored_field in dict.fromkeys(stored[field.name]) if chosen else ():
+            check_cast(stored_field, field.type)
         spelt, loss = with_common_spelling(field, stored[field.name])
         fields.append(spelt)
         warnings += [loss] if loss else []

@@ -38,8 +38,8 @@ def parts_of(receipts: Sequence[FileReceipt | PartitionedReceipt]) -> list[tuple
     """Each staged shard with its partition, which is empty where there are none."""
     return [
         part
-        for one in receipts
-        for part in (one.parts if isinstance(one, PartitionedReceipt) else [("", one)])
+        for receipt in receipts
+        for part in (receipt.parts if isinstance(receipt, PartitionedReceipt) else [("", receipt)])
     ]
 
 

@@ -103,8 +103,8 @@ def _names(manifest: Manifest | None) -> set[str]:
 
 
 def _subfolders(names: Iterable[str], above: bool = False) -> set[str]:
-    own = {name.rpartition("/")[0] for name in names} - {""}
-    return own | _subfolders(own, above) if above and own else own
+    parents = {name.rpartition("/")[0] for name in names} - {""}
+    return parents | _subfolders(parents, above) if above and parents else parents
 
 
 def _remove_all(folder: str, names: set[str]) -> None:

@@ -50,8 +50,8 @@ def refuse_other_folders(folder: str, old: Manifest | None) -> None:
     """A manifest would hide from readers the partitions that it does not list."""
     listed = {shard.path.partition("/")[0] for shard in old.shards} if old else set()
     for name, facts in storage.children(folder).items():
-        is_stranger = facts["type"] == "directory" and name not in listed
-        if is_stranger and is_partition_folder(name) and storage.children(f"{folder}/{name}"):
+        is_unlisted = facts["type"] == "directory" and name not in listed
+        if is_unlisted and is_partition_folder(name) and storage.children(f"{folder}/{name}"):
             raise OutputConflictError(
                 f"{storage.display(folder)} holds {name}, which is no part of a dataset that "
                 "recordmill partitioned. Move it away, or choose another path."

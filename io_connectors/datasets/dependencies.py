@@ -20,10 +20,12 @@ from recordmill.io_connectors.storage.listing import is_leftover, matching_paths
 def checksums_below(path: str, option: str) -> dict[str, tuple[int, str]]:
     """Of a file, folder or glob. By content, since a checkout gives every file a new date."""
     facts = storage.info(path)
-    found = {path: facts} if facts else matching_paths(path)[1] if glob.has_magic(path) else {}
-    if not found:
+    matches = {path: facts} if facts else matching_paths(path)[1] if glob.has_magic(path) else {}
+    if not matches:
         raise ConfigError(f"there is no file at {storage.display(path)}.", key=option)
-    files = sorted(file for one, own in found.items() for file in _files(one, own))
+    files = sorted(
+        file for match, match_facts in matches.items() for file in _files(match, match_facts)
+    )
     return {storage.display(file): checksum_of(file) for file in files}
 
 
@@ -31,10 +33,10 @@ def _files(path: str, facts: dict[str, Any]) -> Iterator[str]:
     if facts["type"] == "file":
         yield path
     elif facts["type"] == "directory":
-        for name, own in storage.children(within_depth(path)).items():
+        for name, child_facts in storage.children(within_depth(path)).items():
             # Running a module adds to its folder.
             if name != "__pycache__" and not name.startswith("."):
-                yield from _files(f"{path}/{name}", own)
+                yield from _files(f"{path}/{name}", child_facts)
 
 
 def versions_below(folder: str) -> Iterator[tuple[str, str]]:

@@ -155,17 +155,21 @@ class FileSink(
         return manifest.written_by(fingerprint) if manifest else None
 
     def is_intact(self, fingerprint: str) -> bool:
-        if (own := self._manifest_of(fingerprint)) is None:
+        if (manifest := self._manifest_of(fingerprint)) is None:
             return False
         try:
-            verify_files(self.path, own)
+            verify_files(self.path, manifest)
         except DataError:
             return False
         return True
 
     def attached_checksums(self, name: str, fingerprint: str) -> list[tuple[int, str]]:
-        own = self._manifest_of(fingerprint)
-        return [(stored.bytes, stored.crc32c) for stored in own.all_attached(name)] if own else []
+        manifest = self._manifest_of(fingerprint)
+        return (
+            [(stored.bytes, stored.crc32c) for stored in manifest.all_attached(name)]
+            if manifest
+            else []
+        )
 
     def holdings(self) -> list[Holding]:
         return holdings_of(self.path, read_manifest(self.path))
@@ -180,22 +184,25 @@ class FileSink(
         return stream.size
 
     def published(self, fingerprint: str) -> Output | None:
-        own = self._manifest_of(fingerprint)
-        if own is None or not commits.is_whole(self.path, own):
+        manifest = self._manifest_of(fingerprint)
+        if manifest is None or not commits.is_whole(self.path, manifest):
             return None
         entries = storage.children(self.path)
-        if not (SUCCESS in entries or own.trial) or entries.keys() & {commits.STAGING, "_lock"}:
+        if not (SUCCESS in entries or manifest.trial) or entries.keys() & {
+            commits.STAGING,
+            "_lock",
+        }:
             with self._locked(uuid.uuid4().hex):
                 commits.recover(self.path)
                 # In a partitioned dataset, what is staged may be another job's finished work.
                 ours = self.staging_folder(Run(id="", fingerprint=fingerprint))
-                storage.remove_tree(ours if own.partition_by else storage.parent_of(ours))
+                storage.remove_tree(ours if manifest.partition_by else storage.parent_of(ours))
                 storage.remove_if_empty(storage.parent_of(ours))
-                if self._manifest_of(fingerprint) != own:
+                if self._manifest_of(fingerprint) != manifest:
                     return None
-                if not own.trial:
+                if not manifest.trial:
                     storage.write_bytes(f"{self.path}/{SUCCESS}", b"")
-        return self._output(own)
+        return self._output(manifest)
 
     def begin(self, run: Run, schema: pa.Schema) -> Ticket:
         if (facts := storage.info(self.path)) and facts["type"] != "directory":
@@ -232,10 +239,12 @@ class FileSink(
         # The engine brings a partition's rows together, so one file is open at a time.
         runs = itertools.groupby(hive.runs(batches, self.partition_by), operator.itemgetter(0))
         parts = [
-            (folder, self._write_shard(ticket, shard, (rows for _, rows in own), context))
-            for folder, own in runs
+            (folder, self._write_shard(ticket, shard, (rows for _, rows in group), context))
+            for folder, group in runs
         ]
-        return PartitionedReceipt(shard=shard, rows=sum(one.rows for _, one in parts), parts=parts)
+        return PartitionedReceipt(
+            shard=shard, rows=sum(part.rows for _, part in parts), parts=parts
+        )
 
     def _write_shard(
         self, ticket: Ticket, shard: int, batches: Iterable[pa.RecordBatch], context: Context

@@ -173,8 +173,10 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
             return self._listing
         listing = list_inputs(self.path, self._outputs, self._skips)
         files, manifest = self._own_share(self._data_files(listing.files)), listing.manifest
-        own = manifest if manifest and manifest.format == self.format else None
-        return Listing(files, own, listing.partition_types | self._declared_partitions(listing))
+        same_format = manifest if manifest and manifest.format == self.format else None
+        return Listing(
+            files, same_format, listing.partition_types | self._declared_partitions(listing)
+        )
 
     def with_folder_types(self, types: Mapping[str, pa.DataType]) -> Self:
         """This source, with these types for partition columns that `schema` does not declare."""
@@ -235,9 +237,9 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         return [file for file in files if file.name not in self._skipped][index::count]
 
     def share(self, index: int, count: int) -> Self:
-        found = len(self.list_files().files)
-        if found < count:
-            raise ShardingNotFoundError(f"it reads {found} file(s), fewer than the {count} workers")
+        files = len(self.list_files().files)
+        if files < count:
+            raise ShardingNotFoundError(f"it reads {files} file(s), fewer than the {count} workers")
         shared = self.model_copy()
         shared._share = (index, count)
         return shared
@@ -305,23 +307,30 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
     def _refuse_other_format(self, unreadable: list[InputFile]) -> None:
         """A sound file of another format is not to be called damaged."""
         for file in unreadable:
-            found = signature_of(file.head())
-            if found and self.format not in (found.format, "excel", "files", "fixed_length"):
-                raise DataError(found.complaint(), file=file.name) from None
+            signature = signature_of(file.head())
+            if signature and self.format not in (
+                signature.format,
+                "excel",
+                "files",
+                "fixed_length",
+            ):
+                raise DataError(signature.complaint(), file=file.name) from None
 
     def revise(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
-        own = dataclasses.replace(plan, schema=_own_columns(plan.schema))
+        stored_plan = dataclasses.replace(plan, schema=_own_columns(plan.schema))
         types = {field.name: field.type for field in plan.schema if _is_partition(field)}
-        revised = self._undeclaring(types).revise_files(own, findings)
+        revised = self._undeclaring(types).revise_files(stored_plan, findings)
         revised = dataclasses.replace(revised, inputs=plan.inputs)
         return _with_partition_columns(revised, types)
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
-        own, rows = stored_columns(schema), 0
+        stored, rows = stored_columns(schema), 0
         try:
-            for batch in self.read_split(split, own, context):
+            for batch in self.read_split(split, stored, context):
                 rows += batch.num_rows
-                yield batch if own.names == schema.names else _add_partition(batch, split, schema)
+                yield (
+                    batch if stored.names == schema.names else _add_partition(batch, split, schema)
+                )
         except DataError:
             _check_version(split.input)
             self._refuse_other_format([split.input])
@@ -356,8 +365,10 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         file = dataclasses.replace(
             split.input, size=len(content), rows=None, fetch=lambda start, end: content[start:end]
         )
-        own = dataclasses.replace(split, input=file, codec="none", size=len(content), rows=None)
-        return self.read_split(own, schema, Context())
+        in_memory = dataclasses.replace(
+            split, input=file, codec="none", size=len(content), rows=None
+        )
+        return self.read_split(in_memory, schema, Context())
 
     def _rows_of(
         self, split: Any, header: bytes, records: Records, schema: pa.Schema
@@ -410,11 +421,11 @@ def _own_columns(schema: pa.Schema) -> pa.Schema:
 
 def stored_columns(schema: pa.Schema) -> pa.Schema:
     """What to read from the files for these columns."""
-    own = _own_columns(schema)
-    if schema.names and not own.names:
+    stored = _own_columns(schema)
+    if schema.names and not stored.names:
         # Only folder names are wanted, but the rows must still be counted.
         return pa.ipc.read_schema(pa.py_buffer(schema.field(0).metadata[_STAND_IN]))
-    return own
+    return stored
 
 
 def _with_partition_columns(plan: SourcePlan, types: Mapping[str, pa.DataType]) -> SourcePlan:

@@ -106,7 +106,7 @@ def runs(
     batches: Iterable[pa.RecordBatch], names: Sequence[str]
 ) -> Iterator[tuple[str, pa.RecordBatch]]:
     """Each run of rows with one partition: its folder, and its other columns."""
-    for batch in (one for one in batches if one.num_rows):
+    for batch in (batch for batch in batches if batch.num_rows):
         keys, rest = [batch.column(name) for name in names], batch.drop_columns(names)
         begins = np.zeros(batch.num_rows, bool)
         begins[0] = True
@@ -141,4 +141,4 @@ def _folder(key: str, value: str | None) -> str:
 
 
 def _escape(text: str) -> str:
-    return _ESCAPED.sub(lambda found: f"%{ord(found[0]):02X}", text)
+    return _ESCAPED.sub(lambda match: f"%{ord(match[0]):02X}", text)

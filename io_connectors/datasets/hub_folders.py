@@ -29,8 +29,8 @@ def require_one_split(files: Sequence[InputFile], paths: Sequence[str]) -> None:
     if len(paths) > 1 or len(files) < 2 or any(file.rows is not None for file in files):
         return
     top = len(re.split(r"[*?\[]", f"{paths[0]}/")[0].rpartition("/")[0])
-    found = (_SPLIT.search(file.path[top:]) for file in files)
-    splits = sorted({match[1] for match in found if match})
+    matches = (_SPLIT.search(file.path[top:]) for file in files)
+    splits = sorted({match[1] for match in matches if match})
     if "train" in splits and len(splits) > 1:
         raise DataError(
             f"this holds the splits {', '.join(splits)}, and held-out rows would be joined with "

@@ -68,38 +68,40 @@ _Found = tuple[InputFile, Manifest | None]
 
 
 def list_inputs(
-    paths: Sequence[str], own: OwnOutputs = NO_OUTPUTS, skips: Skips = is_side_file
+    paths: Sequence[str], outputs: OwnOutputs = NO_OUTPUTS, skips: Skips = is_side_file
 ) -> Listing:
     """Expands files, folders, globs and list files. Each must give at least one file.
 
     What one path matches is sorted; the paths keep their order; no file comes twice. The job's
     `own` outputs are left out of folders and globs, unless a path names exactly one of them.
     """
-    found: dict[str, _Found] = {}
+    by_path: dict[str, _Found] = {}
     locator = Locator()
     for path in paths:
-        for file, manifest in _expand(absolute(path), own, locator, skips, alone=len(paths) == 1):
-            found.setdefault(file.path, (file, manifest))
-    manifests = [manifest for _, manifest in found.values()]
+        for file, manifest in _expand(
+            absolute(path), outputs, locator, skips, alone=len(paths) == 1
+        ):
+            by_path.setdefault(file.path, (file, manifest))
+    manifests = [manifest for _, manifest in by_path.values()]
     first = manifests[0] if manifests else None
     alike = all(manifest is first or _same_layout(manifest, first) for manifest in manifests)
-    files = [file for file, _ in found.values()]
+    files = [file for file, _ in by_path.values()]
     types = hive.guess_types(file.partition for file in files)
     if alike and first:
         types |= {name: parse_type(kind) for name, kind in first.partition_by.items()}
     return Listing(files, first if alike else None, types)
 
 
-def _same_layout(one: Manifest | None, other: Manifest | None) -> bool:
-    if one is None or other is None:
+def _same_layout(first: Manifest | None, other: Manifest | None) -> bool:
+    if first is None or other is None:
         return False
     keys = ("format", "options", "schema", "partition_by")
-    return all(getattr(one, key) == getattr(other, key) for key in keys)
+    return all(getattr(first, key) == getattr(other, key) for key in keys)
 
 
 def _expand(
     path: str,
-    own: OwnOutputs,
+    outputs: OwnOutputs,
     locator: Locator,
     skips: Skips,
     alone: bool,
@@ -108,29 +110,29 @@ def _expand(
     """A file or a whole dataset that is named `alone` takes no column from where it lies."""
     facts = storage.info(path)
     if facts is None:
-        found = list(_matches(path, own, locator, skips)) if glob.has_magic(path) else []
+        files = list(_matches(path, outputs, locator, skips)) if glob.has_magic(path) else []
         problem = "no file matches this pattern" if glob.has_magic(path) else "no such file"
     elif facts["type"] == "directory":
-        if own.is_dataset(path) or own.holds(path, below=path):
+        if outputs.is_dataset(path) or outputs.holds(path, below=path):
             _require_dataset(path)
-            own = NO_OUTPUTS
+            outputs = NO_OUTPUTS
         root = hive.above_partitions(path)
         if root != path and alone and storage.exists(f"{path}/{MANIFEST}"):
             root = path
-        found, problem = (
-            list(_in(path, root, own, locator, skips)),
+        files, problem = (
+            list(_in(path, root, outputs, locator, skips)),
             "this folder holds no data file",
         )
     elif facts["type"] != "file":
-        found, problem = [], "this is a pipe or a device, and only files can be split and reread"
+        files, problem = [], "this is a pipe or a device, and only files can be split and reread"
     elif follow_lists and _LIST_FILE.search(storage.name_of(path)):
-        found, problem = _listed(path, own, locator, skips), "this list file names no file"
+        files, problem = _listed(path, outputs, locator, skips), "this list file names no file"
     else:
         root = path if alone else hive.above_partitions(storage.parent_of(path))
         return [(_input_file(path, facts, root), None)]
-    if not found:
+    if not files:
         raise DataError(f"{problem}. Check the path.", file=storage.display(path))
-    return found
+    return files
 
 
 def _require_dataset(folder: str) -> None:
@@ -143,12 +145,12 @@ def _require_dataset(folder: str) -> None:
         )
 
 
-def _listed(list_file: str, own: OwnOutputs, locator: Locator, skips: Skips) -> list[_Found]:
+def _listed(list_file: str, outputs: OwnOutputs, locator: Locator, skips: Skips) -> list[_Found]:
     text = storage.read_bytes(list_file).decode("utf-8-sig", "surrogateescape")
     lines = (line.strip() for line in text.splitlines())
     # A line of digits is a record count, which is not needed.
     paths = [absolute(line) for line in lines if line and not line.isdigit()]
-    return [found for path in paths for found in _expand(path, own, locator, skips, True, False)]
+    return [file for path in paths for file in _expand(path, outputs, locator, skips, True, False)]
 
 
 def _input_file(path: str, facts: dict[str, Any], root: str) -> InputFile:
@@ -162,18 +164,18 @@ def _input_file(path: str, facts: dict[str, Any], root: str) -> InputFile:
 
 
 def _in(
-    folder: str, root: str, own: OwnOutputs, locator: Locator, skips: Skips
+    folder: str, root: str, outputs: OwnOutputs, locator: Locator, skips: Skips
 ) -> Iterator[_Found]:
     """As `_below`, for a folder that may be a partition of a dataset above it."""
     if locator.partitioned_above(folder) is None:
-        yield from _below(folder, root, own, skips)
-    elif found := locator.find(folder):
-        yield from _shards(found, min(root, found.root, key=len))
+        yield from _below(folder, root, outputs, skips)
+    elif dataset := locator.find(folder):
+        yield from _shards(dataset, min(root, dataset.root, key=len))
 
 
-def _below(folder: str, root: str, own: OwnOutputs, skips: Skips) -> Iterator[_Found]:
+def _below(folder: str, root: str, outputs: OwnOutputs, skips: Skips) -> Iterator[_Found]:
     entries = storage.children(folder)
-    if own.is_dataset(folder):
+    if outputs.is_dataset(folder):
         entries = {name: facts for name, facts in entries.items() if not is_side_file(name)}
     if MANIFEST in entries and (manifest := read_manifest(folder)):
         yield from _shards(Located(folder, manifest), root)
@@ -182,17 +184,19 @@ def _below(folder: str, root: str, own: OwnOutputs, skips: Skips) -> Iterator[_F
         raise being_written(folder)
     for name, facts in sorted(entries.items()):
         path = f"{folder}/{name}"
-        if skips(name) or own.holds(path, below=root):
+        if skips(name) or outputs.holds(path, below=root):
             continue
         if facts["type"] == "directory":
-            yield from _below(within_depth(path), root, own, skips)
+            yield from _below(within_depth(path), root, outputs, skips)
         else:
             yield _input_file(path, facts, root), None
 
 
-def _shards(found: Located, root: str) -> Iterator[_Found]:
-    folder, manifest = found
-    places = [*dict.fromkeys(f"{folder}/{one.partition}".rstrip("/") for one in manifest.shards)]
+def _shards(dataset: Located, root: str) -> Iterator[_Found]:
+    folder, manifest = dataset
+    places = [
+        *dict.fromkeys(f"{folder}/{shard.partition}".rstrip("/") for shard in manifest.shards)
+    ]
     entries = dict(zip(places, storage.in_parallel(storage.children, places, folder), strict=True))
     for shard in manifest.shards:
         path = f"{folder}/{shard.path}"
@@ -208,13 +212,13 @@ def _shards(found: Located, root: str) -> Iterator[_Found]:
         yield replace(_input_file(path, facts, root), rows=shard.rows, index=index), manifest
 
 
-def _matches(pattern: str, own: OwnOutputs, locator: Locator, skips: Skips) -> Iterator[_Found]:
+def _matches(pattern: str, outputs: OwnOutputs, locator: Locator, skips: Skips) -> Iterator[_Found]:
     fixed, matches = matching_paths(pattern, skips)
     root = hive.above_partitions(fixed)
     for path, facts in matches.items():
-        if own.holds(path, below=root):
+        if outputs.holds(path, below=root):
             continue
         if facts["type"] == "directory":
-            yield from _in(path, root, own, locator, skips)
+            yield from _in(path, root, outputs, locator, skips)
         else:
             yield _input_file(path, facts, root), None

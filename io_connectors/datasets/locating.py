@@ -53,11 +53,11 @@ class Locator:
 
     def _by_folder(self, root: str, manifest: Manifest) -> dict[str, list[Shard]]:
         if root not in self._shards:
-            found = self._shards[root] = defaultdict[str, list[Shard]](list)
+            by_folder = self._shards[root] = defaultdict[str, list[Shard]](list)
             for shard in manifest.shards:
                 folder = shard.path
                 while folder := folder.rpartition("/")[0]:
-                    found[folder].append(shard)
+                    by_folder[folder].append(shard)
         return self._shards[root]
 
 

@@ -113,9 +113,11 @@ class Manifest:
         """Of a partitioned dataset: only these partitions, with what was written beside them."""
         partitions = {shard.partition for shard in shards}
         writes = [
-            dataclasses.replace(one, partitions=kept, whole=one.whole and kept == one.partitions)
-            for one in self.writes
-            if (kept := [name for name in one.partitions if name in partitions])
+            dataclasses.replace(
+                write, partitions=kept, whole=write.whole and kept == write.partitions
+            )
+            for write in self.writes
+            if (kept := [name for name in write.partitions if name in partitions])
         ]
         return self._with(shards, writes)
 
@@ -151,8 +153,8 @@ class Manifest:
 
     def to_json(self) -> bytes:
         entries = dataclasses.asdict(self)
-        newer = [(entries, "split_range"), *((own, "companions") for own in entries["shards"])]
-        version = 3 if self.partition_by else 2 if any(own[key] for own, key in newer) else 1
+        newer = [(entries, "split_range"), *((shard, "companions") for shard in entries["shards"])]
+        version = 3 if self.partition_by else 2 if any(entry[key] for entry, key in newer) else 1
         optional = [(entries, key) for key in ("partition_by", "writes", "provenance", "increment")]
         for holder, key in [*newer, *optional]:
             if not holder[key]:

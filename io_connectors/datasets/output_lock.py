@@ -90,10 +90,10 @@ class _Lease:
         except StorageError:
             # Servers differ in how they refuse to create what exists. It is ours if an answer
             # was lost.
-            found = storage.read_if_present(self._path)
-            if found is None:
+            content = storage.read_if_present(self._path)
+            if content is None:
                 raise
-            if found != token:
+            if content != token:
                 raise _busy(self._folder) from None
 
     def _renew(self) -> None:

@@ -32,7 +32,7 @@ class OwnOutputs:
         return cls(
             frozenset(folder for folder, is_dataset in folders if is_dataset),
             frozenset(
-                [*map(_real, paths), *(one for one, is_dataset in folders if not is_dataset)]
+                [*map(_real, paths), *(folder for folder, is_dataset in folders if not is_dataset)]
             ),
         )
 
@@ -45,8 +45,8 @@ class OwnOutputs:
             return True
         real = _real(path) if self.others else path
         return any(
-            _is_within(real, own) and not _is_within(storage.parent_of(_real(below)), own)
-            for own in self.others
+            _is_within(real, output) and not _is_within(storage.parent_of(_real(below)), output)
+            for output in self.others
         )
 
     def holds_shard(self, path: str) -> bool:

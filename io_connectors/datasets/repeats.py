@@ -69,6 +69,6 @@ def are_apart(old: Provenance, new: Provenance) -> bool:
     pairs = ((old.bounds[key], new.bounds[key]) for key in old.bounds.keys() & new.bounds)
     return any(
         below is not None and above is not None and below < above
-        for one, other in pairs
-        for below, above in ((one[1], other[0]), (other[1], one[0]))
+        for first, other in pairs
+        for below, above in ((first[1], other[0]), (other[1], first[0]))
     )

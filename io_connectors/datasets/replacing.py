@@ -96,9 +96,9 @@ class Replacing:
 
     def nothing(self, allows_repeats: bool) -> list[Holding]:
         """For a run that appends: the commits that have all its rows already, if any do."""
-        own = [holding for holding in self.holdings if self.is_own(holding)]
-        if own and self.knows_its_inputs:
-            return own
+        own_holdings = [holding for holding in self.holdings if self.is_own(holding)]
+        if own_holdings and self.knows_its_inputs:
+            return own_holdings
         if allows_repeats or (new := self.run.provenance) is None:
             return []
         earlier = self.appended_before()

@@ -70,9 +70,9 @@ def cuts_among(ends: Iterator[NDArray[Any]], split_bytes: int) -> list[tuple[int
     The last pair is the row count, and where the last row ends.
     """
     cuts, record, end = [(0, 0)], 0, 0
-    for own in ends:
-        stretches = np.concatenate([[end], own]) // split_bytes
+    for row_ends in ends:
+        stretches = np.concatenate([[end], row_ends]) // split_bytes
         for row in np.flatnonzero(np.diff(stretches)).tolist():
-            cuts.append((record + row + 1, int(own[row])))
-        record, end = record + len(own), int(own[-1])
+            cuts.append((record + row + 1, int(row_ends[row])))
+        record, end = record + len(row_ends), int(row_ends[-1])
     return cuts if cuts[-1] == (record, end) else [*cuts, (record, end)]

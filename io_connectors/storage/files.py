@@ -149,38 +149,38 @@ def info(path: str) -> dict[str, Any] | None:
 
 def _local_facts(path: str) -> dict[str, Any]:
     """For a link, those of its target."""
-    own = os.lstat(path)
-    if stat.S_ISLNK(own.st_mode):
-        path, own = os.path.realpath(path), os.stat(path)
+    status = os.lstat(path)
+    if stat.S_ISLNK(status.st_mode):
+        path, status = os.path.realpath(path), os.stat(path)
     return {
         "name": path,
-        "size": own.st_size,
-        "type": _TYPES.get(stat.S_IFMT(own.st_mode), "other"),
-        "created": getattr(own, "st_birthtime", own.st_ctime),
+        "size": status.st_size,
+        "type": _TYPES.get(stat.S_IFMT(status.st_mode), "other"),
+        "created": getattr(status, "st_birthtime", status.st_ctime),
         "islink": False,
-        "mode": own.st_mode,
-        "uid": own.st_uid,
-        "gid": own.st_gid,
-        "mtime": own.st_mtime,
-        "ino": own.st_ino,
-        "nlink": own.st_nlink,
+        "mode": status.st_mode,
+        "uid": status.st_uid,
+        "gid": status.st_gid,
+        "mtime": status.st_mtime,
+        "ino": status.st_ino,
+        "nlink": status.st_nlink,
     }
 
 
 def _local_children(folder: str) -> dict[str, dict[str, Any]]:
-    found = {}
+    children = {}
     try:
         names = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     for name in names:
         try:
-            found[name] = _local_facts(f"{folder}/{name}")
+            children[name] = _local_facts(f"{folder}/{name}")
         except FileNotFoundError:
             # A file may go at any time, but a link to nothing stands for one that is missing.
             if os.path.islink(f"{folder}/{name}"):
                 raise
-    return found
+    return children
 
 
 def exists(path: str) -> bool:

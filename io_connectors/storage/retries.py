@@ -1,4 +1,4 @@
-"""Trying again after a failure of storage that may pass."""
+"""Retries of storage requests after transient failures."""
 
 from __future__ import annotations
 
@@ -17,24 +17,24 @@ from recordmill.errors import StorageError
 _Result = TypeVar("_Result")
 _Arguments = ParamSpec("_Arguments")
 WAITS = (0.1, 0.4, 1.5, 3.0, 5.0, 5.0, 10.0, 10.0, 10.0)
-_LASTING = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
+_PERMANENT = (FileNotFoundError, PermissionError, IsADirectoryError, NotADirectoryError)
 # What s3fs makes of SlowDown and of a server's own errors, and what a network disk gives.
 _BUSY = (errno.EBUSY, errno.EIO, errno.ESTALE, getattr(errno, "EREMOTEIO", errno.EIO))
 _CUT_OFF = re.compile("Connection|Timeout|Payload|Disconnected|ResponseStreaming|IncompleteRead")
 # Arrow's client has one class for everything.
-_IN_ARROWS_WORDS = re.compile(
+_ARROW_TRANSIENT = re.compile(
     "AWS Error (SLOW_DOWN|NETWORK_CONNECTION|INTERNAL_FAILURE|SERVICE_UNAVAILABLE|REQUEST_TIMEOUT)"
 )
-_may_retry = contextvars.ContextVar("has_patience", default=True)
+_may_retry = contextvars.ContextVar("may_retry", default=True)
 
 
-def may_pass(failure: BaseException) -> bool:
-    return not any(isinstance(cause, _LASTING) for cause in _causes(failure))
+def may_be_transient(failure: BaseException) -> bool:
+    return not any(isinstance(cause, _PERMANENT) for cause in _causes(failure))
 
 
 def is_transient(failure: BaseException) -> bool:
     """Whether the store is known to be busy or out of reach. Each client has classes of its own."""
-    return may_pass(failure) and any(map(_says_busy, _causes(failure)))
+    return may_be_transient(failure) and any(map(_says_busy, _causes(failure)))
 
 
 def _says_busy(failure: BaseException) -> bool:
@@ -44,7 +44,7 @@ def _says_busy(failure: BaseException) -> bool:
         getattr(failure, "errno", None) in _BUSY
         or status in (429, 500, 502, 503, 504)
         or bool(_CUT_OFF.search(kinds) and "SSL" not in kinds)
-        or bool(_IN_ARROWS_WORDS.search(str(failure)))
+        or bool(_ARROW_TRANSIENT.search(str(failure)))
     )
 
 
@@ -56,7 +56,7 @@ def _causes(failure: BaseException | None) -> Iterator[BaseException]:
 
 def retrying(
     work: Callable[[], _Result],
-    worth_it: Callable[[Any], bool] = may_pass,
+    should_retry: Callable[[Any], bool] = may_be_transient,
     kind: type[Exception] = StorageError,
 ) -> _Result:
     """A failure that has been retried is not retried again by a call around this one."""
@@ -64,7 +64,7 @@ def retrying(
         try:
             return work()
         except kind as failure:
-            if not worth_it(failure) or any("was_retried" in vars(f) for f in _causes(failure)):
+            if not should_retry(failure) or any("was_retried" in vars(f) for f in _causes(failure)):
                 raise
         # Workers that were refused together should not come back together.
         time.sleep(wait * random.uniform(0.8, 1.2))

@@ -62,4 +62,7 @@ _SIGNATURES = [
 
 
 def signature_of(head: bytes) -> Signature | None:
-    return next((one for one in _SIGNATURES if re.match(one.pattern, head, re.DOTALL)), None)
+    return next(
+        (signature for signature in _SIGNATURES if re.match(signature.pattern, head, re.DOTALL)),
+        None,
+    )

@@ -65,7 +65,7 @@ def _castable(kind: pa.DataType, target: pa.DataType) -> bool:
         return bool(_types.is_time(target))
     pair = (kind, target)
     return all(map(is_number, pair)) or all(
-        _types.is_date(one) or _types.is_timestamp(one) for one in pair
+        _types.is_date(side) or _types.is_timestamp(side) for side in pair
     )
 
 

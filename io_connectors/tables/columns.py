@@ -53,13 +53,13 @@ def stored_names(columns: Iterable[Column], stored: Iterable[pa.Field]) -> dict[
     """What each column is called among the stored fields, if it is there."""
     ids = {field.name: field_id(field) for field in stored}
     by_id = {id: name for name, id in ids.items() if id is not None}
-    found = {}
+    names = {}
     for column in columns:
         # Where both sides have ids a name proves nothing: it may be that of a dropped column.
         by_name = [n for n in column.aliases if n in ids and None in (ids[n], column.id)]
         if column.id in by_id or by_name:
-            found[column.name] = by_id[column.id] if column.id in by_id else by_name[0]
-    return found
+            names[column.name] = by_id[column.id] if column.id in by_id else by_name[0]
+    return names
 
 
 def field_id(field: pa.Field) -> int | None:

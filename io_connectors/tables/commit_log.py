@@ -55,7 +55,7 @@ class CommitLog:
     @property
     def entries(self) -> list[Entry]:
         """The oldest first."""
-        return [entry for one in reversed(self._segments.values()) for entry in one.commits]
+        return [entry for segment in reversed(self._segments.values()) for entry in segment.commits]
 
     def stage(self, data_folder: str, number: int, entry: Entry) -> None:
         """Writes the log with one more entry. It counts once a commit names this number."""

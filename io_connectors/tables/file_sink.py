@@ -167,7 +167,7 @@ class FileTableSink(Sink, Store, TwoPhaseCommit, Appendable, Forecasts, DryRuns,
         with self.reporting("look at"):
             succession = TableSuccession(self, self.load())
             guesses = guesses if succession.may_hold_unlogged else ()
-            return next((of for one, of in guesses if succession.append_with(one)), None)
+            return next((of for guess, of in guesses if succession.append_with(guess)), None)
 
     def forecast(self, run: Run, schema: pa.Schema) -> list[str]:
         with self.reporting("look at"):
@@ -197,9 +197,9 @@ class FileTableSink(Sink, Store, TwoPhaseCommit, Appendable, Forecasts, DryRuns,
             table = self.load()
             if self.mode == "append":
                 return TableSuccession(self, table).append_with(fingerprint)
-            found = table and self.find_mark(table, fingerprint)
+            marked = table and self.find_mark(table, fingerprint)
         # What an overwrite wrote may since have been replaced, and writing it again is harmless.
-        return self._output(found[0]) if found and found[1] else None
+        return self._output(marked[0]) if marked and marked[1] else None
 
     def _output(self, mark: Mark) -> Output:
         return Output(path=self.label, rows=mark.rows, shards=mark.shards)
@@ -220,7 +220,9 @@ class FileTableSink(Sink, Store, TwoPhaseCommit, Appendable, Forecasts, DryRuns,
         layout, attempt = ticket.layout, uuid.uuid4().hex[:12]
         files: list[Any] = []
         rows = 0
-        for held in coalesce((fit(one, layout.schema, self.label) for one in batches), _FILE_BYTES):
+        for held in coalesce(
+            (fit(batch, layout.schema, self.label) for batch in batches), _FILE_BYTES
+        ):
             with self.reporting("write"):
                 for partition, part in _grouped(held, self.partition_values(layout, held)):
                     path = f"{ticket.folder}/part-{shard:05}-{len(files):05}-{attempt}.parquet"
@@ -246,7 +248,9 @@ class FileTableSink(Sink, Store, TwoPhaseCommit, Appendable, Forecasts, DryRuns,
     ) -> tuple[set[str], list[str]]:
         if ticket.mode != "overwrite_partitions":
             return set(), []
-        files = [self.as_live(ticket.layout, file) for one in receipts for file in one.files]
+        files = [
+            self.as_live(ticket.layout, file) for receipt in receipts for file in receipt.files
+        ]
         return succession.removed(ticket.run, ticket.layout.partition_by, files)
 
     def commit(self, ticket: Any, receipts: Sequence[Any]) -> Output:
@@ -255,9 +259,9 @@ class FileTableSink(Sink, Store, TwoPhaseCommit, Appendable, Forecasts, DryRuns,
         for attempt in range(_COMMIT_ATTEMPTS):
             with self.reporting("commit to"):
                 table = self.load()
-                found = table and self.find_mark(table, ticket.run.fingerprint)
-                if found and found[0].run == run:
-                    return self._output(found[0])
+                marked = table and self.find_mark(table, ticket.run.fingerprint)
+                if marked and marked[0].run == run:
+                    return self._output(marked[0])
                 succession = TableSuccession(self, table)
                 if ticket.mode == "append" and (earlier := succession.appended(ticket.run)):
                     return earlier
@@ -325,5 +329,5 @@ def _storable(kind: pa.DataType, column: str) -> pa.DataType:
         advice = "Leave it out with `select`."
     else:
         return _SIGNED.get(str(kind), kind)
-    found = f"column '{column}' has type {type_name(kind)}"
-    raise ConfigError(f"{found}, which a new table cannot have. {advice}")
+    subject = f"column '{column}' has type {type_name(kind)}"
+    raise ConfigError(f"{subject}, which a new table cannot have. {advice}")

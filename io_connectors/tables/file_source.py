@@ -94,16 +94,16 @@ class FileTableSource(TableSource, Store, abc.ABC):
             with self.reporting("read the deletes of"):
                 kept[file.deleted()] = False
         for groups, rows, size in parts:
-            own = None if kept is None else kept[start : start + rows]
+            mask = None if kept is None else kept[start : start + rows]
             start += rows
             yield DataSplit(
                 path=file.path,
                 file=storage.display(file.path),
                 size=size,
-                rows=rows if own is None else int(own.sum()),
+                rows=rows if mask is None else int(mask.sum()),
                 stored_rows=stored_rows,
                 groups=groups,
-                kept=None if own is None else zlib.compress(np.packbits(own).tobytes(), 1),
+                kept=None if mask is None else zlib.compress(np.packbits(mask).tobytes(), 1),
                 partition=file.partition,
                 columns=columns,
             )
@@ -123,8 +123,10 @@ class FileTableSource(TableSource, Store, abc.ABC):
                 with stream:
                     local = files.type_name == "local"
                     parquet = open_parquet(stream) if local else open_parquet(stream, 2 << 20)
-                    if rows not in (None, found := parquet.metadata.num_rows):
-                        reason = f"it has {found:,} rows, but the table lists {rows:,}. Restore it."
+                    if rows not in (None, actual := parquet.metadata.num_rows):
+                        reason = (
+                            f"it has {actual:,} rows, but the table lists {rows:,}. Restore it."
+                        )
                         raise DataError(reason, file=name)
                     yield parquet, stream if local else None
             except (pa.ArrowException, OSError) as damage:
@@ -150,7 +152,9 @@ class FileTableSource(TableSource, Store, abc.ABC):
             for batch in read_groups(
                 parquet, groups, list(stored.values()), split.size / split.rows, stream
             ):
-                arrays = [_values(batch, stored.get(one.name), one, split) for one in columns]
+                arrays = [
+                    _values(batch, stored.get(column.name), column, split) for column in columns
+                ]
                 rows = pa.RecordBatch.from_arrays(arrays, schema=schema)
                 if isinstance(kept, np.ndarray):
                     rows = rows.filter(kept[start : start + len(batch)].view(bool))

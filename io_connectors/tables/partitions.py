@@ -36,7 +36,10 @@ def _as_partitions(given: Any) -> list[Partition]:
         raise ValueError("should name at least one partition key")
     choices = [value if isinstance(value, list) else [value] for value in given.values()]
     return [
-        {key: None if one is None else str(one) for key, one in zip(given, values, strict=True)}
+        {
+            key: None if value is None else str(value)
+            for key, value in zip(given, values, strict=True)
+        }
         for values in itertools.product(*choices)
     ]
 

@@ -65,7 +65,7 @@ class TableSuccession:
             numbers = writers.get(partition, [])
             entries = [self.entries[number] for number in numbers]
             made = (entry.provenance for entry in entries)
-            rewrites = frozenset[str]().union(*(one.rewrites for one in made if one))
+            rewrites = frozenset[str]().union(*(commit.rewrites for commit in made if commit))
             # Compaction keeps the count, and another writer seldom does.
             is_ours = [entry.partitions[partition] for entry in entries] == [sum(rows.values())]
             folders = {storage.name_of(storage.parent_of(path)) for path in rows}
@@ -104,13 +104,13 @@ class TableSuccession:
     @property
     def may_hold_unlogged(self) -> bool:
         """Whether commits from before 0.4, which left only marks, may have rows here."""
-        return self._table is not None and all(one.mode != "overwrite" for one in self.entries)
+        return self._table is not None and all(entry.mode != "overwrite" for entry in self.entries)
 
     def append_with(self, fingerprint: str) -> Output | None:
         """A mark outlives its rows when the table is overwritten or restored. The log does not."""
-        found = self.may_hold_unlogged and self._sink.find_mark(self._table, fingerprint)
-        if found and found[0].entry is None:
-            return Output(path=self._sink.destination, rows=found[0].rows, shards=found[0].shards)
+        marked = self.may_hold_unlogged and self._sink.find_mark(self._table, fingerprint)
+        if marked and marked[0].entry is None:
+            return Output(path=self._sink.destination, rows=marked[0].rows, shards=marked[0].shards)
         return self.output_of([fingerprint])
 
     def logged(self, run: Run, folder: str, files: Sequence[LiveFile]) -> int:

@@ -84,18 +84,18 @@ class ByBlocks(RowAccess):
         visit.kept.clear()
 
         def part(run: tuple[int, slice]) -> pa.RecordBatch:
-            block, own = run[0], rows[run[1]] - self.edges[run[0]]
+            block, in_block = run[0], rows[run[1]] - self.edges[run[0]]
             decode = functools.partial(self._decoded, block, visit.fetcher)
             if not visit.in_order:
                 return (
-                    picked(self._recent.get(block, decode), own)
+                    picked(self._recent.get(block, decode), in_block)
                     if len(runs) == 1
-                    else decode().take(own)
+                    else decode().take(in_block)
                 )
             batch = last[block] if block in last else decode()
-            if own[-1] + 1 < len(batch) or len(own) < own[-1] - own[0] + 1:
+            if in_block[-1] + 1 < len(batch) or len(in_block) < in_block[-1] - in_block[0] + 1:
                 visit.kept[block] = batch
-            return picked(batch, own)
+            return picked(batch, in_block)
 
         runs = runs_of(np.searchsorted(self.edges, rows, "right") - 1)
         held = concat(visit.fetcher.each(part, runs, self._shards.path))

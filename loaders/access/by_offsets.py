@@ -66,7 +66,7 @@ class ByOffsets(RowAccess):
         fetcher = dataclasses.replace(visit.fetcher, trusts=True)
         parts = fetcher.each(functools.partial(self._fetch, fetcher), ranges, self._shards.path)
         # Each span has one entry more than it has rows: the end of the row before.
-        entries, firsts = np.concatenate([own for own, _ in parts]), edges_of(spans.sizes + 1)
+        entries, firsts = np.concatenate([part for part, _ in parts]), edges_of(spans.sizes + 1)
         starts = np.delete(ends_in(entries), firsts[1:] - 1)
         entries = np.delete(entries, firsts[:-1])
         held = Scattered([data for _, data in parts], spans.sizes, ends_in(entries) - starts)
@@ -99,17 +99,19 @@ class ByOffsets(RowAccess):
         header: bytes,
         places: Numbers,
     ) -> pa.RecordBatch:
-        own, records = self._shards, Records(held.take(places), starts[places])
+        dataset, records = self._shards, Records(held.take(places), starts[places])
 
         def owners() -> Numbers:
             return shards[np.searchsorted(spans.sizes.cumsum(), places, "right")]
 
-        for row in np.flatnonzero(own.source._damaged(records.values, entries[places]))[:1]:
+        for row in np.flatnonzero(dataset.source._damaged(records.values, entries[places]))[:1]:
             shard = int(owners()[row])
-            record = int(spans.rows()[places[row]] - own.edges[shard]) + 1
-            raise own.damage(
+            record = int(spans.rows()[places[row]] - dataset.edges[shard]) + 1
+            raise dataset.damage(
                 shard, "the row fails its checksum", record=record, offset=int(records.starts[row])
             )
-        return own.whole(
-            own.source._rows_of(own.splits[0], header, records, own.stored), len(places), owners
+        return dataset.whole(
+            dataset.source._rows_of(dataset.splits[0], header, records, dataset.stored),
+            len(places),
+            owners,
         )

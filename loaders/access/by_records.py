@@ -48,9 +48,11 @@ class ByRecords(BySplits):
         offsets = self._offsets[block]
 
         def record(row: int) -> pa.RecordBatch:
-            own = _part(split, int(offsets[row]), int(offsets[row + 1]))
-            own = dataclasses.replace(own, rows=1, first_record=split.first_record + row)
-            (batch,) = self._source.read(own, self._schema, Context())
+            record_split = _part(split, int(offsets[row]), int(offsets[row + 1]))
+            record_split = dataclasses.replace(
+                record_split, rows=1, first_record=split.first_record + row
+            )
+            (batch,) = self._source.read(record_split, self._schema, Context())
             return batch
 
         return storage.in_parallel(record, rows.tolist(), self._path)
@@ -59,7 +61,7 @@ class ByRecords(BySplits):
         split: Any = self._splits[block]
         whole = _part(split, split.start, split.end or split.input.size)
         frames = self._source.frames(whole, Context())  # type: ignore[attr-defined]
-        sizes = pa.chunked_array([pc.binary_length(own.array) for own in frames], pa.int32())
+        sizes = pa.chunked_array([pc.binary_length(framed.array) for framed in frames], pa.int32())
         if len(sizes) != self.edges[block + 1] - self.edges[block]:
             raise self._changed(block)
         return edges_of(sizes.to_numpy().astype(np.int64)) + whole.start

@@ -58,7 +58,7 @@ class BySplits(RowAccess):
         self._all_columns = all_columns
         self.lanes = _LANES if len(self._splits) >= 2 * _LANES else _FEW_LANES
         self._path = next(
-            (own.file for own in splits if own.file and not storage.is_local(own.file)), "/"
+            (split.file for split in splits if split.file and not storage.is_local(split.file)), "/"
         )
         self.is_remote = not storage.is_local(self._path)
 
@@ -67,9 +67,9 @@ class BySplits(RowAccess):
         """Stored sizes say little where values repeat, so one batch is measured too."""
         stored = sum(split.size for split in self._splits) / max(int(self.edges[-1]), 1)
         batches = (
-            own
+            batch
             for split in self._splits
-            for own in self._source.read(split, self._all_columns, Context())
+            for batch in self._source.read(split, self._all_columns, Context())
         )
         first = next(filter(len, batches), None)
         return max(stored, first.nbytes / len(first) if first else 0)
@@ -86,12 +86,12 @@ class BySplits(RowAccess):
         runs = runs_of(np.searchsorted(self.edges, rows, "right") - 1)
 
         def part(run: tuple[int, slice]) -> list[pa.RecordBatch]:
-            block, own = run[0], rows[run[1]] - self.edges[run[0]]
-            if not visit.in_order and (found := self._picked(block, own, visit)):
-                return found
+            block, in_block = run[0], rows[run[1]] - self.edges[run[0]]
+            if not visit.in_order and (picked_rows := self._picked(block, in_block, visit)):
+                return picked_rows
             cursors = last.pop(block, [])
             try:
-                return list(self._scan(block, own, cursors, visit))
+                return list(self._scan(block, in_block, cursors, visit))
             except BaseException:
                 cursors.clear()
                 raise
@@ -104,7 +104,11 @@ class BySplits(RowAccess):
             (lambda run: retrying(functools.partial(part, run))) if self.is_remote else part
         )
         held = concat(
-            [one for own in storage.in_parallel(with_retries, runs, self._path) for one in own]
+            [
+                loaded
+                for results in storage.in_parallel(with_retries, runs, self._path)
+                for loaded in results
+            ]
         )
         return lambda picks: held.take(places[picks])
 
@@ -127,7 +131,7 @@ class BySplits(RowAccess):
         used: list[_Cursor] = []
         while len(rows):
             before = (cursor for cursor in cursors if cursor.start <= rows[0])
-            cursor = max(before, key=lambda own: own.start, default=None)
+            cursor = max(before, key=lambda split: split.start, default=None)
             if cursor is None:
                 cursors.append(cursor := _Cursor(self._read(block, visit)))
             while cursor.end <= rows[0]:

@@ -17,7 +17,7 @@ import crc32c
 from recordmill.errors import ConfigError
 from recordmill.loaders.access.local_files import local_range
 
-_LEDGER, _SUFFIX = "ledger", ".range"
+_USAGE_FILE, _SUFFIX = "ledger", ".range"
 # What a small file takes on disk. The checksum follows the content.
 _PAGE_BYTES, _CHECKSUM_BYTES = 4096, 4
 
@@ -83,11 +83,11 @@ class Cache:
     def _store(self, file: int, partial: str, path: str, data: bytes) -> None:
         if (size := _on_disk(len(data) + _CHECKSUM_BYTES)) > self.limit:
             return
-        with _locked(f"{self.folder}/{_LEDGER}") as ledger:
-            used = int.from_bytes(os.pread(ledger, 8, 0), "little")
+        with _locked(f"{self.folder}/{_USAGE_FILE}") as usage:
+            used = int.from_bytes(os.pread(usage, 8, 0), "little")
             if used + size > self.limit:
                 used = self._shrink_to(min(self.limit - size, self.limit * 9 // 10))
-            os.pwrite(ledger, (used + size).to_bytes(8, "little"), 0)
+            os.pwrite(usage, (used + size).to_bytes(8, "little"), 0)
             # Others map an entry into memory, so one that has been published is never written to.
             if os.path.samestat(os.fstat(file), os.stat(partial)):
                 os.pwritev(file, [data, _checksum(data)], 0)
@@ -96,7 +96,9 @@ class Cache:
     def _shrink_to(self, size: int) -> int:
         """Removes the oldest entries, and gives the size of those that stay."""
         entries = [
-            (own.stat(), own.path) for own in os.scandir(self.folder) if own.name.endswith(_SUFFIX)
+            (entry.stat(), entry.path)
+            for entry in os.scandir(self.folder)
+            if entry.name.endswith(_SUFFIX)
         ]
         used = sum(_on_disk(facts.st_size) for facts, _ in entries)
         for facts, path in sorted(entries, key=lambda entry: entry[0].st_mtime_ns):

@@ -11,11 +11,11 @@ _Item = TypeVar("_Item")
 
 def interleaved(streams: Iterable[Iterator[_Item]], at_once: int) -> Iterator[_Item]:
     """One item from each of `at_once` streams in turn. When one ends, the next joins them."""
-    waiting = deque(streams)
+    pending = deque(streams)
     reading: deque[Iterator[_Item]] = deque()
-    while waiting or reading:
-        while waiting and len(reading) < at_once:
-            reading.append(waiting.popleft())
+    while pending or reading:
+        while pending and len(reading) < at_once:
+            reading.append(pending.popleft())
         stream = reading.popleft()
         if (item := next(stream, None)) is not None:
             reading.append(stream)

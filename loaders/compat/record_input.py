@@ -48,15 +48,15 @@ class RecordInput:
     def __iter__(self) -> Iterator[list[bytes]]:
         ready: list[bytes] = []
         for epoch in count():
-            found = 0
+            records_read = 0
             for block in self._epoch(epoch):
-                found += len(block)
+                records_read += len(block)
                 ready += block.tolist()
                 whole = len(ready) - len(ready) % self._batch_size
                 for start in range(0, whole, self._batch_size):
                     yield ready[start : start + self._batch_size]
                 del ready[:whole]
-            if not found:
+            if not records_read:
                 raise DataError("these files hold no records", file=self._pattern)
 
     def _epoch(self, epoch: int) -> Iterator[Any]:

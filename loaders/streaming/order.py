@@ -42,21 +42,22 @@ class Passes:
     def spans(self, number: int, start: int, stop: int) -> list[Spans]:
         """With `blocks`. The pass begins at a random row, so that no row is always last."""
         blocks, edges = self._blocks(number)
-        start, left, found = start + salt("first row", self.seed, number), stop - start, []
+        start, left, pieces = start + salt("first row", self.seed, number), stop - start, []
         while left:
             start %= self.rows
             stop = min(start + left, self.rows)
-            own = slice(
+            chosen = slice(
                 int(np.searchsorted(edges, start, "right")) - 1, int(np.searchsorted(edges, stop))
             )
-            shift = self.edges[blocks[own]] - edges[own]
-            found.append(
+            shift = self.edges[blocks[chosen]] - edges[chosen]
+            pieces.append(
                 Spans(
-                    np.maximum(edges[own], start) + shift, np.minimum(edges[1:][own], stop) + shift
+                    np.maximum(edges[chosen], start) + shift,
+                    np.minimum(edges[1:][chosen], stop) + shift,
                 )
             )
             start, left = stop, left - (stop - start)
-        return found
+        return pieces
 
     def at(self, numbers: Numbers, positions: Numbers) -> Numbers:
         """Without `blocks`: the row at each position of each pass."""

@@ -59,19 +59,23 @@ class Schedule:
         if self.steps > 1 and self.last_rows < settings.world_size <= batch // 2:
             self.last_rows = settings.world_size
         self._passes = [
-            Passes(own.edges, self._shuffle_of(own), salt("stream", settings.seed, number))
-            for number, own in enumerate(datasets)
+            Passes(dataset.edges, self._shuffle_of(dataset), salt("stream", settings.seed, number))
+            for number, dataset in enumerate(datasets)
         ]
-        self.in_blocks = [own.shuffle == "blocks" for own in self._passes]
+        self.in_blocks = [passes.shuffle == "blocks" for passes in self._passes]
         most = (
-            min(own.lanes for own, blocks in zip(datasets, self.in_blocks, strict=True) if blocks)
+            min(
+                dataset.lanes
+                for dataset, blocks in zip(datasets, self.in_blocks, strict=True)
+                if blocks
+            )
             if any(self.in_blocks)
             else 1
         )
         self.lanes = settings.lanes or _lanes_for(batch, most)
         shares = weights or [1]
         row_bytes = sum(
-            own.row_bytes * share for own, share in zip(datasets, shares, strict=True)
+            dataset.row_bytes * share for dataset, share in zip(datasets, shares, strict=True)
         ) / sum(shares)
         most = _MOST_SCATTERED_ROWS if settings.shuffle == "global" else _MOST_WINDOW_ROWS
         self.row_bytes = max(row_bytes, 1)
@@ -99,7 +103,7 @@ class Schedule:
         lanes = range(columns.start // width, -(-columns.stop // width))
         drawn = [self._drawn(epoch, lane, first * width, stop * width) for lane in lanes]
         # Number all that was drawn by dataset, and then by lane.
-        counts = np.array([[_count(own) for own in lane] for lane in drawn])
+        counts = np.array([[_count(part) for part in lane] for lane in drawn])
         starts = edges_of(counts.T.ravel())[:-1].reshape(-1, len(lanes)).T
         picks = np.hstack(
             [
@@ -111,7 +115,9 @@ class Schedule:
         )
         picks = picks[:, columns.start - lanes.start * width :][:, : len(columns)]
         return self._narrowed(
-            [list(own) for own in zip(*drawn, strict=True)], picks, edges_of(counts.sum(axis=0))
+            [list(column) for column in zip(*drawn, strict=True)],
+            picks,
+            edges_of(counts.sum(axis=0)),
         )
 
     def _plan_in_order(self, epoch: int, window: range, steps: Numbers, columns: range) -> Window:
@@ -131,9 +137,10 @@ class Schedule:
             if passes.shuffle == "blocks":
                 return [Spans.joined(passes.spans(epoch, start, stop))]
             return [passes.at(np.full(stop - start, epoch), np.arange(start, stop))]
-        edges = (self._shared_out(epoch * length + own, lane) for own in (start, stop))
+        edges = (self._shared_out(epoch * length + step, lane) for step in (start, stop))
         return [
-            self._endless(own, lane, *pair) for own, *pair in zip(self._passes, *edges, strict=True)
+            self._endless(passes, lane, *pair)
+            for passes, *pair in zip(self._passes, *edges, strict=True)
         ]
 
     def _shared_out(self, rows: int, lane: int) -> list[int]:
@@ -151,14 +158,14 @@ class Schedule:
         if passes.shuffle != "blocks":
             positions = np.arange(start, stop) * self.lanes + lane
             return passes.at(positions // passes.rows, positions)
-        first, end = (passes.rows * own // self.lanes for own in (lane, lane + 1))
-        found = [_NO_SPANS]
+        first, end = (passes.rows * edge // self.lanes for edge in (lane, lane + 1))
+        pieces = [_NO_SPANS]
         while start < stop:
             number, at = divmod(start, end - first)
             count = min(stop - start, end - first - at)
-            found += passes.spans(number, first + at, first + at + count)
+            pieces += passes.spans(number, first + at, first + at + count)
             start += count
-        return Spans.joined(found)
+        return Spans.joined(pieces)
 
     def _arranged(
         self, starts: Numbers, counts: Numbers, epoch: int, window: int, lane: int
@@ -176,17 +183,17 @@ class Schedule:
     ) -> Window:
         """Of rows that were drawn one by one, only those that were picked are loaded."""
         if all(self.in_blocks):
-            return Window([Spans.joined(own) for own in drawn], picks)  # type: ignore[arg-type]
+            return Window([Spans.joined(pieces) for pieces in drawn], picks)  # type: ignore[arg-type]
         spans, places, loaded = [], np.empty_like(picks), 0
-        for number, (own, passes) in enumerate(zip(drawn, self._passes, strict=True)):
+        for number, (draws, passes) in enumerate(zip(drawn, self._passes, strict=True)):
             mine = (picks >= edges[number]) & (picks < edges[number + 1])
-            found, at = _NO_SPANS, picks[mine] - edges[number]
+            needed, at = _NO_SPANS, picks[mine] - edges[number]
             if self.in_blocks[number]:
-                found = Spans.joined(own)  # type: ignore[arg-type]
+                needed = Spans.joined(draws)  # type: ignore[arg-type]
             elif len(at):
-                found, at = Spans.covering(np.concatenate(own)[at], passes.edges)
-            places[mine], loaded = loaded + at, loaded + int(found.sizes.sum())
-            spans.append(found)
+                needed, at = Spans.covering(np.concatenate(draws)[at], passes.edges)
+            places[mine], loaded = loaded + at, loaded + int(needed.sizes.sum())
+            spans.append(needed)
         return Window(spans, places)
 
 

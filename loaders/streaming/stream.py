@@ -219,13 +219,13 @@ class Stream:
             edges = (int(sizes[0]) * (options.rank + n) // options.world_size for n in (0, 1))
             spans, picks = schedule.plan(epoch, window, steps, range(*edges))
             takers = {
-                number: dataset.load(own, visit)
-                for number, (dataset, own, visit) in enumerate(
+                number: dataset.load(wanted, visit)
+                for number, (dataset, wanted, visit) in enumerate(
                     zip(datasets, spans, visits, strict=True)
                 )
-                if len(own.starts)
+                if len(wanted.starts)
             }
-            yield self._together(takers, edges_of([own.sizes.sum() for own in spans])), picks
+            yield self._together(takers, edges_of([wanted.sizes.sum() for wanted in spans])), picks
             step += len(steps) * options.num_workers
 
     def _visit(self, dataset: RowAccess, in_blocks: bool) -> Visit:

@@ -39,8 +39,8 @@ def histogram(samples: Sequence[Sample]) -> Histogram | None:
         edges = low - 0.5 + np.arange(high - low + 2)
     else:
         edges = np.linspace(low, high if high > low else low + max(1, abs(low)), _BINS + 1)
-    counts = [np.histogram(np.clip(own, low, high), edges)[0] for own in values]
-    return Histogram(edges, [own / max(own.sum(), 1) for own in counts], clipped)
+    counts = [np.histogram(np.clip(numbers, low, high), edges)[0] for numbers in values]
+    return Histogram(edges, [histogram / max(histogram.sum(), 1) for histogram in counts], clipped)
 
 
 def top_values(samples: Sequence[Sample]) -> list[tuple[str, list[float]]]:
@@ -53,7 +53,8 @@ def top_values(samples: Sequence[Sample]) -> list[tuple[str, list[float]]]:
         shares.append(Counter({value: count / len(values) for value, count in pairs}))
     overall = sum(shares, Counter[str]())
     return [
-        (value, [own[value] for own in shares]) for value, _ in overall.most_common(_TOP_VALUES)
+        (value, [by_value[value] for by_value in shares])
+        for value, _ in overall.most_common(_TOP_VALUES)
     ]
 
 
@@ -62,7 +63,7 @@ def distance(columns: Sequence[ColumnProfile | None], rows: Sequence[int]) -> fl
     present = [(column, count) for column, count in zip(columns, rows, strict=True) if column]
     if len(present) < len(columns) or len({column.kind for column, _ in present}) > 1:
         return 1.0
-    return distributions.distance([_distribution(*own) for own in present])
+    return distributions.distance([_distribution(*pair) for pair in present])
 
 
 def _distribution(column: ColumnProfile, rows: int) -> distributions.Distribution:

@@ -50,20 +50,23 @@ def _token_lengths(profile: Profile) -> list[int]:
     lengths = profile.columns[profile.text.column].lengths if profile.text.column else None
     if not (lengths and lengths.seen):
         return []
-    return [int(own) for own in np.quantile(lengths.values, [0.5, 0.99, 1], method="inverted_cdf")]
+    return [
+        int(quantile)
+        for quantile in np.quantile(lengths.values, [0.5, 0.99, 1], method="inverted_cdf")
+    ]
 
 
 def _labels(profiles: Sequence[Profile]) -> list[str]:
     """The paths, less the folders that they share."""
     parts = [profile.path.split("/") for profile in profiles]
-    levels = zip(*(own[:-1] for own in parts), strict=False)
+    levels = zip(*(segments[:-1] for segments in parts), strict=False)
     shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
-    return ["/".join(own[shared:]) for own in parts]
+    return ["/".join(segments[shared:]) for segments in parts]
 
 
 def _column(number: int, name: str, profiles: Sequence[Profile]) -> dict[str, Any]:
-    found = [profile.columns.get(name) for profile in profiles]
-    columns = [column or ColumnProfile(pa.null()) for column in found]
+    profiled = [profile.columns.get(name) for profile in profiles]
+    columns = [column or ColumnProfile(pa.null()) for column in profiled]
     kind = next((column.item_kind for column in columns if column.numbers.seen), pa.null())
     times = pa.types.is_temporal(kind)
     numbers = compare.histogram([column.numbers for column in columns])
@@ -74,9 +77,9 @@ def _column(number: int, name: str, profiles: Sequence[Profile]) -> dict[str, An
     return {
         "id": f"column-{number}",
         "name": name,
-        "distance": compare.distance(found, [profile.rows for profile in profiles]),
+        "distance": compare.distance(profiled, [profile.rows for profile in profiles]),
         "facts": [
-            column and _facts(column, p.rows) for column, p in zip(found, profiles, strict=True)
+            column and _facts(column, p.rows) for column, p in zip(profiled, profiles, strict=True)
         ],
         "numeric": numbers is not None,
         "charts": [

@@ -118,8 +118,8 @@ def profile_of(path: str) -> Profile:
     plan = settle(source)
     columns = {field.name: ColumnProfile(field.type) for field in plan.schema}
     is_folder = storage.is_folder(absolute(path))
-    found = locate(absolute(path)) if is_folder else None
-    text = TextProfile.of(plan.schema, format, found)
+    dataset = locate(absolute(path)) if is_folder else None
+    text = TextProfile.of(plan.schema, format, dataset)
     profile = Profile(storage.display(path).rstrip("/"), format, columns, text)
     for split in plan.splits:
         shard = split.file or ""
@@ -130,8 +130,8 @@ def profile_of(path: str) -> Profile:
             text.add(batch)
             for column, values in zip(columns.values(), batch.columns, strict=True):
                 column.add(values)
-    if found:
-        _add_rejects(profile, *found)
+    if dataset:
+        _add_rejects(profile, *dataset)
     return profile
 
 

@@ -35,12 +35,12 @@ class TextProfile:
     examples: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @classmethod
-    def of(cls, schema: pa.Schema, format: str, found: Located | None) -> TextProfile:
-        stored = found.manifest.attached(DESCRIPTION) if found else None
-        packs = json.loads(found.read(stored)) if found and stored else {}
+    def of(cls, schema: pa.Schema, format: str, dataset: Located | None) -> TextProfile:
+        stored = dataset.manifest.attached(DESCRIPTION) if dataset else None
+        packs = json.loads(dataset.read(stored)) if dataset and stored else {}
         name = schema.names[0] if format == "megatron" else packs.get("column", "input_ids")
         has_tokens = name in schema.names and is_list(schema.field(name).type)
-        dropped = found.manifest.options.get("dropped") if found else None
+        dropped = dataset.manifest.options.get("dropped") if dataset else None
         return cls(name if has_tokens else None, packs.get("length"), dropped)
 
     def add(self, batch: pa.RecordBatch) -> None:
@@ -56,9 +56,9 @@ class TextProfile:
 
     def _add_dropped(self, batch: pa.RecordBatch, text: str) -> None:
         path = find_field(batch.schema, "match") or find_field(batch.schema, text)
-        for found in pc.value_counts(batch[REASON]).to_pylist():
-            reason, shown = found["values"], self.examples[found["values"]]
-            self.reasons[reason] += found["counts"]
+        for entry in pc.value_counts(batch[REASON]).to_pylist():
+            reason, shown = entry["values"], self.examples[entry["values"]]
+            self.reasons[reason] += entry["counts"]
             if len(shown) < _EXAMPLES:
                 rows = batch.filter(pc.equal(batch[REASON], reason))[: _EXAMPLES - len(shown)]
                 values = (path.values(rows) if path else rows.drop_columns(REASON)).to_pylist()

@@ -79,8 +79,8 @@ class Partials:
             return None
         items = [*map(duck.quoted, key_names(key)), *parts]
         partials = cls(key, uses, ", ".join(items), pa.schema([]), merges)
-        found = partials._aggregated([no_rows(schema)]).schema.types
-        kinds = [*key.types, *map(standard_type, found[len(key.types) :])]
+        result_types = partials._aggregated([no_rows(schema)]).schema.types
+        kinds = [*key.types, *map(standard_type, result_types[len(key.types) :])]
         fields = zip([*key_names(key), *parts.values()], kinds, strict=True)
         fast_path = CountsAndSums.of(list(parts), key, schema)
         return cls(key, uses, partials.select_list, pa.schema(fields), merges, fast_path)
@@ -99,10 +99,10 @@ class Partials:
                 raise duck.cannot_aggregate(
                     context.label, ", ".join(self.uses), failure
                 ) from failure
-            yield from (anonymous(cast_batch(own, self.schema)) for own in result.to_batches())
+            yield from (anonymous(cast_batch(batch, self.schema)) for batch in result.to_batches())
 
     def _aggregated(self, batches: list[pa.RecordBatch]) -> pa.Table:
-        table = pa.Table.from_batches(query_input(one, self.key, self.uses) for one in batches)
+        table = pa.Table.from_batches(query_input(batch, self.key, self.uses) for batch in batches)
         groups = ", ".join(map(duck.quoted, key_names(self.key))) or "()"
         return duck.relation(table).aggregate(self.select_list, groups).to_arrow_table()
 

@@ -31,10 +31,10 @@ from recordmill.io_connectors.codecs.json_values.shape import (
 )
 from recordmill.io_connectors.codecs.json_values.spelling import (
     ABSENT,
+    CANONICAL,
     INTEGER,
     NULL,
     POINT,
-    USUAL,
     Spelling,
     spelling_of,
 )
@@ -96,17 +96,18 @@ class Decoder:
             raise WrongGuessError("only all the records can tell strays from a column of text")
         top = _Values(records, rows, (), Spelling(keys=spellings), guess is not None)
         if len(schema) == 1 and spellings[schema.names[0]].is_record:
-            found = {schema.names[0]: records}
+            spans_by_key = {schema.names[0]: records}
         else:
-            found = self._by_key(top, schema.names, guess.keys if guess else None)
+            spans_by_key = self._by_key(top, schema.names, guess.keys if guess else None)
         columns = [
-            self._column(top.of_key(f.name, found[f.name], len(rows)), f.type) for f in schema
+            self._column(top.of_key(f.name, spans_by_key[f.name], len(rows)), f.type)
+            for f in schema
         ]
         batch = pa.RecordBatch.from_arrays(columns, schema=schema)
         return batch.filter(~np.isin(rows, list(self.problems))) if self.problems else batch
 
     def column(self, spans: Numbers, field: pa.Field) -> pa.Array:
-        return self.part(spans, field.type, (field.name,), USUAL, False, 0)
+        return self.part(spans, field.type, (field.name,), CANONICAL, False, 0)
 
     def part(
         self,
@@ -124,7 +125,7 @@ class Decoder:
     def _by_key(
         self, objects: _Values, wanted: list[str], known: Collection[str] | None
     ) -> dict[str, Numbers]:
-        found = {name: np.zeros_like(objects.spans) for name in wanted}
+        spans_by_key = {name: np.zeros_like(objects.spans) for name in wanted}
         members = Members(self._data, objects.spans)
         if objects.guessed and known is not None and len(members) > len(known):
             raise WrongGuessError("a record has a key that the sample did not show")
@@ -137,68 +138,68 @@ class Decoder:
                 self._report(objects.rows[owners], path, reason)
             repeated = objects.rows[owners[1:][owners[1:] == owners[:-1]]]
             self._report(repeated, path, "the key comes twice. Remove one.")
-            if name in found:
+            if name in spans_by_key:
                 if np.array_equal(owners, np.arange(len(objects.spans))):
-                    found[name] = values
+                    spans_by_key[name] = values
                 else:
-                    found[name][owners] = values
-        return found
+                    spans_by_key[name][owners] = values
+        return spans_by_key
 
     def _report(self, rows: _Rows, path: str, reason: str) -> None:
         for row in rows.tolist():
             self.problems.setdefault(row, (path, reason))
 
-    def _column(self, own: _Values, kind: pa.DataType) -> pa.Array:
-        if own.guessed:
-            own = self._checked(own, kind)
-        kinds = own.spans[:, 2]
+    def _column(self, raw: _Values, kind: pa.DataType) -> pa.Array:
+        if raw.guessed:
+            raw = self._checked(raw, kind)
+        kinds = raw.spans[:, 2]
         if is_json(kind):
-            values, unfit = self._json(own), kinds == Value.INVALID
+            values, unfit = self._json(raw), kinds == Value.INVALID
         elif pa.types.is_struct(kind):
-            values, unfit = self._struct(own, kind), (kinds != Value.OBJECT) & (kinds != Value.NONE)
+            values, unfit = self._struct(raw, kind), (kinds != Value.OBJECT) & (kinds != Value.NONE)
         elif pa.types.is_map(kind):
-            values, unfit = self._map(own, kind)
+            values, unfit = self._map(raw, kind)
         elif is_list(kind):
-            values, unfit = self._list(own, kind)
+            values, unfit = self._list(raw, kind)
         else:
-            values, unfit = self._scalars(own, kind)
+            values, unfit = self._scalars(raw, kind)
         for index in [] if unfit is None else unfit.nonzero()[0].tolist():
-            value = shown(texts(self._data, own.spans[index : index + 1]), 0)
+            value = shown(texts(self._data, raw.spans[index : index + 1]), 0)
             reason = f"{value} is not a valid {type_name(kind)[:200]}. {self._advice}"
-            self.problems.setdefault(int(own.rows[index]), (path_of(own.place), reason))
+            self.problems.setdefault(int(raw.rows[index]), (path_of(raw.place), reason))
         return values
 
-    def _checked(self, own: _Values, kind: pa.DataType) -> _Values:
+    def _checked(self, raw: _Values, kind: pa.DataType) -> _Values:
         """Raises `WrongGuessError`, or gives the values with what is left to check inside them."""
         assert self._guess
-        present = int(np.count_nonzero(own.spans[:, 1]))
-        counts = np.bincount(own.spans[:, 2], minlength=1)
-        nulls = counts[Value.NONE] - (len(own.spans) - present)
-        forms = ({NULL} if nulls else set()) | ({ABSENT} if present < own.places else set())
+        present = int(np.count_nonzero(raw.spans[:, 1]))
+        counts = np.bincount(raw.spans[:, 2], minlength=1)
+        nulls = counts[Value.NONE] - (len(raw.spans) - present)
+        forms = ({NULL} if nulls else set()) | ({ABSENT} if present < raw.places else set())
         nested = Value.OBJECT if pa.types.is_struct(kind) else Value.ARRAY if is_list(kind) else 0
         usual = None if is_json(kind) else {nested} if nested else HOLDS.get(kind)
-        holds = self._guess.also_holds.get(own.place, usual) if usual is not None else None
-        if holds is not None and (new := kinds_in(own.spans) - holds):
-            markers, words = markers_in(self._data, own.spans)
+        holds = self._guess.also_holds.get(raw.place, usual) if usual is not None else None
+        if holds is not None and (new := kinds_in(raw.spans) - holds):
+            markers, words = markers_in(self._data, raw.spans)
             if words or new != {Value.STRING}:
                 raise WrongGuessError(_NEW_KIND)
             forms |= markers
-        require_foreseen(forms, own.spelling, own.place)
-        return own if holds is not None else dataclasses.replace(own, guessed=False)
+        require_sampled_forms(forms, raw.spelling, raw.place)
+        return raw if holds is not None else dataclasses.replace(raw, guessed=False)
 
-    def _json(self, own: _Values) -> pa.Array:
-        spans = own.spans
+    def _json(self, raw: _Values) -> pa.Array:
+        spans = raw.spans
         # A null is the column's null, unless that stands for an absent key or is in a list.
-        if ABSENT not in own.spelling.missing and own.place[-1] is not None:
+        if ABSENT not in raw.spelling.null_forms and raw.place[-1] is not None:
             spans = spans * (spans[:, 2:] != Value.NONE)
         return compact(self._data, spans).cast(pa.string()).cast(JSON)
 
-    def _scalars(self, own: _Values, kind: pa.DataType) -> tuple[pa.Array, Mask | None]:
+    def _scalars(self, raw: _Values, kind: pa.DataType) -> tuple[pa.Array, Mask | None]:
         column = pa.field("", kind, metadata=BASE64 if pa.types.is_binary(kind) else None)
-        values, unfit = convert(texts(self._data, own.spans), column, Reading(), ",")
-        if own.guessed and pa.types.is_floating(kind) and POINT not in own.spelling.whole:
-            kinds = own.spans[:, 2]
-            if INTEGER in own.spelling.whole:
+        values, unfit = convert(texts(self._data, raw.spans), column, Reading(), ",")
+        if raw.guessed and pa.types.is_floating(kind) and POINT not in raw.spelling.integer_forms:
+            kinds = raw.spans[:, 2]
+            if INTEGER in raw.spelling.integer_forms:
                 is_new = has_whole(values.to_numpy(zero_copy_only=False)[kinds == Value.FLOAT])
             else:
                 is_new = bool((kinds == Value.INT).any())
@@ -206,32 +207,32 @@ class Decoder:
                 raise WrongGuessError("a number is spelt in a way that the sample did not show")
         return values, unfit
 
-    def _struct(self, own: _Values, kind: pa.DataType) -> pa.Array:
-        is_object = own.spans[:, 2] == Value.OBJECT
-        found, objects = self._by_key(own, kind.names, set(kind.names)), int(is_object.sum())
-        fields = [self._column(own.of_key(f.name, found[f.name], objects), f.type) for f in kind]
+    def _struct(self, raw: _Values, kind: pa.DataType) -> pa.Array:
+        is_object = raw.spans[:, 2] == Value.OBJECT
+        by_key, objects = self._by_key(raw, kind.names, set(kind.names)), int(is_object.sum())
+        fields = [self._column(raw.of_key(f.name, by_key[f.name], objects), f.type) for f in kind]
         valid = pa.array(is_object).buffers()[1]
         return pa.Array.from_buffers(kind, len(is_object), [valid], children=fields)
 
-    def _list(self, own: _Values, kind: pa.DataType) -> tuple[pa.Array, Mask | None]:
-        owners, _, items = children(self._data, own.spans, of_objects=False)
-        flat = self._column(own.of_items(owners, items), kind.value_type)
+    def _list(self, raw: _Values, kind: pa.DataType) -> tuple[pa.Array, Mask | None]:
+        owners, _, items = children(self._data, raw.spans, of_objects=False)
+        flat = self._column(raw.of_items(owners, items), kind.value_type)
         lengths, missing = (
-            np.bincount(owners, minlength=len(own.spans)),
-            own.spans[:, 2] != Value.ARRAY,
+            np.bincount(owners, minlength=len(raw.spans)),
+            raw.spans[:, 2] != Value.ARRAY,
         )
-        return grouped(flat, lengths, missing, missing & (own.spans[:, 2] != Value.NONE), kind)
+        return grouped(flat, lengths, missing, missing & (raw.spans[:, 2] != Value.NONE), kind)
 
-    def _map(self, own: _Values, kind: pa.DataType) -> tuple[pa.Array, Mask | None]:
-        owners, keys, items = children(self._data, own.spans, of_objects=True)
+    def _map(self, raw: _Values, kind: pa.DataType) -> tuple[pa.Array, Mask | None]:
+        owners, keys, items = children(self._data, raw.spans, of_objects=True)
         if pa.types.is_nested(kind.key_type) or is_json(kind.key_type):
             names, _ = from_json(texts(self._data, keys), kind.key_field)
         else:
-            names = self._column(own.of_items(owners, keys), kind.key_type)
-        values = self._column(own.of_items(owners, items), kind.item_type)
+            names = self._column(raw.of_items(owners, keys), kind.key_type)
+        values = self._column(raw.of_items(owners, items), kind.item_type)
         named = names.is_valid().to_numpy(zero_copy_only=False)
-        missing = own.spans[:, 2] != Value.OBJECT
-        unfit = missing & (own.spans[:, 2] != Value.NONE)
+        missing = raw.spans[:, 2] != Value.OBJECT
+        unfit = missing & (raw.spans[:, 2] != Value.NONE)
         unfit[owners[~named]] = True
         lengths = np.bincount(owners[named], minlength=len(missing))
         offsets = pa.array(edges_of(lengths), pa.int32())
@@ -239,8 +240,8 @@ class Decoder:
         return pa.MapArray.from_arrays(offsets, *entries, kind, mask=pa.array(missing)), unfit
 
 
-def require_foreseen(forms: set[str], spelling: Spelling, place: Place) -> None:
-    if not forms <= (spelling.missing or (set() if notes_null(place) else {NULL})):
+def require_sampled_forms(forms: set[str], spelling: Spelling, place: Place) -> None:
+    if not forms <= (spelling.null_forms or (set() if notes_null(place) else {NULL})):
         raise WrongGuessError("a value is missing in a way that the sample did not show")
 
 

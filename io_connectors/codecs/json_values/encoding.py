@@ -18,9 +18,9 @@ from recordmill.io_connectors.codecs.json_values._spans import Value, compact, q
 from recordmill.io_connectors.codecs.json_values.decoding import spans_of
 from recordmill.io_connectors.codecs.json_values.spelling import (
     ABSENT,
+    CANONICAL,
     INTEGER,
     NULL,
-    USUAL,
     Spelling,
     spelling_of,
 )
@@ -57,7 +57,7 @@ def json_lines(batch: pa.RecordBatch) -> pa.Array:
         zip(batch.schema.names, batch.columns, map(spelling_of, batch.schema), strict=True)
     )
     if len(members) == 1 and members[0][2].is_record and not batch.column(0).null_count:
-        lines = joined(_values(batch.column(0), USUAL, members[0][0]), "\n")
+        lines = joined(_values(batch.column(0), CANONICAL, members[0][0]), "\n")
     else:
         lines = _objects(members, batch.num_rows, "}\n", "")
     return lines.view(pa.large_binary())
@@ -76,7 +76,7 @@ def _objects(members: Sequence[_Member], rows: int, end: str, prefix: str) -> pa
     for name, column, spelling in members:
         key = f"{',' if pieces else '{'}{json.dumps(name, ensure_ascii=False)}:"
         text = _values(column, spelling, prefix + name)
-        null = ABSENT if is_json(column.type) and ABSENT in spelling.missing else spelling.null
+        null = ABSENT if is_json(column.type) and ABSENT in spelling.null_forms else spelling.null
         if null == ABSENT and text.null_count:
             pieces.append(joined("," + key[1:], text).fill_null(literal("")))
         else:
@@ -134,12 +134,12 @@ def _checked(text: pa.Array, path: str) -> pa.Array:
 
 def _maps(entries: pa.Array, path: str) -> pa.Array:
     keys, items = list_items(entries).flatten()
-    names = _values(keys, USUAL, path)
+    names = _values(keys, CANONICAL, path)
     if not pa.types.is_string(keys.type):
         is_bare = is_number(keys.type) or pa.types.is_boolean(keys.type)
         if is_bare or not has_text(standard_type(keys.type)):
             names = _quoted(pc.ascii_trim(names, '"') if is_bare else names)
-    members = joined(names, ":", _values(items, USUAL, f"{path}[]").fill_null(literal(NULL)))
+    members = joined(names, ":", _values(items, CANONICAL, f"{path}[]").fill_null(literal(NULL)))
     return joined("{", joined_items(entries, members, ","), "}")
 
 
@@ -151,7 +151,7 @@ def _scalars(column: pa.Array, spelling: Spelling, path: str) -> pa.Array:
     if pa.types.is_floating(kind) and may_hold(text, "n"):
         for arrow, spelt in _NOT_FINITE.items():
             text = pc.if_else(pc.equal(text, arrow), literal(spelt), text)
-    if kind == pa.float64() and spelling.whole == {INTEGER}:
+    if kind == pa.float64() and spelling.integer_forms == {INTEGER}:
         is_small = pc.less_equal(pc.abs(column), _EXACT_IN_FLOAT64)
         is_whole = pc.and_(pc.equal(column, pc.floor(column)), is_small)
         text = pc.coalesce(pc.if_else(is_whole, column, None).cast(pa.int64()).cast(TEXT), text)

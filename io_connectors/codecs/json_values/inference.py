@@ -17,7 +17,7 @@ import pyarrow as pa
 from recordmill.io_connectors.codecs.cell_inference import MAX_STRAYS, are_strays
 from recordmill.io_connectors.codecs.json_values._spans import Value
 from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS, Shape
-from recordmill.io_connectors.codecs.json_values.spelling import ABSENT, NULL, USUAL, Spelling
+from recordmill.io_connectors.codecs.json_values.spelling import ABSENT, CANONICAL, NULL, Spelling
 from recordmill.schema import JSON
 
 Place = tuple[str | None, ...]
@@ -56,7 +56,7 @@ class Typist:
         self._declared = declared
         self._exact = fidelity != "plain"
         self._keeps_spellings = fidelity == "exact"
-        self.found: set[str] = set()
+        self.seen_paths: set[str] = set()
         """The declared paths that have their place."""
         self.also_holds: dict[Place, frozenset[int] | None] = {}
         """The kinds of value that a place takes, where its type does not tell. None for any."""
@@ -68,7 +68,9 @@ class Typist:
 
     def schema(self, records: Shape) -> pa.Schema:
         members = self._members(records, ())
-        return pa.schema(own.on(pa.field(name, kind)) for name, (kind, own) in members.items())
+        return pa.schema(
+            spelling.on(pa.field(name, kind)) for name, (kind, spelling) in members.items()
+        )
 
     def _members(self, shape: Shape, place: Place) -> dict[str, _Typed]:
         objects = int(shape.counts[Value.OBJECT])
@@ -82,22 +84,22 @@ class Typist:
         """The keys that are declared for these objects, though none of them has one."""
         prefix = f"{path_of(place)}." if place else ""
         names = (path.removeprefix(prefix) for path in self._declared if path.startswith(prefix))
-        nested = (key for key, own in shape.keys.items() if own.keys or own.items)
+        nested = (key for key, child in shape.keys.items() if child.keys or child.items)
         inside = tuple(key + mark for key in nested for mark in (".", "[]"))
         return [name for name in names if name not in shape.keys and not name.startswith(inside)]
 
     def _typed(self, shape: Shape, place: Place, places: int) -> _Typed:
         missing, path = shape.missing(places), path_of(place)
         if is_declared := path in self._declared:
-            kind, spelling = self._declared[path], USUAL
+            kind, spelling = self._declared[path], CANONICAL
             self.also_holds[place] = None
-            self.found |= {path} if shape.counts.any() else set()
+            self.seen_paths |= {path} if shape.counts.any() else set()
         else:
             kind, spelling = self._inferred(shape, place)
-        forms = missing | spelling.missing
-        if not is_declared and kind != JSON and (len(forms) > 1 or len(spelling.whole) > 1):
+        forms = missing | spelling.null_forms
+        if not is_declared and kind != JSON and (len(forms) > 1 or len(spelling.integer_forms) > 1):
             if self._keeps_spellings or (self._exact and kind.num_fields):
-                kind, spelling, forms = JSON, USUAL, missing
+                kind, spelling, forms = JSON, CANONICAL, missing
             elif len(forms) > 1:
                 named = " and ".join(form or "an absent key" for form in sorted(forms))
                 self._lose(place, f"{named} all become null")
@@ -105,25 +107,25 @@ class Typist:
                 self._lose(place, "whole numbers such as 3 become 3.0")
         if forms == {NULL} and not notes_null(place):
             forms = set()
-        return kind, dataclasses.replace(spelling, missing=frozenset(forms))
+        return kind, dataclasses.replace(spelling, null_forms=frozenset(forms))
 
     def _inferred(self, shape: Shape, place: Place) -> _Typed:
         kinds = shape.firsts.keys()
         if kinds == {Value.OBJECT} and self._is_struct(shape, place):
             members = self._members(shape, place)
-            keys = {name: own for name, (_, own) in members.items() if own}
-            return pa.struct([(name, own) for name, (own, _) in members.items()]), Spelling(
-                keys=keys
-            )
+            keys = {name: spelling for name, (_, spelling) in members.items() if spelling}
+            return pa.struct(
+                [(name, member_type) for name, (member_type, _) in members.items()]
+            ), Spelling(keys=keys)
         if kinds == {Value.ARRAY} and shape.items:
             kind, items = self._typed(shape.items, (*place, None), 0)
             return pa.list_(kind), Spelling(items=items or None)
         if (kind := _holder(kinds)) is not None:
-            return kind, Spelling(whole=frozenset(shape.whole))
+            return kind, Spelling(integer_forms=frozenset(shape.whole))
         if kinds <= _INTEGERS:
             return self._as_text(place, _INTEGERS)
         if None in place or not kinds <= _SCALARS:
-            return JSON, USUAL
+            return JSON, CANONICAL
         return self._mixed(shape, place)
 
     def _is_struct(self, shape: Shape, place: Place) -> bool:
@@ -151,10 +153,10 @@ class Typist:
 
     def _as_text(self, place: Place, holds: frozenset[int]) -> _Typed:
         if self._exact:
-            return JSON, USUAL
+            return JSON, CANONICAL
         self.also_holds[place] = holds
         self._lose(place, "numbers become strings")
-        return pa.string(), USUAL
+        return pa.string(), CANONICAL
 
     def _lose(self, place: Place, what: str) -> None:
         self.losses.setdefault(str(place[0]), []).append(

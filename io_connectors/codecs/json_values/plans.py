@@ -36,17 +36,19 @@ def with_exact_types(
     """The plan with exact types, or `stored` ones, for the named columns or else for all."""
     if not isinstance(plan, JsonPlan):
         return plan
-    chosen = {name: own for name, own in plan.choices.items() if names is None or name in names}
-    settled = {warning for own in chosen.values() for warning in own.plain_warnings}
+    chosen = {
+        name: choice for name, choice in plan.choices.items() if names is None or name in names
+    }
+    settled = {warning for choice in chosen.values() for warning in choice.plain_warnings}
     fields = {name: choice.stored if stored else choice.exact for name, choice in chosen.items()}
     return dataclasses.replace(
         plan,
         schema=pa.schema(fields.get(field.name, field) for field in plan.schema),
         warnings=[
             *(warning for warning in plan.warnings if warning not in settled),
-            *(warning for own in chosen.values() for warning in own.exact_warnings),
+            *(warning for choice in chosen.values() for warning in choice.exact_warnings),
         ],
-        choices={name: own for name, own in plan.choices.items() if name not in chosen},
+        choices={name: choice for name, choice in plan.choices.items() if name not in chosen},
     )
 
 

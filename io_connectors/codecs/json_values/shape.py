@@ -64,7 +64,7 @@ def markers_in(data: bytes | memoryview, spans: Numbers) -> tuple[set[str], int]
     strings = texts(data, spans[spans[:, 2] == Value.STRING])
     is_marker = classify(strings) == Kind.MARKER
     markers = pc.unique(strings.filter(is_marker))[:_MAX_MARKERS].to_pylist()
-    return {json.dumps(one, ensure_ascii=False) for one in markers}, int((~is_marker).sum())
+    return {json.dumps(marker, ensure_ascii=False) for marker in markers}, int((~is_marker).sum())
 
 
 def has_whole(floats: NDArray[np.float64]) -> bool:
@@ -124,8 +124,8 @@ class Shape:
             self.is_map = len(members) > MAX_FIELDS
             for name, owners, values in () if self.is_map else members:
                 with self._child(name, is_top=path is None) as child:
-                    own = name if path is None else f"{path}.{name}"
-                    child.observe(data, values, lines[owners], file, declared, own)
+                    child_path = name if path is None else f"{path}.{name}"
+                    child.observe(data, values, lines[owners], file, declared, child_path)
                 if self.is_map:
                     break
         self._forget_if_map()
@@ -140,10 +140,10 @@ class Shape:
         if later.items:
             with self._child(None, is_top) as items:
                 items.absorb(later.items, lines_before, False)
-        for name, own in later.keys.items():
+        for name, later_child in later.keys.items():
             if not self.is_map:
                 with self._child(name, is_top) as child:
-                    child.absorb(own, lines_before, False)
+                    child.absorb(later_child, lines_before, False)
         self._forget_if_map()
 
     def _note_strings(self, markers: set[str], words: int) -> None:
@@ -175,8 +175,8 @@ class Shape:
 
     def missing(self, places: int) -> set[str]:
         """Which of null and an absent key there are, given how many values there could be."""
-        found = {NULL: self.counts[Value.NONE], ABSENT: self.counts.sum() < places}
-        return {form for form, seen in found.items() if seen}
+        occurrences = {NULL: self.counts[Value.NONE], ABSENT: self.counts.sum() < places}
+        return {form for form, seen in occurrences.items() if seen}
 
     @property
     def whole(self) -> set[str]:

@@ -13,12 +13,16 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.io_connectors.codecs.json_values._shredding import Parser, Role
-from recordmill.io_connectors.codecs.json_values.decoding import Decoder, Guess, require_foreseen
+from recordmill.io_connectors.codecs.json_values.decoding import (
+    Decoder,
+    Guess,
+    require_sampled_forms,
+)
 from recordmill.io_connectors.codecs.json_values.inference import Place
 from recordmill.io_connectors.codecs.json_values.spelling import (
     ABSENT,
+    CANONICAL,
     NULL,
-    USUAL,
     Spelling,
     spelling_of,
 )
@@ -63,7 +67,7 @@ class Shredder:
             for field in schema
         ]
         unwanted = set(guess.keys).difference(schema.names) if guess else ()
-        skipped = [self._node(pa.null(), (key,), USUAL, False) for key in unwanted]
+        skipped = [self._node(pa.null(), (key,), CANONICAL, False) for key in unwanted]
         self._plans = tuple(node.plan for node in self._columns + skipped)
         self._parser = Parser(self._plans, guess is None)
         is_record = any(node.spelling.is_record for node in self._columns)
@@ -81,8 +85,8 @@ class Shredder:
         elif pa.types.is_struct(kind):
             role = Role.STRUCTS
             children = [
-                self._node(own.type, (*place, own.name), spelling.of_key(own.name), inside)
-                for own in kind
+                self._node(field.type, (*place, field.name), spelling.of_key(field.name), inside)
+                for field in kind
             ]
         return _Node(role, kind, place, spelling, guessed, children)
 
@@ -96,27 +100,29 @@ class Shredder:
             return None
         used, lines, (rows, *_, members) = parsed
         decoder, columns = Decoder(window[:used], self._guess), []
-        for node, found in zip(self._columns, members, strict=False):
-            if self._guess and node.place[0] not in self._guess.keys and found[3] < rows:
+        for node, shredded in zip(self._columns, members, strict=False):
+            if self._guess and node.place[0] not in self._guess.keys and shredded[3] < rows:
                 return None
-            columns.append(_array(node, found, rows, decoder))
+            columns.append(_array(node, shredded, rows, decoder))
         if decoder.problems:
             return None
         return Shredded(pa.RecordBatch.from_arrays(columns, schema=self._schema), used, lines)
 
 
-def _array(node: _Node, found: Found, objects: int, decoder: Decoder) -> pa.Array:
+def _array(node: _Node, shredded: Found, objects: int, decoder: Decoder) -> pa.Array:
     """`objects` is how many could have had the node's key."""
-    count, missing, nulls, absent, buffers, inner = found
+    count, missing, nulls, absent, buffers, inner = shredded
     if node.role == Role.SPANS:
         spans = np.frombuffer(buffers[1] or b"", np.int32).reshape(count, 3)
         return decoder.part(spans, node.kind, node.place, node.spelling, node.guessed, objects)
     if node.guessed and (nulls or absent):
         forms = ({NULL} if nulls else set()) | ({ABSENT} if absent else set())
-        require_foreseen(forms, node.spelling, node.place)
+        require_sampled_forms(forms, node.spelling, node.place)
     if node.role == Role.BOOLS:
         flags = np.frombuffer(buffers[1] or b"", np.uint8)
         buffers = [buffers[0], pa.py_buffer(np.packbits(flags, bitorder="little"))]
     objects = count - missing if node.role == Role.STRUCTS else 0
-    children = [_array(*own, objects, decoder) for own in zip(node.children, inner, strict=True)]
+    children = [
+        _array(*child, objects, decoder) for child in zip(node.children, inner, strict=True)
+    ]
     return pa.Array.from_buffers(node.kind, count, buffers, missing, children=children or None)

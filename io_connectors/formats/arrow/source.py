@@ -80,7 +80,9 @@ class ArrowSource(TypedFileSource):
                 # The footer does not say how far the buffers are compressed.
                 size = max(size, reader.get_batch(0).get_total_buffer_size() * parts)
             splits = part_splits(file, parts, size, split_bytes, file.rows)
-            return reader.schema, [ArrowSplit(**vars(own), stored=reader.schema) for own in splits]
+            return reader.schema, [
+                ArrowSplit(**vars(split), stored=reader.schema) for split in splits
+            ]
         whole = WholeSplit(
             input=file,
             file=file.name,

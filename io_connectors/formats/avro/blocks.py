@@ -115,8 +115,8 @@ def _find_block(stream: Any, sync: bytes, start: int) -> bool:
     while True:
         stream.seek(position)
         data = stream.read(_SEARCH_BYTES)
-        if (found := data.find(sync)) >= 0:
-            stream.seek(position + found + _SYNC_BYTES)
+        if (offset := data.find(sync)) >= 0:
+            stream.seek(position + offset + _SYNC_BYTES)
             return True
         if len(data) < _SEARCH_BYTES:
             return False

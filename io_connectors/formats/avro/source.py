@@ -90,6 +90,6 @@ class AvroSource(TypedFileSource):
         header = read_header(stream, split.file)
         reading, wanted = row_reading(header.schema, split.file, split.evolution), set(names)
         fields = [column for column in reading.arrow if column.name in wanted] or [reading.arrow[0]]
-        found = blocks(stream, header, split.start, split.end, split.file)
+        stored_blocks = blocks(stream, header, split.start, split.end, split.file)
         size = resources.sizes().batch
-        return coalesce(decoded(found, reading.avro, pa.struct(fields), split.file), size)
+        return coalesce(decoded(stored_blocks, reading.avro, pa.struct(fields), split.file), size)

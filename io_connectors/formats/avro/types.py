@@ -109,12 +109,12 @@ class _Translator:
         if isinstance(schema, str):
             if schema in _PRIMITIVES:
                 return Reading(schema, _PRIMITIVES[schema])
-            found = self._named.get(f"{namespace}.{schema}") or self._named[schema]
-            return self.reading(*found, depth)
+            definition = self._named.get(f"{namespace}.{schema}") or self._named[schema]
+            return self.reading(*definition, depth)
         kind = schema["type"]
         if kind in ("record", "error", "enum", "fixed"):
-            own, dot, name = schema["name"].rpartition(".")
-            namespace = own if dot else schema.get("namespace", namespace) or ""
+            prefix, dot, name = schema["name"].rpartition(".")
+            namespace = prefix if dot else schema.get("namespace", namespace) or ""
             self._named[f"{namespace}.{name}".lstrip(".")] = schema, namespace
         if kind in ("record", "error"):
             return self._record(schema, namespace, depth)
@@ -126,7 +126,9 @@ class _Translator:
             return Reading({"type": kind, "values": avro}, pa.map_(pa.string(), arrow))
         if kind == "enum":
             symbols = schema["symbols"]
-            if not (isinstance(symbols, list) and all(isinstance(own, str) for own in symbols)):
+            if not (
+                isinstance(symbols, list) and all(isinstance(symbol, str) for symbol in symbols)
+            ):
                 raise TypeError("'symbols'")
             return Reading(self._named_anew(kind, symbols=symbols), pa.string())
         if kind in ("bytes", "fixed"):

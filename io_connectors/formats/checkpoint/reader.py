@@ -46,7 +46,7 @@ def _unescaped(name: bytes, file: str) -> str:
 
 
 def _shape(entry: Message) -> tuple[int, ...]:
-    shape = tuple(dimension.one(1) for dimension in Message(entry.one(2, b"")).children(2))
+    shape = tuple(dimension.field(1) for dimension in Message(entry.field(2, b"")).children(2))
     if not all(isinstance(size, int) for size in shape):
         raise ValueError("a shape holds things other than numbers")
     return shape
@@ -61,14 +61,14 @@ class CheckpointReader:
         with self._reporting("the index"):
             self._table = read_table(storage.read_bytes(f"{self.prefix}.index"))
             header = self._table.pop(b"")
-            if header.one(2):
+            if header.field(2):
                 raise ValueError("it is big-endian")
-            if Message(header.one(3, b"")).one(2) > 1:
+            if Message(header.field(3, b"")).field(2) > 1:
                 raise ValueError("its format is newer than version 1")
-            self._shards = header.one(1)
+            self._shards = header.field(1)
             named = {key.decode(): entry for key, entry in self._table.items() if key[0]}
             self._shapes = {name: _shape(entry) for name, entry in named.items()}
-            self._dtypes = {name: DTYPES.get(e.one(1), "unknown") for name, e in named.items()}
+            self._dtypes = {name: DTYPES.get(e.field(1), "unknown") for name, e in named.items()}
 
     @property
     def variable_shapes(self) -> dict[str, tuple[int, ...]]:
@@ -112,9 +112,9 @@ class CheckpointReader:
         pieces = self.pieces(name)
         with self._reporting(f"tensor '{name}'"):
             storage.in_parallel(Piece.check_size, pieces, self.prefix)
-            if sum(math.prod(own.shape) for own in pieces) < math.prod(self._shapes[name]):
+            if sum(math.prod(piece.shape) for piece in pieces) < math.prod(self._shapes[name]):
                 raise ValueError("its pieces leave a gap")
-        return sum(own.size for own in pieces)
+        return sum(piece.size for piece in pieces)
 
     def close(self) -> None:
         self._closed = True
@@ -142,20 +142,20 @@ class CheckpointReader:
         if not entry.all(7):
             yield self._piece(entry, (0,) * len(shape))
         for part in entry.children(7):
-            extents = [(extent.one(1), extent.one(2, -1)) for extent in part.children(1)]
+            extents = [(extent.field(1), extent.field(2, -1)) for extent in part.children(1)]
             if (stored := self._table.get(piece_key(name.encode(), extents))) is None:
                 raise ValueError(f"its piece {extents} is missing")
-            if stored.one(1) != entry.one(1):
+            if stored.field(1) != entry.field(1):
                 raise ValueError(f"its piece {extents} has another type")
             yield self._piece(stored, tuple(at for at, _ in extents))
 
     def _piece(self, entry: Message, corner: tuple[int, ...]) -> Piece:
         return Piece(
-            path=f"{self.prefix}.data-{entry.one(3):05}-of-{self._shards:05}",
-            offset=entry.one(4),
-            size=entry.one(5),
-            checksum=entry.one(6),
-            kind=DTYPES.get(entry.one(1), "unknown"),
+            path=f"{self.prefix}.data-{entry.field(3):05}-of-{self._shards:05}",
+            offset=entry.field(4),
+            size=entry.field(5),
+            checksum=entry.field(6),
+            kind=DTYPES.get(entry.field(1), "unknown"),
             corner=corner or (0,),
             shape=_shape(entry) or (1,),
         )

@@ -42,7 +42,7 @@ class BatchMaker:
             reading = table.readings.get(name, AS_IT_IS)
             if reading.maybe_text:
                 counts = self._text_counts.get(name, 0)
-                self._text_counts[name] = counts + kinds.tally(classify(cells))
+                self._text_counts[name] = counts + kinds.histogram(classify(cells))
             if kind.id == _STRING and reading.expected is None:
                 continue
             if kind.id == _INT64 and reading.expected != frozenset():

@@ -76,7 +76,7 @@ def sniff(head: bytes, options: CsvOptions, file: str, more: bool = False) -> La
         delimiters = [options.delimiter]
 
     candidates = [(mark, _rows(lines, skipped, mark, options)) for mark in delimiters]
-    delimiter, rows = max(candidates, key=lambda found: _score(found[1], options))
+    delimiter, rows = max(candidates, key=lambda candidate: _score(candidate[1], options))
     if not options.delimiter:
         _refuse_other_delimiter(lines, skipped, _score(rows, options), options, file)
     if not options.delimiter and _score(rows, options) == 0:
@@ -120,8 +120,8 @@ def _is_all_quoted(lines: list[bytes], delimiter: str) -> bool:
 
 
 def _refuse_other_content(head: bytes, file: str) -> None:
-    if found := signature_of(head):
-        raise DataError(found.complaint(), file=file)
+    if signature := signature_of(head):
+        raise DataError(signature.complaint(), file=file)
     if b"\0" in head[:4]:
         raise DataError(f"this is not UTF-8 text. {ENCODING_ADVICE}", file=file, line=1)
 

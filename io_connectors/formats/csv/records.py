@@ -159,12 +159,12 @@ class Scanner:
         """
         stream.seek(offset - 1)
         data = stream.read(_LOOKAHEAD_BYTES)
-        while not (found := LINE_END.search(data)):
+        while not (line_end := LINE_END.search(data)):
             more = stream.read(len(data)) if len(data) <= self._options.max_line_bytes else b""
             if not more:
                 return offset - 1 + len(data)
             data += more
-        first = found.end()
+        first = line_end.end()
         if self._layout.quoting and b'"' in data:
             output = bytearray(len(data) + 1)
             for _, end in zip(range(_MAX_BOUNDARY_TRIES), LINE_END.finditer(data), strict=False):

@@ -100,9 +100,9 @@ class CsvSource(CsvOptions, ReadsSplitsTogether):
                 complete = False
                 break
             whole = CsvSplit(input=file, codec=codec, size=0, table=table)
-            found = self._survey(whole, budget)
-            _absorb(evidence, found, 0)
-            budget, complete = budget - found.stop, complete and found.whole
+            findings = self._survey(whole, budget)
+            _absorb(evidence, findings, 0)
+            budget, complete = budget - findings.stop, complete and findings.whole
         table, schema, warnings = table.decide(
             evidence, self.decimal, complete or not table.undecided()
         )
@@ -227,7 +227,7 @@ class CsvSource(CsvOptions, ReadsSplitsTogether):
     def read_together(
         self, splits: Sequence[Any], schema: pa.Schema
     ) -> tuple[pa.RecordBatch, Sequence[int]] | None:
-        is_plain = self.encoding == "utf-8" and all(own.input.rows is None for own in splits)
+        is_plain = self.encoding == "utf-8" and all(split.input.rows is None for split in splits)
         if not is_plain or splits[0].table.layout.verbatim:
             return None
         contents = self._contents(splits, schema)
@@ -238,7 +238,7 @@ class CsvSource(CsvOptions, ReadsSplitsTogether):
 
     def _survey(self, split: CsvSplit, limit: int | None) -> _Findings:
         with self._open(split, limit) as stretch:
-            found = _Findings(stretch.start, stretch.start, stretch.first_line)
+            findings = _Findings(stretch.start, stretch.start, stretch.first_line)
             for block in stretch.blocks:
                 assert stretch.layout
                 for bad in block.bad_rows:
@@ -247,37 +247,37 @@ class CsvSource(CsvOptions, ReadsSplitsTogether):
                     # Without this, a wrong delimiter or quote would show as a wrong type.
                     if bad.fatal or not (split.is_speculative or self.max_bad_rows):
                         raise bad.error(split.input.name)
-                split.table.observe(block, stretch.layout, split.input.name, found.evidence)
-                found.stop, found.next_line = found.stop + block.size, int(block.lines[-1])
-            found.whole = limit is None or found.stop - found.start < limit
-        return found
+                split.table.observe(block, stretch.layout, split.input.name, findings.evidence)
+                findings.stop, findings.next_line = findings.stop + block.size, int(block.lines[-1])
+            findings.whole = limit is None or findings.stop - findings.start < limit
+        return findings
 
     def revise_files(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
         evidence: dict[str, Evidence] = {}
         splits: list[CsvSplit] = []
         position = line = 0
-        for planned, found in zip(plan.splits, findings, strict=True):
+        for planned, survey in zip(plan.splits, findings, strict=True):
             assert isinstance(planned, CsvSplit)
             split, lines_before = planned, 0
             if planned.start:
                 split = dataclasses.replace(planned, start=position or 1, first_line=line or 1)
-                if found.start == position and planned.is_speculative:
+                if survey.start == position and planned.is_speculative:
                     lines_before = line
                 else:
                     # Rare: it began inside a quoted cell. Now its true start is known.
-                    found = self._survey(split, None)
+                    survey = self._survey(split, None)
             elif not planned.is_whole_file:
                 split = dataclasses.replace(planned, first_line=0)
-            _absorb(evidence, found, lines_before)
-            position, line = found.stop, found.next_line + lines_before
+            _absorb(evidence, survey, lines_before)
+            position, line = survey.stop, survey.next_line + lines_before
             splits.append(split)
         table, schema, warnings = splits[0].table.decide(evidence, self.decimal, complete=True)
         splits = [dataclasses.replace(split, table=table) for split in splits]
         return SourcePlan(schema=schema, splits=splits, inputs={}, warnings=warnings)
 
 
-def _absorb(evidence: dict[str, Evidence], found: _Findings, lines_before: int) -> None:
-    for name, column in found.evidence.items():
+def _absorb(evidence: dict[str, Evidence], findings: _Findings, lines_before: int) -> None:
+    for name, column in findings.evidence.items():
         evidence.setdefault(name, Evidence()).absorb(column, lines_before)
 
 

@@ -59,7 +59,7 @@ class Table:
     @functools.cached_property
     def _described(self) -> str:
         # Each of a million splits is spelt out to name a job's work.
-        return repr([getattr(self, own.name) for own in dataclasses.fields(self)])
+        return repr([getattr(self, field.name) for field in dataclasses.fields(self)])
 
     @classmethod
     def of(cls, layout: Layout, options: CsvOptions) -> Table:
@@ -86,8 +86,8 @@ class Table:
         """Where each column stands in a file, whose header may differ in order or case."""
         if layout.names == self.layout.names:
             return {name: place for place, name in enumerate(self.names)}
-        found = {name: _find(name, layout.names) for name in self.names}
-        places = {name: place for name, place in found.items() if place is not None}
+        positions = {name: _find(name, layout.names) for name in self.names}
+        places = {name: place for name, place in positions.items() if place is not None}
         extra = [name for place, name in enumerate(layout.names) if place not in places.values()]
         if missing := [name for name in self.names if name not in places]:
             difference = f"has no column '{missing[0]}', which the first file has"
@@ -143,7 +143,7 @@ class Table:
     def _doubted_empties(
         self, evidence: Mapping[str, Evidence], fields: list[pa.Field]
     ) -> list[str]:
-        texts = [one.name for one in fields if one.type == pa.string()]
+        texts = [field.name for field in fields if field.type == pa.string()]
         doubted = [name for name in texts if evidence[name].has_empty_text]
         # Writers that quote only text leave a null bare, and so can tell the two apart.
         if not (doubted and self.layout.all_quoted and len(texts) < len(fields)):

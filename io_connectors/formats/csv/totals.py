@@ -40,7 +40,7 @@ def footer_size(last_rows: Sequence[Sequence[str | None]]) -> int:
 
 
 @dataclass
-class _Tally:
+class _ColumnSum:
     """Of one column's numbers, as one decimal mark reads them."""
 
     stated: float
@@ -73,29 +73,29 @@ def are_totals(
     row: Sequence[str | None], above: Iterable[Sequence[pa.Array]], file: str, line: int
 ) -> bool:
     """Whether a labelled row sums the batches of columns `above` it. Raises where it only may."""
-    tallies: dict[int, dict[str, _Tally]] = {}
+    sums: dict[int, dict[str, _ColumnSum]] = {}
     for mark in ".,":
         for place, stated in enumerate(_numbers(pa.array(row, pa.string()), mark)):
             if np.isfinite(stated):
                 digits = len(re.sub(r"\D", "", (row[place] or "").partition(mark)[2]))
                 # Each term of a sum of fractions may have been rounded by itself.
                 rounding = 2 * 10.0**-digits if digits else 0.499
-                tallies.setdefault(place, {})[mark] = _Tally(stated, rounding)
+                sums.setdefault(place, {})[mark] = _ColumnSum(stated, rounding)
     # Columns that every row above has filled, and this one leaves empty.
     gaps = {place for place, cell in enumerate(row) if not (cell and cell.strip())}
-    for columns in above if tallies else ():
+    for columns in above if sums else ():
         gaps = {place for place in gaps if not columns[place].null_count}
-        for place, by_mark in tallies.items():
-            for mark, tally in by_mark.items():
-                tally.add(_numbers(columns[place], mark))
-    readings = [list(by_mark.values()) for by_mark in tallies.values()]
-    if not any(tally.terms for column in readings for tally in column):
+        for place, by_mark in sums.items():
+            for mark, column_sum in by_mark.items():
+                column_sum.add(_numbers(columns[place], mark))
+    readings = [list(by_mark.values()) for by_mark in sums.values()]
+    if not any(column_sum.terms for column in readings for column_sum in column):
         return False
     # A title such as Total Recall is data, unless the sums leave no doubt.
     is_bare = bool(_BARE_LABEL.fullmatch(next(cell for cell in row if cell and cell.strip())))
     terms = 2 if is_bare else 3
     summed = [any(t.adds_up and t.terms >= terms for t in column) for column in readings]
-    usual = [any(tally.is_usual for tally in column) for column in readings]
+    usual = [any(column_sum.is_usual for column_sum in column) for column in readings]
     if any(summed) and all(map(max, summed, usual)):
         return True
     if not (any(summed) or gaps) and (any(usual) or not is_bare):

@@ -32,7 +32,7 @@ class Dialect:
         marks = self.delimiter, self.list_delimiter
         if not all(isinstance(mark, str) and mark for mark in marks):
             raise ValueError("a delimiter is no text")
-        if not all(isinstance(own, bool) for own in (self.header, self.quoting)):
+        if not all(isinstance(flag, bool) for flag in (self.header, self.quoting)):
             raise ValueError("`header` and `quoting` are true or false")
         if not all(isinstance(name, str) for name in self.base64):
             raise ValueError("`base64` is no list of columns")

@@ -44,11 +44,11 @@ def find_table(
     table = cells.table
     filled = _filled_rows(table)
     filled = filled[filled >= (options.skip_rows or 0)]
-    found = _layout(table, filled[:_SAMPLE_ROWS], options, file) if len(filled) else None
-    if found is None:
+    detected = _layout(table, filled[:_SAMPLE_ROWS], options, file) if len(filled) else None
+    if detected is None:
         warnings = [*_other_sheets(cells, None, file), "the sheet is empty."]
         return Sheet(None, pa.table({}), cells.types[:0], filled[:0], warnings)
-    layout, top = found
+    layout, top = detected
     body = filled[filled >= top]
     gaps = int(body[-1] - top + 1 - len(body)) if len(body) else 0
     rows = table.take(body) if gaps else table.slice(top, len(body))

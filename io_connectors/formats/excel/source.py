@@ -186,7 +186,7 @@ class ExcelSource(FileSource):
 def _keep(key: tuple[InputFile, str], sheet: Sheet) -> None:
     with _keeping:
         _kept[key] = sheet
-        sizes = {own: one.rows.get_total_buffer_size() for own, one in _kept.items()}
+        sizes = {key: sheet.rows.get_total_buffer_size() for key, sheet in _kept.items()}
         while len(_kept) > 1 and sum(sizes.values()) > _KEPT_BYTES:
             oldest = next(iter(_kept))
             del _kept[oldest], sizes[oldest]

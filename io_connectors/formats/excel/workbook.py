@@ -128,11 +128,11 @@ def _as_text(sheet: StoredSheet, decimal: str) -> tuple[pa.Table, NDArray[np.uin
 
 
 def _reason(content: bytes, failure: Exception) -> str:
-    cause, found = str(failure)[:200], signature_of(content[:HEAD_BYTES])
-    if found is None:
+    cause, signature = str(failure)[:200], signature_of(content[:HEAD_BYTES])
+    if signature is None:
         return "this is not a workbook. If it is text under another name, use read_csv."
-    if found.format != "excel" and not content.startswith(b"PK"):
-        return found.complaint()
+    if signature.format != "excel" and not content.startswith(b"PK"):
+        return signature.complaint()
     if "password" in cause.lower() or "EncryptedPackage".encode("utf-16-le") in content:
         return "the workbook is protected by a password. Save a copy without one."
     if "limit exceeded" in cause or isinstance(failure, MemoryError):

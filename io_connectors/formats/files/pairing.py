@@ -62,9 +62,13 @@ class Pairing:
         members: Mapping[str, Sequence[str]] | None,
         optional: Sequence[str],
     ) -> Pairing:
-        found = sorted({_extension(file) for file in files} - {""})
-        named = members or {extension: [extension] for extension in found}
-        columns = {own.lower().lstrip("."): name for name, given in named.items() for own in given}
+        present = sorted({_extension(file) for file in files} - {""})
+        named = members or {extension: [extension] for extension in present}
+        columns = {
+            extension.lower().lstrip("."): name
+            for name, given in named.items()
+            for extension in given
+        }
         if unknown := [name for name in optional if name not in named]:
             raise ConfigError(
                 f"no column '{unknown[0]}'. {suggestion(unknown[0], named)}", key="optional"
@@ -72,7 +76,7 @@ class Pairing:
         # A folder of pictures in several formats has one for each name.
         pictures = [] if members else [name for name in named if name in _PICTURES]
         needs = [pictures, *([name] for name in named if name not in pictures)]
-        required = [own for own in needs if own and not set(own) & set(optional)]
+        required = [choices for choices in needs if choices and not set(choices) & set(optional)]
         folders = sorted({*storage.in_parallel(_folder_of, paths, paths[0])}, key=len, reverse=True)
         return cls(folders, columns, required)
 
@@ -91,9 +95,9 @@ class Pairing:
     def groups(self, files: Sequence[InputFile]) -> list[Group]:
         stems = defaultdict(list)
         for file in (file for file in files if _extension(file) in self.columns):
-            folder = next((own for own in self.folders if file.name.startswith(own)), "")
+            folder = next((folder for folder in self.folders if file.name.startswith(folder)), "")
             stems[posixpath.splitext(file.name.removeprefix(folder))[0]].append(file)
-        return [Group(stem, tuple(own)) for stem, own in sorted(stems.items())]
+        return [Group(stem, tuple(files_of_stem)) for stem, files_of_stem in sorted(stems.items())]
 
     def check(self, group: Group) -> None:
         present: dict[str, InputFile] = {}
@@ -101,8 +105,10 @@ class Pairing:
             if (other := present.setdefault(self.column_of(file), file)) is not file:
                 reason = f"{other.name} has the same stem. Rename one, or raise max_bad_rows."
                 raise DataError(reason, file=file.name, column=self.column_of(file))
-        for names in (own for own in self.required if not present.keys() & set(own)):
-            endings = " or ".join(f".{own}" for own, name in self.columns.items() if name in names)
+        for names in (choices for choices in self.required if not present.keys() & set(choices)):
+            endings = " or ".join(
+                f".{extension}" for extension, name in self.columns.items() if name in names
+            )
             raise DataError(
                 f"no {endings} file has the stem '{group.stem}'. Add one, list the column in "
                 "`optional`, or raise max_bad_rows. `members` chooses the extensions to read.",

@@ -165,14 +165,14 @@ class FilesSource(FileSource):
             pairing.check(group)
         splits = [
             StemsSplit(
-                input=own[0].files[0],
-                file=own[0].files[0].name,
-                members=own,
+                input=groups[0].files[0],
+                file=groups[0].files[0].name,
+                members=groups,
                 pairing=pairing,
-                size=sum(map(_cost, own)),
-                rows=None if self.max_bad_rows else len(own),
+                size=sum(map(_cost, groups)),
+                rows=None if self.max_bad_rows else len(groups),
             )
-            for own in _packed(stems, self.split_size(listing))
+            for groups in _packed(stems, self.split_size(listing))
         ]
         return SourcePlan(schema=pa.schema([*pairing.fields, *parts]), splits=splits, inputs={})
 

@@ -67,13 +67,15 @@ def place(
             reason = f"it ends at byte {placed[-1].stop:,}, past the record's {limit:,}."
             raise ConfigError(reason, key=("fields", index))
     covered = 0
-    for index, one in sorted(enumerate(placed), key=lambda pair: pair[1].start):
-        if one.start < covered and not overlaps:
-            reason = f"'{one.name}' overlaps another field. If meant, set `allow_overlaps: true`."
+    for index, current in sorted(enumerate(placed), key=lambda pair: pair[1].start):
+        if current.start < covered and not overlaps:
+            reason = (
+                f"'{current.name}' overlaps another field. If meant, set `allow_overlaps: true`."
+            )
             raise ConfigError(reason, key=("fields", index))
-        if one.start > covered and not gaps:
-            raise _gap(covered, one.start)
-        covered = max(covered, one.stop)
+        if current.start > covered and not gaps:
+            raise _gap(covered, current.start)
+        covered = max(covered, current.stop)
     if placed and record_bytes and covered < record_bytes and not gaps:
         raise _gap(covered, record_bytes)
     return placed

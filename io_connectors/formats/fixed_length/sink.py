@@ -134,8 +134,8 @@ class FixedLengthSink(RowSink):
                     )
             except ValueError as misfit:
                 # Arrow's own messages quote the value.
-                own = not isinstance(misfit, pa.ArrowInvalid)
-                cause = misfit if own else f"a value does not fit {type_name(field.kind)}"
+                has_reason = not isinstance(misfit, pa.ArrowInvalid)
+                cause = misfit if has_reason else f"a value does not fit {type_name(field.kind)}"
                 reason = f"{cause}. Change the field, or mend the column in an earlier step."
                 raise DataError(reason, column=field.name) from None
             position = field.stop

@@ -63,9 +63,9 @@ class _Cursor:
     def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
         if not self.final and len(self.data) - self.at < resources.sizes().json_lookahead:
             self.fill()
-        found = pattern.match(self.data, self.at)
-        self.advance(found.end() - self.at if found else 0)
-        return found
+        matched = pattern.match(self.data, self.at)
+        self.advance(matched.end() - self.at if matched else 0)
+        return matched
 
     def peek(self) -> bytes:
         """The next byte that is no space, or none at the end."""
@@ -75,9 +75,9 @@ class _Cursor:
         return self.data[self.at : self.at + 1]
 
     def take(self, byte: bytes) -> bool:
-        found = self.peek() == byte
-        self.advance(found)
-        return found
+        is_next = self.peek() == byte
+        self.advance(is_next)
+        return is_next
 
     def leave(self, depth: int, quoting: int = 0) -> None:
         """Passes the ends of that many objects and arrays, or of a string."""
@@ -104,8 +104,8 @@ class _Cursor:
         while more:
             self.peek()
             try:
-                found = self.match(_KEY)
-                key = json.loads(found[1] if found else b"", strict=False)
+                matched = self.match(_KEY)
+                key = json.loads(matched[1] if matched else b"", strict=False)
             except ValueError:
                 raise self.unexpected("a key") from None
             yield key

@@ -61,9 +61,9 @@ def seek_line(stream: BinaryIO, offset: int, end: int | None) -> int:
     while end is None or position < end:
         stream.seek(position)
         data = stream.read(_STEP_BYTES)
-        found = LINE_END.search(data)
-        if found or len(data) < _STEP_BYTES:
-            position += found.end() if found else len(data)
+        line_end = LINE_END.search(data)
+        if line_end or len(data) < _STEP_BYTES:
+            position += line_end.end() if line_end else len(data)
             break
         position += len(data) - 1
     return stream.seek(position)

@@ -28,19 +28,19 @@ def plan_columns(
     plain, exact = Typist(declared, "plain"), Typist(declared, "exact")
     schema, stored = plain.schema(shape), Typist(declared, "stored").schema(shape)
     choices = {
-        own.name: Choice(
-            exact=own,
-            stored=stored.field(own.name),
-            plain_warnings=plain.warnings.get(own.name, ()),
-            exact_warnings=exact.warnings.get(own.name, ()),
-            losses=plain.losses.get(own.name, ()),
+        field.name: Choice(
+            exact=field,
+            stored=stored.field(field.name),
+            plain_warnings=plain.warnings.get(field.name, ()),
+            exact_warnings=exact.warnings.get(field.name, ()),
+            losses=plain.losses.get(field.name, ()),
         )
-        for usual, own in zip(schema, exact.schema(shape), strict=True)
-        if own != usual
+        for usual, field in zip(schema, exact.schema(shape), strict=True)
+        if field != usual
     }
     warnings = [warning for some in plain.warnings.values() for warning in some]
     if complete and shape.keys:
-        unseen = (name for name in declared if name not in plain.found)
+        unseen = (name for name in declared if name not in plain.seen_paths)
         warnings += [f"No record has the key '{n}'. {suggestion(n, shape.keys)}" for n in unseen]
     guess = None if complete else Guess(frozenset(shape.keys), plain.also_holds, plain.needs_all)
     plan = JsonPlan(
@@ -70,10 +70,10 @@ def whole_table_in_one(shape: Shape) -> DataError | None:
     file = shape.firsts[Value.OBJECT][0]
     if shape.counts[Value.OBJECT] > 1 or not re.search(r"(?i)\.json(\.\w+)?$", file):
         return None
-    listing = [key for key, own in shape.keys.items() if own.items and own.items.has_keys]
+    listing = [key for key, child in shape.keys.items() if child.items and child.items.has_keys]
     if listing:
         advice = f"If the records are in '{listing[0]}', set `at` to that, with `read_json`."
-    elif all(own.has_keys or own.items for own in shape.keys.values()):
+    elif all(child.has_keys or child.items for child in shape.keys.values()):
         advice = 'If pandas wrote it, save it again with orient="records".'
     else:
         return None

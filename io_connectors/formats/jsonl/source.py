@@ -99,9 +99,11 @@ class JsonlSource(FileSource):
             # A guess needs at least one column, however much is blank at the start.
             if (budget <= 0 or sampled >= _SAMPLE_FILES) and shape.has_keys:
                 break
-            found = self._survey(dataclasses.replace(split, end=None), budget, not shape.has_keys)
-            shape.absorb(found.shape, 0)
-            budget, sampled = budget - found.size, sampled + 1
+            findings = self._survey(
+                dataclasses.replace(split, end=None), budget, not shape.has_keys
+            )
+            shape.absorb(findings.shape, 0)
+            budget, sampled = budget - findings.size, sampled + 1
         complete = not shape.has_keys or (budget > 0 and sampled == len(firsts))
         plan = self._decide(shape, splits, complete)
         doubt = shape.keys and len(firsts) == 1 and not self.declared and whole_table_in_one(shape)
@@ -200,32 +202,34 @@ class JsonlSource(FileSource):
         return self._survey(split, None, False)
 
     def _survey(self, split: JsonlSplit, budget: int | None, needs_key: bool) -> _Findings:
-        found = _Findings(Shape(), split.first_line or 0)
+        findings = _Findings(Shape(), split.first_line or 0)
         ignored = frozenset(self._declared_types())
         for block in self._blocks(split):
             for bad in block.bad_rows if split.first_line else ():
                 if bad.fatal or not self.max_bad_rows:
                     raise bad.error(split.input.name)
             for bad in block.bad_rows[:1]:
-                found.shape.firsts.setdefault(Value.INVALID, (split.input.name, bad.line))
-            found.shape.observe(block.data, block.records, block.lines, split.input.name, ignored)
-            found.size, found.next_line = found.size + block.size, block.next_line
+                findings.shape.firsts.setdefault(Value.INVALID, (split.input.name, bad.line))
+            findings.shape.observe(
+                block.data, block.records, block.lines, split.input.name, ignored
+            )
+            findings.size, findings.next_line = findings.size + block.size, block.next_line
             if (
                 budget is not None
-                and found.size >= budget
-                and (found.shape.has_keys or not needs_key)
+                and findings.size >= budget
+                and (findings.shape.has_keys or not needs_key)
             ):
                 break
-        return found
+        return findings
 
     def revise_files(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
         shape, splits, line = Shape(), [], 1
-        for split, found in zip(plan.splits, findings, strict=True):
+        for split, survey in zip(plan.splits, findings, strict=True):
             assert isinstance(split, JsonlSplit)
             before = 0 if split.first_line else line
             splits.append(dataclasses.replace(split, first_line=split.first_line or line))
-            shape.absorb(found.shape, before)
-            line = found.next_line + before
+            shape.absorb(survey.shape, before)
+            line = survey.next_line + before
         if splits[0].guess is None:
             return dataclasses.replace(plan, splits=splits, guessed=False)
         return self._decide(shape, splits, complete=True)

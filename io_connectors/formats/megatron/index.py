@@ -23,11 +23,11 @@ def write_index(stream: Any, dtype: str, lengths: Sequence[NDArray[np.int32]]) -
     """Each document is one sequence."""
     count, tokens, documents = sum(map(len, lengths)), 0, 0
     stream.write(_HEADER.pack(_MAGIC, 1, _DTYPES.index(dtype) + 1, count, count + 1))
-    for own in lengths:
-        stream.write(own.astype("<i4").tobytes())
-    for own in lengths:
-        ends = tokens + own.cumsum(dtype=np.int64)
-        stream.write(((ends - own) * np.dtype(dtype).itemsize).astype("<i8").tobytes())
+    for chunk in lengths:
+        stream.write(chunk.astype("<i4").tobytes())
+    for chunk in lengths:
+        ends = tokens + chunk.cumsum(dtype=np.int64)
+        stream.write(((ends - chunk) * np.dtype(dtype).itemsize).astype("<i8").tobytes())
         tokens = ends[-1]
     for size in [*map(len, lengths), 1]:
         stream.write(np.arange(documents, documents + size, dtype="<i8").tobytes())

@@ -72,14 +72,16 @@ class MegatronSource(FileSource):
         yield _documents(joined_bytes(records.values), edges - edges[0], split.index.dtype, schema)
 
     def _data_files(self, files: list[InputFile]) -> list[InputFile]:
-        found = [file for file in files if file.path.endswith(".bin")]
-        paths = {file.path for file in found}
+        data_files = [file for file in files if file.path.endswith(".bin")]
+        paths = {file.path for file in data_files}
         for file in files:
-            if not found or (file.path.endswith(".idx") and _data_file(file.path) not in paths):
+            if not data_files or (
+                file.path.endswith(".idx") and _data_file(file.path) not in paths
+            ):
                 raise DataError(
                     "this has no Megatron .bin of the same name. Check the path.", file=file.name
                 )
-        return found
+        return data_files
 
     def plan_files(self, listing: Listing) -> SourcePlan:
         size = self.split_size(listing)
@@ -100,7 +102,9 @@ class MegatronSource(FileSource):
         # A manifest's shards have their index's checksum in their names.
         paths = [*dict.fromkeys(split.index.path for split in splits if split.input.rows is None)]
         facts = zip(paths, storage.in_parallel(storage.info, paths, self.path[0]), strict=True)
-        versions = {storage.display(path): storage.version_of(own) for path, own in facts if own}
+        versions = {
+            storage.display(path): storage.version_of(entry) for path, entry in facts if entry
+        }
         return dataclasses.replace(plan, inputs={**plan.inputs, **versions})
 
     def read_split(

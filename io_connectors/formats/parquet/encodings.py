@@ -36,5 +36,5 @@ def dictionary_columns(rows: pa.RecordBatch) -> bool | list[str]:
 
 def _seldom_repeats(column: pa.Array, picked: np.ndarray) -> bool:
     # In a sorted column, a value's repeats lie next to it.
-    samples = (own.drop_null() for own in (column.take(picked), column[:_SAMPLE_ROWS]))
-    return all(len(pc.unique(own)) > (1 - _FEWEST_REPEATS) * len(own) for own in samples)
+    samples = (sample.drop_null() for sample in (column.take(picked), column[:_SAMPLE_ROWS]))
+    return all(len(pc.unique(sample)) > (1 - _FEWEST_REPEATS) * len(sample) for sample in samples)

@@ -31,6 +31,13 @@ _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"
 # The numbers of parquet.thrift.
 _DATA_PAGE, _DICTIONARY_PAGE, _DATA_PAGE_V2 = 0, 2, 3
 _PLAIN, _PLAIN_DICTIONARY, _RLE, _RLE_DICTIONARY = 0, 2, 3, 8
+# The field numbers of PageHeader,
+_TYPE, _UNCOMPRESSED_SIZE, _COMPRESSED_SIZE, _CRC = 1, 2, 3, 4
+_DATA_HEADER, _DICTIONARY_HEADER, _DATA_HEADER_V2 = 5, 7, 8
+# of DataPageHeader, whose first two DictionaryPageHeader shares,
+_NUM_VALUES, _ENCODING, _DEFINITION_ENCODING = 1, 2, 3
+# and of DataPageHeaderV2, which also starts with the number of values.
+_V2_ENCODING, _V2_DEFINITION_BYTES, _V2_REPETITION_BYTES, _V2_IS_COMPRESSED = 4, 5, 6, 7
 # A data page's rows, encoding, levels and values.
 _Parts = tuple[int, int, Any, Any]
 
@@ -100,11 +107,13 @@ def _pages_of(stored: _Stored, chunk: Any, kind: pa.DataType, is_optional: bool)
     codec, left, dictionary = _CODECS[chunk.compression], chunk.num_values, None
     while left:
         header, content = stored.next_page()
-        if header[1] == _DICTIONARY_PAGE:
-            _require(dictionary is None and header[7][2] in (_PLAIN, _PLAIN_DICTIONARY))
-            dictionary = Dictionary(kind, _unpacked(content, header[2], codec), header[7][1])
-        elif header[1] in (_DATA_PAGE, _DATA_PAGE_V2):
-            parts = _parts if header[1] == _DATA_PAGE else _parts_of_v2
+        if header[_TYPE] == _DICTIONARY_PAGE:
+            fields = header[_DICTIONARY_HEADER]
+            _require(dictionary is None and fields[_ENCODING] in (_PLAIN, _PLAIN_DICTIONARY))
+            content = _unpacked(content, header[_UNCOMPRESSED_SIZE], codec)
+            dictionary = Dictionary(kind, content, fields[_NUM_VALUES])
+        elif header[_TYPE] in (_DATA_PAGE, _DATA_PAGE_V2):
+            parts = _parts if header[_TYPE] == _DATA_PAGE else _parts_of_v2
             rows, encoding, levels, values = parts(header, content, codec, is_optional)
             used = dictionary if encoding in (_PLAIN_DICTIONARY, _RLE_DICTIONARY) else None
             _require(0 <= rows <= left and (used is not None or encoding == _PLAIN))
@@ -114,20 +123,24 @@ def _pages_of(stored: _Stored, chunk: Any, kind: pa.DataType, is_optional: bool)
 
 
 def _parts(header: Any, content: pa.Buffer, codec: Any, is_optional: bool) -> _Parts:
-    own, levels, content = header[5], None, _unpacked(content, header[2], codec)
+    fields, levels = header[_DATA_HEADER], None
+    content = _unpacked(content, header[_UNCOMPRESSED_SIZE], codec)
     if is_optional:
         end = 4 + int.from_bytes(content[:4], "little")
-        _require(own[3] == _RLE and end <= content.size)
+        _require(fields[_DEFINITION_ENCODING] == _RLE and end <= content.size)
         levels, content = content[4:end], content[end:]
-    return own[1], own[2], levels, content
+    return fields[_NUM_VALUES], fields[_ENCODING], levels, content
 
 
 def _parts_of_v2(header: Any, content: pa.Buffer, codec: Any, is_optional: bool) -> _Parts:
-    own = header[8]
-    start, end = own[6], own[6] + own[5]
+    fields = header[_DATA_HEADER_V2]
+    start = fields[_V2_REPETITION_BYTES]
+    end = start + fields[_V2_DEFINITION_BYTES]
     _require(0 <= start <= end <= content.size)
-    values = _unpacked(content[end:], header[2] - end, codec if own.get(7, True) else None)
-    return own[1], own[4], content[start:end] if is_optional else None, values
+    codec = codec if fields.get(_V2_IS_COMPRESSED, True) else None
+    values = _unpacked(content[end:], header[_UNCOMPRESSED_SIZE] - end, codec)
+    levels = content[start:end] if is_optional else None
+    return fields[_NUM_VALUES], fields[_V2_ENCODING], levels, values
 
 
 class _Stored:
@@ -144,11 +157,11 @@ class _Stored:
 
     def next_page(self) -> tuple[Any, pa.Buffer]:
         header, size = self._header()
-        end = size + header[3]
+        end = size + header[_COMPRESSED_SIZE]
         self._hold(end)
         _require(size <= end <= self._held.size)
         content, self._held = self._held[size:end], self._held[end:]
-        if 4 in header and zlib.crc32(content) != header[4] & 0xFFFFFFFF:
+        if _CRC in header and zlib.crc32(content) != header[_CRC] & 0xFFFFFFFF:
             raise pa.ArrowInvalid("a page fails its checksum")
         return header, content
 
@@ -197,17 +210,19 @@ def flat_columns(
     metadata = [file.metadata.row_group(index) for index in groups]
     if sum(group.num_rows for group in metadata) < resources.sizes().fewest_flat_rows * len(groups):
         return []
-    found, wanted, schema = [], set(names), file.schema_arrow
+    columns, wanted, schema = [], set(names), file.schema_arrow
     for number, leaf in enumerate(file.schema):
         if leaf.path != leaf.name or leaf.max_repetition_level or leaf.name not in wanted:
             continue
         field, chunks = schema.field(leaf.name), [group.column(number) for group in metadata]
         is_known = any(pair == (leaf.physical_type, field.type) for pair in _DECODED_AS)
         if is_known and all(map(_is_usual, chunks, metadata)):
-            found.append(FlatColumn(field, leaf, chunks, stream, buffer_bytes))
-    if len(found) == len(wanted):
-        found.remove(min(found, key=lambda own: not pa.types.is_primitive(own.field.type)))
-    return found
+            columns.append(FlatColumn(field, leaf, chunks, stream, buffer_bytes))
+    if len(columns) == len(wanted):
+        columns.remove(
+            min(columns, key=lambda column: not pa.types.is_primitive(column.field.type))
+        )
+    return columns
 
 
 def _is_usual(chunk: Any, group: Any) -> bool:

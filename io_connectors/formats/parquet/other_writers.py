@@ -24,8 +24,8 @@ class RangeIndex:
     values: range
 
     def part(self, first_row: int, rows: int) -> pa.Array:
-        own = self.values[first_row : first_row + rows]
-        return pa.array(np.arange(rows, dtype=np.int64) * own.step + own.start)
+        numbers = self.values[first_row : first_row + rows]
+        return pa.array(np.arange(rows, dtype=np.int64) * numbers.step + numbers.start)
 
 
 def range_index(file: pq.ParquetFile) -> RangeIndex | None:

@@ -48,7 +48,7 @@ def with_plain_lists(file: pq.ParquetFile, stream: Any) -> pq.ParquetFile:
 
     pyarrow fails on a null among them, and has no option to ignore the footer's Arrow schema.
     """
-    kinds = (part for own in file.schema_arrow.types for part in parts(named_type(own)))
+    kinds = (part for kind in file.schema_arrow.types for part in parts(named_type(kind)))
     if not any(map(pa.types.is_fixed_size_list, kinds)):
         return file
     footer = pa.BufferOutputStream()

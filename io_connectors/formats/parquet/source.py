@@ -101,8 +101,13 @@ class ParquetSource(FileSource):
 
     def plan_files(self, listing: Listing) -> SourcePlan:
         size = self.split_size(listing)
-        found = storage.in_parallel(lambda file: _plan(file, size), listing.files, self.path[0])
-        schemas, declared = [own.schema for own in found], parse_schema(self.declared or {})
+        file_plans = storage.in_parallel(
+            lambda file: _plan(file, size), listing.files, self.path[0]
+        )
+        schemas, declared = (
+            [file_plan.schema for file_plan in file_plans],
+            parse_schema(self.declared or {}),
+        )
         try:
             schema, warnings = joined_schema(listing.files, schemas, declared, _require_castable)
         except DataError:
@@ -113,7 +118,7 @@ class ParquetSource(FileSource):
             schema, warnings = joined_schema(listing.files, schemas, declared, _require_castable)
         return SourcePlan(
             schema=schema,
-            splits=[split for own in found for split in own.splits],
+            splits=[split for file_plan in file_plans for split in file_plan.splits],
             inputs={},
             warnings=warnings,
         )

@@ -81,10 +81,10 @@ def _footer(schema: pa.Schema, rows: int, groups: Sequence[Value]) -> bytes:
     empty = pa.BufferOutputStream()
     pq.ParquetWriter(empty, schema).close()
     file = empty.getvalue()
-    before, found, after = file.to_pybytes()[4:-8].rpartition(_NO_ROWS)
-    assert found, "Arrow's footer is not as expected"
+    before, row_fields, after = file.to_pybytes()[4:-8].rpartition(_NO_ROWS)
+    assert row_fields, "Arrow's footer is not as expected"
     if groups:
-        found = b"\x16" + i64(rows)[1] + b"\x19" + list_of(groups)[1]
+        row_fields = b"\x16" + i64(rows)[1] + b"\x19" + list_of(groups)[1]
     writers = pq.read_metadata(pa.BufferReader(file)).created_by, f"recordmill version {VERSION}"
     arrow, ours = (binary(name.encode())[1] for name in writers)
-    return before + found + ours.join(after.rsplit(arrow, 1))
+    return before + row_fields + ours.join(after.rsplit(arrow, 1))

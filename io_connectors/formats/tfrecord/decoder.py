@@ -67,8 +67,8 @@ class ExampleDecoder:
         self, records: pa.BinaryArray, *, framed: bool = False
     ) -> tuple[pa.RecordBatch, list[Fault]]:
         """The rows that decode, and a fault for each of the others, in order."""
-        arrays, found = self._kernel.decode(records, framed)
-        faults = {fault[0]: self._fault(*fault) for fault in found}
+        arrays, raw_faults = self._kernel.decode(records, framed)
+        faults = {fault[0]: self._fault(*fault) for fault in raw_faults}
         while True:
             kept = np.delete(np.arange(len(records)), list(faults)) if faults else None
             columns = arrays if kept is None else [array.take(kept) for array in arrays]
@@ -90,12 +90,12 @@ class ExampleDecoder:
             batch = pa.record_batch([rows], names=[""]).select([])
         return batch, [faults[row] for row in sorted(faults)]
 
-    def _fault(self, row: int, name: str, index: int, found: int) -> Fault:
+    def _fault(self, row: int, name: str, index: int, actual: int) -> Fault:
         if index < 0:
             return Fault(row, _REASONS[name], None)
         field = self.schema.field(index)
-        kind = KIND_NAMES[found] if name == "kind" else ""
-        reason = _REASONS[name].format(found=found, kind=kind, type=type_name(field.type))
+        kind = KIND_NAMES[actual] if name == "kind" else ""
+        reason = _REASONS[name].format(found=actual, kind=kind, type=type_name(field.type))
         return Fault(row, reason, field.name)
 
 

@@ -74,10 +74,10 @@ def is_event_file(path: str) -> bool:
 def parse_event(payload: bytes) -> Event:
     try:
         event = Message(payload)
-        (wall_time,) = struct.unpack("<d", struct.pack("<Q", event.one(1)))
-        (step,) = struct.unpack("<q", struct.pack("<Q", event.one(2)))
+        (wall_time,) = struct.unpack("<d", struct.pack("<Q", event.field(1)))
+        (step,) = struct.unpack("<q", struct.pack("<Q", event.field(2)))
         scalars = tuple(
-            (value.one(1, b"").decode(), number)
+            (value.field(1, b"").decode(), number)
             for summary in event.children(5)
             for value in summary.children(1)
             if (number := _scalar(value)) is not None
@@ -90,27 +90,27 @@ def parse_event(payload: bytes) -> Event:
 
 def _scalar(value: Message) -> float | None:
     if value.all(2):
-        return float(struct.unpack("<f", struct.pack("<I", value.one(2)))[0])
+        return float(struct.unpack("<f", struct.pack("<I", value.field(2)))[0])
     # Other plugins, such as hparams, fill the tensor with a placeholder.
-    plugin = Message(Message(value.one(9, b"")).one(1, b"")).one(1, b"")
-    tensor = Message(value.one(8, b""))
-    kind = DTYPES.get(tensor.one(1), "")
-    sizes = [dimension.one(1) for dimension in Message(tensor.one(2, b"")).children(2)]
+    plugin = Message(Message(value.field(9, b"")).field(1, b"")).field(1, b"")
+    tensor = Message(value.field(8, b""))
+    kind = DTYPES.get(tensor.field(1), "")
+    sizes = [dimension.field(1) for dimension in Message(tensor.field(2, b"")).children(2)]
     single = not sizes or (plugin == b"scalars" and set(sizes) == {1})
     if plugin not in (b"", b"scalars") or kind not in _VALUE_FIELDS or not single:
         return None
-    content = tensor.one(4, b"") or _listed_value(tensor, kind)
+    content = tensor.field(4, b"") or _listed_value(tensor, kind)
     (number,) = np.frombuffer(content, kind)
     return float(number)
 
 
 def _listed_value(tensor: Message, kind: str) -> bytes:
     """The bytes of the value in a tensor's repeated field. None there means zero."""
-    stored = tensor.one(_VALUE_FIELDS[kind]) or 0
+    stored = tensor.field(_VALUE_FIELDS[kind]) or 0
     if isinstance(stored, bytes):
         if kind in ("float32", "float64"):
             return stored
-        stored = Message(b"\x08" + stored).one(1)  # One packed varint.
+        stored = Message(b"\x08" + stored).field(1)  # One packed varint.
     return struct.pack("<Q", stored)[: np.dtype(kind).itemsize]
 
 
@@ -144,9 +144,9 @@ class EventsSource(FileSource):
     def list_files(self) -> Listing:
         # A log folder also holds checkpoints and graphs. They go before the files are shared out.
         listing = list_inputs(self.path, self._outputs)
-        files = found = listing.files
-        if any(is_event_file(file.path) for file in found):
-            files = [file for file in found if is_event_file(file.path) or file.path in self.path]
+        files = listed = listing.files
+        if any(is_event_file(file.path) for file in listed):
+            files = [file for file in listed if is_event_file(file.path) or file.path in self.path]
         return Listing(self._own_share(files), None, listing.partition_types)
 
     def plan_files(self, listing: Listing) -> SourcePlan:

@@ -19,7 +19,7 @@ def as_json(field: pa.Field) -> bool:
 
 
 def _fits(kind: pa.DataType, spelling: Spelling, depth: int, in_struct: bool, gaps: bool) -> bool:
-    gaps = gaps or bool(depth and spelling.missing)
+    gaps = gaps or bool(depth and spelling.null_forms)
     if pa.types.is_map(kind):
         kind = pa.list_(pa.struct([kind.key_field, kind.item_field]))
     if is_list(kind):

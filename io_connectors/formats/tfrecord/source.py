@@ -125,7 +125,7 @@ class TFRecordSource(FileSource):
             schema, guessed = pa.schema({RAW_COLUMN: pa.binary()}), _any_likely(splits)
             return SourcePlan(schema=schema, splits=splits, inputs={}, guessed=guessed)
         findings, partial = self._sample(
-            [own for own in splits if not (own.is_likely and own.start)]
+            [split for split in splits if not (split.is_likely and split.start)]
         )
         return self._inferred(splits, findings, partial or _any_likely(splits))
 
@@ -223,14 +223,14 @@ class TFRecordSource(FileSource):
             walking._searches = False
             return walking.plan_files(self.list_files())
         total, before, splits = Findings(), Counter[str | None](), list[Any](plan.splits)
-        for number, (split, found) in enumerate(zip(splits, findings, strict=True)):
-            total.extend(found, self.max_features)
+        for number, (split, survey) in enumerate(zip(splits, findings, strict=True)):
+            total.extend(survey, self.max_features)
             if split.is_likely:
-                first, rows = before[split.file], None if self.max_bad_rows else found.records
+                first, rows = before[split.file], None if self.max_bad_rows else survey.records
                 splits[number] = dataclasses.replace(
                     split, is_likely=False, first_record=first, rows=rows
                 )
-                before[split.file] += found.records
+                before[split.file] += survey.records
         if splits and splits[0].raw:
             return dataclasses.replace(plan, splits=splits, guessed=False)
         return self._inferred(splits, total, guessed=False)

@@ -70,5 +70,5 @@ def likely_cuts(file: InputFile, split_bytes: int, max_record_bytes: int) -> lis
                 return None
             size *= 8
 
-    found = storage.in_parallel(first_from, range(split_bytes, file.size, split_bytes), file.path)
-    return None if None in found else sorted({0, file.size, *filter(None, found)})
+    cuts = storage.in_parallel(first_from, range(split_bytes, file.size, split_bytes), file.path)
+    return None if None in cuts else sorted({0, file.size, *filter(None, cuts)})

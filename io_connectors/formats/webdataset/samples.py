@@ -130,7 +130,9 @@ def _add(
     is_wanted: bool,
     max_bytes: int,
 ) -> None:
-    if not member.name.isascii() and any("\ud800" <= own <= "\udfff" for own in member.name):
+    if not member.name.isascii() and any(
+        "\ud800" <= character <= "\udfff" for character in member.name
+    ):
         sample.problem = "its name is not UTF-8"
         return
     if extension in sample.members:

@@ -172,9 +172,11 @@ class WebDatasetSink(RowSink, KeepsJson, ValidatesRows):
             yield batch
 
 
-def _validated(vet: RowValidator, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+def _validated(
+    validate: RowValidator, batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
     for batch in batches:
-        for _, error in vet(batch):
+        for _, error in validate(batch):
             raise error
         yield batch
 

@@ -106,14 +106,14 @@ class WebDatasetSource(FileSource):
     def plan_files(self, listing: Listing) -> SourcePlan:
         size = self.split_size(listing)
         by_file = storage.in_parallel(
-            lambda own: self._splits(own, size), listing.files, self.path[0]
+            lambda file: self._splits(file, size), listing.files, self.path[0]
         )
         splits = list(itertools.chain(*by_file))
         if manifest := listing.manifest:
             return self._as_written(splits, manifest)
         sampled = splits[:: max(1, len(splits) // _SAMPLED_FILES)]
-        found = [self._extensions(split, _SAMPLED_ROWS) for split in sampled]
-        return self._inferred(splits, found, guessed=True)
+        surveys = [self._extensions(split, _SAMPLED_ROWS) for split in sampled]
+        return self._inferred(splits, surveys, guessed=True)
 
     def _as_written(self, splits: Sequence[TarSplit], manifest: Manifest) -> SourcePlan:
         schema = manifest.arrow_schema
@@ -159,18 +159,18 @@ class WebDatasetSource(FileSource):
         ]
 
     def _extensions(self, split: TarSplit, rows: int | None = None) -> set[str]:
-        found: set[str] = set()
+        extensions: set[str] = set()
         context = Tolerant() if self.max_bad_rows else Context()
         with contextlib.closing(self._samples(split, (), context)) as samples:
             for sample in itertools.islice(samples, rows):
-                found |= sample.members.keys()
-                if len(found) > _MOST_EXTENSIONS:
+                extensions |= sample.members.keys()
+                if len(extensions) > _MOST_EXTENSIONS:
                     raise DataError(
                         f"it has over {_MOST_EXTENSIONS:,} extensions. A key ends at its name's "
                         "first dot, so rename files that have dots in their keys.",
                         file=split.file,
                     )
-        return found
+        return extensions
 
     def survey(self, split: Any) -> set[str]:
         return self._extensions(split)
@@ -179,14 +179,17 @@ class WebDatasetSource(FileSource):
         return self._inferred(plan.splits, findings, guessed=False)
 
     def _inferred(
-        self, splits: Sequence[Any], found: Iterable[set[str]], guessed: bool
+        self, splits: Sequence[Any], surveys: Iterable[set[str]], guessed: bool
     ) -> SourcePlan:
-        extensions = sorted(set[str]().union(*found))
+        extensions = sorted(set[str]().union(*surveys))
         if self.members and guessed:
             if not by_extension(self.members).keys() <= set(extensions):
                 return self._inferred(splits, map(self._extensions, splits), guessed=False)
             guessed = False
-        types = {own: _TYPES.get(own.rpartition(".")[2], pa.binary()) for own in extensions}
+        types = {
+            extension: _TYPES.get(extension.rpartition(".")[2], pa.binary())
+            for extension in extensions
+        }
         splits = [dataclasses.replace(split, is_guessed=guessed) for split in splits]
         plan = self._plan(splits, dict(zip(types, types, strict=True)), types, KEY, pa.string())
         return dataclasses.replace(plan, guessed=guessed)
@@ -204,13 +207,13 @@ class WebDatasetSource(FileSource):
             reason = f"no sample has a member .{unknown[0]}. {suggestion(unknown[0], types)}"
             raise ConfigError(reason, key="members")
         fields = ({key: key_type} if key else {}) | {
-            name: types[own] for own, name in members.items()
+            name: types[extension] for extension, name in members.items()
         }
         for field in parse_schema(self.declared or {}):
             require_column(pa.schema(fields), field.name, ("schema", field.name))
             fields[field.name] = field.type
-        own = [dataclasses.replace(split, key=key, columns=members) for split in splits]
-        return SourcePlan(schema=pa.schema(fields), splits=own, inputs={})
+        planned = [dataclasses.replace(split, key=key, columns=members) for split in splits]
+        return SourcePlan(schema=pa.schema(fields), splits=planned, inputs={})
 
     def _samples(
         self, split: TarSplit, wanted: Container[str], context: Context
@@ -226,12 +229,12 @@ class WebDatasetSource(FileSource):
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        wanted = {own for own, name in split.columns.items() if name in schema.names}
+        wanted = {extension for extension, name in split.columns.items() if name in schema.names}
         first, partial = split.first_row, dict[str, set[str]]()
         batch_bytes = resources.sizes().batch
         for samples in groups(self._samples(split, wanted, context), _size_of, batch_bytes):
             if split.is_guessed and any(
-                one.members.keys() - split.columns.keys() for one in samples
+                sample.members.keys() - split.columns.keys() for sample in samples
             ):
                 raise WrongGuessError(f"{split.file}: a sample has a new extension.")
             if not split.is_ours:
@@ -251,7 +254,7 @@ class WebDatasetSource(FileSource):
                     )
             first += len(samples)
             batch = pa.RecordBatch.from_arrays(columns, schema=schema).filter(
-                [not one.problem for one in samples]
+                [not sample.problem for sample in samples]
             )
             if batch.num_rows:
                 yield batch
@@ -280,7 +283,7 @@ def _check_partial(
 
 
 def _lacks_a_column(sample: Sample, split: TarSplit) -> bool:
-    return len({split.columns.get(own) for own in sample.members} - {None}) < len(
+    return len({split.columns.get(extension) for extension in sample.members} - {None}) < len(
         {*split.columns.values()}
     )
 
@@ -292,19 +295,22 @@ def _size_of(sample: Sample) -> int:
 def _column(samples: Sequence[Sample], field: pa.Field, split: TarSplit) -> pa.Array:
     """Notes on a sample what is wrong with its value."""
     if field.name == split.key:
-        keys = pa.array([None if one.problem else one.key for one in samples], pa.string())
+        keys = pa.array([None if sample.problem else sample.key for sample in samples], pa.string())
         return (unescaped(keys) if split.is_ours else keys).cast(field.type)
-    extensions = [own for own, name in split.columns.items() if name == field.name]
+    extensions = [extension for extension, name in split.columns.items() if name == field.name]
     contents = [
-        next((one.members[own] for own in extensions if own in one.members), None)
-        for one in samples
+        next(
+            (sample.members[extension] for extension in extensions if extension in sample.members),
+            None,
+        )
+        for sample in samples
     ]
     if field.type == pa.binary():
         return pa.array(contents, field.type)
     texts = pa.array(
         [
-            _text(content, one, extensions[0])
-            for content, one in zip(contents, samples, strict=True)
+            _text(content, sample, extensions[0])
+            for content, sample in zip(contents, samples, strict=True)
         ],
         pa.string(),
     )

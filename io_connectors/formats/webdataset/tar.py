@@ -18,8 +18,10 @@ _BYTES = pa.large_binary()
 
 
 def joined(*parts: pa.Array | bytes, nulls: str = "emit_null") -> pa.Array:
-    own = (pa.scalar(part, _BYTES) if isinstance(part, bytes) else part for part in (*parts, b""))
-    return pc.binary_join_element_wise(*own, null_handling=nulls)
+    operands = (
+        pa.scalar(part, _BYTES) if isinstance(part, bytes) else part for part in (*parts, b"")
+    )
+    return pc.binary_join_element_wise(*operands, null_handling=nulls)
 
 
 def members(names: pa.Array, contents: pa.Array) -> pa.Array:

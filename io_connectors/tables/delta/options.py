@@ -68,8 +68,8 @@ class DeltaOptions(Options, Store):
     def locate_remote(self, location: str) -> tuple[Any, str]:
         from deltalake.fs import DeltaStorageHandler
 
-        if not _has_own_runtime() and (found := on_s3(location, resolved(self.storage_options))):
-            return found
+        if not _has_own_runtime() and (remote := on_s3(location, resolved(self.storage_options))):
+            return remote
         _require_own_runtime()
         inside = location.startswith(f"{self.table}/")
         root = self.table if inside else location.rpartition("/")[0]

@@ -181,9 +181,9 @@ class DeltaSink(FileTableSink, DeltaOptions):
         properties = transaction.CommitProperties(app_transactions=marks, max_commit_retries=0)
         actions: list[Any] = [
             transaction.AddAction(
-                one.path, one.size, one.partition_texts, now, True, one.statistics
+                file.path, file.size, file.partition_texts, now, True, file.statistics
             )
-            for one in change.files
+            for file in change.files
         ]
         if table and ticket.mode == "overwrite_partitions":
             # Readers of the change feed need a removed file's size and partition.
@@ -285,7 +285,11 @@ def _statistics(rows: pa.Table) -> str:
         "numRecords": len(rows),
         "nullCount": {field.name: rows[field.name].null_count for field in flat},
         **{
-            f"{end}Values": {name: one[end] for name, one in bounds.items() if one[end] is not None}
+            f"{end}Values": {
+                name: extremes[end]
+                for name, extremes in bounds.items()
+                if extremes[end] is not None
+            }
             for end in ("min", "max")
         },
     }

@@ -50,7 +50,7 @@ class DeltaSource(FileTableSource, DeltaOptions):
             self.require_known(table.protocol().reader_features, _READER_FEATURES)
             mapping = table.metadata().configuration.get("delta.columnMapping.mode", "none")
             identify = functools.partial(_identify, mapping=mapping)
-            columns = [column_of(one, identify) for one in pa.schema(table.schema().to_arrow())]
+            columns = [column_of(field, identify) for field in pa.schema(table.schema().to_arrow())]
             keys = table.metadata().partition_columns
             kinds = {column.name: column.type for column in columns if column.name in keys}
             selection, deletes, files = Selection(self.label, self.partition, kinds), None, []
@@ -95,7 +95,7 @@ class _Deletes:
         # deltalake spells the table's root in its own way, so go by the longest common ending.
         def shared_ending(candidate: tuple[str, int]) -> int:
             pairs = zip(reversed(candidate[0]), reversed(path), strict=False)
-            return next((n for n, (one, other) in enumerate(pairs) if one != other), len(path))
+            return next((n for n, (first, other) in enumerate(pairs) if first != other), len(path))
 
         _, number = max(self._by_name[path.rpartition("/")[2]], key=shared_ending)
         return np.flatnonzero(~self._kept[number].values.to_numpy(zero_copy_only=False))

@@ -51,7 +51,7 @@ def _sqlite_entry(options: IcebergOptions) -> tuple[str, str] | None:
             "where table_namespace = ? and table_name = ?",
             options.identifier.rsplit(".", 1),
         ).fetchall()
-    entries = [one for one in entries if options.properties.get("name") in (None, one[0])]
+    entries = [entry for entry in entries if options.properties.get("name") in (None, entry[0])]
     if len(entries) > 1:
         names = ", ".join(sorted(name for name, _ in entries))
         raise ConfigError(f"several catalogs have this table ({names}). Set `name`.", key="catalog")
@@ -117,8 +117,8 @@ def metadata_names(options: IcebergOptions) -> list[str]:
     if options.table.endswith(".metadata.json"):
         return []
     files, folder = options.locate(f"{options.table}/metadata")
-    found = files.get_file_info(pyarrow.fs.FileSelector(folder, allow_not_found=True))
-    return [file.base_name for file in found]
+    listed = files.get_file_info(pyarrow.fs.FileSelector(folder, allow_not_found=True))
+    return [file.base_name for file in listed]
 
 
 def file_io(options: IcebergOptions, location: str) -> Any:

@@ -60,7 +60,9 @@ class IcebergLayout(Layout):
         )
         # Nested fields keep their names, which readers ignore in favour of the ids.
         renamed = zip(self.table_schema.fields, names, strict=True)
-        written = type(stored)(*(one.model_copy(update={"name": name}) for one, name in renamed))
+        written = type(stored)(
+            *(column.model_copy(update={"name": name}) for column, name in renamed)
+        )
         statistics = arrow_io.data_file_statistics_from_parquet_metadata(
             footers[0],
             arrow_io.compute_statistics_plan(written, self.settings),
@@ -83,7 +85,7 @@ class IcebergLayout(Layout):
 def layout_of(schema: Any, spec: Any, properties: dict[str, str]) -> IcebergLayout:
     return IcebergLayout(
         schema=arrow_io.schema_to_pyarrow(schema),
-        partition_by=[_spelt(field, schema) for field in spec.fields],
+        partition_by=[_partition_term(field, schema) for field in spec.fields],
         table_schema=schema,
         spec=spec,
         settings={
@@ -94,7 +96,7 @@ def layout_of(schema: Any, spec: Any, properties: dict[str, str]) -> IcebergLayo
     )
 
 
-def _spelt(field: Any, schema: Any) -> str:
+def _partition_term(field: Any, schema: Any) -> str:
     column = schema.find_column_name(field.source_id)
     name, _, width = str(field.transform).removesuffix("]").partition("[")
     return column if name == "identity" else f"{name}({width + ', ' if width else ''}{column})"

@@ -127,6 +127,6 @@ class Scan:
         )
 
     def _deleted(self, task: Any) -> NDArray[np.int64]:
-        found = (self._deletes_in(file).get(task.file.file_path) for file in task.delete_files)
-        positions = [some.to_numpy().astype(np.int64) for some in found if some is not None]
+        deletes = (self._deletes_in(file).get(task.file.file_path) for file in task.delete_files)
+        positions = [some.to_numpy().astype(np.int64) for some in deletes if some is not None]
         return np.concatenate([np.empty(0, np.int64), *positions])

@@ -147,7 +147,9 @@ class IcebergSink(FileTableSink, IcebergOptions):
         from pyiceberg.table.snapshots import ancestors_of
 
         def noted(snapshots: Any) -> list[str]:
-            notes = (one.summary.additional_properties for one in snapshots if one.summary)
+            notes = (
+                snapshot.summary.additional_properties for snapshot in snapshots if snapshot.summary
+            )
             return [note[_LATEST_ENTRY] for note in notes if _LATEST_ENTRY in note]
 
         # The property outlives the expiry of its snapshot, but does not follow a rollback.

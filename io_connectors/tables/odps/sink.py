@@ -54,7 +54,7 @@ class OdpsSink(Sink, OdpsOptions, Forecasts, DryRuns):
         return DryRunSink(table=self, allow_empty=self.allow_empty)
 
     def _wanted(self) -> Partition:
-        named = [one for one in (self.address.partition, *(self.partition or ())) if one]
+        named = [part for part in (self.address.partition, *(self.partition or ())) if part]
         if len(named) > 1:
             raise ConfigError("a write takes one partition, named once.", key="partition")
         return named[0] if named else {}
@@ -85,8 +85,8 @@ class OdpsSink(Sink, OdpsOptions, Forecasts, DryRuns):
         carried = [pa.field(key, pa.string()) for key in keys if key in names]
         check_fits(given, pa.schema([*stored, *carried]), self.destination)
         if keys and not self.create_partition:
-            for found in service.partitions(table, partition):
-                selection.takes(dict(found.partition_spec.items()))
+            for existing in service.partitions(table, partition):
+                selection.takes(dict(existing.partition_spec.items()))
             try:
                 selection.require_all_found()
             except DataError:

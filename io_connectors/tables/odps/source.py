@@ -65,12 +65,15 @@ class OdpsSource(TableSource, OdpsOptions):
         selection = Selection(self.address.url(), wanted, dict.fromkeys(keys, pa.string()))
         if not keys:
             return [({}, table)]
-        found = {
+        by_values = {
             tuple(stored.partition_spec.values()): stored
             for request in wanted or [{}]
             for stored in service.partitions(table, request)
         }
-        leaves = [(dict(zip(keys, values, strict=True)), found[values]) for values in sorted(found)]
+        leaves = [
+            (dict(zip(keys, values, strict=True)), by_values[values])
+            for values in sorted(by_values)
+        ]
         leaves = [leaf for leaf in leaves if selection.takes(leaf[0])]
         selection.require_all_found()
         return leaves

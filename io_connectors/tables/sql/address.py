@@ -43,8 +43,10 @@ def parse_url(url: str) -> Address:
         rest = f"{login[1].replace('@', '%40')}@{login[3]}"
         secrets.append(f"password={login[2]}")
     place, _, query = rest.partition("?")
-    settings = [one for one in query.split("&") if one and not _SECRET_KEY.match(one)]
-    secrets += [one for one in query.split("&") if _SECRET_KEY.match(one)]
+    settings = [
+        setting for setting in query.split("&") if setting and not _SECRET_KEY.match(setting)
+    ]
+    secrets += [setting for setting in query.split("&") if _SECRET_KEY.match(setting)]
     pairs = (secret.partition("=") for secret in secrets)
     return Address(
         f"postgresql://{place}?{'&'.join(settings)}".removesuffix("?"),

@@ -38,7 +38,7 @@ def cut(
         return Ranges([(order, rows)], _row_bytes(database, session, columns, ""))
     key = f"s.{quoted(by)}"
     row_bytes = _row_bytes(database, session, columns, f"order by {key}")
-    whole = pa.types.is_integer(next(one.kind for one in columns if one.name == by))
+    whole = pa.types.is_integer(next(column.kind for column in columns if column.name == by))
     ends = f"min({key}), max({key})" if whole else "0.5, 0.5"
     counts = f"select count(*), count({key}), {ends} from {source}"
     rows, keyed, low, high = session.row(counts, parameters)
@@ -77,7 +77,7 @@ def _quantiles(database: Database, session: Session, key: str, step: int) -> lis
 def _row_bytes(database: Database, session: Session, columns: list[Column], order: str) -> int:
     """From a sample, to a power of two, so that which rows are sampled seldom matters."""
     sample = f"select * from {database.selection.sql} {order} limit {SAMPLE_ROWS}"
-    means = (f"cast(avg({database.bytes_of(quoted(one.name))}) as float)" for one in columns)
+    means = (f"cast(avg({database.bytes_of(quoted(column.name))}) as float)" for column in columns)
     sql = f"select {', '.join(means)} from ({sample}) as s"
     size = sum(4 + (mean or 0) for mean in session.row(sql, database.selection.parameters))
     return 1 << int(size * 0.7).bit_length()

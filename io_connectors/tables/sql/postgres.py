@@ -43,8 +43,8 @@ class Postgres(Database):
     def connect(self, snapshot: str | None = None) -> Session:
         import adbc_driver_postgresql
 
-        place, _, own = self.address.public.partition("?")
-        settings = ["connect_timeout=30", own, "client_encoding=UTF8", *self.address.secrets]
+        place, _, query = self.address.public.partition("?")
+        settings = ["connect_timeout=30", query, "client_encoding=UTF8", *self.address.secrets]
         url = f"{place}?{'&'.join(filter(None, settings))}"
         with contextlib.ExitStack() as on_failure:
             session = on_failure.enter_context(Session(adbc_driver_postgresql.connect(url)))
@@ -72,24 +72,28 @@ class Postgres(Database):
 
     def _column(self, session: Session, field: pa.Field) -> Column:
         name, notes = quoted(field.name), field.metadata or {}
-        own = notes.get(b"POSTGRESQL:type", b"").decode()
+        server_type = notes.get(b"POSTGRESQL:type", b"").decode()
         text = Column(field.name, pa.string(), f"{name}::text")
         if field.name in self.as_text:
             return text
-        if own in ("numeric", "money") and field.name in self.as_float:
+        if server_type in ("numeric", "money") and field.name in self.as_float:
             return Column(field.name, pa.float64(), f"{name}::numeric::float8")
-        if own in ("numeric", "money"):
+        if server_type in ("numeric", "money"):
             return self._decimal(session, field.name, int(notes.get(b"POSTGRESQL:typmod", -1)))
-        if own == "oid":
+        if server_type == "oid":
             return Column(field.name, pa.int64(), f"{name}::int8")
         if is_list(field.type):
             # The driver would flatten them.
             if (self._measure(session, f"max(array_ndims({name}))")[0] or 0) > 1:
                 warning = f"column '{field.name}' is text, since its arrays have two dimensions."
                 return Column(field.name, pa.string(), text.expression, warning=warning)
-            if own.removeprefix("_") not in _PLAIN:
+            if server_type.removeprefix("_") not in _PLAIN:
                 return Column(field.name, pa.list_(pa.string()), f"{name}::text[]")
-        return Column(field.name, field.type, name) if own.removeprefix("_") in _PLAIN else text
+        return (
+            Column(field.name, field.type, name)
+            if server_type.removeprefix("_") in _PLAIN
+            else text
+        )
 
     def _decimal(self, session: Session, column: str, modifier: int) -> Column:
         value = f"{quoted(column)}::numeric"
@@ -115,10 +119,10 @@ class Postgres(Database):
     def batches(
         self, session: Session, split: KeyRange, columns: Sequence[Column]
     ) -> Generator[pa.RecordBatch]:
-        listed = ", ".join(f"{one.expression} as {quoted(one.name)}" for one in columns)
+        listed = ", ".join(f"{column.expression} as {quoted(column.name)}" for column in columns)
         sql = f"select {listed} from {self.selection.sql} {split.clause}"
         for batch in self._stream(session, sql, split.batch_rows):
-            batch = batch.rename_columns([one.name for one in columns])
+            batch = batch.rename_columns([column.name for column in columns])
             for column, values in zip(columns, batch.columns, strict=True):
                 if pa.types.is_decimal(column.kind):
                     self._require_numbers(values, column.name)

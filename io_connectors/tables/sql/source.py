@@ -155,16 +155,22 @@ class SqlSource(Source, HoldsSnapshot):
         return self._described(plan, columns, database)
 
     def _described(self, plan: SourcePlan, columns: list[Column], database: Database) -> SourcePlan:
-        declared, own = self._declared(), pa.schema([(one.name, one.kind) for one in columns])
+        declared, stored = (
+            self._declared(),
+            pa.schema([(column.name, column.kind) for column in columns]),
+        )
         return dataclasses.replace(
             plan,
-            schema=planned_schema(own, declared, database.address.public),
+            schema=planned_schema(stored, declared, database.address.public),
             warnings=[c.warning for c in columns if c.warning and c.name not in declared.names],
         )
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
         database, declared, wanted = self._database(), self._declared().names, set(schema.names)
-        columns, unreported = [one for one in split.columns if one.name in wanted], split.size
+        columns, unreported = (
+            [column for column in split.columns if column.name in wanted],
+            split.size,
+        )
         with (
             database.reporting(),
             database.connect(split.snapshot) as session,
@@ -187,7 +193,9 @@ class SqlSource(Source, HoldsSnapshot):
         with database.reporting(), database.connect() as session:
             columns = database.revised(session, plan.schema, findings)
         ranges: Sequence[Any] = plan.splits
-        splits = [dataclasses.replace(one, columns=columns, guessed=False) for one in ranges]
+        splits = [
+            dataclasses.replace(key_range, columns=columns, guessed=False) for key_range in ranges
+        ]
         revised = dataclasses.replace(plan, splits=splits, guessed=False)
         return self._described(revised, columns, database)
 

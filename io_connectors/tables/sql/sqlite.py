@@ -72,15 +72,15 @@ class Sqlite(Database):
         return self.revised(session, stored, [sample])
 
     def survey(self, session: Session, split: KeyRange) -> Any:
-        return self._classes(session, [one.name for one in split.columns], split.clause)
+        return self._classes(session, [column.name for column in split.columns], split.clause)
 
     def _classes(self, session: Session, names: Sequence[str], clause: str) -> list[set[str]]:
         """The storage classes in each column. An integer that no float holds is `wide`."""
-        found = (
+        aggregates = (
             f"group_concat(distinct iif({_WIDE.format(name)}, 'wide', typeof({name})))"
             for name in map(quoted, names)
         )
-        sql = f"select {', '.join(found)} from (select * from {self.selection.sql} {clause})"
+        sql = f"select {', '.join(aggregates)} from (select * from {self.selection.sql} {clause})"
         texts = session.row(sql, self.selection.parameters)
         return [set((text or "null").split(",")) - {"null"} for text in texts]
 
@@ -99,7 +99,7 @@ class Sqlite(Database):
         )
         names, kinds = session.table(sql, [self.selection.table or ""]).to_pydict().values()
         return {
-            name: next((own for part, own in _AFFINITIES.items() if part in kind), None)
+            name: next((candidate for part, candidate in _AFFINITIES.items() if part in kind), None)
             for name, kind in zip(names, kinds, strict=True)
         }
 
@@ -117,9 +117,15 @@ class Sqlite(Database):
         if classes <= {"integer", "real"}:
             return Column(column, pa.float64(), name, _WIDE.format(name) * (affinity != "real"))
         if classes in ({"text"}, {"blob"}):
-            (own,) = classes
-            other = "" if affinity == own == "text" else f"typeof({name}) not in ('{own}', 'null')"
-            return Column(column, pa.string() if own == "text" else pa.binary(), name, other)
+            (storage_class,) = classes
+            other = (
+                ""
+                if affinity == storage_class == "text"
+                else f"typeof({name}) not in ('{storage_class}', 'null')"
+            )
+            return Column(
+                column, pa.string() if storage_class == "text" else pa.binary(), name, other
+            )
         mix = " and ".join(sorted(classes)).replace("wide", "very large integer")
         if "blob" in classes:
             warning = f"column '{column}' is bytes, since it holds {mix} values."
@@ -133,7 +139,7 @@ class Sqlite(Database):
         misfit = (
             WrongGuessError("a column holds another type") if split.guessed else self._changed()
         )
-        flags = [f"({one.misfit})" for one in columns if one.misfit]
+        flags = [f"({column.misfit})" for column in columns if column.misfit]
         any_flag = [Column("", pa.int64(), f"max(0, {', '.join(flags)})")] if flags else []
         try:
             for batch in self._stream(session, split, [*columns, *any_flag], misfit):
@@ -141,11 +147,11 @@ class Sqlite(Database):
                     raise misfit
                 arrays = [
                     pa.nulls(len(values))
-                    if one.kind == pa.null()
-                    else self._valid(values, one, split)
-                    for one, values in zip(columns, batch.columns, strict=False)
+                    if column.kind == pa.null()
+                    else self._valid(values, column, split)
+                    for column, values in zip(columns, batch.columns, strict=False)
                 ]
-                yield pa.record_batch(arrays, [one.name for one in columns])
+                yield pa.record_batch(arrays, [column.name for column in columns])
         except OSError as failure:
             raise misfit if "Type mismatch" in str(failure) else failure from None
         if split.snapshot[:1].isdigit() and split.snapshot != self._version():
@@ -164,9 +170,9 @@ class Sqlite(Database):
     def _stream(
         self, session: Session, split: KeyRange, columns: Sequence[Column], misfit: Exception
     ) -> Iterator[pa.RecordBatch]:
-        listed = ", ".join(one.expression for one in columns)
+        listed = ", ".join(column.expression for column in columns)
         sql = f"select {listed} from {self.selection.sql} {split.clause}"
-        kinds = [one.kind if one.kind in _EXAMPLES else pa.int64() for one in columns]
+        kinds = [column.kind if column.kind in _EXAMPLES else pa.int64() for column in columns]
         options = {"adbc.sqlite.query.batch_rows": str(split.batch_rows)}
         # The driver types a column by its first values. If those are null, it needs an example.
         examples = ", ".join(_EXAMPLES[kind] for kind in kinds)

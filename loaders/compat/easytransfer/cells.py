@@ -60,7 +60,7 @@ def parsed(cells: pa.Array, field: pa.Field, file: str, before: int) -> pa.Array
     return values.fill_null(pa.scalar([0] if is_list(field.type) else 0, field.type))
 
 
-def spelled(values: pa.Array, name: str, separators: str = ",;") -> pa.Array:
+def to_text(values: pa.Array, name: str, separators: str = ",;") -> pa.Array:
     """Each value as a `large_string` cell: `1,2` for a list, `1,2;3,4` for a list of lists."""
     if values.null_count:
         raise DataError("a value is None, which a cell cannot show. Replace it.", column=name)
@@ -69,7 +69,7 @@ def spelled(values: pa.Array, name: str, separators: str = ",;") -> pa.Array:
         nested = is_list(kind.value_type)
         if nested and len(separators) < 2:
             raise DataError("lists nest more than two deep. Flatten them.", column=name)
-        items = spelled(values.flatten(), name, ",")
+        items = to_text(values.flatten(), name, ",")
         mark = ";" if nested else ","
         if pc.match_substring(items, mark).true_count:
             raise DataError(f"a list item holds '{mark}', which would split it.", column=name)

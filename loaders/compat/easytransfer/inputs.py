@@ -81,7 +81,7 @@ def _table_text(column: pa.Array, name: str) -> pa.Array:
         return column.view(pa.string())
     # Through text, a typed column meets the same checks as a cell, and null is an empty cell.
     valid = np.array(column.is_valid())
-    text = cells.spelled(column.drop_null(), name).cast(pa.string())
+    text = cells.to_text(column.drop_null(), name).cast(pa.string())
     return with_nulls(text, valid)
 
 

@@ -49,7 +49,7 @@ class Stage(abc.ABC):
     ) -> None:
         require_at_least(1, thread_num=thread_num, batch_size=batch_size)
         self.job_name, self.input_queue, self.output_queue = job_name, input_queue, output_queue
-        self._queues = [one for one in (input_queue, output_queue) if one is not None]
+        self._queues = [given for given in (input_queue, output_queue) if given is not None]
         self._gathered, self._running = batch_size, thread_num
         self._threads: list[threading.Thread] = []
         self._taking, self._leaving = threading.Lock(), threading.Lock()
@@ -116,8 +116,8 @@ class Stage(abc.ABC):
                     self._put(END)
         except BaseException as failure:
             self._failure = self._failure or failure
-            for one in self._queues:
-                _broken.setdefault(one, failure)
+            for attached in self._queues:
+                _broken.setdefault(attached, failure)
 
     def _check(self) -> None:
         for failure in (self._failure, *map(_broken.get, self._queues)):

@@ -108,7 +108,7 @@ class CSVWriter(_FileWriter):
     """Writes tab-separated text with no header and no quoting."""
 
     def _write(self, columns: dict[str, pa.Array]) -> None:
-        texts = [cells.spelled(column, name) for name, column in columns.items()]
+        texts = [cells.to_text(column, name) for name, column in columns.items()]
         for name, text in zip(columns, texts, strict=True):
             if may_hold(text, "\t\r\n"):
                 reason = "a value holds a tab or a line break, which would break its row."
@@ -191,6 +191,6 @@ class OdpsTableWriter(_Writer):
             sink.commit(ticket, [sink.write(ticket, 0, pa.ipc.open_stream(spool), _Warning())])
 
     def _write(self, columns: dict[str, pa.Array]) -> None:
-        texts = [cells.spelled(column, name).cast(pa.string()) for name, column in columns.items()]
+        texts = [cells.to_text(column, name).cast(pa.string()) for name, column in columns.items()]
         with storage.reporting("spill to", tempfile.gettempdir()):
             self._spool.write_batch(pa.record_batch(texts, schema=self._schema))
