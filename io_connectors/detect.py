@@ -63,14 +63,15 @@ def _location_key(format: str) -> str:
 def _is_checkpoint(path: str) -> bool:
     if storage.is_on_web(path):
         return path.endswith(".index")
-    place = absolute(path)
-    if storage.is_folder(place):
-        names = storage.children(place)
+    full_path = absolute(path)
+    if storage.is_folder(full_path):
+        names = storage.children(full_path)
         return "saved_model.pb" in names or bool(_checkpoints_among(names))
-    prefix = place.removesuffix(".index")
+    prefix = full_path.removesuffix(".index")
     if not storage.exists(f"{prefix}.index"):
         return False
-    return storage.name_of(prefix) in _checkpoints_among(storage.children(storage.parent_of(place)))
+    siblings = storage.children(storage.parent_of(full_path))
+    return storage.name_of(prefix) in _checkpoints_among(siblings)
 
 
 def _is_megatron(path: str) -> bool:

@@ -111,7 +111,7 @@ class Dataset:
         """What PyTorch's `DataLoader` asks for in place of single rows."""
         return self.take(rows, output="python")
 
-    # And Grain.
+    # Grain's name for the same call.
     _getitems = __getitems__
 
     def take(self, rows: Any, output: Literal["numpy", "arrow", "python"] = "numpy") -> Any:

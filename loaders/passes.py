@@ -38,7 +38,7 @@ class PassOptions(Options):
 
 
 class Batches:
-    """An iterator over one epoch, whose place can be saved and restored."""
+    """An iterator over one epoch, whose position can be saved and restored."""
 
     def __init__(self, data: Dataset, options: PassOptions) -> None:
         if options.rank >= options.world_size or options.worker >= options.num_workers:
@@ -55,11 +55,11 @@ class Batches:
 
     def __next__(self) -> Any:
         if self._running is None:
-            place = self._data, self._options, self._given
+            position = self._data, self._options, self._given
             self._running = (
-                _with_last_halved(*place, whole=not self._halves_last)
+                _with_last_halved(*position, whole=not self._halves_last)
                 if self._needs_step
-                else _batches(*place)
+                else _batches(*position)
             )
         try:
             batch = next(self._running)
@@ -73,7 +73,7 @@ class Batches:
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        """The place reached, as plain JSON values."""
+        """The position reached, as plain JSON values."""
         return {
             "format_version": _STATE_VERSION,
             "dataset": self._data._identity,

@@ -18,11 +18,11 @@ from recordmill.batches import list_items, list_offsets, map_entries, with_nulls
 from recordmill.scalar_casts import RULES, Allow, LossError, family
 from recordmill.schema import is_list, standard_type, type_name
 
-__all__ = ["Allow", "LossError", "NullError", "Place", "cast", "cast_batch", "cast_revision"]
+__all__ = ["Allow", "KeyPath", "LossError", "NullError", "cast", "cast_batch", "cast_revision"]
 
-Place = tuple[str | None, ...]
+KeyPath = tuple[str | None, ...]
 """The fields that lead into a value, with None for the items of a list or a map."""
-Codec = Callable[[pa.Array, pa.DataType, Place], "pa.Array | None"]
+Codec = Callable[[pa.Array, pa.DataType, KeyPath], "pa.Array | None"]
 """Casts what needs a parser or a printer, such as JSON. It gives None for all else."""
 
 _REVISED = {
@@ -81,7 +81,7 @@ class _Caster:
     allow: Allow
     codec: Codec | None
 
-    def cast(self, values: pa.Array, kind: pa.DataType, place: Place) -> pa.Array:
+    def cast(self, values: pa.Array, kind: pa.DataType, key_path: KeyPath) -> pa.Array:
         source, types = values.type, pa.types
         if source == kind:
             return values
@@ -89,24 +89,26 @@ class _Caster:
             return pa.nulls(len(values), kind)
         if types.is_dictionary(source):
             # Arrow cannot look values up in a view, as Polars stores its categories.
-            distinct = self.cast(values.dictionary, standard_type(source.value_type), place)
-            return self.cast(distinct.take(values.indices), kind, place)
-        if self.codec and (coded := self.codec(values, kind, place)) is not None:
+            distinct = self.cast(values.dictionary, standard_type(source.value_type), key_path)
+            return self.cast(distinct.take(values.indices), kind, key_path)
+        if self.codec and (coded := self.codec(values, kind, key_path)) is not None:
             return coded
         if types.is_null(kind):
             if values.null_count < len(values):
                 raise LossError("a column of unknown type can hold only nulls")
             return pa.nulls(len(values))
         if isinstance(source, pa.BaseExtensionType):
-            return self.cast(values.storage, kind, place)
+            return self.cast(values.storage, kind, key_path)
         if isinstance(kind, pa.BaseExtensionType):
-            return kind.wrap_array(self.cast(values, kind.storage_type, place))
+            return kind.wrap_array(self.cast(values, kind.storage_type, key_path))
         if types.is_struct(source) and types.is_struct(kind):
-            return self._struct(values, kind, place)
+            return self._struct(values, kind, key_path)
         if types.is_map(source) and types.is_map(kind):
-            return self._map(values, kind, place)
+            return self._map(values, kind, key_path)
         if is_list(kind) and (types.is_map(source) or is_list(standard_type(source))):
-            return self._list(map_entries(values) if types.is_map(source) else values, kind, place)
+            return self._list(
+                map_entries(values) if types.is_map(source) else values, kind, key_path
+            )
         if (rule := RULES.get((family(source), family(kind)))) is None:
             reason = f"{type_name(source)} cannot be cast to {type_name(kind)}"
             raise pa.ArrowNotImplementedError(reason)
@@ -115,14 +117,16 @@ class _Caster:
             values = values.cast(standard_type(source))
         return rule(values, kind, self.allow)
 
-    def _field(self, values: pa.Array, field: pa.Field, place: Place, absent: int = 0) -> pa.Array:
+    def _field(
+        self, values: pa.Array, field: pa.Field, key_path: KeyPath, absent: int = 0
+    ) -> pa.Array:
         """`absent` of the nulls only stand in for the fields of a null struct."""
-        result = self.cast(values, field.type, place)
+        result = self.cast(values, field.type, key_path)
         if not field.nullable and result.null_count > absent:
             raise NullError(f"'{field.name}' cannot be null")
         return result
 
-    def _struct(self, values: pa.Array, kind: pa.DataType, place: Place) -> pa.Array:
+    def _struct(self, values: pa.Array, kind: pa.DataType, key_path: KeyPath) -> pa.Array:
         given = dict(zip(values.type.names, values.flatten(), strict=True))
         for name in () if Allow.DROPPED_FIELDS in self.allow else given:
             if name not in kind.names and given[name].null_count < len(values):
@@ -132,26 +136,26 @@ class _Caster:
         nulls = pa.nulls(len(values))
         children = [
             self._field(
-                given.get(field.name, nulls), field, (*place, field.name), values.null_count
+                given.get(field.name, nulls), field, (*key_path, field.name), values.null_count
             )
             for field in kind
         ]
         validity = values.is_valid().buffers()[1] if values.null_count else None
         return pa.Array.from_buffers(kind, len(values), [validity], children=children)
 
-    def _map(self, values: pa.Array, kind: pa.DataType, place: Place) -> pa.Array:
+    def _map(self, values: pa.Array, kind: pa.DataType, key_path: KeyPath) -> pa.Array:
         entries = map_entries(values)
         keys, items = list_items(entries).flatten()
         return pa.MapArray.from_arrays(
             pa.array(list_offsets(entries), pa.int32()),
-            self._field(keys, kind.key_field, (*place, None)),
-            self._field(items, kind.item_field, (*place, None)),
+            self._field(keys, kind.key_field, (*key_path, None)),
+            self._field(items, kind.item_field, (*key_path, None)),
             kind,
             mask=values.is_null() if values.null_count else None,
         )
 
-    def _list(self, values: pa.Array, kind: pa.DataType, place: Place) -> pa.Array:
-        items = self._field(list_items(values), kind.value_field, (*place, None))
+    def _list(self, values: pa.Array, kind: pa.DataType, key_path: KeyPath) -> pa.Array:
+        items = self._field(list_items(values), kind.value_field, (*key_path, None))
         offsets, nulls = list_offsets(values), values.is_null() if values.null_count else None
         if not pa.types.is_fixed_size_list(kind):
             layout = pa.LargeListArray if pa.types.is_large_list(kind) else pa.ListArray

@@ -280,10 +280,10 @@ def _field_name(name: str) -> str:
 
 def with_declared(schema: pa.Schema, declared: Mapping[str, pa.DataType]) -> pa.Schema:
     """The schema with other types for some columns, or for places such as `messages[].role`."""
-    places: list[str] = []
+    nested: list[str] = []
 
     def retyped(kind: pa.DataType, path: str) -> pa.DataType:
-        places.append(path)
+        nested.append(path)
         if path in declared:
             return declared[path]
         if pa.types.is_struct(kind):
@@ -292,8 +292,8 @@ def with_declared(schema: pa.Schema, declared: Mapping[str, pa.DataType]) -> pa.
 
     result = pa.schema(field.with_type(retyped(field.type, field.name)) for field in schema)
     for name in declared:
-        if name not in places:
-            reason = f"there is no column '{name}'. {suggestion(name, places)}"
+        if name not in nested:
+            reason = f"there is no column '{name}'. {suggestion(name, nested)}"
             raise ConfigError(reason, key=("schema", name))
     return result
 

@@ -74,7 +74,7 @@ def concat_batches(parts: Sequence[Batch]) -> Batch:
 
 
 def grouped(stream: Iterable[Batch], size: int) -> Iterator[list[Batch]]:
-    """Neighbours that hold `size` bytes together. Drops empty ones."""
+    """Groups consecutive batches until they hold `size` bytes. Drops empty ones."""
     return batches.groups((rows for rows in stream if rows.size), _bytes_in, size)
 
 
@@ -98,7 +98,7 @@ def with_positions(stream: Iterable[Batch], first: int = 0) -> Iterator[tuple[Ba
 
 
 def anonymous(batch: pa.RecordBatch) -> Batch:
-    """Rows about which nothing is drawn at random, such as counts."""
+    """A batch whose ids are all zero, for rows that no random choice depends on."""
     return Batch(batch, np.zeros(batch.num_rows, np.uint64))
 
 

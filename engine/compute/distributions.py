@@ -1,4 +1,4 @@
-"""How a column's values are spread, and how far two such spreads lie apart."""
+"""The distribution of a column's values, and the distance between distributions."""
 
 from __future__ import annotations
 
@@ -40,9 +40,8 @@ def measures_of(column: pa.Array) -> dict[str, pa.Array]:
         measures["numbers"] = values
     measures = {part: measure.cast(pa.float64(), safe=False) for part, measure in measures.items()}
     if kind in (pa.string(), pa.bool_()):
-        measures["texts"] = pc.utf8_slice_codeunits(
-            values.cast(pa.string()), 0, _COMPARED_CHARACTERS
-        )
+        texts = values.cast(pa.string())
+        measures["texts"] = pc.utf8_slice_codeunits(texts, 0, _COMPARED_CHARACTERS)
     return measures
 
 
@@ -51,7 +50,7 @@ class Distribution:
     rows: int = 0
     nulls: int = 0
     count: int = 0
-    """Of finite numbers, or of bools."""
+    """How many finite numbers, or bools, `total` sums."""
     total: float = 0.0
     sketches: dict[str, Sketch] = field(default_factory=dict)
     """By measure. Texts are there as hashes, so that none is stored before it is encoded."""
@@ -61,10 +60,8 @@ class Distribution:
         measures, values = measures_of(column), items(column)
         distribution = cls.of_measures(len(column), column.null_count, measures)
         if values.type == pa.bool_():
-            distribution.count, distribution.total = (
-                len(values) - values.null_count,
-                values.true_count,
-            )
+            distribution.count = len(values) - values.null_count
+            distribution.total = values.true_count
         return distribution
 
     @classmethod

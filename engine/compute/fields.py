@@ -38,7 +38,7 @@ class FieldPath:
 
 
 def find_field(fields: pa.Schema | pa.StructType, name: str) -> FieldPath | None:
-    """A column whose own name has a dot comes before a field."""
+    """The path that `name` means. A column with a dot in its name wins over a struct field."""
     if fields.get_field_index(name) >= 0:
         return FieldPath((name,))
     for field in fields:

@@ -1,4 +1,4 @@
-"""The columns that relate rows, and exact numbers for their values."""
+"""Join and group keys, and a hash table that gives each distinct key a dense number."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _SHOWN_CHARACTERS = 80
 
 @dataclass(frozen=True)
 class Key:
-    """With no columns, all rows have one key."""
+    """The fields by which rows are joined or grouped. With none, all rows have one key."""
 
     paths: tuple[FieldPath, ...] = ()
     types: tuple[pa.DataType, ...] = ()
@@ -149,7 +149,7 @@ class KeyNumbers:
         return self._table.find(self._as_texts(key, batch))
 
     def _as_texts(self, key: Key, batch: pa.RecordBatch) -> pa.Array:
-        """Bytes that are equal just where the keys are."""
+        """Each key encoded as bytes, which are equal if and only if the keys are."""
         values, rows = key.values(batch), batch.num_rows
         if key.types in ((pa.string(),), (pa.binary(),)):
             return values[0].view(pa.string())

@@ -1,4 +1,4 @@
-"""A column's numbers in bounded room."""
+"""Mergeable quantile sketches of bounded size."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ def sketch_of(values: NDArray[Any]) -> Sketch:
 
 def summed(sketches: Iterable[Sketch]) -> Sketch:
     values, weights = (np.concatenate(halves) for halves in zip(*sketches, strict=True))
-    values, places = np.unique(values, return_inverse=True)
-    return values, np.bincount(places, weights, len(values))
+    values, inverse = np.unique(values, return_inverse=True)
+    return values, np.bincount(inverse, weights, len(values))
 
 
 def merge_sketches(sketches: Iterable[Sketch], points: int) -> Sketch:

@@ -11,7 +11,7 @@ from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.randomness import Hashes
 
 POSITIONS = pa.schema([("place", pa.null())])
-"""Of rows that say nothing but their ids."""
+"""The schema of batches that carry only ids."""
 
 
 def as_positions(positions: Hashes) -> Batch:
@@ -23,5 +23,5 @@ def sorted_ids(stream: Iterable[Batch]) -> Hashes:
 
 
 def in_slices(stream: Iterable[Batch], most: int) -> Stream:
-    """The same rows, at `most` so many at a time."""
+    """The same rows, in batches of at most `most` rows."""
     return (rows.slice(start, most) for rows in stream for start in range(0, rows.size, most))

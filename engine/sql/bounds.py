@@ -1,4 +1,4 @@
-"""The range to which a condition confines each column, for telling that two select other rows."""
+"""The range to which a filter confines each column, for proving that two filters are disjoint."""
 
 from __future__ import annotations
 
@@ -23,10 +23,10 @@ def bounds_of(condition: str) -> Bounds:
     for term in (syntax.unparse(syntax.parse(term)) for term in syntax.conjuncts(condition)):
         if between := _BETWEEN.fullmatch(term):
             tests = [(between[1], ">=", between[2]), (between[1], "<=", between[3])]
+        elif comparison := _COMPARISON.fullmatch(term):
+            tests = [(comparison[1], comparison[2], comparison[3])]
         else:
-            tests = [
-                (match[1], match[2], match[3]) for match in [_COMPARISON.fullmatch(term)] if match
-            ]
+            continue
         for expression, operator, literal in tests:
             kind, value = _as_number(literal)
             if kind == "text" and operator != "=":

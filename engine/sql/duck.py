@@ -64,7 +64,7 @@ def locale_has_other_calendar() -> bool:
 
 
 def connection() -> duckdb.DuckDBPyConnection:
-    """This thread's own, for queries on one batch."""
+    """This thread's connection, for queries on one batch."""
     if not hasattr(_threads, "connection"):
         _threads.connection = connect()
         _connections.add(_threads.connection)

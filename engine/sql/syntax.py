@@ -1,4 +1,4 @@
-"""SQL expressions as DuckDB's parse trees, and what in one would see more than it may."""
+"""SQL expressions as DuckDB's parse trees, and checks that one is deterministic and row-wise."""
 
 from __future__ import annotations
 
@@ -102,10 +102,9 @@ def macro_body(call: dict[str, Any]) -> Any:
     definitions = duck.connection().execute(query, [name, len(arguments_of(call))]).fetchall()
     if not definitions:
         return None
-    given = dict(zip(definitions[0][1], arguments_of(call), strict=True))
-    return rewritten(
-        parse(definitions[0][0]), lambda node: given.get(node.get("column_names", [""])[0])
-    )
+    body, parameters = definitions[0]
+    given = dict(zip(parameters, arguments_of(call), strict=True))
+    return rewritten(parse(body), lambda node: given.get(node.get("column_names", [""])[0]))
 
 
 @functools.cache
@@ -154,6 +153,6 @@ def _function_objection(name: str, arguments: int, aggregates: bool) -> str | No
 
 
 def is_aggregate(call: dict[str, Any]) -> bool:
-    """Of a function in an expression that has been checked. A macro may stand for one."""
+    """Whether a call in a checked expression is an aggregate, or a macro that expands to one."""
     name, arguments = call["function_name"].lower(), len(arguments_of(call))
     return not call["is_operator"] and bool(_function_objection(name, arguments, False))

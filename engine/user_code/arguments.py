@@ -46,7 +46,7 @@ def resolved(arguments: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def hashes(arguments: Mapping[str, Any]) -> dict[str, str]:
-    """Another secret makes other rows. The hash is a slow one, since a manifest has it."""
+    """A hash of each secret, for the fingerprint. It is scrypt, since a manifest stores it."""
     return {
         name: hashlib.scrypt(os.fsencode(value), salt=name.encode(), n=2**14, r=8, p=1).hex()
         for name, value in _variables(arguments).items()
@@ -54,7 +54,7 @@ def hashes(arguments: Mapping[str, Any]) -> dict[str, str]:
 
 
 def refuse_literal(arguments: Mapping[str, Any], columns: Collection[str]) -> None:
-    """For arguments that a dataset would store."""
+    """Raises for a secret that is written out in arguments which a dataset would store."""
 
     def check(key: str, text: str) -> None:
         is_secret = holds_secret(text) or (is_secret_name(key) and text not in columns)

@@ -63,7 +63,7 @@ class _ByValue(pickle._Pickler):
         try:
             self.dump(value)
         except Exception:
-            # Such as an open connection. What cannot be told is stale.
+            # Such as an open connection. Code that cannot be hashed always counts as changed.
             return uuid.uuid4().hex
         return hashlib.sha256(self._stream.getbuffer()).hexdigest()
 

@@ -55,8 +55,8 @@ def _is_users(package: str, named: str) -> bool:
     if package in ("recordmill", "__main__") or package in sys.stdlib_module_names:
         return False
     spec = _spec_of(package)
-    places = [spec.origin] if spec and spec.has_location else _search_path(spec)
-    return package == named or any(_LIBRARY_FOLDERS.isdisjoint(Path(p).parts) for p in places)
+    locations = [spec.origin] if spec and spec.has_location else _search_path(spec)
+    return package == named or any(_LIBRARY_FOLDERS.isdisjoint(Path(p).parts) for p in locations)
 
 
 def _with_parents(module: str) -> Iterator[str]:
@@ -74,7 +74,7 @@ def _search_path(spec: Any) -> list[str]:
 
 
 def _spec_of(module: str) -> Any:
-    """`importlib.util.find_spec` would import the parents."""
+    """As `importlib.util.find_spec`, but without importing the parents."""
     parent = module.rpartition(".")[0]
     path = _search_path(_spec_of(parent)) if parent else None
     if spec := getattr(sys.modules.get(module), "__spec__", None):

@@ -49,7 +49,7 @@ def load_user_code(reference: str, folder: str, key: str) -> Any:
 
 
 def _forget_edited(files: Mapping[str, ModuleFile]) -> None:
-    """An edited module is imported anew, and so is each that holds something of it."""
+    """Drops edited modules, and those that import them, from `sys.modules`."""
     for file in files.values():
         _drop_stale_bytecode(file.path)
     edited = {name for name, file in files.items() if _is_edited(name, file)}

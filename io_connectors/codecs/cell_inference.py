@@ -46,9 +46,8 @@ class Evidence:
         counts = kinds.histogram(cell_kinds)
         self.counts += counts
         if counts[Kind.MARKER]:
-            self.has_empty_text |= not np.diff(value_offsets(cells))[
-                cell_kinds == Kind.MARKER
-            ].all()
+            lengths = np.diff(value_offsets(cells))
+            self.has_empty_text |= not lengths[cell_kinds == Kind.MARKER].all()
         if not keeps_text(counts):
             self.extent.observe(cells, cell_kinds)
         new = kinds.present(counts) - kinds.NULLS - self.examples.keys()

@@ -87,13 +87,13 @@ def conformed(
     stored_schema = batch.schema
     if stored_schema.equals(schema, check_metadata=True):
         return batch
-    places, columns = {name: place for place, name in enumerate(stored_schema.names)}, []
+    indices, columns = {name: index for index, name in enumerate(stored_schema.names)}, []
     for field in schema:
-        if (place := places.get(field.name)) is None:
+        if (index := indices.get(field.name)) is None:
             columns.append(pa.nulls(batch.num_rows, field.type))
         else:
             columns.append(
-                as_planned(batch.column(place), stored_schema.field(place), field, declared, where)
+                as_planned(batch.column(index), stored_schema.field(index), field, declared, where)
             )
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -128,9 +128,9 @@ def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     size = batch.get_total_buffer_size()
     if size > 2 * resources.sizes().batch:
         size = batch.nbytes
-    for place, kind in enumerate(batch.schema.types):
+    for index, kind in enumerate(batch.schema.types):
         if pa.types.is_dictionary(kind):
-            distinct = batch.column(place).dictionary
+            distinct = batch.column(index).dictionary
             size += batch.num_rows * distinct.nbytes // max(len(distinct), 1)
     rows = -(-batch.num_rows // max(size // resources.sizes().batch, 1))
     for start in range(0, batch.num_rows, rows or 1):
@@ -140,8 +140,8 @@ def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 def cut_for_decoding(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The batch, cut if it repeats long values of a dictionary."""
     coded = [
-        batch.column(place)
-        for place, kind in enumerate(batch.schema.types)
+        batch.column(index)
+        for index, kind in enumerate(batch.schema.types)
         if pa.types.is_dictionary(kind) and standard_type(kind) in (pa.string(), pa.binary())
     ]
     if not coded:

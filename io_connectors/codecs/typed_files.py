@@ -67,9 +67,8 @@ class TypedFileSource(FileSource):
             return planned_schema(stored, pa.schema([]), file.name), splits
 
         file_plans = storage.in_parallel(plan, listing.files, self.path[0])
-        schema, warnings = joined_schema(
-            listing.files, [file_schema for file_schema, _ in file_plans], declared
-        )
+        schemas = [file_schema for file_schema, _ in file_plans]
+        schema, warnings = joined_schema(listing.files, schemas, declared)
         splits = [split for _, splits in file_plans for split in splits]
         return SourcePlan(schema=schema, splits=splits, inputs={}, warnings=warnings)
 

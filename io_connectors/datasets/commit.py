@@ -50,7 +50,7 @@ class Replacement:
         _place(self._folder, MANIFEST, self._manifest.to_json())
 
     def undo(self) -> None:
-        """`recover` then removes the new files."""
+        """Puts the previous manifest back. `recover` then removes the new files."""
         if self._old is None:
             storage.remove(f"{self._folder}/{MANIFEST}")
         else:

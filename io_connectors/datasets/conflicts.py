@@ -47,7 +47,7 @@ def refuse_mended(folder: str, old: Manifest, run: Run) -> None:
 
 
 def refuse_other_folders(folder: str, old: Manifest | None) -> None:
-    """A manifest would hide from readers the partitions that it does not list."""
+    """Raises for a partition folder that the manifest does not list, and so would hide."""
     listed = {shard.path.partition("/")[0] for shard in old.shards} if old else set()
     for name, facts in storage.children(folder).items():
         is_unlisted = facts["type"] == "directory" and name not in listed

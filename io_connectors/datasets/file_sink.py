@@ -165,11 +165,8 @@ class FileSink(
 
     def attached_checksums(self, name: str, fingerprint: str) -> list[tuple[int, str]]:
         manifest = self._manifest_of(fingerprint)
-        return (
-            [(stored.bytes, stored.crc32c) for stored in manifest.all_attached(name)]
-            if manifest
-            else []
-        )
+        attached = manifest.all_attached(name) if manifest else []
+        return [(stored.bytes, stored.crc32c) for stored in attached]
 
     def holdings(self) -> list[Holding]:
         return holdings_of(self.path, read_manifest(self.path))
@@ -188,10 +185,8 @@ class FileSink(
         if manifest is None or not commits.is_whole(self.path, manifest):
             return None
         entries = storage.children(self.path)
-        if not (SUCCESS in entries or manifest.trial) or entries.keys() & {
-            commits.STAGING,
-            "_lock",
-        }:
+        is_being_written = entries.keys() & {commits.STAGING, "_lock"}
+        if not (SUCCESS in entries or manifest.trial) or is_being_written:
             with self._locked(uuid.uuid4().hex):
                 commits.recover(self.path)
                 # In a partitioned dataset, what is staged may be another job's finished work.

@@ -206,7 +206,7 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         return types
 
     def _undeclaring(self, names: Iterable[str]) -> Self:
-        """This source, for files that leave these columns to their folders."""
+        """This source without declared types for these partition columns, which no file holds."""
         declared, names = getattr(self, "declared", None), set(names)
         if not isinstance(declared, dict) or not names & declared.keys():
             return self
@@ -305,15 +305,11 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         return _with_partition_columns(plan, listing.partition_types)
 
     def _refuse_other_format(self, unreadable: list[InputFile]) -> None:
-        """A sound file of another format is not to be called damaged."""
+        """Raises for an unreadable file whose first bytes show another format, and names it."""
         for file in unreadable:
             signature = signature_of(file.head())
-            if signature and self.format not in (
-                signature.format,
-                "excel",
-                "files",
-                "fixed_length",
-            ):
+            may_hold_anything = self.format in ("excel", "files", "fixed_length")
+            if signature and signature.format != self.format and not may_hold_anything:
                 raise DataError(signature.complaint(), file=file.name) from None
 
     def revise(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
@@ -373,7 +369,7 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
     def _rows_of(
         self, split: Any, header: bytes, records: Records, schema: pa.Schema
     ) -> Iterator[pa.RecordBatch]:
-        """As `_rows_in`, given each row's bytes by themselves."""
+        """As `_rows_in`, for records that were fetched one by one."""
         return self._rows_in(split, [header, joined_bytes(records.values)], schema)
 
     def _damaged(self, records: pa.Array, entries: NDArray[np.uint64]) -> NDArray[np.bool_]:

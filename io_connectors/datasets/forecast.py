@@ -1,4 +1,4 @@
-"""What a run would remove, or has removed, in words."""
+"""Messages about what a run would remove, or has removed."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def of_rows(rows: int) -> list[str]:
 
 
 def of_partitions(rule: Replacing, unfilled: Unfilled | None) -> list[str]:
-    """Which partitions a run fills is known only once it has read its rows."""
+    """What a partitioned write would replace. Which partitions it fills is not yet known."""
     names = {name for holding in rule.holdings for name in holding.files}
     if not names:
         return []

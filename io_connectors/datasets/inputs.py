@@ -194,10 +194,12 @@ def _below(folder: str, root: str, outputs: OwnOutputs, skips: Skips) -> Iterato
 
 def _shards(dataset: Located, root: str) -> Iterator[_Found]:
     folder, manifest = dataset
-    places = [
+    folders = [
         *dict.fromkeys(f"{folder}/{shard.partition}".rstrip("/") for shard in manifest.shards)
     ]
-    entries = dict(zip(places, storage.in_parallel(storage.children, places, folder), strict=True))
+    entries = dict(
+        zip(folders, storage.in_parallel(storage.children, folders, folder), strict=True)
+    )
     for shard in manifest.shards:
         path = f"{folder}/{shard.path}"
         facts = entries[path.rpartition("/")[0]].get(path.rpartition("/")[2])

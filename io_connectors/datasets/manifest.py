@@ -185,7 +185,7 @@ def read_manifest(folder: str) -> Manifest | None:
 
 @contextlib.contextmanager
 def reporting_damage(path: str = MANIFEST) -> Iterator[None]:
-    """For code that takes a manifest's word, as for the `options` of a format."""
+    """Reports a failure to interpret a manifest, such as its `options`, as damage to it."""
     try:
         yield
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as damage:

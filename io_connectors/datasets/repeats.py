@@ -15,7 +15,7 @@ _SHARD = re.compile(SHARD_NAME.pattern + r"|part-\d{5,}-[0-9a-f-]{36}")
 
 
 def is_told(version: str) -> bool:
-    """False for a file of which only the size is known, as on some web servers."""
+    """Whether the version tells more than the file's size. Some web servers give only that."""
     return not re.fullmatch(r"\w+:", version)
 
 
@@ -60,7 +60,7 @@ def renamed(taken: Mapping[str, str], inputs: Mapping[str, str]) -> tuple[str, s
 
 
 def may_share_rows(old: Provenance, new: Provenance) -> bool:
-    """False also if each filters the same input for another day."""
+    """Whether both runs read one input, with filters that may let the same row through."""
     return not old.inputs.keys().isdisjoint(new.inputs) and not are_apart(old, new)
 
 

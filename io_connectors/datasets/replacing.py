@@ -41,7 +41,7 @@ class Replacing:
     """Whether it may replace other data in the place where it writes."""
 
     def everything(self) -> None:
-        """For a run that takes the place of a whole dataset."""
+        """Raises unless the run may replace the whole dataset."""
         others = [holding for holding in self._real() if not self.is_own(holding)]
         self._require_no_trial(others)
         lost = [holding for holding in others if self._is_history(holding)]
@@ -161,7 +161,7 @@ class Replacing:
         return old.is_job(new) if old else holding.fingerprint == new.job
 
     def partitions_read(self, holding: Holding) -> set[str]:
-        """Those of which this run takes every row as its input."""
+        """The partitions whose every row is input to this run."""
         read = self.run.footprint.files
         return {
             name
@@ -208,7 +208,7 @@ class Replacing:
 
     @functools.cached_property
     def _inputs(self) -> dict[str, str]:
-        """Both as they were named, and with links followed."""
+        """The run's inputs, both as they were named and with links resolved."""
         return {**self.run.inputs, **(self.run.provenance.inputs if self.run.provenance else {})}
 
     @functools.cached_property

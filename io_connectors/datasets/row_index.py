@@ -31,7 +31,7 @@ class Records(NamedTuple):
 
 
 def summed_entries(records: pa.Array, ends: NDArray[Any]) -> NDArray[np.uint64]:
-    """Where each record ends, below the low bits of its checksum."""
+    """An index entry for each record: its end offset, and above it some bits of its checksum."""
     offsets = value_offsets(records)
     sums = row_sums(joined_bytes(records), offsets - offsets[0])
     return ends.astype(np.uint64) | (sums << _OFFSET_BITS)

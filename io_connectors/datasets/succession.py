@@ -65,7 +65,7 @@ class Succession:
         return forecast.of_everything(self._rule)
 
     def with_what_stays(self, new: Manifest) -> Manifest:
-        """`new` has the run's own files."""
+        """The manifest to publish: the run's files in `new`, and the old ones that stay."""
         old, rule = self._old, self._rule
         if old is None or self.added_to:
             return new

@@ -57,9 +57,9 @@ class OrcSource(TypedFileSource):
         stored = orc.ORCFile(stream)
         # By name, pyarrow would take `a.b` for a struct's field.
         wanted = set(names)
-        places = [place for place, name in enumerate(stored.schema.names) if name in wanted] or [0]
+        indices = [index for index, name in enumerate(stored.schema.names) if name in wanted] or [0]
         for stripe in range(stored.nstripes)[split.start : split.end]:
-            batch = _stripe(stored, stripe, places, split.file)
+            batch = _stripe(stored, stripe, indices, split.file)
             if b"org.apache.spark.version" in (stored.metadata or {}):
                 pairs = zip(batch.columns, batch.schema.names, strict=True)
                 columns = [orc_dates(values, split.file, name) for values, name in pairs]
@@ -68,12 +68,12 @@ class OrcSource(TypedFileSource):
 
 
 def _with_time_zones(
-    stored: orc.ORCFile, number: int, places: list[int], file: str
+    stored: orc.ORCFile, number: int, indices: list[int], file: str
 ) -> pa.RecordBatch:
     """Any timestamp needs the file of its writer's time zone, which many containers lack."""
     for may_retry in (True, False):
         try:
-            return stored.read_stripe(number, places)
+            return stored.read_stripe(number, indices)
         except (pa.ArrowException, OSError) as failure:
             if "time zone file" not in str(failure).lower():
                 raise
@@ -83,20 +83,20 @@ def _with_time_zones(
     raise DataError(reason, file=file)
 
 
-def _stripe(stored: orc.ORCFile, number: int, places: list[int], file: str) -> pa.RecordBatch:
+def _stripe(stored: orc.ORCFile, number: int, indices: list[int], file: str) -> pa.RecordBatch:
     try:
-        batch = _with_time_zones(stored, number, places, file)
+        batch = _with_time_zones(stored, number, indices, file)
     except pa.ArrowInvalid as failure:
         if "out of range for nanosecond" not in str(failure):
             raise
-        if len(places) > 1:
-            for place in places:
-                _stripe(stored, number, [place], file)
+        if len(indices) > 1:
+            for index in indices:
+                _stripe(stored, number, [index], file)
         raise DataError(
             "a timestamp lies outside the years 1678 to 2261, which are all that pyarrow reads "
             "from ORC. Leave the column out with `select`, or store it as a date or as text.",
             file=file,
-            column=stored.schema.names[places[0]],
+            column=stored.schema.names[indices[0]],
         ) from None
     # ORC does not check that its strings are UTF-8.
     require_sound(batch)

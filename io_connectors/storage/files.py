@@ -45,7 +45,7 @@ def is_local(path: str) -> bool:
 
 
 def is_on_web(path: str) -> bool:
-    """A web server need not list folders or serve ranges."""
+    """Whether it is an HTTP URL, whose server need not list folders or serve ranges."""
     return path.startswith(("http://", "https://"))
 
 
@@ -148,7 +148,7 @@ def info(path: str) -> dict[str, Any] | None:
 
 
 def _local_facts(path: str) -> dict[str, Any]:
-    """For a link, those of its target."""
+    """A local file's details, as fsspec gives them. Follows links."""
     status = os.lstat(path)
     if stat.S_ISLNK(status.st_mode):
         path, status = os.path.realpath(path), os.stat(path)

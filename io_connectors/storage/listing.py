@@ -29,7 +29,7 @@ Skips = Callable[[str], bool]
 
 
 def is_leftover(name: str) -> bool:
-    """Whether it is no data, even where its ending is asked for."""
+    """Whether a file is skipped even when its extension is asked for."""
     return bool(_LEFTOVER.search(name))
 
 
@@ -38,7 +38,7 @@ def is_leftover_or_readme(name: str) -> bool:
 
 
 def is_side_file(name: str) -> bool:
-    """Whether it is taken for no data in a folder of which nothing more is said."""
+    """Whether a file is skipped when its folder is listed with no pattern."""
     is_private = name.startswith("_") and not _DATA_DESPITE_UNDERSCORE.match(name)
     return is_private or is_leftover_or_readme(name)
 

@@ -76,7 +76,7 @@ def retrying(
 
 
 def with_retries(request: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
-    """For a request that may be made twice."""
+    """Retries an idempotent request after transient failures, with backoff."""
 
     @functools.wraps(request)
     def repeated(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:

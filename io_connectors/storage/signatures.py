@@ -62,7 +62,7 @@ _SIGNATURES = [
 
 
 def signature_of(head: bytes) -> Signature | None:
-    return next(
-        (signature for signature in _SIGNATURES if re.match(signature.pattern, head, re.DOTALL)),
-        None,
-    )
+    for signature in _SIGNATURES:
+        if re.match(signature.pattern, head, re.DOTALL):
+            return signature
+    return None

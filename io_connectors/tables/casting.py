@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from recordmill.batches import list_items, list_offsets
-from recordmill.casts import Allow, NullError, Place, cast
+from recordmill.casts import Allow, KeyPath, NullError, cast
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors.codecs.json_values.encoding import to_json
 from recordmill.io_connectors.codecs.value_text import scalar_text
@@ -91,7 +91,7 @@ def fit(batch: pa.RecordBatch, target: pa.Schema, table: str) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, schema=target)
 
 
-def _as_text(name: str, array: pa.Array, target: pa.DataType, _: Place) -> pa.Array | None:
+def _as_text(name: str, array: pa.Array, target: pa.DataType, _: KeyPath) -> pa.Array | None:
     if array.type not in AS_TEXT or standard_type(target) != pa.string():
         return None
     if array.type == pa.uuid():

@@ -220,9 +220,8 @@ class FileTableSink(Sink, Store, TwoPhaseCommit, Appendable, Forecasts, DryRuns,
         layout, attempt = ticket.layout, uuid.uuid4().hex[:12]
         files: list[Any] = []
         rows = 0
-        for held in coalesce(
-            (fit(batch, layout.schema, self.label) for batch in batches), _FILE_BYTES
-        ):
+        fitted = (fit(batch, layout.schema, self.label) for batch in batches)
+        for held in coalesce(fitted, _FILE_BYTES):
             with self.reporting("write"):
                 for partition, part in _grouped(held, self.partition_values(layout, held)):
                     path = f"{ticket.folder}/part-{shard:05}-{len(files):05}-{attempt}.parquet"

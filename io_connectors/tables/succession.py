@@ -28,7 +28,7 @@ class LiveFile(NamedTuple):
 
 
 class TableSuccession:
-    """For one version of a table, which is None if there is no table yet."""
+    """What a run may add to or replace in one version of a table. `table` is None if new."""
 
     def __init__(self, sink: FileTableSink, table: Any) -> None:
         self._sink, self._table = sink, table

@@ -22,7 +22,7 @@ from recordmill.loaders.access.fetching import Fetcher
 
 Numbers = NDArray[np.int64]
 Taker = Callable[[Numbers], pa.RecordBatch]
-"""Gives rows by their places among those that were loaded."""
+"""Gives rows by their positions among those that were loaded."""
 
 
 class Spans(NamedTuple):
@@ -34,10 +34,10 @@ class Spans(NamedTuple):
     @classmethod
     def covering(cls, rows: Numbers, edges: Numbers) -> tuple[Spans, Numbers]:
         """The runs that these rows make, and each row's place in them."""
-        distinct, places = np.unique(rows, return_inverse=True)
+        distinct, inverse = np.unique(rows, return_inverse=True)
         blocks = np.searchsorted(edges, distinct, "right")
         cuts = np.flatnonzero((np.diff(distinct) != 1) | (np.diff(blocks) != 0))
-        return cls(distinct[np.append(0, cuts + 1)], distinct[np.append(cuts, -1)] + 1), places
+        return cls(distinct[np.append(0, cuts + 1)], distinct[np.append(cuts, -1)] + 1), inverse
 
     @classmethod
     def joined(cls, parts: Sequence[Spans]) -> Spans:
@@ -54,7 +54,7 @@ class Spans(NamedTuple):
 
 @dataclass
 class Visit:
-    """One reader's way through the rows. It is used by one thread at a time."""
+    """One reader's state between loads. It is used by one thread at a time."""
 
     fetcher: Fetcher = dataclasses.field(default_factory=Fetcher)
     in_order: bool = False
@@ -83,11 +83,11 @@ class RowAccess(abc.ABC):
             fetcher = dataclasses.replace(visit.fetcher, afresh=True)
             return self._load(spans, dataclasses.replace(visit, fetcher=fetcher, kept={}))
 
-        def take(places: Numbers) -> pa.RecordBatch:
+        def take(positions: Numbers) -> pa.RecordBatch:
             try:
-                return cached(places)
+                return cached(positions)
             except DataError:
-                return afresh()(places)
+                return afresh()(positions)
 
         try:
             cached = self._load(spans, visit)
@@ -99,8 +99,8 @@ class RowAccess(abc.ABC):
     def _load(self, spans: Spans, visit: Visit) -> Taker: ...
 
     def take(self, rows: Numbers, visit: Visit) -> pa.RecordBatch:
-        spans, places = Spans.covering(rows, self.edges)
-        return self.load(spans, visit)(places)
+        spans, positions = Spans.covering(rows, self.edges)
+        return self.load(spans, visit)(positions)
 
 
 def runs_of(values: Numbers) -> list[tuple[int, slice]]:
@@ -112,7 +112,7 @@ def runs_of(values: Numbers) -> list[tuple[int, slice]]:
 
 
 def picked(batch: pa.RecordBatch, rows: Numbers) -> pa.RecordBatch:
-    """Without a copy where the rows, which rise, follow one another."""
+    """The rows with these ascending numbers. Consecutive ones are not copied."""
     is_run = rows[-1] - rows[0] + 1 == len(rows)
     return batch.slice(int(rows[0]), len(rows)) if is_run else batch.take(rows)
 

@@ -79,7 +79,7 @@ class ByBlocks(RowAccess):
         return shards.whole(batches, rows, lambda: np.full(rows, shard))
 
     def _load(self, spans: Spans, visit: Visit) -> Taker:
-        rows, places = np.unique(spans.rows(), return_inverse=True)
+        rows, inverse = np.unique(spans.rows(), return_inverse=True)
         last = visit.kept.copy()
         visit.kept.clear()
 
@@ -99,4 +99,4 @@ class ByBlocks(RowAccess):
 
         runs = runs_of(np.searchsorted(self.edges, rows, "right") - 1)
         held = concat(visit.fetcher.each(part, runs, self._shards.path))
-        return lambda picks: held.take(places[picks])
+        return lambda picks: held.take(inverse[picks])

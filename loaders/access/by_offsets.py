@@ -97,21 +97,18 @@ class ByOffsets(RowAccess):
         entries: Any,
         starts: Numbers,
         header: bytes,
-        places: Numbers,
+        positions: Numbers,
     ) -> pa.RecordBatch:
-        dataset, records = self._shards, Records(held.take(places), starts[places])
+        dataset, records = self._shards, Records(held.take(positions), starts[positions])
 
         def owners() -> Numbers:
-            return shards[np.searchsorted(spans.sizes.cumsum(), places, "right")]
+            return shards[np.searchsorted(spans.sizes.cumsum(), positions, "right")]
 
-        for row in np.flatnonzero(dataset.source._damaged(records.values, entries[places]))[:1]:
+        for row in np.flatnonzero(dataset.source._damaged(records.values, entries[positions]))[:1]:
             shard = int(owners()[row])
-            record = int(spans.rows()[places[row]] - dataset.edges[shard]) + 1
+            record = int(spans.rows()[positions[row]] - dataset.edges[shard]) + 1
             raise dataset.damage(
                 shard, "the row fails its checksum", record=record, offset=int(records.starts[row])
             )
-        return dataset.whole(
-            dataset.source._rows_of(dataset.splits[0], header, records, dataset.stored),
-            len(places),
-            owners,
-        )
+        batches = dataset.source._rows_of(dataset.splits[0], header, records, dataset.stored)
+        return dataset.whole(batches, len(positions), owners)

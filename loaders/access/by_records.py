@@ -68,7 +68,7 @@ class ByRecords(BySplits):
 
 
 def _part(split: Any, start: int, end: int) -> Any:
-    """Its file seems to stop at `end`, so that nothing is read ahead."""
+    """A split of this byte range. Its file seems to stop at `end`, so nothing is read ahead."""
     fetch = functools.partial(Fetcher().data, split.input)
     file = dataclasses.replace(split.input, fetch=fetch, size=end)
     return dataclasses.replace(split, input=file, start=start, end=end, size=end - start)

@@ -82,7 +82,7 @@ class BySplits(RowAccess):
         return self._source.read(split, self._schema, Context())
 
     def _load(self, spans: Spans, visit: Visit) -> Taker:
-        rows, places = np.unique(spans.rows(), return_inverse=True)
+        rows, inverse = np.unique(spans.rows(), return_inverse=True)
         runs = runs_of(np.searchsorted(self.edges, rows, "right") - 1)
 
         def part(run: tuple[int, slice]) -> list[pa.RecordBatch]:
@@ -110,7 +110,7 @@ class BySplits(RowAccess):
                 for loaded in results
             ]
         )
-        return lambda picks: held.take(places[picks])
+        return lambda picks: held.take(inverse[picks])
 
     def _picked(self, block: int, rows: Numbers, visit: Visit) -> list[pa.RecordBatch] | None:
         """Rows that are asked for out of order, if there is a better way than scanning."""

@@ -50,7 +50,7 @@ def _on_disk(size: int) -> int:
 
 @dataclass
 class Cache:
-    """A full disk or a damaged entry only costs a download."""
+    """Downloaded ranges on the local disk. A full disk or a damaged entry costs a download."""
 
     folder: str
     limit: int

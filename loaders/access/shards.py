@@ -51,6 +51,6 @@ class Shards:
         name: str = self.files[shards[0]].name
         return name if (shards == shards[0]).all() else storage.parent_of(name)
 
-    def damage(self, shard: int, what: str, **place: int) -> DataError:
+    def damage(self, shard: int, what: str, **location: int) -> DataError:
         reason = f"{what}. Restore the shard and its index, or write the dataset again."
-        return DataError(reason, file=self.files[shard].name, **place)  # type: ignore[arg-type]
+        return DataError(reason, file=self.files[shard].name, **location)  # type: ignore[arg-type]

@@ -16,7 +16,7 @@ Shuffle = Literal["blocks", "global", False]
 
 
 def shuffled(count: int, seed: int) -> Numbers:
-    """NumPy's own generators may change between its versions."""
+    """A permutation of `range(count)`. NumPy's generators may change between its versions."""
     bits = np.uint64(max(count - 1, 1).bit_length())
     numbers = np.arange(count, dtype=np.uint64)
     keys = np.sort((scramble(numbers, seed) >> bits << bits) | numbers)

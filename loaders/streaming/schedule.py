@@ -95,7 +95,7 @@ class Schedule:
         )
 
     def plan(self, epoch: int, window: int, steps: Numbers, columns: range) -> Window:
-        """For those steps of an epoch's window, and those columns of their batches."""
+        """Which rows to load for these steps of a window, and these columns of their batches."""
         width, first = self._settings.batch // self.lanes, window * self.window
         stop = min(first + self.window, self.steps)
         if self._settings.remainder == "keep":
@@ -125,8 +125,8 @@ class Schedule:
         start, stop = map(int, self.rows_before(np.array([window.start, window.stop])))
         drawn = self._drawn(epoch, 0, start, stop)
         edges = edges_of(list(map(_count, drawn)))
-        places = self._arranged(edges[:-1], np.diff(edges), epoch, 0, 0)
-        picks = places[(self.rows_before(steps) - start)[:, None] + np.array(columns, np.int64)]
+        positions = self._arranged(edges[:-1], np.diff(edges), epoch, 0, 0)
+        picks = positions[(self.rows_before(steps) - start)[:, None] + np.array(columns, np.int64)]
         return self._narrowed([[rows] for rows in drawn], picks, edges)
 
     def _drawn(self, epoch: int, lane: int, start: int, stop: int) -> list[Spans | Numbers]:
@@ -154,7 +154,7 @@ class Schedule:
         return counts
 
     def _endless(self, passes: Passes, lane: int, start: int, stop: int) -> Spans | Numbers:
-        """A lane goes through its stretch of one pass after the other."""
+        """A lane's rows from `start` to `stop`, counted through its part of successive passes."""
         if passes.shuffle != "blocks":
             positions = np.arange(start, stop) * self.lanes + lane
             return passes.at(positions // passes.rows, positions)
@@ -170,13 +170,13 @@ class Schedule:
     def _arranged(
         self, starts: Numbers, counts: Numbers, epoch: int, window: int, lane: int
     ) -> Numbers:
-        places = Spans(starts, starts + counts).rows()
+        positions = Spans(starts, starts + counts).rows()
         if self._settings.shuffle:
-            return places[
-                shuffled(len(places), salt("window", self._settings.seed, epoch, window, lane))
+            return positions[
+                shuffled(len(positions), salt("window", self._settings.seed, epoch, window, lane))
             ]
         evenly = np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts])
-        return places[np.argsort(evenly, kind="stable")]
+        return positions[np.argsort(evenly, kind="stable")]
 
     def _narrowed(
         self, drawn: list[list[Spans | Numbers]], picks: Numbers, edges: Numbers
@@ -184,7 +184,7 @@ class Schedule:
         """Of rows that were drawn one by one, only those that were picked are loaded."""
         if all(self.in_blocks):
             return Window([Spans.joined(pieces) for pieces in drawn], picks)  # type: ignore[arg-type]
-        spans, places, loaded = [], np.empty_like(picks), 0
+        spans, positions, loaded = [], np.empty_like(picks), 0
         for number, (draws, passes) in enumerate(zip(drawn, self._passes, strict=True)):
             mine = (picks >= edges[number]) & (picks < edges[number + 1])
             needed, at = _NO_SPANS, picks[mine] - edges[number]
@@ -192,9 +192,9 @@ class Schedule:
                 needed = Spans.joined(draws)  # type: ignore[arg-type]
             elif len(at):
                 needed, at = Spans.covering(np.concatenate(draws)[at], passes.edges)
-            places[mine], loaded = loaded + at, loaded + int(needed.sizes.sum())
+            positions[mine], loaded = loaded + at, loaded + int(needed.sizes.sum())
             spans.append(needed)
-        return Window(spans, places)
+        return Window(spans, positions)
 
 
 def _count(drawn: Spans | Numbers) -> int:

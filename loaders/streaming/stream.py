@@ -126,7 +126,7 @@ class Stream:
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        """The place reached, as a few plain JSON values."""
+        """The position reached, as a few plain JSON values."""
         return self.state_after(min(self._step, self._end or self._step))
 
     def state_after(self, steps: int) -> dict[str, Any]:

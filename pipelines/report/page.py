@@ -50,10 +50,8 @@ def _token_lengths(profile: Profile) -> list[int]:
     lengths = profile.columns[profile.text.column].lengths if profile.text.column else None
     if not (lengths and lengths.seen):
         return []
-    return [
-        int(quantile)
-        for quantile in np.quantile(lengths.values, [0.5, 0.99, 1], method="inverted_cdf")
-    ]
+    quantiles = np.quantile(lengths.values, [0.5, 0.99, 1], method="inverted_cdf")
+    return [int(quantile) for quantile in quantiles]
 
 
 def _labels(profiles: Sequence[Profile]) -> list[str]:

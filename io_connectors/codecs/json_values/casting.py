@@ -7,7 +7,7 @@ import functools
 import pyarrow as pa
 
 from recordmill import casts
-from recordmill.casts import Allow, Place
+from recordmill.casts import Allow, KeyPath
 from recordmill.io_connectors.codecs.json_values.decoding import from_json
 from recordmill.io_connectors.codecs.json_values.encoding import to_json
 from recordmill.io_connectors.codecs.json_values.inference import path_of
@@ -33,9 +33,9 @@ def cast_batch(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def _through_json(
-    column: pa.Field, values: pa.Array, kind: pa.DataType, place: Place
+    column: pa.Field, values: pa.Array, kind: pa.DataType, key_path: KeyPath
 ) -> pa.Array | None:
-    source, types, path = values.type, pa.types, path_of((column.name, *place))
+    source, types, path = values.type, pa.types, path_of((column.name, *key_path))
     if is_json(source) and is_json(kind):
         return None
     is_text = standard_type(source) == pa.string()
@@ -47,7 +47,7 @@ def _through_json(
         return None
     if is_json(kind) or (kind == pa.string() and (types.is_nested(source) or source == pa.uuid())):
         spelling = spelling_of(column)
-        for key in place:
+        for key in key_path:
             spelling = spelling.of_items if key is None else spelling.of_key(key)
         text = to_json(values, spelling.on(pa.field(path, source)))
         return cast(text, pa.field(path, JSON), kind)

@@ -11,6 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import edges_of, value_offsets
+from recordmill.casts import KeyPath
 from recordmill.errors import WrongGuessError
 from recordmill.io_connectors.codecs.cell_conversion import Mask, convert, grouped
 from recordmill.io_connectors.codecs.cell_inference import Reading, shown
@@ -21,7 +22,7 @@ from recordmill.io_connectors.codecs.json_values._spans import (
     compact,
     texts,
 )
-from recordmill.io_connectors.codecs.json_values.inference import HOLDS, Place, notes_null, path_of
+from recordmill.io_connectors.codecs.json_values.inference import HOLDS, notes_null, path_of
 from recordmill.io_connectors.codecs.json_values.shape import (
     Members,
     Numbers,
@@ -50,30 +51,30 @@ class Guess:
     """What a sample showed, beyond the types and their spellings."""
 
     keys: Collection[str]
-    also_holds: Mapping[Place, frozenset[int] | None]
+    also_holds: Mapping[KeyPath, frozenset[int] | None]
     needs_all: bool
     """Whether no check could confirm it."""
 
 
 @dataclass(frozen=True)
 class _Values:
-    """The values at one place."""
+    """The values at one path."""
 
     spans: Numbers
     rows: _Rows
-    place: Place
+    key_path: KeyPath
     spelling: Spelling
     guessed: bool
-    places: int = 0
+    slots: int = 0
     """How many objects could have had the key."""
 
     def of_key(self, name: str, spans: Numbers, objects: int) -> _Values:
-        place, spelling = (*self.place, name), self.spelling.of_key(name)
-        return _Values(spans, self.rows, place, spelling, self.guessed, objects)
+        key_path, spelling = (*self.key_path, name), self.spelling.of_key(name)
+        return _Values(spans, self.rows, key_path, spelling, self.guessed, objects)
 
     def of_items(self, owners: Numbers, spans: Numbers) -> _Values:
-        place = (*self.place, None)
-        return _Values(spans, self.rows[owners], place, self.spelling.of_items, self.guessed)
+        key_path = (*self.key_path, None)
+        return _Values(spans, self.rows[owners], key_path, self.spelling.of_items, self.guessed)
 
 
 class Decoder:
@@ -113,14 +114,14 @@ class Decoder:
         self,
         spans: Numbers,
         kind: pa.DataType,
-        place: Place,
+        key_path: KeyPath,
         spelling: Spelling,
         guessed: bool,
         objects: int,
     ) -> pa.Array:
-        """The values at one place, where so many `objects` could have had the key."""
+        """The values at one path, where so many `objects` could have had the key."""
         rows = np.arange(len(spans))
-        return self._column(_Values(spans, rows, place, spelling, guessed, objects), kind)
+        return self._column(_Values(spans, rows, key_path, spelling, guessed, objects), kind)
 
     def _by_key(
         self, objects: _Values, wanted: list[str], known: Collection[str] | None
@@ -130,7 +131,7 @@ class Decoder:
         if objects.guessed and known is not None and len(members) > len(known):
             raise WrongGuessError("a record has a key that the sample did not show")
         for name, owners, values in members:
-            path = path_of((*objects.place, name))
+            path = path_of((*objects.key_path, name))
             if known is not None and name not in known:
                 if objects.guessed:
                     raise WrongGuessError("a record has a key that the sample did not show")
@@ -166,7 +167,7 @@ class Decoder:
         for index in [] if unfit is None else unfit.nonzero()[0].tolist():
             value = shown(texts(self._data, raw.spans[index : index + 1]), 0)
             reason = f"{value} is not a valid {type_name(kind)[:200]}. {self._advice}"
-            self.problems.setdefault(int(raw.rows[index]), (path_of(raw.place), reason))
+            self.problems.setdefault(int(raw.rows[index]), (path_of(raw.key_path), reason))
         return values
 
     def _checked(self, raw: _Values, kind: pa.DataType) -> _Values:
@@ -175,22 +176,22 @@ class Decoder:
         present = int(np.count_nonzero(raw.spans[:, 1]))
         counts = np.bincount(raw.spans[:, 2], minlength=1)
         nulls = counts[Value.NONE] - (len(raw.spans) - present)
-        forms = ({NULL} if nulls else set()) | ({ABSENT} if present < raw.places else set())
+        forms = ({NULL} if nulls else set()) | ({ABSENT} if present < raw.slots else set())
         nested = Value.OBJECT if pa.types.is_struct(kind) else Value.ARRAY if is_list(kind) else 0
         usual = None if is_json(kind) else {nested} if nested else HOLDS.get(kind)
-        holds = self._guess.also_holds.get(raw.place, usual) if usual is not None else None
+        holds = self._guess.also_holds.get(raw.key_path, usual) if usual is not None else None
         if holds is not None and (new := kinds_in(raw.spans) - holds):
             markers, words = markers_in(self._data, raw.spans)
             if words or new != {Value.STRING}:
                 raise WrongGuessError(_NEW_KIND)
             forms |= markers
-        require_sampled_forms(forms, raw.spelling, raw.place)
+        require_sampled_forms(forms, raw.spelling, raw.key_path)
         return raw if holds is not None else dataclasses.replace(raw, guessed=False)
 
     def _json(self, raw: _Values) -> pa.Array:
         spans = raw.spans
         # A null is the column's null, unless that stands for an absent key or is in a list.
-        if ABSENT not in raw.spelling.null_forms and raw.place[-1] is not None:
+        if ABSENT not in raw.spelling.null_forms and raw.key_path[-1] is not None:
             spans = spans * (spans[:, 2:] != Value.NONE)
         return compact(self._data, spans).cast(pa.string()).cast(JSON)
 
@@ -240,8 +241,8 @@ class Decoder:
         return pa.MapArray.from_arrays(offsets, *entries, kind, mask=pa.array(missing)), unfit
 
 
-def require_sampled_forms(forms: set[str], spelling: Spelling, place: Place) -> None:
-    if not forms <= (spelling.null_forms or (set() if notes_null(place) else {NULL})):
+def require_sampled_forms(forms: set[str], spelling: Spelling, key_path: KeyPath) -> None:
+    if not forms <= (spelling.null_forms or (set() if notes_null(key_path) else {NULL})):
         raise WrongGuessError("a value is missing in a way that the sample did not show")
 
 
@@ -260,7 +261,7 @@ def spans_of(cells: pa.Array) -> tuple[bytes, Numbers]:
 def from_json(
     cells: pa.Array, field: pa.Field, advice: str = _READER_ADVICE
 ) -> tuple[pa.Array, dict[int, tuple[str, str]]]:
-    """Cells of JSON text as the field's type and, by row, the place at fault and the reason."""
+    """Cells of JSON text as the field's type and, by row, the path at fault and the reason."""
     if not len(cells):
         return pa.nulls(0, field.type), {}
     data, spans = spans_of(cells)

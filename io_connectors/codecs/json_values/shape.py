@@ -1,4 +1,4 @@
-"""What the values at each place in the records are. The order in which they come does not count."""
+"""What the values at each path in the records are. The order in which they come does not count."""
 
 from __future__ import annotations
 
@@ -85,7 +85,7 @@ class Shape:
     """Whether a whole number is spelt as a float."""
     is_map: bool = False
     fields: int = 0
-    """How many keys there are at and below this place."""
+    """How many keys there are at and below this path."""
 
     def observe(
         self,
@@ -173,9 +173,9 @@ class Shape:
     def has_keys(self) -> bool:
         return bool(self.keys) or self.is_map
 
-    def missing(self, places: int) -> set[str]:
+    def missing(self, slots: int) -> set[str]:
         """Which of null and an absent key there are, given how many values there could be."""
-        occurrences = {NULL: self.counts[Value.NONE], ABSENT: self.counts.sum() < places}
+        occurrences = {NULL: self.counts[Value.NONE], ABSENT: self.counts.sum() < slots}
         return {form for form, seen in occurrences.items() if seen}
 
     @property

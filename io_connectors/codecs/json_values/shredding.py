@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from recordmill.casts import KeyPath
 from recordmill.io_connectors.codecs.json_values._shredding import Parser, Role
 from recordmill.io_connectors.codecs.json_values.decoding import (
     Decoder,
     Guess,
     require_sampled_forms,
 )
-from recordmill.io_connectors.codecs.json_values.inference import Place
 from recordmill.io_connectors.codecs.json_values.spelling import (
     ABSENT,
     CANONICAL,
@@ -45,14 +45,14 @@ class Shredded:
 class _Node:
     role: Role
     kind: pa.DataType
-    place: Place
+    key_path: KeyPath
     spelling: Spelling
     guessed: bool
     children: list[_Node]
 
     @property
     def plan(self) -> Plan:
-        key = json.dumps(self.place[-1], ensure_ascii=False).encode()
+        key = json.dumps(self.key_path[-1], ensure_ascii=False).encode()
         return self.role, key + b":", tuple(child.plan for child in self.children)
 
 
@@ -73,22 +73,24 @@ class Shredder:
         is_record = any(node.spelling.is_record for node in self._columns)
         self._applies = bool(schema.names) and not (is_record or (guess and guess.needs_all))
 
-    def _node(self, kind: pa.DataType, place: Place, spelling: Spelling, guessed: bool) -> _Node:
+    def _node(
+        self, kind: pa.DataType, key_path: KeyPath, spelling: Spelling, guessed: bool
+    ) -> _Node:
         also_holds = self._guess.also_holds if self._guess else {}
-        inside = guessed and place not in also_holds
+        inside = guessed and key_path not in also_holds
         role, children = _ROLES.get(kind, Role.SPANS), []
-        if also_holds.get(place):
+        if also_holds.get(key_path):
             role = Role.SPANS
         elif pa.types.is_list(kind):
             role = Role.LISTS
-            children = [self._node(kind.value_type, (*place, None), spelling.of_items, inside)]
+            children = [self._node(kind.value_type, (*key_path, None), spelling.of_items, inside)]
         elif pa.types.is_struct(kind):
             role = Role.STRUCTS
             children = [
-                self._node(field.type, (*place, field.name), spelling.of_key(field.name), inside)
+                self._node(field.type, (*key_path, field.name), spelling.of_key(field.name), inside)
                 for field in kind
             ]
-        return _Node(role, kind, place, spelling, guessed, children)
+        return _Node(role, kind, key_path, spelling, guessed, children)
 
     def read(self, window: memoryview, size: int, stop: int, final: bool) -> Shredded | None:
         """The lines that start before `stop`, unless one of them needs the `Decoder`."""
@@ -101,7 +103,7 @@ class Shredder:
         used, lines, (rows, *_, members) = parsed
         decoder, columns = Decoder(window[:used], self._guess), []
         for node, shredded in zip(self._columns, members, strict=False):
-            if self._guess and node.place[0] not in self._guess.keys and shredded[3] < rows:
+            if self._guess and node.key_path[0] not in self._guess.keys and shredded[3] < rows:
                 return None
             columns.append(_array(node, shredded, rows, decoder))
         if decoder.problems:
@@ -114,10 +116,10 @@ def _array(node: _Node, shredded: Found, objects: int, decoder: Decoder) -> pa.A
     count, missing, nulls, absent, buffers, inner = shredded
     if node.role == Role.SPANS:
         spans = np.frombuffer(buffers[1] or b"", np.int32).reshape(count, 3)
-        return decoder.part(spans, node.kind, node.place, node.spelling, node.guessed, objects)
+        return decoder.part(spans, node.kind, node.key_path, node.spelling, node.guessed, objects)
     if node.guessed and (nulls or absent):
         forms = ({NULL} if nulls else set()) | ({ABSENT} if absent else set())
-        require_sampled_forms(forms, node.spelling, node.place)
+        require_sampled_forms(forms, node.spelling, node.key_path)
     if node.role == Role.BOOLS:
         flags = np.frombuffer(buffers[1] or b"", np.uint8)
         buffers = [buffers[0], pa.py_buffer(np.packbits(flags, bitorder="little"))]

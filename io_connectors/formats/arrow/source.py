@@ -80,9 +80,8 @@ class ArrowSource(TypedFileSource):
                 # The footer does not say how far the buffers are compressed.
                 size = max(size, reader.get_batch(0).get_total_buffer_size() * parts)
             splits = part_splits(file, parts, size, split_bytes, file.rows)
-            return reader.schema, [
-                ArrowSplit(**vars(split), stored=reader.schema) for split in splits
-            ]
+            stored = reader.schema
+            return stored, [ArrowSplit(**vars(split), stored=stored) for split in splits]
         whole = WholeSplit(
             input=file,
             file=file.name,
@@ -101,18 +100,18 @@ class ArrowSource(TypedFileSource):
             batches = _checked(_batches(_reader(stream, split.magic)), names)
             return pandas_ranges.with_ranges(batches, split.ranges)
         stored, wanted = _reader(stream, _FILE).schema.names, set(names)
-        places = [place for place, name in enumerate(stored) if name in wanted] or [0]
-        reader = _reader(stream, _FILE, places if len(places) < len(stored) else None)
+        indices = [index for index, name in enumerate(stored) if name in wanted] or [0]
+        reader = _reader(stream, _FILE, indices if len(indices) < len(stored) else None)
         return _checked(_batches(reader, split.start, split.end), names)
 
 
-def _reader(stream: Any, magic: bytes, places: list[int] | None = None) -> Any:
+def _reader(stream: Any, magic: bytes, indices: list[int] | None = None) -> Any:
     if magic == _FEATHER_1:
         from pyarrow import feather
 
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             return feather.read_table(stream, use_threads=False).to_reader()
-    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=places)
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=indices)
     if magic == _FILE:
         return pa.ipc.open_file(stream, options=options)
     # Arrow would allocate all that a message claims. A segment of a file knows its end.

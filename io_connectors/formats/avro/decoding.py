@@ -39,7 +39,7 @@ def decoded(
 def _run_of(record: dict[str, Any], count: int) -> Any:
     """Rows in a row are encoded as the fields of a record are, so one call can decode several."""
     types = [record, *[record["name"]] * (count - 1)]
-    fields = [{"name": f"r{place}", "type": kind} for place, kind in enumerate(types)]
+    fields = [{"name": f"r{index}", "type": kind} for index, kind in enumerate(types)]
     return fastavro.parse_schema({"type": "record", "name": "run", "fields": fields})
 
 

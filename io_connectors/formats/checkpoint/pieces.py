@@ -93,8 +93,8 @@ def join(pieces: Sequence[Piece], start: int, shape: tuple[int, ...]) -> Any:
     if sum(values.size for _, values in parts) < math.prod(shape):
         raise ValueError("its pieces leave a gap")
     tensor, filled = np.empty(shape, pieces[0].dtype), np.zeros(shape, bool)
-    for place, values in parts:
-        tensor[place], filled[place] = values, True
+    for region, values in parts:
+        tensor[region], filled[region] = values, True
     if not filled.all():
         raise ValueError("its pieces leave a gap")
     return tensor

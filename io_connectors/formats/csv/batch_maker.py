@@ -29,13 +29,13 @@ class BatchMaker:
         self._schema = schema
         self._names = schema.names
         self._types = schema.types
-        places = table.places(layout, file)
-        self._places = tuple(places[name] for name in self._names)
+        indices = table.column_indices(layout, file)
+        self._indices = tuple(indices[name] for name in self._names)
         self._text_counts: dict[str, NDArray[np.int64]] = {}
 
     def batch(self, block: Block) -> tuple[pa.RecordBatch, list[BadRow]]:
         """The rows that fit their types, and the others."""
-        table, columns = self._table, split_cells(block, self._layout, self._places)
+        table, columns = self._table, split_cells(block, self._layout, self._indices)
         bad_rows: dict[int, BadRow] = {}
         for index, (name, kind) in enumerate(zip(self._names, self._types, strict=True)):
             cells = columns[index] = table.prepared(name, columns[index])

@@ -76,8 +76,8 @@ def without_headers(block: Block, header: bytes) -> Block:
     """Files that were joined end to end repeat their header."""
     text, rows = np.frombuffer(block.text, np.uint8), np.diff(block.starts) == len(header)
     repeats = np.flatnonzero(rows)
-    for place, byte in enumerate(header):
-        if not len(repeats := repeats[text[block.starts[repeats] + place] == byte]):
+    for offset, byte in enumerate(header):
+        if not len(repeats := repeats[text[block.starts[repeats] + offset] == byte]):
             return block
     buffers = [None, pa.py_buffer(block.starts), block.text]
     kept = np.delete(np.arange(block.rows), repeats)

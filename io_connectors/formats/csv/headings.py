@@ -32,7 +32,7 @@ class Row(NamedTuple):
     @property
     def used(self) -> int:
         """The cell count, less the empty ones at the end."""
-        return max((place for place, cell in enumerate(self.cells, 1) if cell.strip()), default=1)
+        return max((number for number, cell in enumerate(self.cells, 1) if cell.strip()), default=1)
 
 
 def _kinds(cells: list[str]) -> list[int]:
@@ -154,7 +154,7 @@ def _column_like_its_name(top: Row, body: list[Row]) -> int | None:
     """The place of a supposed name that is one of its column's labels, or has their form."""
     # Files that were joined end to end repeat their header.
     rows = [row.cells for row in body if len(row.cells) >= top.used and row.cells != top.cells]
-    for place, (name, *cells) in enumerate(zip(top.cells, *rows, strict=False)):
+    for index, (name, *cells) in enumerate(zip(top.cells, *rows, strict=False)):
         values = [cell for cell in cells if cell.strip()]
         if not values or _kinds([name])[0] != Kind.WORD:
             continue
@@ -162,7 +162,7 @@ def _column_like_its_name(top: Row, body: list[Row]) -> int | None:
         is_address = all(map(_ADDRESS.fullmatch, [name, *values]))
         forms = {re.sub(r"\d+", "0", text) for text in (name, *values)}
         if is_label or is_address or (len(forms) == 1 and len(values) > 1):
-            return place
+            return index
     return None
 
 

@@ -24,8 +24,8 @@ def are_whole_rows(record: bytes, layout: Layout) -> bool:
         return False
     if any(len(line) != len(joined) for line in lines):
         return False
-    beside = [place for place, cell in enumerate(joined) if "\n" not in cell and "\r" not in cell]
-    cells = [row[place].strip('"')[:80] for row in (joined, *lines) for place in beside]
+    beside = [index for index, cell in enumerate(joined) if "\n" not in cell and "\r" not in cell]
+    cells = [row[index].strip('"')[:80] for row in (joined, *lines) for index in beside]
     kinds = classify(pa.array(cells, pa.string())).reshape(len(lines) + 1, len(beside))
     is_typed = kinds[0] > Kind.WORD
     if (kinds[1:, is_typed] == Kind.WORD).any():

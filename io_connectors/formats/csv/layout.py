@@ -204,7 +204,7 @@ def _header_names(top: Row, body: list[Row], file: str) -> tuple[str, ...]:
     # An unnamed last column counts only if it holds a value.
     width = min(len(top.cells), max(row.used for row in [top, *body]))
     cells = top.cells[:width]
-    names = tuple(cell.strip() or f"column_{place}" for place, cell in enumerate(cells, 1))
+    names = tuple(cell.strip() or f"column_{number}" for number, cell in enumerate(cells, 1))
     try:
         "".join(names).encode()
     except UnicodeEncodeError:
@@ -222,7 +222,7 @@ def _header_names(top: Row, body: list[Row], file: str) -> tuple[str, ...]:
 
 def _given_names(rows: list[Row], options: CsvOptions, file: str) -> tuple[str, ...]:
     declared = tuple(options.declared_schema.names)
-    numbered = tuple(f"column_{place + 1}" for place in range(len(rows[0].cells)))
+    numbered = tuple(f"column_{index + 1}" for index in range(len(rows[0].cells)))
     if set(declared) <= set(numbered):
         return numbered
     fits = any(row.used <= len(declared) <= len(row.cells) for row in rows)

@@ -110,14 +110,14 @@ class Scanner:
         reasons = {key: self._reason(*key) for key in {(fault[0], fault[4]) for fault in faults}}
         bad_rows = [
             BadRow(
-                line + place,
+                line + line_offset,
                 FENCE
                 if cells == 1 and bytes(data[start:end][:3]) == b"```"
                 else reasons[fault, cells],
                 b"" if fault == Fault.LONG_LINE else bytes(data[start:end]),
                 fatal=fault in (Fault.LONG_LINE, Fault.MAYBE_MERGED),
             )
-            for fault, place, start, end, cells in faults
+            for fault, line_offset, start, end, cells in faults
             if fault != Fault.MAYBE_MERGED or self._joins_rows(data[start:end])
         ]
         block = Block(text, starts, lines, size, bad_rows, valueless)
@@ -184,21 +184,21 @@ def row_texts(block: Block, layout: Layout) -> list[tuple[str | None, ...]]:
     return list(zip(*(cells.to_pylist() for cells in all_cells(block, layout)), strict=True))
 
 
-def split_cells(block: Block, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
+def split_cells(block: Block, layout: Layout, indices: tuple[int, ...]) -> list[pa.Array]:
     """The columns at `places` as text. A bare empty cell is null."""
     width, delimiter = len(layout.names), ord(layout.cell_end)
-    columns = cut(block.text, delimiter, layout.quoting, block.rows, width, places)
-    return parse_cells(block.text, layout, places) if columns is None else columns
+    columns = cut(block.text, delimiter, layout.quoting, block.rows, width, indices)
+    return parse_cells(block.text, layout, indices) if columns is None else columns
 
 
-def parse_cells(text: pa.Buffer, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
+def parse_cells(text: pa.Buffer, layout: Layout, indices: tuple[int, ...]) -> list[pa.Array]:
     """As `split_cells`, by Arrow's parser, which knows quotes."""
     if bytes(text[:3]) == b"\xef\xbb\xbf":
         # Arrow would take these bytes of the first cell for a byte order mark.
         text = pa.py_buffer(b"\xef\xbb\xbf" + text.to_pybytes())
     block_bytes = max(text.size, 4 * resources.sizes().text_block)
     options = _arrow_options(
-        len(layout.names), layout.cell_end, layout.quoting, places, block_bytes
+        len(layout.names), layout.cell_end, layout.quoting, indices, block_bytes
     )
     table = pyarrow.csv.read_csv(pa.BufferReader(text), *options)
     return [
@@ -209,10 +209,10 @@ def parse_cells(text: pa.Buffer, layout: Layout, places: tuple[int, ...]) -> lis
 
 @functools.lru_cache(maxsize=32)
 def _arrow_options(
-    width: int, delimiter: str, quoting: bool, places: tuple[int, ...], block_size: int
+    width: int, delimiter: str, quoting: bool, indices: tuple[int, ...], block_size: int
 ) -> tuple[object, object, object]:
-    names = [str(place) for place in range(width)]
-    wanted = [names[place] for place in places]
+    names = [str(index) for index in range(width)]
+    wanted = [names[index] for index in indices]
     return (
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=block_size),
         pyarrow.csv.ParseOptions(

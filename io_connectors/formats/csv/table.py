@@ -65,13 +65,13 @@ class Table:
     def of(cls, layout: Layout, options: CsvOptions) -> Table:
         names, declared = list(layout.names), {}
         for column in options.declared_schema:
-            names[_place(column.name, layout.names, "schema")] = column.name
+            names[_require_index(column.name, layout.names, "schema")] = column.name
             declared[column.name] = column
 
         def by_column(value: object, key: str) -> dict[str, object]:
             if not isinstance(value, dict):
                 return dict.fromkeys(names, value) if value else {}
-            return {names[_place(name, names, key)]: item for name, item in value.items()}
+            return {names[_require_index(name, names, key)]: item for name, item in value.items()}
 
         return cls(
             layout=layout,
@@ -82,19 +82,19 @@ class Table:
             list_delimiter=options.list_delimiter,
         )
 
-    def places(self, layout: Layout, file: str) -> dict[str, int]:
+    def column_indices(self, layout: Layout, file: str) -> dict[str, int]:
         """Where each column stands in a file, whose header may differ in order or case."""
         if layout.names == self.layout.names:
-            return {name: place for place, name in enumerate(self.names)}
+            return {name: index for index, name in enumerate(self.names)}
         positions = {name: _find(name, layout.names) for name in self.names}
-        places = {name: place for name, place in positions.items() if place is not None}
-        extra = [name for place, name in enumerate(layout.names) if place not in places.values()]
-        if missing := [name for name in self.names if name not in places]:
+        indices = {name: index for name, index in positions.items() if index is not None}
+        extra = [name for index, name in enumerate(layout.names) if index not in indices.values()]
+        if missing := [name for name in self.names if name not in indices]:
             difference = f"has no column '{missing[0]}', which the first file has"
         elif extra:
             difference = f"has a column '{extra[0]}', which the first file lacks"
         else:
-            return places
+            return indices
         raise DataError(
             f"the file {difference}. Read files with other columns in a step of their own.",
             file=file,
@@ -109,9 +109,9 @@ class Table:
         return [n for n in self.names if n not in declared or needs_evidence(declared[n].type)]
 
     def observe(self, block: Block, layout: Layout, file: str, into: dict[str, Evidence]) -> None:
-        places, names = self.places(layout, file), self.undecided()
+        indices, names = self.column_indices(layout, file), self.undecided()
         if block.rows and names:
-            columns = split_cells(block, layout, tuple(places[name] for name in names))
+            columns = split_cells(block, layout, tuple(indices[name] for name in names))
             for name, cells in zip(names, columns, strict=True):
                 evidence = into.setdefault(name, Evidence())
                 evidence.observe(self.prepared(name, cells), file, block.lines)
@@ -200,15 +200,15 @@ def _iso(pattern: str, text: str) -> str | None:
 def _find(name: str, names: Sequence[str]) -> int | None:
     if name in names:
         return names.index(name)
-    alike = [place for place, other in enumerate(names) if name_key(other) == name_key(name)]
+    alike = [index for index, other in enumerate(names) if name_key(other) == name_key(name)]
     return alike[0] if len(alike) == 1 else None
 
 
-def _place(name: str, names: Sequence[str], key: str) -> int:
-    place = _find(name, names)
-    if place is None:
+def _require_index(name: str, names: Sequence[str], key: str) -> int:
+    index = _find(name, names)
+    if index is None:
         reason = f"the file has no column '{name}'. {suggestion(name, names)}"
         if key == "schema":
             reason += " If it has no header, set `header: false`."
         raise ConfigError(reason, key=(key, name))
-    return place
+    return index

@@ -75,19 +75,19 @@ def are_totals(
     """Whether a labelled row sums the batches of columns `above` it. Raises where it only may."""
     sums: dict[int, dict[str, _ColumnSum]] = {}
     for mark in ".,":
-        for place, stated in enumerate(_numbers(pa.array(row, pa.string()), mark)):
+        for index, stated in enumerate(_numbers(pa.array(row, pa.string()), mark)):
             if np.isfinite(stated):
-                digits = len(re.sub(r"\D", "", (row[place] or "").partition(mark)[2]))
+                digits = len(re.sub(r"\D", "", (row[index] or "").partition(mark)[2]))
                 # Each term of a sum of fractions may have been rounded by itself.
                 rounding = 2 * 10.0**-digits if digits else 0.499
-                sums.setdefault(place, {})[mark] = _ColumnSum(stated, rounding)
+                sums.setdefault(index, {})[mark] = _ColumnSum(stated, rounding)
     # Columns that every row above has filled, and this one leaves empty.
-    gaps = {place for place, cell in enumerate(row) if not (cell and cell.strip())}
+    gaps = {index for index, cell in enumerate(row) if not (cell and cell.strip())}
     for columns in above if sums else ():
-        gaps = {place for place in gaps if not columns[place].null_count}
-        for place, by_mark in sums.items():
+        gaps = {index for index in gaps if not columns[index].null_count}
+        for index, by_mark in sums.items():
             for mark, column_sum in by_mark.items():
-                column_sum.add(_numbers(columns[place], mark))
+                column_sum.add(_numbers(columns[index], mark))
     readings = [list(by_mark.values()) for by_mark in sums.values()]
     if not any(column_sum.terms for column in readings for column_sum in column):
         return False

@@ -84,7 +84,9 @@ def _xlsx_notes(archive: zipfile.ZipFile, main: str, sheet: str) -> Notes:
             else:
                 notes.uncalculated.append(row)
         for left, top, right, bottom in _MERGE.findall(xml) if b"mergeCell" in xml else ():
-            notes.merged.append(((int(top) - 1, _place(left)), (int(bottom) - 1, _place(right))))
+            notes.merged.append(
+                ((int(top) - 1, _column_index(left)), (int(bottom) - 1, _column_index(right)))
+            )
     # XlsxWriter stores 0 for every formula, and asks the spreadsheet program to calculate them.
     asks = any(calc.get("fullCalcOnLoad") in ("1", "true") for calc in book.iterfind("{*}calcPr"))
     if asks and not has_results:
@@ -92,7 +94,7 @@ def _xlsx_notes(archive: zipfile.ZipFile, main: str, sheet: str) -> Notes:
     return notes
 
 
-def _place(letters: bytes) -> int:
+def _column_index(letters: bytes) -> int:
     return sum((letter - 64) * 26**power for power, letter in enumerate(letters[:-4:-1])) - 1
 
 
@@ -134,14 +136,14 @@ def _ods_notes(archive: zipfile.ZipFile, sheet: str) -> Notes:
         if event == "start" and element.tag == f"{_TABLE}table":
             name, row = element.get(f"{_TABLE}name"), 0
         elif event == "end" and element.tag == f"{_TABLE}table-row":
-            place = 0
+            column = 0
             for cell in element if name == sheet else ():
                 rows, columns = (_count(cell, f"{way}-spanned") for way in ("rows", "columns"))
                 if rows * columns > 1:
-                    notes.merged.append(((row, place), (row + rows - 1, place + columns - 1)))
+                    notes.merged.append(((row, column), (row + rows - 1, column + columns - 1)))
                 if cell.get(f"{_TABLE}formula") and not (cell.get(_VALUE_TYPE) or len(cell)):
                     notes.uncalculated.append(row)
-                place += _count(cell, "columns-repeated")
+                column += _count(cell, "columns-repeated")
             row += _count(element, "rows-repeated")
             element.clear()
     return notes

@@ -110,12 +110,12 @@ def _unmerged(
 ) -> Sheet:
     """Gives each cell of a merged range its value. A range that only widens one cell is none."""
     assert sheet.layout
-    body, places = sheet.lines - 1, used + cells.first_column
+    body, indices = sheet.lines - 1, used + cells.first_column
     columns, types = [column.combine_chunks() for column in sheet.rows.columns], sheet.types.copy()
     origins: dict[int, NDArray[np.int64]] = {}
-    for (first_row, first_place), (last_row, last_place) in sorted(cells.notes.merged):
+    for (first_row, first_column), (last_row, last_column) in sorted(cells.notes.merged):
         start, stop = np.searchsorted(body, [first_row, last_row + 1])
-        left, right = np.searchsorted(places, [first_place, last_place + 1])
+        left, right = np.searchsorted(indices, [first_column, last_column + 1])
         in_header = sheet.layout.has_header and first_row < top <= last_row + 1
         if (stop - start + in_header) * (right - left) <= 1:
             continue
@@ -133,13 +133,13 @@ def _unmerged(
                 column=sheet.layout.names[left],
             )
         types[start:stop, left:right] = types[start, left]
-        for place in range(left, right):
-            if place not in origins:
-                origins[place] = np.arange(len(body)) + place * len(body)
-            origins[place][start:stop] = left * len(body) + start
+        for index in range(left, right):
+            if index not in origins:
+                origins[index] = np.arange(len(body)) + index * len(body)
+            origins[index][start:stop] = left * len(body) + start
     texts = pa.chunked_array(columns, pa.string())
-    for place, origin in origins.items():
-        columns[place] = texts.take(origin)
+    for index, origin in origins.items():
+        columns[index] = texts.take(origin)
     return dataclasses.replace(sheet, rows=pa.table(columns, sheet.rows.column_names), types=types)
 
 
@@ -168,12 +168,12 @@ def _layout(
 
 def _used_columns(layout: Layout, rows: pa.Table) -> tuple[Layout, list[int]]:
     """Those with a name or a value."""
-    numbered = [f"column_{place + 1}" for place in range(rows.num_columns)]
+    numbered = [f"column_{index + 1}" for index in range(rows.num_columns)]
     names = [*layout.names, *numbered[len(layout.names) :]]
     used = [
-        place
-        for place, column in enumerate(rows.columns)
-        if names[place] != numbered[place] or column.null_count < len(column)
+        index
+        for index, column in enumerate(rows.columns)
+        if names[index] != numbered[index] or column.null_count < len(column)
     ]
-    kept = tuple(names[place] for place in used)
+    kept = tuple(names[index] for index in used)
     return dataclasses.replace(layout, names=kept), used

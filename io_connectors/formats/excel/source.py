@@ -128,13 +128,13 @@ class ExcelSource(FileSource):
             if sheet.layout is None:
                 continue
             table = table or Table.of(sheet.layout, options)
-            places = table.places(sheet.layout, file.name)
+            indices = table.column_indices(sheet.layout, file.name)
             for batch, types, lines in _batches(sheet):
                 for name in table.undecided():
-                    place = places[name]
-                    cells, _ = _without_errors(table, name, batch.column(place), types[:, place])
+                    index = indices[name]
+                    cells, _ = _without_errors(table, name, batch.column(index), types[:, index])
                     evidence.setdefault(name, Evidence()).observe(cells, file.name, lines)
-                    stored.setdefault(name, StoredColumn()).observe(cells, types[:, place])
+                    stored.setdefault(name, StoredColumn()).observe(cells, types[:, index])
             sizes[file] = sheet.rows.nbytes, None if self.max_bad_rows else len(sheet.rows)
             _keep((file, repr(self)), sheet)
         if table is None:
@@ -172,8 +172,8 @@ class ExcelSource(FileSource):
         with _keeping:
             kept = _kept.pop((split.input, repr(self)), None)
         sheet = kept or self._parse(split.input)
-        places = split.table.places(sheet.layout, split.file)
-        wanted = [places[name] for name in schema.names]
+        indices = split.table.column_indices(sheet.layout, split.file)
+        wanted = [indices[name] for name in schema.names]
         for batch, types, lines in _batches(sheet):
             typed, errors = _typed(batch.select(wanted), types[:, wanted], lines, schema, split)
             for row in sorted(errors):

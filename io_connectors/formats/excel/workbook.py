@@ -121,7 +121,7 @@ def _as_text(sheet: StoredSheet, decimal: str) -> tuple[pa.Table, NDArray[np.uin
         return pa.table({}), np.zeros((0, 0), np.uint8)
     names, batches, types = list(map(str, range(sheet.width))), [], []
     while rows := list(itertools.islice(sheet.rows, max(_BATCH_CELLS // sheet.width, 256))):
-        columns = [column_texts(rows, place, decimal) for place in range(sheet.width)]
+        columns = [column_texts(rows, index, decimal) for index in range(sheet.width)]
         batches.append(pa.record_batch(columns, names))
         types.append(stored_types(rows, sheet.width))
     return pa.Table.from_batches(batches), np.concatenate(types)

@@ -171,13 +171,13 @@ def item_blocks(
             cursor.fill()
         data = cursor.data
         limits = not count, cursor.final, max_item, max_depth
-        size, closed, spans, places = scan_items(data, *limits)
+        size, closed, spans, line_offsets = scan_items(data, *limits)
         halves = _lone_surrogates(data) if Value.INVALID in spans[-1:, 2] else []
         if halves:
             # The item's end can still be found, so it is one bad row and not the end of the array.
-            size, closed, spans, places = scan_items(_blanked(data, halves), *limits)
+            size, closed, spans, line_offsets = scan_items(_blanked(data, halves), *limits)
         is_whole = np.searchsorted(halves, spans[:, 0]) == np.searchsorted(halves, spans[:, 1])
-        lines = places.astype(np.int64) + cursor.line
+        lines = line_offsets.astype(np.int64) + cursor.line
         sound = sound_objects(data, size, spans) & is_whole
         numbers = np.arange(len(spans)) + count + 1
         bad_rows = [

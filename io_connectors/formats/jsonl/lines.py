@@ -124,8 +124,8 @@ def _to_line_end(held: bytes, stream: BinaryIO, max_line: int) -> tuple[memoryvi
 
 
 def _scanned(data: bytes, line: int, stop: int, final: bool, max_line: int, depth: int) -> Block:
-    size, count, spans, places = scan_lines(data, stop, final, max_line, depth)
-    lines, sound = places.astype(np.int64) + line, sound_objects(data, size, spans)
+    size, count, spans, line_offsets = scan_lines(data, stop, final, max_line, depth)
+    lines, sound = line_offsets.astype(np.int64) + line, sound_objects(data, size, spans)
     bad_rows = [
         _bad_row(data[start:end], kind, int(number), max_line, depth)
         for (start, end, kind), number in zip(spans[~sound], lines[~sound], strict=True)

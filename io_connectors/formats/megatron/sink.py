@@ -86,11 +86,11 @@ class MegatronSink(RowSink, ValidatesRows, StoresTokenIds):
         low, high = (bound or 0 for bound in pc.min_max(ids).as_py().values())
         if ids.null_count or low < limits.min or high > limits.max:
             values = ids.to_numpy(zero_copy_only=False)
-            places = np.flatnonzero(~((values >= limits.min) & (values <= limits.max)))
+            positions = np.flatnonzero(~((values >= limits.min) & (values <= limits.max)))
             rows, firsts = np.unique(
-                np.searchsorted(list_offsets(lists), places, "right") - 1, return_index=True
+                np.searchsorted(list_offsets(lists), positions, "right") - 1, return_index=True
             )
-            for row, id in zip(rows.tolist(), ids.take(places[firsts]).to_pylist(), strict=True):
+            for row, id in zip(rows.tolist(), ids.take(positions[firsts]).to_pylist(), strict=True):
                 too_large = f"the id {id} does not fit {self._dtype}. Choose another `dtype`"
                 reasons[row] = "an id is null" if id is None else too_large
         for row, reason in sorted(reasons.items()):

@@ -104,10 +104,8 @@ class ParquetSource(FileSource):
         file_plans = storage.in_parallel(
             lambda file: _plan(file, size), listing.files, self.path[0]
         )
-        schemas, declared = (
-            [file_plan.schema for file_plan in file_plans],
-            parse_schema(self.declared or {}),
-        )
+        schemas = [file_plan.schema for file_plan in file_plans]
+        declared = parse_schema(self.declared or {})
         try:
             schema, warnings = joined_schema(listing.files, schemas, declared, _require_castable)
         except DataError:

@@ -171,11 +171,11 @@ class EventsSource(FileSource):
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
     ) -> Iterator[pa.RecordBatch]:
-        place = {"record": split.first_record, "offset": split.start, "end": split.end}
+        extent = {"record": split.first_record, "offset": split.start, "end": split.end}
         with open_input(split.input, split.codec) as stream:
             if split.start:
                 stream.seek(split.start)
-            for frames in framing.read_frames(stream, file=split.file, context=context, **place):
+            for frames in framing.read_frames(stream, file=split.file, context=context, **extent):
                 events = []
                 for row, payload in enumerate(frames.payloads().to_pylist()):
                     try:

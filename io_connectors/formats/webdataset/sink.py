@@ -117,9 +117,9 @@ class WebDatasetSink(RowSink, KeepsJson, ValidatesRows):
             kept = np.flatnonzero(good & ~is_blank)
             keys = pa.concat_arrays([pa.array(last_key, pa.string()), keys.take(kept)])
             last_key[0] = keys[-1].as_py()
-            for place in pc.indices_nonzero(pc.equal(keys[1:], keys[:-1])).to_pylist():
-                reasons[int(kept[place])] = (
-                    f"the row before has the key '{keys[place]}' too, and readers would take both "
+            for index in pc.indices_nonzero(pc.equal(keys[1:], keys[:-1])).to_pylist():
+                reasons[int(kept[index])] = (
+                    f"the row before has the key '{keys[index]}' too, and readers would take both "
                     "for one sample"
                 )
         for row, reason in reasons.items():

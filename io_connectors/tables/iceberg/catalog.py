@@ -139,7 +139,7 @@ def file_io(options: IcebergOptions, location: str) -> Any:
 def _file_io(
     properties: tuple[tuple[str, str], ...], identifier: str | None, age: Hashable
 ) -> tuple[Any, tuple[str, ...]]:
-    """Also the folders that the table is known to have."""
+    """The table's `FileIO`, and the folders that the table is known to have."""
     settings = dict(properties)
     if identifier is None:
         return PyArrowFileIO(settings), ()

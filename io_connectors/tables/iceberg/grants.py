@@ -35,8 +35,8 @@ def hiding_grants() -> Iterator[None]:
     except pydantic.ValidationError as failure:
         # Its own text quotes the reply, credentials and all.
         first = failure.errors()[0]
-        place = ".".join(map(str, first["loc"])) or "all of it"
-        raise OSError(f"its {failure.title} is not valid ({place}: {first['msg']})") from None
+        location = ".".join(map(str, first["loc"])) or "all of it"
+        raise OSError(f"its {failure.title} is not valid ({location}: {first['msg']})") from None
     except Exception as failure:
         text = str(failure) or type(failure).__name__
         for secret in sorted(set(_granted.copy()), key=len, reverse=True):

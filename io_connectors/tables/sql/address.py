@@ -42,13 +42,13 @@ def parse_url(url: str) -> Address:
     if login := _LOGIN.fullmatch(rest):
         rest = f"{login[1].replace('@', '%40')}@{login[3]}"
         secrets.append(f"password={login[2]}")
-    place, _, query = rest.partition("?")
+    location, _, query = rest.partition("?")
     settings = [
         setting for setting in query.split("&") if setting and not _SECRET_KEY.match(setting)
     ]
     secrets += [setting for setting in query.split("&") if _SECRET_KEY.match(setting)]
     pairs = (secret.partition("=") for secret in secrets)
     return Address(
-        f"postgresql://{place}?{'&'.join(settings)}".removesuffix("?"),
+        f"postgresql://{location}?{'&'.join(settings)}".removesuffix("?"),
         tuple(f"{key}={quote(unquote(value), safe='')}" for key, _, value in pairs),
     )

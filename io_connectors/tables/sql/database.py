@@ -104,9 +104,8 @@ class Database(abc.ABC):
             raise
         except (Error, OSError, pa.ArrowException) as failure:
             text = str(failure)
-            for secret in filter(
-                None, (setting.partition("=")[2] for setting in self.address.secrets)
-            ):
+            secrets = (setting.partition("=")[2] for setting in self.address.secrets)
+            for secret in filter(None, secrets):
                 text = text.replace(secret, "***").replace(unquote(secret), "***")
             text = " ".join(text.split("\nLINE ")[0].split("Query was:")[0].split())[:500]
             # The cause is left off because a traceback would print it as it is.

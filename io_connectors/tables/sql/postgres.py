@@ -43,9 +43,9 @@ class Postgres(Database):
     def connect(self, snapshot: str | None = None) -> Session:
         import adbc_driver_postgresql
 
-        place, _, query = self.address.public.partition("?")
+        location, _, query = self.address.public.partition("?")
         settings = ["connect_timeout=30", query, "client_encoding=UTF8", *self.address.secrets]
-        url = f"{place}?{'&'.join(filter(None, settings))}"
+        url = f"{location}?{'&'.join(filter(None, settings))}"
         with contextlib.ExitStack() as on_failure:
             session = on_failure.enter_context(Session(adbc_driver_postgresql.connect(url)))
             session.execute("begin isolation level repeatable read read only")
@@ -89,11 +89,8 @@ class Postgres(Database):
                 return Column(field.name, pa.string(), text.expression, warning=warning)
             if server_type.removeprefix("_") not in _PLAIN:
                 return Column(field.name, pa.list_(pa.string()), f"{name}::text[]")
-        return (
-            Column(field.name, field.type, name)
-            if server_type.removeprefix("_") in _PLAIN
-            else text
-        )
+        is_plain = server_type.removeprefix("_") in _PLAIN
+        return Column(field.name, field.type, name) if is_plain else text
 
     def _decimal(self, session: Session, column: str, modifier: int) -> Column:
         value = f"{quoted(column)}::numeric"

@@ -43,7 +43,7 @@ _UNSTEADY_IN_SQLITE = re.compile(
 
 
 def repeats_in_postgres(session: Session, selection: Selection) -> bool:
-    """The plan shows what views and row policies hide."""
+    """Whether the query is deterministic, by its plan, which expands views and row policies."""
     sql = f"explain (verbose, format json) select * from {selection.sql}"
     with session.reader(sql, selection.parameters, {"adbc.postgresql.use_copy": "false"}) as reader:
         facts = list(_facts(json.loads(reader.read_all().column(0)[0].as_py()), ""))

@@ -155,10 +155,8 @@ class SqlSource(Source, HoldsSnapshot):
         return self._described(plan, columns, database)
 
     def _described(self, plan: SourcePlan, columns: list[Column], database: Database) -> SourcePlan:
-        declared, stored = (
-            self._declared(),
-            pa.schema([(column.name, column.kind) for column in columns]),
-        )
+        declared = self._declared()
+        stored = pa.schema([(column.name, column.kind) for column in columns])
         return dataclasses.replace(
             plan,
             schema=planned_schema(stored, declared, database.address.public),
@@ -167,10 +165,8 @@ class SqlSource(Source, HoldsSnapshot):
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
         database, declared, wanted = self._database(), self._declared().names, set(schema.names)
-        columns, unreported = (
-            [column for column in split.columns if column.name in wanted],
-            split.size,
-        )
+        columns = [column for column in split.columns if column.name in wanted]
+        unreported = split.size
         with (
             database.reporting(),
             database.connect(split.snapshot) as session,

@@ -57,7 +57,7 @@ def text_batches(path: str, schema: pa.Schema, raw: bool) -> Iterator[pa.RecordB
                 first = int(bad.argmax())
                 reason = f"the line has {counts[first]} cell(s), but the schema names {width}."
                 raise DataError(reason, file=file.name, line=before + first + 1)
-            columns = [pc.list_element(rows, place).view(pa.string()) for place in range(width)]
+            columns = [pc.list_element(rows, index).view(pa.string()) for index in range(width)]
             yield _batch(columns, schema, raw, file.name, before)
             before += len(lines)
 
