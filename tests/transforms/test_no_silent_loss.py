@@ -99,7 +99,8 @@ def test_an_interval_of_months_stays_one_for_the_next_step(job):
 def test_the_calendar_does_not_follow_the_locale(locale):
     query = "SELECT year(to_timestamp(1709287200))"
     code = (
-        f"from recordmill.engine import duck; print(duck.connect().sql({query!r}).fetchall()[0][0])"
+        "from recordmill.engine.sql import duck; "
+        f"print(duck.connect().sql({query!r}).fetchall()[0][0])"
     )
     env = os.environ | {"LANG": locale, "LC_ALL": locale}
     assert subprocess.check_output([sys.executable, "-c", code], env=env).strip() == b"2024"
