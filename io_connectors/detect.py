@@ -63,14 +63,15 @@ def _location_key(format: str) -> str:
 def _is_checkpoint(path: str) -> bool:
     if storage.is_on_web(path):
         return path.endswith(".index")
-    place = absolute(path)
-    if storage.is_folder(place):
-        names = storage.children(place)
+    full_path = absolute(path)
+    if storage.is_folder(full_path):
+        names = storage.children(full_path)
         return "saved_model.pb" in names or bool(_checkpoints_among(names))
-    prefix = place.removesuffix(".index")
+    prefix = full_path.removesuffix(".index")
     if not storage.exists(f"{prefix}.index"):
         return False
-    return storage.name_of(prefix) in _checkpoints_among(storage.children(storage.parent_of(place)))
+    siblings = storage.children(storage.parent_of(full_path))
+    return storage.name_of(prefix) in _checkpoints_among(siblings)
 
 
 def _is_megatron(path: str) -> bool:
@@ -78,14 +79,14 @@ def _is_megatron(path: str) -> bool:
     index = re.sub(r"\.(bin|idx)$", "", absolute(path)) + ".idx"
     if storage.is_on_web(path) or not storage.is_file(index):
         return False
-    found = signature_of(storage.read_bytes(index, 0, 16))
-    return found is not None and found.format == "megatron"
+    signature = signature_of(storage.read_bytes(index, 0, 16))
+    return signature is not None and signature.format == "megatron"
 
 
 def _checkpoints_among(names: Mapping[str, Any]) -> set[str]:
     # Other tools keep an `.index` beside a TFRecord file, so a data file must be there too.
-    found = (re.fullmatch(r"(.*)\.data-\d{5}-of-\d{5}", name) for name in names)
-    return {match[1] for match in found if match and f"{match[1]}.index" in names}
+    matches = (re.fullmatch(r"(.*)\.data-\d{5}-of-\d{5}", name) for name in names)
+    return {match[1] for match in matches if match and f"{match[1]}.index" in names}
 
 
 def format_of(path: str, format: str | None, options: Mapping[str, Any]) -> str:

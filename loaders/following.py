@@ -8,7 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.batches import BATCH_BYTES, window
+from recordmill import resources
+from recordmill.batches import window
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
@@ -45,7 +46,7 @@ class _Rows:
             for entry in self._loader.load():
                 held.append(entry)
                 size += len(entry.payload if isinstance(entry, Event) else entry)
-                if len(held) == _BATCH_RECORDS or size >= BATCH_BYTES:
+                if len(held) == _BATCH_RECORDS or size >= resources.sizes().batch:
                     yield held
                     held, size = [], 0
         except DataError:
@@ -136,7 +137,7 @@ def _listed(path: str) -> set[str]:
     if facts["type"] != "directory":
         return {path}
     entries = {n: f for n, f in storage.children(path).items() if not is_side_file(n)}
-    files = {f"{path}/{name}" for name, found in entries.items() if found["type"] != "directory"}
+    files = {f"{path}/{name}" for name, facts in entries.items() if facts["type"] != "directory"}
     if entries and not files:
         reason = f"this holds only folders, such as '{min(entries)}'. Follow one of them."
         raise DataError(reason, file=storage.display(path))

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
+from recordmill import resources
 from recordmill.batches import concat, no_rows
 from recordmill.errors import ConfigError
 from recordmill.loaders.arrays import as_output, in_batches, one_ahead
@@ -18,7 +19,6 @@ if TYPE_CHECKING:
     from recordmill.loaders.dataset import Dataset
 
 _STATE_VERSION = 1
-_LARGE_COLUMN_BYTES = 512 << 10
 
 
 class PassOptions(Options):
@@ -38,7 +38,7 @@ class PassOptions(Options):
 
 
 class Batches:
-    """An iterator over one epoch, whose place can be saved and restored."""
+    """An iterator over one epoch, whose position can be saved and restored."""
 
     def __init__(self, data: Dataset, options: PassOptions) -> None:
         if options.rank >= options.world_size or options.worker >= options.num_workers:
@@ -55,11 +55,11 @@ class Batches:
 
     def __next__(self) -> Any:
         if self._running is None:
-            place = self._data, self._options, self._given
+            position = self._data, self._options, self._given
             self._running = (
-                _with_last_halved(*place, whole=not self._halves_last)
+                _with_last_halved(*position, whole=not self._halves_last)
                 if self._needs_step
-                else _batches(*place)
+                else _batches(*position)
             )
         try:
             batch = next(self._running)
@@ -73,7 +73,7 @@ class Batches:
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        """The place reached, as plain JSON values."""
+        """The position reached, as plain JSON values."""
         return {
             "format_version": _STATE_VERSION,
             "dataset": self._data._identity,
@@ -133,7 +133,7 @@ def _blocks_in_order(stream: Iterator[pa.RecordBatch], size: int) -> Iterator[pa
     for batch in stream:
         if missing:
             # Large columns are spared a copy. For small ones, another block would cost more.
-            large = batch.nbytes > _LARGE_COLUMN_BYTES * batch.num_columns
+            large = batch.nbytes > resources.sizes().large_column * batch.num_columns
             joined = missing + (0 if large else max(batch.num_rows - missing, 0) // size * size)
             held.append(batch[:joined])
             batch, missing = batch[joined:], joined - held[-1].num_rows

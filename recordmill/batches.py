@@ -14,8 +14,6 @@ from recordmill.schema import is_list
 
 _Item = TypeVar("_Item")
 
-# Large enough that Python's cost per batch vanishes, small enough to stay in the CPU's cache.
-BATCH_BYTES = 4 << 20
 _LARGE = (pa.large_binary(), pa.large_string())
 
 
@@ -73,6 +71,11 @@ def with_values(lists: pa.Array, values: pa.Array) -> pa.ListArray:
     """Plain lists shaped like `lists`, which hold `values` in place of `lists.flatten()`."""
     mask = lists.is_null() if lists.null_count else None
     return pa.ListArray.from_arrays(pa.array(list_offsets(lists), pa.int32()), values, mask=mask)
+
+
+def with_nulls(values: pa.Array, valid: NDArray[np.bool_]) -> pa.Array:
+    """The values, in order, at the positions where `valid` is true, and null at the others."""
+    return values.take(pa.array(np.cumsum(valid) - 1, mask=~valid))
 
 
 def map_entries(maps: pa.Array) -> pa.ListArray:

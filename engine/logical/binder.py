@@ -41,10 +41,11 @@ class Binder:
         return LogicalPlan(pipeline=pipeline, nodes=list(nodes.values()))
 
     def _step(self, node: Node, inputs: tuple[pa.Schema, ...], hashes: list[str]) -> LogicalNode:
-        known = self._bound.get(node.spec)
+        # First, since a missing file is better told by the option that names it.
+        fingerprint, known = node.fingerprint, self._bound.get(node.spec)
         if known is None or not all(map(_are_identical, known[0], inputs)):
             known = self._bound[node.spec] = inputs, node.spec.bind(*inputs)
-        bound, fingerprint = known[1], node.fingerprint
+        bound = known[1]
         parts, versions = node.signature.outputs, data_versions(fingerprint)
         return _logical(
             node,

@@ -41,7 +41,7 @@ class Replacing:
     """Whether it may replace other data in the place where it writes."""
 
     def everything(self) -> None:
-        """For a run that takes the place of a whole dataset."""
+        """Raises unless the run may replace the whole dataset."""
         others = [holding for holding in self._real() if not self.is_own(holding)]
         self._require_no_trial(others)
         lost = [holding for holding in others if self._is_history(holding)]
@@ -96,9 +96,9 @@ class Replacing:
 
     def nothing(self, allows_repeats: bool) -> list[Holding]:
         """For a run that appends: the commits that have all its rows already, if any do."""
-        own = [holding for holding in self.holdings if self.is_own(holding)]
-        if own and self.knows_its_inputs:
-            return own
+        own_holdings = [holding for holding in self.holdings if self.is_own(holding)]
+        if own_holdings and self.knows_its_inputs:
+            return own_holdings
         if allows_repeats or (new := self.run.provenance) is None:
             return []
         earlier = self.appended_before()
@@ -161,7 +161,7 @@ class Replacing:
         return old.is_job(new) if old else holding.fingerprint == new.job
 
     def partitions_read(self, holding: Holding) -> set[str]:
-        """Those of which this run takes every row as its input."""
+        """The partitions whose every row is input to this run."""
         read = self.run.footprint.files
         return {
             name
@@ -208,7 +208,7 @@ class Replacing:
 
     @functools.cached_property
     def _inputs(self) -> dict[str, str]:
-        """Both as they were named, and with links followed."""
+        """The run's inputs, both as they were named and with links resolved."""
         return {**self.run.inputs, **(self.run.provenance.inputs if self.run.provenance else {})}
 
     @functools.cached_property

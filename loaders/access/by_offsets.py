@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.batches import edges_of
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.row_index import MAGIC_BYTES, Records, ends_in, index_path
@@ -24,7 +25,7 @@ from recordmill.loaders.access.fetching import Fetcher
 from recordmill.loaders.access.shards import Shards
 
 # Orders follow from these: never change them.
-_SMALLEST_BLOCK, _USUAL_BLOCK = 16 << 10, 512 << 10
+_USUAL_BLOCK = 512 << 10
 _FEWEST_BLOCKS, _MOST_BLOCKS = 1024, 1 << 22
 _LANES = 64
 
@@ -35,7 +36,9 @@ class ByOffsets(RowAccess):
     def __init__(self, shards: Shards) -> None:
         self._shards, total = shards, sum(file.size for file in shards.files)
         size = max(
-            min(total // _FEWEST_BLOCKS, _USUAL_BLOCK), _SMALLEST_BLOCK, total // _MOST_BLOCKS
+            min(total // _FEWEST_BLOCKS, _USUAL_BLOCK),
+            resources.sizes().smallest_shuffled_block,
+            total // _MOST_BLOCKS,
         )
         counts = [min(-(-file.size // size), file.rows) for file in shards.files]
         starts = (
@@ -63,7 +66,7 @@ class ByOffsets(RowAccess):
         fetcher = dataclasses.replace(visit.fetcher, trusts=True)
         parts = fetcher.each(functools.partial(self._fetch, fetcher), ranges, self._shards.path)
         # Each span has one entry more than it has rows: the end of the row before.
-        entries, firsts = np.concatenate([own for own, _ in parts]), edges_of(spans.sizes + 1)
+        entries, firsts = np.concatenate([part for part, _ in parts]), edges_of(spans.sizes + 1)
         starts = np.delete(ends_in(entries), firsts[1:] - 1)
         entries = np.delete(entries, firsts[:-1])
         held = Scattered([data for _, data in parts], spans.sizes, ends_in(entries) - starts)
@@ -94,19 +97,18 @@ class ByOffsets(RowAccess):
         entries: Any,
         starts: Numbers,
         header: bytes,
-        places: Numbers,
+        positions: Numbers,
     ) -> pa.RecordBatch:
-        own, records = self._shards, Records(held.take(places), starts[places])
+        dataset, records = self._shards, Records(held.take(positions), starts[positions])
 
         def owners() -> Numbers:
-            return shards[np.searchsorted(spans.sizes.cumsum(), places, "right")]
+            return shards[np.searchsorted(spans.sizes.cumsum(), positions, "right")]
 
-        for row in np.flatnonzero(own.source._damaged(records.values, entries[places]))[:1]:
+        for row in np.flatnonzero(dataset.source._damaged(records.values, entries[positions]))[:1]:
             shard = int(owners()[row])
-            record = int(spans.rows()[places[row]] - own.edges[shard]) + 1
-            raise own.damage(
+            record = int(spans.rows()[positions[row]] - dataset.edges[shard]) + 1
+            raise dataset.damage(
                 shard, "the row fails its checksum", record=record, offset=int(records.starts[row])
             )
-        return own.whole(
-            own.source._rows_of(own.splits[0], header, records, own.stored), len(places), owners
-        )
+        batches = dataset.source._rows_of(dataset.splits[0], header, records, dataset.stored)
+        return dataset.whole(batches, len(positions), owners)

@@ -10,10 +10,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill import resources
 from recordmill.batches import edges_of
 from recordmill.contracts import Context, Source, SourcePlan
 from recordmill.io_connectors import storage
-from recordmill.loaders.access import base
 from recordmill.loaders.access.base import Numbers, Visit
 from recordmill.loaders.access.by_splits import BySplits
 from recordmill.loaders.access.fetching import Fetcher
@@ -27,7 +27,7 @@ def suits(source: Source, plan: SourcePlan) -> bool:
     return (
         getattr(source, "format", None) == "tfrecord"
         and not source.reject_budget
-        and sum(split.size for split in splits) > base.RECENT_BYTES
+        and sum(split.size for split in splits) > resources.sizes().recent_batches
         and all(split.codec == "none" and storage.is_in_store(split.input.path) for split in splits)
     )
 
@@ -48,9 +48,11 @@ class ByRecords(BySplits):
         offsets = self._offsets[block]
 
         def record(row: int) -> pa.RecordBatch:
-            own = _part(split, int(offsets[row]), int(offsets[row + 1]))
-            own = dataclasses.replace(own, rows=1, first_record=split.first_record + row)
-            (batch,) = self._source.read(own, self._schema, Context())
+            record_split = _part(split, int(offsets[row]), int(offsets[row + 1]))
+            record_split = dataclasses.replace(
+                record_split, rows=1, first_record=split.first_record + row
+            )
+            (batch,) = self._source.read(record_split, self._schema, Context())
             return batch
 
         return storage.in_parallel(record, rows.tolist(), self._path)
@@ -59,14 +61,14 @@ class ByRecords(BySplits):
         split: Any = self._splits[block]
         whole = _part(split, split.start, split.end or split.input.size)
         frames = self._source.frames(whole, Context())  # type: ignore[attr-defined]
-        sizes = pa.chunked_array([pc.binary_length(own.array) for own in frames], pa.int32())
+        sizes = pa.chunked_array([pc.binary_length(framed.array) for framed in frames], pa.int32())
         if len(sizes) != self.edges[block + 1] - self.edges[block]:
             raise self._changed(block)
         return edges_of(sizes.to_numpy().astype(np.int64)) + whole.start
 
 
 def _part(split: Any, start: int, end: int) -> Any:
-    """Its file seems to stop at `end`, so that nothing is read ahead."""
+    """A split of this byte range. Its file seems to stop at `end`, so nothing is read ahead."""
     fetch = functools.partial(Fetcher().data, split.input)
     file = dataclasses.replace(split.input, fetch=fetch, size=end)
     return dataclasses.replace(split, input=file, start=start, end=end, size=end - start)

@@ -14,13 +14,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from recordmill import resources
 from recordmill.batches import edges_of
 from recordmill.loaders.access.base import Numbers, RowAccess, Spans
 from recordmill.loaders.streaming.order import Passes, Shuffle, shuffled
 from recordmill.randomness import salt
 
-# Below this, reading everything costs less than a poorer shuffle.
-_TINY_BYTES = 1 << 20
 _MOST_WINDOW_ROWS, _MOST_SCATTERED_ROWS = 1 << 20, 1 << 13
 _NO_SPANS = Spans(np.empty(0, np.int64), np.empty(0, np.int64))
 
@@ -60,19 +59,23 @@ class Schedule:
         if self.steps > 1 and self.last_rows < settings.world_size <= batch // 2:
             self.last_rows = settings.world_size
         self._passes = [
-            Passes(own.edges, self._shuffle_of(own), salt("stream", settings.seed, number))
-            for number, own in enumerate(datasets)
+            Passes(dataset.edges, self._shuffle_of(dataset), salt("stream", settings.seed, number))
+            for number, dataset in enumerate(datasets)
         ]
-        self.in_blocks = [own.shuffle == "blocks" for own in self._passes]
+        self.in_blocks = [passes.shuffle == "blocks" for passes in self._passes]
         most = (
-            min(own.lanes for own, blocks in zip(datasets, self.in_blocks, strict=True) if blocks)
+            min(
+                dataset.lanes
+                for dataset, blocks in zip(datasets, self.in_blocks, strict=True)
+                if blocks
+            )
             if any(self.in_blocks)
             else 1
         )
         self.lanes = settings.lanes or _lanes_for(batch, most)
         shares = weights or [1]
         row_bytes = sum(
-            own.row_bytes * share for own, share in zip(datasets, shares, strict=True)
+            dataset.row_bytes * share for dataset, share in zip(datasets, shares, strict=True)
         ) / sum(shares)
         most = _MOST_SCATTERED_ROWS if settings.shuffle == "global" else _MOST_WINDOW_ROWS
         self.row_bytes = max(row_bytes, 1)
@@ -80,7 +83,8 @@ class Schedule:
 
     def _shuffle_of(self, dataset: RowAccess) -> Shuffle:
         rows, shuffle = int(dataset.edges[-1]), self._settings.shuffle
-        is_tiny = rows * dataset.row_bytes < _TINY_BYTES or rows < self._settings.batch
+        size = rows * dataset.row_bytes
+        is_tiny = size < resources.sizes().tiny_dataset or rows < self._settings.batch
         return "global" if shuffle == "blocks" and is_tiny else shuffle
 
     def rows_before(self, steps: Any) -> Any:
@@ -91,7 +95,7 @@ class Schedule:
         )
 
     def plan(self, epoch: int, window: int, steps: Numbers, columns: range) -> Window:
-        """For those steps of an epoch's window, and those columns of their batches."""
+        """Which rows to load for these steps of a window, and these columns of their batches."""
         width, first = self._settings.batch // self.lanes, window * self.window
         stop = min(first + self.window, self.steps)
         if self._settings.remainder == "keep":
@@ -99,7 +103,7 @@ class Schedule:
         lanes = range(columns.start // width, -(-columns.stop // width))
         drawn = [self._drawn(epoch, lane, first * width, stop * width) for lane in lanes]
         # Number all that was drawn by dataset, and then by lane.
-        counts = np.array([[_count(own) for own in lane] for lane in drawn])
+        counts = np.array([[_count(part) for part in lane] for lane in drawn])
         starts = edges_of(counts.T.ravel())[:-1].reshape(-1, len(lanes)).T
         picks = np.hstack(
             [
@@ -111,7 +115,9 @@ class Schedule:
         )
         picks = picks[:, columns.start - lanes.start * width :][:, : len(columns)]
         return self._narrowed(
-            [list(own) for own in zip(*drawn, strict=True)], picks, edges_of(counts.sum(axis=0))
+            [list(column) for column in zip(*drawn, strict=True)],
+            picks,
+            edges_of(counts.sum(axis=0)),
         )
 
     def _plan_in_order(self, epoch: int, window: range, steps: Numbers, columns: range) -> Window:
@@ -119,8 +125,8 @@ class Schedule:
         start, stop = map(int, self.rows_before(np.array([window.start, window.stop])))
         drawn = self._drawn(epoch, 0, start, stop)
         edges = edges_of(list(map(_count, drawn)))
-        places = self._arranged(edges[:-1], np.diff(edges), epoch, 0, 0)
-        picks = places[(self.rows_before(steps) - start)[:, None] + np.array(columns, np.int64)]
+        positions = self._arranged(edges[:-1], np.diff(edges), epoch, 0, 0)
+        picks = positions[(self.rows_before(steps) - start)[:, None] + np.array(columns, np.int64)]
         return self._narrowed([[rows] for rows in drawn], picks, edges)
 
     def _drawn(self, epoch: int, lane: int, start: int, stop: int) -> list[Spans | Numbers]:
@@ -131,9 +137,10 @@ class Schedule:
             if passes.shuffle == "blocks":
                 return [Spans.joined(passes.spans(epoch, start, stop))]
             return [passes.at(np.full(stop - start, epoch), np.arange(start, stop))]
-        edges = (self._shared_out(epoch * length + own, lane) for own in (start, stop))
+        edges = (self._shared_out(epoch * length + step, lane) for step in (start, stop))
         return [
-            self._endless(own, lane, *pair) for own, *pair in zip(self._passes, *edges, strict=True)
+            self._endless(passes, lane, *pair)
+            for passes, *pair in zip(self._passes, *edges, strict=True)
         ]
 
     def _shared_out(self, rows: int, lane: int) -> list[int]:
@@ -147,47 +154,47 @@ class Schedule:
         return counts
 
     def _endless(self, passes: Passes, lane: int, start: int, stop: int) -> Spans | Numbers:
-        """A lane goes through its stretch of one pass after the other."""
+        """A lane's rows from `start` to `stop`, counted through its part of successive passes."""
         if passes.shuffle != "blocks":
             positions = np.arange(start, stop) * self.lanes + lane
             return passes.at(positions // passes.rows, positions)
-        first, end = (passes.rows * own // self.lanes for own in (lane, lane + 1))
-        found = [_NO_SPANS]
+        first, end = (passes.rows * edge // self.lanes for edge in (lane, lane + 1))
+        pieces = [_NO_SPANS]
         while start < stop:
             number, at = divmod(start, end - first)
             count = min(stop - start, end - first - at)
-            found += passes.spans(number, first + at, first + at + count)
+            pieces += passes.spans(number, first + at, first + at + count)
             start += count
-        return Spans.joined(found)
+        return Spans.joined(pieces)
 
     def _arranged(
         self, starts: Numbers, counts: Numbers, epoch: int, window: int, lane: int
     ) -> Numbers:
-        places = Spans(starts, starts + counts).rows()
+        positions = Spans(starts, starts + counts).rows()
         if self._settings.shuffle:
-            return places[
-                shuffled(len(places), salt("window", self._settings.seed, epoch, window, lane))
+            return positions[
+                shuffled(len(positions), salt("window", self._settings.seed, epoch, window, lane))
             ]
         evenly = np.concatenate([(np.arange(count) + 0.5) / max(count, 1) for count in counts])
-        return places[np.argsort(evenly, kind="stable")]
+        return positions[np.argsort(evenly, kind="stable")]
 
     def _narrowed(
         self, drawn: list[list[Spans | Numbers]], picks: Numbers, edges: Numbers
     ) -> Window:
         """Of rows that were drawn one by one, only those that were picked are loaded."""
         if all(self.in_blocks):
-            return Window([Spans.joined(own) for own in drawn], picks)  # type: ignore[arg-type]
-        spans, places, loaded = [], np.empty_like(picks), 0
-        for number, (own, passes) in enumerate(zip(drawn, self._passes, strict=True)):
+            return Window([Spans.joined(pieces) for pieces in drawn], picks)  # type: ignore[arg-type]
+        spans, positions, loaded = [], np.empty_like(picks), 0
+        for number, (draws, passes) in enumerate(zip(drawn, self._passes, strict=True)):
             mine = (picks >= edges[number]) & (picks < edges[number + 1])
-            found, at = _NO_SPANS, picks[mine] - edges[number]
+            needed, at = _NO_SPANS, picks[mine] - edges[number]
             if self.in_blocks[number]:
-                found = Spans.joined(own)  # type: ignore[arg-type]
+                needed = Spans.joined(draws)  # type: ignore[arg-type]
             elif len(at):
-                found, at = Spans.covering(np.concatenate(own)[at], passes.edges)
-            places[mine], loaded = loaded + at, loaded + int(found.sizes.sum())
-            spans.append(found)
-        return Window(spans, places)
+                needed, at = Spans.covering(np.concatenate(draws)[at], passes.edges)
+            positions[mine], loaded = loaded + at, loaded + int(needed.sizes.sum())
+            spans.append(needed)
+        return Window(spans, positions)
 
 
 def _count(drawn: Spans | Numbers) -> int:

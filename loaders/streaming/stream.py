@@ -126,7 +126,7 @@ class Stream:
         return batch
 
     def state_dict(self) -> dict[str, Any]:
-        """The place reached, as a few plain JSON values."""
+        """The position reached, as a few plain JSON values."""
         return self.state_after(min(self._step, self._end or self._step))
 
     def state_after(self, steps: int) -> dict[str, Any]:
@@ -219,13 +219,13 @@ class Stream:
             edges = (int(sizes[0]) * (options.rank + n) // options.world_size for n in (0, 1))
             spans, picks = schedule.plan(epoch, window, steps, range(*edges))
             takers = {
-                number: dataset.load(own, visit)
-                for number, (dataset, own, visit) in enumerate(
+                number: dataset.load(wanted, visit)
+                for number, (dataset, wanted, visit) in enumerate(
                     zip(datasets, spans, visits, strict=True)
                 )
-                if len(own.starts)
+                if len(wanted.starts)
             }
-            yield self._together(takers, edges_of([own.sizes.sum() for own in spans])), picks
+            yield self._together(takers, edges_of([wanted.sizes.sum() for wanted in spans])), picks
             step += len(steps) * options.num_workers
 
     def _visit(self, dataset: RowAccess, in_blocks: bool) -> Visit:

@@ -4,8 +4,8 @@ import ast
 
 from tests.support.cluster import ROOT
 
-# Python's own, on named tuples and in `os`.
-STANDARD = {"_replace", "_asdict", "_exit"}
+# Of Python's own library, which has no public name for them.
+STANDARD = {"_replace", "_asdict", "_exit", "_Pickler", "_lru_cache_wrapper"}
 
 
 def foreign_private_members(source):

@@ -1,4 +1,4 @@
-"""What the values at each place in the records are. The order in which they come does not count."""
+"""What the values at each path in the records are. The order in which they come does not count."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.io_connectors.codecs._cells import Kind, classify
 from recordmill.io_connectors.codecs.cell_inference import MAX_STRAYS
 from recordmill.io_connectors.codecs.json_values._spans import Value, children, texts
@@ -21,7 +22,6 @@ Numbers = NDArray[np.int32]
 MAX_FIELDS = 10_000
 """Objects that would make more fields than this are taken to be maps."""
 _MAX_MARKERS = 8
-_ITEMS_AT_ONCE = 1 << 20
 
 DESCRIPTIONS: dict[int, str] = {
     Value.NONE: "null",
@@ -64,7 +64,7 @@ def markers_in(data: bytes | memoryview, spans: Numbers) -> tuple[set[str], int]
     strings = texts(data, spans[spans[:, 2] == Value.STRING])
     is_marker = classify(strings) == Kind.MARKER
     markers = pc.unique(strings.filter(is_marker))[:_MAX_MARKERS].to_pylist()
-    return {json.dumps(one, ensure_ascii=False) for one in markers}, int((~is_marker).sum())
+    return {json.dumps(marker, ensure_ascii=False) for marker in markers}, int((~is_marker).sum())
 
 
 def has_whole(floats: NDArray[np.float64]) -> bool:
@@ -85,7 +85,7 @@ class Shape:
     """Whether a whole number is spelt as a float."""
     is_map: bool = False
     fields: int = 0
-    """How many keys there are at and below this place."""
+    """How many keys there are at and below this path."""
 
     def observe(
         self,
@@ -113,8 +113,9 @@ class Shape:
             owners, _, values = children(data, spans, of_objects=False)
             with self._child(None, is_top=False) as items:
                 # One row may hold millions, and looking at each takes several times its room.
-                for start in range(0, len(values), _ITEMS_AT_ONCE):
-                    run = slice(start, start + _ITEMS_AT_ONCE)
+                step = resources.sizes().json_items_at_once
+                for start in range(0, len(values), step):
+                    run = slice(start, start + step)
                     items.observe(
                         data, values[run], lines[owners[run]], file, declared, f"{path}[]"
                     )
@@ -123,8 +124,8 @@ class Shape:
             self.is_map = len(members) > MAX_FIELDS
             for name, owners, values in () if self.is_map else members:
                 with self._child(name, is_top=path is None) as child:
-                    own = name if path is None else f"{path}.{name}"
-                    child.observe(data, values, lines[owners], file, declared, own)
+                    child_path = name if path is None else f"{path}.{name}"
+                    child.observe(data, values, lines[owners], file, declared, child_path)
                 if self.is_map:
                     break
         self._forget_if_map()
@@ -139,10 +140,10 @@ class Shape:
         if later.items:
             with self._child(None, is_top) as items:
                 items.absorb(later.items, lines_before, False)
-        for name, own in later.keys.items():
+        for name, later_child in later.keys.items():
             if not self.is_map:
                 with self._child(name, is_top) as child:
-                    child.absorb(own, lines_before, False)
+                    child.absorb(later_child, lines_before, False)
         self._forget_if_map()
 
     def _note_strings(self, markers: set[str], words: int) -> None:
@@ -172,10 +173,10 @@ class Shape:
     def has_keys(self) -> bool:
         return bool(self.keys) or self.is_map
 
-    def missing(self, places: int) -> set[str]:
+    def missing(self, slots: int) -> set[str]:
         """Which of null and an absent key there are, given how many values there could be."""
-        found = {NULL: self.counts[Value.NONE], ABSENT: self.counts.sum() < places}
-        return {form for form, seen in found.items() if seen}
+        occurrences = {NULL: self.counts[Value.NONE], ABSENT: self.counts.sum() < slots}
+        return {form for form, seen in occurrences.items() if seen}
 
     @property
     def whole(self) -> set[str]:

@@ -10,7 +10,8 @@ from typing import Any, ClassVar
 
 import pyarrow as pa
 
-from recordmill.batches import BATCH_BYTES, coalesce
+from recordmill import resources
+from recordmill.batches import coalesce
 from recordmill.contracts import SourcePlan
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.codecs.typed_files import TypedFileSource
@@ -89,5 +90,6 @@ class AvroSource(TypedFileSource):
         header = read_header(stream, split.file)
         reading, wanted = row_reading(header.schema, split.file, split.evolution), set(names)
         fields = [column for column in reading.arrow if column.name in wanted] or [reading.arrow[0]]
-        found = blocks(stream, header, split.start, split.end, split.file)
-        return coalesce(decoded(found, reading.avro, pa.struct(fields), split.file), BATCH_BYTES)
+        stored_blocks = blocks(stream, header, split.start, split.end, split.file)
+        size = resources.sizes().batch
+        return coalesce(decoded(stored_blocks, reading.avro, pa.struct(fields), split.file), size)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import joined_bytes, value_offsets
+from recordmill.batches import edges_of, joined_bytes, value_offsets
 from recordmill.io_connectors.codecs.text_lines import ENCODING_ADVICE, BadRow
 
 
@@ -67,7 +67,7 @@ def without_undecodable(block: Block) -> Block:
         else:
             kept.append(row)
             records.append(record + b"\n")
-    starts = np.cumsum([0, *map(len, records)])
+    starts = edges_of([len(record) for record in records])
     text, lines = pa.py_buffer(b"".join(records)), block.lines[[*kept, block.rows]]
     return Block(text, starts, lines, block.size, bad_rows, block.valueless_rows)
 
@@ -76,8 +76,8 @@ def without_headers(block: Block, header: bytes) -> Block:
     """Files that were joined end to end repeat their header."""
     text, rows = np.frombuffer(block.text, np.uint8), np.diff(block.starts) == len(header)
     repeats = np.flatnonzero(rows)
-    for place, byte in enumerate(header):
-        if not len(repeats := repeats[text[block.starts[repeats] + place] == byte]):
+    for offset, byte in enumerate(header):
+        if not len(repeats := repeats[text[block.starts[repeats] + offset] == byte]):
             return block
     buffers = [None, pa.py_buffer(block.starts), block.text]
     kept = np.delete(np.arange(block.rows), repeats)

@@ -76,7 +76,7 @@ def sniff(head: bytes, options: CsvOptions, file: str, more: bool = False) -> La
         delimiters = [options.delimiter]
 
     candidates = [(mark, _rows(lines, skipped, mark, options)) for mark in delimiters]
-    delimiter, rows = max(candidates, key=lambda found: _score(found[1], options))
+    delimiter, rows = max(candidates, key=lambda candidate: _score(candidate[1], options))
     if not options.delimiter:
         _refuse_other_delimiter(lines, skipped, _score(rows, options), options, file)
     if not options.delimiter and _score(rows, options) == 0:
@@ -120,8 +120,8 @@ def _is_all_quoted(lines: list[bytes], delimiter: str) -> bool:
 
 
 def _refuse_other_content(head: bytes, file: str) -> None:
-    if found := signature_of(head):
-        raise DataError(found.complaint(), file=file)
+    if signature := signature_of(head):
+        raise DataError(signature.complaint(), file=file)
     if b"\0" in head[:4]:
         raise DataError(f"this is not UTF-8 text. {ENCODING_ADVICE}", file=file, line=1)
 
@@ -204,7 +204,7 @@ def _header_names(top: Row, body: list[Row], file: str) -> tuple[str, ...]:
     # An unnamed last column counts only if it holds a value.
     width = min(len(top.cells), max(row.used for row in [top, *body]))
     cells = top.cells[:width]
-    names = tuple(cell.strip() or f"column_{place}" for place, cell in enumerate(cells, 1))
+    names = tuple(cell.strip() or f"column_{number}" for number, cell in enumerate(cells, 1))
     try:
         "".join(names).encode()
     except UnicodeEncodeError:
@@ -222,7 +222,7 @@ def _header_names(top: Row, body: list[Row], file: str) -> tuple[str, ...]:
 
 def _given_names(rows: list[Row], options: CsvOptions, file: str) -> tuple[str, ...]:
     declared = tuple(options.declared_schema.names)
-    numbered = tuple(f"column_{place + 1}" for place in range(len(rows[0].cells)))
+    numbered = tuple(f"column_{index + 1}" for index in range(len(rows[0].cells)))
     if set(declared) <= set(numbered):
         return numbered
     fits = any(row.used <= len(declared) <= len(row.cells) for row in rows)

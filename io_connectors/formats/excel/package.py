@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from xml.etree import ElementTree
 
+from recordmill import resources
 from recordmill.errors import DataError
 
-MAX_BYTES = 2 << 30
 _BLOCK_BYTES = 1 << 20
 _MAIN_PART = re.compile(r"xl/workbook\d*\.xml")
 _FORMULA = re.compile(
@@ -37,14 +37,16 @@ class Notes:
 
 
 def too_large(file: str) -> DataError:
-    reason = f"the workbook holds more than {MAX_BYTES >> 30} GiB. Save its sheet as CSV."
+    limit = resources.sizes().largest_workbook
+    reason = f"the workbook holds more than {limit >> 30} GiB. Save its sheet as CSV."
     return DataError(reason, file=file)
 
 
 def require_small(content: bytes, file: str) -> None:
     if content.startswith(b"PK"):
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
-            if sum(part.file_size for part in archive.infolist()) > MAX_BYTES:
+            unpacked = sum(part.file_size for part in archive.infolist())
+            if unpacked > resources.sizes().largest_workbook:
                 raise too_large(file)
 
 
@@ -82,7 +84,9 @@ def _xlsx_notes(archive: zipfile.ZipFile, main: str, sheet: str) -> Notes:
             else:
                 notes.uncalculated.append(row)
         for left, top, right, bottom in _MERGE.findall(xml) if b"mergeCell" in xml else ():
-            notes.merged.append(((int(top) - 1, _place(left)), (int(bottom) - 1, _place(right))))
+            notes.merged.append(
+                ((int(top) - 1, _column_index(left)), (int(bottom) - 1, _column_index(right)))
+            )
     # XlsxWriter stores 0 for every formula, and asks the spreadsheet program to calculate them.
     asks = any(calc.get("fullCalcOnLoad") in ("1", "true") for calc in book.iterfind("{*}calcPr"))
     if asks and not has_results:
@@ -90,7 +94,7 @@ def _xlsx_notes(archive: zipfile.ZipFile, main: str, sheet: str) -> Notes:
     return notes
 
 
-def _place(letters: bytes) -> int:
+def _column_index(letters: bytes) -> int:
     return sum((letter - 64) * 26**power for power, letter in enumerate(letters[:-4:-1])) - 1
 
 
@@ -132,14 +136,14 @@ def _ods_notes(archive: zipfile.ZipFile, sheet: str) -> Notes:
         if event == "start" and element.tag == f"{_TABLE}table":
             name, row = element.get(f"{_TABLE}name"), 0
         elif event == "end" and element.tag == f"{_TABLE}table-row":
-            place = 0
+            column = 0
             for cell in element if name == sheet else ():
                 rows, columns = (_count(cell, f"{way}-spanned") for way in ("rows", "columns"))
                 if rows * columns > 1:
-                    notes.merged.append(((row, place), (row + rows - 1, place + columns - 1)))
+                    notes.merged.append(((row, column), (row + rows - 1, column + columns - 1)))
                 if cell.get(f"{_TABLE}formula") and not (cell.get(_VALUE_TYPE) or len(cell)):
                     notes.uncalculated.append(row)
-                place += _count(cell, "columns-repeated")
+                column += _count(cell, "columns-repeated")
             row += _count(element, "rows-repeated")
             element.clear()
     return notes

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError
 from recordmill.io_connectors.codecs.cell_conversion import convert
@@ -91,7 +92,7 @@ class ExcelSource(FileSource):
         return CsvSource(**self.model_dump(by_alias=True, exclude=of_sheets), delimiter=",")
 
     def _parse(self, file: InputFile) -> Sheet:
-        most = package.MAX_BYTES
+        most = resources.sizes().largest_workbook
         with open_input(file, self.codec_of(file)) as stream:
             content = read_up_to(stream, most + 1) if file.size <= most else None
         if content is None or len(content) > most:
@@ -127,13 +128,13 @@ class ExcelSource(FileSource):
             if sheet.layout is None:
                 continue
             table = table or Table.of(sheet.layout, options)
-            places = table.places(sheet.layout, file.name)
+            indices = table.column_indices(sheet.layout, file.name)
             for batch, types, lines in _batches(sheet):
                 for name in table.undecided():
-                    place = places[name]
-                    cells, _ = _without_errors(table, name, batch.column(place), types[:, place])
+                    index = indices[name]
+                    cells, _ = _without_errors(table, name, batch.column(index), types[:, index])
                     evidence.setdefault(name, Evidence()).observe(cells, file.name, lines)
-                    stored.setdefault(name, StoredColumn()).observe(cells, types[:, place])
+                    stored.setdefault(name, StoredColumn()).observe(cells, types[:, index])
             sizes[file] = sheet.rows.nbytes, None if self.max_bad_rows else len(sheet.rows)
             _keep((file, repr(self)), sheet)
         if table is None:
@@ -171,8 +172,8 @@ class ExcelSource(FileSource):
         with _keeping:
             kept = _kept.pop((split.input, repr(self)), None)
         sheet = kept or self._parse(split.input)
-        places = split.table.places(sheet.layout, split.file)
-        wanted = [places[name] for name in schema.names]
+        indices = split.table.column_indices(sheet.layout, split.file)
+        wanted = [indices[name] for name in schema.names]
         for batch, types, lines in _batches(sheet):
             typed, errors = _typed(batch.select(wanted), types[:, wanted], lines, schema, split)
             for row in sorted(errors):
@@ -185,7 +186,7 @@ class ExcelSource(FileSource):
 def _keep(key: tuple[InputFile, str], sheet: Sheet) -> None:
     with _keeping:
         _kept[key] = sheet
-        sizes = {own: one.rows.get_total_buffer_size() for own, one in _kept.items()}
+        sizes = {key: sheet.rows.get_total_buffer_size() for key, sheet in _kept.items()}
         while len(_kept) > 1 and sum(sizes.values()) > _KEPT_BYTES:
             oldest = next(iter(_kept))
             del _kept[oldest], sizes[oldest]

@@ -121,18 +121,18 @@ def _as_text(sheet: StoredSheet, decimal: str) -> tuple[pa.Table, NDArray[np.uin
         return pa.table({}), np.zeros((0, 0), np.uint8)
     names, batches, types = list(map(str, range(sheet.width))), [], []
     while rows := list(itertools.islice(sheet.rows, max(_BATCH_CELLS // sheet.width, 256))):
-        columns = [column_texts(rows, place, decimal) for place in range(sheet.width)]
+        columns = [column_texts(rows, index, decimal) for index in range(sheet.width)]
         batches.append(pa.record_batch(columns, names))
         types.append(stored_types(rows, sheet.width))
     return pa.Table.from_batches(batches), np.concatenate(types)
 
 
 def _reason(content: bytes, failure: Exception) -> str:
-    cause, found = str(failure)[:200], signature_of(content[:HEAD_BYTES])
-    if found is None:
+    cause, signature = str(failure)[:200], signature_of(content[:HEAD_BYTES])
+    if signature is None:
         return "this is not a workbook. If it is text under another name, use read_csv."
-    if found.format != "excel" and not content.startswith(b"PK"):
-        return found.complaint()
+    if signature.format != "excel" and not content.startswith(b"PK"):
+        return signature.complaint()
     if "password" in cause.lower() or "EncryptedPackage".encode("utf-16-le") in content:
         return "the workbook is protected by a password. Save a copy without one."
     if "limit exceeded" in cause or isinstance(failure, MemoryError):

@@ -9,12 +9,12 @@ from typing import BinaryIO
 
 import numpy as np
 
+from recordmill import resources
 from recordmill.errors import DataError, suggestion
 from recordmill.io_connectors.codecs.json_values._spans import Value, scan_items, skip_nested
 from recordmill.io_connectors.codecs.json_values.shape import DESCRIPTIONS
 from recordmill.io_connectors.codecs.text_lines import BadRow, too_long
 from recordmill.io_connectors.formats.jsonl.lines import (
-    BLOCK_BYTES,
     HALF_A_PAIR,
     NOT_UTF8,
     Block,
@@ -22,7 +22,6 @@ from recordmill.io_connectors.formats.jsonl.lines import (
     too_deep,
 )
 
-HEAD_BYTES = 4096
 _BOM = b"\xef\xbb\xbf"
 _SPACES = re.compile(rb"[ \t\r\n]*")
 _KEY = re.compile(rb'("(?:[^"\\]|\\.)*+")[ \t\r\n]*:')
@@ -30,7 +29,6 @@ _LITERAL = re.compile(rb"[\w.+-]+")
 _ESCAPES = re.compile(
     rb"\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w|(?P<half>\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE
 )
-_MAX_KEY_BYTES = 64 << 10
 _KEYS_SHOWN = 20
 _CUT_SHORT = "the file ends before its JSON does. Copy or write it again."
 
@@ -54,7 +52,7 @@ class _Cursor:
     def fill(self) -> None:
         """Drops what has been passed, and reads on."""
         held = self.data[self.at :]
-        wanted = max(BLOCK_BYTES, len(held))
+        wanted = max(resources.sizes().text_block, len(held))
         more = self._stream.read(wanted)
         self.data, self.at, self.final = held + more, 0, len(more) < wanted
 
@@ -63,11 +61,11 @@ class _Cursor:
         self.at, self.offset = self.at + size, self.offset + size
 
     def match(self, pattern: re.Pattern[bytes]) -> re.Match[bytes] | None:
-        if not self.final and len(self.data) - self.at < _MAX_KEY_BYTES:
+        if not self.final and len(self.data) - self.at < resources.sizes().json_lookahead:
             self.fill()
-        found = pattern.match(self.data, self.at)
-        self.advance(found.end() - self.at if found else 0)
-        return found
+        matched = pattern.match(self.data, self.at)
+        self.advance(matched.end() - self.at if matched else 0)
+        return matched
 
     def peek(self) -> bytes:
         """The next byte that is no space, or none at the end."""
@@ -77,9 +75,9 @@ class _Cursor:
         return self.data[self.at : self.at + 1]
 
     def take(self, byte: bytes) -> bool:
-        found = self.peek() == byte
-        self.advance(found)
-        return found
+        is_next = self.peek() == byte
+        self.advance(is_next)
+        return is_next
 
     def leave(self, depth: int, quoting: int = 0) -> None:
         """Passes the ends of that many objects and arrays, or of a string."""
@@ -106,8 +104,8 @@ class _Cursor:
         while more:
             self.peek()
             try:
-                found = self.match(_KEY)
-                key = json.loads(found[1] if found else b"", strict=False)
+                matched = self.match(_KEY)
+                key = json.loads(matched[1] if matched else b"", strict=False)
             except ValueError:
                 raise self.unexpected("a key") from None
             yield key
@@ -169,17 +167,17 @@ def item_blocks(
         return
     depth, count, closed, reported = _enter(cursor, at), 0, False, 0
     while not closed:
-        if cursor.at or len(cursor.data) < BLOCK_BYTES:
+        if cursor.at or len(cursor.data) < resources.sizes().text_block:
             cursor.fill()
         data = cursor.data
         limits = not count, cursor.final, max_item, max_depth
-        size, closed, spans, places = scan_items(data, *limits)
+        size, closed, spans, line_offsets = scan_items(data, *limits)
         halves = _lone_surrogates(data) if Value.INVALID in spans[-1:, 2] else []
         if halves:
             # The item's end can still be found, so it is one bad row and not the end of the array.
-            size, closed, spans, places = scan_items(_blanked(data, halves), *limits)
+            size, closed, spans, line_offsets = scan_items(_blanked(data, halves), *limits)
         is_whole = np.searchsorted(halves, spans[:, 0]) == np.searchsorted(halves, spans[:, 1])
-        lines = places.astype(np.int64) + cursor.line
+        lines = line_offsets.astype(np.int64) + cursor.line
         sound = sound_objects(data, size, spans) & is_whole
         numbers = np.arange(len(spans)) + count + 1
         bad_rows = [

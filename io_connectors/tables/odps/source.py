@@ -8,7 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.batches import BATCH_BYTES, coalesce
+from recordmill import resources
+from recordmill.batches import coalesce
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.tables.odps.options import OdpsOptions
@@ -64,12 +65,15 @@ class OdpsSource(TableSource, OdpsOptions):
         selection = Selection(self.address.url(), wanted, dict.fromkeys(keys, pa.string()))
         if not keys:
             return [({}, table)]
-        found = {
+        by_values = {
             tuple(stored.partition_spec.values()): stored
             for request in wanted or [{}]
             for stored in service.partitions(table, request)
         }
-        leaves = [(dict(zip(keys, values, strict=True)), found[values]) for values in sorted(found)]
+        leaves = [
+            (dict(zip(keys, values, strict=True)), by_values[values])
+            for values in sorted(by_values)
+        ]
         leaves = [leaf for leaf in leaves if selection.takes(leaf[0])]
         selection.require_all_found()
         return leaves
@@ -81,9 +85,10 @@ class OdpsSource(TableSource, OdpsOptions):
         if stored:
             service = Service(self)
             download = service.download(split.partition, split.download)
-            batches = coalesce(service.rows(download, split.skip, split.rows, stored), BATCH_BYTES)
+            size = resources.sizes().batch
+            batches = coalesce(service.rows(download, split.skip, split.rows, stored), size)
         else:
-            step = BATCH_BYTES // 64
+            step = resources.sizes().batch // 64
             counts = (min(step, split.rows - done) for done in range(0, split.rows, step))
             batches = (pa.record_batch({"": pa.nulls(count)}) for count in counts)
         for batch in batches:

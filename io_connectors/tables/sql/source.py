@@ -14,7 +14,7 @@ from typing import Annotated, Any, Self
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context, Source, SourcePlan
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.stored_columns import (
@@ -142,7 +142,9 @@ class SqlSource(Source, HoldsSnapshot):
                 clause=clause,
                 snapshot=snapshot,
                 columns=columns,
-                batch_rows=min(max(BATCH_BYTES // ranges.row_bytes, 1), _MAX_BATCH_ROWS),
+                batch_rows=min(
+                    max(resources.sizes().batch // ranges.row_bytes, 1), _MAX_BATCH_ROWS
+                ),
                 guessed=guessed,
             )
             for clause, rows in ranges.clauses
@@ -153,16 +155,18 @@ class SqlSource(Source, HoldsSnapshot):
         return self._described(plan, columns, database)
 
     def _described(self, plan: SourcePlan, columns: list[Column], database: Database) -> SourcePlan:
-        declared, own = self._declared(), pa.schema([(one.name, one.kind) for one in columns])
+        declared = self._declared()
+        stored = pa.schema([(column.name, column.kind) for column in columns])
         return dataclasses.replace(
             plan,
-            schema=planned_schema(own, declared, database.address.public),
+            schema=planned_schema(stored, declared, database.address.public),
             warnings=[c.warning for c in columns if c.warning and c.name not in declared.names],
         )
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
         database, declared, wanted = self._database(), self._declared().names, set(schema.names)
-        columns, unreported = [one for one in split.columns if one.name in wanted], split.size
+        columns = [column for column in split.columns if column.name in wanted]
+        unreported = split.size
         with (
             database.reporting(),
             database.connect(split.snapshot) as session,
@@ -185,7 +189,9 @@ class SqlSource(Source, HoldsSnapshot):
         with database.reporting(), database.connect() as session:
             columns = database.revised(session, plan.schema, findings)
         ranges: Sequence[Any] = plan.splits
-        splits = [dataclasses.replace(one, columns=columns, guessed=False) for one in ranges]
+        splits = [
+            dataclasses.replace(key_range, columns=columns, guessed=False) for key_range in ranges
+        ]
         revised = dataclasses.replace(plan, splits=splits, guessed=False)
         return self._described(revised, columns, database)
 

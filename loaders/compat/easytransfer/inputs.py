@@ -8,7 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
+from recordmill.batches import with_nulls
 from recordmill.contracts import Context
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
@@ -34,7 +35,7 @@ def _lines(file: InputFile) -> Iterator[pa.Array]:
     # `CsvSource` skips rows that hold no value and ends a line at CR, so it cannot serve here.
     with open_input(file, compression.detect(file.head())) as stream:
         held: list[bytes] = []
-        while block := stream.read(BATCH_BYTES):
+        while block := stream.read(resources.sizes().batch):
             whole, newline, rest = block.replace(b"\r", b"").rpartition(b"\n")
             if newline:
                 yield pc.split_pattern(pa.array([b"".join([*held, whole])]), "\n").flatten()
@@ -56,7 +57,7 @@ def text_batches(path: str, schema: pa.Schema, raw: bool) -> Iterator[pa.RecordB
                 first = int(bad.argmax())
                 reason = f"the line has {counts[first]} cell(s), but the schema names {width}."
                 raise DataError(reason, file=file.name, line=before + first + 1)
-            columns = [pc.list_element(rows, place).view(pa.string()) for place in range(width)]
+            columns = [pc.list_element(rows, index).view(pa.string()) for index in range(width)]
             yield _batch(columns, schema, raw, file.name, before)
             before += len(lines)
 
@@ -80,8 +81,8 @@ def _table_text(column: pa.Array, name: str) -> pa.Array:
         return column.view(pa.string())
     # Through text, a typed column meets the same checks as a cell, and null is an empty cell.
     valid = np.array(column.is_valid())
-    text = cells.spelled(column.drop_null(), name).cast(pa.string())
-    return text.take(pa.array(np.cumsum(valid) - 1, mask=~valid))
+    text = cells.to_text(column.drop_null(), name).cast(pa.string())
+    return with_nulls(text, valid)
 
 
 def _batch(

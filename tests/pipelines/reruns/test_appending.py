@@ -6,6 +6,7 @@ import os
 import shutil
 from pathlib import Path
 
+import apache_beam as beam
 import deltalake
 import pyarrow as pa
 import pytest
@@ -116,9 +117,11 @@ def test_other_frames_and_other_partitions_are_other_inputs():
 
 
 def test_in_a_beam_pipeline():
-    def convert():
+    def convert(with_own_step=True):
         with recordmill.pipeline() as p:
             p | Read(CsvSource(path="in")) | Write(DeltaSink(table="out"))
+            if with_own_step:
+                p | beam.Create([0])
 
     save("in/1.csv", [1])
     convert()
@@ -127,6 +130,9 @@ def test_in_a_beam_pipeline():
     with pytest.raises(OutputConflictError, match="already appended"):
         convert()
     assert ids() == [1]
+    # With our steps alone it is narrowed to the new file, as a config is.
+    convert(with_own_step=False)
+    assert ids() == [1, 2]
 
 
 def test_a_table_that_a_kill_left_behind_gets_the_same_rows():

@@ -27,7 +27,7 @@ def made_up(count=500):
 def count_noting_folds(fit, partition, context, real=target_means.Fit.count):
     for own in partition:
         drawn = target_means.fold_of(own.ids, fit.salt, fit.folds)
-        FOLDS_DRAWN.update(zip(own.batch["id"].to_pylist(), drawn.tolist(), strict=True))
+        FOLDS_DRAWN.update(zip(own.data["id"].to_pylist(), drawn.tolist(), strict=True))
     return real(fit, partition, context)
 
 
