@@ -22,7 +22,11 @@ _WITH_BEAM_FLAGS = {"allow_extra_args": True}
 ConfigArgument = Annotated[str, typer.Argument(help="A YAML file, or a ready-made config's name.")]
 PathArgument = Annotated[str, typer.Argument(help="A file, folder, glob, URL or table.")]
 Set = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Set a parameter.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="Local threads. Default: every core.")]
+Workers = Annotated[int | None, typer.Option(min=1, help="Tasks at once. Default: every core.")]
+Memory = Annotated[
+    str | None,
+    typer.Option(metavar="SIZE", help="For the whole local run, as in 4GB. Default: all there is."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing output.")]
 Force = Annotated[bool, typer.Option("--force", help="Rebuild what is up to date.")]
 Discard = Annotated[
@@ -109,6 +113,7 @@ def run(
     config: ConfigArgument,
     params: Set = None,
     workers: Workers = None,
+    memory: Memory = None,
     overwrite: Overwrite = False,
     staging: Staging = None,
     limit: Trial = None,
@@ -131,6 +136,7 @@ def run(
 
     settings: dict[str, Any] = {
         "workers": workers,
+        "memory": memory,
         "overwrite": overwrite,
         "staging": staging,
         "limit": limit,
@@ -164,6 +170,7 @@ def convert(
         typer.Option("--write-option", "-W", metavar="K=V", help="An option of the writer."),
     ] = None,
     workers: Workers = None,
+    memory: Memory = None,
     overwrite: Overwrite = False,
     staging: Staging = None,
     limit: Trial = None,
@@ -188,6 +195,7 @@ def convert(
         as_json,
         summary,
         workers=workers,
+        memory=memory,
         overwrite=overwrite,
         staging=staging,
         limit=limit,

@@ -18,6 +18,7 @@ def run(
     params: Mapping[str, Any] | None = None,
     *,
     workers: int | None = None,
+    memory: int | float | str | None = None,
     overwrite: bool = False,
     staging: str | os.PathLike[str] | None = None,
     limit: int | None = None,
@@ -28,12 +29,15 @@ def run(
 ) -> Summary:
     """Runs a config: a YAML file, the name of a ready-made one, or the same as a dict.
 
-    `workers` is the number of local threads, by default one for each core. `staging` is where
-    rows are spilled, by default inside the first output. `limit` reads only that many rows of
-    each source, as a trial. `beam_options` are Beam's own flags, such as `--runner=DaskRunner`.
+    `workers` is how many tasks run at once, by default one for each core. `memory` is the budget
+    of the whole run, in bytes or as in "4GB". `staging` is where rows are spilled, by default
+    inside the first output. `limit` reads only that many rows of each source, as a trial.
+    `beam_options` are Beam's own flags, such as `--runner=DaskRunner`.
     `force` rebuilds outputs that are up to date. `inputs` has the frame of each `read_frame` step.
     `discard` names outputs or partitions whose rows may go, though the run cannot make them again.
     """
-    settings = Settings(workers, overwrite, staging, limit, beam_options, force, names(discard))
+    settings = Settings(
+        workers, overwrite, staging, limit, beam_options, force, names(discard), memory=memory
+    )
     with with_frames(load_config(config, params), inputs or {}, staging) as loaded:
         return run_config(loaded, settings)

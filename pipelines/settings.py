@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import pydantic
+
+from recordmill import resources
+from recordmill.errors import ConfigError
 from recordmill.pipelines.summary import OnProgress
+from recordmill.resources import Resources
 
 _Name = str | os.PathLike[str]
 
@@ -21,6 +27,24 @@ class Settings:
     force: bool = False
     discard: Sequence[str] = ()
     on_progress: OnProgress | None = None
+    memory: int | float | str | None = None
+    """The budget of the whole run, in bytes or as in `4GB`."""
+
+    def resources(self) -> Resources:
+        """The current resources, with the workers and the memory that were asked for."""
+        if self.workers is not None and self.workers < 1:
+            raise ConfigError("should be at least 1.", key="workers")
+        current = resources.current()
+        memory = current.memory if self.memory is None else _byte_count(self.memory)
+        return dataclasses.replace(current, workers=self.workers or current.workers, memory=memory)
+
+
+def _byte_count(size: int | float | str) -> int:
+    try:
+        return int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(size))
+    except pydantic.ValidationError:
+        reason = f"should be a size such as 4GB or 512MiB, not {size!r}."
+        raise ConfigError(reason, key="memory") from None
 
 
 def names(given: _Name | Sequence[_Name]) -> list[str]:

@@ -29,6 +29,10 @@ def left_out() -> Iterator[None]:
             sys.meta_path.remove(finder)
 
 
+def is_hidden() -> bool:
+    return _is_hidden
+
+
 def hide_from_arrow() -> None:
     """From now on Arrow goes on as if pandas were not installed. Others can still import it."""
     global _is_hidden

@@ -53,7 +53,10 @@ class Map(Operator):
     fixed_batches: bool = False
     """Its result may depend on where batches end, so no later step may move those ends."""
     holds_gil: bool = False
-    """It runs Python for each row, so threads would not speed it up."""
+    """It loops in Python, so threads would not speed it up. It must treat each batch by itself,
+    because its batches may go to different worker processes."""
+    batch_rows: int = 0
+    """Its batches are cut to at most this many rows."""
 
     def __str__(self) -> str:
         return "map"
@@ -62,7 +65,15 @@ class Map(Operator):
         return Properties(from_files=inputs[0].from_files, sharded=inputs[0].sharded)
 
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
-        fused = FusedMap(node.label, self.operation, self.batch_bytes, self.reads_ahead)
+        stages.holds_gil |= self.holds_gil
+        fused = FusedMap(
+            node.label,
+            self.operation,
+            self.batch_bytes,
+            self.reads_ahead,
+            self.holds_gil,
+            self.batch_rows,
+        )
         return _after(*inputs).each(_bind(PartitionSpec.then, fused=fused))
 
 
@@ -131,15 +142,21 @@ class MapPartitions(Operator):
         return Properties()
 
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
-        apply = _bind(_applied, node.label, self.function, self.sides, self.order)
+        stages.holds_gil |= self.holds_gil
+        apply = _bind(_applied, node.label, self.function, self.sides, self.order, self.holds_gil)
         return _after(*inputs).each(apply)
 
 
 def _applied(
-    label: str, function: PartitionFunction, sides: int, order: Order | None, spec: PartitionSpec
+    label: str,
+    function: PartitionFunction,
+    sides: int,
+    order: Order | None,
+    holds_gil: bool,
+    spec: PartitionSpec,
 ) -> PartitionSpec:
     specs: Any = spec.inputs if sides > 1 else (spec,)
-    return PartitionSpec(spec.index, (PartitionMap(label, function, specs, order),))
+    return PartitionSpec(spec.index, (PartitionMap(label, function, specs, order, holds_gil),))
 
 
 @dataclass(frozen=True)
@@ -190,10 +207,14 @@ class Spill(Operator):
         spill = _bind(
             spill_partition, schema=schema, parts=self.parts, keeps_files=self.keeps_files
         )
-        parts = stages.run(
-            inputs[0].each(_bind(PartitionSpec.then, fused=self.encoder)), node.label, spill
-        )
-        return parts if self.parts else parts.each(operator.itemgetter(0))
+        specs = inputs[0].each(_bind(PartitionSpec.then, fused=self.encoder))
+        if self.parts:
+            return stages.run(specs, node.label, spill)
+        return stages.run(specs, node.label, spill, bypass=_pipelined).each(operator.itemgetter(0))
+
+
+def _pipelined(spec: PartitionSpec) -> list[PartitionSpec]:
+    return [dataclasses.replace(spec, pipelined=True)]
 
 
 @dataclass(frozen=True)

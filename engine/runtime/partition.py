@@ -65,6 +65,8 @@ class PartitionMap:
     function: PartitionFunction
     specs: tuple[PartitionSpec, ...]
     order: Order | None
+    sends_batches: bool = False
+    """Whether the function passes its batches through `map_in_processes`."""
 
     rows = None
     materialized = False
@@ -72,6 +74,10 @@ class PartitionMap:
     @property
     def size(self) -> int:
         return sum(spec.size for spec in self.specs)
+
+    @property
+    def holds_gil(self) -> bool:
+        return self.sends_batches or any(spec.holds_gil for spec in self.specs)
 
     def read(self, task: Task) -> Stream:
         partitions = (Partition(spec, task, self.order) for spec in self.specs)

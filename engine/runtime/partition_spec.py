@@ -14,7 +14,9 @@ from recordmill import resources
 from recordmill.batches import edges_of
 from recordmill.contracts import Source, Split
 from recordmill.engine.compute.batch import Batch, Stream, coalesce, numbered
+from recordmill.engine.compute.streams import in_slices
 from recordmill.engine.runtime.metrics import READ, REJECTED
+from recordmill.engine.runtime.subtasks import map_in_processes, read_on_threads
 from recordmill.engine.runtime.task import RejectingContext, Task, TaskContext
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.randomness import salt
@@ -101,11 +103,19 @@ class FusedMap:
     operation: Operation
     batch_bytes: int = 0
     reads_ahead: bool = True
+    holds_gil: bool = False
+    batch_rows: int = 0
 
     def apply(self, stream: Stream, task: Task) -> Stream:
         if self.batch_bytes:
             stream = coalesce(stream, self.batch_bytes)
-        produced = self.operation(stream, TaskContext(task, self.label, self.reads_ahead))
+        if self.batch_rows:
+            stream = in_slices(stream, self.batch_rows)
+        context = TaskContext(task, self.label, self.reads_ahead)
+        if self.holds_gil:
+            produced = map_in_processes(self.operation, stream, context)
+        else:
+            produced = self.operation(stream, context)
         return (rows for rows in task.timed(self.label, produced) if rows.size)
 
 
@@ -125,6 +135,8 @@ class PartitionSpec:
     """Once partitions are numbered: how many rows those before it hold."""
     broadcast_as: str | None = None
     """Set if every task gets these same rows."""
+    pipelined: bool = False
+    """Its spill was skipped, so its reader computes it as a subtask."""
 
     @property
     def size(self) -> int:
@@ -140,8 +152,21 @@ class PartitionSpec:
         return not self.maps and all(input.materialized for input in self.inputs)
 
     @property
+    def holds_gil(self) -> bool:
+        """Whether reading it runs an operator that loops in Python."""
+        return any(getattr(part, "holds_gil", False) for part in (*self.maps, *self.inputs))
+
+    @property
+    def parallel_inputs(self) -> int:
+        """How many inputs threads may compute side by side. Reading spills early counts no row."""
+        is_pipelined = all(getattr(input, "pipelined", False) for input in self.inputs)
+        is_spilled = all(input.materialized for input in self.inputs)
+        is_worth_it = is_pipelined or (is_spilled and self.size >= resources.sizes().streamed_shard)
+        return len(self.inputs) if is_worth_it else 0
+
+    @property
     def first_position(self) -> int:
-        """A row's place is this plus its number here, so positions rise through a relation."""
+        """A row's position is this plus its number here, so positions rise across partitions."""
         return first_position_of(self.index)
 
     def then(self, fused: FusedMap | None) -> PartitionSpec:
@@ -163,7 +188,11 @@ class PartitionSpec:
             yield SourceFile(file, sum(_input_of(input).size for input in part.inputs)), part
 
     def read(self, task: Task) -> Stream:
-        stream = coalesce(_read_all(self.inputs, task), resources.sizes().small_batch)
+        if task.threads > 1 and self.parallel_inputs > 1:
+            stream = read_on_threads((input.read for input in self.inputs), task)
+        else:
+            stream = _read_all(self.inputs, task)
+        stream = coalesce(stream, resources.sizes().small_batch)
         for fused in self.maps:
             stream = fused.apply(stream, task)
         return stream

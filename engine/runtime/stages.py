@@ -1,12 +1,10 @@
-"""The work of a job as stages of tasks, and what leads from one stage's results to the next.
-
-`Deferred` stands for a list of small values that will exist when the job runs. It names stages by
-number only, so it can be sent to the worker that computes it.
-"""
+"""The work of a job as stages of tasks, and what leads from one stage's results to the next."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import dataclasses
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,18 +14,21 @@ from recordmill.engine.runtime.task import Task
 
 @dataclass(frozen=True, eq=False)
 class Deferred:
+    """A list of small values, such as partition specs, that will exist when the job runs.
+
+    It has one of three origins: the results of the tasks of `stage`, what the barrier `plan`
+    makes of its `inputs` once those are complete, or the `given` values. `changes` are then
+    applied to each item. It names stages by number only, so it can be sent to any worker.
+    """
+
     stage: int | None = None
-    """They are the results of this stage's tasks,"""
     plan: Callable[..., Iterable[Any]] | None = None
     inputs: tuple[Deferred, ...] = ()
-    """or what `plan` makes of these lists once they are whole,"""
     given: Sequence[Any] = ()
-    """or known already."""
     changes: tuple[Callable[[Any], Any], ...] = ()
-    """Applied to each item, in turn."""
 
     def each(self, change: Callable[[Any], Any]) -> Deferred:
-        return Deferred(self.stage, self.plan, self.inputs, self.given, (*self.changes, change))
+        return dataclasses.replace(self, changes=(*self.changes, change))
 
     def changed(self, item: Any) -> Any:
         for change in self.changes:
@@ -36,33 +37,38 @@ class Deferred:
 
     def stages(self) -> list[int]:
         """The stages whose results it is computed from."""
-        return sorted({one.stage for one in self._walk(set()) if one.stage is not None})
-
-    def _walk(self, seen: set[Deferred]) -> Iterator[Deferred]:
-        if self not in seen:
-            seen.add(self)
-            for one in self.inputs:
-                yield from one._walk(seen)
-            yield self
+        return sorted({node.stage for node in _walk(self, set()) if node.stage is not None})
 
     def compute(self, results: Mapping[int, Sequence[Any]]) -> list[Any]:
         lists: dict[Deferred, list[Any]] = {}
-        for one in self._walk(set()):
-            found: Iterable[Any] = one.given if one.stage is None else results[one.stage]
-            if one.plan:
-                found = one.plan(*(lists[own] for own in one.inputs))
-            lists[one] = [one.changed(item) for item in found]
+        for node in _walk(self, set()):
+            items: Iterable[Any] = node.given if node.stage is None else results[node.stage]
+            if node.plan:
+                items = node.plan(*(lists[input] for input in node.inputs))
+            lists[node] = [node.changed(item) for item in items]
         return lists[self]
 
 
+def _walk(root: Deferred, seen: set[Deferred]) -> Iterator[Deferred]:
+    """The root and all that it is computed from, each after its inputs."""
+    if root not in seen:
+        seen.add(root)
+        for input in root.inputs:
+            yield from _walk(input, seen)
+        yield root
+
+
 def barrier(plan: Callable[..., Iterable[Any]], *inputs: Deferred) -> Deferred:
-    """What `plan` gives for all of each input. It may be called more than once."""
+    """What `plan` returns, given the complete list of each input. It may be called twice."""
     return Deferred(plan=plan, inputs=inputs)
 
 
 @dataclass(frozen=True)
 class Stage:
-    """One task for each item."""
+    """One task for each of the `items`, which calls `work(item, task)`.
+
+    Tasks are independent and idempotent. Rows go to spill files, and results only describe them.
+    """
 
     items: Deferred
     label: str
@@ -72,12 +78,19 @@ class Stage:
     """Whether results may point to the spills that the items point to."""
     reusable: Callable[[Any], bool] | None = None
     """Whether a saved result still holds. Without this, it always does."""
+    bypass: Callable[[Any], Any] | None = None
+    """For a spill: an item's result if nothing is spilled, and the reader computes the rows."""
 
 
 @dataclass
 class Stages:
+    """The stages of one job, numbered in an order in which they can run."""
+
     staging_area: StagingArea
     all: list[Stage] = field(default_factory=list)
+    holds_gil: bool = False
+    """Whether any of them runs an operator that loops in Python."""
+    _streamable: set[int] = field(default_factory=set)
 
     def run(self, items: Deferred, label: str, work: Any, **traits: Any) -> Deferred:
         self.all.append(Stage(items, label, work, **traits))
@@ -87,20 +100,46 @@ class Stages:
         """A task that does nothing. Beam runs no barrier whose inputs are all empty."""
         return self.run(Deferred(given=[None]), "", _nothing)
 
-    def spent_spills(self, pinned: Iterable[int]) -> dict[int, list[int]]:
+    def allow_streaming(self, specs: Deferred) -> None:
+        """Declares that a reader takes these partitions once and in order, spilled or not."""
+        if specs.stage is not None and self.all[specs.stage].bypass:
+            self._streamable.add(specs.stage)
+
+    def streamed(self) -> set[int]:
+        """The spill stages that can be skipped: their only reader allows streaming."""
+        readers = Counter(number for stage in self.all for number in stage.items.stages())
+        return {number for number in self._streamable if readers[number] == 1}
+
+    def waves(self, wanted: Iterable[int], finished: Collection[int]) -> list[list[int]]:
+        """The `wanted` stages and all that they need, each in the earliest wave that it can be."""
+        needed = set(wanted).difference(finished)
+        for number in reversed(range(len(self.all))):
+            if number in needed:
+                needed.update(set(self.all[number].items.stages()).difference(finished))
+        depths: dict[int, int] = {}
+        waves: defaultdict[int, list[int]] = defaultdict(list)
+        for number in sorted(needed):
+            above = (depths.get(input, 0) for input in self.all[number].items.stages())
+            depths[number] = 1 + max(above, default=0)
+            waves[depths[number]].append(number)
+        return [waves[depth] for depth in sorted(waves)]
+
+    def spent_spills(
+        self, pinned: Iterable[int], skipped: Collection[int] = ()
+    ) -> dict[int, list[int]]:
         """For each stage, those whose spills nothing will read again once it can begin.
 
-        `pinned` stages have readers that are not known here.
+        `pinned` stages have readers that are not known here. `skipped` ones are bypassed.
         """
-        holds: list[set[int]] = []
-        finished: list[set[int]] = []
+        points_to: list[set[int]] = []
+        ancestors: list[set[int]] = []
         readers: dict[int, set[int]] = {}
         kept = set(pinned)
         for number, stage in enumerate(self.all):
-            above = stage.items.stages()
-            read = set().union(*(holds[one] for one in above))
-            holds.append({number} | (read if stage.passes_on else set()))
-            finished.append(set(above).union(*(finished[one] for one in above)))
+            inputs = stage.items.stages()
+            read = set().union(*(points_to[input] for input in inputs))
+            points_to.append({number} | (read if stage.passes_on or number in skipped else set()))
+            ancestors.append(set(inputs).union(*(ancestors[input] for input in inputs)))
             for writer in read:
                 readers.setdefault(writer, set()).add(number)
             # A task whose result can lapse may have to read again.
@@ -108,8 +147,8 @@ class Stages:
         spent: dict[int, list[int]] = {}
         for number, stage in enumerate(self.all):
             if stage.items.plan:
-                gone = kept.union(*(spent.get(one, ()) for one in finished[number]))
-                done = (writer for writer, own in readers.items() if own <= finished[number])
+                gone = kept.union(*(spent.get(above, ()) for above in ancestors[number]))
+                done = (writer for writer in readers if readers[writer] <= ancestors[number])
                 spent[number] = [writer for writer in done if writer not in gone]
         return spent
 

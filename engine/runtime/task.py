@@ -9,7 +9,7 @@ import time
 import traceback
 import uuid
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from recordmill.contracts import Context
 from recordmill.engine.compute.batch import Batch
@@ -20,6 +20,11 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.storage.retries import is_transient, retrying
 from recordmill.version import VERSION
 
+if TYPE_CHECKING:
+    from recordmill.engine.runtime.process_pool import ProcessPool
+
+WAITING = ""
+"""The label for time that a task spends waiting for its subtasks, which is no step's."""
 _Item = TypeVar("_Item")
 _KEPT_BYTES = 4096
 _TASKS_PER_FOLDER = 512
@@ -28,19 +33,30 @@ _QUOTED_VALUE = re.compile(r"""^b?('([^'\\]|\\.)*'|"([^"\\]|\\.)*")""")
 
 
 class Task:
+    """One attempt at one item of a stage, on whichever worker.
+
+    It collects the metrics that are saved with its result, names its spill files, and knows
+    which step it is in, for timing and for error messages. Steps see it through a `TaskContext`.
+    """
+
     def __init__(self, staging_area: StagingArea, label: str, stage: str = "") -> None:
         self.staging_area = staging_area
         self.label = label
         self.stage = stage
         self.number = 0
-        """Among the tasks of its stage."""
+        """Its index among the tasks of its stage."""
+        self.threads = 1
+        """How many threads may compute the inputs of its partition."""
+        self.pool: ProcessPool | None = None
+        """Where it may send the batches of an operator that holds the GIL."""
+        self.reject_budgets: dict[str, int] = {}
         self.start_again()
 
     def start_again(self) -> None:
         self.metrics = Metrics()
         self.memo: dict[str, Any] = {}
-        """What one input keeps for the next in the same task."""
-        self._working_on = self.label
+        """A cache that lasts for the task, such as the last cell that was sorted."""
+        self.working_on = self.label
         self._since = time.perf_counter()
 
     def new_spill(self) -> str:
@@ -51,10 +67,10 @@ class Task:
         return TaskContext(self, label or self.label)
 
     def work_on(self, label: str) -> str:
-        """Charges the time from now to `label`, and returns whose it was until now."""
-        now, previous = time.perf_counter(), self._working_on
+        """Charges the time from now on to the step `label`. Returns the previous step."""
+        now, previous = time.perf_counter(), self.working_on
         self.metrics.seconds[previous] += now - self._since
-        self._working_on, self._since = label, now
+        self.working_on, self._since = label, now
         return previous
 
     def timed(self, label: str, items: Iterable[_Item]) -> Iterator[_Item]:
@@ -68,10 +84,14 @@ class Task:
 
 
 class TaskContext(Context):
-    """One step's view of the task that runs it."""
+    """What a step, a source or a sink is given while a task runs it.
+
+    Counts, warnings and facts are filed under the step's `label`. They reach the driver with
+    the task's result, and count once however often the task runs.
+    """
 
     wanted_bytes = 0
-    """For a source: how large a later step makes its batches. It may spare that step the copy."""
+    """For a source: the batch size that a later step wants. Matching it saves a copy."""
     serves = False
     """Whether the rows are a request's, so that what matters is the cost of a call."""
 
@@ -99,14 +119,14 @@ RowFunction = Callable[[Batch, TaskContext], Batch]
 
 
 class RejectingContext(TaskContext, contextlib.ExitStack):
-    """A scope that keeps up to `budget` bad rows in a file. `part` orders it among the others."""
+    """A context that keeps up to `budget` bad rows in a file. Files are joined by `part`."""
 
     def __init__(
         self, task: Task, label: str, budget: int, part: int, keeps_content: bool = False
     ) -> None:
         TaskContext.__init__(self, task, label)
         contextlib.ExitStack.__init__(self)
-        self._budget = budget
+        self._budget = task.reject_budgets[label] = budget
         self._part = part
         self._keeps_content = keeps_content
         self._writer: storage.Writer | None = None
@@ -132,9 +152,19 @@ class RejectingContext(TaskContext, contextlib.ExitStack):
         self._writer.write(json.dumps(known).encode() + b"\n")
 
 
+def is_final(failure: BaseException) -> bool:
+    """Whether a task would fail in the same way in another process."""
+    return isinstance(failure, DataError) or bool(getattr(failure, "is_resumable", False))
+
+
 @contextlib.contextmanager
-def guarded(staging_area: StagingArea, label: str, stage: str = "") -> Iterator[Task]:
-    """A new task. Its failure is passed to the driver."""
+def guarded(
+    staging_area: StagingArea, label: str, stage: str = "", has_fallback: bool = False
+) -> Iterator[Task]:
+    """A new task. Its failure is recorded for the driver, and stops the job.
+
+    If it `has_fallback`, the driver will run it again itself, unless the failure `is_final`.
+    """
     task = Task(staging_area, label, stage)
     try:
         staging_area.heartbeat()
@@ -147,6 +177,8 @@ def guarded(staging_area: StagingArea, label: str, stage: str = "") -> Iterator[
     except CancelledError:
         raise
     except Exception as failure:
+        if has_fallback and not is_final(failure):
+            raise
         error = failure
         if not isinstance(error, RecordmillError):
             step = task.work_on(label)
@@ -166,8 +198,12 @@ def run_task(
     reusable: Callable[[Any], bool] | None,
     index: int,
     item: Any,
+    *,
+    threads: int = 1,
+    pool: ProcessPool | None = None,
+    has_fallback: bool = False,
 ) -> Any:
-    """Runs `work` on an item, unless another attempt has."""
+    """Runs `work` on an item and saves the result, or returns what an earlier attempt saved."""
 
     def attempt() -> Any:
         task.start_again()
@@ -186,6 +222,6 @@ def run_task(
         staging_area.report_progress()
         return result
 
-    with guarded(staging_area, label, stage) as task:
-        task.number = index
+    with guarded(staging_area, label, stage, has_fallback) as task:
+        task.number, task.threads, task.pool = index, threads, pool
         return retrying(attempt, is_transient)

@@ -83,6 +83,10 @@ class ContiguousSharding(Sharding):
     def arrange(self, request: ShuffleRequest) -> Deferred:
         estimator = self._estimator(request, encoded=request.schemas[0] is ENCODED)
         if estimator is None:
+            is_large = request.size >= resources.sizes().streamed_shard
+            if self.count == 1 and request.schemas[0] is ENCODED and is_large:
+                # One shard needs no row counts, and encoded rows go nowhere but to the writer.
+                request.stages.allow_streaming(request.inputs[0])
             return barrier(functools.partial(self._cut_by_rows, request.label), request.inputs[0])
         weigh = functools.partial(_weigh_rows, estimator)
         trials = request.stages.run(
@@ -91,6 +95,8 @@ class ContiguousSharding(Sharding):
         return barrier(functools.partial(self._cut_by_bytes, request.label), trials)
 
     def _cut_by_rows(self, label: str, specs: Sequence[PartitionSpec]) -> list[PartitionSpec]:
+        if specs[0].pipelined:
+            return [PartitionSpec(0, tuple(specs))]
         inputs = spilled_in(specs)
         total = sum(input.rows for input in inputs)
         shards = self._shard_count(label, total)

@@ -24,7 +24,7 @@ from recordmill.engine.runtime.staging_area import CancelledError, StagingArea
 from recordmill.errors import RecordmillError, StorageError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.storage.retries import is_transient, no_retries
-from recordmill.pipelines.beam.lowering import Collection, Lowering, flat_map
+from recordmill.pipelines.beam.lowering import Collection, flat_map
 from recordmill.pipelines.beam.ptransforms.building import Builder, nothing
 from recordmill.pipelines.beam.runners.base import Runner, RunnerError
 from recordmill.pipelines.beam.runners.choosing import choose_runner
@@ -57,14 +57,15 @@ class Execution:
         self._on_progress = on_progress
         self._opened = False
         self.pipeline = runner.new_pipeline()
-        self.staging_area = StagingArea(folder, uuid.uuid4().hex)
+        self.staging_area = StagingArea(folder, uuid.uuid4().hex, resources=runner.resources())
         self.job = Job(self.staging_area, **settings)
-        self.lowering = Lowering(self.job.stages, runner.lanes)
+        self.lowering = runner.new_lowering(self.job.stages)
 
     def __enter__(self) -> Execution:
         return self
 
     def __exit__(self, _: object, failure: BaseException | None, __: object) -> None:
+        self.lowering.stop()
         # After a long wait for the store, another for each thing to clear would help no one.
         is_urgent = failure and (_is_outage(failure) or not isinstance(failure, Exception))
         with no_retries() if is_urgent else contextlib.nullcontext():
@@ -101,7 +102,9 @@ class Execution:
         )
         self.job.ship()
         self._runner.check_workers(self.staging_area)
+        self.lowering.start(self.pipeline, self.job.bytes_to_read)
         self._supervise()
+        self.lowering.release()
         values: list[list[Any]] = pickle.loads(storage.read_bytes(path))
         return values
 
@@ -128,22 +131,21 @@ class Execution:
                 end(failure)
 
         thread = threading.Thread(target=run, name="beam", daemon=True)
-        with self._runner.watching_workers(end):
-            try:
-                self._start()
-                thread.start()
-                while not ended.wait(self.staging_area.heartbeat_seconds):
-                    self._report_progress()
-                    # A cluster would try the failed task again and again.
-                    if not self._runner.is_local and self.staging_area.is_stopped():
-                        raise self.staging_area.failure() or CancelledError("the job was stopped.")
-            except BaseException:
-                with no_retries():
-                    self.staging_area.cancel()
-                self._runner.cancel()
-                if thread.ident:
-                    thread.join(_STOP_SECONDS)
-                raise
+        try:
+            self._start()
+            thread.start()
+            while not ended.wait(self.staging_area.heartbeat_seconds):
+                self._report_progress()
+                # A cluster would try the failed task again and again.
+                if not self._runner.is_local and self.staging_area.is_stopped():
+                    raise self.staging_area.failure() or CancelledError("the job was stopped.")
+        except BaseException:
+            with no_retries():
+                self.staging_area.cancel()
+            self._runner.cancel()
+            if thread.ident:
+                thread.join(_STOP_SECONDS)
+            raise
         if raised:
             error = self.staging_area.failure() or _as_error(raised[0])
             self.staging_area.cancel()

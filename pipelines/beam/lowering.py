@@ -26,7 +26,7 @@ Collection = Any
 GATHER, SPREAD = "Gather", "Spread"
 """Our two uses of GroupByKey: all results to one call, and what that call plans to all workers."""
 _Numbered = Iterable[tuple[int, Any]]
-_Handle = Callable[[_Numbered], Iterable[Any]]
+Handle = Callable[[_Numbered], Iterable[Any]]
 
 
 class Lowering:
@@ -46,6 +46,15 @@ class Lowering:
         """No stage will be added, so spills can go as soon as their readers have finished."""
         self._spent = self._stages.spent_spills(pinned=self._results)
 
+    def start(self, pipeline: beam.Pipeline, input_bytes: int) -> None:
+        """Starts the workers, if they are ours and not the runner's."""
+
+    def release(self) -> None:
+        """Lets our workers end, because all tasks have finished."""
+
+    def stop(self) -> None:
+        """Ends our workers, whatever they are doing."""
+
     def take_in(self, results: Collection, label: str) -> Deferred:
         """Pairs of a unique name and a result, from Beam steps that are not stages."""
         items = self._stages.run(Deferred(), label, None)
@@ -54,7 +63,7 @@ class Lowering:
         return items
 
     def each(
-        self, pipeline: beam.Pipeline, items: Deferred, label: str, handle: _Handle
+        self, pipeline: beam.Pipeline, items: Deferred, label: str, handle: Handle
     ) -> Collection:
         """What `handle` gives for some of the numbered items at a time, on any worker."""
         return self._each(pipeline, items, label, (), functools.partial(self._do, handle=handle))
@@ -111,7 +120,7 @@ class Lowering:
         merged = results[0] if len(results) == 1 else self._apply(results, "Merge", beam.Flatten())
         return self._apply(merged, GATHER, beam.GroupByKey())
 
-    def _do(self, elements: Collection, unpack: Any, handle: _Handle | None) -> Collection:
+    def _do(self, elements: Collection, unpack: Any, handle: Handle | None) -> Collection:
         function = _bind(_handled, unpack, handle) if handle else unpack
         return self._apply(elements, "Do", flat_map(self._packed(function)))
 
@@ -181,7 +190,7 @@ class _Packed:
 _bind = functools.partial
 
 
-def _handled(unpack: Callable[[Any], _Numbered], handle: _Handle, element: Any) -> Iterable[Any]:
+def _handled(unpack: Callable[[Any], _Numbered], handle: Handle, element: Any) -> Iterable[Any]:
     return handle(unpack(element))
 
 

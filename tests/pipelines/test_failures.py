@@ -73,13 +73,13 @@ def gone(processes):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("sent", "flags"), [(signal.SIGTERM, PROCESSES), (signal.SIGINT, [])])
-def test_a_signal_cleans_up_and_all_ports_are_on_loopback(job, sent, flags):
+def test_a_signal_cleans_up_and_no_port_is_open(job, sent, flags):
     held = Held(job)
     driver = held.start(*flags)
     held.waiting_pid()
     family = [psutil.Process(driver.pid), *psutil.Process(driver.pid).children(recursive=True)]
     ports = [c.laddr.ip for p in family for c in p.net_connections() if c.status == "LISTEN"]
-    assert bool(ports) == bool(flags) and set(ports) <= {"127.0.0.1", "::ffff:127.0.0.1"}
+    assert not ports and bool(family[1:]) == bool(flags)
     driver.send_signal(sent)
     wait_for(lambda: not list(job.folder.glob("out/**/running")))
     held.go()

@@ -23,7 +23,7 @@ from recordmill.transforms.chat.turns import Turns
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 from recordmill.transforms.text.token_layout import IGNORED_LABEL
 
-_ROWS_AT_ONCE = 512
+ROWS_AT_ONCE = 512
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class EncodeChats:
         labeller, *turns = context.task.staging_area.once(
             f"chat {context.label}", lambda: self._tools(side)
         )
-        for rows in in_slices(stream, _ROWS_AT_ONCE):
+        for rows in in_slices(stream, ROWS_AT_ONCE):
             with RejectingContext(
                 context.task, context.label, self.budget, int(rows.ids[0]), self.keeps_content
             ) as own:

@@ -19,6 +19,8 @@ from recordmill.engine.compute.keys import Key
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import ADDED, FILTERED
 from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.shipping import CodeReference
+from recordmill.engine.runtime.subtasks import map_in_processes
 from recordmill.engine.runtime.task import RowFunction, TaskContext
 from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.engine.shuffle.partitioning import HashPartitioning
@@ -43,13 +45,18 @@ class UserFunction:
         return self._code
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserFunction, (self.reference, self._folder)
+        return UserFunction, (CodeReference(self.reference), self._folder)
 
 
 def _apply_to_groups(
     apply: RowFunction, key: Key, order: ByColumns, partition: Partition, context: TaskContext
 ) -> Stream:
-    return (apply(rows, context) for rows in whole_groups(key, order, partition, context))
+    groups = whole_groups(key, order, partition, context)
+    return map_in_processes(functools.partial(_apply_to_each, apply), groups, context)
+
+
+def _apply_to_each(apply: RowFunction, stream: Stream, context: TaskContext) -> Stream:
+    return (apply(rows, context) for rows in stream)
 
 
 def call_function(

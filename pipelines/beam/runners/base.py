@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -14,18 +13,18 @@ from apache_beam.options.pipeline_options import (
     PortableOptions,
 )
 
+from recordmill import resources
+from recordmill.engine.runtime.stages import Stages
 from recordmill.engine.runtime.staging_area import StagingArea
 from recordmill.errors import ConfigError, RecordmillError
+from recordmill.pipelines.beam.lowering import Lowering
+from recordmill.resources import Resources
 
 
 class RunnerError(RecordmillError):
     """The runner failed, and no task has said why: it may have lost its workers."""
 
     is_resumable = True
-
-
-def cpu_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextlib.contextmanager
@@ -61,8 +60,6 @@ class Runner(contextlib.ExitStack):
 
     lanes: int | None = None
     is_local = False
-    threads = 0
-    """How many workers there are, if they are threads of this process."""
 
     def __init__(self, flags: Sequence[str]) -> None:
         super().__init__()
@@ -76,6 +73,13 @@ class Runner(contextlib.ExitStack):
         with _checking_options():
             return beam.Pipeline(self.beam_runner(), options=_Options(self.flags))
 
+    def new_lowering(self, stages: Stages) -> Lowering:
+        return Lowering(stages, self.lanes)
+
+    def resources(self) -> Resources:
+        """What the tasks of a job on this runner run with."""
+        return resources.current()
+
     def check_workers(self, staging_area: StagingArea) -> None:
         """Fails early if the workers cannot do the job. Each task also checks for itself."""
 
@@ -84,8 +88,7 @@ class Runner(contextlib.ExitStack):
 
     def run(self, pipeline: beam.Pipeline) -> None:
         """Runs the pipeline to its end."""
-        environment = parsed(self.flags, PortableOptions).environment_type
-        loopback = self.is_local or environment == "LOOPBACK"
+        loopback = parsed(self.flags, PortableOptions).environment_type == "LOOPBACK"
         with listening_on_loopback() if loopback else contextlib.nullcontext():
             self.result = pipeline.run()
             self._wait()
@@ -98,10 +101,6 @@ class Runner(contextlib.ExitStack):
     def cancel(self) -> None:
         with contextlib.suppress(Exception):
             self.result.cancel()
-
-    @contextlib.contextmanager
-    def watching_workers(self, on_death: Callable[[RecordmillError], None]) -> Iterator[None]:
-        yield
 
 
 @contextlib.contextmanager

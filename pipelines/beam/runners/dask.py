@@ -16,11 +16,12 @@ from apache_beam.runners.dask.transform_evaluator import defenestrate
 from dask.bag import Bag
 from dask.highlevelgraph import HighLevelGraph
 
+from recordmill import machine
 from recordmill.engine.runtime.staging_area import StagingArea
 from recordmill.errors import RecordmillError
 from recordmill.io_connectors import storage
 from recordmill.pipelines.beam.lowering import GATHER, SPREAD
-from recordmill.pipelines.beam.runners.base import Runner, cpu_count, parsed
+from recordmill.pipelines.beam.runners.base import Runner, parsed
 from recordmill.version import VERSION
 
 _WORKER_WAIT_SECONDS = 60
@@ -88,7 +89,7 @@ class DaskCluster(Runner):
         address, scheduler_file = options.address, options.scheduler_file
         if not address and not scheduler_file:
             cluster = distributed.LocalCluster(
-                n_workers=self._workers or cpu_count(),
+                n_workers=self._workers or machine.cores(),
                 threads_per_worker=1,
                 host="127.0.0.1",
                 dashboard_address="127.0.0.1:0",

@@ -2,71 +2,52 @@
 
 from __future__ import annotations
 
-import contextlib
+import dataclasses
 import logging
-import shlex
-import sys
-import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from apache_beam.options.pipeline_options import DirectOptions
 
-from recordmill.errors import RecordmillError
-from recordmill.pipelines.beam.runners.base import Runner, RunnerError, cpu_count, parsed
+from recordmill import resources
+from recordmill.engine.runtime.placement import Processes
+from recordmill.engine.runtime.stages import Stages
+from recordmill.pipelines.beam.local_lowering import LocalLowering
+from recordmill.pipelines.beam.lowering import Lowering
+from recordmill.pipelines.beam.runners.base import Runner, parsed
+from recordmill.resources import Resources
 
-# These threads of Beam's may also fail when a worker dies, and would print a traceback.
-_READERS_OF_WORKERS = ("beam_control_read", "read_grpc_client_inputs")
+_FORCED_BY_MODE = {"multi_processing": Processes.ALL, "multi_threading": Processes.NONE}
 
 
 class LocalRunner(Runner):
-    """Beam's FnApiRunner, on threads in this process.
+    """Beam's FnApiRunner in this process, with our scheduler for the tasks.
 
     Beam's DirectRunner would download Prism where it can, and so differ from machine to machine.
-    Threads beat processes here: the kernels release the GIL, and Beam is imported only once.
+    Beam's running modes, which open ports, are not used. Their flag forces our threads or our
+    processes instead.
     """
 
     is_local = True
 
     def __init__(self, flags: Sequence[str], workers: int | None) -> None:
-        self._processes = parsed(flags, DirectOptions).direct_running_mode == "multi_processing"
-        # In that mode Beam would start the workers with a command of its own.
-        mode = ["--direct_running_mode=in_memory"] if self._processes else []
-        super().__init__([f"--direct_num_workers={workers or cpu_count()}", *flags, *mode])
-        if not self._processes:
-            self.threads = parsed(self.flags, DirectOptions).direct_num_workers or cpu_count()
+        given = parsed([f"--direct_num_workers={workers or 0}", *flags], DirectOptions)
+        self._workers: int = given.direct_num_workers
+        self._forced = _FORCED_BY_MODE.get(given.direct_running_mode)
+        super().__init__([*flags, "--direct_running_mode=in_memory"])
+
+    def resources(self) -> Resources:
+        current = resources.current()
+        return dataclasses.replace(current, workers=self._workers or current.workers)
+
+    def new_lowering(self, stages: Stages) -> Lowering:
+        return LocalLowering(stages, self._forced)
 
     def beam_runner(self) -> Any:
         from apache_beam.runners.portability.fn_api_runner import FnApiRunner, fn_runner
-        from apache_beam.transforms.environments import SubprocessSDKEnvironment
 
         logging.getLogger(fn_runner.__name__).addFilter(_not_about_running_mode)
-        if not self._processes:
-            return FnApiRunner()
-        command = (
-            f"exec {shlex.quote(sys.executable)} -m apache_beam.runners.worker.sdk_worker_main"
-        )
-        # Each worker prints dozens of log lines, and every traceback.
-        quiet = "" if logging.getLogger().isEnabledFor(logging.ERROR) else " 2>/dev/null"
-        return FnApiRunner(SubprocessSDKEnvironment.from_command_string(command + quiet))
-
-    @contextlib.contextmanager
-    def watching_workers(self, on_death: Callable[[RecordmillError], None]) -> Iterator[None]:
-        # When a worker process dies, Beam raises in a thread of this name and then waits for ever.
-        previous = threading.excepthook
-
-        def notice(event: threading.ExceptHookArgs) -> None:
-            name = event.thread and event.thread.name
-            if name == "run_worker":
-                on_death(RunnerError(f"a worker process died ({event.exc_value})."))
-            elif name not in _READERS_OF_WORKERS:
-                previous(event)
-
-        threading.excepthook = notice
-        try:
-            yield
-        finally:
-            threading.excepthook = previous
+        return FnApiRunner()
 
 
 def _not_about_running_mode(record: logging.LogRecord) -> bool:

@@ -22,9 +22,10 @@ from apache_beam.options.pipeline_options import (
     SparkRunnerOptions,
 )
 
+from recordmill import machine
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
-from recordmill.pipelines.beam.runners.base import Runner, cpu_count, listening_on_loopback, parsed
+from recordmill.pipelines.beam.runners.base import Runner, listening_on_loopback, parsed
 
 OPEN_PORTS = "--allow_open_ports"
 # Beam's own default is a container that has no recordmill.
@@ -127,7 +128,7 @@ class Flink(_WithJobServer):
         is_cluster = given.flink_master not in ("[auto]", "[local]")
         parallelism = workers or given.parallelism
         if parallelism < 1:
-            parallelism = _slots_of(given.flink_master) if is_cluster else cpu_count()
+            parallelism = _slots_of(given.flink_master) if is_cluster else machine.cores()
         # Flink would otherwise end a batch job with the first worker that it loses.
         retries = ["--number_of_execution_retries=4", "--execution_retry_delay=1000"]
         super().__init__(flags, [f"--parallelism={parallelism}", *retries], is_cluster)
@@ -139,7 +140,7 @@ class Flink(_WithJobServer):
 
 class Spark(_WithJobServer):
     def __init__(self, flags: Sequence[str], workers: int | None) -> None:
-        local = f"--spark_master_url=local[{workers or cpu_count()}]"
+        local = f"--spark_master_url=local[{workers or machine.cores()}]"
         given = parsed([local, *flags], SparkRunnerOptions)
         if not given.spark_submit_uber_jar:
             _require_java(flags, "Spark")

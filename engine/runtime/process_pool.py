@@ -1,0 +1,125 @@
+"""The worker processes of a local run."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import logging
+import os
+import pickle
+import re
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any
+
+from recordmill import pandas_import
+from recordmill.engine.runtime import worker_process
+from recordmill.engine.runtime.shipping import Shipment, Shipper
+from recordmill.engine.runtime.staging_area import CancelledError, StagingArea
+from recordmill.errors import RecordmillError
+
+_log = logging.getLogger(__name__)
+# loky would replace a worker that has grown, as one does by loading a vocabulary.
+_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+
+
+class WorkerDiedError(RecordmillError):
+    """A worker process was killed, or has crashed."""
+
+    is_resumable = True
+
+
+class ProcessPool:
+    """Runs calls in up to `size` new interpreters, which take them from one queue.
+
+    The processes are loky's. They start with the first call, with the driver's environment,
+    working directory and `sys.path`, and talk over pipes. None outlives `close`, or the driver.
+    """
+
+    def __init__(self, size: int, staging_area: StagingArea) -> None:
+        self.size = size
+        self.clients: set[object] = set()
+        """The tasks that are sending batches here just now. They share the queue equally."""
+        self._shipper = Shipper(staging_area)
+        self._executor: Any = None
+        self._closed = False
+        self._lock = threading.RLock()
+
+    @property
+    def is_started(self) -> bool:
+        return self._executor is not None
+
+    def start(self) -> None:
+        """Returns at once, while the processes import what they need."""
+        import loky
+
+        with self._lock:
+            if self._closed:
+                raise CancelledError("the job was stopped.")
+            if self._executor is None:
+                log_level, hides_pandas = logging.root.manager.disable, pandas_import.is_hidden()
+                self._executor = loky.ProcessPoolExecutor(
+                    self.size,
+                    initializer=worker_process.initialize,
+                    initargs=(os.getpid(), gc.get_threshold(), log_level, hides_pandas),
+                    env=_ENVIRONMENT,
+                )
+                self._executor.submit(int)
+
+    def pack(self, function: Callable[..., Any]) -> Shipment | None:
+        """The function as `submit` takes it, or None if it can run only in this process."""
+        try:
+            shipment = self._shipper.pack(function)
+        except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError):
+            _log.info("work stays in the driver, because it cannot be pickled", exc_info=True)
+            return None
+        # Each process has an in-memory file system of its own, so a write there would be lost.
+        return None if b"memory://" in shipment.pickled else shipment
+
+    def submit(self, function: Shipment, argument: Any = None) -> Callable[[], Any]:
+        """Queues a call. What is returned waits for its result."""
+        with self._lock:
+            self.start()
+            try:
+                future = self._executor.submit(_call, function, argument)
+            except BrokenExecutor as broken:
+                raise _died(broken) from None
+        return functools.partial(_result, future)
+
+    def close(self, kill: bool) -> None:
+        with self._lock:
+            executor, self._executor, self._closed = self._executor, None, True
+        if executor:
+            executor.shutdown(kill_workers=kill)
+
+
+def _result(future: Future[bytes]) -> Any:
+    try:
+        return pickle.loads(future.result())
+    except BrokenExecutor as broken:
+        raise _died(broken) from None
+
+
+def _died(broken: BrokenExecutor) -> WorkerDiedError:
+    codes = re.search(r"exit codes of the workers are \{(\w+)", str(broken))
+    how = f" ({codes[1]})" if codes else ""
+    return WorkerDiedError(
+        f"a worker process died{how}. If memory ran out, set a lower --memory or --workers."
+    )
+
+
+def _call(function: Shipment, argument: Any) -> bytes:
+    """Runs in a worker. loky's own pickler would send the classes of `__main__` back by value."""
+    try:
+        return pickle.dumps(_unpacked(function)(argument), pickle.HIGHEST_PROTOCOL)
+    finally:
+        if sys.stdout:
+            sys.stdout.flush()
+
+
+@functools.lru_cache(maxsize=4)
+def _unpacked(function: Shipment) -> Any:
+    function.install_definitions()
+    return pickle.loads(function.pickled)
