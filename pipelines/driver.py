@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 from recordmill import pandas_import, resources, signals
 from recordmill.contracts import Output, Source, Split
 from recordmill.engine.logical.plan import Node
-from recordmill.engine.physical.rules.stream_one_shard import stream_one_shard
 from recordmill.engine.runtime.metrics import FILTERED, READ, REJECTED, SKIPPED, Metrics
 from recordmill.engine.runtime.partition_spec import pack
 from recordmill.engine.runtime.stages import Deferred
@@ -33,7 +32,7 @@ if TYPE_CHECKING:
 
 
 def run_config(config: Config, settings: Settings) -> Summary:
-    with signals.ending_the_run(), _Driver(settings) as driver:
+    with signals.ending_the_run(), settings.resources().in_use(), _Driver(settings) as driver:
         for node in (node for node in config.nodes if isinstance(node.spec, HoldsSnapshot)):
             driver.callback(node.spec.release)
         return driver.run(config)
@@ -69,9 +68,10 @@ class _Driver(contextlib.ExitStack):
         return self._chosen
 
     def _execution(self, *arguments: Any, **settings: Any) -> Execution:
+        runner = self._runner
         from recordmill.pipelines.beam.execution import Execution
 
-        return Execution(self._runner, *arguments, **settings)
+        return Execution(runner, *arguments, **settings)
 
     def run(self, config: Config) -> Summary:
         asked = self._settings
@@ -103,11 +103,8 @@ class _Driver(contextlib.ExitStack):
     def _attempt(
         self, graph: Graph, check: Callable[[], None] | None, owns_exports: bool
     ) -> Summary:
-        plan = stream_one_shard(graph.plan, self._runner.threads)
-        # What a run with other stages has left is of no use.
-        afresh = self._settings.force or plan is not graph.plan
         with (
-            staging.for_job(graph, self._settings.staging, afresh) as place,
+            staging.for_job(graph, self._settings.staging, self._settings.force) as place,
             self._execution(
                 place.folder,
                 self._settings.on_progress,
@@ -123,7 +120,7 @@ class _Driver(contextlib.ExitStack):
         ):
             job = execution.job
             job.duties.checks["unchanged input"] = lambda _: _require_unchanged(graph)
-            receipts = job.add(plan)
+            receipts = job.add(graph.plan)
             place.claim()
             if check:
                 # Only once all rows are read is a guessed schema known to be right.

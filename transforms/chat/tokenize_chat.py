@@ -151,7 +151,7 @@ class TokenizeChat(Step):
                 ) from None
 
     def _build(self, context: BuildContext, *inputs: PlanBuilder) -> PlanBuilder:
-        from recordmill.transforms.chat.encoding import EncodeChats
+        from recordmill.transforms.chat.encoding import ROWS_AT_ONCE, EncodeChats
 
         (builder,) = inputs
         self._check_templates()
@@ -176,7 +176,7 @@ class TokenizeChat(Step):
         )
         file = context.ship(self._files.path, load_tokenizer)
         return (
-            builder.map(encode, schema, using=file, holds_gil=True)
+            builder.map(encode, schema, using=file, holds_gil=True, batch_rows=ROWS_AT_ONCE)
             .sized(3 * builder.size)
             .with_lineage(token_ids=ids)
         )
