@@ -23,6 +23,8 @@ from recordmill.errors import RecordmillError
 _log = logging.getLogger(__name__)
 # loky would replace a worker that has grown, as one does by loading a vocabulary.
 _ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+# What planning has imported of these, the tasks will want.
+_PRELOADED = ("recordmill.engine.", "recordmill.transforms.", "recordmill.io_connectors.")
 
 
 class WorkerDiedError(RecordmillError):
@@ -38,11 +40,11 @@ class ProcessPool:
     working directory and `sys.path`, and talk over pipes. None outlives `close`, or the driver.
     """
 
-    def __init__(self, size: int, staging_area: StagingArea) -> None:
+    def __init__(self, size: int) -> None:
         self.size = size
         self.clients: set[object] = set()
         """The tasks that are sending batches here just now. They share the queue equally."""
-        self._shipper = Shipper(staging_area)
+        self._shipper: Shipper | None = None
         self._executor: Any = None
         self._closed = False
         self._lock = threading.RLock()
@@ -50,6 +52,14 @@ class ProcessPool:
     @property
     def is_started(self) -> bool:
         return self._executor is not None
+
+    @property
+    def is_unused(self) -> bool:
+        return self._shipper is None
+
+    def serve(self, staging_area: StagingArea) -> None:
+        """Gives the pool to one run. It may have been started before that run had a folder."""
+        self._shipper = Shipper(staging_area)
 
     def start(self) -> None:
         """Returns at once, while the processes import what they need."""
@@ -60,16 +70,18 @@ class ProcessPool:
                 raise CancelledError("the job was stopped.")
             if self._executor is None:
                 log_level, hides_pandas = logging.root.manager.disable, pandas_import.is_hidden()
+                modules = [name for name in list(sys.modules) if name.startswith(_PRELOADED)]
                 self._executor = loky.ProcessPoolExecutor(
                     self.size,
                     initializer=worker_process.initialize,
-                    initargs=(os.getpid(), gc.get_threshold(), log_level, hides_pandas),
+                    initargs=(os.getpid(), gc.get_threshold(), log_level, hides_pandas, modules),
                     env=_ENVIRONMENT,
                 )
                 self._executor.submit(int)
 
     def pack(self, function: Callable[..., Any]) -> Shipment | None:
         """The function as `submit` takes it, or None if it can run only in this process."""
+        assert self._shipper
         try:
             shipment = self._shipper.pack(function)
         except (pickle.PicklingError, TypeError, AttributeError, ValueError, RuntimeError):

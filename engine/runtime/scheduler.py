@@ -2,24 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import functools
 import logging
 import queue
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
 
+from recordmill import resources
 from recordmill.engine.runtime.placement import Layout, Placement, Processes, TaskTraits
 from recordmill.engine.runtime.process_pool import ProcessPool, WorkerDiedError
 from recordmill.engine.runtime.shipping import copy_of
 from recordmill.engine.runtime.stages import Deferred, Stages
 from recordmill.engine.runtime.staging_area import CancelledError
 from recordmill.engine.runtime.task import guarded, is_final, run_task
+from recordmill.io_connectors import storage
 
 _log = logging.getLogger(__name__)
 # With this much input, a GIL-bound operator will get several batches.
 _EAGER_START_BYTES = 4 << 20
+_started_early = contextvars.ContextVar[ProcessPool | None]("started_early", default=None)
+
+
+@contextlib.contextmanager
+def head_start(input_bytes: int, holds_gil: bool) -> Iterator[None]:
+    """Starts the processes that a local job in this block will want, while Beam is imported."""
+    layout = Layout.choose(resources.current(), input_bytes, holds_gil, None)
+    pool = ProcessPool(layout.slots)
+    token = _started_early.set(pool)
+    try:
+        if _starts_at_once(layout, input_bytes):
+            pool.start()
+        yield
+    finally:
+        _started_early.reset(token)
+        pool.close(kill=True)
+
+
+def _starts_at_once(layout: Layout, input_bytes: int) -> bool:
+    if layout.processes is Processes.GIL_BOUND:
+        return input_bytes >= _EAGER_START_BYTES
+    return layout.processes is Processes.ALL
 
 
 class Scheduler:
@@ -48,14 +74,16 @@ class Scheduler:
         self.layout = Layout.choose(staging_area.resources, input_bytes, holds_gil, self._forced)
         self._queue = _TaskQueue(self.layout.slots)
         if self.layout.processes is not Processes.NONE:
-            self._pool = ProcessPool(self.layout.slots, staging_area)
-            if self.layout.processes is Processes.ALL or input_bytes >= _EAGER_START_BYTES:
+            early = _started_early.get()
+            fits = early and early.size == self.layout.slots and early.is_unused
+            self._pool = early if early and fits else ProcessPool(self.layout.slots)
+            self._pool.serve(staging_area)
+            if _starts_at_once(self.layout, input_bytes):
                 self._pool.start()
 
-    def compute(self, items: Deferred, label: str, spent: Sequence[int] = ()) -> list[Any]:
-        """Runs the barriers that lead to `items`, once the spills of `spent` stages are gone."""
+    def compute(self, items: Deferred, label: str) -> list[Any]:
+        """Runs the barriers that lead to `items`."""
         with guarded(self._stages.staging_area, label):
-            self._stages.staging_area.remove_spills(spent)
             return items.compute(self.results)
 
     def run_wave(
@@ -66,10 +94,11 @@ class Scheduler:
         `skipped` stages are spills whose one reader computes the rows itself.
         """
         assert self._queue
+        self.remove_spills([stage for number in numbers for stage in spent.get(number, ())])
         planned = {}
         for number in numbers:
             stage = self._stages.all[number]
-            items = self.compute(stage.items, stage.label, spent.get(number, ()))
+            items = self.compute(stage.items, stage.label)
             traits = [TaskTraits.of(item) for item in items]
             if number in skipped and not any(task.holds_gil for task in traits):
                 assert stage.bypass
@@ -117,6 +146,17 @@ class Scheduler:
                     _log.info("'%s' failed in a worker process", stage.label, exc_info=True)
             self._driver_only.add(number)
         return copy_of(task)(pool=self._pool if placement.sends_batches else None)
+
+    def remove_spills(self, stages: Sequence[int]) -> None:
+        """On all workers, because freeing a file takes a tenth of the time that writing it did."""
+        assert self._queue
+        staging_area = self._stages.staging_area
+        if storage.is_local(staging_area.folder):
+            for path in staging_area.local_spills(stages):
+                self._queue.put(functools.partial(storage.remove, path), 1)
+            self._queue.join()
+        else:
+            staging_area.remove_spills(stages)
 
     def release(self) -> None:
         """Lets the workers end while the driver commits."""

@@ -72,11 +72,17 @@ class StagingArea:
         if not storage.is_local(self.folder):
             for stage in stages:
                 storage.remove_tree(f"{self.spills}/{stage}")
-        elif prefixes := tuple(f"{stage}-" for stage in stages):
-            with storage.reporting("list", self.spills), os.scandir(self.spills) as entries:
-                for entry in entries:
-                    if entry.name.startswith(prefixes):
-                        storage.remove(entry.path)
+        else:
+            for path in self.local_spills(stages):
+                storage.remove(path)
+
+    def local_spills(self, stages: Sequence[int]) -> list[str]:
+        """The files that tasks of these stages wrote, if the staging area is on a local disk."""
+        if not (stages and storage.is_local(self.folder)):
+            return []
+        prefixes = tuple(f"{stage}-" for stage in stages)
+        with storage.reporting("list", self.spills), os.scandir(self.spills) as entries:
+            return [entry.path for entry in entries if entry.name.startswith(prefixes)]
 
     def has_finished_tasks(self) -> bool:
         return bool(storage.children(f"{self.folder}/done"))

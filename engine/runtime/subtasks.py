@@ -12,6 +12,7 @@ import functools
 import itertools
 import logging
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -32,6 +33,9 @@ if TYPE_CHECKING:
     from recordmill.engine.runtime.process_pool import ProcessPool
 
 _log = logging.getLogger(__name__)
+# About what it takes to start the worker processes.
+_START_SECONDS = 0.4
+_SMALL_BYTES = 1 << 20
 
 
 def read_on_threads(reads: Iterable[Callable[[Task], Stream]], task: Task) -> Stream:
@@ -161,11 +165,16 @@ def _in_order(
     operation: Operation, lookahead: _Lookahead, context: TaskContext, pool: ProcessPool
 ) -> Stream:
     task, source = context.task, iter(lookahead)
-    first = list(itertools.islice(source, 2))
+    deadline, first = time.monotonic() + _START_SECONDS, list(itertools.islice(source, 2))
+    # Neither one batch nor a moment's work on small ones is a reason to start processes.
+    while first and not pool.is_started:
+        if first[1:] and (first[0].message.size > _SMALL_BYTES or time.monotonic() > deadline):
+            break
+        yield from operation(iter([first.pop(0).open()]), context)
+        first += itertools.islice(source, 1)
     parcels = itertools.chain(first, source)
     subtask = functools.partial(_subtask, task.staging_area, context.label, task.stage, operation)
-    # One batch is no reason to start processes.
-    shipment = pool.pack(subtask) if pool.is_started or first[1:] else None
+    shipment = pool.pack(subtask) if first else None
     pending: deque[tuple[_Parcel, Callable[[], _Outcome]]] = deque()
     pool.clients.add(lookahead)
     try:

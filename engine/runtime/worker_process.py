@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import gc
+import importlib
 import logging
 import os
 import signal
 import threading
 import time
+from collections.abc import Sequence
 
 _WATCH_SECONDS = 0.2
 
 
 def initialize(
-    driver_pid: int, gc_threshold: tuple[int, ...], log_level: int, hides_pandas: bool
+    driver_pid: int,
+    gc_threshold: tuple[int, ...],
+    log_level: int,
+    hides_pandas: bool,
+    modules: Sequence[str],
 ) -> None:
     """Makes this process behave as the driver does, and end when the driver does."""
     # A terminal sends Ctrl-C to all of us, and the driver decides what follows.
@@ -26,8 +32,8 @@ def initialize(
 
     if hides_pandas:
         pandas_import.hide_from_arrow()
-    import recordmill.engine.commit.pending_write  # noqa: F401
-
+    for module in modules:
+        importlib.import_module(module)
     gc.freeze()
     gc.set_threshold(*gc_threshold)
     gc.enable()

@@ -18,6 +18,7 @@ from apache_beam.options.pipeline_options import DirectOptions
 from recordmill.engine.runtime.placement import Processes
 from recordmill.engine.runtime.scheduler import Scheduler
 from recordmill.engine.runtime.stages import Deferred, Stages
+from recordmill.io_connectors import storage
 from recordmill.pipelines.beam.lowering import GATHER, SPREAD, Collection, Handle, Lowering
 
 _TOKEN = (0, None)
@@ -56,6 +57,10 @@ class LocalLowering(Lowering):
 
     def release(self) -> None:
         self.scheduler.release()
+
+    def remove_spills(self) -> None:
+        if storage.is_local(self._stages.staging_area.folder):
+            self.scheduler.remove_spills(range(len(self._stages.all)))
 
     def stop(self) -> None:
         self.scheduler.close()

@@ -52,6 +52,9 @@ class Lowering:
     def release(self) -> None:
         """Lets our workers end, because all tasks have finished."""
 
+    def remove_spills(self) -> None:
+        """Removes what our workers have spilled, sooner than the driver alone would."""
+
     def stop(self) -> None:
         """Ends our workers, whatever they are doing."""
 
