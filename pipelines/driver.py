@@ -11,8 +11,11 @@ from typing import TYPE_CHECKING, Any
 from recordmill import pandas_import, resources, signals
 from recordmill.contracts import Output, Source, Split
 from recordmill.engine.logical.plan import Node
+from recordmill.engine.physical.endpoints import Scan
+from recordmill.engine.physical.plan import walk
 from recordmill.engine.runtime.metrics import FILTERED, READ, REJECTED, SKIPPED, Metrics
 from recordmill.engine.runtime.partition_spec import pack
+from recordmill.engine.runtime.scheduler import head_start
 from recordmill.engine.runtime.stages import Deferred
 from recordmill.engine.runtime.task import Task
 from recordmill.errors import StorageError, WrongGuessError
@@ -103,7 +106,12 @@ class _Driver(contextlib.ExitStack):
     def _attempt(
         self, graph: Graph, check: Callable[[], None] | None, owns_exports: bool
     ) -> Summary:
+        nodes = [] if self._settings.beam_options else walk(graph.plan.roots)
         with (
+            head_start(
+                sum(node.size for node in nodes if isinstance(node.operator, Scan)),
+                any(getattr(node.operator, "holds_gil", False) for node in nodes),
+            ),
             staging.for_job(graph, self._settings.staging, self._settings.force) as place,
             self._execution(
                 place.folder,
