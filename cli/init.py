@@ -37,7 +37,7 @@ def write_job(name: str, output: str | None, with_sample: bool, overwrite: bool)
         print(f"made-up input: {', '.join(places)}")
     if job.extra:
         print(f'needs: pip install "recordmill[{job.extra}]"')
-    required = [f"--set {own.name}=..." for own in job.params if own.default == "null"]
+    required = [f"--set {param.name}=..." for param in job.params if param.default == "null"]
     print("next: recordmill run", shlex.quote(config), *required)
 
 

@@ -35,8 +35,8 @@ class Job:
 
     @property
     def extra(self) -> str | None:
-        found = re.search(r"^# Needs the extra `([\w-]+)`", self.text, re.MULTILINE)
-        return found[1] if found else None
+        match = re.search(r"^# Needs the extra `([\w-]+)`", self.text, re.MULTILINE)
+        return match[1] if match else None
 
     @property
     def params(self) -> list[Param]:

@@ -46,12 +46,12 @@ def main() -> None:
 def exit_code(arguments: list[str]) -> int:
     from recordmill.cli.commands import app
 
-    own = arguments[: arguments.index("--")] if "--" in arguments else arguments
-    debug = "--debug" in own
+    ours = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    debug = "--debug" in ours
     if not debug:
         logging.disable(logging.CRITICAL)
     try:
-        app([word for word in own if word != "--debug"] + arguments[len(own) :], "recordmill")
+        app([word for word in ours if word != "--debug"] + arguments[len(ours) :], "recordmill")
     except SystemExit as finished:
         return finished.code if isinstance(finished.code, int) else int(bool(finished.code))
     except BrokenPipeError:

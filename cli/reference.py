@@ -27,13 +27,13 @@ _COMMON = """\
 
 def command_reference() -> str:
     group: Any = typer.main.get_command(app)
-    helps = {name: inspect.cleandoc(own.help) for name, own in group.commands.items()}
+    helps = {name: inspect.cleandoc(command.help) for name, command in group.commands.items()}
     overview = ((f"[`{name}`](#{name})", text) for name, text in helps.items())
     lines = ["# Commands", "", "Made from the code by `make docs`.", ""]
     lines += [*markdown_table(["Command", "Does"], overview), "", _COMMON]
     for name, command in group.commands.items():
         lines += ["", f"## {name}", "", "```text", _usage(name, command), "```", "", helps[name]]
-        if rows := [(_spelling(own, command), _meaning(own)) for own in command.params]:
+        if rows := [(_spelling(param, command), _meaning(param)) for param in command.params]:
             lines += ["", *markdown_table(["Argument or flag", "Meaning"], rows)]
     return "\n".join(lines) + "\n"
 
@@ -44,9 +44,9 @@ def _is_argument(param: Any) -> bool:
 
 def _usage(name: str, command: Any) -> str:
     words = ["recordmill", name]
-    for own in filter(_is_argument, command.params):
-        word = own.name.upper() + ("..." if own.nargs < 0 else "")
-        words.append(word if own.required else f"[{word}]")
+    for param in filter(_is_argument, command.params):
+        word = param.name.upper() + ("..." if param.nargs < 0 else "")
+        words.append(word if param.required else f"[{word}]")
     if not all(map(_is_argument, command.params)):
         words.append("[FLAGS]")
     if command.context_settings.get("allow_extra_args"):

@@ -111,8 +111,8 @@ def _row_changes(step: dict[str, Any]) -> str:
     counts = [f"{step[kind]:,} {word}" for kind, word in _ROW_CHANGES.items() if step.get(kind)]
     counts += [f"{count:,} for {reason}" for reason, count in step.get("reasons", {}).items()]
     counts += [
-        f"{own['taken']:,} of {own['available']:,} from {name}"
-        for name, own in step.get("sources", {}).items()
+        f"{source['taken']:,} of {source['available']:,} from {name}"
+        for name, source in step.get("sources", {}).items()
     ]
     filtered = [f"{step['rows_filtered']:,} filtered"] if step.get("rows_filtered") else []
     if step.get("reasons"):

@@ -18,7 +18,7 @@ PLACES = "harbour market orchard station library bridge meadow workshop cellar t
 
 def _sentences(draw: random.Random, count: int) -> list[str]:
     """Up to ten, which share too few words for the rules on repetition."""
-    choices = (draw.sample(own, count) for own in (PEOPLE, VERBS, LOOKS, THINGS, PLACES))
+    choices = (draw.sample(words, count) for words in (PEOPLE, VERBS, LOOKS, THINGS, PLACES))
     return [
         f"The {who} {verb} the {look} {thing} {draw.choice(['near', 'behind'])} that {place}."
         for who, verb, look, thing, place in zip(*choices, strict=True)
@@ -26,9 +26,9 @@ def _sentences(draw: random.Random, count: int) -> list[str]:
 
 
 def _page(draw: random.Random) -> str:
-    own = _sentences(draw, 10)
+    sentences = _sentences(draw, 10)
     return "\n".join(
-        " ".join(own[start : start + 2]) for start in range(0, draw.choice([8, 10]), 2)
+        " ".join(sentences[start : start + 2]) for start in range(0, draw.choice([8, 10]), 2)
     )
 
 
@@ -43,11 +43,11 @@ def pages(draw: random.Random) -> Files:
     web += [*other[:5], *(f"{text} Share this." for text in web[:10])]
     web += [f"{_page(draw)}\n{question.upper()}" for question in questions[:4]]
     sources = {
-        "web.jsonl.gz": as_jsonl({"text": own, "id": n} for n, own in enumerate(web)),
-        "other.jsonl.gz": as_jsonl({"text": own} for own in other),
+        "web.jsonl.gz": as_jsonl({"text": page, "id": n} for n, page in enumerate(web)),
+        "other.jsonl.gz": as_jsonl({"text": page} for page in other),
     }
     return {name: gzip.compress(lines, mtime=0) for name, lines in sources.items()} | {
-        "evals.jsonl": as_jsonl({"question": own} for own in questions)
+        "evals.jsonl": as_jsonl({"question": question} for question in questions)
     }
 
 

@@ -34,7 +34,7 @@ def _pair_template() -> dict[str, Any]:
     return {
         "type": "TemplateProcessing",
         "single": [piece("A", 0)],
-        "pair": [piece(*one) for one in pair],
+        "pair": [piece(*item) for item in pair],
         "special_tokens": {
             token: {"id": token, "ids": [id], "tokens": [token]}
             for id, token in enumerate(_SPECIAL)

@@ -63,9 +63,11 @@ def delta_table() -> Files:
     log.append({"metaData": metadata})
     files = {}
     for day in ("2026-01-31", "2026-02-01"):
-        own = pa.Table.from_pylist([one for one in _trips() if str(one["started"].date()) == day])
+        table = pa.Table.from_pylist(
+            [trip for trip in _trips() if str(trip["started"].date()) == day]
+        )
         content, path = io.BytesIO(), f"ds={day}/part-0.parquet"
-        pq.write_table(own.select(list(_DELTA_TYPES)), content)
+        pq.write_table(table.select(list(_DELTA_TYPES)), content)
         files[path] = content.getvalue()
         facts = {"path": path, "partitionValues": {"ds": day}, "size": len(files[path])}
         log.append({"add": facts | {"modificationTime": 0, "dataChange": True}})

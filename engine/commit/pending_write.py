@@ -27,6 +27,8 @@ _SKEW_MIN_ROWS = 100
 
 @dataclass(frozen=True)
 class PendingWrite:
+    """An output between `Sink.begin` and the commit, as the driver holds it."""
+
     sink: Sink
     ticket: Ticket
     allow_empty: bool
@@ -75,7 +77,9 @@ def write_shards(
         if encoded:
             assert isinstance(sink, EncodesRows)
             return [
-                sink.write_encoded(ticket, shard, (own.column(0) for own in batches(shard, part)))
+                sink.write_encoded(
+                    ticket, shard, (records.column(0) for records in batches(shard, part))
+                )
                 for shard, part in spec.shards()
             ]
         return [sink.write(ticket, n, batches(n, part), context) for n, part in spec.shards()]
@@ -87,9 +91,9 @@ def _writable(
     validate = sink.row_validator()
     for rows, numbers in with_positions(stream, 1):
         good = np.ones(rows.size, bool)
-        for row, found in validate(rows.data):
+        for row, problem in validate(rows.data):
             good[row] = False
-            error = names.error(found.reason, rows.ids[row], context, found.column)
+            error = names.error(problem.reason, rows.ids[row], context, problem.column)
             if error.file is None:
                 error.reason = f"row {numbers[row]:,} of shard {shard}: {error.reason}"
             context.reject(error)

@@ -105,8 +105,8 @@ class Repartition(Operator):
         )
 
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
-        schemas = [ENCODED if one.properties.encoded else one.schema for one in node.inputs]
-        size = sum(one.size for one in node.inputs)
+        schemas = [ENCODED if input.properties.encoded else input.schema for input in node.inputs]
+        size = sum(input.size for input in node.inputs)
         return self.to.arrange(
             ShuffleRequest(
                 stages,
@@ -249,7 +249,7 @@ class Union(Operator):
         return "union"
 
     def properties(self, inputs: Sequence[Properties]) -> Properties:
-        return Properties(from_files=all(one.from_files for one in inputs))
+        return Properties(from_files=all(input.from_files for input in inputs))
 
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
         return barrier(_renumbered, *inputs)

@@ -19,7 +19,10 @@ def part_count(name: str) -> str:
 
 @dataclass
 class Metrics:
-    """Keys start with the label of the step that they are about."""
+    """The counters, warnings, times and rejected rows of a task, or of a whole job.
+
+    Each key starts with the label of the step that it is about.
+    """
 
     counts: Counter[tuple[str, str]] = field(default_factory=Counter)
     warnings: Counter[tuple[str, str]] = field(default_factory=Counter)

@@ -18,7 +18,11 @@ _Made = TypeVar("_Made")
 
 
 class Partition:
-    """Iterate over it for its batches of rows."""
+    """One partition, as the function of a `map_partitions` or a `broadcast` is given it.
+
+    Iterating gives its batches, sorted if the operator asked for an order. It can be read more
+    than once, and gives the same rows each time.
+    """
 
     def __init__(self, spec: PartitionSpec, task: Task, order: Order | None = None) -> None:
         self._spec = spec

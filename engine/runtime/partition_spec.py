@@ -58,6 +58,8 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class SplitInput:
+    """One split of a source, as the input of a partition. Reading it gives the rows their ids."""
+
     label: str
     source: Source
     schema: Any
@@ -123,7 +125,9 @@ class FusedMap:
 class PartitionSpec:
     """Where one partition's rows come from, and the maps that have yet to run on them.
 
-    A task is given one. A plan node has at least one, and they count from 0 in order.
+    It is a small, picklable description that holds no row. A task is given one, and `read`s it:
+    the inputs in order, then each map over their batches. An input may be another spec. A plan
+    node has at least one partition, and they count from 0 in order.
     """
 
     index: int
@@ -134,7 +138,7 @@ class PartitionSpec:
     first_row: int = 0
     """Once partitions are numbered: how many rows those before it hold."""
     broadcast_as: str | None = None
-    """Set if every task gets these same rows."""
+    """If every task gets these same rows: the name under which a process caches them."""
     pipelined: bool = False
     """Its spill was skipped, so its reader computes it as a subtask."""
 
@@ -183,7 +187,7 @@ class PartitionSpec:
 
     def files(self) -> Iterator[tuple[SourceFile, PartitionSpec]]:
         """The rows of each input file. The file is None where that is no longer known."""
-        for file, same in itertools.groupby(self.inputs, lambda one: _input_of(one).file):
+        for file, same in itertools.groupby(self.inputs, lambda input: _input_of(input).file):
             part = self.only(same)
             yield SourceFile(file, sum(_input_of(input).size for input in part.inputs)), part
 
@@ -229,13 +233,15 @@ def _read_together(inputs: Sequence[SplitInput], task: Task) -> Batch | None:
     if not isinstance(first.source, ReadsSplitsTogether):
         return None
     consumer = task.work_on(first.label)
-    found = first.source.read_together(splits, first.schema)
+    together = first.source.read_together(splits, first.schema)
     task.work_on(consumer)
-    if found is None:
+    if together is None:
         return None
-    batch, counts = found
+    batch, counts = together
     task.context(first.label).count(READ, len(batch))
-    task.staging_area.heartbeat(rows_read=len(batch), bytes_read=sum(own.size for own in splits))
+    task.staging_area.heartbeat(
+        rows_read=len(batch), bytes_read=sum(split.size for split in splits)
+    )
     starts = np.array([salt("position", input.ordinal) for input in inputs], np.uint64)
     starts -= edges_of(counts)[:-1].astype(np.uint64)
     return Batch(batch, np.repeat(starts, counts) + numbered(0, len(batch)))
@@ -246,7 +252,7 @@ def first_position_of(partition: int) -> int:
 
 
 def partition_of(positions: Any) -> Any:
-    """The partition that each place lies in."""
+    """The partition that each position lies in."""
     return positions >> _ROW_BITS
 
 
@@ -276,7 +282,7 @@ def partitions_of(inputs: Iterable[PartitionInput], limit: int) -> list[Partitio
 
 
 def sharded_partitions(shards: Sequence[Sequence[PartitionInput]]) -> list[PartitionSpec]:
-    """Chunks that write the given shards, several to a partition where they are small."""
+    """Partitions that write the given shards, several to a partition where they are small."""
     groups = pack(
         enumerate(shards), lambda shard: sum(o.size for o in shard[1]), resources.sizes().partition
     )

@@ -12,7 +12,7 @@ from recordmill.io_connectors import storage
 
 @dataclass(frozen=True)
 class RejectBudget:
-    """Each task keeps to the budget by itself; this holds their sum to it."""
+    """A check that a step's bad rows, summed over all tasks, are within `max_bad_rows`."""
 
     label: str
     budget: int

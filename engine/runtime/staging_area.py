@@ -39,6 +39,13 @@ class CancelledError(RecordmillError):
 
 @dataclass(frozen=True)
 class StagingArea:
+    """A handle on the staging folder of one run, which is sent to every task.
+
+    Through it a task names its files, saves its result, reports progress or a failure, and
+    learns that the job was stopped. What a process keeps in memory for the run, such as loaded
+    broadcasts, is found by this handle's value, so every copy of it shares that.
+    """
+
     folder: str
     run_id: str
     version: str = VERSION
@@ -97,7 +104,7 @@ class StagingArea:
 
     def cancel(self) -> None:
         _process_of(self).cancelled = True
-        _process_of(self).made.clear()
+        _process_of(self).cache.clear()
         with contextlib.suppress(StorageError), no_retries():
             storage.remove(self.marker)
 
@@ -121,10 +128,10 @@ class StagingArea:
     def once(self, name: str, make: Callable[[], _Made]) -> _Made:
         """What `make` gives, made once in each process and shared by its threads."""
         process = _process_of(self)
-        with process.making:
-            if name not in process.made:
-                process.made[name] = make()
-            made: _Made = process.made[name]
+        with process.cache_lock:
+            if name not in process.cache:
+                process.cache[name] = make()
+            made: _Made = process.cache[name]
             return made
 
     def progress(self) -> Counter[str]:
@@ -183,10 +190,10 @@ class StagingArea:
         folder = f"{self.folder}/{subfolder}"
         names = sorted(n for n in storage.children(folder) if n.startswith(prefix) and n[0] != ".")
         for start in range(0, len(names), _READ_TOGETHER):
-            some = names[start : start + _READ_TOGETHER]
-            paths = [f"{folder}/{name}" for name in some]
+            group = names[start : start + _READ_TOGETHER]
+            paths = [f"{folder}/{name}" for name in group]
             yield from zip(
-                some, storage.in_parallel(storage.read_bytes, paths, folder), strict=True
+                group, storage.in_parallel(storage.read_bytes, paths, folder), strict=True
             )
 
 
@@ -194,14 +201,14 @@ def _checksum(record: bytes) -> bytes:
     return crc32c.crc32c(record).to_bytes(4)
 
 
-class _Process:
-    """One process's part in one run."""
+class _ProcessState:
+    """What one process keeps for one run: its progress, its failure and its cached values."""
 
     def __init__(self) -> None:
         self.cancelled = False
         self.failure: RecordmillError | None = None
-        self.made: dict[str, Any] = {}
-        self.making = threading.Lock()
+        self.cache: dict[str, Any] = {}
+        self.cache_lock = threading.Lock()
         self._name = f"progress-{uuid.uuid4().hex}"
         self._progress: Counter[str] = Counter()
         self.due = 0.0
@@ -231,16 +238,16 @@ class _Process:
 
 _RUNS_REMEMBERED = 64
 _IDLE_SECONDS = 10
-_processes: dict[StagingArea, _Process] = {}
+_processes: dict[StagingArea, _ProcessState] = {}
 
 
-def _process_of(staging_area: StagingArea) -> _Process:
+def _process_of(staging_area: StagingArea) -> _ProcessState:
     if staging_area not in _processes:
         for old in list(_processes)[:-_RUNS_REMEMBERED]:
             _processes.pop(old, None)
         # A cluster's worker is never told that a run is over, and a vocabulary can be large.
         for other in list(_processes.values()):
             if time.monotonic() > other.due + _IDLE_SECONDS:
-                other.made.clear()
-        _processes.setdefault(staging_area, _Process())
+                other.cache.clear()
+        _processes.setdefault(staging_area, _ProcessState())
     return _processes[staging_area]

@@ -46,10 +46,10 @@ class BroadcastOrHash(Partitioning):
         sides = [
             ShuffleInput(
                 barrier(functools.partial(_scatter_inputs, n, request.size), *request.inputs),
-                own,
+                schema,
                 key.hashes,
             )
-            for n, (own, key) in enumerate(
+            for n, (schema, key) in enumerate(
                 zip(request.schemas, (self.left, self.right), strict=True)
             )
         ]

@@ -1,7 +1,14 @@
-"""Moving rows to cells: scatter into coarse buckets, then plan each bucket from what it measures.
+"""The exchange: a shuffle through spill files.
 
-A barrier sees one index for each task, and only the task that plans a bucket reads its entries.
-With many cells there is a second level, whose tasks each divide a portion of one bucket.
+A *cell* is the unit that a later task reads whole, such as one hash range of one shard. A *bucket*
+is what a spill file keeps apart: one cell or, if there are too many, a group of neighbours.
+
+1. Each map task scatters its rows into spill files, with one piece for each bucket.
+2. Only with grouped cells: tasks divide portions of each bucket into its cells.
+3. Tasks list the pieces of a range of buckets, and cut again each cell that measures too large.
+4. A barrier hands the cells to the partitioning, which makes partitions of them.
+
+A barrier sees one index for each task. Only the task that lists a bucket reads its entries.
 """
 
 from __future__ import annotations
@@ -45,7 +52,7 @@ def bucket_count(size: int) -> int:
 
 @dataclass(frozen=True)
 class Grid:
-    """A row's slot is chosen for it. Each slot is cut into equal ranges of a hash."""
+    """The cells of an exchange: `slots` (shards or key ranges), each cut into hash ranges."""
 
     slots: int = 1
     cuts: int = 1
@@ -87,13 +94,15 @@ class ShuffleInput:
     schema: pa.Schema
     """Of the rows as they cross, encoded or not."""
     hasher: Hasher | None = None
-    """Without one, a slot is never cut."""
+    """Gives the hash that cuts a slot into cells. Without one, a slot is one cell."""
     encoder: FusedMap | None = None
     order: Order | None = None
 
 
 @dataclass(frozen=True)
 class Cell:
+    """One hash range of one slot, with its rows from each input of the exchange."""
+
     slot: int
     sides: tuple[SpillRange, ...]
 
@@ -132,10 +141,10 @@ def exchange(
         portions = barrier(functools.partial(_portions, *listing), scattered[number])
         scattered[number] = stages.run(portions, label, functools.partial(_divide, side.schema))
     listing = stages.staging_area, f"{scattered[0].stage}-files"
-    shares = barrier(functools.partial(_share_buckets, *listing), *scattered)
-    planner = _Planner([(side.schema, side.hasher, side.order) for side in sides])
-    planned = stages.run(shares, label, planner.plan, passes_on=True)
-    return barrier(functools.partial(_arrive, then), planned)
+    spans = barrier(functools.partial(_bucket_ranges, *listing), *scattered)
+    planner = _CellPlanner([(side.schema, side.hasher, side.order) for side in sides])
+    planned = stages.run(spans, label, planner.plan, passes_on=True)
+    return barrier(functools.partial(_collect_cells, then), planned)
 
 
 def has_two_levels(cells: int) -> bool:
@@ -184,12 +193,14 @@ def _portions(
 ) -> list[_Portion]:
     grid, indexes = results[0].grid, [result.index for result in results]
     (listing,) = write_listing(staging_area, name, [indexes])
-    sizes, rows = np.stack([one.sizes for one in indexes], axis=1), sum(one.rows for one in indexes)
+    sizes = np.stack([index.sizes for index in indexes], axis=1)
+    rows = sum(index.rows for index in indexes)
     wanted = max(4 * resources.sizes().cell, int(sizes.sum()) // MAX_TASKS)
     portions = []
-    for bucket, own in enumerate(sizes):
-        starts = np.unique((np.cumsum(own) - own) // wanted, return_index=True)[1].tolist()
-        edges = itertools.pairwise([*starts, len(own)])
+    for bucket, task_sizes in enumerate(sizes):
+        offsets = np.cumsum(task_sizes) - task_sizes
+        starts = np.unique(offsets // wanted, return_index=True)[1].tolist()
+        edges = itertools.pairwise([*starts, len(task_sizes)])
         portions += [_Portion(grid, bucket, listing.part(*edge), rows) for edge in edges]
     return portions
 
@@ -211,8 +222,8 @@ def _by_cell(grid: Grid, pieces: Pieces, schema: pa.Schema, task: Task) -> scatt
 
 
 @dataclass(frozen=True)
-class _Share:
-    """The columns of some indexes that one task plans: one, or several where all are small."""
+class _BucketRange:
+    """The buckets whose pieces one task lists: one, or several if they are small."""
 
     grid: Grid
     listings: Sequence[PieceList]
@@ -224,43 +235,46 @@ class _Share:
     rows_in_all: int
 
 
-def _share_buckets(
+def _bucket_ranges(
     staging_area: StagingArea, name: str, *sides: Sequence[_Scattered]
-) -> list[_Share]:
+) -> list[_BucketRange]:
     grid = sides[0][0].grid
     blocks: dict[int | None, list[list[Index]]] = defaultdict(lambda: [[] for _ in sides])
     for number, side in enumerate(sides):
         for result in side:
             blocks[result.of_bucket][number].append(result.index)
-    rows = sum(side[0].rows_in_all or sum(one.index.rows for one in side) for side in sides)
+    rows = sum(side[0].rows_in_all or sum(result.index.rows for result in side) for side in sides)
     size = sum(result.index.size for side in sides for result in side)
     cell_bytes = max(resources.sizes().cell, load_of(size, rows) // MAX_TASKS)
     wanted = max(_BYTES_PER_PLANNER, size // _MAX_PLANNERS)
     listings = iter(write_listing(staging_area, name, itertools.chain(*blocks.values())))
-    shares = []
+    spans = []
     for bucket, indexes in blocks.items():
-        own = [next(listings) for _ in sides]
+        side_listings = [next(listings) for _ in sides]
         width = grid.buckets if bucket is None else grid.group
-        tasks = min(width, 1 + sum(one.size for one in itertools.chain(*indexes)) // wanted)
+        tasks = min(width, 1 + sum(index.size for index in itertools.chain(*indexes)) // wanted)
         edges = itertools.pairwise(width * number // tasks for number in range(tasks + 1))
-        shares += [_Share(grid, own, bucket, range(*edge), cell_bytes, rows) for edge in edges]
-    return shares
+        spans += [
+            _BucketRange(grid, side_listings, bucket, range(*edge), cell_bytes, rows)
+            for edge in edges
+        ]
+    return spans
 
 
 @dataclass(frozen=True)
-class _Planner:
+class _CellPlanner:
     sides: Sequence[tuple[pa.Schema, Hasher | None, Order | None]]
 
-    def plan(self, share: _Share, task: Task) -> tuple[_Share, list[Cell]]:
-        entries = [pieces_in(listing, share.columns, task) for listing in share.listings]
+    def plan(self, span: _BucketRange, task: Task) -> tuple[_BucketRange, list[Cell]]:
+        entries = [pieces_in(listing, span.columns, task) for listing in span.listings]
         cells = [
-            (cell // share.grid.cuts, finer)
-            for column, *sides in zip(share.columns, *entries, strict=True)
-            for cell, pieces in self._cells(share, column, sides, task)
-            for finer in self._cut_again(share, pieces, task)
+            (cell // span.grid.cuts, finer)
+            for column, *sides in zip(span.columns, *entries, strict=True)
+            for cell, pieces in self._cells(span, column, sides, task)
+            for finer in self._cut_again(span, pieces, task)
         ]
-        lists = iter(spill.write_lists(task, [own for _, sides in cells for own in sides]))
-        return share, [
+        lists = iter(spill.write_lists(task, [pieces for _, sides in cells for pieces in sides]))
+        return span, [
             Cell(
                 slot,
                 tuple(
@@ -272,22 +286,24 @@ class _Planner:
         ]
 
     def _cells(
-        self, share: _Share, column: int, sides: list[Pieces], task: Task
+        self, span: _BucketRange, column: int, sides: list[Pieces], task: Task
     ) -> list[tuple[int, list[Pieces]]]:
-        grid = share.grid
-        if share.of_bucket is not None or grid.group == 1:
-            cell = (share.of_bucket or 0) * grid.group + column
+        grid = span.grid
+        if span.of_bucket is not None or grid.group == 1:
+            cell = (span.of_bucket or 0) * grid.group + column
             return [(cell, sides)] if any(map(len, sides)) else []
         pairs = zip(sides, self.sides, strict=True)
-        divided = [scatter.divide(_by_cell(grid, own, side[0], task), task) for own, side in pairs]
+        divided = [
+            scatter.divide(_by_cell(grid, pieces, side[0], task), task) for pieces, side in pairs
+        ]
         return [(column * grid.group + cell, finer) for cell, finer in _lined_up(divided)]
 
-    def _cut_again(self, share: _Share, sides: list[Pieces], task: Task) -> list[list[Pieces]]:
-        grid = share.grid
-        load = sum(load_of(spill.size_of(own), spill.rows_in(own)) for own in sides)
-        if load <= 2 * share.cell_bytes or self.sides[0][1] is None:
+    def _cut_again(self, span: _BucketRange, sides: list[Pieces], task: Task) -> list[list[Pieces]]:
+        grid = span.grid
+        load = sum(load_of(spill.size_of(pieces), spill.rows_in(pieces)) for pieces in sides)
+        if load <= 2 * span.cell_bytes or self.sides[0][1] is None:
             return [sides]
-        parts = min(-(-load // share.cell_bytes), (1 << 32) // grid.cuts - 1)
+        parts = min(-(-load // span.cell_bytes), (1 << 32) // grid.cuts - 1)
 
         def routed(pieces: Pieces, schema: pa.Schema, hasher: Any) -> scatter.Routed:
             for rows in spill.read_pieces(task, pieces, schema):
@@ -303,15 +319,15 @@ def _lined_up(sides: Sequence[dict[int, Pieces]]) -> list[tuple[int, list[Pieces
     return [(number, [side.get(number, NO_PIECES) for side in sides]) for number in numbers]
 
 
-def _arrive(
+def _collect_cells(
     then: Callable[[ShuffleOutput], list[PartitionSpec]],
-    planned: Sequence[tuple[_Share, list[Cell]]],
+    planned: Sequence[tuple[_BucketRange, list[Cell]]],
 ) -> list[PartitionSpec]:
-    share, cells = planned[0][0], [cell for _, own in planned for cell in own]
+    span, cells = planned[0][0], [cell for _, task_cells in planned for cell in task_cells]
     arrived = sum(side.rows for cell in cells for side in cell.sides)
-    if arrived != share.rows_in_all:
+    if arrived != span.rows_in_all:
         raise StorageError(
-            f"spill files are damaged: they list {arrived:,} of {share.rows_in_all:,} rows. "
+            f"spill files are damaged: they list {arrived:,} of {span.rows_in_all:,} rows. "
             "Run again."
         )
-    return then(ShuffleOutput(share.grid.slots, cells))
+    return then(ShuffleOutput(span.grid.slots, cells))

@@ -71,7 +71,7 @@ class ByColumns:
         if not all(fits_int64_key(column.type) for column in columns):
             return duck.sort_keys(*self._compared(rows, positions))
         words = self._words(columns, rows.ids, every_null_flag=True)
-        return as_keys([*(own.view(np.uint64) ^ _SIGN for own in words), positions])
+        return as_keys([*(word.view(np.uint64) ^ _SIGN for word in words), positions])
 
     def _words(self, columns: list[pa.Array], ids: Hashes, every_null_flag: bool) -> list[Int64s]:
         words = [to_int64_keys(pa.array(ids))] if self.ids_first else []

@@ -38,7 +38,9 @@ def spill_partition(
 
     With `parts`, the rows are tagged, and those of each tag get a partition to be read by itself.
     """
-    runs: list[tuple[SourceFile | None, PartitionSpec]] = [(None, own) for _, own in spec.shards()]
+    runs: list[tuple[SourceFile | None, PartitionSpec]] = [
+        (None, shard) for _, shard in spec.shards()
+    ]
     if keeps_files:
         runs = list(spec.files())
 

@@ -49,7 +49,9 @@ def write_listing(
     lists = []
     for group in groups:
         lists.append(PieceList(name, len(positions) * PIECE.itemsize, len(group)))
-        positions += [(one.start.file, one.start.offset, 0, one.files, 0, 0) for one in group]
+        positions += [
+            (index.start.file, index.start.offset, 0, index.files, 0, 0) for index in group
+        ]
     storage.write_bytes(staging_area.file(name), np.array(positions, PIECE).tobytes())
     return lists
 
@@ -59,10 +61,12 @@ def pieces_in(listing: PieceList, buckets: range, task: Task) -> list[Pieces]:
 
     def load(place: tuple[bytes, int, int]) -> Pieces:
         file, offset, files = place
-        own = PieceList(file.decode(), offset, 0).part(buckets.start * files, buckets.stop * files)
-        return own.load(task).reshape(len(buckets), files)
+        wanted = PieceList(file.decode(), offset, 0).part(
+            buckets.start * files, buckets.stop * files
+        )
+        return wanted.load(task).reshape(len(buckets), files)
 
     positions = listing.load(task)[["file", "offset", "rows"]].tolist()
     loaded = storage.in_parallel(load, positions, task.staging_area.spills)
     entries = np.concatenate([NO_PIECES.reshape(len(buckets), 0), *loaded], axis=1)
-    return [own[own["rows"] > 0] for own in entries]
+    return [pieces[pieces["rows"] > 0] for pieces in entries]

@@ -110,8 +110,8 @@ def in_order(
 
 def _divided_on_disk(task: Task, unsorted: Unsorted, order: Order, skip: int, end: int) -> Stream:
     count = -(-3 * unsorted.load // resources.sizes().sort)
-    some = list(ranges.sampled(unsorted.read(), 0, unsorted.rows, count))
-    schema, sample = some[0][0].data.schema, [order.keys(*own) for own in some]
+    sampled = list(ranges.sampled(unsorted.read(), 0, unsorted.rows, count))
+    schema, sample = sampled[0][0].data.schema, [order.keys(*pair) for pair in sampled]
     edges = ranges.edges_of([ranges.KeySample(pa.concat_arrays(sample), unsorted.size)], count)
     routed = (
         (rows, ranges.range_of(order.keys(rows, positions), edges))

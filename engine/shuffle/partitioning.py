@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ShuffleRequest:
-    """What a partitioning is given to work with."""
+    """The inputs of a `Repartition`, as `Partitioning.arrange` is given them."""
 
     stages: Stages
     label: str
@@ -54,6 +54,7 @@ class ShuffleRequest:
 
     @property
     def crossing(self) -> pa.Schema:
+        """The schema of the first input's rows in the spill files."""
         return ENCODED if self.encoder else self.schemas[0]
 
     @property
@@ -71,13 +72,20 @@ class ShuffleRequest:
 
 @dataclass(frozen=True)
 class Partitioning:
+    """How rows should lie in partitions, and the stages that bring them there.
+
+    A step names the one that it needs, and the planner adds a `Repartition` wherever the input
+    does not already have an equal one. The class attributes tell the planner what that costs.
+    """
+
     exchanges: ClassVar[bool] = False
     """Whether rows are scattered. If not, only what tasks are given changes."""
     materializes: ClassVar[bool] = True
+    """Whether the new partitions are spilled."""
     can_encode: ClassVar[bool] = False
     """Whether rows may be encoded on their way."""
     streamed_inputs: ClassVar[int] = 0
-    """So many of its first inputs are exempt from `needs_materialized`."""
+    """How many leading inputs need no spill, even if `needs_materialized`."""
 
     @property
     def needs_materialized(self) -> bool:
@@ -190,8 +198,8 @@ class ZipPartitioning(Partitioning):
 
 def _cut_alike(label: str, *inputs: Sequence[PartitionSpec]) -> list[PartitionSpec]:
     ends = [list(itertools.accumulate(spec.rows or 0 for spec in specs)) for specs in inputs]
-    if len({own[-1] for own in ends}) > 1:
-        counts = " and ".join(f"{own[-1]:,}" for own in ends)
+    if len({input_ends[-1] for input_ends in ends}) > 1:
+        counts = " and ".join(f"{input_ends[-1]:,}" for input_ends in ends)
         raise DataError(
             f"step '{label}' pairs rows by position, but its inputs have {counts} rows."
         )
@@ -199,7 +207,7 @@ def _cut_alike(label: str, *inputs: Sequence[PartitionSpec]) -> list[PartitionSp
     cuts = max(ends, key=len)
     sides = (cut(spilled_in(specs), cuts) for specs in inputs)
     return side_by_side(
-        *([PartitionSpec(n, tuple(own)) for n, own in enumerate(side)] for side in sides)
+        *([PartitionSpec(n, tuple(ranges)) for n, ranges in enumerate(side)] for side in sides)
     )
 
 
@@ -227,10 +235,10 @@ class HashPartitioning(Partitioning):
         return self.key.hashes(rows) if self.key else rows.ids
 
 
-def packed_cells(sides: int, arrived: ShuffleOutput) -> list[PartitionSpec]:
+def packed_cells(sides: int, shuffled: ShuffleOutput) -> list[PartitionSpec]:
     groups = pack(
-        arrived.cells,
-        lambda cell: sum(own.size for own in cell.sides),
+        shuffled.cells,
+        lambda cell: sum(side.size for side in cell.sides),
         resources.sizes().hashed_partition,
     )
     return side_by_side(
@@ -269,8 +277,8 @@ class RandomPartitioning(Partitioning):
         return request.exchange([side], cell_by_cell)
 
 
-def cell_by_cell(arrived: ShuffleOutput) -> list[PartitionSpec]:
-    return [PartitionSpec(n, cell.sides) for n, cell in enumerate(arrived.cells)] or [
+def cell_by_cell(shuffled: ShuffleOutput) -> list[PartitionSpec]:
+    return [PartitionSpec(n, cell.sides) for n, cell in enumerate(shuffled.cells)] or [
         PartitionSpec(0, ())
     ]
 
@@ -300,5 +308,5 @@ def _slot_of_position(rows: Batch, *_: Any) -> Hashes:
     return np.asarray(partition_of(rows.ids))
 
 
-def _slots(arrived: ShuffleOutput) -> list[PartitionSpec]:
-    return [PartitionSpec(slot, tuple(inputs)) for slot, inputs in enumerate(arrived.by_slot())]
+def _slots(shuffled: ShuffleOutput) -> list[PartitionSpec]:
+    return [PartitionSpec(slot, tuple(inputs)) for slot, inputs in enumerate(shuffled.by_slot())]

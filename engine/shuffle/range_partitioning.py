@@ -52,8 +52,8 @@ class RangePartitioning(Partitioning):
         rows = spec.count(task)
         load = load_of(spec.size, rows)
         count = min(_range_count(4 * load), 1 + load * MAX_TASKS // max(size, 1))
-        some = ranges.sampled(spec.read(task), spec.first_position, rows, count)
-        keys = [pc.binary_slice(self.order.keys(*own), 0, _EDGE_BYTES) for own in some]
+        sampled = ranges.sampled(spec.read(task), spec.first_position, rows, count)
+        keys = [pc.binary_slice(self.order.keys(*pair), 0, _EDGE_BYTES) for pair in sampled]
         return ranges.KeySample(pa.concat_arrays([pa.array([], ranges.KEYS), *keys]), load)
 
     def _choose_edges(

@@ -62,8 +62,10 @@ def edges_of(samples: Sequence[KeySample], ranges: int) -> pa.Array:
 
 
 def range_of(keys: pa.Array, edges: pa.Array) -> Hashes:
-    found = np.zeros(len(keys), np.uint64)
+    numbers = np.zeros(len(keys), np.uint64)
     if len(keys) and len(edges):
-        own, others = (np.frombuffer(array.buffers()[2], np.uint8) for array in (keys, edges))
-        _ranges.find(own, value_offsets(keys), others, value_offsets(edges), found)
-    return found
+        key_bytes, edge_bytes = (
+            np.frombuffer(array.buffers()[2], np.uint8) for array in (keys, edges)
+        )
+        _ranges.find(key_bytes, value_offsets(keys), edge_bytes, value_offsets(edges), numbers)
+    return numbers

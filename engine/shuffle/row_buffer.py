@@ -73,7 +73,7 @@ def _spans_of(parts: list[Batch]) -> NDArray[np.int64]:
     """Each record's address and size."""
     spans, first = np.empty((sum(rows.size for rows in parts), 2), np.int64), 0
     for records in (rows.data.column(0) for rows in parts if rows.size):
-        offsets, own = value_offsets(records), spans[first : first + len(records)]
-        own[:, 0], own[:, 1] = offsets[:-1] + records.buffers()[2].address, np.diff(offsets)
+        offsets, filled = value_offsets(records), spans[first : first + len(records)]
+        filled[:, 0], filled[:, 1] = offsets[:-1] + records.buffers()[2].address, np.diff(offsets)
         first += len(records)
     return spans

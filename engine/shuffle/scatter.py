@@ -43,7 +43,7 @@ def scatter(
 
 
 def _pieces(run: list[tuple[Batch, NDArray[Any]]], group: int) -> Iterator[tuple[int, Batch]]:
-    cells = np.concatenate([own for _, own in run])
+    cells = np.concatenate([batch_cells for _, batch_cells in run])
     buffer = RowBuffer([rows for rows, _ in emptied(run)])
     buckets = cells // group if group > 1 else cells
     # NumPy's stable sort of 16-bit numbers is a radix sort.

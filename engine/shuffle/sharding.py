@@ -38,17 +38,21 @@ MAX_SHARDS = 99_999
 
 @dataclass(frozen=True, kw_only=True)
 class Sharding(Partitioning):
-    """One of `count`, `rows` and `bytes` gives the size of the shards."""
+    """A partitioning into the files of an output.
+
+    One of `count`, `rows` and `bytes` gives the size of the shards. `arrange` returns partitions
+    whose `shard_lengths` say which of their inputs make each file.
+    """
 
     count: int | None = None
     rows: int | None = None
     bytes: int | None = None
     sink: MeasuresShards | None = None
-    """Whose bytes are meant. The planner finds it."""
+    """The sink that `bytes` is measured in. The planner sets it."""
 
     @property
     def undivided(self) -> str | None:
-        """What is never divided between shards, and so may make them uneven."""
+        """The unit, such as a key, that stays whole in one shard, and so can cause skew."""
         return None
 
     def _sizes(self) -> str:
@@ -127,10 +131,10 @@ def _weigh_rows(
 
 @dataclass(frozen=True, kw_only=True)
 class _ByMembership(Sharding):
-    """Something about a row decides its shard."""
+    """Each row is assigned to a shard by itself, and an exchange moves it there."""
 
     seed: int | None = None
-    """To shuffle the rows of each shard."""
+    """If set, the rows of each shard are shuffled with it."""
 
     can_encode: ClassVar[bool] = True
 
@@ -150,46 +154,37 @@ class _ByMembership(Sharding):
         return request.exchange([side], _shards, 0 if order else self.count or 0)
 
 
-def _shards(arrived: ShuffleOutput) -> list[PartitionSpec]:
-    return sharded_partitions(arrived.by_slot())
+def _shards(shuffled: ShuffleOutput) -> list[PartitionSpec]:
+    return sharded_partitions(shuffled.by_slot())
 
 
 @dataclass(frozen=True, kw_only=True)
-class RoundRobin(_ByMembership):
-    """By the hash of a key or, with none, by each row's number."""
-
-    key: tuple[str, ...] = ()
+class _ByModulo(_ByMembership):
+    """A row's shard is its position or its key's hash, modulo the count of shards."""
 
     exchanges = True
 
-    def __str__(self) -> str:
-        how = f"by hash of {', '.join(self.key)}" if self.key else "in turn"
-        return f"{how}, into {self._sizes()}" + ("" if self.seed is None else ", each shuffled")
-
-    @property
-    def undivided(self) -> str | None:
-        return "key" if self.key else None
-
     @property
     def needs_materialized(self) -> bool:
-        return not (self.key and self.count)
+        return True
+
+    def _shard_of(self, shards: int, rows: Batch, positions: Hashes, task: Task) -> Hashes:
+        raise NotImplementedError
+
+    def _into(self) -> str:
+        return f"into {self._sizes()}" + ("" if self.seed is None else ", each shuffled")
 
     def arrange(self, request: ShuffleRequest) -> Deferred:
         (specs,) = request.inputs
-        if self.key and self.count:
-            return self._exchange(
-                request,
-                specs.each(functools.partial(self._scatter_inputs, request.size, self.count, 0)),
-            )
         weights = specs.each(_row_count)
         if estimator := self._estimator(request):
             weights = request.stages.run(
                 specs, request.label, functools.partial(self._weight, estimator)
             )
-        deal = functools.partial(self._deal, request.label, request.size)
-        return self._exchange(request, barrier(deal, specs, weights))
+        number = functools.partial(self._numbered, request.label, request.size)
+        return self._exchange(request, barrier(number, specs, weights))
 
-    def _deal(
+    def _numbered(
         self, label: str, size: int, specs: Sequence[PartitionSpec], weights: Sequence[float]
     ) -> list[ScatterInput]:
         shards = self._shard_count(label, sum(weights))
@@ -201,7 +196,7 @@ class RoundRobin(_ByMembership):
     def _scatter_inputs(
         self, size: int, shards: int, first: int, spec: PartitionSpec
     ) -> ScatterInput:
-        shard_of = functools.partial(_dealt_to, self.key, shards)
+        shard_of = functools.partial(self._shard_of, shards)
         return ScatterInput(spec, self._grid(size, shards), shard_of, first)
 
 
@@ -209,9 +204,45 @@ def _row_count(spec: PartitionSpec) -> int:
     return spec.rows or 0
 
 
-def _dealt_to(key: Sequence[str], shards: int, rows: Batch, positions: Hashes, _: Task) -> Hashes:
-    numbers = key_hash(named_values(rows.data, key), rows.size) if key else positions
-    return numbers % np.uint64(shards)
+@dataclass(frozen=True, kw_only=True)
+class RoundRobinSharding(_ByModulo):
+    """Row n goes to shard n modulo the count. Rows are spilled first, to be numbered."""
+
+    def __str__(self) -> str:
+        return f"in turn, {self._into()}"
+
+    def _shard_of(self, shards: int, rows: Batch, positions: Hashes, task: Task) -> Hashes:
+        return positions % np.uint64(shards)
+
+
+@dataclass(frozen=True, kw_only=True)
+class HashSharding(_ByModulo):
+    """Rows go by the stable hash of their `key`, so the rows of a key share a shard."""
+
+    key: tuple[str, ...]
+
+    undivided = "key"
+
+    def __str__(self) -> str:
+        return f"by hash of {', '.join(self.key)}, {self._into()}"
+
+    @property
+    def needs_materialized(self) -> bool:
+        return not self.count
+
+    def arrange(self, request: ShuffleRequest) -> Deferred:
+        if not self.count:
+            return super().arrange(request)
+        to_scatter = functools.partial(self._scatter_inputs, request.size, self.count, 0)
+        return self._exchange(request, request.inputs[0].each(to_scatter))
+
+    def _shard_of(self, shards: int, rows: Batch, positions: Hashes, task: Task) -> Hashes:
+        return key_hash(named_values(rows.data, self.key), rows.size) % np.uint64(shards)
+
+
+def RoundRobin(*, key: tuple[str, ...] = (), **options: Any) -> Sharding:
+    """`HashSharding` if there is a key, and otherwise `RoundRobinSharding`."""
+    return HashSharding(key=key, **options) if key else RoundRobinSharding(**options)
 
 
 _WeighedFiles = list[tuple[str, PartitionSpec, float]]
@@ -286,8 +317,10 @@ class FileSharding(_ByMembership):
     ) -> list[ScatterInput]:
         grid = self._grid(size, len(shards))
         return [
-            ScatterInput(PartitionSpec(shard, tuple(own)), grid, functools.partial(_all_to, shard))
-            for shard, own in enumerate(shards)
+            ScatterInput(
+                PartitionSpec(shard, tuple(inputs)), grid, functools.partial(_all_to, shard)
+            )
+            for shard, inputs in enumerate(shards)
         ]
 
 

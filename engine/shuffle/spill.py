@@ -88,10 +88,12 @@ def write_spill(
 def write_lists(task: Task, lists: Sequence[Pieces]) -> list[PieceList]:
     """A file that is all footer: new lists of pieces that lie in other files."""
     name = task.new_spill()
-    storage.write_bytes(task.staging_area.file(name), b"".join(own.tobytes() for own in lists))
-    ends = np.cumsum([len(own) for own in lists], dtype=np.int64).tolist()
+    storage.write_bytes(
+        task.staging_area.file(name), b"".join(pieces.tobytes() for pieces in lists)
+    )
+    ends = np.cumsum([len(pieces) for pieces in lists], dtype=np.int64).tolist()
     whole = PieceList(name, 0, 0)
-    return [whole.part(end - len(own), end) for own, end in zip(lists, ends, strict=True)]
+    return [whole.part(end - len(pieces), end) for pieces, end in zip(lists, ends, strict=True)]
 
 
 def _checksum(message: pa.Buffer) -> int:

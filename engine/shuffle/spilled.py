@@ -20,7 +20,11 @@ from recordmill.engine.shuffle.spill import PieceList, Pieces
 
 @dataclass(frozen=True)
 class SpillRange:
-    """A window on some pieces: in their own order, or sorted as they are read."""
+    """A range of rows in a list of spilled pieces: the input of a task after a spill or exchange.
+
+    The pieces hold `held_rows`, of which it reads `rows` after the first `skip`. With an `order`,
+    all are sorted first, so the range is one of the sorted rows.
+    """
 
     schema: pa.Schema
     pieces: PieceList

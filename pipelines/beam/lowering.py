@@ -30,7 +30,11 @@ Handle = Callable[[_Numbered], Iterable[Any]]
 
 
 class Lowering:
-    """Adds to one Beam pipeline, each stage at most once.
+    """Adds stages to one Beam pipeline, each at most once, for any runner.
+
+    A stage is a ParDo over its tasks. A barrier gathers the results before it under one key,
+    plans the next tasks, and spreads those by their index. `LocalLowering` replaces this for
+    the local runner.
 
     `lanes` is how many elements to start from, on a runner that never widens a collection.
     """
@@ -184,8 +188,8 @@ class _Packed:
 
     def __call__(self, element: Any) -> Any:
         if self._function is None:
-            own = self._pickled
-            content = own if isinstance(own, bytes) else storage.read_bytes(own)
+            pickled = self._pickled
+            content = pickled if isinstance(pickled, bytes) else storage.read_bytes(pickled)
             self._function = pickler.loads(content, use_zlib=True)
         return self._function(element)
 
@@ -242,10 +246,10 @@ def _planned(
     group: Any,
 ) -> _Numbered:
     # Keyed by index, so that a task that ran twice counts once.
-    found: dict[int, dict[Any, Any]] = {stage: {} for stage in items.stages()}
+    by_stage: dict[int, dict[Any, Any]] = {stage: {} for stage in items.stages()}
     for stage, index, result in group[1]:
-        found[stage][index] = result
-    results = {n: [own[i] for i in sorted(own)] for n, own in found.items()}
+        by_stage[stage][index] = result
+    results = {n: [by_index[i] for i in sorted(by_index)] for n, by_index in by_stage.items()}
     with guarded(staging_area, label):
         staging_area.remove_spills(spent)
         planned = items.compute(results)

@@ -49,17 +49,20 @@ class EncodeChats:
         for rows in in_slices(stream, ROWS_AT_ONCE):
             with RejectingContext(
                 context.task, context.label, self.budget, int(rows.ids[0]), self.keeps_content
-            ) as own:
+            ) as rejecting:
                 records = zip(self.shape.records(rows.data, self.given), rows.ids, strict=True)
-                chats = [self._rendered(*pair, turns, labeller, own) for pair in records]
+                chats = [self._rendered(*pair, turns, labeller, rejecting) for pair in records]
             context.task.staging_area.heartbeat()
             good = rows.keep(np.array([chat is not None for chat in chats]))
             yield self._encoded(good, [chat for chat in chats if chat], labeller, context)
 
     def _tools(self, tokenizer: BatchTokenizer) -> list[Any]:
         labeller = Labeller(tokenizer)
-        templates = (ChatTemplate(own, self.variables, self.date) for own in self.templates)
-        return [labeller, *(Turns(own, self.train_on, labeller.added_tokens) for own in templates)]
+        templates = (ChatTemplate(source, self.variables, self.date) for source in self.templates)
+        return [
+            labeller,
+            *(Turns(template, self.train_on, labeller.added_tokens) for template in templates),
+        ]
 
     def _rendered(
         self,
@@ -71,12 +74,12 @@ class EncodeChats:
     ) -> tuple[str, list[Span]] | None:
         try:
             chat = self.shape.chat(record)
-            own = turns[bool(chat.tools)]
-            text, spans = own.trained(chat)
+            renderer = turns[bool(chat.tools)]
+            text, spans = renderer.trained(chat)
             if not any(start < end for start, end in spans):
                 raise BadChatError("the chat template writes nothing for the turns to train on")
             text.encode()
-            _require_calls_written(chat, own.template.source)
+            _require_calls_written(chat, renderer.template.source)
             if not self.takes_special_tokens:
                 _require_plain_text(chat, labeller)
         except (BadChatError, UnicodeEncodeError) as bad:
@@ -97,16 +100,16 @@ class EncodeChats:
     ) -> Batch:
         whole = labeller.ids([text for text, _ in chats])
         labels = [
-            labeller.labels(text, own, spans)[: self.max_length]
-            for (text, spans), own in zip(chats, whole, strict=True)
+            labeller.labels(text, ids, spans)[: self.max_length]
+            for (text, spans), ids in zip(chats, whole, strict=True)
         ]
         columns = {
-            "input_ids": _lists([own[: self.max_length] for own in whole]),
+            "input_ids": _lists([ids[: self.max_length] for ids in whole]),
             "labels": _lists(labels),
         }
-        trained = np.array([np.count_nonzero(own != IGNORED_LABEL) for own in labels], np.int64)
+        trained = np.array([np.count_nonzero(row != IGNORED_LABEL) for row in labels], np.int64)
         context.count("tokens_trained", int(trained.sum()))
-        if cut := sum(len(own) > len(kept) for own, kept in zip(whole, labels, strict=True)):
+        if cut := sum(len(ids) > len(kept) for ids, kept in zip(whole, labels, strict=True)):
             context.count("rows_truncated", cut)
             context.warn(
                 f"step '{context.label}' truncated {{count}} row(s) to {self.max_length} tokens.",

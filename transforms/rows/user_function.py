@@ -33,7 +33,7 @@ from recordmill.transforms.relational.groups import whole_groups
 
 
 class UserFunction:
-    """It travels by name, so a worker that has run an earlier edit loads it again."""
+    """A user's function. It is pickled by name, so each worker loads the file as it is now."""
 
     def __init__(self, reference: str, folder: str, code: Any = None) -> None:
         self.reference, self._folder, self._code = reference, folder, code

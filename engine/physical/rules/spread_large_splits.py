@@ -1,4 +1,4 @@
-"""If a split is too large, its one reader passes the rows on to all the workers."""
+"""Rebalances after a scan with an oversized split, so that later steps use all workers."""
 
 from __future__ import annotations
 

@@ -120,8 +120,10 @@ class DaskCluster(Runner):
         versions = self._on_workers(importlib.metadata.version, "recordmill")
         for worker, version in versions.items():
             if version != VERSION:
-                found = f"recordmill {version}" if isinstance(version, str) else "no recordmill"
-                raise RecordmillError(f"the worker {worker} has {found}. Install {VERSION} there.")
+                installed = f"recordmill {version}" if isinstance(version, str) else "no recordmill"
+                raise RecordmillError(
+                    f"the worker {worker} has {installed}. Install {VERSION} there."
+                )
         for worker, seen in self._on_workers(storage.exists, staging_area.marker).items():
             if seen is not True:
                 raise RecordmillError(

@@ -52,8 +52,8 @@ _FLINK_ON_LOOPBACK = "".join(
 
 def loopback_library() -> str | None:
     """Under LD_PRELOAD, it keeps a Java program's servers on loopback. Only Linux has it."""
-    found = importlib.util.find_spec("recordmill.pipelines.beam.runners._loopback")
-    return found.origin if found else None
+    spec = importlib.util.find_spec("recordmill.pipelines.beam.runners._loopback")
+    return spec.origin if spec else None
 
 
 class _WithJobServer(Runner):
@@ -73,8 +73,8 @@ class _WithJobServer(Runner):
             )
         chose_workers = given.environment_type or given.environment_config
         workers = _OUR_WORKERS if is_cluster and not chose_workers else ()
-        own = [flag for flag in flags if flag != OPEN_PORTS]
-        super().__init__([*_QUICKER, *defaults, *workers, *own])
+        for_beam = [flag for flag in flags if flag != OPEN_PORTS]
+        super().__init__([*_QUICKER, *defaults, *workers, *for_beam])
 
     def start(self, pipeline: beam.Pipeline) -> None:
         # Starting a job server, Beam sets a signal handler, which only the main thread may.
