@@ -99,7 +99,8 @@ class Scheduler:
         for number in numbers:
             stage = self._stages.all[number]
             items = self.compute(stage.items, stage.label)
-            traits = [TaskTraits.of(item) for item in items]
+            with self._stages.staging_area.resources.in_use():
+                traits = [TaskTraits.of(item) for item in items]
             if number in skipped and not any(task.holds_gil for task in traits):
                 assert stage.bypass
                 self.results[number] = [stage.bypass(item) for item in items]

@@ -16,6 +16,11 @@ def resized(**sizes):
     return replace(now, sizes=replace(now.sizes, **sizes)).in_use()
 
 
+def processes_for_any_size():
+    """A block in which even a tiny job is thought to repay the start of worker processes."""
+    return replace(resources.current(), gil_bound_input=0, many_workers_input=0).in_use()
+
+
 def cells(count):
     return {"fewest_cells": count, "most_cells": count}
 
