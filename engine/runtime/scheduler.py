@@ -8,6 +8,7 @@ import functools
 import logging
 import queue
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Any
@@ -24,6 +25,8 @@ from recordmill.io_connectors import storage
 _log = logging.getLogger(__name__)
 # With this much input, a GIL-bound operator will get several batches.
 _EAGER_START_BYTES = 4 << 20
+# A task that was stopped may be stuck in a user's function.
+_JOIN_SECONDS = 2.0
 _started_early = contextvars.ContextVar[ProcessPool | None]("started_early", default=None)
 
 
@@ -167,12 +170,12 @@ class Scheduler:
 
     def close(self) -> None:
         """No process is left once this returns."""
-        if self._queue:
-            self._queue.close()
         if self._closing:
             self._closing.join()
         elif self._pool:
             self._pool.close(kill=True)
+        if self._queue:
+            self._queue.close()
         self.results.clear()
 
 
@@ -191,14 +194,16 @@ class _TaskQueue:
         self._free_slots = threading.Semaphore(slots)
         self._taking = threading.Lock()
         self._failure: BaseException | None = None
-        self._slots, self._threads = slots, 0
+        self._slots = slots
+        self._threads: list[threading.Thread] = []
 
     def put(self, call: Callable[[], Any], slots: int) -> Future[Any]:
         future: Future[Any] = Future()
         self._calls.put((call, slots, future))
-        if self._threads < min(self._slots, self._calls.unfinished_tasks):
-            self._threads += 1
-            threading.Thread(target=self._work, name="worker", daemon=True).start()
+        if len(self._threads) < min(self._slots, self._calls.unfinished_tasks):
+            thread = threading.Thread(target=self._work, name="worker", daemon=True)
+            thread.start()
+            self._threads.append(thread)
         return future
 
     def join(self) -> None:
@@ -208,8 +213,12 @@ class _TaskQueue:
 
     def close(self) -> None:
         self._failure = CancelledError("the job was stopped.")
-        for _ in range(self._threads):
+        for _ in self._threads:
             self._calls.put(None)
+        # One that is still freeing its DuckDB connection as Python exits would abort the process.
+        deadline = time.monotonic() + _JOIN_SECONDS
+        for thread in self._threads:
+            thread.join(max(deadline - time.monotonic(), 0))
 
     def _work(self) -> None:
         while self._run_next():

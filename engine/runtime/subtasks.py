@@ -62,7 +62,8 @@ class _Reader:
         self._failure: BaseException | None = None
         self._changed = threading.Condition()
         run = contextvars.copy_context().run
-        threading.Thread(target=run, args=(self._run, read), daemon=True).start()
+        self._thread = threading.Thread(target=run, args=(self._run, read), daemon=True)
+        self._thread.start()
 
     def _run(self, read: Callable[[Task], Stream]) -> None:
         try:
@@ -100,6 +101,7 @@ class _Reader:
             yield batch
 
     def finish(self, parent: Task) -> None:
+        self._thread.join()
         if self._failure:
             # The message names the step that the task was in.
             parent.work_on(self._task.work_on(WAITING))
