@@ -164,20 +164,6 @@ class _Call(beam.DoFn):
     def infer_output_type(self, _: Any) -> Any:
         return Any
 
-    # Beam asks these for a method's arguments and defaults before it parses the signature itself.
-    def _inspect_process(self) -> tuple[list[str], list[Any]]:
-        return ["element"], []
-
-    def _inspect_setup(self) -> tuple[list[str], list[Any]]:
-        return [], []
-
-    _inspect_teardown = _inspect_start_bundle = _inspect_finish_bundle = _inspect_setup
-    _inspect_process_batch = _inspect_process
-
-    def __dir__(self) -> list[str]:
-        # Looking for state and timers, Beam parses the signature of every method listed, often.
-        return ["process"]
-
 
 class _Packed:
     """A pickled function, or the file that holds one. Dataflow limits the size of a job's graph."""

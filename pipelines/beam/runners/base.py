@@ -41,20 +41,6 @@ def parsed(flags: Sequence[str], kind: type[PipelineOptions]) -> Any:
         return kind(list(flags))
 
 
-class _Options(PipelineOptions):
-    """Beam parses every flag again for each view, and asks for several with each transform."""
-
-    def view_as(self, cls: type[PipelineOptions]) -> Any:
-        # Views share their values, so one of each kind serves all callers.
-        views = self.__dict__.setdefault("_views", {})
-        if cls not in views:
-            views[cls] = super().view_as(cls)
-        return views[cls]
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_views"}
-
-
 class Runner(contextlib.ExitStack):
     """Any runner that Beam knows by name, with Beam's flags passed through."""
 
@@ -71,7 +57,7 @@ class Runner(contextlib.ExitStack):
 
     def new_pipeline(self) -> beam.Pipeline:
         with _checking_options():
-            return beam.Pipeline(self.beam_runner(), options=_Options(self.flags))
+            return beam.Pipeline(self.beam_runner(), options=PipelineOptions(self.flags))
 
     def new_lowering(self, stages: Stages) -> Lowering:
         return Lowering(stages, self.lanes)
