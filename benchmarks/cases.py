@@ -205,6 +205,24 @@ def processes():
     yield versus("2 threads, wall time", threads.wall, apart.wall, "2 processes", unit="s")
 
 
+def gil_bound():
+    """Steps that loop in Python, on one file of a few batches, with no flag."""
+    chat = {"type": "tokenize_chat", "tokenizer": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+    loop = {"type": "python", "function": "benchmarks.user_code:count_vowels"}
+    for what, step, chats in [("`tokenize_chat`", chat, 28_000), ("A loop in Python", loop, 7000)]:
+        file, tiny = text_data.chats(chats), text_data.chats(10)
+        one, two, start_up = in_turns(
+            *(
+                steps({"type": "read_jsonl", "path": path}, step, workers=workers, to="parquet")
+                for path, workers in [(file, 1), (file, 2), (tiny, 1)]
+            )
+        )
+        what = f"{what} on one file of {file.stat().st_size / 1e6:.0f} MB, 2 workers"
+        yield versus(what, two.wall, one.wall, "1 worker", 1.8, unit="s")
+        times = two.wall - start_up.wall, one.wall - start_up.wall
+        yield versus("The same, less the time of a 10-row job", *times, "1 worker", 1.8, unit="s")
+
+
 def scaling():
     """Once each. The larger input is the smaller one's file under ten names."""
     csv, shuffle = data.clicks(MILLION), ["--shuffle", "--shards", 16]
@@ -314,7 +332,7 @@ def clean_up():
 CASES = [
     *engines.CASES,
     *(convert, against_plain, loading, start_up, tfx, beam, gzip, older_loaders, shapes, processes),
-    *(scaling, large_shuffle, compressible, extremes, sources, tokenize),
+    *(gil_bound, scaling, large_shuffle, compressible, extremes, sources, tokenize),
     *formats.CASES,
     *serving.CASES,
     *relational.CASES,

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
@@ -253,7 +254,6 @@ def sentence_pairs(path, rows, accented):
 
     In the `accented` share of the pairs, the first ends in a word that is not ASCII.
     """
-    import pyarrow.compute as pc
     import tokenizers
 
     ids = (
@@ -273,3 +273,30 @@ def sentence_pairs(path, rows, accented):
         return pa.record_batch({"a": first, "b": sentences()})
 
     _write_csv(path, (pairs() for _ in range(0, rows, _BLOCK_ROWS)))
+
+
+def _write_lines(file, *columns):
+    texts = [pa.array(column).cast(pa.string()) for column in columns]
+    lines = pc.binary_join_element_wise(pc.binary_join_element_wise(*texts, "::"), "", "\n")
+    file.write(lines.buffers()[2][: pc.sum(pc.binary_length(lines)).as_py()])
+
+
+@kept("")
+def movielens(path, ratings):
+    """MovieLens 1M's three files, with its 165 ratings for each user, and 50,000 movies."""
+    path.mkdir()
+    draw = np.random.default_rng(0)
+    movies, users = np.arange(1, 50_001), np.arange(1, ratings // 165 + 2)
+    with open(path / "movies.dat", "wb") as file:
+        genres = draw.choice(["Drama", "Comedy|Romance", "Action|Sci-Fi|Thriller"], len(movies))
+        _write_lines(file, movies, _hex_ids(movies), genres)
+    with open(path / "users.dat", "wb") as file:
+        facts = (draw.integers(1, most, len(users)) for most in (57, 21, 100_000))
+        _write_lines(file, users, draw.choice(["F", "M"], len(users)), *facts)
+    with open(path / "ratings.dat", "wb") as file:
+        for start in range(0, ratings, _BLOCK_ROWS):
+            size = min(_BLOCK_ROWS, ratings - start)
+            raters = np.arange(start, start + size) // 165 + 1
+            rated = (len(movies) ** draw.random(size)).astype(np.int64)
+            times = draw.integers(956_703_932, 1_046_454_590, size)
+            _write_lines(file, raters, rated, draw.integers(1, 6, size), times)

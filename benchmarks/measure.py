@@ -24,9 +24,9 @@ _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3"}
 class Cost:
     wall: float
     cpu: float
-    """User and system seconds, over all threads."""
+    """User and system seconds, over all threads and child processes."""
     megabytes: float
-    """Peak resident memory."""
+    """Peak resident memory, of all processes together."""
 
 
 @dataclass(frozen=True)

@@ -29,10 +29,11 @@ from recordmill.engine.shuffle.spill import PIECE, PieceList
 from recordmill.engine.shuffle.spilled import SpillRange
 from recordmill.io_connectors.datasets import assembly
 from recordmill.io_connectors.datasets.staged import StagedFile
+from recordmill.io_connectors.datasets.succession import Succession
 from recordmill.io_connectors.storage import files, writing
 from recordmill.pipelines.beam import lowering
 from recordmill.pipelines.beam.execution import Execution
-from recordmill.pipelines.beam.runners.local import LocalRunner
+from recordmill.pipelines.beam.runners.base import Runner
 from recordmill.pipelines.config.loading import load_config
 from recordmill.pipelines.graph import Graph
 
@@ -80,9 +81,10 @@ def apart(function, *arguments):
 
 def drive(config, folder, workers):
     """What the driver does before the first task. It gives the stages, pickled, and the graph."""
-    graph, runner = Graph(load_config(config)), LocalRunner([], 1)
+    # The graph is the one that a cluster gets. It is never run.
+    graph, runner = Graph(load_config(config)), Runner(["--runner=FnApiRunner"])
     runner.lanes = 4 * workers
-    execution = Execution(runner, f"{folder}/work", fingerprint=graph.fingerprint)
+    execution = Execution(runner, f"{folder}/work")
     receipts = execution.job.add(graph.plan)
     execution.open()
     execution.lowering.close()
@@ -100,7 +102,8 @@ def drive(config, folder, workers):
         assembly.FileReceipt(shard=n, rows=10**7, files={assembly.DATA: file, assembly.INDEX: file})
         for n, file in enumerate(staged)
     ]
-    write.sink._assemble(write.ticket, made_up, (), None)[0].to_json()
+    succession = Succession(write.sink, write.ticket.run, None)
+    write.sink._assemble(write.ticket, made_up, (), succession)[0].to_json()
     return len(stages), graph_bytes
 
 
@@ -156,7 +159,7 @@ def one_real_task(folder, number, shelf):
     item, task = shelf[0], Task(staging_area, stage.label, str(number))
     if isinstance(item, buckets._Portion):
         buckets.pieces_in(item.listing, range(item.bucket, item.bucket + 1), task)
-    return stage.work(item, task) if isinstance(item, buckets._Share) else None
+    return stage.work(item, task) if isinstance(item, buckets._BucketRange) else None
 
 
 def stand_in(folder, number, shelf, tasks, planned):
@@ -218,13 +221,13 @@ def _written(spec, task, counts, last, planned):
 _STAND_INS = {
     buckets.ScatterInput: _scattered,
     buckets._Portion: _divided,
-    buckets._Share: _planned,
+    buckets._BucketRange: _planned,
     PartitionSpec: _written,
 }
 _NAMES = {
     buckets.ScatterInput: "Read and scatter",
     buckets._Portion: "Divide buckets into cells",
-    buckets._Share: "List each cell's pieces",
+    buckets._BucketRange: "List each cell's pieces",
     PartitionSpec: "Write",
 }
 

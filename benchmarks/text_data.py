@@ -95,3 +95,15 @@ def nested_documents(path, count):
             }
             record = {"id": f"doc-{number:08}", "text": next(pages), "meta": meta}
             file.write(json.dumps(record, ensure_ascii=False).encode() + b"\n")
+
+
+@kept(".jsonl")
+def chats(path, count):
+    """Conversations of two to eight turns, each of a sentence or two."""
+    draw, sentences = random.Random(0), _sentences(_words(), 0)
+    with open(path, "w") as file:
+        for _ in range(count):
+            roles = ["user", "assistant"] * draw.randint(1, 4)
+            texts = (" ".join(next(sentences) for _ in range(draw.randint(1, 2))) for _ in roles)
+            turns = [{"role": r, "content": text} for r, text in zip(roles, texts, strict=True)]
+            file.write(json.dumps({"messages": turns}) + "\n")
