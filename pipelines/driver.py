@@ -6,17 +6,18 @@ import contextlib
 import functools
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from recordmill import pandas_import, resources, signals
 from recordmill.contracts import Source, Split
 from recordmill.engine.commit.artifacts import refuse_foreign_files
 from recordmill.engine.commit.effects import Check, Effects
 from recordmill.engine.logical.pipeline import Node, Pipeline
-from recordmill.engine.physical.plan import PhysicalPlan
-from recordmill.engine.physical.rules.stream_one_shard import stream_one_shard
+from recordmill.engine.physical.endpoints import Scan
+from recordmill.engine.physical.plan import walk
 from recordmill.engine.planner import Planner
 from recordmill.engine.runtime.partition_spec import pack
+from recordmill.engine.runtime.scheduler import head_start
 from recordmill.engine.runtime.stages import Deferred
 from recordmill.engine.runtime.task import Task
 from recordmill.errors import StorageError, WrongGuessError
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 
 
 def run_config(pipeline: Pipeline, settings: Settings) -> Summary:
-    with signals.ending_the_run(), Driver(settings) as driver:
+    with Driver(settings) as driver:
         driver.release_at_end(pipeline.nodes)
         return driver.run(pipeline)
 
@@ -55,9 +56,18 @@ class Driver(contextlib.ExitStack):
         self._settings = settings
         self._started = time.monotonic()
         self._started_afresh = False
-        # Unusual settings are checked at once, so that a job that is up to date refuses them too.
-        is_usual = not settings.beam_options and (settings.workers is None or settings.workers > 0)
-        self._chosen = None if is_usual else self._choose_runner()
+        self._chosen: Runner | None = None
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as undo:
+            undo.push(self)
+            self.enter_context(signals.ending_the_run())
+            self.enter_context(self._settings.resources().in_use())
+            if self._settings.beam_options:
+                # Now, so that a job that is up to date refuses wrong ones too.
+                self._chosen = self._choose_runner()
+            undo.pop_all()
+        return self
 
     def _choose_runner(self) -> Runner:
         self.enter_context(quiet_beam())
@@ -100,7 +110,7 @@ class Driver(contextlib.ExitStack):
 
     def run_within(self, execution: Execution, job: JobPlan, others: Sequence[Deferred]) -> Summary:
         """In a Beam pipeline that has steps of the user's own. It runs once, whatever is there."""
-        receipts = self._add(execution, Work(self._settings, job), job, job.physical)
+        receipts = self._add(execution, Work(self._settings, job), job)
         return summarise(job.logical.nodes, *execution.publish(receipts, others), self._seconds)
 
     def _build(self, work: Work, job: JobPlan) -> Summary:
@@ -119,14 +129,12 @@ class Driver(contextlib.ExitStack):
             job = job.replanned()
 
     def _attempt(self, work: Work, job: JobPlan) -> Summary:
-        plan = stream_one_shard(job.physical, self._runner.threads)
-        # What a run with other stages has left is of no use.
-        afresh = work.settings.force or plan is not job.physical
         with (
-            staging.for_job(job, work.settings.staging, afresh) as folder,
+            self._head_start(job),
+            staging.for_job(job, work.settings.staging, work.settings.force) as folder,
             self.execution(folder.path, folder.resumable) as execution,
         ):
-            receipts = self._add(execution, work, job, plan)
+            receipts = self._add(execution, work, job)
             folder.claim()
             try:
                 published = execution.publish(receipts)
@@ -137,9 +145,15 @@ class Driver(contextlib.ExitStack):
                 raise
         return summarise(job.logical.nodes, *published, self._seconds)
 
-    def _add(
-        self, execution: Execution, work: Work, job: JobPlan, plan: PhysicalPlan
-    ) -> list[Deferred]:
+    def _head_start(self, job: JobPlan) -> contextlib.AbstractContextManager[None]:
+        if self._settings.beam_options:
+            return contextlib.nullcontext()
+        scans = (node for node in walk(job.physical.roots) if isinstance(node.operator, Scan))
+        holds_gil = any(node.bound.resources.holds_gil for node in job.logical.steps)
+        return head_start(sum(node.size for node in scans), holds_gil)
+
+    def _add(self, execution: Execution, work: Work, job: JobPlan) -> list[Deferred]:
+        plan = job.physical
         if not (work.settings.overwrite or work.owns_artifacts):
             refuse_foreign_files(plan.effects.artifacts)
         # Only once all rows are read is a guessed schema known to be right.

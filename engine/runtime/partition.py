@@ -18,7 +18,11 @@ _Made = TypeVar("_Made")
 
 
 class Partition:
-    """Iterate over it for its batches of rows."""
+    """One partition, as the function of a `map_partitions` or a `broadcast` is given it.
+
+    Iterating gives its batches, sorted if the operator asked for an order. It can be read more
+    than once, and gives the same rows each time.
+    """
 
     def __init__(self, spec: PartitionSpec, task: Task, order: Order | None = None) -> None:
         self._spec = spec
@@ -65,6 +69,8 @@ class PartitionMap:
     function: PartitionFunction
     specs: tuple[PartitionSpec, ...]
     order: Order | None
+    sends_batches: bool = False
+    """Whether the function passes its batches through `map_in_processes`."""
 
     rows = None
     materialized = False
@@ -72,6 +78,10 @@ class PartitionMap:
     @property
     def size(self) -> int:
         return sum(spec.size for spec in self.specs)
+
+    @property
+    def holds_gil(self) -> bool:
+        return self.sends_batches or any(spec.holds_gil for spec in self.specs)
 
     def read(self, task: Task) -> Stream:
         partitions = (Partition(spec, task, self.order) for spec in self.specs)

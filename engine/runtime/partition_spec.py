@@ -14,7 +14,9 @@ from recordmill import resources
 from recordmill.batches import edges_of
 from recordmill.contracts import Source, Split
 from recordmill.engine.compute.batch import Batch, Stream, coalesce, numbered
+from recordmill.engine.compute.streams import in_slices
 from recordmill.engine.runtime.metrics import READ, REJECTED
+from recordmill.engine.runtime.subtasks import map_in_processes, read_on_threads
 from recordmill.engine.runtime.task import RejectingContext, Task, TaskContext
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.randomness import salt
@@ -56,6 +58,8 @@ class SourceFile:
 
 @dataclass(frozen=True)
 class SplitInput:
+    """One split of a source, as the input of a partition. Reading it gives the rows their ids."""
+
     label: str
     source: Source
     schema: Any
@@ -101,11 +105,19 @@ class FusedMap:
     operation: Operation
     batch_bytes: int = 0
     reads_ahead: bool = True
+    holds_gil: bool = False
+    batch_rows: int = 0
 
     def apply(self, stream: Stream, task: Task) -> Stream:
         if self.batch_bytes:
             stream = coalesce(stream, self.batch_bytes)
-        produced = self.operation(stream, TaskContext(task, self.label, self.reads_ahead))
+        if self.batch_rows:
+            stream = in_slices(stream, self.batch_rows)
+        context = TaskContext(task, self.label, self.reads_ahead)
+        if self.holds_gil:
+            produced = map_in_processes(self.operation, stream, context)
+        else:
+            produced = self.operation(stream, context)
         return (rows for rows in task.timed(self.label, produced) if rows.size)
 
 
@@ -113,7 +125,9 @@ class FusedMap:
 class PartitionSpec:
     """Where one partition's rows come from, and the maps that have yet to run on them.
 
-    A task is given one. A plan node has at least one, and they count from 0 in order.
+    It is a small, picklable description that holds no row. A task is given one, and `read`s it:
+    the inputs in order, then each map over their batches. An input may be another spec. A plan
+    node has at least one partition, and they count from 0 in order.
     """
 
     index: int
@@ -124,7 +138,9 @@ class PartitionSpec:
     first_row: int = 0
     """Once partitions are numbered: how many rows those before it hold."""
     broadcast_as: str | None = None
-    """Set if every task gets these same rows."""
+    """If every task gets these same rows: the name under which a process caches them."""
+    pipelined: bool = False
+    """Its spill was skipped, so its reader computes it as a subtask."""
 
     @property
     def size(self) -> int:
@@ -140,8 +156,21 @@ class PartitionSpec:
         return not self.maps and all(input.materialized for input in self.inputs)
 
     @property
+    def holds_gil(self) -> bool:
+        """Whether reading it runs an operator that loops in Python."""
+        return any(getattr(part, "holds_gil", False) for part in (*self.maps, *self.inputs))
+
+    @property
+    def parallel_inputs(self) -> int:
+        """How many inputs threads may compute side by side. Reading spills early counts no row."""
+        is_pipelined = all(getattr(input, "pipelined", False) for input in self.inputs)
+        is_spilled = all(input.materialized for input in self.inputs)
+        is_worth_it = is_pipelined or (is_spilled and self.size >= resources.sizes().streamed_shard)
+        return len(self.inputs) if is_worth_it else 0
+
+    @property
     def first_position(self) -> int:
-        """A row's place is this plus its number here, so positions rise through a relation."""
+        """A row's position is this plus its number here, so positions rise across partitions."""
         return first_position_of(self.index)
 
     def then(self, fused: FusedMap | None) -> PartitionSpec:
@@ -158,12 +187,16 @@ class PartitionSpec:
 
     def files(self) -> Iterator[tuple[SourceFile, PartitionSpec]]:
         """The rows of each input file. The file is None where that is no longer known."""
-        for file, same in itertools.groupby(self.inputs, lambda one: _input_of(one).file):
+        for file, same in itertools.groupby(self.inputs, lambda input: _input_of(input).file):
             part = self.only(same)
             yield SourceFile(file, sum(_input_of(input).size for input in part.inputs)), part
 
     def read(self, task: Task) -> Stream:
-        stream = coalesce(_read_all(self.inputs, task), resources.sizes().small_batch)
+        if task.threads > 1 and self.parallel_inputs > 1:
+            stream = read_on_threads((input.read for input in self.inputs), task)
+        else:
+            stream = _read_all(self.inputs, task)
+        stream = coalesce(stream, resources.sizes().small_batch)
         for fused in self.maps:
             stream = fused.apply(stream, task)
         return stream
@@ -200,13 +233,15 @@ def _read_together(inputs: Sequence[SplitInput], task: Task) -> Batch | None:
     if not isinstance(first.source, ReadsSplitsTogether):
         return None
     consumer = task.work_on(first.label)
-    found = first.source.read_together(splits, first.schema)
+    together = first.source.read_together(splits, first.schema)
     task.work_on(consumer)
-    if found is None:
+    if together is None:
         return None
-    batch, counts = found
+    batch, counts = together
     task.context(first.label).count(READ, len(batch))
-    task.staging_area.heartbeat(rows_read=len(batch), bytes_read=sum(own.size for own in splits))
+    task.staging_area.heartbeat(
+        rows_read=len(batch), bytes_read=sum(split.size for split in splits)
+    )
     starts = np.array([salt("position", input.ordinal) for input in inputs], np.uint64)
     starts -= edges_of(counts)[:-1].astype(np.uint64)
     return Batch(batch, np.repeat(starts, counts) + numbered(0, len(batch)))
@@ -217,7 +252,7 @@ def first_position_of(partition: int) -> int:
 
 
 def partition_of(positions: Any) -> Any:
-    """The partition that each place lies in."""
+    """The partition that each position lies in."""
     return positions >> _ROW_BITS
 
 
@@ -247,7 +282,7 @@ def partitions_of(inputs: Iterable[PartitionInput], limit: int) -> list[Partitio
 
 
 def sharded_partitions(shards: Sequence[Sequence[PartitionInput]]) -> list[PartitionSpec]:
-    """Chunks that write the given shards, several to a partition where they are small."""
+    """Partitions that write the given shards, several to a partition where they are small."""
     groups = pack(
         enumerate(shards), lambda shard: sum(o.size for o in shard[1]), resources.sizes().partition
     )

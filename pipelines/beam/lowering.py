@@ -26,11 +26,15 @@ Collection = Any
 GATHER, SPREAD = "Gather", "Spread"
 """Our two uses of GroupByKey: all results to one call, and what that call plans to all workers."""
 _Numbered = Iterable[tuple[int, Any]]
-_Handle = Callable[[_Numbered], Iterable[Any]]
+Handle = Callable[[_Numbered], Iterable[Any]]
 
 
 class Lowering:
-    """Adds to one Beam pipeline, each stage at most once.
+    """Adds stages to one Beam pipeline, each at most once, for any runner.
+
+    A stage is a ParDo over its tasks. A barrier gathers the results before it under one key,
+    plans the next tasks, and spreads those by their index. `LocalLowering` replaces this for
+    the local runner.
 
     `lanes` is how many elements to start from, on a runner that never widens a collection.
     """
@@ -46,6 +50,18 @@ class Lowering:
         """No stage will be added, so spills can go as soon as their readers have finished."""
         self._spent = self._stages.spent_spills(pinned=self._results)
 
+    def start(self, pipeline: beam.Pipeline, input_bytes: int) -> None:
+        """Starts the workers, if they are ours and not the runner's."""
+
+    def release(self) -> None:
+        """Lets our workers end, because all tasks have finished."""
+
+    def remove_spills(self) -> None:
+        """Removes what our workers have spilled, sooner than the driver alone would."""
+
+    def stop(self) -> None:
+        """Ends our workers, whatever they are doing."""
+
     def take_in(self, results: Collection, label: str) -> Deferred:
         """Pairs of a unique name and a result, from Beam steps that are not stages."""
         items = self._stages.run(Deferred(), label, None)
@@ -54,7 +70,7 @@ class Lowering:
         return items
 
     def each(
-        self, pipeline: beam.Pipeline, items: Deferred, label: str, handle: _Handle
+        self, pipeline: beam.Pipeline, items: Deferred, label: str, handle: Handle
     ) -> Collection:
         """What `handle` gives for some of the numbered items at a time, on any worker."""
         return self._each(pipeline, items, label, (), functools.partial(self._do, handle=handle))
@@ -111,7 +127,7 @@ class Lowering:
         merged = results[0] if len(results) == 1 else self._apply(results, "Merge", beam.Flatten())
         return self._apply(merged, GATHER, beam.GroupByKey())
 
-    def _do(self, elements: Collection, unpack: Any, handle: _Handle | None) -> Collection:
+    def _do(self, elements: Collection, unpack: Any, handle: Handle | None) -> Collection:
         function = _bind(_handled, unpack, handle) if handle else unpack
         return self._apply(elements, "Do", flat_map(self._packed(function)))
 
@@ -148,20 +164,6 @@ class _Call(beam.DoFn):
     def infer_output_type(self, _: Any) -> Any:
         return Any
 
-    # Beam asks these for a method's arguments and defaults before it parses the signature itself.
-    def _inspect_process(self) -> tuple[list[str], list[Any]]:
-        return ["element"], []
-
-    def _inspect_setup(self) -> tuple[list[str], list[Any]]:
-        return [], []
-
-    _inspect_teardown = _inspect_start_bundle = _inspect_finish_bundle = _inspect_setup
-    _inspect_process_batch = _inspect_process
-
-    def __dir__(self) -> list[str]:
-        # Looking for state and timers, Beam parses the signature of every method listed, often.
-        return ["process"]
-
 
 class _Packed:
     """A pickled function, or the file that holds one. Dataflow limits the size of a job's graph."""
@@ -172,8 +174,8 @@ class _Packed:
 
     def __call__(self, element: Any) -> Any:
         if self._function is None:
-            own = self._pickled
-            content = own if isinstance(own, bytes) else storage.read_bytes(own)
+            pickled = self._pickled
+            content = pickled if isinstance(pickled, bytes) else storage.read_bytes(pickled)
             self._function = pickler.loads(content, use_zlib=True)
         return self._function(element)
 
@@ -181,7 +183,7 @@ class _Packed:
 _bind = functools.partial
 
 
-def _handled(unpack: Callable[[Any], _Numbered], handle: _Handle, element: Any) -> Iterable[Any]:
+def _handled(unpack: Callable[[Any], _Numbered], handle: Handle, element: Any) -> Iterable[Any]:
     return handle(unpack(element))
 
 
@@ -230,10 +232,10 @@ def _planned(
     group: Any,
 ) -> _Numbered:
     # Keyed by index, so that a task that ran twice counts once.
-    found: dict[int, dict[Any, Any]] = {stage: {} for stage in items.stages()}
+    by_stage: dict[int, dict[Any, Any]] = {stage: {} for stage in items.stages()}
     for stage, index, result in group[1]:
-        found[stage][index] = result
-    results = {n: [own[i] for i in sorted(own)] for n, own in found.items()}
+        by_stage[stage][index] = result
+    results = {n: [by_index[i] for i in sorted(by_index)] for n, by_index in by_stage.items()}
     with guarded(staging_area, label):
         staging_area.remove_spills(spent)
         planned = items.compute(results)

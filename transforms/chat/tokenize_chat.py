@@ -91,7 +91,7 @@ class TokenizeChat(Step):
         )
 
     def _build(self, shape: Shape, context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
-        from recordmill.transforms.chat.encoding import EncodeChats
+        from recordmill.transforms.chat.encoding import ROWS_AT_ONCE, EncodeChats
 
         context.check(RejectBudget(context.label, self.max_bad_rows))
         encode = EncodeChats(
@@ -109,7 +109,8 @@ class TokenizeChat(Step):
             context.schema,
         )
         file = context.ship(self._files.path, load_tokenizer)
-        return builder.map(encode, context.schema, using=file).sized(3 * builder.size)
+        encoded = builder.map(encode, context.schema, using=file, batch_rows=ROWS_AT_ONCE)
+        return encoded.sized(3 * builder.size)
 
     @functools.cached_property
     def _files(self) -> TokenizerFiles:

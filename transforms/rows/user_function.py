@@ -16,9 +16,12 @@ from recordmill.engine.compute.batch import (
     numbered,
 )
 from recordmill.engine.compute.keys import Key
+from recordmill.engine.logical.bound_step import StepContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import ADDED, FILTERED
 from recordmill.engine.runtime.partition import Partition
+from recordmill.engine.runtime.shipping import CodeReference
+from recordmill.engine.runtime.subtasks import map_in_processes
 from recordmill.engine.runtime.task import RowFunction, TaskContext
 from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.engine.shuffle.partitioning import HashPartitioning
@@ -31,7 +34,7 @@ from recordmill.transforms.relational.groups import whole_groups
 
 
 class UserFunction:
-    """It travels by name, so a worker that has run an earlier edit loads it again."""
+    """A user's function. It is pickled by name, so each worker loads the file as it is now."""
 
     def __init__(self, reference: str, folder: str, code: Any = None) -> None:
         self.reference, self._folder, self._code = reference, folder, code
@@ -43,13 +46,18 @@ class UserFunction:
         return self._code
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserFunction, (self.reference, self._folder)
+        return UserFunction, (CodeReference(self.reference), self._folder)
 
 
 def _apply_to_groups(
     apply: RowFunction, key: Key, order: ByColumns, partition: Partition, context: TaskContext
 ) -> Stream:
-    return (apply(rows, context) for rows in whole_groups(key, order, partition, context))
+    groups = whole_groups(key, order, partition, context)
+    return map_in_processes(functools.partial(_apply_to_each, apply), groups, context)
+
+
+def _apply_to_each(apply: RowFunction, stream: Stream, context: TaskContext) -> Stream:
+    return (apply(rows, context) for rows in stream)
 
 
 def call_function(
@@ -68,7 +76,7 @@ def apply_function(
     arguments: Mapping[str, Any],
     schema: pa.Schema,
     rows: Batch,
-    context: TaskContext,
+    context: StepContext,
 ) -> Batch:
     batch = call_function(function.loaded, arguments, rows.data)
     try:

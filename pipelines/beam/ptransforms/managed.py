@@ -10,7 +10,6 @@ from typing import Any
 
 import apache_beam as beam
 
-from recordmill import signals
 from recordmill.pipelines.beam.execution import Execution
 from recordmill.pipelines.beam.lowering import Collection, flat_map
 from recordmill.pipelines.beam.ptransforms.builder import PipelineBuilder, nothing
@@ -31,6 +30,7 @@ def pipeline(
     beam_options: Sequence[str] = (),
     discard: Sequence[str] = (),
     force: bool = False,
+    memory: int | str | None = None,
 ) -> Iterator[beam.Pipeline]:
     """A Beam pipeline that runs, as a config's does, when the block ends.
 
@@ -43,10 +43,10 @@ def pipeline(
         staging=staging,
         beam_options=beam_options,
         force=force,
+        memory=memory,
         discard=names(discard),
     )
     with (
-        signals.ending_the_run(),
         Driver(settings) as driver,
         driver.execution(scratch_folder(staging)) as execution,
     ):
