@@ -19,7 +19,8 @@ from recordmill.engine.shuffle.sharding import (
     MAX_SHARDS,
     ContiguousSharding,
     FileSharding,
-    RoundRobin,
+    HashSharding,
+    RoundRobinSharding,
 )
 from recordmill.errors import ConfigError
 from recordmill.options import Names
@@ -70,8 +71,12 @@ class AssignShards(ShardAssignment):
             if self.by == "order":
                 ordered = builder if seed is None else builder.repartition(RandomPartitioning(seed))
                 return ordered.repartition(ContiguousSharding(**size))
-            if self.by != "file":
-                return builder.repartition(RoundRobin(key=tuple(map(str, key)), seed=seed, **size))
+            if self.by == "round_robin":
+                return builder.repartition(RoundRobinSharding(seed=seed, **size))
+            if self.by == "key":
+                return builder.repartition(
+                    HashSharding(key=tuple(map(str, key)), seed=seed, **size)
+                )
             if not builder.node.properties.from_files:
                 raise FileSharding.refusal()
             return builder.repartition(FileSharding(seed=seed, **size))
