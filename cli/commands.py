@@ -129,9 +129,10 @@ def run(
     """Run a config. Beam's own options follow a lone --."""
     from recordmill.cli.each import values_of
     from recordmill.cli.running import run_and_show, run_each_and_show
-    from recordmill.pipelines.config.loading import Config, load_config
+    from recordmill.engine.logical.pipeline import Pipeline
+    from recordmill.pipelines.config.loading import load_config
 
-    def load(**more: Any) -> Config:
+    def load(**more: Any) -> Pipeline:
         return load_config(config, _pairs(params, "--set") | more)
 
     settings: dict[str, Any] = {

@@ -13,8 +13,8 @@ from typing import Any
 from recordmill.cli import own_files
 from recordmill.cli.display import print_warnings
 from recordmill.cli.progress import ProgressDisplay
+from recordmill.engine.logical.pipeline import Pipeline
 from recordmill.errors import RecordmillError
-from recordmill.pipelines.config.loading import Config
 from recordmill.pipelines.summary import Summary
 
 _FORCE_HINT = "Neither the config nor its inputs have changed. To build it anyway, add --force."
@@ -37,7 +37,7 @@ _ROW_CHANGES = {
 
 
 def run_and_show(
-    load: Callable[[], Config], as_json: bool, summary_file: str | None, **settings: Any
+    load: Callable[[], Pipeline], as_json: bool, summary_file: str | None, **settings: Any
 ) -> None:
     own_files.require_summary_or_nothing(summary_file)
     with _reporting_failure(summary_file, {}):
@@ -50,7 +50,7 @@ def run_and_show(
 
 
 def run_each_and_show(
-    load: Callable[..., Config],
+    load: Callable[..., Pipeline],
     key: str,
     values: Sequence[Any],
     as_json: bool,
@@ -91,12 +91,12 @@ def _reporting_failure(summary_file: str | None, facts: dict[str, Any]) -> Itera
         raise SystemExit(128 + getattr(interrupt, "signal", signal.SIGINT)) from None
 
 
-def _run(config: Config, settings: dict[str, Any]) -> Summary:
-    from recordmill.pipelines.driver import run_config
+def _run(config: Pipeline, settings: dict[str, Any]) -> Summary:
+    from recordmill.pipelines.driver import run_pipeline
     from recordmill.pipelines.settings import Settings
 
     with contextlib.closing(ProgressDisplay()) as display:
-        return run_config(config, Settings(**settings, on_progress=display))
+        return run_pipeline(config, Settings(**settings, on_progress=display))
 
 
 def _save(file: str | None, facts: dict[str, Any]) -> None:

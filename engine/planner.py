@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from recordmill.contracts import SourcePlan
 from recordmill.engine.logical.binder import Binder
+from recordmill.engine.logical.leaks.analysis import Analysis
+from recordmill.engine.logical.leaks.corrections import corrected
+from recordmill.engine.logical.leaks.key_types import unstable_types
+from recordmill.engine.logical.leaks.refusals import refuse_leaks
 from recordmill.engine.logical.pipeline import Node, Pipeline
 from recordmill.engine.logical.plan import LogicalPlan
 from recordmill.engine.logical.rules.choose_json_types import choose_json_types
-from recordmill.engine.logical.rules.compare_encodings import compare_encodings
+from recordmill.engine.logical.rules.place_fits import lower_fits
 from recordmill.engine.logical.rules.place_shares import place_shares
 from recordmill.engine.logical.rules.place_trial import place_trial
 from recordmill.engine.logical.rules.prune_columns import prune_columns
@@ -27,8 +31,6 @@ from recordmill.errors import ConfigError
 from recordmill.io_connectors.in_process import settle
 from recordmill.sink_protocols import DryRuns
 
-_ANALYSES = (require_whole, compare_encodings)
-"""They refuse a plan or warn of it, and change no node."""
 _LOGICAL_RULES = (place_trial, prune_partitions, prune_columns)
 _PHYSICAL_RULES = (
     size_for_sinks,
@@ -64,7 +66,8 @@ class Planner:
     def logical_plan(self, pipeline: Pipeline) -> LogicalPlan:
         """Raises `ConfigError` for what cannot run."""
         plan = choose_json_types(self.bind(pipeline), self._binder)
-        for rule in (*_ANALYSES, *_LOGICAL_RULES):
+        plan = _without_leaks(require_whole(plan), self._binder)
+        for rule in _LOGICAL_RULES:
             plan = rule(plan)
         return plan
 
@@ -74,7 +77,7 @@ class Planner:
             tables = (node for node in pipeline.sinks if isinstance(node.spec, DryRuns))
             pipeline = pipeline.with_specs({node.name: node.spec.dry_run() for node in tables})
         # It decides which files are planned at all.
-        pipeline = pipeline.but(nodes=place_shares(pipeline.nodes))
+        pipeline = pipeline.but(nodes=lower_fits(place_shares(pipeline.nodes)))
         for node in (node for node in pipeline.sources if node.name not in self.sources):
             with node.locating():
                 narrow = plan_wanted_files(node, pipeline)
@@ -109,6 +112,18 @@ class Planner:
                 "declare it in the reader's `schema`.)"
             )
         return bool(narrow)
+
+
+def _without_leaks(plan: LogicalPlan, binder: Binder) -> LogicalPlan:
+    if not plan.steps:
+        return plan
+    analysis = Analysis(plan)
+    if pipeline := corrected(analysis):
+        sources = {node.name: node.scan.plan for node in plan.sources}
+        plan = require_whole(binder.bind(pipeline, sources).but(warnings=plan.warnings))
+        analysis = Analysis(plan)
+    refuse_leaks(analysis)
+    return plan.but(warnings=[*plan.warnings, *dict.fromkeys(unstable_types(analysis))])
 
 
 def physical_plan(logical: LogicalPlan) -> PhysicalPlan:

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from recordmill.pipelines.config.loading import ConfigSource, load_config
-from recordmill.pipelines.driver import run_config
+from recordmill.pipelines.driver import run_pipeline
 from recordmill.pipelines.frame_inputs import with_frames
 from recordmill.pipelines.settings import Settings, names
 from recordmill.pipelines.summary import Summary
@@ -40,4 +40,4 @@ def run(
         workers, overwrite, staging, limit, beam_options, force, names(discard), memory=memory
     )
     with with_frames(load_config(config, params), inputs or {}, staging) as loaded:
-        return run_config(loaded, settings)
+        return run_pipeline(loaded, settings)

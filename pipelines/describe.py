@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Iterator
 
 from rich.filesize import decimal
 
+from recordmill.engine.logical.leaks.analysis import Analysis
+from recordmill.engine.logical.leaks.facts import Origin
 from recordmill.engine.logical.pipeline import Pipeline
 from recordmill.engine.logical.plan import LogicalNode
+from recordmill.engine.logical.plan_nodes import LooksBack
 from recordmill.engine.physical.operators import Broadcast, Repartition, Spill
 from recordmill.engine.physical.plan import walk
 from recordmill.pipelines.job_plan import plan_job
@@ -25,6 +30,7 @@ def describe(pipeline: Pipeline, settings: Settings | None = None) -> Iterator[s
         check_incremental(pipeline)
     job = plan_job(pipeline)
     plan, effects = job.physical, forecast(job, settings or Settings())
+    analysis = Analysis(job.logical)
     moves = [
         move
         for move in walk(plan.roots)
@@ -32,17 +38,23 @@ def describe(pipeline: Pipeline, settings: Settings | None = None) -> Iterator[s
     ]
     for node in job.logical.nodes:
         kind = "" if node.name == node.type else f" ({node.type})"
-        inputs = f" <- {', '.join(map(str, node.inputs))}" if node.inputs else ""
+        inputs = f" <- {', '.join(map(str, node.own_inputs))}" if node.inputs else ""
         yield f"{node.name}{kind}{inputs}"
         if node.note:
             yield f"  {node.note}"
+        if node.parts_seen:
+            yield f"  sees the rows of {', '.join(map(str, node.inputs[-node.parts_seen :]))}"
         if node.is_source:
             yield from _source_lines(node)
         elif node.is_sink:
             yield from (f"  {move.operator}" for move in moves if move.label == node.name)
             yield f"  writes {node.spec.destination}"
+            yield from _origin_lines(analysis, node)
             yield from (f"  {line}" for line in effects[node.name])
             continue
+        elif node.is_corrected and isinstance(node.spec, LooksBack):
+            matches = ((name, column.match) for name, column in node.bound.columns.items())
+            yield from (f"  {n}: delay {m.delay}" for n, m in matches if m and m.delay)
         elif node.outputs[0].part:
             yield f"  parts: {', '.join(port.part for port in node.outputs)}"
         yield from (f"  {move.operator}" for move in moves if move.label == node.name)
@@ -69,3 +81,42 @@ def _source_lines(node: LogicalNode) -> Iterator[str]:
     if plan.guessed:
         yield "  inferred from a sample; the run checks every value"
     yield from (f"  warning: {warning}" for warning in plan.warnings)
+
+
+def _origin_lines(analysis: Analysis, sink: LogicalNode) -> Iterator[str]:
+    """Neighbours that are made alike from their namesakes share a line."""
+    if not analysis.plan.steps:
+        return
+    columns = analysis.facts[sink.inputs[0]].columns
+    lines = ((name, _origin(analysis, name, columns[name])) for name in sink.input_schemas[0].names)
+    yield "  columns:"
+    for line, group in itertools.groupby(lines, key=lambda pair: pair[1]):
+        yield f"    {', '.join(name for name, _ in group)}: {line}"
+
+
+def _origin(analysis: Analysis, name: str, origin: Origin) -> str:
+    def label(step: str) -> str:
+        return analysis.plan.node(step).label
+
+    roots = sorted(
+        source if column == name else f"{source}.{column}" for source, column in origin.roots
+    )
+    facts = [f"from {', '.join(roots) or 'no column'}"]
+    if origin.steps:
+        facts[0] += f" by {', '.join(dict.fromkeys(map(label, origin.steps)))}"
+    for fit in sorted(
+        (one for one in origin.learnt if one.kind == "fit"), key=lambda one: one.step
+    ):
+        splits = analysis.splits.values()
+        parts = [f"{s.node.label}.{part}" for s in splits for part in sorted(s.parts_in(fit.rows))]
+        rows = ", ".join(parts) or analysis.plan.node(fit.step).inputs[1]
+        facts.append(f"{label(fit.step)} fitted on {rows}")
+    if length := origin.ahead.length:
+        facts.append(
+            f"looks ahead {'with no bound' if math.isinf(length) else f'by {origin.ahead}'}"
+        )
+    if origin.unvouched_by:
+        facts.append(
+            f"not vouched for, since '{label(origin.unvouched_by)}' relates rows by your code"
+        )
+    return "; ".join(dict.fromkeys(facts))

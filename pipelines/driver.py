@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from recordmill.pipelines.beam.runners.base import Runner
 
 
-def run_config(pipeline: Pipeline, settings: Settings) -> Summary:
+def run_pipeline(pipeline: Pipeline, settings: Settings) -> Summary:
     with Driver(settings) as driver:
         driver.release_at_end(pipeline.nodes)
         return driver.run(pipeline)

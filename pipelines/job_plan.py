@@ -45,14 +45,11 @@ class JobPlan:
 
     def run(self, sink: str, settings: Settings) -> Run:
         """As the sink will be given it, but for its id."""
-        first = self.pipeline.first_split
-        splits = sum(len(node.scan.plan.splits) for node in self.sources)
         return dataclasses.replace(
             self.runs[sink],
             overwrite=settings.overwrite,
             force=settings.force,
             discard=settings.discard,
-            split_range=[first, first + splits] if self.pipeline.incremental else [],
         )
 
     def replanned(self, pipeline: Pipeline | None = None) -> JobPlan:

@@ -72,11 +72,7 @@ def _destinations(job: JobPlan) -> list[str]:
 
 def _name_of_work(job: JobPlan) -> str:
     kinds = [wire_name(node.spec) for node in job.sinks]
-    name = hashlib.sha256(
-        digest(
-            VERSION, job.fingerprint, job.pipeline.first_split, kinds, str(job.physical)
-        ).encode()
-    )
+    name = hashlib.sha256(digest(VERSION, job.fingerprint, kinds, str(job.physical)).encode())
     for plan in (node.scan.plan for node in job.sources):
         for fact in (str(plan.schema), *plan.splits):
             name.update(repr(fact).encode())

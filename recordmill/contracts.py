@@ -131,8 +131,6 @@ class Run:
     """The `SourcePlan.inputs` of all sources."""
     recipe: str | None = None
     """Set only on an incremental run, which adds to its output: the config's own fingerprint."""
-    split_range: Sequence[int] = ()
-    """On an incremental run: the number of its first split, and the one after its last."""
     force: bool = False
     """The user asked to write again what a run with this fingerprint has published."""
     discard: Sequence[str] = ()

@@ -39,10 +39,10 @@ class Provenance:
     earlier_rewrites: list[str] = field(default_factory=list)
     """Those that the rows had been through before."""
     incremental: bool = False
-    splits: int = 0
-    """The number after that of its last split, from which an addition's row ids go on."""
     trial: int | None = None
     """The limit of a trial."""
+    allowed_leaks: dict[str, list[str]] = field(default_factory=dict)
+    """The `allow_leak` of each step that has one."""
 
     @property
     def rewrites(self) -> frozenset[str]:

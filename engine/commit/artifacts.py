@@ -49,7 +49,7 @@ def staging_artifacts(
     def put_in_place() -> None:
         for path, artifact in artifacts.items():
             storage.move(staged[path], path)
-            if artifact.file not in kept:
+            if artifact.file not in kept and not artifact.is_note:
                 note = json.dumps(_note(path, writes[0].ticket.run.fingerprint))
                 storage.write_bytes(_beside(path, "recordmill"), note.encode(), durable=True)
             storage.flush_way_to(storage.parent_of(path))

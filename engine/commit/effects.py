@@ -19,6 +19,8 @@ class Artifact:
     file: str
     recognise: Callable[[str], Any]
     """Raises for a path that holds a file of another kind, which must not be replaced."""
+    is_note: bool = False
+    """It only tells of another artifact, and needs no note of its own."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -58,7 +58,20 @@ class Batch(NamedTuple):
 
 
 TAG = pa.field("recordmill tag", pa.uint32())
+SOURCE_ID = pa.field("recordmill source id", pa.uint64())
+"""A first column that the planner may add, and that every step which keeps ids passes on."""
 Stream = Iterator[Batch]
+
+
+def source_ids(rows: Batch) -> Hashes:
+    """Of the source rows that these come from, for a step that `draws_by_source_row`."""
+    has_column = rows.data.num_columns and rows.data.field(0).name == SOURCE_ID.name
+    return rows.data.column(0).to_numpy() if has_column else rows.ids
+
+
+def visible(schema: pa.Schema) -> pa.Schema:
+    """Without the planner's own column."""
+    return schema.remove(0) if schema.names[:1] == [SOURCE_ID.name] else schema
 
 
 def take_column(column: pa.Array, picked: NDArray[np.intp]) -> pa.Array:

@@ -15,6 +15,8 @@ from recordmill.engine.logical.bound_step import BoundStep
 from recordmill.engine.logical.fingerprints import data_versions, source_options
 from recordmill.engine.logical.pipeline import Node, Pipeline, above
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan, SourceScan
+from recordmill.engine.logical.rules.place_fits import raised_fit
+from recordmill.engine.logical.step import Step
 from recordmill.schema import match_columns
 from recordmill.sink_protocols import StoresTokenIds, check_rows
 
@@ -23,37 +25,50 @@ class Binder:
     """Binds a step to the same columns only once, since that may read files or call user code."""
 
     def __init__(self) -> None:
-        self._bound: dict[Any, tuple[tuple[pa.Schema, ...], BoundStep]] = {}
+        self._bound: dict[Step, list[tuple[tuple[pa.Schema, ...], BoundStep]]] = {}
 
     def bind(self, pipeline: Pipeline, sources: Mapping[str, SourcePlan]) -> LogicalPlan:
         """Raises every `ConfigError` that can be told from types."""
         nodes: dict[str, LogicalNode] = {}
         for node in pipeline.nodes:
-            inputs = tuple(nodes[port.step].schemas[port.part] for port in node.inputs)
             with node.locating():
                 if node.is_source:
                     nodes[node.name] = _source(node, sources[node.name])
                 elif node.is_step:
-                    hashes = [nodes[port.step].fingerprints[port.part] for port in node.inputs]
-                    nodes[node.name] = self._step(node, inputs, hashes)
+                    nodes[node.name] = self._step(node, nodes)
                 else:
-                    nodes[node.name] = _sink(node, inputs, list(nodes.values()))
+                    nodes[node.name] = _sink(node, _schemas(node, nodes), list(nodes.values()))
         return LogicalPlan(pipeline=pipeline, nodes=list(nodes.values()))
 
-    def _step(self, node: Node, inputs: tuple[pa.Schema, ...], hashes: list[str]) -> LogicalNode:
+    def _step(self, node: Node, nodes: Mapping[str, LogicalNode]) -> LogicalNode:
         # First, since a missing file is better told by the option that names it.
-        fingerprint, known = node.fingerprint, self._bound.get(node.spec)
-        if known is None or not all(map(_are_identical, known[0], inputs)):
-            known = self._bound[node.spec] = inputs, node.spec.bind(*inputs)
-        bound = known[1]
+        fingerprint = node.fingerprint
+        bound = self._bind(node.spec, _schemas(node, nodes)[: len(node.own_inputs)])
+        if node.fit_on or node.fits_by_default:
+            rows = raised_fit(node, bound, nodes)
+            is_corrected = node.fit_on not in (None, rows)
+            node = node.but(inputs=(node.inputs[0], rows), is_corrected=is_corrected)
+        hashes = [nodes[port.step].fingerprints[port.part] for port in node.inputs]
         parts, versions = node.signature.outputs, data_versions(fingerprint)
         return _logical(
             node,
-            input_schemas=inputs,
+            input_schemas=_schemas(node, nodes),
             schemas={part: bound.schema_of(part) for part in parts},
             fingerprints={p: digest(hashes, fingerprint.options, p, *versions) for p in parts},
             binding=bound,
         )
+
+    def _bind(self, spec: Step, inputs: tuple[pa.Schema, ...]) -> BoundStep:
+        known = self._bound.setdefault(spec, [])
+        for schemas, bound in known:
+            if all(map(_are_identical, schemas, inputs)):
+                return bound
+        known.append((inputs, spec.bind(*inputs)))
+        return known[-1][1]
+
+
+def _schemas(node: Node, nodes: Mapping[str, LogicalNode]) -> tuple[pa.Schema, ...]:
+    return tuple(nodes[port.step].schemas[port.part] for port in node.inputs)
 
 
 def _are_identical(schema: pa.Schema, other: pa.Schema) -> bool:

@@ -22,6 +22,7 @@ class Use(enum.Enum):
     WHOLE = "passes it on or compares it as a whole, in whichever type"
     VALUES = "computes with its values"
     TYPED = 'gives 1 and "1" different results, which are meant to last'
+    HASHED = 'hashes it, so that 1 and "1" go different ways'
     JSON = "needs it exactly as its JSON had it"
 
 
@@ -34,21 +35,57 @@ class ColumnRef(NamedTuple):
     name: str
 
 
+class Span(NamedTuple):
+    """A length of time."""
+
+    length: float = 0
+    """Microseconds or, if times are plain numbers, in their unit. Infinite for no bound."""
+    has_unit: bool = False
+
+    def __str__(self) -> str:
+        """As a config would give it."""
+        if not self.has_unit:
+            return f"{self.length:.17g}"
+        unit = next((unit for unit, size in _MICROSECONDS.items() if not self.length % size), "ms")
+        return f"{self.length / _MICROSECONDS[unit]:.17g}{unit}"
+
+
+_MICROSECONDS = {"d": 86_400e6, "h": 3_600e6, "m": 60e6, "s": 1e6, "ms": 1e3}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Match:
+    """Which other rows a value is taken from."""
+
+    input: int = 0
+    key: Sequence[tuple[str, str]] = ()
+    """They agree with the row in these pairs of columns: the row's, and theirs."""
+    time: tuple[str, str] | None = None
+    """And they are earlier by this pair, unless they lie `ahead`."""
+    ahead: Span = Span()
+    """How far past the row's own time they may lie."""
+    delay: Span | None = None
+    """If its author has said so, how far before that time they lie at least."""
+    is_single: bool = False
+    """There is at most one, or the run fails."""
+
+
 @dataclass(frozen=True)
 class Column:
     """How a step makes one column of its output."""
 
     sources: tuple[ColumnRef, ...] = ()
     """The input columns that its values come from."""
-    kind: Literal["computed", "copied", "opaque"] = "computed"
-    """`opaque` if only the user's code knows, so that the sources are a guess."""
-    encoding: Any = None
-    """If the step gives values a meaning of its own, as ids or a scale: all that decides it, apart
-    from the rows that it is fitted on. JSON values."""
+    kind: Literal["computed", "encoded", "copied", "rearranged", "opaque"] = "computed"
+    """`encoded` if values get a meaning of the step's own, as ids or a scale. `rearranged` if they
+    are those of its first source, drawn, cut or joined. `opaque` if only the user's code knows, so
+    that the sources are a guess."""
+    definition: Any = None
+    """JSON values that say how it is made from its sources, apart from any rows that it is fitted
+    on. By default, all of the step's options."""
     token_ids: int = 0
     """If it holds a tokenizer's ids, how many there are."""
-    looks_ahead: float = 0
-    """How far past a row's own time its value may come from, in the units of that time."""
+    match: Match | None = None
 
     @classmethod
     def of(cls, names: Iterable[str], **facts: Any) -> Column:
@@ -102,7 +139,7 @@ class Servable:
 class BoundStep:
     """The facts that the planner goes by, and the function that builds the step's operators.
 
-    Pruning, staleness, serving and the checks on encodings all read these fields. A test holds
+    Pruning, staleness, serving and the leak rules all read these fields. A test holds
     every step's facts against what it does.
     """
 
@@ -113,6 +150,10 @@ class BoundStep:
     columns: Mapping[str, Column] = field(default_factory=dict)
     """The output columns that it makes or changes. Any other is passed on under its name, from
     the first input or from all that are merged."""
+    rows_match: Match | None = None
+    """If other rows decide which of its rows stay or repeat: those."""
+    cuts_rows: bool = False
+    """Whether the values of one input row may end up in rows that have nothing else in common."""
     revision: int = 1
     """Goes up when a correction gives another result for input that was accepted before. Raise it
     only for the options and types that the correction reaches, since their outputs become stale."""

@@ -14,6 +14,14 @@ from recordmill.contracts import Sink, Source
 from recordmill.engine.logical.step import Fingerprint, RowFacts, Signature, Step
 from recordmill.source_protocols import MayReadOutputs
 
+LeakRule = Literal[
+    "parts_differ",
+    "fit_on_held_out",
+    "cut_rows",
+    "own_target",
+    "history_across_parts",
+    "future_values",
+]
 _Node = TypeVar("_Node", bound="Node")
 # A step may read whole files for its fingerprint, and stands in many copies of its node.
 _fingerprints: weakref.WeakKeyDictionary[Step, Fingerprint] = weakref.WeakKeyDictionary()
@@ -49,6 +57,16 @@ class Node:
     """What the planner did with it, for `recordmill plan`."""
     shared_by: str = ""
     """Of a source that reads only one job's files: the step that asked for that."""
+    written: str = ""
+    """If it applies a step to one part of a split: that step's name."""
+    parts_seen: int = 0
+    """So many of its inputs, the last ones, are the parts that it must see beside its own."""
+    fit_on: Port | None = None
+    """The rows that its author said to learn from. The planner may take them further down."""
+    fits_by_default: bool = False
+    allow_leak: Sequence[LeakRule] = ()
+    is_corrected: bool = False
+    """Whether the planner has changed its result in order to stop a leak."""
 
     @property
     def is_source(self) -> bool:
@@ -88,7 +106,19 @@ class Node:
     @property
     def whole_inputs(self) -> list[int]:
         """The numbers of the inputs of which it must see every row."""
-        return [number for number in self.rows.whole_inputs if number < len(self.inputs)]
+        own = len(self.own_inputs)
+        whole = [number for number in self.rows.whole_inputs if number < own]
+        return [*whole, *range(own, len(self.inputs))] if 0 in whole else whole
+
+    @property
+    def own_inputs(self) -> tuple[Port, ...]:
+        """Those that its step is bound to."""
+        return self.inputs[: len(self.inputs) - self.parts_seen]
+
+    @property
+    def label(self) -> str:
+        """What its author calls it."""
+        return self.written or self.name
 
     @property
     def column_inputs(self) -> tuple[Port, ...]:
@@ -147,8 +177,6 @@ class Pipeline:
     """Whether later steps may yet read its nodes, as in a user's own Beam pipeline."""
     trial_rows: int | None = None
     """In a trial, how many rows of each source are read."""
-    first_split: int = 0
-    """Where it adds to an output: the number after those of the splits that earlier runs took."""
     is_addition: bool = False
     """Whether it has been narrowed to new input files, which may give no row."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -134,6 +133,4 @@ def _described(node: LogicalNode) -> Iterator[str]:
 
 def _origin(node: LogicalNode, column: Column) -> str:
     sources = ", ".join(f"{node.inputs[ref.input]}.{ref.name}" for ref in column.sources)
-    reach = "with no bound" if math.isinf(column.looks_ahead) else f"by {column.looks_ahead:g}"
-    ahead = f"; looks ahead {reach}" if column.looks_ahead else ""
-    return f"{column.kind} from {sources or 'no column'}{ahead}"
+    return f"{column.kind} from {sources or 'no column'}"

@@ -6,11 +6,13 @@ It knows all other steps by their facts alone.
 from __future__ import annotations
 
 import abc
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from recordmill.engine.logical.bound_step import BoundStep
+from recordmill.engine.logical.bound_step import BoundStep, Span
 from recordmill.engine.logical.step import Signature, Step
 
 
@@ -21,6 +23,22 @@ class Selection(Step):
         where: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Division:
+    """What decides a row's part. With none of these, chance alone does."""
+
+    key: Sequence[str] = ()
+    """Columns. Alone, they send all the rows that agree in them to one part."""
+    conditions: Mapping[str, str | None] = field(default_factory=dict)
+    """By part, in SQL. None takes the rest."""
+    takes_last: bool = False
+    """The held-out parts have each key's last rows."""
+    rising: str | None = None
+    """The column by which those are the last."""
+    is_exact: bool = False
+    """The parts have exact sizes, so a row's depends on the other rows."""
+
+
 class Parts(Step):
     """Sends each row to exactly one of its outputs."""
 
@@ -29,8 +47,41 @@ class Parts(Step):
 
     @property
     @abc.abstractmethod
-    def parts_must_agree(self) -> bool:
-        """Whether one model will see them all, so that a column must mean the same in each."""
+    def training(self) -> str | None:
+        """The part that a model learns from. Without one, it only routes rows."""
+
+    @abc.abstractmethod
+    def division(self, schema: pa.Schema) -> Division: ...
+
+
+class Fit(Step):
+    """Learns from a second input what it then does to each row of its first."""
+
+    @property
+    @abc.abstractmethod
+    def lacks_rows(self) -> bool:
+        """Whether its options name nothing to learn from, and nothing that has been learnt."""
+
+    @property
+    @abc.abstractmethod
+    def recipe(self) -> Any:
+        """JSON values that are equal for steps which make the same fit of the same rows."""
+
+    @abc.abstractmethod
+    def fitting(self) -> Fit:
+        """The step for two inputs."""
+
+    @abc.abstractmethod
+    def union(self) -> Step:
+        """A step that gives it the rows of several inputs to learn from."""
+
+
+class LooksBack(Step):
+    """Makes columns from earlier rows, and can leave out those that are too recent."""
+
+    @abc.abstractmethod
+    def delayed(self, delays: Mapping[str, Span]) -> LooksBack:
+        """The step, with these delays by column."""
 
 
 class ShardAssignment(Step):

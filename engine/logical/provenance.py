@@ -58,8 +58,10 @@ def run_of(plan: LogicalPlan, sink: LogicalNode, job: str) -> Run:
         lookups=versions([node for node in sources if node not in carrying]),
         rewrite=digest(same_steps, code, others)[:32] if rewritten else "",
         incremental=pipeline.incremental,
-        splits=pipeline.first_split + sum(len(node.scan.plan.splits) for node in sources),
         trial=pipeline.trial_rows,
+        allowed_leaks={
+            node.label: list(node.allow_leak) for node in [*nodes, sink] if node.allow_leak
+        },
     )
     further = [
         provenance.code,
@@ -115,7 +117,7 @@ def _bounds(plan: LogicalPlan, sink: LogicalNode) -> Bounds:
 def _revisions(nodes: Sequence[LogicalNode]) -> dict[str, int]:
     def revision(node: LogicalNode) -> int:
         if node.is_step:
-            return node.bound.revision
+            return node.bound.revision + node.is_corrected
         return revision_of(node.spec, node.schemas[""] if node.is_source else node.input_schemas[0])
 
     return {node.name: number for node in nodes if (number := revision(node)) != 1}

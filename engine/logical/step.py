@@ -45,7 +45,7 @@ class RowFacts:
     time: str | None = None
     """The column that says which rows are earlier. Without one, input order does."""
     is_random: bool = False
-    """Whether the result follows from the ids, and so from how the input's files are numbered."""
+    """Whether the result follows from the ids."""
     other_inputs: Literal["consulted", "joined", "paired", "merged"] = "consulted"
     """The inputs after the first are only learnt from, are looked up, give columns row by row,
     or give rows of their own. A config names `consulted` ones in an option, not in `input`."""
@@ -53,6 +53,10 @@ class RowFacts:
     """The inputs of which a part would give wrong rows, and not just fewer."""
     unshared_inputs: tuple[int, ...] = ()
     """The inputs of which one job's share would give wrong rows, though a trial's may stand."""
+    sees_all_parts: bool = False
+    """Given the parts of a split, it runs on all their rows together. Each row stays in its own."""
+    draws_by_source_row: bool = False
+    """The rows that come from one source row must share its chance."""
 
 
 ONE_TO_ONE = RowFacts(ids="kept", count="same", depends_on="row")

@@ -11,19 +11,20 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.contracts import SourcePlan
 from recordmill.engine.commit.effects import Artifact, Check, Effects
 from recordmill.engine.compute.hashing import digest
+from recordmill.engine.logical.leaks.analysis import Analysis
+from recordmill.engine.logical.leaks.fitted_rows import note_of, note_path
 from recordmill.engine.logical.overlap import Overlap, overlap, same_ids
 from recordmill.engine.logical.pipeline import Port, above
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
 from recordmill.engine.logical.plan_nodes import Parts
 from recordmill.engine.physical.plan import PhysicalNode
+from recordmill.engine.physical.row_ids import row_ids
 from recordmill.engine.runtime.metrics import WarningCheck
 from recordmill.engine.runtime.partition import BroadcastFile
 from recordmill.engine.runtime.row_names import RowNames
 from recordmill.io_connectors import storage
-from recordmill.randomness import salt
 
 
 @dataclass(frozen=True)
@@ -57,12 +58,22 @@ class BuildContext:
     schema: pa.Schema
     """Of the node's first output, less the columns that its inputs no longer have."""
     collected: Collected
+    analysed: Callable[[], Analysis]
     prefix: str
     numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
     @property
     def label(self) -> str:
         return self.node.name
+
+    @property
+    def analysis(self) -> Analysis:
+        return self.analysed()
+
+    @property
+    def like_splits_above(self) -> int:
+        """Of a split: how many above it would make the same draws."""
+        return self.analysis.splits[self.label].like_splits_above
 
     def next_name(self) -> str:
         """For an operator or a check. It is the same in every plan of one pipeline."""
@@ -96,6 +107,12 @@ class BuildContext:
         else:
             self.warn(f"a trial writes no fitted file to {storage.display(path)}.")
 
+    def note_fitted_rows(self, path: str) -> None:
+        """Publishes beside that file which rows the second input has."""
+        if self.plan.pipeline.trial_rows is None:
+            note = self.ship_bytes(note_of(self.analysis, self.node.inputs[1]))
+            self.collected.artifacts[note_path(path)] = Artifact(note, str, is_note=True)
+
     def shared(
         self, input: int, recipe: Any, make: Callable[[BuildContext], BroadcastRef]
     ) -> BroadcastRef:
@@ -108,7 +125,7 @@ class BuildContext:
 
     def overlap(self) -> Overlap:
         """Which rows of the first input are in the second."""
-        return overlap(self.plan, *self.node.inputs)
+        return overlap(self.analysis, *self.node.inputs)
 
     def may_be_empty(self, part: str) -> bool:
         """Whether the part feeds an output that is allowed to have no rows."""
@@ -123,7 +140,7 @@ class BuildContext:
             return RowNames()
         # Rows that a source rejects have no id, so the others' numbers would be too low.
         is_countable = not source.spec.reject_budget
-        splits = _listed(source.scan.plan, self.plan.pipeline.first_split, is_countable)
+        splits = _listed(source, is_countable)
         return RowNames(self.ship_bytes(json.dumps(list(splits)).encode()))
 
 
@@ -135,12 +152,13 @@ def allows_empty(plan: LogicalPlan, sink: LogicalNode) -> bool:
     return any(spec and spec.allow_empty for spec in [sink.spec, *splits])
 
 
-def _listed(source: SourcePlan, first: int, is_countable: bool) -> Iterator[list[Any]]:
+def _listed(source: LogicalNode, is_countable: bool) -> Iterator[list[Any]]:
     """For each split: its first id, its file, the rows before it there, and its offset."""
     before: dict[str | None, int | None] = {}
-    for ordinal, split in enumerate(source.splits, first):
+    splits = source.scan.plan.splits
+    for split, first_id in zip(splits, row_ids(source.spec, splits), strict=True):
         rows = before.get(split.file, 0)
         before[split.file] = None if rows is None or split.rows is None else rows + split.rows
         if split.is_within_file:
             position = [rows, getattr(split, "start", 0)] if is_countable else [None, 0]
-            yield [salt("position", ordinal), split.file, *position]
+            yield [first_id, split.file, *position]

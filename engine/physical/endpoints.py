@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from recordmill.contracts import Sink, Source, SourcePlan
 from recordmill.engine.physical.plan import Operator, PhysicalNode, Properties
+from recordmill.engine.physical.row_ids import row_ids
 from recordmill.engine.runtime.partition_spec import (
     SplitInput,
     partitions_of,
@@ -21,10 +22,9 @@ from recordmill.engine.shuffle.ordering import Order
 class Scan(Operator):
     source: Source
     plan: SourcePlan
-    first_split: int
     wanted_bytes: int = 0
     skipped: frozenset[int] = frozenset()
-    """These splits are not read. The others keep their numbers, and so their rows' ids."""
+    """The numbers of the splits that are not read."""
 
     def __str__(self) -> str:
         return f"scan {len(self.plan.splits) - len(self.skipped):,} split(s)"
@@ -33,10 +33,11 @@ class Scan(Operator):
         return Properties(from_files=all(split.file for split in self.plan.splits))
 
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
+        ids = row_ids(self.source, self.plan.splits)
         splits = (
-            SplitInput(node.label, self.source, node.schema, split, ordinal, self.wanted_bytes)
-            for ordinal, split in enumerate(self.plan.splits, self.first_split)
-            if ordinal - self.first_split not in self.skipped
+            SplitInput(node.label, self.source, node.schema, split, n, ids[n], self.wanted_bytes)
+            for n, split in enumerate(self.plan.splits)
+            if n not in self.skipped
         )
         return Deferred(given=partitions_of(splits, node.partition_bytes))
 

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from recordmill import resources
+from recordmill.engine.compute.batch import SOURCE_ID
+from recordmill.engine.logical.leaks.analysis import Analysis
 from recordmill.engine.logical.pipeline import Port
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
 from recordmill.engine.logical.rules.prune_columns import available_columns
+from recordmill.engine.physical.across_parts import AcrossParts, forget_part_counts
 from recordmill.engine.physical.assigned_shards import AssignedShards
 from recordmill.engine.physical.build_context import BuildContext, Collected, allows_empty
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.physical.endpoints import Scan, WriteSink
 from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan
 from recordmill.engine.physical.served_steps import with_served_steps
+from recordmill.engine.physical.source_ids import SourceIds, has_source_ids
+from recordmill.engine.physical.text_keys import with_keys_checked
 from recordmill.engine.runtime.metrics import FILTERED, SKIPPED, Metrics, WarningCheck, part_count
 from recordmill.engine.runtime.partition_spec import MAX_TASKS
 from recordmill.engine.runtime.rejects import RejectBudget
@@ -28,25 +34,32 @@ def expand_steps(plan: LogicalPlan) -> PhysicalPlan:
     collected = Collected({message: WarningCheck(message) for message in plan.warnings})
     built: dict[Port, PlanBuilder] = {}
     shards, roots = AssignedShards(plan), []
+    source_ids, across = SourceIds(plan), AcrossParts()
+    analysed = functools.cache(lambda: Analysis(plan))
     for node in plan.nodes:
-        schema = _output_schema(node, [built[port].schema for port in node.inputs])
-        context = BuildContext(plan, node, schema, collected, prefix=node.name)
+        context = BuildContext(plan, node, pa.schema([]), collected, analysed, prefix=node.name)
         inputs = [built[port].within(context) for port in node.inputs]
         for number, port in enumerate(node.inputs):
             if (node.name, port) in plan.trial_cuts and number not in node.whole_inputs:
                 inputs[number] = inputs[number].head(plan.pipeline.trial_rows or 0, FILTERED)
+            inputs[number] = source_ids.for_input(node, number, inputs[number])
+        context = replace(context, schema=_output_schema(node, [rows.schema for rows in inputs]))
+        inputs = [rows.within(context) for rows in inputs]
         if node.is_sink:
             shards.require_kept(node)
             roots.append(_write(context, shards.restored(node, *inputs)))
             continue
         with node.locating():
-            result = _scan(context) if node.is_source else node.bound.build(context, *inputs)
+            result = _scan(context) if node.is_source else _step(context, inputs, across)
         for port in node.outputs:
             built[port] = result[port.part] if isinstance(result, Mapping) else result
             shards.follow(node, port, inputs, built[port])
     if not plan.pipeline.is_open:
-        read = {port for node in plan.nodes for port in node.inputs}
-        collected.checks |= {f"{p} unused": _UnusedPart(p) for p in built if p not in read}
+        read = {port for node in plan.nodes for port in node.own_inputs}
+        unread = (port for port in built if port.part and port not in read)
+        collected.checks |= {f"{port} unused": _UnusedPart(port) for port in unread}
+    if any(node.parts_seen for node in plan.nodes):
+        collected.checks[f"{plan.nodes[-1].name} parts"] = forget_part_counts
     return PhysicalPlan(logical=plan, roots=tuple(roots), effects=collected.effects())
 
 
@@ -55,10 +68,19 @@ def _output_schema(node: LogicalNode, inputs: list[pa.Schema]) -> pa.Schema:
         return inputs[0]
     schema = next(iter(node.schemas.values()))
     if node.is_step:
-        return available_columns(node.bound, node.rows, inputs, schema) if inputs else schema
+        schema = available_columns(node.bound, node.rows, inputs, schema) if inputs else schema
+        return schema.insert(0, SOURCE_ID) if inputs and has_source_ids(inputs[0]) else schema
     # Rows cannot be counted without a column.
     fields = [field for field in schema if field.name in node.scan.columns] or list(schema)[:1]
     return pa.schema(fields, schema.metadata)
+
+
+def _step(
+    context: BuildContext, inputs: Sequence[PlanBuilder], across: AcrossParts
+) -> PlanBuilder | Mapping[str, PlanBuilder]:
+    if context.node.parts_seen:
+        return across.build(context, inputs)
+    return context.node.bound.build(context, *map(with_keys_checked, inputs[:1]), *inputs[1:])
 
 
 def _scan(context: BuildContext) -> PlanBuilder:
@@ -71,7 +93,7 @@ def _scan(context: BuildContext) -> PlanBuilder:
     usual = max(resources.sizes().partition, size // MAX_TASKS)
     builder = PlanBuilder.starting(
         context,
-        Scan(source, scan.plan, plan.pipeline.first_split, skipped=scan.skipped),
+        Scan(source, scan.plan, skipped=scan.skipped),
         size,
         getattr(source, "split_bytes", None) or usual,
     )

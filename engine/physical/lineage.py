@@ -22,8 +22,6 @@ class Attachment(NamedTuple):
 class Lineage:
     draws: int = 0
     """How many random choices lie above, so that the next is independent of them."""
-    splits: int = 0
-    """How many of them divided the rows into parts."""
     attachments: tuple[Attachment, ...] = ()
     applied_files: tuple[tuple[str, str], ...] = ()
     """Each step above that applies a file, and that file. Serving needs it."""
@@ -45,6 +43,5 @@ def merged(lineages: Sequence[Lineage]) -> Lineage:
     attachments = itertools.chain.from_iterable(lineage.attachments for lineage in lineages)
     return lineages[0].but(
         draws=max(lineage.draws for lineage in lineages),
-        splits=sum(lineage.splits for lineage in lineages),
         attachments=tuple(dict.fromkeys(attachments)),
     )

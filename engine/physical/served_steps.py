@@ -58,18 +58,18 @@ def _usual_label(columns: list[str], steps: list[LogicalNode]) -> list[str]:
 def _steps_after(plan: LogicalPlan, sink: LogicalNode, name: str) -> tuple[Port, list[LogicalNode]]:
     """Where serving starts, and the steps to apply. Those that change no value are left out."""
     nodes, (port,) = [], sink.inputs
-    while name not in (port.step, str(port)):
+    while name not in (port.step, str(port), plan.node(port.step).label):
         nodes.append(plan.node(port.step))
         if not nodes[-1].inputs:
-            hint = suggestion(name, [node.name for node in nodes])
+            hint = suggestion(name, [node.label for node in nodes])
             reason = f"the rows do not come from a step called '{name}'. {hint}"
             raise ConfigError(reason, key="serve_from")
         port = nodes[-1].inputs[0]
     for node in nodes:
         if node.changes_values and not node.bound.serving:
             raise ConfigError(
-                f"step '{node.name}' ({node.type}) relates rows, and a request has only its own. "
-                f"Serve from '{node.name}' or a later step, and send its columns in the request.",
+                f"step '{node.label}' ({node.type}) relates rows, and a request has only its own. "
+                f"Serve from '{node.label}' or a later step, and send its columns in the request.",
                 key="serve_from",
             )
     return port, [node for node in reversed(nodes) if node.bound.serving]
@@ -92,7 +92,7 @@ def _described(node: LogicalNode, file: str | None) -> dict[str, Any]:
     is_ours = kind.__module__.startswith("recordmill.")
     reference = f"{kind.__module__}:{kind.__qualname__}"
     return {
-        "name": node.name,
+        "name": node.label,
         "type": to_snake(wire_name(node.spec)) if is_ours else reference,
         "options": servable.stored_options()
         if servable.stored_options

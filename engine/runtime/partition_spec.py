@@ -19,7 +19,7 @@ from recordmill.engine.runtime.metrics import READ, REJECTED
 from recordmill.engine.runtime.subtasks import map_in_processes, read_on_threads
 from recordmill.engine.runtime.task import RejectingContext, Task, TaskContext
 from recordmill.io_connectors.datasets.file_source import FileSource
-from recordmill.randomness import salt
+from recordmill.randomness import Hashes
 from recordmill.source_protocols import ReadsSplitsTogether
 
 _Item = TypeVar("_Item")
@@ -65,7 +65,9 @@ class SplitInput:
     schema: Any
     split: Split
     ordinal: int
-    """The split's number in its source. With a row's number in the split, it gives the row's id."""
+    """The split's number in its source."""
+    ids: int | Hashes = dataclasses.field(compare=False)
+    """Of its first row, from which the others count on. Or else of each."""
     wanted_bytes: int = 0
 
     materialized = False
@@ -83,7 +85,7 @@ class SplitInput:
         return SourceFile(self.split.file, self.split.size)
 
     def read(self, task: Task) -> Stream:
-        counts, start, seen = task.metrics.counts, salt("position", self.ordinal), 0
+        counts, seen = task.metrics.counts, 0
         rejected_before = counts[self.label, REJECTED]
         budget = self.source.reject_budget
         keeps_content = isinstance(self.source, FileSource) and self.source.bad_row_content
@@ -92,7 +94,11 @@ class SplitInput:
             for batch in task.timed(self.label, self.source.read(self.split, self.schema, context)):
                 context.count(READ, batch.num_rows)
                 task.staging_area.heartbeat(rows_read=batch.num_rows)
-                yield Batch(batch, numbered(start, batch.num_rows) + seen)
+                if isinstance(self.ids, int):
+                    yield Batch(batch, numbered(self.ids, batch.num_rows) + seen)
+                else:
+                    start = seen + counts[self.label, REJECTED] - rejected_before
+                    yield Batch(batch, self.ids[start : start + batch.num_rows])
                 seen += batch.num_rows
         context.count(READ, counts[self.label, REJECTED] - rejected_before)
 
@@ -242,7 +248,7 @@ def _read_together(inputs: Sequence[SplitInput], task: Task) -> Batch | None:
     task.staging_area.heartbeat(
         rows_read=len(batch), bytes_read=sum(split.size for split in splits)
     )
-    starts = np.array([salt("position", input.ordinal) for input in inputs], np.uint64)
+    starts = np.array([input.ids for input in inputs], np.uint64)
     starts -= edges_of(counts)[:-1].astype(np.uint64)
     return Batch(batch, np.repeat(starts, counts) + numbered(0, len(batch)))
 

@@ -244,3 +244,10 @@ def _without_decimals(kind: pa.DataType, sums: bool) -> pa.DataType:
     if pa.types.is_list(kind) or pa.types.is_fixed_size_list(kind):
         return pa.list_(_without_decimals(kind.value_type, sums), getattr(kind, "list_size", -1))
     return kind
+
+
+def spelling(text: str) -> str:
+    """Alike for expressions that differ only in spaces and letter case, outside quotes."""
+    pieces = re.split(r"('(?:[^']|'')*')", text)
+    pieces[::2] = ("".join(piece.lower().replace('"', "").split()) for piece in pieces[::2])
+    return "".join(pieces)

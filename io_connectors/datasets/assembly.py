@@ -99,7 +99,6 @@ def still_incremental(new: Manifest, old: Manifest, is_alike: bool) -> Manifest:
         new,
         recipe=old.recipe if is_alike else None,
         inputs=old.inputs,
-        split_range=old.split_range,
         increment=old.increment,
     )
 

@@ -297,7 +297,6 @@ class FileSink(
             attachments=base.attachments if base else [],
             recipe=run.recipe,
             inputs={**(base.inputs if base else {}), **run.inputs} if run.recipe else {},
-            split_range=list(run.split_range),
             partition_by=describe_schema(ticket.partitioning),
             writes=base.writes if base else [],
             provenance=succession.provenance,

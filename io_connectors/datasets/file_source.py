@@ -59,6 +59,10 @@ class FileSplit(Split):
     def is_whole_file(self) -> bool:
         return self.start == 0 and self.end is None
 
+    def row_files(self) -> Sequence[str]:
+        """If each of its rows is a file, their paths."""
+        return ()
+
 
 def usual_split_size(total: int) -> int:
     return max(resources.sizes().split, total // _MAX_SPLITS)

@@ -75,8 +75,6 @@ class Manifest:
     """In an incremental dataset, the fingerprint of the config alone."""
     inputs: dict[str, str] = field(default_factory=dict)
     """In an incremental dataset, the version of each input file that it has taken."""
-    split_range: list[int] = field(default_factory=list)
-    """And the numbers that its last run's splits took, from and before. Since version 2."""
     partition_by: dict[str, str] = field(default_factory=dict)
     """The columns that are in folder names, and not in `schema`. Since version 3."""
     writes: list[Write] = field(default_factory=list)
@@ -153,7 +151,7 @@ class Manifest:
 
     def to_json(self) -> bytes:
         entries = dataclasses.asdict(self)
-        newer = [(entries, "split_range"), *((shard, "companions") for shard in entries["shards"])]
+        newer = [(shard, "companions") for shard in entries["shards"]]
         version = 3 if self.partition_by else 2 if any(entry[key] for entry, key in newer) else 1
         optional = [(entries, key) for key in ("partition_by", "writes", "provenance", "increment")]
         for holder, key in [*newer, *optional]:

@@ -14,7 +14,8 @@ from typing import Any
 import pydantic
 
 from recordmill.lazy import load
-from recordmill.pipelines.config.loading import STEP_TYPES, StepKeys, Top
+from recordmill.pipelines.config.loading import Top
+from recordmill.pipelines.config.step_graph import STEP_TYPES, StepKeys
 
 _PARAMETER = {"type": "string", "pattern": r"\$\{"}
 

@@ -39,8 +39,7 @@ def narrowed(job: JobPlan, settings: Settings) -> tuple[JobPlan, bool]:
             rule.nothing(node.spec.repeated_inputs == "append")
         return job, False
     rest = reader.spec.without_files(frozenset(name for name in names if names[name] not in new))
-    # Each addition draws anew, and one that catches up repeats the draws of the run that died.
-    addition = job.pipeline.but(first_split=min(map(_splits_taken, rules)), is_addition=True)
+    addition = job.pipeline.but(is_addition=True)
     result = plan_job(addition.with_specs({reader.name: rest}))
     for node, rule in zip(appending, rules, strict=True):
         result = _recording_too(result, node.name, rule.holdings)
@@ -61,10 +60,6 @@ def _can_narrow(job: JobPlan) -> bool:
     reader, *others = job.sources
     is_plain = isinstance(reader.spec, FileSource) and not (others or reader.shared_by)
     return is_plain and all(node.is_row_wise for node in job.logical.steps)
-
-
-def _splits_taken(rule: Replacing) -> int:
-    return max((one.provenance.splits for one in rule.holdings if one.provenance), default=0)
 
 
 def _with_unrecorded(rule: Replacing, job: JobPlan, sink: LogicalNode) -> Replacing:

@@ -146,6 +146,8 @@ def corrected_steps(old: Provenance | None, run: Run) -> str:
 def artifacts_are_as_published(job: JobPlan, outputs: dict[str, Finished]) -> bool:
     roots = job.physical.roots
     for path, artifact in job.physical.effects.artifacts.items():
+        if artifact.is_note:
+            continue
         checksums: list[tuple[int, str]] = []
         for root in roots:
             write, published = root.operator, outputs[root.label].fingerprint

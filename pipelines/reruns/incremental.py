@@ -74,21 +74,7 @@ def next_increment(pipeline: Pipeline, recipe: str) -> Increment:
         reason = "one output has this file and another lacks it, but it is gone. Restore it."
         raise DataError(reason, file=min(behind - names))
     rest = pipeline.with_specs({reader.name: reader.spec.without_files(frozenset(names - new))})
-    rest = rest.but(first_split=_first_split(manifests, bool(behind)))
     return Increment(rest if new else None, manifests, bool(behind))
-
-
-def _first_split(manifests: list[Manifest | None], catching_up: bool) -> int:
-    """Row ids come from split numbers, so each run takes new ones, as one run of it all would.
-
-    A run that catches up repeats the numbers of the run that died, and so its choices.
-    """
-    leader = max(filter(None, manifests), key=lambda manifest: len(manifest.inputs), default=None)
-    if leader is None:
-        return 0
-    # In format version 1 every run counted from 0, and how far is not known.
-    first, end = leader.split_range or (0, len(leader.inputs) << 32)
-    return first if catching_up else end
 
 
 def plan_increment(increment: Increment) -> JobPlan:

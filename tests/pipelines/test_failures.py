@@ -15,7 +15,7 @@ from recordmill import DataError, OutputConflictError, RecordmillError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import output_lock
 from recordmill.pipelines.config.loading import load_config
-from recordmill.pipelines.driver import Settings, run_config
+from recordmill.pipelines.driver import Settings, run_pipeline
 from tests.pipelines.test_storage_faults import snapshot
 from tests.support.cluster import BIN, ROOT, dask_cluster, wait_for
 from tests.support.workbench import contents, values
@@ -105,7 +105,7 @@ def test_a_killed_dask_worker_is_retried_and_progress_shows(job, dask):
     held, reports = Held(job), []
     settings = Settings(beam_options=dask.flags, on_progress=reports.append)
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(run_config, load_config(held.config), settings)
+        running = pool.submit(run_pipeline, load_config(held.config), settings)
         worker = held.waiting_pid()
         wait_for(lambda: any(report.rows_read for report in reports))
         os.kill(worker, signal.SIGKILL)

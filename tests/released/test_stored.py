@@ -7,7 +7,8 @@ import pytest
 
 import recordmill
 from recordmill.lazy import load
-from recordmill.pipelines.config.loading import STEP_TYPES, ready_made
+from recordmill.pipelines.config.loading import ready_made
+from recordmill.pipelines.config.step_graph import STEP_TYPES
 from tests.released import jobs, stored_jobs
 from tests.support.workbench import command
 

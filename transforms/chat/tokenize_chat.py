@@ -78,8 +78,8 @@ class TokenizeChat(Step):
         shape = self._shape(given)
         self._check_templates()
         sources = columns_of(shape.paths.values())
-        labels = Column.of(sources, token_ids=self._files.loaded.ids)
-        ids = replace(labels, encoding=[self._files.path, self._templates])
+        labels = Column.of(sources, token_ids=self._files.loaded.ids, definition="tokens")
+        ids = replace(labels, kind="encoded", definition=[self._files.path, self._templates])
         return BoundStep(
             schema=with_fields(given, [pa.field(name, pa.list_(pa.int32())) for name in _OUTPUTS]),
             reads=[reading(sources, Use.JSON)],

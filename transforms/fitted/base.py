@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from recordmill.engine.compute.batch import (
     Batch,
+    source_ids,
 )
 from recordmill.engine.compute.fields import (
     columns_of,
@@ -33,6 +34,7 @@ from recordmill.engine.logical.bound_step import (
     Use,
     reading,
 )
+from recordmill.engine.logical.plan_nodes import Fit
 from recordmill.engine.logical.step import (
     ONE_TO_ONE,
     Fingerprint,
@@ -50,6 +52,7 @@ from recordmill.io_connectors import storage
 from recordmill.options import APPLIED_FILE, Location, Names, StepName
 from recordmill.schema import item_type, type_name
 from recordmill.transforms.fitted.header import read_header
+from recordmill.transforms.relational.combine import Concat
 
 _NOT_OF_THE_FIT = ("columns", "fit_on", "path")
 
@@ -65,7 +68,7 @@ class FittedColumns:
 
 
 @step
-class FittedStep(Step):
+class FittedStep(Fit):
     """In Python, pass the rows to fit on as a second input: `(rows, train) | Scale(...)`."""
 
     _kind: ClassVar[str]
@@ -78,7 +81,8 @@ class FittedStep(Step):
     columns: Names | None = None
     """Names, ranges or patterns, replaced in place. With `path` alone: all that the file has."""
     fit_on: StepName | None = None
-    """The step whose rows are learnt from, such as `parts.train`."""
+    """The step whose rows are learnt from, such as `parts.train`. With neither this nor `path`:
+    the part `train` or, with no split above, the step's own input."""
     path: Annotated[Location | None, APPLIED_FILE] = None
     """Where the fitted file is kept. Without `fit_on`, it is read from there."""
 
@@ -94,9 +98,7 @@ class FittedStep(Step):
     def wired(self, wiring: Wiring) -> Step:
         """A step that applies the file which a step above fits must wait for that fit."""
         if wiring.inputs == 2:
-            fitting = copy.copy(self)
-            fitting._fitting = True
-            return fitting
+            return self.fitting()
         for name, other in wiring.above.items():
             if isinstance(other, FittedStep) and self.path in other.signature().artifacts:
                 same = copy.copy(other)
@@ -109,6 +111,22 @@ class FittedStep(Step):
                     raise ConfigError(reason, key="path")
                 return same
         return self
+
+    @property
+    def lacks_rows(self) -> bool:
+        return not (self._fits or self.path)
+
+    @property
+    def recipe(self) -> Any:
+        return [self._kind, self._fit_options(), self.columns, self.path]
+
+    def fitting(self) -> Fit:
+        fitting = copy.copy(self)
+        fitting._fitting = True
+        return fitting
+
+    def union(self) -> Step:
+        return Concat(fill_missing=True)
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         given, *fitted_on = inputs
@@ -129,7 +147,7 @@ class FittedStep(Step):
         return BoundStep(
             schema=schema,
             reads=[reading(made, self._use), reading(learnt(columns.learnt))][: len(inputs)],
-            columns={name: Column(tuple(refs), encoding=encoding) for name, refs in made.items()},
+            columns={name: Column(tuple(refs), "encoded", encoding) for name, refs in made.items()},
             revision=self._revision(columns, *fitted_on),
             serving=Servable(
                 functools.partial(self._for_requests, columns, schema),
@@ -315,7 +333,9 @@ def _only_nulls(label: str, objection: str, values: pa.Array) -> pa.Array:
 
 
 def _as_columns(schema: pa.Schema, rows: Batch, _: TaskContext) -> Batch:
-    return Batch(pa.record_batch(named_values(rows.data, schema.names), schema=schema), rows.ids)
+    return Batch(
+        pa.record_batch(named_values(rows.data, schema.names), schema=schema), source_ids(rows)
+    )
 
 
 def _apply(

@@ -72,6 +72,10 @@ class Bucketize(NumberStep):
         return None if self.edges else super()._saved
 
     @property
+    def lacks_rows(self) -> bool:
+        return not self.edges and super().lacks_rows
+
+    @property
     def _encoding(self) -> Any:
         return self.edges or super()._encoding
 

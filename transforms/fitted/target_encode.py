@@ -12,10 +12,12 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.compute.batch import Batch, Stream, with_positions
+from recordmill.engine.compute.batch import Batch, Stream, source_ids, with_positions
 from recordmill.engine.compute.fields import named_field, require_field, with_replaced
 from recordmill.engine.compute.lists import Mappers, for_each_item, map_items
 from recordmill.engine.compute.streams import POSITIONS, as_positions, sorted_ids
+from recordmill.engine.logical.leaks.fitted_rows import was_fitted_on
+from recordmill.engine.logical.leaks.refusals import Leak
 from recordmill.engine.logical.step import ONE_TO_ONE, step
 from recordmill.engine.physical.build_context import BroadcastRef, BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
@@ -23,6 +25,7 @@ from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import HashPartitioning, PositionPartitioning
 from recordmill.errors import ConfigError
+from recordmill.io_connectors import storage
 from recordmill.options import LABEL
 from recordmill.randomness import salt, scramble
 from recordmill.schema import is_number, type_name
@@ -45,7 +48,7 @@ class TargetEncode(ListingStep):
     _wire_name = "TargetEncode"
     _kind = target_means.KIND
     _result_type = pa.float32()
-    _rows = replace(ONE_TO_ONE, is_random=True)
+    _rows = replace(ONE_TO_ONE, is_random=True, draws_by_source_row=True)
 
     target: Annotated[str | None, LABEL] = None
     """The number or bool column to average. Rows where it is null are not learnt from."""
@@ -101,6 +104,15 @@ class TargetEncode(ListingStep):
     ) -> PlanBuilder:
         builder, context = inputs[0], inputs[0].context
         names, schema = columns.names, context.schema
+        if self.path and inputs[1:]:
+            context.note_fitted_rows(self.path)
+        elif self.path and was_fitted_on(self.path, context.analysis, context.node.inputs[0]):
+            reason = (
+                f"{storage.display(self.path)} was fitted on rows of this very input, so each "
+                "would see its own target. Give this step the `fit_on`, `columns` and `target` "
+                "that made the file, and they get the means of the other folds."
+            )
+            Leak("own_target", context.node, reason).refuse()
         overlap = context.overlap() if inputs[1:] else "none"
         encode = _Encode(names, schema, self._salt(context), self.folds)
         if overlap == "unknown":
@@ -139,7 +151,7 @@ class _Encode:
     ) -> Batch:
         left_out = np.full(rows.size, -1)
         if learnt is not False:
-            left_out = np.where(learnt, fold_of(rows.ids, self.salt, self.folds), left_out)
+            left_out = np.where(learnt, fold_of(source_ids(rows), self.salt, self.folds), left_out)
         columns = {}
         for name in self.names:
             path = require_field(self.schema, name, "columns")
@@ -167,7 +179,7 @@ def _means(means: Means, name: str, left_out: NDArray[Any], values: pa.Array) ->
 
 def _hashed_ids(partition: Partition, _: TaskContext) -> Stream:
     for rows, positions in with_positions(partition, partition.first_position):
-        yield Batch(pa.record_batch([positions], schema=_PLACE), scramble(rows.ids, 0))
+        yield Batch(pa.record_batch([positions], schema=_PLACE), scramble(source_ids(rows), 0))
 
 
 def _among(ids: NDArray[np.uint64], in_order: NDArray[np.uint64]) -> NDArray[np.bool_]:

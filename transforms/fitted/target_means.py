@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from recordmill.batches import items
 from recordmill.engine.compute._text_table import TextTable
-from recordmill.engine.compute.batch import Batch, Stream, anonymous, coalesce
+from recordmill.engine.compute.batch import Batch, Stream, anonymous, coalesce, source_ids
 from recordmill.engine.compute.hashing import key_hash
 from recordmill.engine.compute.lists import for_each_item
 from recordmill.engine.runtime.partition import Partition
@@ -58,7 +58,7 @@ class Fit:
 
     def count(self, partition: Partition, context: TaskContext) -> Stream:
         wanted = [*self.names, self.target]
-        narrow = (Batch(rows.data.select(wanted), rows.ids) for rows in partition)
+        narrow = (Batch(rows.data.select(wanted), source_ids(rows)) for rows in partition)
         for rows in coalesce(narrow, _BLOCK_BYTES):
             known_values(rows, self.target, context.label)
             rows = rows.keep(~np.isnan(as_floats(rows.data[self.target])))

@@ -89,7 +89,7 @@ class LoadFiles(Step):
         return BoundStep(
             schema=with_fields(inputs[0], [pa.field(self.column, pa.binary())]),
             reads=[reading([path.column])],
-            columns={self.column: Column.of([path.column])},
+            columns={self.column: Column.of([path.column], definition="content")},
             build=build,
         )
 

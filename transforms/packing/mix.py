@@ -76,7 +76,8 @@ class Mix(Step):
     def signature(self) -> Signature:
         whole = tuple(range(len(self.weights))) if self.total else ()
         rows = RowFacts(ids="derived", is_random=True, other_inputs="merged", whole_inputs=whole)
-        return Signature(rows=rows)
+        repeats = self.max_repeats or (self.total and self.max_repeats is None)
+        return Signature(rows=rows if repeats else dataclasses.replace(rows, count="fewer"))
 
     def wired(self, wiring: Wiring) -> Step:
         names = wiring.names or list(self.weights)

@@ -82,7 +82,11 @@ class Pack(Step):
                 for name, kind in items.items()
             ),
             reads=[reading([*names, *mask])],
-            columns={n: Column.of([n if n in names else names[0], *mask]) for n in items},
+            columns={
+                n: Column.of([n if n in names else names[0], *mask], kind="rearranged")
+                for n in items
+            },
+            cuts_rows=self.method == "concat" or self.too_long == "split",
             revision=2 if gains_labels or mask else 1,
             build=functools.partial(self._build, names, mask),
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Annotated, Any
 
@@ -22,6 +22,7 @@ from recordmill.engine.compute.int64_keys import (
     to_int64_keys,
 )
 from recordmill.engine.compute.keys import Key, shown_value
+from recordmill.engine.logical.bound_step import Span
 from recordmill.errors import ConfigError, DataError
 from recordmill.schema import TIMESTAMP, type_name
 
@@ -49,6 +50,8 @@ class Clock:
     path: FieldPath
     kind: pa.DataType
     """What the values are compared as: int64, float64, a timestamp, or null if none was seen."""
+    shift: int = 0
+    """Added to each time, as a day is to a date that counts by its end."""
 
     @classmethod
     def parse(cls, name: str, schema: pa.Schema) -> Clock:
@@ -72,7 +75,7 @@ class Clock:
                 key="time",
             )
         kind = pa.float64() if len(kinds) > 1 else next(iter(kinds), pa.null())
-        return Clock(self.path, kind), Clock(other.path, kind)
+        return replace(self, kind=kind), replace(other, kind=kind)
 
     def length(self, duration: Duration | None, option: tuple[str, ...]) -> float | None:
         """A duration in this clock's own units."""
@@ -91,14 +94,18 @@ class Clock:
             duration = sum(int(Decimal(n) * _MILLISECONDS[unit] * 1000) for n, unit in terms)
         return duration if self.kind == pa.float64() else min(math.floor(duration), HIGHEST)
 
+    def span(self, length: float) -> Span:
+        return Span(length, self.kind == TIMESTAMP)
+
     def read(self, batch: pa.RecordBatch, key: Key, label: str) -> Int64s:
         values = self.path.values(batch)
         require_known(values, self.path, batch, key, label)
         try:
-            return to_int64_keys(values.cast(self.kind)) if len(values) else np.empty(0, np.int64)
+            times = to_int64_keys(values.cast(self.kind)) if len(values) else np.empty(0, np.int64)
         except pa.ArrowInvalid as failure:
             reason = f"step '{label}' cannot compare times as {type_name(self.kind)}: {failure}."
             raise DataError(f"{reason} Cast the column.", column=str(self.path)) from None
+        return self.moved(times, self.shift) if self.shift else times
 
     def moved(self, times: Int64s, by: float) -> Int64s:
         """The times plus a `length`, or minus one. They stop at the ends of their range."""

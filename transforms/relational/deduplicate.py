@@ -36,7 +36,13 @@ class Deduplicate(DroppingStep):
     @property
     def _rows(self) -> RowFacts:
         key = self.key or ["*"]
-        return replace(KEEPS_SOME, depends_on="earlier rows", key=key, unshared_inputs=(0,))
+        return replace(
+            KEEPS_SOME,
+            depends_on="earlier rows",
+            key=key,
+            unshared_inputs=(0,),
+            sees_all_parts=True,
+        )
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         (schema,) = inputs

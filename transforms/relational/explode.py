@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import list_items, list_offsets
-from recordmill.engine.compute.batch import Batch, Stream, with_fields
+from recordmill.engine.compute.batch import Batch, Stream, visible, with_fields
 from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.compute.int64_keys import Int64s
 from recordmill.engine.compute.keys import Key
@@ -47,11 +47,11 @@ class Explode(Step):
         (given,) = inputs
         paths = self._lists(given)
         schema = with_fields(given, [_item_field(path.field(given)) for path in paths])
-        columns = {str(path): Column.of([path.column]) for path in paths}
+        columns = {str(path): Column.of([path.column], kind="rearranged") for path in paths}
         require_new_column(schema.names, self.position, "position")
         if self.position:
             schema = schema.append(pa.field(self.position, pa.int64()))
-            columns[self.position] = Column.of(columns_of(paths))
+            columns[self.position] = Column.of(columns_of(paths), definition="position")
 
         def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
             explosion = _Explosion(paths, self.position, self.keep_empty, context.schema)
@@ -79,7 +79,7 @@ def _item_field(lists: pa.Field) -> pa.Field:
 
 def _naming_key(schema: pa.Schema) -> Key:
     """The first plain column, by which a message can point to a row."""
-    plain = [field for field in schema if not pa.types.is_nested(field.type)][:1]
+    plain = [field for field in visible(schema) if not pa.types.is_nested(field.type)][:1]
     return Key(tuple(FieldPath((f.name,)) for f in plain), tuple(f.type for f in plain))
 
 

@@ -31,7 +31,7 @@ from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.engine.shuffle.ordering import ByIds, Order
 from recordmill.engine.shuffle.partitioning import HashPartitioning, SinglePartition
 from recordmill.engine.sql import duck
-from recordmill.engine.sql.expressions import Expressions, revision_of
+from recordmill.engine.sql.expressions import Expressions, revision_of, spelling
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names, Sql
 from recordmill.randomness import salt
@@ -67,10 +67,16 @@ class GroupBy(Step):
         (schema,) = inputs
         aggregation = self.aggregation(schema)
         key, order = aggregation.query.key, aggregation.order
-        columns = {str(path): Column.of([path.column]) for path in key.paths if path.names[1:]}
+        columns = {
+            str(path): Column.of([path.column], definition=path.names[1:])
+            for path in key.paths
+            if path.names[1:]
+        }
         for name, text in self._texts.items():
             uses = Expressions.aggregates({name: text}, schema).uses
-            columns[name] = Column.of([*uses, *key.columns, *order.columns])
+            columns[name] = Column.of(
+                [*uses, *key.columns, *order.columns], definition=[spelling(text[0]), self.order_by]
+            )
 
         def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
             rows = builder.map_batches(functools.partial(_counted, "rows_grouped"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -14,14 +14,15 @@ import pydantic
 
 from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.engine.compute.keys import Key, KeyNumbers
-from recordmill.engine.logical.bound_step import BoundStep, Column, reading
-from recordmill.engine.logical.step import ONE_TO_ONE, Signature, Step, step
+from recordmill.engine.logical.bound_step import BoundStep, Column, Match, Span, reading
+from recordmill.engine.logical.plan_nodes import LooksBack
+from recordmill.engine.logical.step import ONE_TO_ONE, Signature, step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import HashPartitioning
-from recordmill.engine.sql.expressions import revision_of
+from recordmill.engine.sql.expressions import revision_of, spelling
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import SQL, Names, Options, Sql
 from recordmill.schema import require_new_column
@@ -42,7 +43,8 @@ class Window(Options):
     within: Duration | None = None
     """Go back at most this far."""
     delay: Duration | None = None
-    """Leave out rows that are this recent, as when their labels were not yet known."""
+    """Leave out rows that are this recent, as when their labels were not yet known. By default,
+    as far as the values look ahead."""
     where: Sql | None = None
     """Take only rows for which this holds. It applies before `last`."""
 
@@ -62,7 +64,7 @@ def _as_windows(given: Any) -> Any:
 
 
 @step
-class History(Step):
+class History(LooksBack):
     """Adds aggregates of the same key's earlier rows. A row sees neither itself nor its ties."""
 
     _wire_name = "History"
@@ -81,7 +83,16 @@ class History(Step):
 
     def signature(self) -> Signature:
         rows = replace(ONE_TO_ONE, depends_on="earlier rows", key=self.key or (), time=self.time)
-        return Signature(rows=replace(rows, whole_inputs=(0,)))
+        return Signature(rows=replace(rows, whole_inputs=(0,), sees_all_parts=True))
+
+    def delayed(self, delays: Mapping[str, Span]) -> LooksBack:
+        columns = {
+            name: Window.model_validate({**dict(window), "delay": str(delays[name])})
+            if name in delays
+            else window
+            for name, window in self.columns.items()
+        }
+        return replace(self, columns=columns)
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         (schema,) = inputs
@@ -99,12 +110,26 @@ class History(Step):
             return result.sized(builder.size * (1 + added / len(builder.schema)))
 
         placing, windows = [*key.columns, clock.path.column], self.columns.values()
+        match = Match(
+            key=[(name, name) for name in key.columns],
+            time=(clock.path.column,) * 2,
+            ahead=clock.span(0),
+        )
+
+        def column(back: Lookback, window: Window) -> Column:
+            texts = [spelling(window.value), spelling(window.where or "")]
+            return Column.of(
+                [*back.uses, *placing],
+                definition=[*texts, back.last, back.within, back.delay],
+                match=replace(match, delay=None if back.delay is None else clock.span(back.delay)),
+            )
+
         return BoundStep(
             schema=_History(key, clock, lookbacks, schema).schema,
             reads=[
                 reading([*placing, *(name for lookback in lookbacks for name in lookback.uses)])
             ],
-            columns={back.field.name: Column.of([*back.uses, *placing]) for back in lookbacks},
+            columns=dict(zip(self.columns, map(column, lookbacks, windows), strict=True)),
             revision=max(
                 revision_of((window.value for window in windows), schema, aggregate=True),
                 revision_of((window.where for window in windows if window.where), schema),

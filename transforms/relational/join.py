@@ -13,7 +13,7 @@ import pydantic
 
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.compute.keys import Key
-from recordmill.engine.logical.bound_step import BoundStep, Column, ColumnRef, reading
+from recordmill.engine.logical.bound_step import BoundStep, Column, ColumnRef, Match, reading
 from recordmill.engine.logical.step import KEEPS_SOME, ONE_TO_ONE, RowFacts, Signature, Step, step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
@@ -25,7 +25,10 @@ from recordmill.options import Names
 from recordmill.schema import first_repeat, require_new_column
 from recordmill.transforms.relational.clock import Clock, Duration
 from recordmill.transforms.relational.matching import MATCHED, UNMATCHED, Matching, Timing
+from recordmill.transforms.relational.unfinished import Unfinished, latest_time, time_of
 
+_Unfinished = Literal["error", "drop", "null", "keep"]
+_DAY = 86_400_000_000
 _Pairs = Annotated[dict[str, str], pydantic.Field(min_length=1)]
 
 
@@ -34,6 +37,7 @@ class Join(Step):
     """Gives each row of the left input the columns of its match in the right."""
 
     _wire_name = "Join"
+    _later_options = ("dates", "complete_until", "unfinished")
 
     key: Names | _Pairs | None = None
     """The columns that must be equal: names, or left name to right name. Null never matches."""
@@ -58,38 +62,66 @@ class Join(Step):
     """How far apart the times may be at most, as in `30m`."""
     inclusive: bool | None = None
     """Whether equal times match. By default they do for `after`, and not for `before`."""
+    dates: Literal["start", "end"] | None = None
+    """Where a date is matched with a timestamp: whether it stands for its day's `start`, as the day
+    from which a price holds, or its `end`, as that of a daily total."""
+    complete_until: int | float | str | None = None
+    """With `match: after` and `within`: up to when the right input has all its rows. By default,
+    the latest time in either input."""
+    unfinished: Annotated[_Unfinished, pydantic.BeforeValidator(lambda given: given or "null")] = (
+        "error"
+    )
+    """What becomes of a row with no match whose window reaches past that time. With `null`, its
+    `matched` is null. `keep` treats it like any row with no match."""
 
     def __post_init__(self) -> None:
         if not (self.key or self.time):
             raise ConfigError("this key is required.", key="key")
-        for option in ("match", "within", "inclusive"):
+        for option in ("match", "within", "inclusive", "dates"):
             if self.time is None and getattr(self, option) is not None:
                 raise ConfigError("needs `time`, the column to match by.", key=option)
+        is_set = self.complete_until is not None or self.unfinished != "error"
+        if is_set and not (self.match == "after" and self.within is not None):
+            option = "unfinished" if self.complete_until is None else "complete_until"
+            raise ConfigError("needs `match: after` and `within`.", key=option)
 
     def signature(self) -> Signature:
-        rows = ONE_TO_ONE if self.how == "left" else KEEPS_SOME
+        rows = ONE_TO_ONE if self.how == "left" and self.unfinished != "drop" else KEEPS_SOME
         if self.keep == "all":
             rows = RowFacts(ids="derived", depends_on="row")
         return Signature(rows=replace(rows, other_inputs="joined", whole_inputs=(1,)))
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         matching = self._matching(*inputs)
-        ahead, timing = 0.0, matching.timing
-        if timing and timing.after:
-            ahead = math.inf if timing.within is None else timing.within
-        columns = {
-            self.prefix + n: Column.copy_of(n, 1, looks_ahead=ahead) for n in matching.added.names
-        }
+        match = self._match(matching)
+        columns = {self.prefix + n: Column.copy_of(n, 1, match=match) for n in matching.added.names}
         if self.matched:
             compared = (
                 ColumnRef(n, name) for n, side in enumerate(matching.compared) for name in side
             )
-            columns[self.matched] = Column(tuple(compared), looks_ahead=ahead)
+            columns[self.matched] = Column(
+                tuple(compared), definition=[self.match, match.ahead], match=match
+            )
         return BoundStep(
             schema=matching.schema,
             reads=list(map(reading, matching.compared)),
             columns=columns,
+            rows_match=match if self.how != "left" or self.keep == "all" else None,
             build=functools.partial(self._build, matching),
+        )
+
+    def _match(self, matching: Matching) -> Match:
+        paths = zip(matching.left_key.paths, matching.right_key.paths, strict=True)
+        key = [(left.column, right.column) for left, right in paths]
+        match = Match(input=1, key=key, is_single=self.keep == "error")
+        if not (timing := matching.timing):
+            return match
+        ahead = (math.inf if timing.within is None else timing.within) if timing.after else 0
+        return replace(
+            match,
+            time=(timing.left.path.column, timing.right.path.column),
+            ahead=timing.left.span(ahead),
+            delay=timing.left.span(0) if self.dates else None,
         )
 
     def _build(
@@ -99,11 +131,20 @@ class Join(Step):
         matching = replace(whole, added=added, schema=context.schema)
         if self.max_unmatched_rate is not None:
             context.check(_FewUnmatched(context.label, self.max_unmatched_rate))
+        latest, timing = None, matching.timing
+        if timing and timing.unfinished and timing.unfinished.until is None:
+            sides = (
+                (left, timing.left, matching.left_key),
+                (right, timing.right, matching.right_key),
+            )
+            latest = latest_time(sides)
         names = list(dict.fromkeys([*matching.compared[1], *added.names]))
         narrow = functools.partial(_matchable, matching.right_key, names)
         right = right.map_batches(narrow, pa.schema([right.schema.field(n) for n in names]))
         needs = BroadcastOrHash(matching.left_key, matching.right_key)
-        joined = left.map_partitions(matching.run, matching.schema, beside=[right], needs=needs)
+        joined = left.map_partitions(
+            matching.run, matching.schema, beside=[right], needs=needs, using=latest
+        )
         return joined.sized(left.size * len(matching.schema) / len(left.schema))
 
     def _matching(self, *inputs: pa.Schema) -> Matching:
@@ -133,10 +174,31 @@ class Join(Step):
             return None
         names = self.time if isinstance(self.time, dict) else [self.time]
         one, other = _on_both_sides(lambda own, schema: Clock.parse(own[0], schema), names, inputs)
-        left, right = one.alike(other)
-        after = self.match == "after"
+        left, right = self._with_dates(one.alike(other), inputs)
+        after, within = self.match == "after", left.length(self.within, ("within",))
         inclusive = after if self.inclusive is None else self.inclusive
-        return Timing(left, right, after, inclusive, left.length(self.within, ("within",)))
+        unfinished, keeps_unmatched = None, self.how in ("left", "anti")
+        if after and within is not None and keeps_unmatched and self.unfinished != "keep":
+            until = None if self.complete_until is None else time_of(self.complete_until, left)
+            unfinished = Unfinished(self.unfinished, until)
+        return Timing(left, right, after, inclusive, within, unfinished)
+
+    def _with_dates(self, clocks: Sequence[Clock], inputs: Sequence[pa.Schema]) -> list[Clock]:
+        kinds = [clock.path.field(one).type for clock, one in zip(clocks, inputs, strict=True)]
+        dates = list(map(pa.types.is_date, kinds))
+        if not (any(dates) and any(map(pa.types.is_timestamp, kinds))):
+            return list(clocks)
+        if not self.dates:
+            raise ConfigError(
+                f"'{clocks[dates[1]].path}' is a date and '{clocks[dates[0]].path}' a timestamp. "
+                "Set `dates: end` if a row tells of its whole day, as a daily total does, or "
+                "`dates: start` if it holds from that day's midnight.",
+                key="time",
+            )
+        shift = _DAY - 1 if self.dates == "end" else 0
+        return [
+            replace(one, shift=shift * is_date) for one, is_date in zip(clocks, dates, strict=True)
+        ]
 
 
 def _on_both_sides(parse: Any, names: Any, inputs: Sequence[pa.Schema]) -> list[Any]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from recordmill import resources
 from recordmill.engine.compute.batch import Batch, Stream, coalesce
@@ -25,8 +26,10 @@ from recordmill.transforms.relational.timeline import (
     stamps,
     unstamped,
 )
+from recordmill.transforms.relational.unfinished import Unfinished
 
 MATCHED, UNMATCHED, _MULTIPLIED = "rows_matched", "rows_unmatched", "rows_multiplied"
+_NO_MATCH, _NOT_YET_KNOWN = -1, -2
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Timing:
     after: bool
     inclusive: bool
     within: float | None
+    unfinished: Unfinished | None = None
 
     def nearest(
         self, right: Timeline, starts: Int64s, stops: Int64s, times: Int64s
@@ -78,7 +82,8 @@ class Matching:
         times = [clock.path.column for clock in clocks]
         return self.left_key.columns + times[:1], self.right_key.columns + times[1:]
 
-    def run(self, left: Partition, right: Partition, context: TaskContext) -> Stream:
+    def run(self, left: Partition, right: Partition, context: TaskContext, side: int = 0) -> Stream:
+        """`side` is the latest time in the data, where that matters."""
         numbers, timeline = right.prepared(functools.partial(self._index, right, context))
 
         def stamp(rows: Batch) -> Batch:
@@ -91,7 +96,7 @@ class Matching:
                 left.sorted(BY_KEY_AND_TIME, stamp) if timeline.is_on_disk else map(stamp, left)
             )
             for rows in coalesce(stream, resources.sizes().batch // 4):
-                yield from self._joined(rows, timeline, context)
+                yield from self._joined(rows, timeline, side, context)
 
     def _index(self, right: Partition, context: TaskContext) -> tuple[KeyNumbers, Timeline]:
         numbers = KeyNumbers()
@@ -105,12 +110,13 @@ class Matching:
         spill_in = None if right.fits_memory else context.task
         return numbers, Timeline(right.sorted(BY_KEY_AND_TIME, stamp), self.added, spill_in)
 
-    def _joined(self, rows: Batch, right: Timeline, context: TaskContext) -> Stream:
+    def _joined(self, rows: Batch, right: Timeline, latest: int, context: TaskContext) -> Stream:
         (keys, times), rows = stamps(rows), unstamped(rows)
         starts, stops = right.span(keys)
         if self.timing:
             starts, stops = self.timing.nearest(right, starts, stops, times)
         matched = starts < stops
+        is_open = self._unfinished(rows, times, matched, latest, context)
         context.count(MATCHED, matches := int(np.count_nonzero(matched)))
         context.count(UNMATCHED, rows.size - matches)
         if self.how in ("semi", "anti") or self.keep == "first":
@@ -120,10 +126,15 @@ class Matching:
         elif self.keep == "error" and (several := stops - starts > 1).any():
             row = int(several.argmax())
             raise self._several(rows.data, row, int(stops[row] - starts[row]), context)
-        if self.how != "left" and not (kept := matched != (self.how == "anti")).all():
+        kept = np.ones(rows.size, bool) if self.how == "left" else matched != (self.how == "anti")
+        if self.timing and self.timing.unfinished and self.timing.unfinished.policy == "drop":
+            kept &= ~is_open
+        if not kept.all():
             context.count(FILTERED, rows.size - int(np.count_nonzero(kept)))
             rows, starts, stops, matched = rows.keep(kept), starts[kept], stops[kept], matched[kept]
-        sizes, firsts = right.bytes_between(starts, stops), np.where(matched, starts, -1)
+            is_open = is_open[kept]
+        sizes, firsts = right.bytes_between(starts, stops), np.where(matched, starts, _NO_MATCH)
+        firsts[is_open] = _NOT_YET_KNOWN
         if self.keep != "all":
             for run in growth.runs(sizes):
                 yield self._beside(rows.slice(run.start, run.stop - run.start), right, firsts[run])
@@ -137,9 +148,30 @@ class Matching:
             repeated = Batch(batch, growth.child_ids(ids, ranks))
             yield self._beside(repeated, right, firsts[parents] + ranks)
 
+    def _unfinished(
+        self,
+        rows: Batch,
+        times: Int64s,
+        matched: NDArray[np.bool_],
+        latest: int,
+        context: TaskContext,
+    ) -> NDArray[np.bool_]:
+        if not ((timing := self.timing) and (unfinished := timing.unfinished)):
+            return np.zeros(rows.size, bool)
+        until = latest if unfinished.until is None else unfinished.until
+        ends = timing.left.moved(times, timing.within or 0)
+        is_open = ~matched & (ends > until)
+        if unfinished.policy == "error" and is_open.any():
+            row = int(is_open.argmax())
+            which = self.left_key.describe(rows.data, row)
+            raise unfinished.refusal(which, timing.left, int(ends[row]), until, context.label)
+        if unfinished.policy != "error":
+            context.count("rows_unfinished", int(np.count_nonzero(is_open)))
+        return is_open
+
     def _beside(self, rows: Batch, right: Timeline, positions: Int64s) -> Batch:
         added = right.take(positions, self.added.names).columns if self.added else []
-        flag = [pa.array(positions >= 0)] if self.flagged else []
+        flag = [pa.array(positions >= 0, mask=positions == _NOT_YET_KNOWN)] if self.flagged else []
         columns = [*rows.data.columns, *added, *flag]
         return Batch(pa.RecordBatch.from_arrays(columns, schema=self.schema), rows.ids)
 

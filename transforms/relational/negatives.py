@@ -55,8 +55,8 @@ class Negatives(Step):
     def signature(self) -> Signature:
         rows = replace(ONE_TO_ONE, is_random=True, whole_inputs=(1,))
         if self.exclude_seen_by or not (self.from_ or self._two_inputs):
-            rows = replace(rows, depends_on="all", whole_inputs=(0, 1))
-        return Signature(rows=rows)
+            rows = replace(rows, depends_on="all", whole_inputs=(0, 1), sees_all_parts=True)
+        return Signature(rows=replace(rows, key=self.exclude_seen_by or ()))
 
     def wired(self, wiring: Wiring) -> Step:
         wired = copy.copy(self)
@@ -109,7 +109,7 @@ class Negatives(Step):
         return BoundStep(
             schema=given.append(pa.field(self.into, pa.list_(value.types[0]))),
             reads=reads,
-            columns={self.into: Column(tuple(sources))},
+            columns={self.into: Column(tuple(sources), "rearranged")},
             build=build,
         )
 

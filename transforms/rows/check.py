@@ -15,6 +15,7 @@ from recordmill.batches import items
 from recordmill.casts import cast
 from recordmill.engine.compute.batch import (
     Batch,
+    visible,
 )
 from recordmill.engine.compute.distributions import Distribution, distance, measures_of
 from recordmill.engine.compute.fields import columns_of, match_fields, named_values
@@ -121,7 +122,9 @@ class Check(Step):
         count = functools.partial(_count, tests)
 
         def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
-            context.check(_Verdict(context.label, describe_schema(builder.schema), rules, **limits))
+            context.check(
+                _Verdict(context.label, describe_schema(visible(builder.schema)), rules, **limits)
+            )
             checked = builder
             if key:
                 # It loads DuckDB, which other checks should not wait for.

@@ -45,7 +45,7 @@ from recordmill.schema import (
     type_name,
 )
 from recordmill.transforms.rows import _nulls
-from recordmill.transforms.rows.row_step import RowStep, bound_map, in_place
+from recordmill.transforms.rows.row_step import RowStep, bound_map
 
 _Value = TypeVar("_Value")
 _REFUSALS = (pa.ArrowInvalid, pa.ArrowNotImplementedError, pa.ArrowTypeError)
@@ -60,6 +60,14 @@ def by_field(schema: pa.Schema, by_selector: Mapping[str, _Value]) -> dict[Field
         for selector, value in by_selector.items()
         for path in match_fields(schema, [selector], "columns")
     }
+
+
+def _changed(how: Mapping[FieldPath, str]) -> dict[str, Column]:
+    """Each column is defined by what is done to it, whatever the step does to others."""
+    definitions: dict[str, list[Any]] = {}
+    for path, change in how.items():
+        definitions.setdefault(path.column, []).append([path.names[1:], change])
+    return {name: Column.of([name], definition=own) for name, own in definitions.items()}
 
 
 @step
@@ -86,7 +94,11 @@ class Select(RowStep):
         columns = {}
         for old, new in pairs:
             if old.names[1:] or old.column in narrowed:
-                columns[new] = Column.of([old.column])
+                columns[new] = Column.of(
+                    [old.column],
+                    definition=old.names[1:],
+                    kind="computed" if old.names[1:] else "rearranged",
+                )
             elif new != old.column:
                 columns[new] = Column.copy_of(old.column)
         return bound_map(
@@ -138,7 +150,8 @@ def _select(
     _: StepContext,
 ) -> Batch:
     batch = with_replaced(rows, rest, dropped).data if dropped else rows.data
-    columns = [old.values(batch) for old, _ in pairs]
+    hidden = rows.data.columns[: len(schema) - len(pairs)]
+    columns = [*hidden, *(old.values(batch) for old, _ in pairs)]
     return Batch(pa.RecordBatch.from_arrays(columns, schema=schema), rows.ids)
 
 
@@ -170,7 +183,7 @@ class Cast(RowStep):
             with_types(schema, kinds),
             width=len(names),
             reads=[reading(names)],
-            columns=in_place(names),
+            columns=_changed({path: type_name(kind) for path, kind in kinds.items()}),
             revision=max(cast_revision(old.type, kind) for old, kind in changes.values()),
         )
 
@@ -226,7 +239,7 @@ class FillNull(RowStep):
             with_types(schema, {path: filler.type for path, filler in fillers.items()}),
             width=len(names),
             reads=[reading(names)],
-            columns=in_place(names),
+            columns=_changed({path: str(filler) for path, filler in fillers.items()}),
         )
         return bound if max(sizes) <= _SMALL_FILLER_BYTES else replace(bound, build=build_in_slices)
 

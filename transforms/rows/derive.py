@@ -30,7 +30,7 @@ from recordmill.engine.logical.step import step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.task import TaskContext
-from recordmill.engine.sql.expressions import Expressions, Key, revision_of, with_column
+from recordmill.engine.sql.expressions import Expressions, Key, revision_of, spelling, with_column
 from recordmill.errors import DataError
 from recordmill.options import Sql
 from recordmill.schema import match_columns
@@ -68,7 +68,7 @@ class Derive(RowStep):
         return BoundStep(
             schema=schema,
             reads=[reading(expressions.uses)],
-            columns={name: Column.of(single.uses) for name, single in singly.items()},
+            columns={name: _column(texts[name][0], one.uses) for name, one in singly.items()},
             revision=revision_of((text for text, _ in texts.values()), given),
             serving=Servable(load),
             build=build,
@@ -84,6 +84,12 @@ class Derive(RowStep):
                 names = match_columns(schema, [selector], "columns")
                 texts |= {name: (with_column(text, name), key) for name in names}
         return texts
+
+
+def _column(text: str, uses: Sequence[str]) -> Column:
+    if [text.strip().strip('"')] == list(uses):
+        return Column.copy_of(uses[0])
+    return Column.of(uses, definition=spelling(text))
 
 
 def _derive(

@@ -17,7 +17,7 @@ from recordmill.engine.compute.batch import (
 )
 from recordmill.engine.compute.fields import columns_of, match_fields, named_values
 from recordmill.engine.compute.hashing import key_hash
-from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.bound_step import BoundStep, Use, reading
 from recordmill.engine.logical.plan_nodes import Selection
 from recordmill.engine.logical.step import KEEPS_SOME, Signature, Step, step
 from recordmill.engine.physical.build_context import BuildContext
@@ -82,7 +82,9 @@ class Sample(Step):
 
         return BoundStep(
             schema=schema,
-            reads=[reading([*columns_of(key), *(condition.uses if condition else ())])],
+            reads=[
+                reading(condition.uses if condition else ()) | reading(columns_of(key), Use.HASHED)
+            ],
             revision=revision_of(filter(None, [self.where]), schema),
             build=build,
         )

@@ -36,7 +36,11 @@ class Flatten(RowStep):
         for field in schema:
             leaves = list(flat_schema(pa.schema([field]))) if field.name in structs else [field]
             fields += leaves
-            columns |= {leaf.name: Column.of([field.name]) for leaf in leaves if leaf is not field}
+            columns |= {
+                leaf.name: Column.of([field.name], definition=leaf.name)
+                for leaf in leaves
+                if leaf is not field
+            }
         if repeated := first_repeat(field.name for field in fields):
             reason = f"two columns would be called '{repeated}'. Rename one with select."
             raise ConfigError(reason, key="columns")

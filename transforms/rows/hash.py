@@ -40,8 +40,8 @@ class Hash(RowStep):
             lambda result: functools.partial(replace_items, mappers, result),
             with_items(schema, paths, pa.int64()),
             width=len(names),
-            reads=[reading(names, Use.TYPED)],
-            columns=in_place(names, encoding=[self.buckets, self.seed]),
+            reads=[reading(names, Use.HASHED)],
+            columns=in_place(names, kind="encoded", definition=[self.buckets, self.seed]),
         )
 
 

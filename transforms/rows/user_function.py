@@ -11,9 +11,12 @@ import pyarrow as pa
 from recordmill.batches import concat, no_rows
 from recordmill.casts import cast_batch
 from recordmill.engine.compute.batch import (
+    SOURCE_ID,
     Batch,
     Stream,
     numbered,
+    source_ids,
+    visible,
 )
 from recordmill.engine.compute.keys import Key
 from recordmill.engine.logical.bound_step import StepContext
@@ -100,11 +103,19 @@ def apply_function(
 
 
 def map_function(builder: PlanBuilder, apply: RowFunction, schema: pa.Schema) -> PlanBuilder:
-    return builder.map_batches(apply, schema, fixed_batches=True, holds_gil=True)
+    if visible(builder.schema) != builder.schema:
+        apply, schema = functools.partial(_beside_source_ids, apply), schema.insert(0, SOURCE_ID)
+    return builder.map_batches(apply, schema, fixed_batches=True)
+
+
+def _beside_source_ids(apply: RowFunction, rows: Batch, context: TaskContext) -> Batch:
+    result = apply(Batch(rows.data.remove_column(0), rows.ids), context)
+    ids = source_ids(rows) if result.size == rows.size else result.ids
+    return Batch(result.data.add_column(0, SOURCE_ID, pa.array(ids)), result.ids)
 
 
 def map_groups(
     builder: PlanBuilder, apply: RowFunction, schema: pa.Schema, key: Key, order: ByColumns
 ) -> PlanBuilder:
     by_groups = functools.partial(_apply_to_groups, apply, key, order)
-    return builder.map_partitions(by_groups, schema, needs=HashPartitioning(key), holds_gil=True)
+    return builder.map_partitions(by_groups, schema, needs=HashPartitioning(key))

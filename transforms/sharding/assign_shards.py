@@ -9,7 +9,7 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.engine.compute.fields import columns_of, match_fields
-from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.bound_step import BoundStep, Use, reading
 from recordmill.engine.logical.plan_nodes import ShardAssignment
 from recordmill.engine.logical.step import ONE_TO_ONE, Signature, step
 from recordmill.engine.physical.build_context import BuildContext
@@ -81,4 +81,6 @@ class AssignShards(ShardAssignment):
                 raise FileSharding.refusal()
             return builder.repartition(FileSharding(seed=seed, **size))
 
-        return BoundStep(schema=inputs[0], reads=[reading(columns_of(key))], build=build)
+        return BoundStep(
+            schema=inputs[0], reads=[reading(columns_of(key), Use.HASHED)], build=build
+        )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from recordmill.engine.compute.batch import (
     Batch,
     Stream,
+    source_ids,
 )
 from recordmill.engine.compute.fields import columns_of, match_fields
 from recordmill.engine.compute.keys import Key
-from recordmill.engine.logical.bound_step import BoundStep, reading
-from recordmill.engine.logical.plan_nodes import Parts
+from recordmill.engine.logical.bound_step import BoundStep, Use, reading
+from recordmill.engine.logical.plan_nodes import Division, Parts
 from recordmill.engine.logical.step import ONE_TO_ONE, Signature, step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
@@ -44,7 +45,7 @@ class Split(Parts):
     """Divides the rows into named parts. In Python it gives a dict of collections."""
 
     _wire_name = "Split"
-    _later_options = (*_OF_LAST, "allow_leak")
+    _later_options = _OF_LAST
 
     fractions: dict[PartName, Annotated[float, pydantic.Field(ge=0, le=1)]] | None = None
     """Part to its share. The shares add up to 1."""
@@ -67,8 +68,6 @@ class Split(Parts):
     """With `last`: the part that takes all other rows. By default, `rest`."""
     min_rows: pydantic.PositiveInt | None = None
     """With `last`: a key with fewer rows stays in the rest. By default, one more than are taken."""
-    allow_leak: Literal["parts_differ"] | None = None
-    """Accept parts that encode one column in different ways."""
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.fractions, self.where, self.last))) != 1:
@@ -89,12 +88,28 @@ class Split(Parts):
             raise ConfigError("only one part can take the rest.", key="where")
 
     @property
-    def parts_must_agree(self) -> bool:
+    def training(self) -> str | None:
+        if "train" in self._parts:
+            return "train"
         # Conditions with no part for training only send rows their several ways.
-        return not self.allow_leak and (not self.where or "train" in self.where)
+        return None if self.where else "rest" if "rest" in self._parts else self._parts[0]
+
+    def division(self, schema: pa.Schema) -> Division:
+        if self.where:
+            return Division(
+                conditions={
+                    n: sql if n in self._conditions else None for n, sql in self.where.items()
+                }
+            )
+        key = columns_of(match_fields(schema, self.key or [], "key"))
+        if not self.last:
+            return Division(key=key, is_exact=bool(self.stratify))
+        rising = (str(path) for path, falls in self._latest(schema).order.terms[:1] if not falls)
+        return Division(key=key, takes_last=True, rising=next(rising, None), is_exact=True)
 
     def signature(self) -> Signature:
         rows = replace(ONE_TO_ONE, count="fewer", is_random=bool(self.fractions and not self.key))
+        rows = replace(rows, draws_by_source_row=rows.is_random and not self.stratify)
         if self.stratify:
             rows = replace(rows, depends_on="key", key=self.stratify)
         elif self.last:
@@ -113,13 +128,10 @@ class Split(Parts):
         def tagged(builder: PlanBuilder) -> PlanBuilder:
             if latest:
                 return latest.tagged(builder, mark)
-            seed = builder.random_salt("split", self.seed)
+            seed = salt("split", builder.context.seed(self.seed), builder.context.like_splits_above)
             edges = np.cumsum(list((self.fractions or {}).values()))[:-1]
             if self.stratify:
                 return stratified(builder, names, edges, seed, mark)
-            if self.key:
-                # A key's part must not change when a sample is added above; only splits nest.
-                seed = salt("split", builder.context.seed(self.seed), builder.lineage.splits)
             choose = functools.partial(_by_chance, names, edges, seed)
             if conditions:
                 choose = functools.partial(_by_condition, conditions, self._parts)
@@ -129,20 +141,16 @@ class Split(Parts):
             if not self.allow_empty:
                 excused = set(filter(context.may_be_empty, self._parts))
                 context.check(_NoEmptyPart(context.label, self._parts, excused))
-            above = builder.lineage
-            counted = tagged(builder).with_lineage(draws=above.draws + 1, splits=above.splits + 1)
+            counted = tagged(builder).with_lineage(draws=builder.lineage.draws + 1)
             parts = zip(self._parts, counted.divide(len(self._parts)), strict=True)
             return {
                 n: part.sized(builder.size * (self.fractions or {}).get(n, 1)) for n, part in parts
             }
 
+        uses = latest.uses if latest else conditions.uses if conditions else columns_of(key)
         return BoundStep(
             schema=schema,
-            reads=[
-                reading(
-                    latest.uses if latest else conditions.uses if conditions else columns_of(key)
-                )
-            ],
+            reads=[reading(uses, Use.HASHED if self.key and not latest else Use.VALUES)],
             revision=revision_of((text for text, _ in self._conditions.values()), schema),
             build=build,
         )
@@ -182,7 +190,7 @@ def _mark(
 def _by_chance(
     key: Sequence[str], edges: Any, seed: int, rows: Batch, _: TaskContext
 ) -> NDArray[Any]:
-    return np.searchsorted(edges, draw(rows, key, seed), "right")
+    return np.searchsorted(edges, draw(Batch(rows.data, source_ids(rows)), key, seed), "right")
 
 
 def _by_condition(

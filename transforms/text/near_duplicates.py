@@ -68,7 +68,7 @@ class DeduplicateNear(DroppingStep):
 
     @property
     def _rows(self) -> RowFacts:
-        return replace(KEEPS_SOME, depends_on="all", unshared_inputs=(0,))
+        return replace(KEEPS_SOME, depends_on="all", unshared_inputs=(0,), sees_all_parts=True)
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         path = text_field(inputs[0], self.text, "text")

@@ -67,7 +67,7 @@ class TextQuality(DroppingStep):
         return BoundStep(
             schema=self._schemas(inputs[0]),
             reads=[reading([path.column])],
-            columns=in_place([path.column] if "c4" in sets else []),
+            columns=in_place([path.column] if "c4" in sets else [], kind="rearranged"),
             build=build,
         )
 

@@ -110,8 +110,8 @@ class Tokenize(RowStep):
             # Padding makes rows several times larger than their text.
             return tokenized.applying(file).sized((1 + len(self._outputs)) * builder.size)
 
-        made = Column.of(columns_of(texts), token_ids=self._files.loaded.ids)
-        ids = replace(made, encoding=[self._files.path, self.pad_id])
+        made = Column.of(columns_of(texts), token_ids=self._files.loaded.ids, definition="tokens")
+        ids = replace(made, kind="encoded", definition=[self._files.path, self.pad_id])
         return BoundStep(
             schema=schema,
             reads=[reading(columns_of(texts))],

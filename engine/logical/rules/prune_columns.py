@@ -22,6 +22,8 @@ def prune_columns(plan: LogicalPlan) -> LogicalPlan:
         needs = [set(schema.names) for schema in node.input_schemas]
         if node.is_step:
             needs = needed_columns(node.bound, node.rows, node.input_schemas, below)
+            for number in range(len(node.own_inputs), len(needs)):
+                needs[number] = set(node.bound.reads_of(0))
         for port, names in zip(node.inputs, needs, strict=True):
             wanted[port] |= names
     nodes = [
@@ -44,7 +46,7 @@ def needed_columns(
         for source in column.sources:
             needs[source.input].add(source.name)
         # A column that is overwritten is still parsed, and so may still make a row bad.
-        if column.kind == "computed" and rows.ids == "kept":
+        if column.kind not in ("copied", "opaque") and rows.ids == "kept":
             passed_on.add(name)
     for number, schema in enumerate(inputs if rows.other_inputs == "merged" else inputs[:1]):
         needs[number] |= passed_on.intersection(schema.names)

@@ -30,10 +30,6 @@ def plan_wanted_files(node: Node, pipeline: Pipeline) -> SourcePlan | None:
     ):
         return None
     listing = source.list_files()
-    # Ids go by a split's number, so with fewer files a row would draw otherwise.
-    is_ours = listing.manifest and listing.manifest.partition_by
-    if not is_ours and any(other.rows.is_random for other in pipeline.nodes):
-        return None
     if not listing.partition_types:
         return None
     columns = pa.schema(listing.partition_types)

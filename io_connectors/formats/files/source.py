@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import itertools
 import posixpath
 import re
 from collections import Counter
@@ -43,12 +44,18 @@ class FilesSplit(FileSplit):
     """Neighbouring files with the same `key=value` folders. `input` is the first."""
     is_within_file: ClassVar[bool] = False
 
+    def row_files(self) -> Sequence[str]:
+        return [file.path for file in self.members]
+
 
 @dataclass(frozen=True, kw_only=True)
 class StemsSplit(FileSplit):
     members: tuple[Group, ...]
     pairing: Pairing
     is_within_file: ClassVar[bool] = False
+
+    def row_files(self) -> Sequence[str]:
+        return [posixpath.splitext(group.files[0].path)[0] for group in self.members]
 
 
 class FilesSource(FileSource):
@@ -235,12 +242,16 @@ class FilesSource(FileSource):
         # How far a compressed file expands is unknown, so each is a batch of its own.
         batch_bytes = resources.sizes().batch if self.compression in (None, "none") else 1
         for files in _packed(split.members, batch_bytes):
-            rows = []
-            for row in storage.in_parallel(load, files, split.input.path):
-                context.reject(row) if isinstance(row, DataError) else rows.append(row)
+            # In order, so that the caller can tell which file each row is.
+            loaded = storage.in_parallel(load, files, split.input.path)
+            for is_bad, rows in itertools.groupby(loaded, lambda row: isinstance(row, DataError)):
+                if is_bad:
+                    for error in rows:
+                        assert isinstance(error, DataError)
+                        context.reject(error)
+                else:
+                    yield pa.RecordBatch.from_pylist(list(rows), schema=schema)
             context.advance(sum(map(_cost, files)))
-            if rows:
-                yield pa.RecordBatch.from_pylist(rows, schema=schema)
 
 
 def _as_regex(part: str) -> str:

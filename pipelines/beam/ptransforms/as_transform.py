@@ -12,13 +12,19 @@ import apache_beam as beam
 from recordmill.engine.logical.pipeline import Node, Port, above
 from recordmill.engine.logical.plan_nodes import InputShare
 from recordmill.engine.logical.rules.place_shares import place_shares
-from recordmill.engine.logical.step import Step, Wiring
+from recordmill.engine.logical.step import Step, Wiring, given_options
 from recordmill.errors import ConfigError, ShardingNotFoundError
 from recordmill.lazy import load
 from recordmill.options import STEP_NAME, options_holding
 from recordmill.pipelines.beam.lowering import Collection
-from recordmill.pipelines.beam.ptransforms.builder import PipelineBuilder, builder_of, port_of
+from recordmill.pipelines.beam.ptransforms.builder import (
+    PipelineBuilder,
+    builder_of,
+    host_of,
+    port_of,
+)
 from recordmill.pipelines.beam.ptransforms.write import Write
+from recordmill.pipelines.config.part_options import PartKeys, options_for_part
 
 
 @functools.cache
@@ -37,6 +43,7 @@ class _StepTransform(beam.PTransform):
     _plain: Any
 
     def __init__(self, **options: Any) -> None:
+        self._keys = PartKeys(**{k: options.pop(k) for k in options.keys() & PartKeys.model_fields})
         self._plain.__init__(self, **options)
         beam.PTransform.__init__(self)
 
@@ -51,25 +58,37 @@ class _StepTransform(beam.PTransform):
         return super()._extract_input_pvalues(tuple(inputs) if isinstance(inputs, list) else inputs)
 
     def expand(self, inputs: Any) -> Collection | dict[str, Collection]:
-        collections = inputs if isinstance(inputs, list | tuple) else [inputs]
-        ports, pipeline = [port_of(one) for one in collections], collections[0].pipeline
+        pipeline, step = host_of(inputs), self._step()
         builder = builder_of(pipeline)
-        step = self._step()
+        given = list(map(builder.rows_of, inputs if isinstance(inputs, list | tuple) else [inputs]))
         is_alone = step.signature().rows.other_inputs == "consulted"
-        if is_alone and len(ports) > 1 + len(options_holding(self._plain, STEP_NAME)):
+        if is_alone and len(given) > 1 + len(options_holding(self._plain, STEP_NAME)):
             raise ConfigError(
                 "this step takes one input. Combine several with concat.", key="input"
             )
-        node = builder.add(self.label, step.wired(Wiring(len(ports))), ports)
-        outputs = {port.part: builder.collection(pipeline, port) for port in node.outputs}
-        for part, sink in node.signature.sinks.items():
-            _ = outputs[part] | part >> Write(sink)
-        return outputs.get("", outputs)
+        step = step.wired(Wiring(len(given)))
+
+        def spec_for(part: str | None) -> Step:
+            if not (part and step.signature().sinks):
+                return step
+            return self._plain(**options_for_part(self._plain, given_options(step), part, ()) or {})
+
+        nodes, below = builder.add_step(
+            self.label, type(step).__name__, given, spec_for, self._keys
+        )
+        for node in nodes:
+            for part, sink in node.signature.sinks.items():
+                label = f"{node.name.removeprefix(node.label)}.{part}".lstrip(".")
+                _ = builder.collection(pipeline, Port(node.name, part)) | label >> Write(sink)
+        return builder.collections(pipeline, below)
 
 
 class _ShareTransform(_StepTransform):
-    def expand(self, collection: Any) -> Collection:
+    def expand(self, collection: Any) -> Collection | dict[str, Collection]:
         """The steps above may have other readers, so it is placed among copies of them."""
+        if isinstance(collection, dict):
+            chosen = self._keys.only or collection
+            return collection | {part: self.expand(collection[part]) for part in chosen}
         builder, port = builder_of(collection.pipeline), port_of(collection)
         share: Any = self._step()
         node = Node(name="", type=self._plain.__name__, spec=share, inputs=(port,))

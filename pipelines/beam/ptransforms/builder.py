@@ -10,7 +10,7 @@ import math
 import tempfile
 import uuid
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
@@ -19,7 +19,9 @@ from apache_beam.options.pipeline_options import GoogleCloudOptions
 from recordmill.engine.commit.artifacts import refuse_foreign_files
 from recordmill.engine.commit.effects import Effects
 from recordmill.engine.job import Job
+from recordmill.engine.logical.parts import Bundle, Rows, add_step
 from recordmill.engine.logical.pipeline import Node, Pipeline, Port, above
+from recordmill.engine.logical.rules.place_fits import lower_fits
 from recordmill.engine.planner import Planner
 from recordmill.engine.runtime.stages import Deferred
 from recordmill.engine.runtime.staging_area import StagingArea
@@ -27,6 +29,7 @@ from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.pipelines.beam.lowering import Collection, Lowering, flat_map
+from recordmill.pipelines.config.part_options import PartKeys
 from recordmill.pipelines.job_plan import JobPlan, plan_job
 from recordmill.pipelines.settings import Settings
 
@@ -69,9 +72,39 @@ class PipelineBuilder:
         self.nodes.append(node)
         return node
 
+    def add_step(
+        self,
+        label: str,
+        kind: str,
+        inputs: Sequence[Rows],
+        spec_for: Callable[[str | None], Any],
+        keys: PartKeys,
+    ) -> tuple[list[Node], Rows]:
+        """As `add`, for inputs that may be whole splits. It gives its nodes and the rows below."""
+        written = Node(
+            name=self.unique(label), type=kind, spec=None, allow_leak=keys.allow_leak or ()
+        )
+        nodes = list(self.nodes)
+        below = add_step(nodes, written, inputs, spec_for, keys.only)
+        added = nodes[len(self.nodes) :]
+        ends = [node for node in added if node not in above(added, nodes)]
+        self.planner.bind(self._ending_in(ends, nodes))
+        self.nodes += added
+        return added, below
+
+    def rows_of(self, given: Collection | Mapping[str, Collection]) -> Rows:
+        if not isinstance(given, Mapping):
+            return port_of(given)
+        return Bundle.of({part: port_of(one) for part, one in given.items()}, self.nodes)
+
+    def collections(self, host: beam.Pipeline, rows: Rows) -> Collection | dict[str, Collection]:
+        if isinstance(rows, Port):
+            return self.collection(host, rows)
+        return {part: self.collection(host, port) for part, port in rows.parts.items()}
+
     def pipeline(self, ends: Sequence[Node], is_whole: bool) -> Pipeline:
         """The ends and all that they read. If it `is_whole`, no node will follow."""
-        nodes = Pipeline(nodes=self.nodes).apart_from_outputs().nodes
+        nodes = Pipeline(nodes=lower_fits(self.nodes)).apart_from_outputs().nodes
         pipeline = self._ending_in(ends, nodes)
         wanted = self.job.labels | {node.name for node in pipeline.nodes}
         for node in (n for n in nodes if isinstance(n.spec, FileSource) and n.name in wanted):
@@ -93,6 +126,9 @@ class PipelineBuilder:
     def lower(self, end: Node) -> tuple[Effects, Deferred]:
         """Makes stages of a node and of all that it reads, while the pipeline is still growing."""
         job = self.plan_once(self.pipeline([end], is_whole=False))
+        if end.spec and len(sinks := [n for n in self.nodes if n.is_sink and n.spec]) > 1:
+            # A leak may lie between this output and an earlier one.
+            self.planner.logical_plan(self.pipeline(sinks, is_whole=False))
         if not self._settings.overwrite:
             refuse_foreign_files(job.physical.effects.artifacts)
         runs = {name: job.run(name, self._settings) for name in job.runs}
@@ -113,6 +149,12 @@ class PipelineBuilder:
         return Pipeline(
             nodes=[*above(ends, nodes), *ends], seed=self._seed, identified_by="lineage"
         )
+
+
+def host_of(inputs: Any) -> beam.Pipeline:
+    while isinstance(inputs, list | tuple | Mapping):
+        inputs = next(iter(inputs.values() if isinstance(inputs, Mapping) else inputs))
+    return inputs.pipeline
 
 
 def nothing(_: Any) -> list[Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Any
 
 import apache_beam as beam
 
@@ -22,6 +23,8 @@ from recordmill.sink_protocols import Resumable
 class Write(beam.PTransform):
     """Writes a sink: one file for each assigned shard or, with none assigned, for each partition.
 
+    Given the parts of a split, it writes a dataset for each below its `path`.
+
     In a plain Beam pipeline it commits by itself and gives one `Output`. Inside
     `recordmill.pipeline`, all outputs are committed together when the pipeline has run.
     """
@@ -30,7 +33,9 @@ class Write(beam.PTransform):
         super().__init__()
         self._sink = sink
 
-    def expand(self, collection: Collection) -> Collection:
+    def expand(self, collection: Any) -> Collection | dict[str, Collection]:
+        if isinstance(collection, dict):
+            return {n: rows | n >> Write(self._for_part(n)) for n, rows in collection.items()}
         port, pipeline = port_of(collection), collection.pipeline
         builder = builder_of(pipeline)
         job, node = builder.job, builder.add(self.label, self._sink, [port])
@@ -47,6 +52,11 @@ class Write(beam.PTransform):
             self._sink.unlock(write.ticket)
         commit = functools.partial(_commit, job.staging_area, write, builder.bridged | effects)
         return builder.lowering.once(pipeline, barrier(commit, receipts), node.name)
+
+    def _for_part(self, part: str) -> Sink:
+        if (path := getattr(self._sink, "path", None)) is None:
+            raise ConfigError("a sink with no `path` takes one part. Write each by itself.")
+        return self._sink.model_copy(update={"path": f"{path}/{part}"})
 
 
 def _commit(

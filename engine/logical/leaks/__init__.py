@@ -1,0 +1,1 @@
+"""The rules against leaks: one analysis of a plan's facts, which knows no step by name."""
