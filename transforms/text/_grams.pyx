@@ -41,6 +41,16 @@ cdef struct Reader:
     Word words[LONGEST_GRAM + BLOCK]
     uint64_t grams[BLOCK]
 
+cdef struct Span:
+    int64_t first
+    int64_t last
+
+cdef struct Table:
+    const uint64_t* hashes
+    const int64_t* index
+    int64_t size
+    int shift
+
 
 cdef inline void read_words(Reader* reader) noexcept nogil:
     """A script without spaces is cut where two neighbours say so, which no edit elsewhere moves.
@@ -100,6 +110,55 @@ cdef int64_t read_grams(Reader* reader) noexcept nogil:
     return max(reader.held - reader.n + 1, 0)
 
 
+cdef inline bint holds(const Table* table, uint64_t hash) noexcept nogil:
+    cdef int64_t at, slot = hash >> table.shift
+    for at in range(table.index[slot], min(table.index[slot + 1], table.size)):
+        if table.hashes[at] == hash:
+            return True
+    return False
+
+
+cdef inline Span earlier_short(
+    const Reader* reader, const Table* wholes, int64_t min_words, uint64_t leaving_factor,
+    int64_t first_new, Span match,
+) noexcept nogil:
+    """A short text that ends before `match` does, or else `match`.
+
+    One look-up for each word, of the last `min_words`, spares one for each length.
+    """
+    cdef int64_t start = max(first_new - min_words + 1, 0), first, last
+    cdef uint64_t ending = 0, gram, factor
+    for last in range(start, match.last):
+        ending = ending * ODD + reader.words[last].hash
+        if last - start < min_words - 1:
+            continue
+        if holds(wholes, ~mixed(ending)):
+            gram, factor = 0, 1
+            for first in range(last, max(last - reader.n + 1, -1), -1):
+                gram += reader.words[first].hash * factor
+                factor *= ODD
+                if holds(wholes, mixed(gram)):
+                    match = Span(first, last)
+            if match.last == last:
+                break
+        ending -= reader.words[last - min_words + 1].hash * leaving_factor
+    return match
+
+
+cdef class HashSet:
+    """Keeps alive the arrays that its table points into."""
+
+    cdef const uint64_t[::1] hashes
+    cdef const int64_t[::1] index
+    cdef Table table
+
+    def __init__(self, hashes, index, int shift):
+        self.hashes, self.index = hashes, index
+        if not 0 < shift < 64 or self.index.shape[0] != (1 << <object>(64 - shift)) + 1:
+            raise ValueError("the index does not fit the shift")
+        self.table = Table(&self.hashes[0], &self.index[0], self.hashes.shape[0], shift)
+
+
 cdef class Grams:
     """The runs of `n` words in a column of texts."""
 
@@ -140,27 +199,42 @@ cdef class Grams:
                 words[row] = reader.seen
         return np.asarray(found[:count]), np.asarray(words)
 
-    def first_matches(self, const uint64_t[::1] known, const int64_t[::1] index, int shift):
-        """Where each text's first known gram starts and ends in the data. Equal if it has none.
+    def first_matches(self, known, short_texts=None, int64_t min_words=0):
+        """Where each text's first match starts and ends in the data. Equal if it has none.
 
-        `known` is sorted, and `index` says where each value of its hashes' top bits starts in it.
+        `known` holds grams. `short_texts` holds the hashes of texts of `min_words` to n - 1 words,
+        and the complement of that of the last `min_words` words of each. Both are a sorted array,
+        an index of where each value of its top bits starts, and the shift that gives those bits.
+        The first match is the one that ends first, and of those the longest.
         """
         cdef int32_t[::1] spans = np.repeat(self.offsets[:self.rows], 2)
-        cdef int64_t row, at, size, number
-        cdef uint64_t gram
+        cdef HashSet grams = HashSet(*known), wholes = HashSet(*(short_texts or known))
+        cdef bint has_short = short_texts is not None
+        cdef int64_t row, size, number, seen, first_new
+        cdef uint64_t leaving_factor
+        cdef Span match
         cdef Reader* reader
-        if not 0 < shift < 64 or index.shape[0] != (1 << <object>(64 - shift)) + 1:
-            raise ValueError("the index does not fit the shift")
+        if has_short and not 1 <= min_words < self.reader.n:
+            raise ValueError("min_words is out of range")
+        leaving_factor = pow(<object>ODD, max(min_words - 1, 0), 1 << 64)
         with nogil:
             for row in range(self.rows):
-                reader = self.start(row)
-                while spans[2 * row] == spans[2 * row + 1] and (size := read_grams(reader)):
-                    for number in range(size - 1, -1, -1):
-                        gram = reader.grams[number]
-                        for at in range(index[gram >> shift], min(index[(gram >> shift) + 1], known.shape[0])):
-                            if known[at] == gram:
-                                spans[2 * row] = reader.words[number].start
-                                spans[2 * row + 1] = reader.words[number + reader.n - 1].end
+                reader, seen = self.start(row), -1
+                while reader.seen > seen:
+                    seen = reader.seen
+                    size = read_grams(reader)
+                    match = Span(-1, reader.held)
+                    for number in range(size):
+                        if holds(&grams.table, reader.grams[number]):
+                            match = Span(number, number + reader.n - 1)
+                            break
+                    if has_short:
+                        first_new = reader.held - (reader.seen - seen)
+                        match = earlier_short(reader, &wholes.table, min_words, leaving_factor, first_new, match)
+                    if match.first >= 0:
+                        spans[2 * row] = reader.words[match.first].start
+                        spans[2 * row + 1] = reader.words[match.last].end
+                        break
         return np.asarray(spans)
 
     def bands(self, int64_t bands, int64_t rows):

@@ -39,7 +39,7 @@ class Decontaminate(DroppingStep):
     """Drops each document that shares a run of words with an item of an evaluation set."""
 
     _wire_name = "Decontaminate"
-    _later_options = ("short_items",)
+    _later_options = ("short_items", "min_words")
     _explanations = (REASON, "match")
 
     text: str = "text"
@@ -50,8 +50,10 @@ class Decontaminate(DroppingStep):
     """Its columns to look for, each by itself. By default all with text, even in lists."""
     ngram: Annotated[int, pydantic.Field(ge=1, le=128)] = 13
     """How many words in a row must be equal. Case, accents and punctuation do not count."""
+    min_words: Annotated[int, pydantic.Field(ge=1, le=128)] = 8
+    """A text of fewer than `ngram` words is looked for whole, if it has at least this many."""
     short_items: Literal["error", "skip"] = "error"
-    """What happens to an item with no text of `ngram` words, which cannot be looked for."""
+    """What happens to an item whose texts are all too short for both `ngram` and `min_words`."""
     dropped: Location | None = None
     """A folder for the dropped rows, as Parquet with `reason` and the first `match`."""
 
@@ -61,7 +63,8 @@ class Decontaminate(DroppingStep):
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         path, columns = text_field(inputs[0], self.text, "text"), self._items(*inputs)
-        save = functools.partial(_save_grams, columns, self.ngram, self.short_items == "skip")
+        min_words, skips_short = min(self.min_words, self.ngram), self.short_items == "skip"
+        save = functools.partial(_save_grams, columns, self.ngram, min_words, skips_short)
 
         def build(
             _: BuildContext, builder: PlanBuilder, items: PlanBuilder
@@ -69,7 +72,7 @@ class Decontaminate(DroppingStep):
             known = items.broadcast(save, _load_grams)
 
             def judge(verdicts: Verdicts) -> PlanBuilder:
-                judging = functools.partial(_judged, path, self.ngram, verdicts)
+                judging = functools.partial(_judged, path, self.ngram, min_words, verdicts)
                 whole = bool(self.dropped)
                 return builder.map_batches(
                     judging, verdicts.schema, using=known, sees_every_row=whole
@@ -78,7 +81,12 @@ class Decontaminate(DroppingStep):
             return self._dropping(["contaminated"], judge, builder)
 
         reads = [reading([path.column]), reading(columns_of(columns))]
-        return BoundStep(schema=self._schemas(inputs[0]), reads=reads, build=build)
+        return BoundStep(
+            schema=self._schemas(inputs[0]),
+            reads=reads,
+            revision=2 if min_words < self.ngram else 1,
+            build=build,
+        )
 
     def _items(self, *inputs: pa.Schema) -> list[FieldPath]:
         if len(inputs) != 2:
@@ -113,31 +121,43 @@ def _texts_in(column: pa.Array, rows: NDArray[Any]) -> Iterator[tuple[pa.Array, 
         yield from _texts_in(list_items(lists), rows.repeat(np.diff(list_offsets(lists))))
 
 
+def _whole_hashes(texts: pa.Array, words: NDArray[np.int64], lengths: range) -> Iterator[Hashes]:
+    """What `Grams.first_matches` needs to find the texts that have one of these lengths."""
+    for length in np.intersect1d(words, lengths).tolist():
+        alike = texts.filter(words == length)
+        yield grams_of(alike, length).hashes()[0]
+        yield ~grams_of(alike, lengths.start).hashes()[0].reshape(len(alike), -1)[:, -1]
+
+
 def _save_grams(
     columns: Sequence[FieldPath],
     ngram: int,
+    min_words: int,
     skips_short: bool,
     items: Partition,
     context: TaskContext,
     path: str,
 ) -> None:
-    found, count, short = [np.empty(0, np.uint64)], 0, 0
+    grams, wholes = [np.empty(0, np.uint64)], [np.empty(0, np.uint64)]
+    count = short = 0
     for rows in items:
         context.count("items", rows.size)
         most_words = np.zeros(rows.size, np.int64)
         for column in columns:
             for texts, owners in _texts_in(column.values(rows.data), np.arange(rows.size)):
                 hashes, words = grams_of(texts, ngram).hashes()
-                found.append(np.unique(hashes))
-                count += len(found[-1])
+                grams.append(np.unique(hashes))
+                added = list(map(np.unique, _whole_hashes(texts, words, range(min_words, ngram))))
+                wholes += added
+                count += len(grams[-1]) + sum(map(len, added))
                 np.maximum.at(most_words, owners, words)
                 context.warn(
                     f"step '{context.label}' cannot look for {{count}} text(s) of '{column}', "
-                    "which "
-                    f"have fewer than {ngram} words. Lower `ngram`, or join columns with `derive`.",
-                    int(((words > 0) & (words < ngram)).sum()),
+                    f"which have fewer than {min_words} words. Lower `min_words`, or join columns "
+                    "with `derive`.",
+                    int(((words > 0) & (words < min_words)).sum()),
                 )
-        short += int(((most_words > 0) & (most_words < ngram)).sum())
+        short += int(((most_words > 0) & (most_words < min_words)).sum())
         if count > _MOST_GRAMS:
             raise DataError(
                 f"step '{context.label}' was given more than {_MOST_GRAMS:,} runs of words to look "
@@ -146,33 +166,52 @@ def _save_grams(
     if (short or not count) and not skips_short:
         which = f"{short:,} item(s) have no" if short else "no item has a"
         raise DataError(
-            f"step '{context.label}': {which} text of {ngram} words to look for, so their copies "
-            "would stay. Lower `ngram`, join columns with `derive`, or set `short_items: skip`."
+            f"step '{context.label}': {which} text of {min_words} words to look for, so their "
+            "copies would stay. Lower `min_words`, join columns with `derive`, or set "
+            "`short_items: skip`."
         )
     if not count:
         context.warn(f"step '{context.label}' has nothing to look for, and so drops no document.")
-    storage.write_bytes(path, np.unique(np.concatenate(found)).astype("<u8").tobytes())
+    sets = [np.unique(np.concatenate(hashes)) for hashes in (grams, wholes)]
+    stored = np.concatenate([np.array([len(sets[0])], np.uint64), *sets], dtype="<u8")
+    storage.write_bytes(path, stored.tobytes())
 
 
-class _Known(NamedTuple):
+class _HashSet(NamedTuple):
     hashes: Hashes
     starts: NDArray[np.int64]
     shift: int
 
 
+class _Known(NamedTuple):
+    grams: _HashSet
+    wholes: _HashSet | None
+
+
 def _load_grams(path: str) -> _Known:
-    hashes = np.frombuffer(storage.read_bytes(path), "<u8")
+    stored = np.frombuffer(storage.read_bytes(path), "<u8")
+    grams, wholes = np.split(stored[1:], [int(stored[0])])
+    return _Known(_indexed(grams), _indexed(wholes) if len(wholes) else None)
+
+
+def _indexed(hashes: Hashes) -> _HashSet:
     # Where most slots are empty, the search's branch is easy to predict.
     shift = 64 - max(1, min(len(hashes).bit_length() + 3, 24))
     counts = np.bincount((hashes >> np.uint64(shift)).view(np.int64), minlength=1 << (64 - shift))
-    return _Known(hashes, np.concatenate([[0], counts.cumsum(out=counts)]), shift)
+    return _HashSet(hashes, np.concatenate([[0], counts.cumsum(out=counts)]), shift)
 
 
 def _judged(
-    path: FieldPath, ngram: int, verdicts: Verdicts, rows: Batch, context: TaskContext, side: _Known
+    path: FieldPath,
+    ngram: int,
+    min_words: int,
+    verdicts: Verdicts,
+    rows: Batch,
+    context: TaskContext,
+    side: _Known,
 ) -> Batch:
     texts = path.values(rows.data)
-    spans = grams_of(texts, ngram).first_matches(*side)
+    spans = grams_of(texts, ngram).first_matches(side.grams, side.wholes, min_words)
     buffers = pa.py_buffer(spans), pa.py_buffer(text_bytes(texts)[0])
     with_gaps = pa.StringArray.from_buffers(len(spans) - 1, *buffers)
     codes = (spans[::2] != spans[1::2]).view(np.uint8)

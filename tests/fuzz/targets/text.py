@@ -34,14 +34,21 @@ def fuzz_quality(rng, folder):
         assert len(cleaned) == len(texts)
 
 
+def _hash_set(rng, hashes):
+    known, bits = np.unique(hashes), rng.randrange(1, 9)
+    index = np.searchsorted(known >> np.uint64(64 - bits), np.arange(2**bits + 1, dtype=np.uint64))
+    return known, index, 64 - bits
+
+
 def fuzz_grams(rng, folder):
     texts, words = _texts(rng), 1 + size(rng, 14)
     hashes, counts = grams_of(texts, words).hashes()
     assert len(hashes) == np.maximum(counts - words + 1, 0).sum()
-    known, bits = np.unique(hashes), rng.randrange(1, 9)
-    index = np.searchsorted(known >> np.uint64(64 - bits), np.arange(2**bits + 1, dtype=np.uint64))
-    spans = grams_of(texts, words).first_matches(known, index, 64 - bits)
+    spans = grams_of(texts, words).first_matches(_hash_set(rng, hashes))
     assert (spans[::2] != spans[1::2]).tolist() == (counts >= words).tolist()
+    short = _hash_set(rng, np.concatenate([hashes, ~hashes]))
+    longer = grams_of(texts, words + 1 + size(rng, 14))
+    assert longer.first_matches(_hash_set(rng, hashes[:0]), short, words).tolist() == spans.tolist()
     rows, keys = grams_of(texts, words).bands(1 + size(rng, 20), 1 + size(rng, 17))
     assert set(rows.tolist()) <= set(range(len(texts))) and len(keys) == 2
 

@@ -11,6 +11,7 @@ import recordmill
 from recordmill import ConfigError, DataError, transforms
 from recordmill.io_connectors import ParquetSink, ParquetSource
 from recordmill.transforms.text.columns import grams_of
+from recordmill.transforms.text.decontaminate import Decontaminate
 from tests.support import documents
 from tests.support.workbench import contents, values
 from tests.transforms.text.test_quality import CHINESE, JAPANESE
@@ -124,6 +125,43 @@ def test_decontaminate_agrees_with_a_set_of_word_runs(job):
     assert decontaminated(job, spelt, questions, ngram=4, short_items="skip") == wanted
     assert 100 < len(wanted) < 350
     assert f"cannot look for {short} text(s) of 'q'" in job.summary.warnings[0]
+
+
+@pytest.mark.slow
+def test_decontaminate_finds_short_items_whole_wherever_they_lie(job):
+    draw = random.Random(0)
+    items = [words(draw, length) for length in range(7, 16)]
+    # The kernel reads 256 words at a time, so some copies lie across two blocks.
+    texts = [
+        words(draw, before) + copy + words(draw, after)
+        for item in items
+        for copy in (item, item[1:], item[:-1])
+        for before in (0, 3, *range(254, 270), 520)
+        for after in (0, 20)
+    ]
+    texts += [items[2] + items[-1], items[-1] + items[2]]
+    spelt, questions = list(map(" ".join, texts)), {"q": list(map(" ".join, items))}
+
+    def first_match(text, min_words):
+        sought = [item[at : at + 13] for item in items for at in range(max(len(item) - 12, 1))]
+        runs = [" ".join(run) for run in sought if len(run) >= min_words]
+        return min((run for run in runs if run in text), key=text.index, default=None)
+
+    for min_words, options in (8, {"short_items": "skip"}), (7, {"min_words": 7}):
+        matches = [first_match(text, min_words) for text in spelt]
+        wanted = [number for number, match in enumerate(matches) if not match]
+        dropped = f"seen{min_words}"
+        assert decontaminated(job, spelt, questions, dropped=dropped, **options) == wanted
+        assert values(dropped, "match") == list(filter(None, matches))
+    with pytest.raises(DataError, match="1 item.s. have no text of 8 words.*min_words"):
+        decontaminated(job, spelt, questions)
+
+
+def test_only_results_that_short_items_can_change_are_stale():
+    schema = pa.schema({"text": pa.string()})
+    options = [{}, {"ngram": 8}, {"min_words": 13}]
+    steps = [Decontaminate(**given) for given in options]
+    assert [step.bind(schema, schema).revision for step in steps] == [2, 1, 1]
 
 
 @pytest.mark.slow
