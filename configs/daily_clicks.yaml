@@ -10,10 +10,12 @@ steps:
   # The day and the week before it. The filter skips all other folders unread.
   - type: read_csv
     path: ${input}/impressions
+    require_partitions: {dt: "${day-7..day}"}
     schema: {view_id: string, user_id: string, item_id: string, ts: timestamp, price: float32}
   - {type: filter, name: views, where: "dt BETWEEN ${day-7} AND ${day}"}
   - type: read_csv
     path: ${input}/clicks
+    require_partitions: {dt: "${day-7..day}"}
     schema: {view_id: string, ts: timestamp}
   - {type: filter, where: "dt BETWEEN ${day-7} AND ${day}"}
   - {type: select, name: clicks_so_far, columns: [view_id, ts]}

@@ -26,6 +26,10 @@ from recordmill.io_connectors.datasets import hive, hub_folders
 from recordmill.io_connectors.datasets.dependencies import real_names
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
+from recordmill.io_connectors.datasets.required_partitions import (
+    PartitionValues,
+    require_partitions,
+)
 from recordmill.io_connectors.datasets.row_index import Records, fail_their_sums
 from recordmill.io_connectors.storage import compression as codecs
 from recordmill.io_connectors.storage.compression import Codec, Compression
@@ -112,6 +116,12 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
     """Also keep there the start of each, with all its columns. It is published with the dataset."""
     split_bytes: pydantic.PositiveInt | None = None
     """How much input one task reads. By default 32 MiB, or more above 1.2 TiB of input."""
+    # It changes no row, so it is kept out of fingerprints.
+    require_partitions: dict[str, PartitionValues] | None = pydantic.Field(
+        default=None, exclude=True
+    )
+    """Partition key to the values that must have a file, such as `{dt: "${day-7..day}"}`. Those
+    before the input's first may be missing."""
 
     _share: tuple[int, int] = (0, 1)
     _skipped: frozenset[str] = frozenset()
@@ -172,6 +182,9 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         if self._listing:
             return self._listing
         listing = list_inputs(self.path, self._outputs, self._skips)
+        if self.require_partitions:
+            root = storage.display(self.path[0])
+            require_partitions(self.require_partitions, listing.files, root)
         files, manifest = self._own_share(self._data_files(listing.files)), listing.manifest
         same_format = manifest if manifest and manifest.format == self.format else None
         return Listing(

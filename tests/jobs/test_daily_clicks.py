@@ -132,3 +132,14 @@ def test_a_broken_day_is_not_published(job):
     with pytest.raises(DataError, match="'label' has a mean of 0, below.*'price' has a drift of 1"):
         one_day(DAYS[1], continued=True)
     assert contents("out") == before
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("log", ["impressions", "clicks"])
+def test_a_missing_day_stops_the_days_whose_week_it_is_in(job, log):
+    shutil.rmtree(click_logs(Path("logs"), 11) / f"{log}/dt={DAYS[1]}")
+    for day in DAYS[1], DAYS[4], DAYS[8]:
+        with pytest.raises(DataError, match=f"{log}: there is no file in dt={DAYS[1]},"):
+            one_day(day)
+    assert not Path("out/train").exists()
+    assert one_day(DAYS[9]).status == "written"

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import recordmill
-from recordmill import DataError
+from recordmill import ConfigError, DataError
 from recordmill.io_connectors import CsvSource, JsonlSource, ParquetSink, ParquetSource
 from tests.support.helpers import read_table, write_table
 
@@ -85,3 +85,35 @@ def test_an_incremental_dataset_keeps_a_partition_columns_type(job, days, wanted
         job.csv(f"in/day={day}/a.csv", id=[1])
         recordmill.run({"incremental": True, "steps": steps})
     assert recordmill.open_dataset("out").to_arrow()["day"].to_pylist() == wanted
+
+
+@pytest.mark.parametrize(
+    ("required", "missing"),
+    [
+        ([7, 8, 9], None),
+        ("09", None),
+        ([9, 10, 11], "hour=10,"),
+        ([11, 12, 13], "hour=12, hour=13,"),
+        ([6, 7], "hour=6, hour=7,"),
+        (list(range(12, 24)), "hour=21 and 2 more,"),
+    ],
+)
+def test_required_partitions_may_be_missing_only_before_the_first(tmp_path, required, missing):
+    tree(tmp_path, "hour=08", "hour=09", "hour=11")
+    (tmp_path / "hour=10").mkdir()
+    source = ParquetSource(path=str(tmp_path), require_partitions={"hour": required})
+    if missing:
+        with pytest.raises(DataError, match=missing):
+            source.plan()
+    else:
+        assert read_table(source)["hour"].to_pylist() == [8, 9, 11]
+        assert len(read_table(source.share(1, 3))) == 1
+    assert source.model_dump() == ParquetSource(path=str(tmp_path)).model_dump()
+
+
+@pytest.mark.parametrize(
+    ("required", "message"), [({"hours": 8}, "Did you mean 'hour'"), ({"hour": []}, "a list")]
+)
+def test_required_partitions_that_make_no_sense(tmp_path, required, message):
+    with pytest.raises(ConfigError, match=message):
+        ParquetSource(path=str(tree(tmp_path, "hour=8")), require_partitions=required).plan()
