@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow.compute as pc
 
-from recordmill.engine.compute import distributions
-from recordmill.pipelines.report.profile import ColumnProfile, Sample
+from recordmill.pipelines.report.profile import Sample
 
 _BINS = 30
 _TOP_VALUES = 8
@@ -56,17 +55,3 @@ def top_values(samples: Sequence[Sample]) -> list[tuple[str, list[float]]]:
         (value, [by_value[value] for by_value in shares])
         for value, _ in overall.most_common(_TOP_VALUES)
     ]
-
-
-def distance(columns: Sequence[ColumnProfile | None], rows: Sequence[int]) -> float:
-    """From 0 to 1: the largest share of rows that two of the datasets place differently."""
-    present = [(column, count) for column, count in zip(columns, rows, strict=True) if column]
-    if len(present) < len(columns) or len({column.kind for column, _ in present}) > 1:
-        return 1.0
-    return distributions.distance([_distribution(*pair) for pair in present])
-
-
-def _distribution(column: ColumnProfile, rows: int) -> distributions.Distribution:
-    samples = {part: getattr(column, part) for part in ("numbers", "texts", "lengths")}
-    measures = {part: sample.values for part, sample in samples.items() if sample.seen}
-    return distributions.Distribution.of_measures(rows, column.nulls, measures)

@@ -12,17 +12,28 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill import resources
+from recordmill.errors import ConfigError
+from recordmill.pipelines.audit.checks import Roles, audit
+from recordmill.pipelines.audit.dataset import Dataset
 from recordmill.pipelines.report import charts, compare
+from recordmill.pipelines.report.drift import drift_of
 from recordmill.pipelines.report.profile import ColumnProfile, Profile, profile_of
 
 _MOST_DIFFERENT = 8
 
 
-def render(paths: Sequence[str]) -> str:
+def render(paths: Sequence[str], roles: Roles | None = None) -> str:
+    """The first dataset is the training set, against which the others are audited."""
+    roles, leaks = roles or Roles(), None
+    if paths[1:]:
+        leaks = audit(Dataset(paths[0]), [Dataset(path) for path in paths[1:]], roles)
+    elif roles.checks:
+        raise ConfigError("--key, --time, --label and --text compare datasets. Give two or more.")
     profiles = [profile_of(path) for path in paths]
     names = dict.fromkeys(name for profile in profiles for name in profile.columns)
     columns = [_column(number, name, profiles) for number, name in enumerate(names)]
-    different = sorted(columns, key=lambda column: -column["distance"])[:_MOST_DIFFERENT]
+    drifting = (column for column in columns if column["drift"].distance > 0)
+    different = sorted(drifting, key=lambda c: (c["drift"].is_noise, -c["drift"].distance))
     source = importlib.resources.files(__package__).joinpath("page.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
     environment.filters["commas"] = "{:,}".format
@@ -39,8 +50,9 @@ def render(paths: Sequence[str]) -> str:
             }
             for number, (label, profile) in enumerate(zip(_labels(profiles), profiles, strict=True))
         ],
+        leaks=leaks,
         columns=columns,
-        different=[column for column in different if column["distance"] > 0],
+        different=different[:_MOST_DIFFERENT],
         sample_size=resources.sizes().profiled_values,
     )
 
@@ -75,7 +87,7 @@ def _column(number: int, name: str, profiles: Sequence[Profile]) -> dict[str, An
     return {
         "id": f"column-{number}",
         "name": name,
-        "distance": compare.distance(profiled, [profile.rows for profile in profiles]),
+        "drift": drift_of(profiled, [profile.rows for profile in profiles]),
         "facts": [
             column and _facts(column, p.rows) for column, p in zip(profiled, profiles, strict=True)
         ],

@@ -73,6 +73,22 @@ def test_the_page_as_parsed(job, pages):
     assert page.texts("summary") == ["Rejects: 1 in x"] and not page.texts("b")
 
 
+@pytest.mark.slow
+def test_the_page_shows_the_findings_of_audit_as_text(job):
+    texts = [f"{SCRIPT} text number {number} of these" for number in range(20)]
+    job.parquet("<b>train.parquet", **{NAME: texts})
+    job.parquet("test.parquet", **{NAME: texts[:2]})
+    words = "<b>train.parquet", "test.parquet", "--key", NAME, "--text", NAME
+    assert in_process.run("report", *words, "-o", "page.html")[0] == 0
+    page, lines = Page(job.folder / "page.html"), in_process.run("audit", *words)[1].splitlines()
+    assert page.texts("finding") == [line for line in lines[:-1] if not line.startswith(" ")]
+    assert page.texts("example") == [line.strip() for line in lines if line.startswith(" ")]
+    assert page.texts("verdict") == lines[-1:] and lines[-1].startswith("3 finding")
+    assert not page.texts("script") + page.texts("b") + page.texts("much")
+    assert not any("onerror" in attributes for _, attributes, _ in page.elements)
+    assert in_process.run("report", "test.parquet", "--key", NAME, "-o", "page.html")[0] == 2
+
+
 @pytest.mark.judged
 def test_the_page_in_a_browser(job, pages):
     from playwright.sync_api import sync_playwright
