@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from recordmill.cli import audit
 from recordmill.errors import ConfigError
 from recordmill.version import VERSION
 
@@ -271,18 +272,26 @@ def verify(path: PathArgument, source_format: From = None, options: ReadOptions 
     print(f"ok: {checks.verify(absolute(path), source):,} rows")
 
 
+app.command()(audit.audit)
+
+
 @app.command()
 def report(
     paths: Annotated[list[str], typer.Argument(help="Datasets to show side by side.")],
     output: Annotated[str, typer.Option("--output", "-o", help="The HTML file to write.")],
+    key: audit.Key = None,
+    time: audit.Time = None,
+    label: audit.Label = None,
+    text: audit.Text = None,
 ) -> None:
     """Write one self-contained HTML page of statistics."""
     from recordmill.cli import own_files
     from recordmill.io_connectors import storage
+    from recordmill.pipelines.audit.checks import Roles
     from recordmill.pipelines.report.page import render
 
     own_files.require_report_or_nothing(output)
-    own_files.save(output, render(paths).encode())
+    own_files.save(output, render(paths, Roles(key or (), time, label, text)).encode())
     print(f"written: {storage.display(output)}")
 
 
