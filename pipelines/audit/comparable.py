@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordmill.batches import list_items, map_entries, with_values
+from recordmill.batches import list_items, map_entries, value_offsets, with_values
 from recordmill.engine.compute.fields import FieldPath
 from recordmill.engine.compute.hashing import key_hash
 from recordmill.randomness import Hashes
@@ -88,6 +88,10 @@ def conformed(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def value_hashes(values: pa.Array, kind: pa.DataType) -> Hashes:
-    hashes = key_hash([conformed(values, kind)], len(values))
-    hashes[values.is_null().to_numpy(zero_copy_only=False)] = NULL_HASH
+    """NaN and the empty text count as null, since pandas and CSV do not tell them apart."""
+    values = conformed(values, kind)
+    hashes = key_hash([values], len(values))
+    hashes[np.asarray(values.is_null(nan_is_null=True))] = NULL_HASH
+    if kind in (pa.string(), pa.binary()):
+        hashes[np.diff(value_offsets(values)) == 0] = NULL_HASH
     return hashes

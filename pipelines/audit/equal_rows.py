@@ -16,6 +16,8 @@ from recordmill.pipelines.audit.rarity import Rarity, exceeds_chance, least_surp
 from recordmill.pipelines.audit.sampling import RowSample
 from recordmill.randomness import Hashes, scramble
 
+_FEWEST_COPIED_ROWS = 3
+
 
 def equal_rows(
     train: Dataset, other: Dataset, columns: Sequence[SharedColumn]
@@ -23,7 +25,9 @@ def equal_rows(
     paths = [column.other for column in columns]
     overlap = overlap_of(_hashed_rows(train, other, columns, other.rows))
     rows, pairs = overlap.marked_rows, overlap.marked_pairs
-    if exceeds_chance(overlap.twins, overlap.parted_twins, train.rows, other.rows):
+    # A handful of rows is too few for statistics, but not for being a plain copy.
+    is_copy = overlap.values == other.rows >= _FEWEST_COPIED_ROWS and not overlap.repeated_in_train
+    if is_copy or exceeds_chance(overlap.twins, overlap.parted_twins, train.rows, other.rows):
         rows, pairs = overlap.rows, overlap.pairs
     if rows:
         values = other.shown([row for row, _ in pairs], paths)
@@ -42,8 +46,8 @@ def equal_rows(
     if common := overlap.rows - rows:
         yield Note(
             other.name,
-            f"{share(common, other.rows)} equal a row of {train.name} in values so common that "
-            "chance explains it.",
+            f"{share(common, other.rows)} equal a row of {train.name}, as rows of such values "
+            "may by chance.",
         )
 
 

@@ -32,6 +32,7 @@ SELECT coalesce(sum(in_other) FILTER (is_shared), 0)::BIGINT AS "rows",
     coalesce(sum(in_other) FILTER (is_shared AND is_marked), 0)::BIGINT AS marked_rows,
     count(*) FILTER (in_train + in_other = 2) AS twins,
     count(*) FILTER (in_train = 1 AND in_other = 1) AS parted_twins,
+    count(*) FILTER (in_train > 1) AS repeated_in_train,
     coalesce(min_by([other_row, train_row], other_row, {EXAMPLES}) FILTER (is_shared), []) AS pairs,
     coalesce(
         min_by([other_row, train_row], other_row, {EXAMPLES}) FILTER (is_shared AND is_marked), []
@@ -51,6 +52,7 @@ class Overlap:
     """The hashes that occur exactly twice in both together."""
     parted_twins: int
     """Those that occur once in each."""
+    repeated_in_train: int
     pairs: list[list[int]]
     """The first few shared hashes, each as its first row there and in the training set."""
     marked_pairs: list[list[int]]

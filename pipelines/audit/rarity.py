@@ -20,9 +20,9 @@ from recordmill.schema import is_list
 _MOST_COLUMNS = 64
 _FEW_VALUES = 32
 _LONG_TEXT_BYTES, _LONG_LIST_ITEMS = 32, 16
-_FALSE_ALARM = 1e-4
+_FALSE_ALARM = 1e-3
 # These fill gaps, often in many columns at once. Zero and empty hash alike in every type.
-_BLANKS = np.array([NULL_HASH, *(key_hash([pa.array([v])], 1)[0] for v in (0, "", math.nan))])
+_BLANKS = np.array([NULL_HASH, *(key_hash([pa.array([v])], 1)[0] for v in (0, ""))])
 
 
 @dataclass(frozen=True)

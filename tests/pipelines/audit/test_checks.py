@@ -117,7 +117,7 @@ HONEST = {
 def test_rows_that_are_equal_by_chance_are_no_finding(kind, rows):
     result = audited(*split(HONEST[kind](np.random.default_rng(0), rows), rows // 5))
     assert not result.findings
-    assert rows == 200 or "chance explains it" in result.notes[0].message
+    assert rows == 200 or "may by chance" in result.notes[0].message
 
 
 def test_one_copy_of_a_rare_row_is_a_finding():
@@ -144,6 +144,13 @@ def test_oversampling_before_a_random_split_is_a_finding():
 def test_more_common_rows_than_chance_gives_are_a_finding():
     table = pa.table(HONEST["sparse values"](np.random.default_rng(0), 1000))
     assert counts(audited(table[:850], table[750:]))["equal_rows"] >= 100
+
+
+def test_a_small_copy_is_a_finding_whatever_stands_for_null():
+    train = {"name": ["a", "", "c"], "size": [1.0, 2.0, float("nan")]}
+    assert counts(audited(train, {"size": [1, 2, None], "name": ["a", None, "c"]})) == {
+        "equal_rows": 3
+    }
 
 
 DAY = datetime.datetime(2026, 1, 2, tzinfo=datetime.UTC)
