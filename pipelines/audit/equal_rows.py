@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pyarrow as pa
 
+from recordmill.pipelines.audit.buckets import Records
 from recordmill.pipelines.audit.comparable import SharedColumn, value_hashes
 from recordmill.pipelines.audit.dataset import Dataset
 from recordmill.pipelines.audit.findings import Example, Finding, Note, share
@@ -53,7 +54,7 @@ def equal_rows(
 
 def _hashed_rows(
     train: Dataset, other: Dataset, columns: Sequence[SharedColumn], other_rows: int
-) -> Iterator[pa.RecordBatch]:
+) -> Iterator[Records]:
     """The rows of both. Those of `other` are marked if chance would not put them in `train`."""
 
     def hashes_of(values: Sequence[pa.Array]) -> tuple[Hashes, Hashes]:

@@ -1,7 +1,8 @@
-"""Which hashes two datasets share. DuckDB groups them, on disk if they outgrow its memory."""
+"""Which hashes two datasets share."""
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -14,9 +15,11 @@ from numpy.typing import NDArray
 from recordmill import resources
 from recordmill.engine.sql import duck
 from recordmill.errors import StorageError
+from recordmill.pipelines.audit.buckets import Records, by_hash
 from recordmill.pipelines.audit.findings import EXAMPLES
 from recordmill.randomness import Hashes
 
+_RECORD = np.dtype([("is_train", "?"), ("number", "i8"), ("hash", "u8"), ("is_marked", "?")])
 _HASHED = pa.schema(
     {"is_train": pa.bool_(), "number": pa.int64(), "hash": pa.uint64(), "is_marked": pa.bool_()}
 )
@@ -60,14 +63,27 @@ class Overlap:
 
 def hashed(
     is_train: bool, numbers: NDArray[np.int64], hashes: Hashes, marks: Any = False
-) -> pa.RecordBatch:
-    sides, marks = np.full(len(numbers), is_train), np.full(len(numbers), marks)
-    return pa.record_batch([sides, numbers, hashes, marks], schema=_HASHED)
+) -> Records:
+    records = np.empty(len(numbers), _RECORD)
+    for name, values in zip(_HASHED.names, (is_train, numbers, hashes, marks), strict=True):
+        records[name] = values
+    return records
 
 
-def overlap_of(batches: Iterable[pa.RecordBatch]) -> Overlap:
-    """The batches come from `hashed`."""
-    return Overlap(**summary_row(_SQL, _HASHED, batches))
+def overlap_of(blocks: Iterable[Records]) -> Overlap:
+    """The blocks come from `hashed`."""
+    # In one query over all rows, DuckDB's memory would grow with them despite its limit.
+    parts = [summary_row(_SQL, _HASHED, map(_as_batch, part)) for part in by_hash(blocks, _RECORD)]
+    totals: dict[str, Any] = {}
+    for name in parts[0]:
+        values = [part[name] for part in parts]
+        is_list = isinstance(values[0], list)
+        totals[name] = sorted(itertools.chain(*values))[:EXAMPLES] if is_list else sum(values)
+    return Overlap(**totals)
+
+
+def _as_batch(records: Records) -> pa.RecordBatch:
+    return pa.record_batch([records[name].copy() for name in _HASHED.names], schema=_HASHED)
 
 
 def summary_row(sql: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> dict[str, Any]:

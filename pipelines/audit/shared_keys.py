@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from recordmill.engine.compute.hashing import key_hash
+from recordmill.pipelines.audit.buckets import Records
 from recordmill.pipelines.audit.comparable import SharedColumn, conformed
 from recordmill.pipelines.audit.dataset import Dataset
 from recordmill.pipelines.audit.findings import Example, Finding, Note, share
@@ -20,7 +20,7 @@ def shared_keys(
     paths = [column.other for column in key]
     keyless = 0
 
-    def hashed_keys() -> Iterator[pa.RecordBatch]:
+    def hashed_keys() -> Iterator[Records]:
         nonlocal keyless
         for dataset, fields in (train, [column.train for column in key]), (other, paths):
             for numbers, values in dataset.read(fields):

@@ -141,6 +141,16 @@ def test_oversampling_before_a_random_split_is_a_finding():
     assert counts(audited(*split(table.take(rows), 300))) == {"equal_rows": copies}
 
 
+def test_rows_that_are_divided_on_disk_give_the_same_findings(resize):
+    draw = np.random.default_rng(0)
+    table = pa.table({"user": draw.integers(900, size=600), "text": list(map(prose, range(600)))})
+    in_memory = audited(table[:400], table[300:], key=["user"])
+    resize(batch=4096, partition=3000, buckets=7)
+    on_disk = audited(table[:400], table[300:], key=["user"])
+    assert counts(on_disk) == counts(in_memory) and counts(on_disk)["equal_rows"] == 100
+    assert [f.examples for f in on_disk.findings] == [f.examples for f in in_memory.findings]
+
+
 def test_more_common_rows_than_chance_gives_are_a_finding():
     table = pa.table(HONEST["sparse values"](np.random.default_rng(0), 1000))
     assert counts(audited(table[:850], table[750:]))["equal_rows"] >= 100
