@@ -90,8 +90,15 @@ def conformed(values: pa.Array, kind: pa.DataType) -> pa.Array:
 def value_hashes(values: pa.Array, kind: pa.DataType) -> Hashes:
     """NaN and the empty text count as null, since pandas and CSV do not tell them apart."""
     values = conformed(values, kind)
-    hashes = key_hash([values], len(values))
+    hashes = key_hash([_rounded(values) if kind == pa.float64() else values], len(values))
     hashes[np.asarray(values.is_null(nan_is_null=True))] = NULL_HASH
     if kind in (pa.string(), pa.binary()):
         hashes[np.diff(value_offsets(values)) == 0] = NULL_HASH
     return hashes
+
+
+def _rounded(floats: pa.Array) -> pa.Array:
+    """Fractions without their last 8 bits, on which parsers of the same digits may disagree."""
+    numbers = np.asarray(floats.fill_null(0))
+    rounded = ((numbers.view(np.uint64) + np.uint64(128)) & ~np.uint64(255)).view(np.float64)
+    return pa.array(np.where(numbers == np.floor(numbers), numbers, rounded))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import dataclasses
+import gc
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,7 +17,7 @@ from recordmill.engine.compute.keys import shown_value
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.detect import open_source
-from recordmill.io_connectors.in_process import read_all, settle
+from recordmill.io_connectors.in_process import settle
 from recordmill.io_connectors.inspection import Notes
 from recordmill.io_connectors.tables.secrets import without
 
@@ -69,15 +69,20 @@ class Dataset:
         wanted = set(self.schema.names if self._source.reject_budget else columns_of(paths))
         schema = pa.schema([f for f in self.schema if f.name in wanted], self.schema.metadata)
         notes, size, rows = Notes(self._source), resources.sizes().batch, 0
-        batches = read_all(self._source, dataclasses.replace(self._plan, schema=schema), notes)
         step = max(size // _WORKING_BYTES_PER_ROW, 1)
-        for batch in coalesce(batches, resources.sizes().small_batch):
+        for batch in coalesce(self._batches(schema, notes), resources.sizes().small_batch):
             for piece in (batch.slice(start, step) for start in range(0, batch.num_rows, step)):
                 numbers = np.arange(rows + 1, rows + 1 + piece.num_rows)
                 yield numbers, [path.values(piece) for path in paths]
                 rows += piece.num_rows
         self._rows = rows
         self.warnings = list(dict.fromkeys([*self.warnings, *notes.messages]))
+
+    def _batches(self, schema: pa.Schema, notes: Notes) -> Iterator[pa.RecordBatch]:
+        for split in self._plan.splits:
+            yield from self._source.read(split, schema, notes)
+            # Each split leaves a Parquet footer in a reference cycle, which may hold megabytes.
+            gc.collect(1)
 
     def shown(self, rows: Sequence[int], paths: Sequence[FieldPath]) -> list[dict[str, str]]:
         """The first few of these fields in a few rows, for examples."""

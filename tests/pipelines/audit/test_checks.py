@@ -163,6 +163,12 @@ def test_a_small_copy_is_a_finding_whatever_stands_for_null():
     }
 
 
+def test_the_last_bit_of_a_fraction_does_not_hide_a_copy():
+    train, copy = [-87.721559063, 0.5, 2.0**52], [-87.72155906299999, 0.5, 2.0**52]
+    assert counts(audited({"x": train}, {"x": copy})) == {"equal_rows": 3}
+    assert not audited({"x": train}, {"x": [*copy[:2], 2.0**52 + 1]}).findings
+
+
 DAY = datetime.datetime(2026, 1, 2, tzinfo=datetime.UTC)
 
 
