@@ -25,23 +25,16 @@ steps:
     name: parts
     fractions: {train: 0.9, eval: 0.1}
 
-  # Fitted on train alone, so that nothing leaks from eval.
+  # Each step from here on applies to both parts. This one is fitted on train alone.
   - type: vocabulary
-    input: parts.train
     fit_on: parts.train
     columns: C1..C26
     min_count: ${min_count}
     path: ${output}/vocabulary.json
   - type: assign_shards
+    only: train
     num_shards: ${shards}
     shuffle: true
   - type: write_tfrecord
-    path: ${output}/train
+    path: ${output}
     serve_from: read_csv
-
-  # With no `fit_on`, this applies the ids that train was given.
-  - type: vocabulary
-    input: parts.eval
-    path: ${output}/vocabulary.json
-  - type: write_tfrecord
-    path: ${output}/eval

@@ -18,8 +18,4 @@ steps:
     key: ${user}
     fractions: {train: 0.9, eval: 0.1}
   - type: write_tfrecord
-    input: split.train
-    path: ${output}/train
-  - type: write_tfrecord
-    input: split.eval
-    path: ${output}/eval
+    path: ${output}

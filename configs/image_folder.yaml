@@ -31,20 +31,14 @@ steps:
 
   # Ids follow the sorted class names. A class that train lacks fails the run.
   - type: vocabulary
-    input: parts.train
     fit_on: parts.train
     columns: label
     order: value
     unknown: error
     path: ${output}/labels.json
   - type: assign_shards
+    only: train
     bytes_per_shard: ${shard_size}
     shuffle: true
   - type: write_tfrecord
-    path: ${output}/train
-
-  - {type: vocabulary, input: parts.eval, path: "${output}/labels.json"}
-  - {type: write_tfrecord, path: "${output}/eval"}
-
-  - {type: vocabulary, input: parts.test, path: "${output}/labels.json"}
-  - {type: write_tfrecord, path: "${output}/test"}
+    path: ${output}

@@ -29,7 +29,7 @@ steps:
     time: timestamp
     columns:
       history: {value: "list(movie_id)", last: "${history}"}
-  # Before the split, so that no movie that a user rates later becomes their negative.
+  # No movie that a user rates, earlier or later, becomes their negative.
   - type: negatives
     column: movie_id
     count: ${negatives}
@@ -45,20 +45,13 @@ steps:
 
   # A movie has one id wherever it stands. Id 0 is for padding, and 1 for unknown movies.
   - type: vocabulary
-    input: parts.train
     fit_on: parts.train
     shared: {item: [movie_id, history, negatives]}
     reserved: 1
     path: ${output}/vocabulary.json
-  - {type: assign_shards, num_shards: "${shards}", shuffle: true}
+  - {type: assign_shards, only: train, num_shards: "${shards}", shuffle: true}
   # `serve_from` stores the encoding with the dataset, for recordmill.load_transform.
   - type: write_tfrecord
-    path: ${output}/train
+    path: ${output}
     serve_from: parts
     label: [rating, negatives]
-
-  # With no `fit_on`, these apply the ids that train was given.
-  - {type: vocabulary, input: parts.eval, path: "${output}/vocabulary.json"}
-  - {type: write_tfrecord, path: "${output}/eval"}
-  - {type: vocabulary, input: parts.test, path: "${output}/vocabulary.json"}
-  - {type: write_tfrecord, path: "${output}/test"}

@@ -13,7 +13,7 @@ params:
   max_repeats: 0     # How often a document may come again.
   length: 2048       # Tokens in a row.
   shard_size: 1GB    # The size of a file.
-  short_items: error  # With skip, test items of under 13 words are not looked for.
+  short_items: error  # With skip, test items of under 8 words are not looked for.
   max_bad_rows: 0    # How many bad rows to set aside before failing.
   seed: 0            # Decides which documents are drawn, and their order.
 seed: ${seed}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator
 
 from rich.filesize import decimal
@@ -111,10 +110,8 @@ def _origin(analysis: Analysis, name: str, origin: Origin) -> str:
         parts = [f"{s.node.label}.{part}" for s in splits for part in sorted(s.parts_in(fit.rows))]
         rows = ", ".join(parts) or analysis.plan.node(fit.step).inputs[1]
         facts.append(f"{label(fit.step)} fitted on {rows}")
-    if length := origin.ahead.length:
-        facts.append(
-            f"looks ahead {'with no bound' if math.isinf(length) else f'by {origin.ahead}'}"
-        )
+    if origin.ahead.length:
+        facts.append(f"looks ahead {origin.ahead.described}")
     if origin.unvouched_by:
         facts.append(
             f"not vouched for, since '{label(origin.unvouched_by)}' relates rows by your code"

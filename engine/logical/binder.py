@@ -15,7 +15,7 @@ from recordmill.engine.logical.bound_step import BoundStep
 from recordmill.engine.logical.fingerprints import data_versions, source_options
 from recordmill.engine.logical.pipeline import Node, Pipeline, above
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan, SourceScan
-from recordmill.engine.logical.rules.place_fits import raised_fit
+from recordmill.engine.logical.rules.place_fits import raised_fit, with_learnt_columns
 from recordmill.engine.logical.step import Step
 from recordmill.schema import match_columns
 from recordmill.sink_protocols import StoresTokenIds, check_rows
@@ -43,6 +43,7 @@ class Binder:
     def _step(self, node: Node, nodes: Mapping[str, LogicalNode]) -> LogicalNode:
         # First, since a missing file is better told by the option that names it.
         fingerprint = node.fingerprint
+        node = with_learnt_columns(node, nodes) if node.fit_on else node
         bound = self._bind(node.spec, _schemas(node, nodes)[: len(node.own_inputs)])
         if node.fit_on or node.fits_by_default:
             rows = raised_fit(node, bound, nodes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol
@@ -41,6 +42,10 @@ class Span(NamedTuple):
     length: float = 0
     """Microseconds or, if times are plain numbers, in their unit. Infinite for no bound."""
     has_unit: bool = False
+
+    @property
+    def described(self) -> str:
+        return "with no bound" if math.isinf(self.length) else f"by {self}"
 
     def __str__(self) -> str:
         """As a config would give it."""

@@ -68,6 +68,10 @@ class Fit(Step):
         """JSON values that are equal for steps which make the same fit of the same rows."""
 
     @abc.abstractmethod
+    def can_learn_from(self, given: pa.Schema, rows: pa.Schema) -> bool:
+        """Whether `rows` have the columns that it needs in order to change those `given`."""
+
+    @abc.abstractmethod
     def fitting(self) -> Fit:
         """The step for two inputs."""
 

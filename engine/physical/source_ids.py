@@ -16,7 +16,7 @@ from recordmill.engine.logical.pipeline import Port
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
 from recordmill.engine.logical.plan_nodes import Parts
 from recordmill.engine.physical.builder import PlanBuilder
-from recordmill.engine.runtime.metrics import ADDED, Metrics
+from recordmill.engine.runtime.metrics import ADDED, FILTERED, Metrics
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError, DataError
 
@@ -39,8 +39,10 @@ class SourceIds:
         if not (is_passed_on or node.rows.draws_by_source_row):
             return _without(rows) if has_column else rows
         if node.rows.ids == "new" and below and isinstance(below.spec, Parts):
-            check = _AddsNoRows(node.name, _refusal(node, below))
-            rows.context.collected.checks[f"{node.name} adds no rows"] = check
+            has_siblings = rows.context.analysis.facts[node.inputs[0]].multiplied_by
+            changes = (ADDED, FILTERED) if has_siblings else (ADDED,)
+            check = _KeepsCount(node.name, changes, _refusal(node, below))
+            rows.context.collected.checks[f"{node.name} keeps count"] = check
         if has_column or node.rows.ids != "derived":
             return rows
         schema = rows.schema.insert(0, SOURCE_ID)
@@ -75,7 +77,7 @@ def _visible_columns(rows: Batch, _: TaskContext) -> Batch:
 
 def _refusal(node: LogicalNode, split: LogicalNode) -> str:
     reason = (
-        f"'{node.label}' gave more rows than it got, and '{split.label}' cannot tell which come "
+        f"'{node.label}' changed the number of rows, and '{split.label}' cannot tell which come "
         f"from one row, so it would part them. Move '{split.label}' above '{node.label}', or give "
         "it the `key` that such rows share."
     )
@@ -87,10 +89,11 @@ def _refusal(node: LogicalNode, split: LogicalNode) -> str:
 
 
 @dataclass(frozen=True)
-class _AddsNoRows:
+class _KeepsCount:
     label: str
+    changes: tuple[str, ...]
     refusal: str
 
     def __call__(self, metrics: Metrics) -> None:
-        if self.refusal and metrics.counts[self.label, ADDED]:
+        if self.refusal and any(metrics.counts[self.label, kind] for kind in self.changes):
             raise DataError(self.refusal)

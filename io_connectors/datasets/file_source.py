@@ -118,6 +118,8 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
     """How many unreadable rows may go to `_rejects/` before the run fails."""
     bad_row_content: bool = False
     """Also keep there the start of each, with all its columns. It is published with the dataset."""
+    split: str | None = None
+    """Of a folder with several splits, as on the Hugging Face Hub: the one to read."""
     split_bytes: pydantic.PositiveInt | None = None
     """How much input one task reads. By default 32 MiB, or more above 1.2 TiB of input."""
     # It changes no row, so it is kept out of fingerprints.
@@ -189,7 +191,9 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         if self.require_partitions:
             root = storage.display(self.path[0])
             require_partitions(self.require_partitions, listing.files, root)
-        files, manifest = self._own_share(self._data_files(listing.files)), listing.manifest
+        files, manifest = self._data_files(listing.files), listing.manifest
+        files = hub_folders.of_split(files, self.path, self.split) if self.split else files
+        files = self._own_share(files)
         same_format = manifest if manifest and manifest.format == self.format else None
         return Listing(
             files, same_format, listing.partition_types | self._declared_partitions(listing)
@@ -308,7 +312,7 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
 
     def plan(self) -> SourcePlan:
         listing = self.list_files()
-        if self.format != "files":
+        if self.format != "files" and not self.split:
             hub_folders.require_one_split(listing.files, self.path)
         inputs = {file.name: file.version for file in listing.files}
         try:

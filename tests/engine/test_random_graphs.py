@@ -1,5 +1,6 @@
 """Random graphs of steps give what the plain model gives, whatever the sizes and workers."""
 
+import itertools
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -10,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill import Context
+from recordmill.engine.logical.leaks.refusals import Leak
 from recordmill.engine.physical.assigned_shards import AssignedShards
 from recordmill.io_connectors import CsvSource
 from recordmill.io_connectors.in_process import settle
@@ -108,16 +110,13 @@ def graphs(draw):
 def read_by_model(source):
     plan, rows = settle(source), []
     files = list(plan.inputs)
-    for ordinal, split in enumerate(plan.splits):
-        own = pa.Table.from_batches(source.read(split, plan.schema, Context()), plan.schema)
-        rows += [
-            model.Row(
-                **row,
-                identity=(salt("position", ordinal) + n) % 2**64,
-                file=files.index(split.file),
-            )
-            for n, row in enumerate(own.to_pylist())
-        ]
+    for _, splits in itertools.groupby(plan.splits, lambda split: split.file):
+        for number, split in enumerate(splits):
+            own = pa.Table.from_batches(source.read(split, plan.schema, Context()), plan.schema)
+            first = salt(f"file {Path(split.file).name}", number)
+            for n, row in enumerate(own.to_pylist()):
+                identity, file = (first + n) % 2**64, files.index(split.file)
+                rows.append(model.Row(**row, identity=identity, file=file, source=identity))
     return model.Table(rows)
 
 
@@ -148,9 +147,10 @@ def ports_to_write(steps, more):
 )
 def test_every_output_equals_the_model(graph, files, split_bytes, limits, workers):
     steps, more = graph
-    # Most of these graphs undo some shuffle. Their rows are right all the same.
+    # Most of these graphs undo some shuffle, or leak. Their rows are right all the same.
     unrefused = mock.patch.object(AssignedShards, "require_kept")
-    with tempfile.TemporaryDirectory() as folder, limits.applied(), unrefused:
+    leaking = mock.patch.object(Leak, "refuse")
+    with tempfile.TemporaryDirectory() as folder, limits.applied(), unrefused, leaking:
         job = Workbench(Path(folder))
         for number, count in enumerate(files):
             ids = range(sum(files[:number]), sum(files[:number]) + count)

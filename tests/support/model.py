@@ -22,12 +22,18 @@ class Row(NamedTuple):
     x: int | None
     identity: int | None
     file: int
+    source: int | None = None
+    """The id of the row that it comes from, which decides a split by chance."""
 
 
 class Table(NamedTuple):
     rows: list[Row]
     draws: int = 0
-    splits: int = 0
+    splits: frozenset[tuple[str, ...]] = frozenset([()])
+    """For each way that rows take, what the splits on it went by."""
+
+    def splits_by(self, what):
+        return max(way.count(what) for way in self.splits)
 
     def having(self, rows):
         return self._replace(rows=list(rows))
@@ -68,9 +74,10 @@ def _split(step, table, seen):
         held = {own for ids in by_user.values() if len(ids) > 2 for own in ids[-2:]}
         in_a = [row.id not in held for row in table.rows]
     elif "key" in step:
-        in_a = uniform(table.user_hashes(salt("split", 0, table.splits))) < 0.5
+        in_a = uniform(table.user_hashes(salt("split", 0, table.splits_by("key")))) < 0.5
     elif table.foretold and "stratify" not in step:
-        in_a = [chance < 0.5 for chance in table.chances(salt("split", 0, table.draws))]
+        sources = table.having(row._replace(identity=row.source) for row in table.rows)
+        in_a = [one < 0.5 for one in sources.chances(salt("split", 0, table.splits_by("chance")))]
     else:
         chosen = set(seen("a"))
         in_a = [row.id in chosen for row in table.rows]
@@ -78,8 +85,10 @@ def _split(step, table, seen):
     if "stratify" in step:
         for user in {row.user for row in table.rows}:
             assert abs(sum(1 if a else -1 for row, a in pairs if row.user == user)) <= 1
+    by = "" if {"where", "last"} & set(step) else "key" if "key" in step else "chance"
+    splits = frozenset((*way, by) for way in table.splits)
     return {
-        part: Table([row for row, a in pairs if a == wanted], table.draws + 1, table.splits + 1)
+        part: Table([row for row, a in pairs if a == wanted], table.draws + 1, splits)
         for part, wanted in (("a", True), ("b", False))
     }
 
@@ -121,7 +130,9 @@ def _concat(step, *tables, seen):
         known = table.foretold
         new = table.scrambled(salt("concat", number)) if known else [None] * len(table.rows)
         rows += [row._replace(identity=own) for row, own in zip(table.rows, new, strict=True)]
-    return Table(rows, max(one.draws for one in tables), sum(one.splits for one in tables))
+    return Table(
+        rows, max(one.draws for one in tables), frozenset().union(*(one.splits for one in tables))
+    )
 
 
 def _deduplicate(step, table, seen):
@@ -136,7 +147,7 @@ def _group_by(step, table, seen):
     for row, identity in zip(table.rows, table.user_hashes(salt("group_by")).tolist(), strict=True):
         groups.setdefault(identity, []).append(row)
     return table.having(
-        rows[-1]._replace(x=len(rows), identity=identity)
+        rows[-1]._replace(x=len(rows), identity=identity, source=identity)
         for identity, rows in sorted(groups.items())
     )
 
@@ -146,7 +157,7 @@ def _join(step, left, right, seen):
     known = {row.x for row in right.rows} - {None}
     kept = [row for row in left.rows if (row.x in known) == (step["how"] == "semi")]
     assert sorted(seen()) == sorted(row.id for row in kept)
-    return Table(left.picked(seen()).rows, max(left.draws, right.draws), left.splits + right.splits)
+    return Table(left.picked(seen()).rows, max(left.draws, right.draws), left.splits)
 
 
 def _history(step, table, seen):

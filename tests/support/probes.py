@@ -38,3 +38,7 @@ def doubled_evens(batch):
 def with_group_size(batch):
     keys = batch["k"].to_pylist()
     return batch.append_column("size", pa.array(map(keys.count, keys), pa.int64()))
+
+
+def unchanged(batch):
+    return batch

@@ -120,6 +120,9 @@ class FittedStep(Fit):
     def recipe(self) -> Any:
         return [self._kind, self._fit_options(), self.columns, self.path]
 
+    def can_learn_from(self, given: pa.Schema, rows: pa.Schema) -> bool:
+        return all(find_field(rows, name) for name in self._learns_from(given, self._names(given)))
+
     def fitting(self) -> Fit:
         fitting = copy.copy(self)
         fitting._fitting = True
@@ -254,10 +257,7 @@ class FittedStep(Fit):
         """The header of the file to apply, unless this step fits."""
         if self._fits:
             return None
-        if self.path is None:
-            raise ConfigError(
-                "give `fit_on`, the step to learn from, or the `path` of a fitted file."
-            )
+        assert self.path is not None, "the planner gives it rows to fit on"
         if not storage.exists(self.path):
             reason = f"{storage.display(self.path)} does not exist. Give `fit_on` to make it."
             raise ConfigError(reason, key="path")

@@ -131,6 +131,8 @@ def _matched(
 ) -> Origin:
     own, other = inputs[0], inputs[match.input]
     if match.input == 0:
+        seen = inputs[len(node.own_inputs) :]
+        other = own.but(routes=own.routes.union(*(part.routes for part in seen)))
         # `delay` has been held against what the values look ahead.
         wait = span_to_wait(column, own)
         ahead = wait if match.delay is not None and match.delay.length < wait.length else Span()

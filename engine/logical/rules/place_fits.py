@@ -5,6 +5,8 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Iterator, Mapping, Sequence
 
+import pyarrow as pa
+
 from recordmill.engine.compute.hashing import digest
 from recordmill.engine.logical.bound_step import BoundStep
 from recordmill.engine.logical.pipeline import Node, Port
@@ -39,6 +41,18 @@ def lower_fits(given: Sequence[Node]) -> list[Node]:
         return _in_order(nodes)
     except graphlib.CycleError:
         return list(given)
+
+
+def with_learnt_columns(node: Node, above: Mapping[str, LogicalNode]) -> Node:
+    """Where a step on the way has dropped a column that it learns from, it learns above that."""
+    given, port = node.inputs
+
+    def schema(port: Port) -> pa.Schema:
+        return above[port.step].schemas[port.part]
+
+    while port != node.fit_on and not node.spec.can_learn_from(schema(given), schema(port)):
+        port = above[port.step].inputs[0]
+    return node.but(inputs=(given, port))
 
 
 def raised_fit(node: Node, bound: BoundStep, above: Mapping[str, LogicalNode]) -> Port:

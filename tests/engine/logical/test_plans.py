@@ -84,8 +84,9 @@ def test_target_encode_below_a_step_that_keeps_its_rows(job, between):
     assert below == direct
 
 
-def test_but_not_below_one_that_makes_new_rows(job):
+def test_but_not_where_some_of_its_rows_have_been_made_anew(job):
     reader = job.parquet(user=[1, 2], y=[0, 1], items=[[1], [2, 3]])
-    encode = {"type": "target_encode", "columns": "user", "target": "y", "fit_on": "read_parquet"}
+    items = {"type": "explode", "columns": "items"}
+    encode = {"type": "target_encode", "columns": "user", "target": "y", "fit_on": "explode"}
     with pytest.raises(ConfigError, match="makes new rows"):
-        planned(reader, {"type": "explode", "columns": "items"}, encode)
+        planned(reader, items, encode | {"input": "read_parquet"})

@@ -157,7 +157,7 @@ def test_fitting_in_the_beam_api(job):
 @pytest.mark.parametrize(
     ("step", "message"),
     [
-        ({"type": "scale", "columns": "x"}, "give `fit_on`"),
+        ({"type": "scale"}, "this key is required"),
         ({"type": "scale", "path": "none.json"}, "does not exist"),
         (fit("scale", "word"), "column 'word' is string"),
         (fit("bucketize", "x"), "num_buckets"),

@@ -89,12 +89,12 @@ def test_the_same_bytes_on_dask(job, dask):
         ({"target": "z"}, "no column 'z'"),
         ({"target": "city"}, "cannot also be"),
         ({"columns": "tags", "target": "city"}, "number or a bool"),
-        ({"input": "explode"}, "could leak"),
+        ({"fit_on": "explode"}, "could leak"),
     ],
 )
 def test_bad_options(job, change, message):
     step = ENCODE | {"input": "read_parquet", "fit_on": "read_parquet"} | change
-    above = [{"type": "explode", "columns": "tags"}] if "input" in change else []
+    above = [{"type": "explode", "columns": "tags"}] if "fit_on" in change else []
     with pytest.raises(ConfigError, match=message):
         job.through(job.parquet(**made_up(9)), *above, step)
 

@@ -9,7 +9,7 @@ import recordmill
 from recordmill import ConfigError, DataError
 from tests.support.events import SETTINGS, TABLES, by_id, run
 from tests.support.tiny_sizes import Limits
-from tests.support.workbench import contents
+from tests.support.workbench import contents, values
 
 EXPLODE = {"type": "explode"}
 
@@ -62,9 +62,10 @@ def test_fields_fixed_lengths_and_pruning(job):
 
 def test_every_item_has_its_own_chances_even_after_two_explosions(job):
     reader = job.parquet(id=[[list(range(40 * n, 40 * n + 40)) for n in range(50)]])
-    parts = job.parts([reader, *[EXPLODE | {"columns": "id"}] * 2], fractions={"a": 0.5, "b": 0.5})
-    assert sorted(parts["a"] + parts["b"]) == list(range(2000)) and 900 < len(parts["a"]) < 1100
-    assert len({tuple(40 * n + m in parts["a"] for m in range(40)) for n in range(50)}) == 50
+    sample = {"type": "sample", "fraction": 0.5}
+    kept = set(values(job.through(reader, *[EXPLODE | {"columns": "id"}] * 2, sample)))
+    assert kept < set(range(2000)) and 900 < len(kept) < 1100
+    assert len({tuple(40 * n + m in kept for m in range(40)) for n in range(50)}) == 50
 
 
 def test_unequal_lists_name_the_row(job):
