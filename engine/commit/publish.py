@@ -24,8 +24,12 @@ def publish(
     writes: Sequence[PendingWrite],
     receipts: Sequence[Sequence[Sequence[Receipt]]],
     duties: Duties,
+    tidy: Callable[[], None] = lambda: None,
 ) -> tuple[list[Output], Metrics]:
-    """Runs every check, stages every file, and only then commits. `receipts` are by task."""
+    """Runs every check, stages every file, and only then commits. `receipts` are by task.
+
+    `tidy` is called once the outputs show, before each removes what is left of its staging folder.
+    """
     staged = [
         (write, list(itertools.chain(*tasks)))
         for write, tasks in zip(writes, receipts, strict=True)
@@ -42,7 +46,7 @@ def publish(
         for write, shards in staged
     ]
     with exporting(staging_area, duties.exports, writes) as export:
-        outputs = _together(commits, _in_order(commits, writes), export)
+        outputs = _together(commits, _in_order(commits, writes), export, tidy)
     metrics.warnings.update(("", note) for commit in commits for note in commit.notes)
     return outputs, metrics
 
@@ -60,12 +64,16 @@ def _in_order(commits: Sequence[Commit], writes: Sequence[PendingWrite]) -> list
 
 
 def _together(
-    commits: Sequence[Commit], order: Sequence[Commit], export: Callable[[], None]
+    commits: Sequence[Commit],
+    order: Sequence[Commit],
+    export: Callable[[], None],
+    tidy: Callable[[], None],
 ) -> list[Output]:
     for commit in commits:
         commit.place()
     with signals.held():
         outputs = _switch(order, export)
+        tidy()
         for commit in commits:
             commit.finish()
     return [outputs[commit] for commit in commits]
