@@ -152,7 +152,7 @@ class Scheduler:
         return copy_of(task)(pool=self._pool if placement.sends_batches else None)
 
     def remove_spills(self, stages: Sequence[int]) -> None:
-        """On all workers, because freeing a file takes a tenth of the time that writing it did."""
+        """On all workers, because the kernel takes seconds to free gigabytes of cached pages."""
         assert self._queue
         staging_area = self._stages.staging_area
         if storage.is_local(staging_area.folder):

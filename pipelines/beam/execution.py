@@ -32,7 +32,6 @@ from recordmill.pipelines.beam.runners.quiet import quiet_beam
 from recordmill.pipelines.settings import names
 from recordmill.pipelines.staging import scratch_folder
 from recordmill.pipelines.summary import OnProgress, Progress
-from recordmill.sink_protocols import Resumable
 from recordmill.source_protocols import HoldsSnapshot
 
 _STOP_SECONDS = 10.0
@@ -113,10 +112,8 @@ class Execution:
         self, receipts: Sequence[Deferred], also_run: Sequence[Deferred] = ()
     ) -> tuple[list[Output], Metrics]:
         results = self.run([*receipts, *also_run])[: len(receipts)]
-        # If the commit fails, a rerun takes the staged shards. For a table it needs the spills.
-        if all(isinstance(write.sink, Resumable) for write in self.job.writes):
-            self.lowering.remove_spills()
-        return publish.publish(self.staging_area, self.job.writes, results, self.job.duties)
+        writes, duties, tidy = self.job.writes, self.job.duties, self.lowering.remove_spills
+        return publish.publish(self.staging_area, writes, results, duties, tidy)
 
     def _supervise(self) -> None:
         # Beam blocks, so it runs on a thread while this one reports progress and takes signals.

@@ -6,6 +6,7 @@ So each step gives its tasks to the run's `Scheduler`, and passes on a token whe
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import uuid
 import weakref
@@ -18,6 +19,7 @@ from apache_beam.options.pipeline_options import DirectOptions
 from recordmill.engine.runtime.placement import Processes
 from recordmill.engine.runtime.scheduler import Scheduler
 from recordmill.engine.runtime.stages import Deferred, Stages
+from recordmill.errors import StorageError
 from recordmill.io_connectors import storage
 from recordmill.pipelines.beam.lowering import GATHER, SPREAD, Collection, Handle, Lowering
 
@@ -60,7 +62,8 @@ class LocalLowering(Lowering):
 
     def remove_spills(self) -> None:
         if storage.is_local(self._stages.staging_area.folder):
-            self.scheduler.remove_spills(range(len(self._stages.all)))
+            with contextlib.suppress(StorageError):
+                self.scheduler.remove_spills(range(len(self._stages.all)))
 
     def stop(self) -> None:
         self.scheduler.close()
