@@ -42,11 +42,12 @@ class Recorder:
 
     def start(self, start, scheduler, input_bytes):
         self.job |= {"input_bytes": input_bytes, "holds_gil": scheduler._stages.holds_gil}
+        self.job |= {"stages": len(scheduler._stages.all), "scheduler_start": time.time()}
         start(scheduler, input_bytes)
 
     def new_pool(self, initialize, pool, size):
         """On more workers, the processes would start now."""
-        self.job.setdefault("pool_made", time.time())
+        self.job.setdefault("head_start", time.time())
         initialize(pool, size)
 
     def remove_spills(self, remove_spills, scheduler, stages):

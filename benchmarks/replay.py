@@ -69,7 +69,11 @@ class _Machine:
     def __init__(self, record, cores):
         # The budget is left out: the machine is taken to have the memory for its cores.
         resources = Resources(workers=cores, driver_memory=0, task_memory=1, process_memory=0)
-        self.layout = Layout.choose(resources, record["input_bytes"], record["holds_gil"], None)
+        self.layout = Layout.choose(
+            resources, record["input_bytes"], record["holds_gil"], None, record["stages"]
+        )
+        early = Layout.choose(resources, record["input_bytes"], record["holds_gil"], None)
+        self.has_head_start = "head_start" in record and early == self.layout
         self._load_seconds, self._loaded = defaultdict(float), set()
         for task in tasks_of(record["waves"]):
             for name, seconds in task["loads"].items():
@@ -122,8 +126,9 @@ def predict(record, cores):
         first, later = record["first_process"], record["next_process"]
         spawning = first["spawn"] + (cores - 1) * later["spawn"]
         booting = statistics.fmean([first["boot"], later["boot"]])
-        # The driver imports Beam while they boot.
-        meanwhile = waves[0]["began"] - record.get("pool_made", waves[0]["began"])
+        # They boot while the driver builds its graph and, given a head start, imports Beam.
+        since = record["head_start" if machine.has_head_start else "scheduler_start"]
+        meanwhile = waves[0]["began"] - since
         process_start = spawning + max(booting - meanwhile, 0)
     in_tasks = sum(task["seconds"] for task in tasks_of(waves))
     removals = [(r["ended"] - r["began"], r["files"], r["began"]) for r in record["removals"]]

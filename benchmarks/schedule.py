@@ -57,6 +57,8 @@ def report(name, recorded, cores):
         f"{name}, {recorded['input_bytes'] / 1e9:.2f} GB: {measured:.1f} s on 1 worker, "
         f"{len(tasks):,} tasks, which held the GIL for {gil_share(tasks):.0%} of their time"
     )
+    idle = 1 - sum(task["cpu"] for task in tasks) / sum(task["seconds"] for task in tasks)
+    yield f"  For {idle:.0%} they waited, as for the disk. The replay lets those waits overlap."
     yield f"  {'':52} {'1 core':>8} {cores:>3} cores"
     parts = {"start-up and planning": "start_up", "starting processes": "process_start"}
     parts |= {"barriers": "barriers", "removing spills": "removals", "commit": "commit"}

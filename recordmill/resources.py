@@ -41,7 +41,7 @@ class Resources:
     gil_bound_input: int = 256 << 10
     """For a job with an operator that holds the GIL."""
     many_workers_input: int = 128 << 20
-    """For any job on `many_workers` or more."""
+    """For any job on `many_workers` or more. The input counts once for each stage."""
     many_workers: int = 4
     """Any task holds the GIL for up to a third of its time, so this many threads queue for it."""
 

@@ -60,13 +60,19 @@ class Layout:
 
     @classmethod
     def choose(
-        cls, resources: Resources, input_bytes: int, holds_gil: bool, forced: Processes | None
+        cls,
+        resources: Resources,
+        input_bytes: int,
+        holds_gil: bool,
+        forced: Processes | None,
+        stages: int = 1,
     ) -> Layout:
         """Threads, unless they would wait for the GIL and the job repays starting processes."""
         processes, slots = Processes.NONE, resources.slots(in_processes=True)
+        work = input_bytes * stages
         if forced:
             processes = forced
-        elif slots >= resources.many_workers and input_bytes >= resources.many_workers_input:
+        elif slots >= resources.many_workers and work >= resources.many_workers_input:
             processes = Processes.ALL
         elif slots > 1 and holds_gil and input_bytes >= resources.gil_bound_input:
             processes = Processes.GIL_BOUND

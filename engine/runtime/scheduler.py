@@ -74,7 +74,9 @@ class Scheduler:
     def start(self, input_bytes: int) -> None:
         """Chooses the layout. Call it once all stages are known."""
         staging_area, holds_gil = self._stages.staging_area, self._stages.holds_gil
-        self.layout = Layout.choose(staging_area.resources, input_bytes, holds_gil, self._forced)
+        self.layout = Layout.choose(
+            staging_area.resources, input_bytes, holds_gil, self._forced, len(self._stages.all)
+        )
         self._queue = _TaskQueue(self.layout.slots)
         if self.layout.processes is not Processes.NONE:
             early = _started_early.get()

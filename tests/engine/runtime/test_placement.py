@@ -31,6 +31,11 @@ def test_processes_start_only_where_they_pay(workers, size, holds_gil, processes
     assert layout == Layout(workers, processes)
 
 
+def test_many_stages_make_a_small_input_worth_processes():
+    layout = Layout.choose(Resources(workers=32), 10 * MB, False, None, stages=25)
+    assert layout.processes is Processes.ALL
+
+
 def test_the_budget_pays_for_processes_as_well_as_for_tasks():
     resources = Resources(workers=32, memory=4 * GB)
     assert Layout.choose(resources, MB, False, None) == Layout(9, Processes.NONE)
