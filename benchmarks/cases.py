@@ -206,10 +206,15 @@ def processes():
 
 
 def gil_bound():
-    """Steps that loop in Python, on one file of a few batches, with no flag."""
+    """Steps that loop in Python, on one file, with no flag. A batch is 2 MiB of it."""
     chat = {"type": "tokenize_chat", "tokenizer": "HuggingFaceTB/SmolLM2-135M-Instruct"}
     loop = {"type": "python", "function": "benchmarks.user_code:count_vowels"}
-    for what, step, chats in [("`tokenize_chat`", chat, 28_000), ("A loop in Python", loop, 7000)]:
+    for what, step, chats in [
+        ("`tokenize_chat`", chat, 28_000),
+        ("`tokenize_chat`", chat, 200_000),
+        ("A loop in Python", loop, 7000),
+        ("A loop in Python", loop, 28_000),
+    ]:
         file, tiny = text_data.chats(chats), text_data.chats(10)
         one, two, start_up = in_turns(
             *(

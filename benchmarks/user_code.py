@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-_ROUNDS = 100
+_ROUNDS = 40
 
 
 def count_vowels(batch):

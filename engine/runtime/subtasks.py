@@ -36,6 +36,7 @@ _log = logging.getLogger(__name__)
 # About what it takes to start the worker processes.
 _START_SECONDS = 0.4
 _SMALL_BYTES = 1 << 20
+_QUEUED_PER_WORKER = 8
 
 
 def read_on_threads(reads: Iterable[Callable[[Task], Stream]], task: Task) -> Stream:
@@ -199,10 +200,11 @@ def _in_order(
 
 
 def _has_room(pending: deque[tuple[_Parcel, Callable[[], _Outcome]]], pool: ProcessPool) -> bool:
-    """Each of a task's workers has a batch in hand and one to come, unless they are huge."""
+    """The queue is deep enough to keep the workers busy while the task writes a row group."""
     workers = -(-pool.size // len(pool.clients))
     held = sum(parcel.message.size for parcel, _ in pending)
-    return len(pending) < 2 * workers and held < workers * resources.sizes().read_ahead
+    most_bytes = workers * resources.sizes().read_ahead // 4
+    return len(pending) < workers * _QUEUED_PER_WORKER and held < max(most_bytes, 1)
 
 
 def _accepted(wait: Callable[[], _Outcome], context: TaskContext) -> _Outcome | None:
