@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import gc
 import logging
+import multiprocessing
 import os
 import pickle
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
@@ -21,8 +23,7 @@ from recordmill.engine.runtime.staging_area import CancelledError, StagingArea
 from recordmill.errors import RecordmillError
 
 _log = logging.getLogger(__name__)
-# loky would replace a worker that has grown, as one does by loading a vocabulary.
-_ENVIRONMENT = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"}
+_changing_environment = threading.Lock()
 # What planning has imported of these, the tasks will want.
 _PRELOADED = ("recordmill.engine.", "recordmill.transforms.", "recordmill.io_connectors.")
 
@@ -47,6 +48,8 @@ class ProcessPool:
         self._shipper: Shipper | None = None
         self._executor: Any = None
         self._closed = False
+        # Python lets a daemon, such as a worker of Celery or of a `Pool`, have no children.
+        self._can_start = not multiprocessing.current_process().daemon
         self._lock = threading.RLock()
 
     @property
@@ -63,21 +66,15 @@ class ProcessPool:
 
     def start(self) -> None:
         """Returns at once, while the processes import what they need."""
-        import loky
-
         with self._lock:
             if self._closed:
                 raise CancelledError("the job was stopped.")
-            if self._executor is None:
-                log_level, hides_pandas = logging.root.manager.disable, pandas_import.is_hidden()
-                modules = [name for name in list(sys.modules) if name.startswith(_PRELOADED)]
-                self._executor = loky.ProcessPoolExecutor(
-                    self.size,
-                    initializer=worker_process.initialize,
-                    initargs=(os.getpid(), gc.get_threshold(), log_level, hides_pandas, modules),
-                    env=_ENVIRONMENT,
-                )
-                self._executor.submit(int)
+            if self._executor is None and self._can_start:
+                try:
+                    self._executor = _new_executor(self.size)
+                except (OSError, NotImplementedError):
+                    _log.info("no process can be started, so all runs on threads", exc_info=True)
+                    self._can_start = False
 
     def pack(self, function: Callable[..., Any]) -> Shipment | None:
         """The function as `submit` takes it, or None if it can run only in this process."""
@@ -88,7 +85,10 @@ class ProcessPool:
             _log.info("work stays in the driver, because it cannot be pickled", exc_info=True)
             return None
         # Each process has an in-memory file system of its own, so a write there would be lost.
-        return None if b"memory://" in shipment.pickled else shipment
+        if b"memory://" in shipment.pickled:
+            return None
+        self.start()
+        return shipment if self.is_started else None
 
     def submit(self, function: Shipment, argument: Any = None) -> Callable[[], Any]:
         """Queues a call. What is returned waits for its result."""
@@ -105,6 +105,48 @@ class ProcessPool:
             executor, self._executor, self._closed = self._executor, None, True
         if executor:
             executor.shutdown(kill_workers=kill)
+
+
+def _new_executor(size: int) -> Any:
+    import loky
+
+    driver = worker_process.Driver(
+        pid=os.getpid(),
+        environment=dict(os.environ),
+        gc_threshold=gc.get_threshold(),
+        disabled_logging=logging.root.manager.disable,
+        hides_pandas=pandas_import.is_hidden(),
+        modules=[name for name in list(sys.modules) if name.startswith(_PRELOADED)],
+    )
+    warnings = filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:resource_tracker"])
+    # Set here and not through loky, so that its two helper processes get them too.
+    with environment_with(
+        # A user's `signal.py` in the working directory must not take the place of Python's.
+        PYTHONSAFEPATH="1",
+        # A helper frees a killed process's semaphores, and would report them as a leak.
+        PYTHONWARNINGS=",".join(warnings),
+        # loky would replace a worker that has grown, as one does by loading a vocabulary.
+        LOKY_MAX_MEMORY_LEAK_SIZE="1e18",
+    ):
+        executor = loky.ProcessPoolExecutor(
+            size, initializer=worker_process.initialize, initargs=(driver,)
+        )
+        executor.submit(int)
+    return executor
+
+
+@contextlib.contextmanager
+def environment_with(**values: str) -> Iterator[None]:
+    """For the processes that are started in this block."""
+    with _changing_environment:
+        before = {name: os.environ[name] for name in values if name in os.environ}
+        os.environ.update(values)
+        try:
+            yield
+        finally:
+            for name in values:
+                del os.environ[name]
+            os.environ.update(before)
 
 
 def _result(future: Future[bytes]) -> Any:

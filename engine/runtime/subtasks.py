@@ -23,14 +23,13 @@ import pyarrow as pa
 from recordmill import resources
 from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.engine.runtime.metrics import REJECTED, Metrics
+from recordmill.engine.runtime.process_pool import ProcessPool, WorkerDiedError
 from recordmill.engine.runtime.staging_area import StagingArea
 from recordmill.engine.runtime.task import WAITING, Task, TaskContext
-from recordmill.errors import RecordmillError
 from recordmill.randomness import Hashes
 
 if TYPE_CHECKING:
     from recordmill.engine.runtime.partition_spec import Operation
-    from recordmill.engine.runtime.process_pool import ProcessPool
 
 _log = logging.getLogger(__name__)
 # About what it takes to start the worker processes.
@@ -212,9 +211,9 @@ def _accepted(wait: Callable[[], _Outcome], context: TaskContext) -> _Outcome | 
     label = context.task.work_on(WAITING)
     try:
         outcome = wait()
-    except Exception as failure:
-        if isinstance(failure, RecordmillError) and getattr(failure, "is_resumable", False):
-            raise
+    except WorkerDiedError:
+        raise
+    except Exception:
         _log.info("step '%s' failed in a worker process, and runs here", label, exc_info=True)
         return None
     finally:

@@ -9,33 +9,42 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 _WATCH_SECONDS = 0.2
 
 
-def initialize(
-    driver_pid: int,
-    gc_threshold: tuple[int, ...],
-    log_level: int,
-    hides_pandas: bool,
-    modules: Sequence[str],
-) -> None:
+@dataclass(frozen=True, kw_only=True)
+class Driver:
+    """What a worker takes over from the driver, besides `sys.path` and the working directory."""
+
+    pid: int
+    environment: Mapping[str, str]
+    gc_threshold: tuple[int, ...]
+    disabled_logging: int
+    hides_pandas: bool
+    modules: Sequence[str]
+
+
+def initialize(driver: Driver) -> None:
     """Makes this process behave as the driver does, and end when the driver does."""
     # A terminal sends Ctrl-C to all of us, and the driver decides what follows.
     signal.signal(signal.SIGINT, lambda *_: None)
-    threading.Thread(target=_exit_with, args=(driver_pid,), daemon=True).start()
-    logging.disable(log_level)
+    threading.Thread(target=_exit_with, args=(driver.pid,), daemon=True).start()
+    os.environ.clear()
+    os.environ.update(driver.environment)
+    logging.disable(driver.disabled_logging)
     # Imports make many objects and no garbage.
     gc.disable()
     from recordmill import pandas_import
 
-    if hides_pandas:
+    if driver.hides_pandas:
         pandas_import.hide_from_arrow()
-    for module in modules:
+    for module in driver.modules:
         importlib.import_module(module)
     gc.freeze()
-    gc.set_threshold(*gc_threshold)
+    gc.set_threshold(*driver.gc_threshold)
     gc.enable()
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib.util
 import json
 import os
@@ -10,7 +9,7 @@ import shutil
 import signal
 import tempfile
 import urllib.request
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar, cast
 
@@ -23,6 +22,7 @@ from apache_beam.options.pipeline_options import (
 )
 
 from recordmill import machine
+from recordmill.engine.runtime.process_pool import environment_with
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.pipelines.beam.runners.base import Runner, listening_on_loopback, parsed
@@ -80,7 +80,7 @@ class _WithJobServer(Runner):
         # Starting a job server, Beam sets a signal handler, which only the main thread may.
         interrupt = signal.getsignal(signal.SIGINT)
         try:
-            with listening_on_loopback(), _in_environment(self._server_environment()):
+            with listening_on_loopback(), environment_with(**self._server_environment()):
                 self.result = pipeline.run()
         finally:
             # Beam's would stop the server before the job could be cancelled.
@@ -159,15 +159,3 @@ class Prism(_WithJobServer):
 
     def __init__(self, flags: Sequence[str], workers: int | None) -> None:
         super().__init__(flags, (), is_cluster=False)
-
-
-@contextlib.contextmanager
-def _in_environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)

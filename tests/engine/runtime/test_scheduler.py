@@ -1,6 +1,7 @@
 """Local workers share a queue, divide tasks and start processes, and none of it shows."""
 
 import json
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -18,7 +19,7 @@ from tests.pipelines.test_failures import PROCESSES, Held, gone
 from tests.support import models
 from tests.support.cluster import BIN, ROOT, wait_for
 from tests.support.tiny_sizes import Limits, processes_for_any_size
-from tests.support.workbench import contents, values
+from tests.support.workbench import command, contents, values
 
 FORCED = ["--direct_running_mode=multi_processing"]
 SHUFFLE = {"type": "assign_shards", "num_shards": 2, "shuffle": True}
@@ -143,6 +144,28 @@ def test_bad_chats_are_counted_across_processes(job, generated_models, budget):
     alone = outcome(job, *steps, workers=1)
     assert alone[0] is DataError if budget < 5 else "5 bad rows" in alone[1][0]
     assert outcome(job, *steps, workers=2, beam_options=FORCED) == alone
+
+
+def test_a_daemon_process_gets_threads(job, monkeypatch):
+    monkeypatch.setattr(multiprocessing.current_process(), "daemon", True)
+    step = python("by_batch", folder=str(job.folder))
+    with processes_for_any_size():
+        out = job.through(job.csv(id=range(999), split_bytes=400), step, workers=4)
+    assert len(values(out)) == 666 and not other_pids(job)
+
+
+@pytest.mark.slow
+def test_a_worker_that_dies_gives_one_line_whatever_lies_in_the_working_directory(job):
+    (job.folder / "signal.py").write_text("raise ImportError")
+    (job.folder / "dying.py").write_text(
+        "import os\ndef die(batch):\n    return os.kill(os.getpid(), 9) if len(batch) else batch\n"
+    )
+    steps = [job.csv(id=range(9)), {"type": "python", "function": "dying:die"}]
+    steps.append({"type": "write_parquet", "path": "out"})
+    (job.folder / "job.yaml").write_text(json.dumps({"steps": steps}))
+    done = command("run", "job.yaml", *PROCESSES)
+    (line,) = (line for line in done.stderr.splitlines() if "rows read" not in line)
+    assert done.returncode == 1 and line.startswith("error: a worker process died (SIGKILL).")
 
 
 @pytest.mark.slow
