@@ -211,7 +211,7 @@ class Soak:
         with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
             if target == "local worker":
                 family = psutil.Process(driver.pid).children(recursive=True)
-                victims = [process.pid for process in family if not process.children()]
+                victims = [process.pid for process in family if "--pipe" in process.cmdline()]
             victims = [driver.pid] if target.endswith("driver") else victims
             if driver.is_alive() and victims:
                 os.kill(self.draw.choice(victims), signal.SIGKILL)
