@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import functools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -127,7 +128,7 @@ def in_batches(block: pa.RecordBatch, size: int, output: str, skip: int = 0) -> 
     elif starts:
         columns = (_cut(to_numpy(column), starts, size) for column in block.columns)
         names = block.schema.names
-        yield from (dict(zip(names, own, strict=True)) for own in zip(*columns, strict=True))
+        yield from (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
 
 
 def as_output(batch: pa.RecordBatch, output: str) -> Any:
@@ -148,11 +149,15 @@ def _cut(column: Any, starts: range, size: int) -> Iterator[Any]:
 
 def one_ahead(items: Iterator[_Item]) -> Iterator[_Item]:
     """The items, each made on a thread while the one before is in use."""
-    reader = ThreadPoolExecutor(1)
+    reader, context = ThreadPoolExecutor(1), contextvars.copy_context()
+
+    def advance() -> _Item | None:
+        return next(items, None)
+
     try:
-        ahead = reader.submit(next, items, None)
+        ahead = reader.submit(context.run, advance)
         while (item := ahead.result()) is not None:
-            ahead = reader.submit(next, items, None)
+            ahead = reader.submit(context.run, advance)
             yield item
     finally:
         reader.shutdown(wait=False)

@@ -1,4 +1,4 @@
-"""The columns that relate rows, and exact numbers for their values."""
+"""Join and group keys, and a hash table that gives each distinct key a dense number."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from recordmill.casts import cast
 from recordmill.engine.compute._text_table import TextTable
 from recordmill.engine.compute.batch import Batch
-from recordmill.engine.compute.fields import FieldPath, match_fields
+from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.compute.hashing import key_hash
 from recordmill.engine.compute.int64_keys import Int64s, fits_int64_key, to_int64_keys
 from recordmill.engine.sql import duck
@@ -28,7 +28,7 @@ _SHOWN_CHARACTERS = 80
 
 @dataclass(frozen=True)
 class Key:
-    """With no columns, all rows have one key."""
+    """The fields by which rows are joined or grouped. With none, all rows have one key."""
 
     paths: tuple[FieldPath, ...] = ()
     types: tuple[pa.DataType, ...] = ()
@@ -49,7 +49,7 @@ class Key:
         for path, other_path, *both in zip(
             self.paths, other.paths, self.types, other.types, strict=True
         ):
-            if (common := _common_type(*both)) is None:
+            if (common := _comparison_type(*both)) is None:
                 raise ConfigError(
                     f"column '{path}' is {type_name(both[0])}, but '{other_path}' of the other "
                     f"input is {type_name(both[1])}. Cast one, or declare it in its reader's "
@@ -64,18 +64,18 @@ class Key:
 
     @property
     def columns(self) -> list[str]:
-        return list(dict.fromkeys(path.column for path in self.paths))
+        return columns_of(self.paths)
 
     def values(self, batch: pa.RecordBatch) -> list[pa.Array]:
-        found = zip((path.values(batch) for path in self.paths), self.types, strict=True)
-        return [own if own.type == kind else own.cast(kind) for own, kind in found]
+        typed = zip((path.values(batch) for path in self.paths), self.types, strict=True)
+        return [column if column.type == kind else column.cast(kind) for column, kind in typed]
 
     def hashes(self, rows: Batch) -> Hashes:
         return key_hash(self.values(rows.data), rows.size, _PARTITION_SEED)
 
     def is_whole(self, batch: pa.RecordBatch) -> pa.Array | None:
         """Which rows have no null in their key. None stands for all."""
-        valid = [own.is_valid() for own in self.values(batch) if own.null_count]
+        valid = [column.is_valid() for column in self.values(batch) if column.null_count]
         return functools.reduce(pc.and_, valid) if valid else None
 
     def without_nulls(self, rows: Batch) -> Batch:
@@ -110,10 +110,11 @@ def _require_comparable(field: pa.Field, option: str) -> None:
         raise ConfigError(reason, key=option) from None
 
 
-def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
-    types, both = pa.types, (one, other)
-    if one == other or pa.null() in both:
-        return other if one == pa.null() else one
+def _comparison_type(first: pa.DataType, other: pa.DataType) -> pa.DataType | None:
+    """A type in which keys of both compare exactly. Integers and floats have none."""
+    types, both = pa.types, (first, other)
+    if first == other or pa.null() in both:
+        return other if first == pa.null() else first
     if all(map(types.is_integer, both)):
         if pa.uint64() not in both:
             return pa.int64()
@@ -121,8 +122,8 @@ def _common_type(one: pa.DataType, other: pa.DataType) -> pa.DataType | None:
     if all(map(types.is_floating, both)):
         return pa.float64()
     if all(map(types.is_decimal, both)):
-        return pa.decimal128(38, max(one.scale, other.scale))
-    if all(map(is_list, both)) and (item := _common_type(one.value_type, other.value_type)):
+        return pa.decimal128(38, max(first.scale, other.scale))
+    if all(map(is_list, both)) and (item := _comparison_type(first.value_type, other.value_type)):
         return pa.list_(item)
     return None
 
@@ -148,7 +149,7 @@ class KeyNumbers:
         return self._table.find(self._as_texts(key, batch))
 
     def _as_texts(self, key: Key, batch: pa.RecordBatch) -> pa.Array:
-        """Bytes that are equal just where the keys are."""
+        """Each key encoded as bytes, which are equal if and only if the keys are."""
         values, rows = key.values(batch), batch.num_rows
         if key.types in ((pa.string(),), (pa.binary(),)):
             return values[0].view(pa.string())
@@ -160,7 +161,7 @@ class KeyNumbers:
             offsets = np.arange(0, words.nbytes + 1, 8 * words.shape[1], dtype=np.int32)
             buffers = [pa.py_buffer(offsets), pa.py_buffer(words)]
         else:
-            named = pa.record_batch({f"c{n}": own for n, own in enumerate(values)})
+            named = pa.record_batch({f"c{n}": column for n, column in enumerate(values)})
             ways = [(name, "ASC NULLS LAST") for name in named.schema.names]
             buffers = duck.sort_keys(named, ways).cast(pa.binary()).buffers()[1:]
         whole = None if tells_nulls_apart else key.is_whole(batch)

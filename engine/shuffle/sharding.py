@@ -240,11 +240,6 @@ class HashSharding(_ByModulo):
         return key_hash(named_values(rows.data, self.key), rows.size) % np.uint64(shards)
 
 
-def RoundRobin(*, key: tuple[str, ...] = (), **options: Any) -> Sharding:
-    """`HashSharding` if there is a key, and otherwise `RoundRobinSharding`."""
-    return HashSharding(key=key, **options) if key else RoundRobinSharding(**options)
-
-
 _WeighedFiles = list[tuple[str, PartitionSpec, float]]
 
 

@@ -11,7 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recordmill.batches import BATCH_BYTES, edges_of
+from recordmill import resources
+from recordmill.batches import edges_of
 from recordmill.casts import Allow, LossError
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
@@ -27,7 +28,6 @@ from recordmill.schema import (
 )
 
 MAX_DEPTH = 32
-_MOST_DECODED_BYTES = 8 * BATCH_BYTES
 _IF_DECLARED = Allow.NEAREST_FLOAT | Allow.CUT_NANOSECONDS
 
 
@@ -48,9 +48,11 @@ def planned_schema(stored: pa.Schema, declared: pa.Schema, where: str) -> pa.Sch
     for field in stored:
         if _depth(field.type) > MAX_DEPTH:
             raise too_deep(where, field.name)
-    own = standard_schema(pa.schema(one.with_type(named_type(one.type)) for one in stored))
-    planned = with_declared(own, {field.name: field.type for field in declared})
-    for field, wanted in zip(own, planned, strict=True):
+    standard = standard_schema(
+        pa.schema(field.with_type(named_type(field.type)) for field in stored)
+    )
+    planned = with_declared(standard, {field.name: field.type for field in declared})
+    for field, wanted in zip(standard, planned, strict=True):
         require_castable(field, wanted.type)
     return planned
 
@@ -82,16 +84,16 @@ def conformed(
     batch: pa.RecordBatch, schema: pa.Schema, declared: Collection[str], where: str
 ) -> pa.RecordBatch:
     """The batch with exactly `schema`. A column that it lacks is null."""
-    own = batch.schema
-    if own.equals(schema, check_metadata=True):
+    stored_schema = batch.schema
+    if stored_schema.equals(schema, check_metadata=True):
         return batch
-    places, columns = {name: place for place, name in enumerate(own.names)}, []
+    indices, columns = {name: index for index, name in enumerate(stored_schema.names)}, []
     for field in schema:
-        if (place := places.get(field.name)) is None:
+        if (index := indices.get(field.name)) is None:
             columns.append(pa.nulls(batch.num_rows, field.type))
         else:
             columns.append(
-                as_planned(batch.column(place), own.field(place), field, declared, where)
+                as_planned(batch.column(index), stored_schema.field(index), field, declared, where)
             )
     return pa.RecordBatch.from_arrays(columns, schema=schema)
 
@@ -124,13 +126,13 @@ def _misfit(
 def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The rows in pieces that will hold a few megabytes each once their types are standard."""
     size = batch.get_total_buffer_size()
-    if size > 2 * BATCH_BYTES:
+    if size > 2 * resources.sizes().batch:
         size = batch.nbytes
-    for place, kind in enumerate(batch.schema.types):
+    for index, kind in enumerate(batch.schema.types):
         if pa.types.is_dictionary(kind):
-            words = batch.column(place).dictionary
-            size += batch.num_rows * words.nbytes // max(len(words), 1)
-    rows = -(-batch.num_rows // max(size // BATCH_BYTES, 1))
+            distinct = batch.column(index).dictionary
+            size += batch.num_rows * distinct.nbytes // max(len(distinct), 1)
+    rows = -(-batch.num_rows // max(size // resources.sizes().batch, 1))
     for start in range(0, batch.num_rows, rows or 1):
         yield from cut_for_decoding(batch.slice(start, rows))
 
@@ -138,14 +140,15 @@ def slices(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
 def cut_for_decoding(batch: pa.RecordBatch) -> Iterator[pa.RecordBatch]:
     """The batch, cut if it repeats long values of a dictionary."""
     coded = [
-        batch.column(place)
-        for place, kind in enumerate(batch.schema.types)
+        batch.column(index)
+        for index, kind in enumerate(batch.schema.types)
         if pa.types.is_dictionary(kind) and standard_type(kind) in (pa.string(), pa.binary())
     ]
     if not coded:
         return iter([batch])
     before = edges_of(sum(map(_decoded_lengths, coded)))
-    cuts = np.searchsorted(before, np.arange(_MOST_DECODED_BYTES, before[-1], _MOST_DECODED_BYTES))
+    step = resources.sizes().largest_batch
+    cuts = np.searchsorted(before, np.arange(step, before[-1], step))
     edges = np.unique([0, *cuts, batch.num_rows]).tolist()
     return (batch[start:stop] for start, stop in itertools.pairwise(edges))
 

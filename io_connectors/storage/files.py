@@ -21,6 +21,7 @@ from typing import Any, BinaryIO, TypeVar
 
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.errors import ConfigError, RecordmillError, StorageError
 from recordmill.io_connectors.storage import web
 from recordmill.io_connectors.storage.retries import with_retries
@@ -30,7 +31,6 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
-_REMOTE_BLOCK_BYTES = 8 << 20
 _REMOTE_THREADS = 16
 # Stored fingerprints hold the first of these that a file has, so new ones go at the end.
 _STAMPS = (
@@ -45,7 +45,7 @@ def is_local(path: str) -> bool:
 
 
 def is_on_web(path: str) -> bool:
-    """A web server need not list folders or serve ranges."""
+    """Whether it is an HTTP URL, whose server need not list folders or serve ranges."""
     return path.startswith(("http://", "https://"))
 
 
@@ -148,39 +148,39 @@ def info(path: str) -> dict[str, Any] | None:
 
 
 def _local_facts(path: str) -> dict[str, Any]:
-    """For a link, those of its target."""
-    own = os.lstat(path)
-    if stat.S_ISLNK(own.st_mode):
-        path, own = os.path.realpath(path), os.stat(path)
+    """A local file's details, as fsspec gives them. Follows links."""
+    status = os.lstat(path)
+    if stat.S_ISLNK(status.st_mode):
+        path, status = os.path.realpath(path), os.stat(path)
     return {
         "name": path,
-        "size": own.st_size,
-        "type": _TYPES.get(stat.S_IFMT(own.st_mode), "other"),
-        "created": getattr(own, "st_birthtime", own.st_ctime),
+        "size": status.st_size,
+        "type": _TYPES.get(stat.S_IFMT(status.st_mode), "other"),
+        "created": getattr(status, "st_birthtime", status.st_ctime),
         "islink": False,
-        "mode": own.st_mode,
-        "uid": own.st_uid,
-        "gid": own.st_gid,
-        "mtime": own.st_mtime,
-        "ino": own.st_ino,
-        "nlink": own.st_nlink,
+        "mode": status.st_mode,
+        "uid": status.st_uid,
+        "gid": status.st_gid,
+        "mtime": status.st_mtime,
+        "ino": status.st_ino,
+        "nlink": status.st_nlink,
     }
 
 
 def _local_children(folder: str) -> dict[str, dict[str, Any]]:
-    found = {}
+    children = {}
     try:
         names = os.listdir(folder)
     except (FileNotFoundError, NotADirectoryError):
         return {}
     for name in names:
         try:
-            found[name] = _local_facts(f"{folder}/{name}")
+            children[name] = _local_facts(f"{folder}/{name}")
         except FileNotFoundError:
             # A file may go at any time, but a link to nothing stands for one that is missing.
             if os.path.islink(f"{folder}/{name}"):
                 raise
-    return found
+    return children
 
 
 def exists(path: str) -> bool:
@@ -212,7 +212,7 @@ def lacks_ranges(path: str) -> bool:
 def counted_size(path: str) -> int:
     """The size of a file whose server does not tell it, by reading it."""
     with reporting("read", path), open_read(path) as stream:
-        return sum(map(len, iter(lambda: stream.read(_REMOTE_BLOCK_BYTES), b"")))
+        return sum(map(len, iter(lambda: stream.read(resources.sizes().remote_block), b"")))
 
 
 @with_retries
@@ -244,7 +244,7 @@ def open_read(path: str) -> BinaryIO:
             return io.BufferedReader(web.Download(filesystem(path), path))
         from fsspec.spec import AbstractBufferedFile
 
-        stream = filesystem(path).open(path, "rb", block_size=_REMOTE_BLOCK_BYTES)
+        stream = filesystem(path).open(path, "rb", block_size=resources.sizes().remote_block)
         if isinstance(stream, AbstractBufferedFile):
             stream.cache.fetcher = with_retries(stream.cache.fetcher)
             # fsspec's own lacks part of a file's methods, such as `readline` with a limit.

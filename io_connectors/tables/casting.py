@@ -8,7 +8,7 @@ from functools import partial
 import pyarrow as pa
 
 from recordmill.batches import list_items, list_offsets
-from recordmill.casts import Allow, NullError, Place, cast
+from recordmill.casts import Allow, KeyPath, NullError, cast
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors.codecs.json_values.encoding import to_json
 from recordmill.io_connectors.codecs.value_text import scalar_text
@@ -65,7 +65,7 @@ def _castable(kind: pa.DataType, target: pa.DataType) -> bool:
         return bool(_types.is_time(target))
     pair = (kind, target)
     return all(map(is_number, pair)) or all(
-        _types.is_date(one) or _types.is_timestamp(one) for one in pair
+        _types.is_date(side) or _types.is_timestamp(side) for side in pair
     )
 
 
@@ -91,7 +91,7 @@ def fit(batch: pa.RecordBatch, target: pa.Schema, table: str) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays(arrays, schema=target)
 
 
-def _as_text(name: str, array: pa.Array, target: pa.DataType, _: Place) -> pa.Array | None:
+def _as_text(name: str, array: pa.Array, target: pa.DataType, _: KeyPath) -> pa.Array | None:
     if array.type not in AS_TEXT or standard_type(target) != pa.string():
         return None
     if array.type == pa.uuid():

@@ -16,6 +16,7 @@ from recordmill.engine.compute.batch import (
     numbered,
 )
 from recordmill.engine.compute.keys import Key
+from recordmill.engine.logical.bound_step import StepContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import ADDED, FILTERED
 from recordmill.engine.runtime.partition import Partition
@@ -75,7 +76,7 @@ def apply_function(
     arguments: Mapping[str, Any],
     schema: pa.Schema,
     rows: Batch,
-    context: TaskContext,
+    context: StepContext,
 ) -> Batch:
     batch = call_function(function.loaded, arguments, rows.data)
     try:

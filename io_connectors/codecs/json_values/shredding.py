@@ -12,13 +12,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from recordmill.casts import KeyPath
 from recordmill.io_connectors.codecs.json_values._shredding import Parser, Role
-from recordmill.io_connectors.codecs.json_values.decoding import Decoder, Guess, require_foreseen
-from recordmill.io_connectors.codecs.json_values.inference import Place
+from recordmill.io_connectors.codecs.json_values.decoding import (
+    Decoder,
+    Guess,
+    require_sampled_forms,
+)
 from recordmill.io_connectors.codecs.json_values.spelling import (
     ABSENT,
+    CANONICAL,
     NULL,
-    USUAL,
     Spelling,
     spelling_of,
 )
@@ -41,14 +45,14 @@ class Shredded:
 class _Node:
     role: Role
     kind: pa.DataType
-    place: Place
+    key_path: KeyPath
     spelling: Spelling
     guessed: bool
     children: list[_Node]
 
     @property
     def plan(self) -> Plan:
-        key = json.dumps(self.place[-1], ensure_ascii=False).encode()
+        key = json.dumps(self.key_path[-1], ensure_ascii=False).encode()
         return self.role, key + b":", tuple(child.plan for child in self.children)
 
 
@@ -63,28 +67,30 @@ class Shredder:
             for field in schema
         ]
         unwanted = set(guess.keys).difference(schema.names) if guess else ()
-        skipped = [self._node(pa.null(), (key,), USUAL, False) for key in unwanted]
+        skipped = [self._node(pa.null(), (key,), CANONICAL, False) for key in unwanted]
         self._plans = tuple(node.plan for node in self._columns + skipped)
         self._parser = Parser(self._plans, guess is None)
         is_record = any(node.spelling.is_record for node in self._columns)
         self._applies = bool(schema.names) and not (is_record or (guess and guess.needs_all))
 
-    def _node(self, kind: pa.DataType, place: Place, spelling: Spelling, guessed: bool) -> _Node:
+    def _node(
+        self, kind: pa.DataType, key_path: KeyPath, spelling: Spelling, guessed: bool
+    ) -> _Node:
         also_holds = self._guess.also_holds if self._guess else {}
-        inside = guessed and place not in also_holds
+        inside = guessed and key_path not in also_holds
         role, children = _ROLES.get(kind, Role.SPANS), []
-        if also_holds.get(place):
+        if also_holds.get(key_path):
             role = Role.SPANS
         elif pa.types.is_list(kind):
             role = Role.LISTS
-            children = [self._node(kind.value_type, (*place, None), spelling.of_items, inside)]
+            children = [self._node(kind.value_type, (*key_path, None), spelling.of_items, inside)]
         elif pa.types.is_struct(kind):
             role = Role.STRUCTS
             children = [
-                self._node(own.type, (*place, own.name), spelling.of_key(own.name), inside)
-                for own in kind
+                self._node(field.type, (*key_path, field.name), spelling.of_key(field.name), inside)
+                for field in kind
             ]
-        return _Node(role, kind, place, spelling, guessed, children)
+        return _Node(role, kind, key_path, spelling, guessed, children)
 
     def read(self, window: memoryview, size: int, stop: int, final: bool) -> Shredded | None:
         """The lines that start before `stop`, unless one of them needs the `Decoder`."""
@@ -96,27 +102,29 @@ class Shredder:
             return None
         used, lines, (rows, *_, members) = parsed
         decoder, columns = Decoder(window[:used], self._guess), []
-        for node, found in zip(self._columns, members, strict=False):
-            if self._guess and node.place[0] not in self._guess.keys and found[3] < rows:
+        for node, shredded in zip(self._columns, members, strict=False):
+            if self._guess and node.key_path[0] not in self._guess.keys and shredded[3] < rows:
                 return None
-            columns.append(_array(node, found, rows, decoder))
+            columns.append(_array(node, shredded, rows, decoder))
         if decoder.problems:
             return None
         return Shredded(pa.RecordBatch.from_arrays(columns, schema=self._schema), used, lines)
 
 
-def _array(node: _Node, found: Found, objects: int, decoder: Decoder) -> pa.Array:
+def _array(node: _Node, shredded: Found, objects: int, decoder: Decoder) -> pa.Array:
     """`objects` is how many could have had the node's key."""
-    count, missing, nulls, absent, buffers, inner = found
+    count, missing, nulls, absent, buffers, inner = shredded
     if node.role == Role.SPANS:
         spans = np.frombuffer(buffers[1] or b"", np.int32).reshape(count, 3)
-        return decoder.part(spans, node.kind, node.place, node.spelling, node.guessed, objects)
+        return decoder.part(spans, node.kind, node.key_path, node.spelling, node.guessed, objects)
     if node.guessed and (nulls or absent):
         forms = ({NULL} if nulls else set()) | ({ABSENT} if absent else set())
-        require_foreseen(forms, node.spelling, node.place)
+        require_sampled_forms(forms, node.spelling, node.key_path)
     if node.role == Role.BOOLS:
         flags = np.frombuffer(buffers[1] or b"", np.uint8)
         buffers = [buffers[0], pa.py_buffer(np.packbits(flags, bitorder="little"))]
     objects = count - missing if node.role == Role.STRUCTS else 0
-    children = [_array(*own, objects, decoder) for own in zip(node.children, inner, strict=True)]
+    children = [
+        _array(*child, objects, decoder) for child in zip(node.children, inner, strict=True)
+    ]
     return pa.Array.from_buffers(node.kind, count, buffers, missing, children=children or None)

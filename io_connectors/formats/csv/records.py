@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from recordmill import resources
 from recordmill.io_connectors.codecs.text_lines import (
     FENCE,
     LINE_END,
@@ -26,7 +27,6 @@ from recordmill.io_connectors.formats.csv.joined_rows import are_whole_rows
 from recordmill.io_connectors.formats.csv.layout import Layout
 from recordmill.io_connectors.formats.csv.options import CsvOptions
 
-BLOCK_BYTES = 2 << 20
 _LOOKAHEAD_BYTES = 64 << 10
 _MAX_BOUNDARY_TRIES = 200
 _QUOTE_ADVICE = 'Mend it ("" stands for a quote), or set `quoting: false` if quotes are plain text.'
@@ -36,7 +36,7 @@ class Scanner:
     """Reads the records of files that have one layout."""
 
     def __init__(self, layout: Layout, options: CsvOptions, wanted_bytes: int = 0) -> None:
-        self._block_bytes = max(BLOCK_BYTES, wanted_bytes)
+        self._block_bytes = max(resources.sizes().text_block, wanted_bytes)
         self._layout = layout
         self._options = options
         repeats = layout.has_header and not layout.verbatim and len(layout.names) > 1
@@ -110,14 +110,14 @@ class Scanner:
         reasons = {key: self._reason(*key) for key in {(fault[0], fault[4]) for fault in faults}}
         bad_rows = [
             BadRow(
-                line + place,
+                line + line_offset,
                 FENCE
                 if cells == 1 and bytes(data[start:end][:3]) == b"```"
                 else reasons[fault, cells],
                 b"" if fault == Fault.LONG_LINE else bytes(data[start:end]),
                 fatal=fault in (Fault.LONG_LINE, Fault.MAYBE_MERGED),
             )
-            for fault, place, start, end, cells in faults
+            for fault, line_offset, start, end, cells in faults
             if fault != Fault.MAYBE_MERGED or self._joins_rows(data[start:end])
         ]
         block = Block(text, starts, lines, size, bad_rows, valueless)
@@ -159,12 +159,12 @@ class Scanner:
         """
         stream.seek(offset - 1)
         data = stream.read(_LOOKAHEAD_BYTES)
-        while not (found := LINE_END.search(data)):
+        while not (line_end := LINE_END.search(data)):
             more = stream.read(len(data)) if len(data) <= self._options.max_line_bytes else b""
             if not more:
                 return offset - 1 + len(data)
             data += more
-        first = found.end()
+        first = line_end.end()
         if self._layout.quoting and b'"' in data:
             output = bytearray(len(data) + 1)
             for _, end in zip(range(_MAX_BOUNDARY_TRIES), LINE_END.finditer(data), strict=False):
@@ -184,20 +184,21 @@ def row_texts(block: Block, layout: Layout) -> list[tuple[str | None, ...]]:
     return list(zip(*(cells.to_pylist() for cells in all_cells(block, layout)), strict=True))
 
 
-def split_cells(block: Block, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
+def split_cells(block: Block, layout: Layout, indices: tuple[int, ...]) -> list[pa.Array]:
     """The columns at `places` as text. A bare empty cell is null."""
     width, delimiter = len(layout.names), ord(layout.cell_end)
-    columns = cut(block.text, delimiter, layout.quoting, block.rows, width, places)
-    return parse_cells(block.text, layout, places) if columns is None else columns
+    columns = cut(block.text, delimiter, layout.quoting, block.rows, width, indices)
+    return parse_cells(block.text, layout, indices) if columns is None else columns
 
 
-def parse_cells(text: pa.Buffer, layout: Layout, places: tuple[int, ...]) -> list[pa.Array]:
+def parse_cells(text: pa.Buffer, layout: Layout, indices: tuple[int, ...]) -> list[pa.Array]:
     """As `split_cells`, by Arrow's parser, which knows quotes."""
     if bytes(text[:3]) == b"\xef\xbb\xbf":
         # Arrow would take these bytes of the first cell for a byte order mark.
         text = pa.py_buffer(b"\xef\xbb\xbf" + text.to_pybytes())
+    block_bytes = max(text.size, 4 * resources.sizes().text_block)
     options = _arrow_options(
-        len(layout.names), layout.cell_end, layout.quoting, places, max(text.size, 4 * BLOCK_BYTES)
+        len(layout.names), layout.cell_end, layout.quoting, indices, block_bytes
     )
     table = pyarrow.csv.read_csv(pa.BufferReader(text), *options)
     return [
@@ -208,10 +209,10 @@ def parse_cells(text: pa.Buffer, layout: Layout, places: tuple[int, ...]) -> lis
 
 @functools.lru_cache(maxsize=32)
 def _arrow_options(
-    width: int, delimiter: str, quoting: bool, places: tuple[int, ...], block_size: int
+    width: int, delimiter: str, quoting: bool, indices: tuple[int, ...], block_size: int
 ) -> tuple[object, object, object]:
-    names = [str(place) for place in range(width)]
-    wanted = [names[place] for place in places]
+    names = [str(index) for index in range(width)]
+    wanted = [names[index] for index in indices]
     return (
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=block_size),
         pyarrow.csv.ParseOptions(

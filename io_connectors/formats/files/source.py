@@ -13,7 +13,7 @@ from typing import Any, ClassVar, Literal, Self, TypeVar
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
@@ -165,14 +165,14 @@ class FilesSource(FileSource):
             pairing.check(group)
         splits = [
             StemsSplit(
-                input=own[0].files[0],
-                file=own[0].files[0].name,
-                members=own,
+                input=groups[0].files[0],
+                file=groups[0].files[0].name,
+                members=groups,
                 pairing=pairing,
-                size=sum(map(_cost, own)),
-                rows=None if self.max_bad_rows else len(own),
+                size=sum(map(_cost, groups)),
+                rows=None if self.max_bad_rows else len(groups),
             )
-            for own in _packed(stems, self.split_size(listing))
+            for groups in _packed(stems, self.split_size(listing))
         ]
         return SourcePlan(schema=pa.schema([*pairing.fields, *parts]), splits=splits, inputs={})
 
@@ -233,7 +233,7 @@ class FilesSource(FileSource):
                 return error
 
         # How far a compressed file expands is unknown, so each is a batch of its own.
-        batch_bytes = BATCH_BYTES if self.compression in (None, "none") else 1
+        batch_bytes = resources.sizes().batch if self.compression in (None, "none") else 1
         for files in _packed(split.members, batch_bytes):
             rows = []
             for row in storage.in_parallel(load, files, split.input.path):

@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, ClassVar
 import pyarrow as pa
 import pydantic
 
+from recordmill import resources
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
@@ -26,13 +27,12 @@ from recordmill.io_connectors.codecs.transcoding import as_utf8, byte_ranges
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.datasets.manifest import Manifest
-from recordmill.io_connectors.formats.jsonl.items import HEAD_BYTES, item_blocks, starts_as_array
+from recordmill.io_connectors.formats.jsonl.items import item_blocks, starts_as_array
 from recordmill.io_connectors.formats.jsonl.lines import Block, blocks, seek_line
 from recordmill.io_connectors.formats.jsonl.planning import plan_columns, whole_table_in_one
 from recordmill.io_connectors.storage.compression import Codec
 from recordmill.schema import DeclaredSchema, parse_schema, with_declared
 
-_SAMPLE_BYTES = 1 << 20
 _SAMPLE_FILES = 64
 # Sparse records make far more cells than bytes, so a batch is capped by its cells too.
 _BATCH_CELLS = 2 << 20
@@ -94,14 +94,16 @@ class JsonlSource(FileSource):
             schema = self._stored_schema(listing.manifest)
             return SourcePlan(schema=schema, splits=splits, inputs={}, guessed=lines_unknown)
 
-        shape, budget, sampled = Shape(), _SAMPLE_BYTES, 0
+        shape, budget, sampled = Shape(), resources.sizes().type_sample, 0
         for split in firsts:
             # A guess needs at least one column, however much is blank at the start.
             if (budget <= 0 or sampled >= _SAMPLE_FILES) and shape.has_keys:
                 break
-            found = self._survey(dataclasses.replace(split, end=None), budget, not shape.has_keys)
-            shape.absorb(found.shape, 0)
-            budget, sampled = budget - found.size, sampled + 1
+            findings = self._survey(
+                dataclasses.replace(split, end=None), budget, not shape.has_keys
+            )
+            shape.absorb(findings.shape, 0)
+            budget, sampled = budget - findings.size, sampled + 1
         complete = not shape.has_keys or (budget > 0 and sampled == len(firsts))
         plan = self._decide(shape, splits, complete)
         doubt = shape.keys and len(firsts) == 1 and not self.declared and whole_table_in_one(shape)
@@ -127,7 +129,8 @@ class JsonlSource(FileSource):
         return ranges if len(ranges) == 1 or self._can_cut(file) else [(0, None)]
 
     def _can_cut(self, file: InputFile) -> bool:
-        return not starts_as_array(storage.read_bytes(file.path, 0, min(HEAD_BYTES, file.size)))
+        head = storage.read_bytes(file.path, 0, min(resources.sizes().json_head, file.size))
+        return not starts_as_array(head)
 
     def _stored_schema(self, manifest: Manifest) -> pa.Schema:
         try:
@@ -161,7 +164,8 @@ class JsonlSource(FileSource):
     def _from_start(
         self, stream: BinaryIO, split: JsonlSplit, shredder: Shredder | None
     ) -> Iterator[Block]:
-        head, limits = stream.read(HEAD_BYTES), (self.max_line_bytes, self.max_depth)
+        head = stream.read(resources.sizes().json_head)
+        limits = self.max_line_bytes, self.max_depth
         if starts_as_array(head):
             return item_blocks(stream, head, split.input.name, None, *limits)
         return blocks(stream, head, 1, split.end, *limits, shredder)
@@ -198,32 +202,34 @@ class JsonlSource(FileSource):
         return self._survey(split, None, False)
 
     def _survey(self, split: JsonlSplit, budget: int | None, needs_key: bool) -> _Findings:
-        found = _Findings(Shape(), split.first_line or 0)
+        findings = _Findings(Shape(), split.first_line or 0)
         ignored = frozenset(self._declared_types())
         for block in self._blocks(split):
             for bad in block.bad_rows if split.first_line else ():
                 if bad.fatal or not self.max_bad_rows:
                     raise bad.error(split.input.name)
             for bad in block.bad_rows[:1]:
-                found.shape.firsts.setdefault(Value.INVALID, (split.input.name, bad.line))
-            found.shape.observe(block.data, block.records, block.lines, split.input.name, ignored)
-            found.size, found.next_line = found.size + block.size, block.next_line
+                findings.shape.firsts.setdefault(Value.INVALID, (split.input.name, bad.line))
+            findings.shape.observe(
+                block.data, block.records, block.lines, split.input.name, ignored
+            )
+            findings.size, findings.next_line = findings.size + block.size, block.next_line
             if (
                 budget is not None
-                and found.size >= budget
-                and (found.shape.has_keys or not needs_key)
+                and findings.size >= budget
+                and (findings.shape.has_keys or not needs_key)
             ):
                 break
-        return found
+        return findings
 
     def revise_files(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
         shape, splits, line = Shape(), [], 1
-        for split, found in zip(plan.splits, findings, strict=True):
+        for split, survey in zip(plan.splits, findings, strict=True):
             assert isinstance(split, JsonlSplit)
             before = 0 if split.first_line else line
             splits.append(dataclasses.replace(split, first_line=split.first_line or line))
-            shape.absorb(found.shape, before)
-            line = found.next_line + before
+            shape.absorb(survey.shape, before)
+            line = survey.next_line + before
         if splits[0].guess is None:
             return dataclasses.replace(plan, splits=splits, guessed=False)
         return self._decide(shape, splits, complete=True)

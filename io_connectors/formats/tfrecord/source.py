@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar
 import pyarrow as pa
 import pydantic
 
-from recordmill.batches import BATCH_BYTES
+from recordmill import resources
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import ConfigError, DataError, WrongGuessError
 from recordmill.io_connectors import storage
@@ -36,7 +36,6 @@ from recordmill.schema import DeclaredSchema, parse_schema, require_column
 
 RAW_COLUMN = "record"
 _SAMPLED_SPLITS = 8
-_SAMPLE_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -126,7 +125,7 @@ class TFRecordSource(FileSource):
             schema, guessed = pa.schema({RAW_COLUMN: pa.binary()}), _any_likely(splits)
             return SourcePlan(schema=schema, splits=splits, inputs={}, guessed=guessed)
         findings, partial = self._sample(
-            [own for own in splits if not (own.is_likely and own.start)]
+            [split for split in splits if not (split.is_likely and split.start)]
         )
         return self._inferred(splits, findings, partial or _any_likely(splits))
 
@@ -198,8 +197,9 @@ class TFRecordSource(FileSource):
         filled = [split for split in splits if split.size]
         sampled = filled[:: max(1, -(-len(filled) // _SAMPLED_SPLITS))]
         partial = len(sampled) < len(filled)
+        sample_bytes = resources.sizes().type_sample
         for split in sampled:
-            with contextlib.closing(self.frames(split, context, _SAMPLE_BYTES)) as batches:
+            with contextlib.closing(self.frames(split, context, sample_bytes)) as batches:
                 for frames in itertools.islice(batches, 1):
                     findings.observe(frames, self.record != "example", self.max_features)
                 partial |= next(batches, None) is not None
@@ -223,14 +223,14 @@ class TFRecordSource(FileSource):
             walking._searches = False
             return walking.plan_files(self.list_files())
         total, before, splits = Findings(), Counter[str | None](), list[Any](plan.splits)
-        for number, (split, found) in enumerate(zip(splits, findings, strict=True)):
-            total.extend(found, self.max_features)
+        for number, (split, survey) in enumerate(zip(splits, findings, strict=True)):
+            total.extend(survey, self.max_features)
             if split.is_likely:
-                first, rows = before[split.file], None if self.max_bad_rows else found.records
+                first, rows = before[split.file], None if self.max_bad_rows else survey.records
                 splits[number] = dataclasses.replace(
                     split, is_likely=False, first_record=first, rows=rows
                 )
-                before[split.file] += found.records
+                before[split.file] += survey.records
         if splits and splits[0].raw:
             return dataclasses.replace(plan, splits=splits, guessed=False)
         return self._inferred(splits, total, guessed=False)
@@ -253,7 +253,7 @@ class TFRecordSource(FileSource):
         )
 
     def frames(
-        self, split: TFRecordSplit, context: Context, block_bytes: int = BATCH_BYTES
+        self, split: TFRecordSplit, context: Context, block_bytes: int | None = None
     ) -> Generator[Frames]:
         """The split's verified records, not decoded."""
         end = split.end

@@ -9,7 +9,8 @@ import pytest
 import recordmill
 from recordmill import DataError, OutputConflictError, StorageError
 from recordmill.io_connectors import ParquetSink
-from recordmill.io_connectors.datasets.file_sink import FileReceipt, FileSink
+from recordmill.io_connectors.datasets.file_sink import FileReceipt
+from recordmill.io_connectors.datasets.folder_commit import FolderCommit
 from tests.support.workbench import command, contents, manifest, values
 
 PARQUET = {"type": "write_parquet", "path": "out"}
@@ -70,7 +71,7 @@ def test_a_failed_commit_leaves_the_old_fitted_file(job, fitted, monkeypatch):
     def refuse(*_):
         raise StorageError("refused")
 
-    monkeypatch.setattr(FileSink, "commit", refuse)
+    monkeypatch.setattr(FolderCommit, "switch", refuse)
     with pytest.raises(StorageError):
         job.run(*fitted, PARQUET, overwrite=True)
     assert contents(job.folder) == before

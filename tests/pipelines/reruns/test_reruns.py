@@ -152,16 +152,19 @@ class TestIncremental:
 
     @pytest.mark.slow
     def test_catches_up_after_dying_between_two_commits(self, job, monkeypatch):
-        from recordmill.io_connectors.datasets.file_sink import FileSink
+        from recordmill.io_connectors.datasets.folder_commit import FolderCommit
 
         job.csv("in/a.csv", id=[0, 1])
         self.run()
         job.csv("in/b.csv", id=[2, 3])
-        commit = FileSink.commit
+        switch, switched = FolderCommit.switch, []
+
+        def only_the_first(commit):
+            switched.append(commit)
+            return switch(commit) if len(switched) == 1 else 1 / 0
+
         with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-            patch.setattr(
-                FileSink, "commit", lambda s, *a: commit(s, *a) if "even" in s.path[-4:] else 1 / 0
-            )
+            patch.setattr(FolderCommit, "switch", only_the_first)
             self.run()
         job.csv("in/c.csv", id=[4, 5])
         self.run()
