@@ -30,12 +30,12 @@ from recordmill.engine.shuffle.spilled import SpillRange
 from recordmill.io_connectors.datasets import assembly
 from recordmill.io_connectors.datasets.staged import StagedFile
 from recordmill.io_connectors.datasets.succession import Succession
-from recordmill.io_connectors.storage import files, writing
 from recordmill.pipelines.beam import lowering
 from recordmill.pipelines.beam.execution import Execution
 from recordmill.pipelines.beam.runners.base import Runner
 from recordmill.pipelines.config.loading import load_config
-from recordmill.pipelines.graph import Graph
+from recordmill.pipelines.job_plan import plan_job
+from recordmill.pipelines.settings import Settings
 
 ROW_BYTES = 250
 SHARDS = 50_000
@@ -82,10 +82,10 @@ def apart(function, *arguments):
 def drive(config, folder, workers):
     """What the driver does before the first task. It gives the stages, pickled, and the graph."""
     # The graph is the one that a cluster gets. It is never run.
-    graph, runner = Graph(load_config(config)), Runner(["--runner=FnApiRunner"])
+    job, runner = plan_job(load_config(config)), Runner(["--runner=FnApiRunner"])
     runner.lanes = 4 * workers
     execution = Execution(runner, f"{folder}/work")
-    receipts = execution.job.add(graph.plan)
+    receipts = execution.job.add(job.physical, {n: job.run(n, Settings()) for n in job.runs})
     execution.open()
     execution.lowering.close()
     execution.lowering.once(execution.pipeline, barrier(list, *receipts), "commit")
@@ -140,7 +140,7 @@ def _index(size, rows, width, counts):
 
 
 def _requests_to_write(size):
-    return 2 + -(-size // writing._PART_BYTES)
+    return 2 + -(-size // resources.sizes().upload_part)
 
 
 def _load(listed, task, load=PieceList.load):
@@ -178,7 +178,7 @@ def stand_in(folder, number, shelf, tasks, planned):
 
 def _scattered(item, task, counts, last, planned):
     size, grid = item.spec.size, item.grid
-    counts["reads"] += -(-size // files._REMOTE_BLOCK_BYTES)
+    counts["reads"] += -(-size // resources.sizes().remote_block)
     return buckets._Scattered(grid, _index(size, size // ROW_BYTES, grid.buckets, counts))
 
 
@@ -213,7 +213,7 @@ def _written(spec, task, counts, last, planned):
                 files=runs, writes=runs * _requests_to_write(resources.sizes().scatter_run)
             )
         else:
-            counts["reads"] += -(-input.size // files._REMOTE_BLOCK_BYTES)
+            counts["reads"] += -(-input.size // resources.sizes().remote_block)
     # A shard and its index, and a copy of each at the commit.
     counts.update(files=2, writes=_requests_to_write(spec.size) + 3)
 

@@ -23,19 +23,19 @@ import pyarrow as pa
 from recordmill import resources
 from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.engine.runtime.metrics import REJECTED, Metrics
+from recordmill.engine.runtime.process_pool import ProcessPool, WorkerDiedError
 from recordmill.engine.runtime.staging_area import StagingArea
 from recordmill.engine.runtime.task import WAITING, Task, TaskContext
-from recordmill.errors import RecordmillError
 from recordmill.randomness import Hashes
 
 if TYPE_CHECKING:
     from recordmill.engine.runtime.partition_spec import Operation
-    from recordmill.engine.runtime.process_pool import ProcessPool
 
 _log = logging.getLogger(__name__)
 # About what it takes to start the worker processes.
 _START_SECONDS = 0.4
 _SMALL_BYTES = 1 << 20
+_QUEUED_PER_WORKER = 8
 
 
 def read_on_threads(reads: Iterable[Callable[[Task], Stream]], task: Task) -> Stream:
@@ -199,10 +199,11 @@ def _in_order(
 
 
 def _has_room(pending: deque[tuple[_Parcel, Callable[[], _Outcome]]], pool: ProcessPool) -> bool:
-    """Each of a task's workers has a batch in hand and one to come, unless they are huge."""
+    """The queue is deep enough to keep the workers busy while the task writes a row group."""
     workers = -(-pool.size // len(pool.clients))
     held = sum(parcel.message.size for parcel, _ in pending)
-    return len(pending) < 2 * workers and held < workers * resources.sizes().read_ahead
+    most_bytes = workers * resources.sizes().read_ahead // 4
+    return len(pending) < workers * _QUEUED_PER_WORKER and held < max(most_bytes, 1)
 
 
 def _accepted(wait: Callable[[], _Outcome], context: TaskContext) -> _Outcome | None:
@@ -210,9 +211,9 @@ def _accepted(wait: Callable[[], _Outcome], context: TaskContext) -> _Outcome | 
     label = context.task.work_on(WAITING)
     try:
         outcome = wait()
-    except Exception as failure:
-        if isinstance(failure, RecordmillError) and getattr(failure, "is_resumable", False):
-            raise
+    except WorkerDiedError:
+        raise
+    except Exception:
         _log.info("step '%s' failed in a worker process, and runs here", label, exc_info=True)
         return None
     finally:

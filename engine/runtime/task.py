@@ -92,8 +92,6 @@ class TaskContext(Context):
 
     wanted_bytes = 0
     """For a source: the batch size that a later step wants. Matching it saves a copy."""
-    serves = False
-    """Whether the rows are a request's, so that what matters is the cost of a call."""
 
     def __init__(self, task: Task, label: str, reads_ahead: bool = True) -> None:
         self.task = task

@@ -21,7 +21,6 @@ from recordmill.io_connectors import storage
 from recordmill.io_connectors.storage.retries import is_transient, no_retries
 from recordmill.pipelines.beam.runners.base import Runner, RunnerError
 from recordmill.pipelines.summary import OnProgress, Progress
-from recordmill.sink_protocols import Resumable
 
 _STOP_SECONDS = 10.0
 
@@ -100,10 +99,8 @@ class Execution:
         self, receipts: Sequence[Deferred], also_run: Sequence[Deferred] = ()
     ) -> tuple[list[Output], Metrics]:
         results = self.run([*receipts, *also_run])[: len(receipts)]
-        # If the commit fails, a rerun takes the staged shards. For a table it needs the spills.
-        if all(isinstance(write.sink, Resumable) for write in self.job.writes):
-            self.lowering.remove_spills()
-        return publish.publish(self.staging_area, self.job.writes, results, self.job.effects)
+        writes, effects, tidy = self.job.writes, self.job.effects, self.lowering.remove_spills
+        return publish.publish(self.staging_area, writes, results, effects, tidy)
 
     def _supervise(self) -> None:
         # Beam blocks, so it runs on a thread while this one reports progress and takes signals.
