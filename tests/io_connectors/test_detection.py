@@ -12,7 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from recordmill import DataError, open_dataset
+from recordmill import ConfigError, DataError, open_dataset
 from recordmill.io_connectors.detect import reader_options
 from recordmill.io_connectors.inspection import describe_path
 from tests.support.workbench import command, values
@@ -95,6 +95,16 @@ def hub(job):
 def test_joining_a_hub_folders_splits_is_refused(job, hub, below):
     with pytest.raises(DataError, match="holds the splits test, train"):
         job.through(reader_options(str(hub / below), None, {}))
+
+
+@pytest.mark.parametrize("below", ["", "data", "data/*.parquet"])
+def test_but_one_can_be_chosen(job, hub, below):
+    def read(split):
+        return job.table(reader_options(str(hub / below), None, {"split": split}))["id"].to_pylist()
+
+    assert (read("test"), read("train")) == ([0], [1])
+    with pytest.raises(ConfigError, match="named for 'trian'. Did you mean 'train'"):
+        read("trian")
 
 
 @pytest.mark.slow

@@ -43,6 +43,7 @@ def events(rng):
             "text": " ".join(rng.choices(WORDS, k=4)),
             "messages": [{"role": r, "content": "one"} for r in ("user", "assistant")],
             "content": picture.getvalue(),
+            "lines": "This is a line of a page, and so on.\n" * 6,
             "file": "one",
         }
         for row in range(ROWS)
@@ -96,7 +97,7 @@ BYSTANDERS = [
     {"type": "select", "drop": "messages"},
     {"type": "shard_hint"},
     {"type": "sort", "by": "t"},
-    {"type": "text_quality", "rules": "gopher_repetition"},
+    {"type": "text_quality", "rules": "c4", "text": "lines"},
     {"type": "tokenize", "tokenizer": BERT, "text": "text"},
     {"type": "tokenize_chat", "tokenizer": SMOL},
 ]
@@ -190,6 +191,7 @@ class Graph:
         self.then(label | window, self.latest, "clicks")
         column = {"value": "sum(clicked::int)"} | self.rng.choice([{}, {}, {"delay": 1}])
         columns = {"past_clicks": column}
+        self.kinds.add("a label is summed")
         self.then({"type": "history", "key": "user", "time": "t", "columns": columns})
 
     def join_in_time(self):

@@ -42,3 +42,7 @@ def with_group_size(batch):
 
 def unchanged(batch):
     return batch
+
+
+def each_twice(batch):
+    return pa.concat_batches([batch, batch])

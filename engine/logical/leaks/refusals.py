@@ -18,6 +18,7 @@ from recordmill.engine.logical.plan_nodes import Fit, LooksBack
 from recordmill.errors import ConfigError
 
 _NAMED = 5
+_ByPart = defaultdict[str, dict[str, list[Origin]]]
 
 
 @dataclass(frozen=True)
@@ -210,24 +211,34 @@ def _from_held_out(
 def _parts_differ(analysis: Analysis) -> Iterator[Leak]:
     written = list(_written(analysis))
     for split in (split for split in analysis.splits.values() if split.training):
-        made: defaultdict[str, dict[str, list[Origin]]] = defaultdict(dict)
+        # A part may be written in several forms. Of one writer, though, each form must agree.
+        made: defaultdict[str, _ByPart] = defaultdict(lambda: defaultdict(dict))
         for sink, facts in written:
             if len(parts := split.parts_in(facts.routes)) == 1:
-                for name in sink.input_schemas[0].names:
-                    made[min(parts)].setdefault(name, []).append(facts.columns[name])
-        for (part, ours), (other, theirs) in itertools.combinations(made.items(), 2):
+                for writers, name in itertools.product(
+                    {"", sink.written}, sink.input_schemas[0].names
+                ):
+                    made[writers][min(parts)].setdefault(name, []).append(facts.columns[name])
+        pairs = (itertools.combinations(made[writers].items(), 2) for writers in sorted(made))
+        for (part, ours), (other, theirs) in itertools.chain(*pairs):
             names = [name for name in ours if name in theirs and _differ(ours[name], theirs[name])]
             if not names:
                 continue
             label = split.node.label
             reason = (
                 f"'{label}.{part}' and '{label}.{other}' make {listed(names)} in different ways, "
-                "so a model would meet other values than it has learnt. Give both the same steps: "
-                f"one with `input: {label}` applies to every part, with one `fit_on`."
+                "so a model would meet other values than it has learnt."
+            )
+            mend = (
+                f"Give both the same steps: one with `input: {label}` applies to every part, with "
+                "one `fit_on`."
             )
             steps = (set(one[names[0]][0].steps) for one in (ours, theirs))
-            own = [analysis.plan.node(step) for step in set.symmetric_difference(*steps)]
-            yield Leak("parts_differ", split.node, reason, own)
+            own = [analysis.plan.node(step) for step in sorted(set.symmetric_difference(*steps))]
+            limited = [node.label for node in own if node.written]
+            if alone := [name for name in limited if limited.count(name) == 1]:
+                mend = f"Remove `only` from '{alone[0]}'."
+            yield Leak("parts_differ", split.node, f"{reason} {mend}", own)
 
 
 def _differ(ours: Iterable[Origin], theirs: Iterable[Origin]) -> bool:

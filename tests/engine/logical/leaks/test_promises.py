@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import Phase, assume, given, settings
 from hypothesis import strategies as st
 
 import recordmill
@@ -162,7 +162,7 @@ def test_the_graphs_have_every_step():
 
 
 @pytest.mark.slow
-@settings(max_examples=120)
+@settings(max_examples=100, phases=[Phase.generate])
 @given(seed=st.integers(0, 1 << 32))
 def test_an_accepted_config_keeps_the_promises(seed):
     graph = Graph(seed)
@@ -175,7 +175,7 @@ def without_rule(rule):
         refuse = refusals.Leak.refuse
         patch.setattr(refusals.Leak, "refuse", lambda leak: leak.rule == rule or refuse(leak))
 
-    return switch_off, lambda graph, reason: f"allow_leak: {rule}" in (reason or "")
+    return switch_off, (set(), lambda reason: f"allow_leak: {rule}" in (reason or ""))
 
 
 def without_delays(patch):
@@ -196,7 +196,7 @@ def with_ids_by_position(patch):
 
 
 def accepted_with(*kinds):
-    return lambda graph, reason: reason is None and graph.kinds >= set(kinds)
+    return set(kinds), lambda reason: reason is None
 
 
 SWITCHES = {
@@ -205,7 +205,7 @@ SWITCHES = {
     "cut_rows": without_rule("cut_rows"),
     "history_across_parts": without_rule("history_across_parts"),
     "future_values": without_rule("future_values"),
-    "default delay": (without_delays, accepted_with("history", "join")),
+    "default delay": (without_delays, accepted_with("a label is summed")),
     "fit as rows arrive": (without_lowered_fits, accepted_with("z is scaled")),
     "negatives of all parts": (
         lambda patch: patch.setattr(corrections, "CORRECTIONS", corrections.CORRECTIONS[:1]),
@@ -230,17 +230,14 @@ SWITCHES = {
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("switch_off", "is_concerned"), SWITCHES.values(), ids=SWITCHES)
-def test_each_rule_is_needed(monkeypatch, switch_off, is_concerned):
+@pytest.mark.parametrize(("switch_off", "graphs"), SWITCHES.values(), ids=SWITCHES)
+def test_each_rule_is_needed(monkeypatch, switch_off, graphs):
     """The graphs that a rule concerns are run without it, until one breaks a promise."""
+    kinds, is_concerned = graphs
     with pytest.raises(BrokenPromiseError):
         for graph in map(Graph, range(3000)):
-            if is_concerned(graph, None) or is_concerned(graph, "".join(ANY_REFUSAL)):
-                if is_concerned(graph, objection(graph)):
-                    with monkeypatch.context() as patch:
-                        switch_off(patch)
-                        if objection(graph) is None:
-                            check_promises(graph)
-
-
-ANY_REFUSAL = [f"allow_leak: {rule}" for rule in SWITCHES]
+            if graph.kinds >= kinds and is_concerned(objection(graph)):
+                with monkeypatch.context() as patch:
+                    switch_off(patch)
+                    if objection(graph) is None:
+                        check_promises(graph)

@@ -18,7 +18,7 @@ from tests.pipelines.beam.clusters import engines
 from tests.pipelines.test_failures import gone
 from tests.pipelines.test_storage_faults import snapshot
 from tests.support.cluster import BIN, ROOT, dask_cluster, wait_for
-from tests.support.workbench import command
+from tests.support.workbench import command, contents
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(900)]
 ROWS = 1200
@@ -159,3 +159,17 @@ def test_a_bad_row_gives_the_local_runners_message(job, engine):
     assert "line 5002" in local.stderr and done.returncode == 1
     assert done.stderr.endswith(local.stderr) and done.stderr.count("error") == 1
     assert "Traceback" not in done.stderr and not (job.folder / "out").exists()
+
+
+@pytest.mark.parametrize("engine", ["flink"], indirect=True)
+def test_a_stage_that_several_barriers_wait_for(job, engine, monkeypatch):
+    """In `daily_clicks`, one Flatten has an input with other readers, and one without."""
+    for name, value in engines.ENVIRONMENT.items():
+        monkeypatch.setenv(name, value)
+    assert command("init", "daily_clicks", "--sample").returncode == 0
+    params = {"day": "2026-03-02", "output": "out"}
+    recordmill.run("daily_clicks.yaml", params)
+    local = contents("out")
+    shutil.rmtree("out")
+    recordmill.run("daily_clicks.yaml", params, beam_options=engine.flags)
+    assert contents("out") == local
