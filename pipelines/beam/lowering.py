@@ -124,7 +124,11 @@ class Lowering:
 
     def _gathered(self, pipeline: beam.Pipeline, items: Deferred) -> Collection:
         results = [self._stage(pipeline, number) for number in items.stages()]
-        merged = results[0] if len(results) == 1 else self._apply(results, "Merge", beam.Flatten())
+        merged = results[0]
+        if len(results) > 1:
+            # Beam's Java fuser fails on a Flatten if only some of its inputs have other readers.
+            results = [self._keyed(one, "Pass", _alone) for one in results]
+            merged = self._apply(results, "Merge", beam.Flatten())
         return self._apply(merged, GATHER, beam.GroupByKey())
 
     def _do(self, elements: Collection, unpack: Any, handle: Handle | None) -> Collection:
@@ -190,6 +194,10 @@ def _handled(unpack: Callable[[Any], _Numbered], handle: Handle, element: Any) -
 def _run_tasks(stage: int, task: Callable[[int, Any], Any], items: _Numbered) -> Iterable[Any]:
     # All results have one key, so that a barrier's GroupByKey can follow at once.
     return ((0, (stage, index, task(index, item))) for index, item in items)
+
+
+def _alone(element: Any) -> list[Any]:
+    return [element]
 
 
 def _as_result(stage: int, named: tuple[str, Any]) -> list[Any]:
