@@ -37,6 +37,7 @@ nav:
       - config.md
       - inputs.md
       - sharding.md
+      - leaks.md
       - relations.md
       - features.md
       - text.md

@@ -5,7 +5,17 @@ import shutil
 
 import duckdb
 
-from benchmarks import data, engines, formats, relational, serving, streams, text, text_data
+from benchmarks import (
+    data,
+    engines,
+    formats,
+    planning,
+    relational,
+    serving,
+    streams,
+    text,
+    text_data,
+)
 from benchmarks.measure import (
     OUT,
     PEER_PYTHON,
@@ -339,6 +349,7 @@ CASES = [
     *(convert, against_plain, loading, start_up, tfx, beam, gzip, older_loaders, shapes, processes),
     *(gil_bound, scaling, large_shuffle, compressible, extremes, sources, tokenize),
     *formats.CASES,
+    *planning.CASES,
     *serving.CASES,
     *relational.CASES,
     *text.CASES,

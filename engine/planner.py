@@ -66,7 +66,7 @@ class Planner:
     def logical_plan(self, pipeline: Pipeline) -> LogicalPlan:
         """Raises `ConfigError` for what cannot run."""
         plan = choose_json_types(self.bind(pipeline), self._binder)
-        plan = _without_leaks(require_whole(plan), self._binder)
+        plan = without_leaks(require_whole(plan), self._binder)
         for rule in _LOGICAL_RULES:
             plan = rule(plan)
         return plan
@@ -114,7 +114,7 @@ class Planner:
         return bool(narrow)
 
 
-def _without_leaks(plan: LogicalPlan, binder: Binder) -> LogicalPlan:
+def without_leaks(plan: LogicalPlan, binder: Binder) -> LogicalPlan:
     if not plan.steps:
         return plan
     analysis = Analysis(plan)

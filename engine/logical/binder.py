@@ -47,7 +47,7 @@ class Binder:
         bound = self._bind(node.spec, _schemas(node, nodes)[: len(node.own_inputs)])
         if node.fit_on or node.fits_by_default:
             rows = raised_fit(node, bound, nodes)
-            is_corrected = node.fit_on not in (None, rows)
+            is_corrected = node.is_corrected or node.fit_on not in (None, rows)
             node = node.but(inputs=(node.inputs[0], rows), is_corrected=is_corrected)
         hashes = [nodes[port.step].fingerprints[port.part] for port in node.inputs]
         parts, versions = node.signature.outputs, data_versions(fingerprint)

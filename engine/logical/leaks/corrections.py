@@ -71,4 +71,10 @@ def _with_other_parts(analysis: Analysis, bound: LogicalNode, node: Node) -> Nod
     return node.but(inputs=(*node.inputs, *seen), parts_seen=len(seen), is_corrected=True)
 
 
-CORRECTIONS = (_with_delays, _with_other_parts)
+def _by_source_row(analysis: Analysis, _: LogicalNode, node: Node) -> Node:
+    """The physical plan keeps such rows together. This makes outputs that parted them stale."""
+    has_copies = node.rows.draws_by_source_row and analysis.facts[node.inputs[0]].multiplied_by
+    return node.but(is_corrected=True) if has_copies else node
+
+
+CORRECTIONS = (_with_delays, _with_other_parts, _by_source_row)

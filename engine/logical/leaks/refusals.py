@@ -144,10 +144,10 @@ def _flows(analysis: Analysis, learning: Learning, split: Split, source: str, pa
     """Whether values of rows in the part `source` may get to rows in `part`."""
     if learning.time and part != split.training:
         return False
-    held_out = analysis.facts[Port(split.node.name, source)].routes
-    if not analysis.may_share_rows(learning.rows, held_out):
+    if _goes_by(split, learning.key) or _is_later(split, source, learning):
         return False
-    return not (_goes_by(split, learning.key) or _is_later(split, source, learning))
+    held_out = analysis.facts[Port(split.node.name, source)].routes
+    return analysis.may_share_rows(learning.rows, held_out)
 
 
 def _goes_by(split: Split, key: Sequence[Origin]) -> bool:
