@@ -20,6 +20,7 @@ from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.physical.source_ids import has_source_ids
 from recordmill.engine.runtime.metrics import FILTERED, Metrics
 from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.shuffle.partitioning import NonEmpty
 from recordmill.errors import ConfigError
 from recordmill.schema import type_name
 
@@ -43,7 +44,8 @@ class AcrossParts:
             context.check(_Dropped(first, node.name, number))
         result = {}
         for name, parts in outputs.items():
-            rows = parts[number].within(context)
+            # Each would become an empty shard.
+            rows = parts[number].within(context).repartition(NonEmpty())
             extra = (f for f in node.schemas[name] if f.name not in node.schemas[""].names)
             schema = pa.schema([*context.schema, *extra], context.schema.metadata)
             own = rows.map_batches(functools.partial(_narrowed, schema), schema)

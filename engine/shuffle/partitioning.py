@@ -146,6 +146,28 @@ def balanced(size: int, runs: Sequence[Sequence[SpillRange]], *_: Any) -> list[P
 
 
 @dataclass(frozen=True)
+class NonEmpty(Partitioning):
+    """The same partitions, less those that have no row. No row moves."""
+
+    materializes = False
+
+    def __str__(self) -> str:
+        return "without empty partitions"
+
+    @property
+    def needs_materialized(self) -> bool:
+        return True
+
+    def arrange(self, request: ShuffleRequest) -> Deferred:
+        return barrier(_non_empty, *request.inputs)
+
+
+def _non_empty(specs: Sequence[PartitionSpec]) -> list[PartitionSpec]:
+    kept = [spec for spec in specs if spec.rows != 0] or specs[:1]
+    return [dataclasses.replace(spec, index=index) for index, spec in enumerate(kept)]
+
+
+@dataclass(frozen=True)
 class RowNumbering(Partitioning):
     """The same partitions, each knowing the number of its first row."""
 

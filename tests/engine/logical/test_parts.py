@@ -125,6 +125,7 @@ def test_a_duplicate_across_parts_leaves_train(job, rows):
 def test_parts_that_pass_by_lose_no_row_and_are_still_seen(job, rows):
     summary = job.run(rows, SPLIT, {"type": "deduplicate", "key": "user", "only": "train"}, WRITE)
     train, *held_out = (values(f"out/{part}", "user") for part in PARTS)
+    assert [len(shard_values(f"out/{part}")) for part in PARTS] == [1, 1, 1]
     assert set(train).isdisjoint(held_out[0] + held_out[1]) and len(held_out[0]) > 40
     assert summary.rows_filtered == ROWS - sum(output.rows for output in summary.outputs)
 
