@@ -88,6 +88,8 @@ class Column:
     definition: Any = None
     """JSON values that say how it is made from its sources, apart from any rows that it is fitted
     on. By default, all of the step's options."""
+    is_one_to_one: bool = False
+    """Whether values that differ in its one source still differ."""
     token_ids: int = 0
     """If it holds a tokenizer's ids, how many there are."""
     match: Match | None = None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Annotated, Any, TypeVar
 
@@ -62,12 +62,15 @@ def by_field(schema: pa.Schema, by_selector: Mapping[str, _Value]) -> dict[Field
     }
 
 
-def _changed(how: Mapping[FieldPath, str]) -> dict[str, Column]:
+def _changed(how: Mapping[FieldPath, str], exact: Collection[str] = ()) -> dict[str, Column]:
     """Each column is defined by what is done to it, whatever the step does to others."""
     definitions: dict[str, list[Any]] = {}
     for path, change in how.items():
         definitions.setdefault(path.column, []).append([path.names[1:], change])
-    return {name: Column.of([name], definition=own) for name, own in definitions.items()}
+    return {
+        name: Column.of([name], definition=own, is_one_to_one=name in exact)
+        for name, own in definitions.items()
+    }
 
 
 @step
@@ -178,12 +181,17 @@ class Cast(RowStep):
                     key="columns",
                 ) from None
         names = columns_of(kinds)
+        exact = [
+            str(path)
+            for path, kind in kinds.items()
+            if kind == pa.string() or pa.types.is_integer(kind)
+        ]
         return bound_map(
             lambda result: functools.partial(_cast, changes, result),
             with_types(schema, kinds),
             width=len(names),
             reads=[reading(names)],
-            columns=_changed({path: type_name(kind) for path, kind in kinds.items()}),
+            columns=_changed({path: type_name(kind) for path, kind in kinds.items()}, exact),
             revision=max(cast_revision(old.type, kind) for old, kind in changes.values()),
         )
 

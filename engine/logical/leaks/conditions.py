@@ -17,6 +17,7 @@ _RISING_FUNCTIONS = re.compile(
     r"cast|date|date_?trunc|time_bucket|(iso)?year|epoch\w*|to_\w+|make_timestamp\w*|floor|trunc"
     r"|ceil|round|timezone|strptime|interval|and|or|not|between"
 )
+_YEAR_FIRST = re.compile(r"strftime\((\w+), ?'%y(\W?%m(\W?%d)?)?'\)")
 _COMPARISON = re.compile(r"\((.+) (<|<=|>|>=) (.+)\)")
 
 
@@ -79,7 +80,8 @@ def comes_first(first: Iterable[Condition], second: Iterable[Condition], times: 
 
 def keeps_order(text: str) -> bool:
     """Whether an expression of a time never falls as that time rises, as far as its words tell."""
-    bare = re.sub(r"'(?:[^']|'')*'", "", text.lower())
+    text = _YEAR_FIRST.sub(r"(\1)", text.replace('"', "").lower())
+    bare = re.sub(r"'(?:[^']|'')*'", "", text)
     calls = re.findall(r"(\w+)\s*\(", bare)
     is_cyclic = "%" in bare or re.search(r"(::|as)\s*time\b", bare)
     return not is_cyclic and all(map(_RISING_FUNCTIONS.fullmatch, calls))

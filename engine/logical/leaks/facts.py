@@ -59,6 +59,8 @@ class Origin:
     """If each value follows from the same row's values in other columns: those."""
     rises: bool = False
     """Whether it never falls as its one parent rises."""
+    is_one_to_one: bool = False
+    """Whether that parent follows from it, too."""
     learnt: frozenset[Learning] = frozenset()
     ahead: Span = Span()
     unvouched_by: str = ""
@@ -74,6 +76,9 @@ class Origin:
 
     def follows_from(self, columns: Collection[Origin]) -> bool:
         """Whether rows that agree in those columns agree in this one."""
+        columns = list(columns)
+        for column in columns:
+            columns += column.parents if column.is_one_to_one else ()
         seen, pending = {self}, [self]
         while pending:
             if not any(map((origin := pending.pop()).is_like, columns)):

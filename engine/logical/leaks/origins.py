@@ -37,10 +37,31 @@ def columns_below(
         return inputs[0].columns
     made = {name: _made(plan, node, name, inputs) for name in node.bound.columns}
     passing = inputs if node.rows.other_inputs == "merged" else inputs[:1]
+    if _repeats_groups(node, inputs[0]):
+        passing = [_as_joined_back(inputs[0])]
     return {
         name: made.get(name) or _merged([f.columns[name] for f in passing if name in f.columns])
         for name in dict.fromkeys(name for schema in node.schemas.values() for name in schema.names)
     }
+
+
+def _repeats_groups(node: LogicalNode, given: Facts) -> bool:
+    rows = node.rows
+    multiplies = (rows.ids, rows.count) == ("derived", "any") and rows.other_inputs != "merged"
+    return multiplies and bool(given.ids) and given.unique_by is not None
+
+
+def _as_joined_back(groups: Facts) -> Facts:
+    """Each copy of a group's row has the aggregates of all the group's rows."""
+    key = groups.unique_by or ()
+    learnt = {Learning(step=groups.summarised_by, kind="aggregate", rows=groups.routes, key=key)}
+    columns = groups.columns.items()
+    return groups.but(
+        columns={
+            n: one if one.follows_from(key) else one.but(learnt=one.learnt | learnt)
+            for n, one in columns
+        }
+    )
 
 
 def span_to_wait(column: Column, given: Facts) -> Span:
@@ -122,6 +143,7 @@ def _computed(
         recipes=frozenset(recipes),
         steps=(*origin.steps, node.name),
         parents=tuple(sources) if is_of_row else (),
+        is_one_to_one=is_plain and column.is_one_to_one,
         rises=is_plain and keeps_order(str(definition)),
     )
 
@@ -143,7 +165,13 @@ def _matched(
     pairs = [(own.columns[mine], other.columns[theirs]) for mine, theirs in match.key]
     placing = _from([side for pair in pairs for side in pair]).learnt
     learnt = frozenset(_learning(node, match, pairs, own, other))
-    return origin.but(learnt=origin.learnt | placing | learnt, ahead=ahead, parents=(), rises=False)
+    return origin.but(
+        learnt=origin.learnt | placing | learnt,
+        ahead=ahead,
+        parents=(),
+        rises=False,
+        is_one_to_one=False,
+    )
 
 
 def _learning(
@@ -155,8 +183,9 @@ def _learning(
 ) -> Iterator[Learning]:
     key = tuple(mine for mine, theirs in pairs if mine.is_like(theirs))
     summary = other.summarised_by if match.input else ""
-    if match.is_single and len(key) == len(pairs) and not (summary or match.time):
-        # If the row is on both sides, it is its own one match.
+    # A row that is on both sides is its own one match, and a group's matches are its own rows.
+    is_own = match.is_single or _repeats_groups(node, own)
+    if is_own and len(key) == len(pairs) and not (summary or match.time):
         return
     time = None
     if match.time and not match.ahead.length:

@@ -142,12 +142,18 @@ def _truly_held_out(split: Split, in_sinks: Sequence[set[str]]) -> list[str]:
 
 def _flows(analysis: Analysis, learning: Learning, split: Split, source: str, part: str) -> bool:
     """Whether values of rows in the part `source` may get to rows in `part`."""
-    if learning.time and part != split.training:
+    if learning.time and (part != split.training or _is_of_held_out_rows(analysis, split)):
         return False
     if _goes_by(split, learning.key) or _is_later(split, source, learning):
         return False
     held_out = analysis.facts[Port(split.node.name, source)].routes
     return analysis.may_share_rows(learning.rows, held_out)
+
+
+def _is_of_held_out_rows(analysis: Analysis, split: Split) -> bool:
+    """Then none of its parts is trained on, as where it divides eval from test."""
+    above = (other for other in analysis.splits_above(split.given) if other.training)
+    return any(other.training not in other.parts_in(split.given.routes) for other in above)
 
 
 def _goes_by(split: Split, key: Sequence[Origin]) -> bool:
@@ -209,17 +215,18 @@ def _from_held_out(
 
 
 def _parts_differ(analysis: Analysis) -> Iterator[Leak]:
-    written = list(_written(analysis))
+    written = [({"", sink.written}, sink.inputs[0]) for sink, _ in _written(analysis)]
+    merging = (node for node in analysis.plan.steps if node.rows.other_inputs == "merged")
+    written += [({node.name}, port) for node in merging for port in node.inputs]
     for split in (split for split in analysis.splits.values() if split.training):
-        # A part may be written in several forms. Of one writer, though, each form must agree.
+        # A part may be written in several forms. Those of one writer or one merge must agree.
         made: defaultdict[str, _ByPart] = defaultdict(lambda: defaultdict(dict))
-        for sink, facts in written:
+        for groups, port in written:
+            facts = analysis.facts[port]
             if len(parts := split.parts_in(facts.routes)) == 1:
-                for writers, name in itertools.product(
-                    {"", sink.written}, sink.input_schemas[0].names
-                ):
-                    made[writers][min(parts)].setdefault(name, []).append(facts.columns[name])
-        pairs = (itertools.combinations(made[writers].items(), 2) for writers in sorted(made))
+                for group, name in itertools.product(groups, analysis.plan.schema(port).names):
+                    made[group][min(parts)].setdefault(name, []).append(facts.columns[name])
+        pairs = (itertools.combinations(made[group].items(), 2) for group in sorted(made))
         for (part, ours), (other, theirs) in itertools.chain(*pairs):
             names = [name for name in ours if name in theirs and _differ(ours[name], theirs[name])]
             if not names:

@@ -351,6 +351,7 @@ def by_time(train, **others):
 
 MEANS = named("means", "group_by", key="user", columns={"mean": "avg(x)"})
 JOINED = named("joined", "join", input=["rows", "means"], key="user", how="left")
+ON_THE_LEFT = [MEANS, JOINED | {"input": ["means", "rows"], "keep": "all"}]
 ACCEPTED = {
     "history, split by its key": [HISTORY, BY_CHANCE | {"key": "user"}],
     "history, split by a function of its key": [HISTORY, by_time("user % 3 > 0")],
@@ -375,6 +376,22 @@ ACCEPTED = {
         HISTORY,
         named("parts", "split", where={"a": "x > 5", "b": "otherwise"}),
     ],
+    "history, split by month": [
+        HISTORY | {"time": "ts"},
+        named("months", "derive", columns={"month": "strftime(ts, '%Y-%m-%d')"}),
+        by_time("month < '2026-03-03'"),
+    ],
+    "history by a key that was cast": [
+        BY_CHANCE | {"key": "user"},
+        named("text", "cast", columns={"user": "string"}),
+        HISTORY,
+    ],
+    "history, held-out rows divided by chance": [
+        HISTORY,
+        by_time("t < 50", later="otherwise"),
+        named("halves", "split", only="later", fractions={"eval": 0.5, "test": 0.5}),
+    ],
+    "an aggregate on the left, by the split's key": [*ON_THE_LEFT, BY_CHANCE | {"key": "user"}],
     "an aggregate by the split's key": [MEANS, JOINED, BY_CHANCE | {"key": "user"}],
     "one row for each key": [MEANS, BY_CHANCE],
     "two aggregates of one key": [
@@ -435,3 +452,19 @@ def test_what_does_not_leak_is_accepted(job, steps):
 )
 def test_a_condition_that_does_not_put_train_first(job, train):
     assert "history_across_parts" in Config(job, [HISTORY, by_time(train)]).refusal().reason
+
+
+def test_a_time_of_day_does_not_either(job):
+    config = Config(job, [HISTORY | {"time": "ts"}, by_time("hour(ts) < 12")])
+    assert "history_across_parts" in config.refusal().reason
+
+
+def test_an_aggregate_is_joined_back_from_the_left_too(job):
+    reason = Config(job, [*ON_THE_LEFT, by_time("t < 50")]).refusal().reason
+    assert "column 'mean'" in reason and "`allow_leak: fit_on_held_out` on 'means'" in reason
+
+
+def test_parts_that_are_merged_again_must_agree(job):
+    logged = named("logged", "derive", only="train", columns={"x": "ln(x)"})
+    both = named("both", "concat", input=["logged.train", "logged.eval"])
+    assert "Remove `only`" in Config(job, [BY_CHANCE, logged, both]).refusal().reason
