@@ -73,6 +73,15 @@ def next_increment(pipeline: Pipeline, recipe: str) -> Increment:
     if behind - names:
         reason = "one output has this file and another lacks it, but it is gone. Restore it."
         raise DataError(reason, file=min(behind - names))
+    has_other_ids = any(
+        one and one.inputs.keys() & behind and not one.increment for one in manifests
+    )
+    if has_other_ids and any(node.rows.is_random for node in pipeline.nodes):
+        raise DataError(
+            "an earlier release added this file to only some outputs, and the others cannot draw "
+            "its rows in that release's way. Finish with that release, or rebuild with --force.",
+            file=min(behind),
+        )
     rest = pipeline.with_specs({reader.name: reader.spec.without_files(frozenset(names - new))})
     return Increment(rest if new else None, manifests, bool(behind))
 

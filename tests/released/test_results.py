@@ -7,6 +7,7 @@ import pytest
 
 import recordmill
 from tests.released import jobs
+from tests.support.old_draws import draw_as_before
 from tests.support.workbench import command, contents
 
 pytestmark = pytest.mark.parametrize("release", jobs.RELEASES, ids=lambda path: path.name)
@@ -21,14 +22,22 @@ def recorded(release, name):
     return json.loads((release / f"{name}.json").read_text())
 
 
+# In 0.3.0, a sample or another kind of split above these counted towards their seed.
+BELOW_ANOTHER_DRAW = ("split by key within a split", "split by class", "split after concat")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", jobs.JOBS)
-def test_the_same_rows_are_chosen_in_the_same_order(release, name, tmp_path):
+def test_the_same_rows_are_chosen_in_the_same_order(release, name, tmp_path, monkeypatch):
+    """One named file gives its rows as it is. Others do once their rows have the old ids."""
+    if any(step.get("path", "").endswith("/csv") for step in jobs.JOBS[name]):
+        draw_as_before(monkeypatch, name in BELOW_ANOTHER_DRAW)
     assert jobs.chosen_by(name, tmp_path) == recorded(release, "chosen")[name]
 
 
 @pytest.mark.slow
-def test_a_pipeline_built_in_python(release, tmp_path):
+def test_a_pipeline_built_in_python(release, tmp_path, monkeypatch):
+    draw_as_before(monkeypatch, below_another_draw=True)
     assert jobs.chosen_in_python(tmp_path) == recorded(release, "chosen")["python"]
 
 
@@ -69,3 +78,13 @@ def test_an_incremental_dataset_goes_on_growing(release, tmp_path):
     assert recordmill.run(jobs.incremental(folder)).rows_read == 20
     assert shards.items() <= contents(folder).items()
     assert sorted(row["id"] for p in "ab" for row in jobs.rows_of(folder / p)) == list(range(60))
+
+
+@pytest.mark.slow
+def test_but_one_output_cannot_catch_up_with_an_old_split(release, tmp_path):
+    folder = shutil.copytree(release / "incremental", tmp_path / "grown")
+    shutil.rmtree(folder / "b")
+    for day in range(2):
+        jobs.put_day(day)
+    with pytest.raises(recordmill.DataError, match="earlier release added this file"):
+        recordmill.run(jobs.incremental(folder))

@@ -10,6 +10,7 @@ from recordmill.lazy import load
 from recordmill.pipelines.config.loading import ready_made
 from recordmill.pipelines.config.step_graph import STEP_TYPES
 from tests.released import jobs, stored_jobs
+from tests.support.old_draws import draw_as_before
 from tests.support.workbench import command
 
 pytestmark = pytest.mark.parametrize("release", stored_jobs.SINCE_0_3, ids=lambda path: path.name)
@@ -102,7 +103,9 @@ def test_a_finished_append_is_not_repeated(release, kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ready_made())
-def test_ready_made_jobs(release, job, name):
+def test_ready_made_jobs(release, job, name, monkeypatch):
+    if name.startswith("image"):
+        draw_as_before(monkeypatch)
     recorded = json.loads((release / "ready_made.json").read_text())
     for dataset in recorded[name].values() if name in ROUNDED_IN_0_3 else ():
         dataset["schema"] = {

@@ -67,7 +67,7 @@ class Analysis:
         self.splits: dict[str, Split] = {}
         """By the node's name."""
         for node in plan.nodes:
-            if node.is_source:
+            if not node.inputs:
                 routes = frozenset([Route(node.name)])
                 self.facts[Port(node.name)] = Facts(columns=source_columns(node), routes=routes)
             elif node.is_step:
@@ -88,7 +88,7 @@ class Analysis:
 
     @functools.cached_property
     def _files(self) -> dict[str, set[str]]:
-        return {node.name: _files_of(node) for node in self.plan.sources}
+        return {node.name: _files_of(node) for node in self.plan.nodes if not node.inputs}
 
     def _below(self, node: LogicalNode, inputs: Sequence[Facts]) -> dict[Port, Facts]:
         columns = columns_below(self.plan, node, inputs)
@@ -180,8 +180,11 @@ _FIRST_OF_EACH = ("earlier rows", "fewer")
 
 
 def _files_of(source: LogicalNode) -> set[str]:
-    plan = source.scan.plan
-    return {split.file for split in plan.splits if split.file} or {source.fingerprints[""]}
+    if not source.is_source:
+        return {source.name}
+    return {split.file for split in source.scan.plan.splits if split.file} or {
+        source.fingerprints[""]
+    }
 
 
 def _draw_alike(split: Split, other: Split) -> bool:

@@ -44,8 +44,10 @@ def was_fitted_on(fitted_file: str, analysis: Analysis, rows: Port) -> bool:
 def _routes(analysis: Analysis, rows: Port) -> Iterator[dict[str, Any]]:
     for route in analysis.facts[rows].routes:
         source, limits = analysis.plan.node(route.source), limits_of(route.conditions)
-        inputs = source.scan.plan.inputs
-        versions = zip(input_names(source.spec, inputs), inputs.values(), strict=True)
+        inputs = source.scan.plan.inputs if source.is_source else {}
+        versions = zip(
+            input_names(source.spec, inputs) if inputs else [], inputs.values(), strict=True
+        )
         yield {
             "inputs": sorted(digest(*version)[:16] for version in versions),
             "parts": sorted(route.parts),

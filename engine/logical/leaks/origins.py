@@ -18,15 +18,17 @@ _MOST_RECIPES = 16
 
 
 def source_columns(node: LogicalNode) -> dict[str, Origin]:
-    plan = node.scan.plan
-    inferred = node.spec.inferred_columns(plan) if isinstance(node.spec, FileSource) else ()
+    """Or those of a step that takes rows from the user's own Beam steps."""
+    inferred = (
+        node.spec.inferred_columns(node.scan.plan) if isinstance(node.spec, FileSource) else ()
+    )
     return {
         name: Origin(
             recipes=frozenset([name]),
             roots=frozenset([(node.name, name)]),
             inferred_by=node.name if name in inferred else "",
         )
-        for name in plan.schema.names
+        for name in node.schemas[""].names
     }
 
 

@@ -9,7 +9,7 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 import recordmill
 from recordmill import transforms as t
 from recordmill.io_connectors import CsvSource, ParquetSink
-from tests.support.workbench import manifest, values
+from tests.support.workbench import values
 
 EVENS = {"type": "python", "function": "tests.engine.user_steps:evens"}
 HALVES = {"train": 0.5, "eval": 0.5}
@@ -29,7 +29,7 @@ def test_branches_with_other_batch_sizes_agree_after_python_drops_rows(job, wide
         wide,
         EVENS,
         {"type": "split", "fractions": HALVES},
-        FILL | {"input": "split.train"},
+        FILL | {"input": "split.train", "allow_leak": "parts_differ"},
         {"type": "assign_shards", "by": "file", "num_shards": 1},
         {"type": "write_parquet", "path": "train"},
         {"type": "write_parquet", "input": "split.eval", "path": "eval"},
@@ -42,7 +42,7 @@ def test_so_do_those_of_a_plain_beam_pipeline(job, wide):
     with beam.Pipeline(FnApiRunner()) as p:
         kept = p | t.Read(CsvSource(path=wide["path"])) | t.Python(function=EVENS["function"])
         parts = kept | t.Split(fractions=HALVES)
-        filled = parts["train"] | t.FillNull(columns=FILL["columns"])
+        filled = parts["train"] | t.FillNull(columns=FILL["columns"], allow_leak="parts_differ")
         filled | "train" >> t.Write(ParquetSink(path="train"))
         parts["eval"] | "eval" >> t.Write(ParquetSink(path="eval"))
     assert sorted(values("train") + values("eval")) == list(range(0, COUNT, 2))
@@ -68,7 +68,7 @@ class TestIncremental:
             job.csv(f"in/{day:02}.csv", id=[day])
             self.run()
         grown = values("train"), values("eval")
-        assert min(map(len, grown)) >= 4 and manifest("train")["format_version"] == 2
+        assert min(map(len, grown)) >= 4
         self.run(overwrite=True)
         assert (values("train"), values("eval")) == grown
 

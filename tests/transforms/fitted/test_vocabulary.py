@@ -181,7 +181,7 @@ def test_parts_that_are_encoded_differently(job, on_eval):
         )
 
     if on_eval != "same fit":
-        with pytest.raises(ConfigError, match="encode 'x' differently.*fit_on"):
+        with pytest.raises(ConfigError, match="make 'x' in different ways.*fit_on"):
             run(split)
         split["allow_leak"] = "parts_differ"
     assert run(split).warnings == []

@@ -175,7 +175,7 @@ def test_a_date_is_its_midnight_and_extreme_times_do_not_wrap(job):
     noon = datetime.datetime(2026, 1, 2, 12)
     days = {"t": [datetime.date(2026, 1, day) for day in (1, 2, 3)], "day": [1, 2, 3]}
     for within, day in (("12h", 2), ("11h 59m 59.5s", None)):
-        step = JOIN | {"time": "t", "within": within, "how": "left"}
+        step = JOIN | {"time": "t", "within": within, "how": "left", "dates": "start"}
         assert values(job.through(*sides(job, {"t": [noon]}, days), step), "day") == [day]
     ends = {"t": [-(2**63), 2**63 - 1]}
     for match in ("before", "after"):
@@ -184,12 +184,14 @@ def test_a_date_is_its_midnight_and_extreme_times_do_not_wrap(job):
 
 
 @pytest.mark.slow
-def test_repeats_of_a_row_are_split_independently(job):
+def test_repeats_of_a_row_are_sampled_independently_and_split_together(job):
     readers = [
         *sides(job, {"k": [1]}, {"k": [1] * 2000, "id": range(2000)}),
         JOIN | {"key": "k", "keep": "all"},
     ]
-    assert 900 < len(job.parts(readers, fractions={"a": 0.5, "b": 0.5})["a"]) < 1100
+    assert 900 < job.table(*readers, {"type": "sample", "fraction": 0.5}).num_rows < 1100
+    parts = job.parts(readers, fractions={"a": 0.5, "b": 0.5}, allow_empty=True)
+    assert sorted(map(len, parts.values())) == [0, 2000]
 
 
 @pytest.mark.slow

@@ -3,7 +3,7 @@ import pyarrow as pa
 import pytest
 
 from recordmill import ConfigError, DataError
-from recordmill.pipelines.report import compare
+from recordmill.pipelines.report.drift import drift_of
 from recordmill.pipelines.report.profile import profile_of
 from tests.support.workbench import contents, values
 
@@ -32,7 +32,7 @@ def test_drift_is_the_reports_measure(job, kept):
     second = job.through(changed, check(first, 1))
     profiles = [profile_of(str(path)) for path in (first, second)]
     for name, drift in job.summary.steps[1]["drift"].items():
-        shown = compare.distance([own.columns[name] for own in profiles], [6000, 6000])
+        shown = drift_of([own.columns[name] for own in profiles], [6000, 6000]).distance
         assert drift > 0.1 and drift == pytest.approx(shown, abs=0.005)
     with pytest.raises(DataError, match="'price' has a drift.*'label' has a drift.*'word' has a"):
         job.through(changed, check(first))

@@ -91,7 +91,12 @@ def test_a_failure_in_one_branch_keeps_the_other_unpublished(job):
         users(job, 100),
         {"type": "split", "fractions": {"a": 0.5, "b": 0.5}},
         {"type": "write_parquet", "input": "split.a", "path": "a"},
-        {"type": "cast", "input": "split.b", "columns": {"user": "int64"}},
+        {
+            "type": "cast",
+            "input": "split.b",
+            "columns": {"user": "int64"},
+            "allow_leak": "parts_differ",
+        },
         {"type": "write_parquet", "path": "b"},
     ]
     with pytest.raises(DataError, match="column 'user'"):

@@ -15,14 +15,14 @@ from hypothesis import strategies as st
 import recordmill
 from recordmill.engine import planner
 from recordmill.engine.logical.leaks import analysis, corrections, refusals
-from recordmill.engine.physical import endpoints, source_ids
+from recordmill.engine.physical import source_ids
 from recordmill.errors import ConfigError
 from recordmill.pipelines.config.loading import load_config
 from recordmill.pipelines.job_plan import plan_job
-from recordmill.randomness import salt
 from recordmill.transforms.registry import STEPS
 from tests.support import leaky_graphs
 from tests.support.leaky_graphs import ROWS, WORDS, Graph
+from tests.support.old_draws import draw_as_before
 from tests.support.workbench import shard_tables
 
 pytestmark = pytest.mark.usefixtures("generated_models")
@@ -188,13 +188,6 @@ def without_lowered_fits(patch):
     patch.setattr(planner, "lower_fits", list)
 
 
-def with_ids_by_position(patch):
-    def by_position(_, splits):
-        return [salt("position", number) for number in range(len(splits))]
-
-    patch.setattr(endpoints, "row_ids", by_position)
-
-
 def accepted_with(*kinds):
     return set(kinds), lambda reason: reason is None
 
@@ -221,7 +214,7 @@ SWITCHES = {
         ),
         accepted_with("explode", "target_encode"),
     ),
-    "ids by file": (with_ids_by_position, accepted_with()),
+    "ids by file": (draw_as_before, accepted_with()),
     "only like splits count": (
         lambda patch: patch.setattr(analysis, "_draw_alike", lambda *_: True),
         accepted_with(),
