@@ -21,13 +21,17 @@ class PartKeys(Options):
     """The rules against leaks that it is meant to break. The manifest records them."""
 
 
+def keys_by_part(kind: type) -> set[str]:
+    """The options that may be maps by part."""
+    return {*(("path", "table") if issubclass(kind, Sink) else ("dropped",)), *_SHARD_SIZES}
+
+
 def options_for_part(
     kind: type, options: Mapping[str, Any], part: str, parts: Collection[str]
 ) -> dict[str, Any] | None:
     """None if the part passes by."""
     own = dict(options)
-    places = ("path", "table") if issubclass(kind, Sink) else ("dropped",)
-    for key in own.keys() & {*places, *_SHARD_SIZES}:
+    for key in sorted(own.keys() & keys_by_part(kind)):
         if isinstance(by_part := own[key], dict):
             for name in by_part.keys() - set(parts):
                 hint = suggestion(name, parts)
@@ -44,6 +48,6 @@ def options_for_part(
         elif key == "table":
             example = ", ".join(f"{name}: ..." for name in parts)
             raise ConfigError(f"needs one for each part, as in `{{{example}}}`.", key=key)
-        elif key in places and isinstance(by_part, str | os.PathLike):
+        elif key not in _SHARD_SIZES and isinstance(by_part, str | os.PathLike):
             own[key] = f"{os.fspath(by_part).rstrip('/')}/{part}"
     return own

@@ -15,9 +15,16 @@ import pydantic
 
 from recordmill.lazy import load
 from recordmill.pipelines.config.loading import Top
+from recordmill.pipelines.config.part_options import keys_by_part
 from recordmill.pipelines.config.step_graph import STEP_TYPES, StepKeys
 
 _PARAMETER = {"type": "string", "pattern": r"\$\{"}
+_NUM_SHARDS = {
+    "num_shards": {
+        "description": "In a config: stands for an `assign_shards` above the writer.",
+        "anyOf": [{"type": "integer", "minimum": 1}, _PARAMETER],
+    }
+}
 
 
 def _descriptions(kind: type) -> dict[str, str]:
@@ -77,9 +84,13 @@ def json_schema() -> dict[str, Any]:
             definitions[inner] = own | (
                 {"properties": _or_parameter(own)} if "properties" in own else {}
             )
+        own = _or_parameter(options) | (_NUM_SHARDS if name.startswith("write_") else {})
+        for key in own.keys() & keys_by_part(load(reference)):
+            one = {"anyOf": own[key]["anyOf"]}
+            own[key] = own[key] | {"anyOf": [one, {"type": "object", "additionalProperties": one}]}
         definitions[name] = {
             "description": options["description"],
-            "properties": wiring["properties"] | _or_parameter(options),
+            "properties": wiring["properties"] | own,
             "required": options.get("required", []),
             "additionalProperties": False,
         }

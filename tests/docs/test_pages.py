@@ -107,6 +107,8 @@ def test_the_json_schema_accepts_every_config_and_catches_slips():
     examples = [file.read_text() for file in (ROOT / "examples").glob("*.yaml")]
     for text in [*shown, *examples, *(job.text for job in all_jobs())]:
         validator.validate(as_config(text))
+    by_part = {"type": "write_csv", "path": {"train": "a"}, "num_shards": {"train": 2}}
+    validator.validate({"steps": [by_part]})
     slips = [{"type": "filtr"}, {"type": "filter"}, {"type": "limit", "rows": 1, "row": 1}]
     assert not any(validator.is_valid({"steps": [step]}) for step in slips)
 

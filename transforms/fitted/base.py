@@ -257,7 +257,8 @@ class FittedStep(Fit):
         """The header of the file to apply, unless this step fits."""
         if self._fits:
             return None
-        assert self.path is not None, "the planner gives it rows to fit on"
+        if self.path is None:
+            raise ConfigError("give `fit_on`, the step to learn from, or a fitted file's `path`.")
         if not storage.exists(self.path):
             reason = f"{storage.display(self.path)} does not exist. Give `fit_on` to make it."
             raise ConfigError(reason, key="path")

@@ -18,7 +18,7 @@ def corrected(analysis: Analysis) -> Pipeline | None:
     """None if the pipeline is right as it is."""
     plan, nodes = analysis.plan, []
     for node in plan.pipeline.nodes:
-        for correct in CORRECTIONS if node.is_step else ():
+        for correct in (_with_delays, _with_other_parts, _by_source_row) if node.is_step else ():
             node = correct(analysis, plan.node(node.name), node)
         nodes.append(node)
     return plan.pipeline.but(nodes=nodes) if nodes != list(plan.pipeline.nodes) else None
@@ -75,6 +75,3 @@ def _by_source_row(analysis: Analysis, _: LogicalNode, node: Node) -> Node:
     """The physical plan keeps such rows together. This makes outputs that parted them stale."""
     has_copies = node.rows.draws_by_source_row and analysis.facts[node.inputs[0]].multiplied_by
     return node.but(is_corrected=True) if has_copies else node
-
-
-CORRECTIONS = (_with_delays, _with_other_parts, _by_source_row)

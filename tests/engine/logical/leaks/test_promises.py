@@ -180,7 +180,7 @@ def without_rule(rule):
 
 def without_delays(patch):
     without_rule("future_values")[0](patch)
-    patch.setattr(corrections, "CORRECTIONS", corrections.CORRECTIONS[1:])
+    patch.setattr(corrections, "_with_delays", lambda *given: given[-1])
 
 
 def without_lowered_fits(patch):
@@ -201,7 +201,7 @@ SWITCHES = {
     "default delay": (without_delays, accepted_with("a label is summed")),
     "fit as rows arrive": (without_lowered_fits, accepted_with("z is scaled")),
     "negatives of all parts": (
-        lambda patch: patch.setattr(corrections, "CORRECTIONS", corrections.CORRECTIONS[:1]),
+        lambda patch: patch.setattr(corrections, "_with_other_parts", lambda *given: given[-1]),
         accepted_with("negatives"),
     ),
     "source rows in a split": (
