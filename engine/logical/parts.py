@@ -82,6 +82,7 @@ def add_step(
         ports = [_part(rows, part) for rows in inputs]
         name = written.name if isinstance(spec, Parts) else f"{written.name}.{part}"
         node = written.but(name=name, spec=spec, inputs=(*ports, *consulted), written=written.name)
+        node = node.but(only=only or ())
         _require_apart(node, inputs, list(specs))
         if _lacks_rows(node):
             node = _fitted(node, _to_fit_on(bundle, spec, written, nodes))

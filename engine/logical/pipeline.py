@@ -59,6 +59,8 @@ class Node:
     """Of a source that reads only one job's files: the step that asked for that."""
     written: str = ""
     """If it applies a step to one part of a split: that step's name."""
+    only: Sequence[str] = ()
+    """The parts to which its author has limited that step."""
     parts_seen: int = 0
     """So many of its inputs, the last ones, are the parts that it must see beside its own."""
     fit_on: Port | None = None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -31,17 +32,23 @@ _ByOutput = Mapping[str, Sequence[PlanBuilder]]
 
 class AcrossParts:
     def __init__(self) -> None:
-        self._built: dict[object, tuple[str, _ByOutput]] = {}
+        self._built: dict[str, tuple[LogicalNode, _ByOutput]] = {}
 
     def build(self, context: BuildContext, inputs: Sequence[PlanBuilder]) -> dict[str, PlanBuilder]:
         """The node's own part of each output."""
         node, count = context.node, len(context.node.own_inputs)
-        group, seen = (node.label, node.inputs[1:]), node.inputs[count:]
+        seen = node.inputs[count:]
+        group = f"{node.label} on {', '.join(map(str, node.inputs[1:]))}"
         if group not in self._built:
-            self._built[group] = node.name, _together(context, inputs[1:count], inputs[count:])
+            # Named for the group, since another plan of this pipeline may begin with another part.
+            shared = dataclasses.replace(context, prefix=group, numbers=itertools.count(1))
+            given = [rows.within(shared) for rows in inputs]
+            self._built[group] = node, _together(shared, given[1:count], given[count:])
         (first, outputs), number = self._built[group], seen.index(node.inputs[0])
+        for name in sorted(first.bound.reads_of(0).keys() ^ node.bound.reads_of(0).keys()):
+            raise _unlike(name)
         if node.rows.count == "fewer":
-            context.check(_Dropped(first, node.name, number))
+            context.check(_Dropped(first.name, node.name, number))
         result = {}
         for name, parts in outputs.items():
             # Each would become an empty shard.
@@ -82,16 +89,20 @@ def _common_schema(node: LogicalNode, schemas: Sequence[pa.Schema]) -> pa.Schema
     for name in node.bound.reads_of(0):
         kinds = {type_name(one.field(name).type) if name in one.names else "" for one in schemas}
         if len(kinds) > 1:
-            raise ConfigError(
-                f"this step compares the rows of all parts, but they differ in column '{name}'. "
-                "Move it above the step that makes them differ."
-            )
+            raise _unlike(name)
     read = [fields[name] for name in node.bound.reads_of(0)]
     others = (
         _apart(f) for one in schemas for f in visible(one) if f.name not in node.bound.reads_of(0)
     )
     hidden = [SOURCE_ID] if any(map(has_source_ids, schemas)) else []
     return pa.schema([*hidden, _PART, *read, *{field.name: field for field in others}.values()])
+
+
+def _unlike(column: str) -> ConfigError:
+    return ConfigError(
+        f"this step compares the rows of all parts, but they differ in column '{column}'. "
+        "Move it above the step that makes them differ."
+    )
 
 
 def _apart(field: pa.Field) -> pa.Field:

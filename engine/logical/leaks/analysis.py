@@ -182,9 +182,8 @@ _FIRST_OF_EACH = ("earlier rows", "fewer")
 def _files_of(source: LogicalNode) -> set[str]:
     if not source.is_source:
         return {source.name}
-    return {split.file for split in source.scan.plan.splits if split.file} or {
-        source.fingerprints[""]
-    }
+    files = {split.file for split in source.scan.plan.splits if split.file}
+    return files or {source.fingerprints[""]}
 
 
 def _draw_alike(split: Split, other: Split) -> bool:

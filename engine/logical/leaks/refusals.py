@@ -242,9 +242,8 @@ def _parts_differ(analysis: Analysis) -> Iterator[Leak]:
             )
             steps = (set(one[names[0]][0].steps) for one in (ours, theirs))
             own = [analysis.plan.node(step) for step in sorted(set.symmetric_difference(*steps))]
-            limited = [node.label for node in own if node.written]
-            if alone := [name for name in limited if limited.count(name) == 1]:
-                mend = f"Remove `only` from '{alone[0]}'."
+            for node in (node for node in own if node.only):
+                mend = f"Remove `only` from '{node.label}'."
             yield Leak("parts_differ", split.node, f"{reason} {mend}", own)
 
 

@@ -76,6 +76,26 @@ def test_a_split_that_is_added_after_a_write_still_keeps_a_rows_items_together(j
     assert sorted(values("out/a") + values("out/b")) == values("all")
 
 
+def test_writes_of_a_plain_pipeline_share_a_step_that_sees_all_parts(job, rows):
+    import apache_beam as beam
+
+    from recordmill.transforms import Deduplicate, Read, Scale, Split, Write
+
+    job.run(rows, SPLIT, {"type": "deduplicate", "key": "user"}, SCALE, WRITE)
+    with beam.Pipeline("FnApiRunner") as pipeline:
+        parts = (
+            pipeline | Read(ParquetSource(path=rows["path"])) | Split(fractions=SPLIT["fractions"])
+        )
+        unique = parts | Deduplicate(key="user")
+        _ = unique["test"] | "early" >> Write(ParquetSink(path="early"))
+        _ = (
+            unique
+            | Scale(columns="x", allow_leak="parts_differ")
+            | Write(ParquetSink(path="python"))
+        )
+    assert shards("python") == shards("out") and values("early") == values("out/test")
+
+
 @pytest.mark.parametrize("fit_on", [None, "parts.train", "derive", "derive.train"])
 def test_a_step_is_fitted_on_train_as_it_gets_there(job, rows, fit_on):
     small = {"type": "filter", "only": "train", "where": "id between 9 and 200"}
@@ -165,6 +185,10 @@ def test_each_part_is_served_alike(job, rows):
         ([SPLIT | {"name": "again", "only": "train"}], "already has a part 'eval'"),
         ([{"type": "concat", "input": ["parts", "read_parquet"]}], "held-out parts too"),
         ([SCALE | {"fit_on": "parts"}], "Choose one of: parts.train"),
+        *(
+            ([{"type": "select", "only": part, "drop": "x"}, {"type": "deduplicate"}], "column 'x'")
+            for part in PARTS
+        ),
         ([LOG | {"allow_leak": "all"}], "fit_on_held_out"),
     ],
 )
