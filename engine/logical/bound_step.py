@@ -55,6 +55,7 @@ class Span(NamedTuple):
         return f"{self.length / _MICROSECONDS[unit]:.17g}{unit}"
 
 
+NO_TIME = Span()
 _MICROSECONDS = {"d": 86_400e6, "h": 3_600e6, "m": 60e6, "s": 1e6, "ms": 1e3}
 
 
@@ -67,7 +68,7 @@ class Match:
     """They agree with the row in these pairs of columns: the row's, and theirs."""
     time: tuple[str, str] | None = None
     """And they are earlier by this pair, unless they lie `ahead`."""
-    ahead: Span = Span()
+    ahead: Span = NO_TIME
     """How far past the row's own time they may lie."""
     delay: Span | None = None
     """If its author has said so, how far before that time they lie at least."""

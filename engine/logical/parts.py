@@ -40,8 +40,10 @@ class Bundle:
     @property
     def held_out_first(self) -> tuple[Port, ...]:
         """In this order, a duplicate across parts leaves the training part."""
-        names = sorted(reversed(list(self.parts)), key=lambda name: name == self.training)
-        return tuple(self.parts[name] for name in (names if self.training else self.parts))
+        if self.training is None:
+            return tuple(self.parts.values())
+        held_out = [port for name, port in self.parts.items() if name != self.training]
+        return (*held_out[::-1], self.parts[self.training])
 
     def chosen(self, only: Sequence[str] | None) -> list[str]:
         for name in only or ():

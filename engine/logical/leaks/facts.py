@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
-from recordmill.engine.logical.bound_step import Span
+from recordmill.engine.logical.bound_step import NO_TIME, Span
 from recordmill.engine.logical.leaks.conditions import Condition, limits_of
 
 
@@ -62,7 +62,7 @@ class Origin:
     is_one_to_one: bool = False
     """Whether that parent follows from it, too."""
     learnt: frozenset[Learning] = frozenset()
-    ahead: Span = Span()
+    ahead: Span = NO_TIME
     unvouched_by: str = ""
     """A step that made it from several rows, by the user's code."""
     inferred_by: str = ""
@@ -103,7 +103,7 @@ class Facts:
     """The fingerprint of the last step that made rows which come from no one source row."""
     unique_by: tuple[Origin, ...] | None = None
     """Rows that agree in these come from one row of a step that leaves one for each key."""
-    ahead: Span = Span()
+    ahead: Span = NO_TIME
     """How far past their own time lies what has decided that these rows are here."""
     summarised_by: str = ""
     """A step that has made or chosen each of these rows from several."""
