@@ -204,7 +204,7 @@ def test_s3_to_s3_on_dask_gives_the_bytes_of_the_local_run(job, s3, s3_server):
     )
     storage.copy(reader["path"], f"{s3}/in.csv")
     assign = {"type": "assign_shards", "num_shards": 3, "shuffle": True}
-    local = contents(job.through(reader, assign, to="tfrecord"))
+    local = contents(job.through(reader | {"path": "*.csv"}, assign, to="tfrecord"))
     steps = [
         reader | {"path": f"{s3}/*.csv"},
         assign,

@@ -147,6 +147,7 @@ def test_bytes_are_equal_on_any_workers_and_on_dask(job, dask):
         STEPS["split"],
         {"type": "assign_shards", "input": "split.rest", "num_shards": 2, "shuffle": True},
     ]
+    steps = [step | {"allow_leak": ["fit_on_held_out", "history_across_parts"]} for step in steps]
     runs = [{"workers": 1}, {"workers": 2}, {"beam_options": dask.flags}]
     one, two, cluster = (contents(job.through(*steps, **options)) for options in runs)
     assert one == two == cluster and job.summary.outputs[0].rows > 900
