@@ -5,7 +5,7 @@ import time
 
 from benchmarks import data
 from benchmarks.measure import OUT, in_turns, steps
-from benchmarks.results import costs
+from benchmarks.results import Result, costs
 
 PARTS = {"train": 0.8, "eval": 0.1, "test": 0.1}
 SPLIT = {"type": "split", "name": "parts", "fractions": PARTS}
@@ -45,9 +45,8 @@ def leak_analysis():
     binding = time.perf_counter() - began
     # The physical plan works the facts out again.
     took = _median_seconds(lambda: Analysis(planner.without_leaks(plan, None))) * 1000
-    yield costs(
-        "The leak rules on 200 steps, against binding them", took, binding * 1000, "ms", 0.1
-    )
+    figures = f"{took:.3g} against {binding * 1000:.3g} ms"
+    yield Result("The leak rules on 200 steps, against binding them", figures, took / binding / 1e3)
 
 
 def one_chain():
