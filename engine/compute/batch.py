@@ -63,15 +63,18 @@ SOURCE_ID = pa.field("recordmill source id", pa.uint64())
 Stream = Iterator[Batch]
 
 
+def has_source_ids(schema: pa.Schema) -> bool:
+    return len(schema) > 0 and schema.field(0).name == SOURCE_ID.name
+
+
 def source_ids(rows: Batch) -> Hashes:
     """Of the source rows that these come from, for a step that `draws_by_source_row`."""
-    has_column = rows.data.num_columns and rows.data.field(0).name == SOURCE_ID.name
-    return rows.data.column(0).to_numpy() if has_column else rows.ids
+    return rows.data.column(0).to_numpy() if has_source_ids(rows.data.schema) else rows.ids
 
 
 def visible(schema: pa.Schema) -> pa.Schema:
     """Without the planner's own column."""
-    return schema.remove(0) if schema.names[:1] == [SOURCE_ID.name] else schema
+    return schema.remove(0) if has_source_ids(schema) else schema
 
 
 def take_column(column: pa.Array, picked: NDArray[np.intp]) -> pa.Array:

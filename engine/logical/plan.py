@@ -11,7 +11,7 @@ from typing import Any
 import pyarrow as pa
 
 from recordmill.contracts import SourcePlan
-from recordmill.engine.logical.bound_step import BoundStep, Column, Span
+from recordmill.engine.logical.bound_step import NO_TIME, BoundStep, Column
 from recordmill.engine.logical.pipeline import Node, Pipeline, Port
 from recordmill.schema import type_name
 
@@ -133,6 +133,6 @@ def _described(node: LogicalNode) -> Iterator[str]:
 
 def _origin(node: LogicalNode, column: Column) -> str:
     sources = ", ".join(f"{node.inputs[ref.input]}.{ref.name}" for ref in column.sources)
-    span = column.match.ahead if column.match else Span()
+    span = column.match.ahead if column.match else NO_TIME
     ahead = f"; looks ahead {span.described}" if span.length else ""
     return f"{column.kind} from {sources or 'no column'}{ahead}"

@@ -14,11 +14,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordmill.engine.compute.batch import SOURCE_ID, Batch, visible
+from recordmill.engine.compute.batch import SOURCE_ID, Batch, has_source_ids, visible
 from recordmill.engine.logical.plan import LogicalNode
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
-from recordmill.engine.physical.source_ids import has_source_ids
 from recordmill.engine.runtime.metrics import FILTERED, Metrics
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import NonEmpty

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from recordmill import resources
-from recordmill.engine.compute.batch import SOURCE_ID
+from recordmill.engine.compute.batch import SOURCE_ID, has_source_ids
 from recordmill.engine.logical.leaks.analysis import Analysis
 from recordmill.engine.logical.pipeline import Port
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
@@ -21,7 +21,7 @@ from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.physical.endpoints import Scan, WriteSink
 from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan
 from recordmill.engine.physical.served_steps import with_served_steps
-from recordmill.engine.physical.source_ids import SourceIds, has_source_ids
+from recordmill.engine.physical.source_ids import SourceIds
 from recordmill.engine.physical.text_keys import with_keys_checked
 from recordmill.engine.runtime.metrics import FILTERED, SKIPPED, Metrics, WarningCheck, part_count
 from recordmill.engine.runtime.partition_spec import MAX_TASKS

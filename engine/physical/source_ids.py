@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from recordmill.engine.compute.batch import SOURCE_ID, Batch, visible
+from recordmill.engine.compute.batch import SOURCE_ID, Batch, has_source_ids, visible
 from recordmill.engine.logical.leaks.refusals import Leak
 from recordmill.engine.logical.pipeline import Port
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
@@ -57,10 +57,6 @@ def _passes_on(node: LogicalNode, number: int) -> bool:
     keeps_rows = rows.ids in ("kept", "derived") or rows.depends_on == "row"
     is_carried = number == 0 or rows.other_inputs == "merged" or number >= len(node.own_inputs)
     return node.is_step and keeps_rows and is_carried
-
-
-def has_source_ids(schema: pa.Schema) -> bool:
-    return bool(schema.names[:1] == [SOURCE_ID.name])
 
 
 def _with_ids(schema: pa.Schema, rows: Batch, _: TaskContext) -> Batch:

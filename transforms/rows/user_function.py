@@ -14,9 +14,9 @@ from recordmill.engine.compute.batch import (
     SOURCE_ID,
     Batch,
     Stream,
+    has_source_ids,
     numbered,
     source_ids,
-    visible,
 )
 from recordmill.engine.compute.keys import Key
 from recordmill.engine.logical.bound_step import StepContext
@@ -103,7 +103,7 @@ def apply_function(
 
 
 def map_function(builder: PlanBuilder, apply: RowFunction, schema: pa.Schema) -> PlanBuilder:
-    if visible(builder.schema) != builder.schema:
+    if has_source_ids(builder.schema):
         apply, schema = functools.partial(_beside_source_ids, apply), schema.insert(0, SOURCE_ID)
     return builder.map_batches(apply, schema, fixed_batches=True)
 

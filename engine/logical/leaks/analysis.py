@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from recordmill.engine.compute.fields import columns_of, match_fields
 from recordmill.engine.compute.hashing import digest
-from recordmill.engine.logical.bound_step import Span
+from recordmill.engine.logical.bound_step import NO_TIME, Span
 from recordmill.engine.logical.leaks.conditions import Condition
 from recordmill.engine.logical.leaks.facts import Facts, Origin, Route
 from recordmill.engine.logical.leaks.origins import columns_below, source_columns
@@ -196,7 +196,7 @@ def _draw_alike(split: Split, other: Split) -> bool:
 
 
 def _spans_that_choose(node: LogicalNode, inputs: Sequence[Facts]) -> Iterator[Span]:
-    yield node.bound.rows_match.ahead if node.bound.rows_match else Span()
+    yield node.bound.rows_match.ahead if node.bound.rows_match else NO_TIME
     yield from (inputs[0].columns[name].ahead for name in node.bound.reads_of(0))
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 
 from recordmill.engine.compute.hashing import digest
-from recordmill.engine.logical.bound_step import Column, Match, Span
+from recordmill.engine.logical.bound_step import NO_TIME, Column, Match, Span
 from recordmill.engine.logical.leaks.conditions import keeps_order
 from recordmill.engine.logical.leaks.facts import Facts, Learning, Origin
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
@@ -91,7 +91,7 @@ def _from(origins: Sequence[Origin]) -> Origin:
         roots=frozenset().union(*(origin.roots for origin in origins)),
         steps=tuple(dict.fromkeys(step for origin in origins for step in origin.steps)),
         learnt=frozenset().union(*(origin.learnt for origin in origins)),
-        ahead=max((origin.ahead for origin in origins), default=Span()),
+        ahead=max((origin.ahead for origin in origins), default=NO_TIME),
         unvouched_by=next(filter(None, (origin.unvouched_by for origin in origins)), ""),
     )
 
@@ -159,7 +159,7 @@ def _matched(
         other = own.but(routes=own.routes.union(*(part.routes for part in seen)))
         # `delay` has been held against what the values look ahead.
         wait = span_to_wait(column, own)
-        ahead = wait if match.delay is not None and match.delay.length < wait.length else Span()
+        ahead = wait if match.delay is not None and match.delay.length < wait.length else NO_TIME
     else:
         further = max(origin.ahead, other.ahead)
         has_unit = match.ahead.has_unit or further.has_unit
