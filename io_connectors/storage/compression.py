@@ -218,6 +218,34 @@ def block_content(stored: bytes, codec: Codec, is_first: bool) -> bytes:
     return decompressing(io.BytesIO(stored), codec, "").read()
 
 
+class _IsalEncoder:
+    """ISA-L's deflate, with output that depends on the input alone.
+
+    Where it has no history, its main loop hashes the stream's address in place of the third
+    position, which changes about one block in a few thousand. A flushed input of 4 to 16 bytes
+    goes through other code, and leaves a history.
+    """
+
+    _OPENING_BYTES = 8
+
+    def __init__(self, window: int) -> None:
+        self._stream = isal_zlib.compressobj(1, wbits=window)
+        self._has_history = False
+
+    def compress(self, data: Any) -> bytes:
+        if self._has_history or len(data) <= self._OPENING_BYTES:
+            return self._stream.compress(data)
+        self._has_history = True
+        with memoryview(data) as view:
+            opening = self._stream.compress(view[: self._OPENING_BYTES])
+            opening += self._stream.flush(isal_zlib.Z_SYNC_FLUSH)
+            return opening + self._stream.compress(view[self._OPENING_BYTES :])
+
+    def flush(self, mode: int = isal_zlib.Z_FINISH) -> bytes:
+        self._has_history = False
+        return self._stream.flush(mode)
+
+
 def _encoder(codec: Codec, level: int | None) -> Any:
     if codec == "none":
         return None
@@ -231,7 +259,7 @@ def _encoder(codec: Codec, level: int | None) -> Any:
         return zstandard.ZstdCompressor(level or 3, write_checksum=True).compressobj()
     window = 31 if codec == "gzip" else 15
     if (level or 1) == 1:
-        return isal_zlib.compressobj(1, wbits=window)
+        return _IsalEncoder(window)
     from zlib_ng import zlib_ng
 
     return zlib_ng.compressobj(level or 1, wbits=window)

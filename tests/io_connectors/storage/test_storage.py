@@ -174,3 +174,19 @@ def test_a_file_written_behind_the_cache_is_whole(tmp_path):
         for block in blocks:
             writer.write(block)
     assert (tmp_path / "shard").read_bytes() == b"".join(blocks)
+
+
+@pytest.mark.parametrize("codec", ["gzip", "zlib"])
+def test_compressed_bytes_do_not_depend_on_where_the_compressor_lies_in_memory(codec):
+    outputs = [io.BytesIO() for _ in range(3)]
+    compressors = [compression.Compressor(output.write, codec, None) for output in outputs]
+    noise = random.Random(1)
+    # About one block in 5,000 shows it, if its first bytes come again.
+    blocks = [noise.randbytes(40) * 50 for _ in range(10_000)]
+    for compressor in compressors:
+        for block in blocks:
+            compressor.write(block)
+            compressor.end_block()
+        compressor.finish()
+    assert len({output.getvalue() for output in outputs}) == 1
+    assert zlib.decompress(outputs[0].getvalue(), 47) == b"".join(blocks)
