@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import dataclasses
 import json
-import re
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from recordmill.cli import flags
 from recordmill.errors import ConfigError
 
 if TYPE_CHECKING:
     from recordmill.pipelines.audit.checks import Audit
-    from recordmill.pipelines.audit.dataset import Dataset
 
 Key = Annotated[
     list[str] | None,
@@ -40,23 +38,14 @@ def audit(
     time: Time = None,
     label: Label = None,
     text: Text = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the result as one JSON object.")
-    ] = False,
-    source_format: Annotated[
-        str | None, typer.Option("--from", help="The format. Default: from the content.")
-    ] = None,
-    options: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--option", "-O", metavar="K=V", help="An option of the readers. 2:K=V is the second's."
-        ),
-    ] = None,
+    as_json: flags.AsJson = False,
+    source_format: flags.From = None,
+    options: flags.OptionsOfEach = None,
 ) -> None:
     """Look for leaks between a training set and held-out datasets. Exit 1 on a finding."""
     from recordmill.pipelines.audit import checks
 
-    first, *rest = datasets = _opened([train, *others], source_format, options or [])
+    first, *rest = datasets = flags.opened([train, *others], source_format, options or [])
     result = checks.audit(first, rest, checks.Roles(key or (), time, label, text))
     if not result.checks and not any(dataset.is_empty for dataset in datasets):
         raise ConfigError(
@@ -70,20 +59,6 @@ def audit(
         _print(result)
     if result.findings:
         raise typer.Exit(1)
-
-
-def _opened(paths: Sequence[str], format: str | None, options: Sequence[str]) -> list[Dataset]:
-    from recordmill.cli.commands import _pairs
-    from recordmill.pipelines.audit.dataset import Dataset
-
-    by_dataset: list[list[str]] = [[] for _ in paths]
-    for option in options:
-        numbered = re.fullmatch(r"(\d+):(.*)", option, re.DOTALL)
-        if numbered and not 1 <= int(numbered[1]) <= len(paths):
-            raise ConfigError(f"-O {numbered[1]}: the datasets count from 1 to {len(paths)}.")
-        for given in [by_dataset[int(numbered[1]) - 1]] if numbered else by_dataset:
-            given.append(numbered[2] if numbered else option)
-    return [Dataset(p, format, _pairs(o, "-O")) for p, o in zip(paths, by_dataset, strict=True)]
 
 
 def _print(result: Audit) -> None:

@@ -7,7 +7,26 @@ from typing import Annotated, Any
 
 import typer
 
-from recordmill.cli import audit
+from recordmill.cli import audit, looking
+from recordmill.cli.flags import (
+    AsJson,
+    Cache,
+    CacheBytes,
+    ConfigArgument,
+    Discard,
+    Force,
+    From,
+    Memory,
+    Overwrite,
+    PathArgument,
+    ReadOptions,
+    Set,
+    Staging,
+    SummaryFile,
+    Trial,
+    Workers,
+    pairs,
+)
 from recordmill.errors import ConfigError
 from recordmill.version import VERSION
 
@@ -19,30 +38,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 _WITH_BEAM_FLAGS = {"allow_extra_args": True}
-
-ConfigArgument = Annotated[str, typer.Argument(help="A YAML file, or a ready-made config's name.")]
-PathArgument = Annotated[str, typer.Argument(help="A file, folder, glob, URL or table.")]
-Set = Annotated[list[str] | None, typer.Option("--set", metavar="K=V", help="Set a parameter.")]
-Workers = Annotated[int | None, typer.Option(min=1, help="Tasks at once. Default: every core.")]
-Memory = Annotated[
-    str | None,
-    typer.Option(metavar="SIZE", help="For the whole local run, as in 4GB. Default: all there is."),
-]
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace existing output.")]
-Force = Annotated[bool, typer.Option("--force", help="Rebuild what is up to date.")]
-Discard = Annotated[
-    list[str] | None,
-    typer.Option(metavar="NAME", help="An output or partition whose rows may go for good."),
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
-Staging = Annotated[str | None, typer.Option(help="Where to spill. Default: in the output.")]
-Trial = Annotated[int | None, typer.Option(min=1, help="Read only this many rows, as a trial.")]
-SummaryFile = Annotated[str | None, typer.Option(help="Also write the result to this JSON file.")]
-From = Annotated[str | None, typer.Option("--from", help="The format. Default: from the content.")]
-ReadOptions = Annotated[
-    list[str] | None,
-    typer.Option("--option", "-O", metavar="K=V", help="An option of the reader, as in a config."),
-]
 
 
 def _print_version(asked: bool) -> None:
@@ -62,19 +57,6 @@ def _top(
     Exit codes: 0 done, 1 bad data or a failed run, 2 bad config or usage.
     Add --debug to any command for logs and tracebacks.
     """
-
-
-def _pairs(texts: list[str] | None, flag: str) -> dict[str, Any]:
-    from recordmill.pipelines.config.document import parse_document
-
-    pairs = {}
-    for text in texts or ():
-        key, equals, value = text.partition("=")
-        if not equals:
-            raise ConfigError(f"{flag} takes KEY=VALUE, not '{text}'.")
-        structured = value[:1] + value[-1:] in ("[]", "{}")
-        pairs[key] = parse_document(value.encode(), flag).content if structured else value
-    return pairs
 
 
 def _beam_flags(context: typer.Context) -> list[str]:
@@ -126,6 +108,8 @@ def run(
         list[str] | None,
         typer.Option(metavar="K=A..B", help="Run once for each date or number, or each of A,B,C."),
     ] = None,
+    cache: Cache = None,
+    cache_bytes: CacheBytes = None,
 ) -> None:
     """Run a config. Beam's own options follow a lone --."""
     from recordmill.cli.each import values_of
@@ -134,7 +118,7 @@ def run(
     from recordmill.pipelines.config.loading import load_config
 
     def load(**more: Any) -> Pipeline:
-        return load_config(config, _pairs(params, "--set") | more)
+        return load_config(config, pairs(params, "--set") | more)
 
     settings: dict[str, Any] = {
         "workers": workers,
@@ -143,14 +127,16 @@ def run(
         "staging": staging,
         "limit": limit,
         "force": force,
+        "cache": cache,
+        "cache_bytes": cache_bytes,
         "discard": discard or (),
         "beam_options": _beam_flags(context),
     }
     if not each:
         run_and_show(load, as_json, summary, **settings)
         return
-    (key, given), *_ = _pairs(each, "--each").items()
-    if each[1:] or key in _pairs(params, "--set"):
+    (key, given), *_ = pairs(each, "--each").items()
+    if each[1:] or key in pairs(params, "--set"):
         raise ConfigError("give --each once, for a parameter that no --set gives.")
     run_each_and_show(load, key, values_of(given), as_json, summary, **settings)
 
@@ -185,10 +171,10 @@ def convert(
     from recordmill.io_connectors.detect import reader_options, writer_options
     from recordmill.pipelines.config.loading import conversion
 
-    writing = _pairs(write_options, "-W") | ({"compression": compression} if compression else {})
+    writing = pairs(write_options, "-W") | ({"compression": compression} if compression else {})
     run_and_show(
         lambda: conversion(
-            reader_options(src, source_format, _pairs(options, "-O")),
+            reader_options(src, source_format, pairs(options, "-O")),
             writer_options(dest, to, writing),
             shards,
             shuffle,
@@ -213,16 +199,24 @@ def plan(
     overwrite: Overwrite = False,
     force: Force = False,
     discard: Discard = None,
+    cache: Annotated[
+        str | None, typer.Option(metavar="DIR", help="Say what would run again, and why.")
+    ] = None,
 ) -> None:
     """Check a config. Print its graph, schemas and splits, and what a run would remove."""
     from recordmill.pipelines.config.loading import load_config
 
-    loaded = load_config(config, _pairs(params, "--set"))
+    loaded = load_config(config, pairs(params, "--set"))
     from recordmill.pipelines.describe import describe
     from recordmill.pipelines.settings import Settings
 
-    settings = Settings(overwrite=overwrite, force=force, discard=discard or ())
+    settings = Settings(overwrite=overwrite, force=force, discard=discard or (), cache=cache)
     print("\n".join(describe(loaded, settings)))
+
+
+app.command()(looking.preview)
+app.command()(looking.trace)
+app.command()(looking.diff)
 
 
 @app.command()
@@ -244,9 +238,9 @@ def cat(
         from recordmill.loaders import following
 
         live = LiveWarnings()
-        print_rows(following.follow(path, source_format, _pairs(options, "-O"), limit, live), live)
+        print_rows(following.follow(path, source_format, pairs(options, "-O"), limit, live), live)
         return
-    _, source = open_source(path, source_format, _pairs(options, "-O"))
+    _, source = open_source(path, source_format, pairs(options, "-O"))
     notes = Notes(source)
     print_rows(first_batches(source, limit, notes), notes)
     print_warnings(notes.messages)
@@ -263,7 +257,7 @@ def inspect(
     from recordmill.cli.display import print_description
     from recordmill.io_connectors.inspection import describe_path
 
-    facts = describe_path(path, source_format, _pairs(options, "-O"))
+    facts = describe_path(path, source_format, pairs(options, "-O"))
     if as_json:
         print(json.dumps(facts))
     else:
@@ -277,7 +271,7 @@ def verify(path: PathArgument, source_format: From = None, options: ReadOptions 
     from recordmill.io_connectors.detect import open_source
     from recordmill.options import absolute
 
-    _, source = open_source(path, source_format, _pairs(options, "-O"))
+    _, source = open_source(path, source_format, pairs(options, "-O"))
     print(f"ok: {checks.verify(absolute(path), source):,} rows")
 
 

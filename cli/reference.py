@@ -12,6 +12,7 @@ import typer
 from recordmill.cli.commands import app
 from recordmill.cli.jobs import all_jobs
 from recordmill.pipelines.config.reference import markdown_table, step_reference
+from recordmill.pipelines.fluent.stubs import stubs
 
 _COMMON = """\
 ## Every command
@@ -100,3 +101,5 @@ def pages() -> dict[str, str]:
 if __name__ == "__main__":
     for file, content in pages().items():
         Path(sys.argv[1], file).write_text(content, "utf-8")
+    for path, content in stubs().items():
+        path.write_text(content, "utf-8")

@@ -120,6 +120,10 @@ def _row_changes(step: dict[str, Any]) -> str:
     return f"{step['name']}: {', '.join(counts + filtered)}" if counts else ""
 
 
+def _reuse(step: dict[str, Any]) -> str:
+    return step["name"] + ("" if step["reused"] else f" ({step['files_reused']:,} files)")
+
+
 def _as_text(summary: Summary) -> str:
     lines = [
         f"{summary.status}: {output.path} ({output.rows:,} rows in {output.shards:,} "
@@ -128,6 +132,8 @@ def _as_text(summary: Summary) -> str:
     ]
     if summary.status == "written":
         lines += filter(None, map(_row_changes, summary.steps))
+        if reused := [_reuse(s) for s in summary.steps if s.get("reused") or s.get("files_reused")]:
+            lines.append(f"reused: {', '.join(reused)}")
         lines.append(
             f"{summary.rows_read:,} rows read, {summary.rows_filtered:,} filtered, "
             f"{summary.rows_rejected:,} rejected, in {summary.seconds:.1f} s"

@@ -32,22 +32,27 @@ class Job:
         self.bytes_to_read = 0
         self.labels: set[str] = set()
         """The steps that have become stages."""
-        self._partitions: dict[str, Deferred] = {}
+        self.partitions: dict[str, Deferred] = {}
+        """By operator."""
         self._shipped: set[str] = set()
 
     def add(self, plan: PhysicalPlan, runs: Mapping[str, Run]) -> list[Deferred]:
         """For each root, its tasks' receipts or, if it has no sink, its partitions."""
-        self.effects |= plan.effects
-        self.labels |= {node.name for node in plan.logical.nodes}
-        for node in (node for node in walk(plan.roots) if node.name not in self._partitions):
-            inputs = [self._partitions[input.name] for input in node.inputs]
-            self._partitions[node.name] = node.operator.lower(node, inputs, self.stages)
-            self.bytes_to_read += node.size if isinstance(node.operator, Scan) else 0
+        self.lower(plan)
         results = []
         for root in plan.roots:
             with plan.logical.node(root.label).locating():
                 results.append(self._begin_write(root, runs))
         return results
+
+    def lower(self, plan: PhysicalPlan) -> None:
+        """Makes the stages of its operators, and begins no output."""
+        self.effects |= plan.effects
+        self.labels |= {node.name for node in plan.logical.nodes}
+        for node in (node for node in walk(plan.roots) if node.name not in self.partitions):
+            inputs = [self.partitions[input.name] for input in node.inputs]
+            self.partitions[node.name] = node.operator.lower(node, inputs, self.stages)
+            self.bytes_to_read += node.size if isinstance(node.operator, Scan) else 0
 
     def ship(self) -> None:
         for name in self.effects.shipped.keys() - self._shipped:
@@ -59,7 +64,7 @@ class Job:
             self._shipped.add(name)
 
     def _begin_write(self, root: PhysicalNode, runs: Mapping[str, Run]) -> Deferred:
-        operator, partitions = root.operator, self._partitions[root.name]
+        operator, partitions = root.operator, self.partitions[root.name]
         assert isinstance(operator, WriteSink)
         if (sink := operator.sink) is None:
             return partitions

@@ -23,6 +23,7 @@ from recordmill.engine.physical.rules.encode_early import encode_early
 from recordmill.engine.physical.rules.finish_reading import finish_reading
 from recordmill.engine.physical.rules.group_partitions import group_partitions
 from recordmill.engine.physical.rules.insert_exchanges import insert_exchanges
+from recordmill.engine.physical.rules.map_by_split import map_by_split
 from recordmill.engine.physical.rules.size_batches import size_batches
 from recordmill.engine.physical.rules.size_for_sinks import size_for_sinks
 from recordmill.engine.physical.rules.spill_shared import spill_shared
@@ -40,9 +41,10 @@ _PHYSICAL_RULES = (
     # After the spills, since a reader cannot stop early past one.
     finish_reading,
     insert_exchanges,
-    # These two only set options of the operators, and so need them all in place.
+    # These only set options of the operators, and so need them all in place.
     encode_early,
     size_batches,
+    map_by_split,
 )
 # Up to this much input is read whole to see whether a config error comes from a wrong guess.
 _QUICK_SURVEY_BYTES = 128 << 20
@@ -56,12 +58,14 @@ class Planner:
     user is told. The driver hands in a better plan where a task finds a guess wrong.
     """
 
-    def __init__(self, most_surveyed: float = _QUICK_SURVEY_BYTES) -> None:
+    def __init__(
+        self, most_surveyed: float = _QUICK_SURVEY_BYTES, binder: Binder | None = None
+    ) -> None:
         self.sources: dict[str, SourcePlan] = {}
         """By node. One that is missing is planned when it is needed."""
         self._of_some_files: set[str] = set()
         self._most_surveyed = most_surveyed
-        self._binder = Binder()
+        self._binder = binder or Binder()
 
     def logical_plan(self, pipeline: Pipeline) -> LogicalPlan:
         """Raises `ConfigError` for what cannot run."""
@@ -127,7 +131,10 @@ def without_leaks(plan: LogicalPlan, binder: Binder) -> LogicalPlan:
 
 
 def physical_plan(logical: LogicalPlan) -> PhysicalPlan:
-    plan = expand_steps(logical)
+    return with_physical_rules(expand_steps(logical))
+
+
+def with_physical_rules(plan: PhysicalPlan) -> PhysicalPlan:
     for rule in _PHYSICAL_RULES:
         plan = rule(plan)
     return plan

@@ -101,6 +101,10 @@ class TorchStream(_WholeBatches):
         """The state after so many steps, which fits any number of workers."""
         return self._open().state_after(steps)
 
+    def rows_at(self, step: int) -> Any:
+        """The dataset's row numbers of this rank's batch at that step."""
+        return self._open().rows_at(step)
+
 
 class TorchDataset(_WholeBatches):
     """As `TorchStream`, with the options of `batches`."""

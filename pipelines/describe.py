@@ -1,9 +1,10 @@
-"""What `recordmill plan` prints: the logical plan, with the moves of the physical move."""
+"""What `recordmill plan` prints: the logical plan, with the moves of the physical one."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rich.filesize import decimal
 
@@ -14,9 +15,10 @@ from recordmill.engine.logical.plan import LogicalNode
 from recordmill.engine.logical.plan_nodes import LooksBack
 from recordmill.engine.physical.operators import Broadcast, Repartition, Spill
 from recordmill.engine.physical.plan import walk
-from recordmill.pipelines.job_plan import plan_job
+from recordmill.errors import DataError, OutputConflictError
+from recordmill.pipelines.job_plan import JobPlan, plan_job
 from recordmill.pipelines.reruns.incremental import check_incremental
-from recordmill.pipelines.reruns.work import forecast
+from recordmill.pipelines.reruns.work import forecast, pending_work
 from recordmill.pipelines.settings import Settings
 from recordmill.pipelines.space import staging_bytes
 from recordmill.schema import describe_schema
@@ -28,8 +30,8 @@ def describe(pipeline: Pipeline, settings: Settings | None = None) -> Iterator[s
     if pipeline.incremental:
         check_incremental(pipeline)
     job = plan_job(pipeline)
-    plan, effects = job.physical, forecast(job, settings or Settings())
-    analysis = Analysis(job.logical)
+    plan, effects = job.physical, forecast(job, settings or Settings()) if job.runs else {}
+    analysis, outlooks = Analysis(job.logical), _outlooks(job, settings or Settings())
     moves = [
         move
         for move in walk(plan.roots)
@@ -39,12 +41,17 @@ def describe(pipeline: Pipeline, settings: Settings | None = None) -> Iterator[s
         kind = "" if node.name == node.type else f" ({node.type})"
         inputs = f" <- {', '.join(map(str, node.own_inputs))}" if node.inputs else ""
         yield f"{node.name}{kind}{inputs}"
+        if node.name in outlooks:
+            yield f"  cache: {outlooks[node.name]}"
         if node.note:
             yield f"  {node.note}"
         if node.parts_seen:
             yield f"  sees the rows of {', '.join(map(str, node.inputs[-node.parts_seen :]))}"
         if node.is_source:
             yield from _source_lines(node)
+        elif node.is_sink and not node.spec:
+            yield from _origin_lines(analysis, node)
+            continue
         elif node.is_sink:
             yield from (f"  {move.operator}" for move in moves if move.label == node.name)
             yield f"  writes {node.spec.destination}"
@@ -63,6 +70,20 @@ def describe(pipeline: Pipeline, settings: Settings | None = None) -> Iterator[s
             yield from (f"    {name}: {kind}" for name, kind in describe_schema(schema).items())
     yield f"staging space: about {decimal(staging_bytes(plan))}, if no step drops rows"
     yield from (f"warning: {warning}" for warning in job.logical.warnings)
+
+
+def _outlooks(job: JobPlan, settings: Settings) -> Mapping[str, object]:
+    """By step, what a run would take from the cache."""
+    if (caching := settings.caching()) is None:
+        return {}
+    with contextlib.suppress(OutputConflictError, DataError):
+        # A run may take only the new files.
+        job = pending_work(job.pipeline, settings, job.planner).job or job
+    if wrong := caching.wrong_guesses(job.physical):
+        job.planner.survey([*wrong])
+        job = job.replanned()
+    caching.look_up(job.physical)
+    return caching.outlooks
 
 
 def _source_lines(node: LogicalNode) -> Iterator[str]:

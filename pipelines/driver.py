@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import time
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from recordmill.engine.runtime.partition_spec import pack
 from recordmill.engine.runtime.scheduler import head_start
 from recordmill.engine.runtime.stages import Deferred
 from recordmill.engine.runtime.task import Task
-from recordmill.errors import StorageError, WrongGuessError
+from recordmill.errors import LostEntryError, StorageError, WrongGuessError
 from recordmill.pipelines import staging
 from recordmill.pipelines.beam.runners.quiet import quiet_beam
 from recordmill.pipelines.job_plan import JobPlan
@@ -57,6 +58,7 @@ class Driver(contextlib.ExitStack):
         self._started = time.monotonic()
         self._started_afresh = False
         self._chosen: Runner | None = None
+        self._caching = settings.caching()
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as undo:
@@ -114,19 +116,28 @@ class Driver(contextlib.ExitStack):
         return summarise(job.logical.nodes, *execution.publish(receipts, others), self._seconds)
 
     def _build(self, work: Work, job: JobPlan) -> Summary:
+        caching = self._caching
+        wrong = caching.wrong_guesses(job.physical) if caching else []
+        if caching:
+            self.callback(caching.tidy)
         while True:
-            try:
-                return self._attempt(work, job)
-            except _StaleWorkError:
-                continue
-            except WrongGuessError:
-                guessed = [node for node in job.sources if node.scan.plan.guessed]
-                if not guessed:
-                    raise
-            for node in guessed:
+            for node in wrong:
                 while job.planner.sources[node.name].guessed:
                     self._survey(work, job, node)
-            job = job.replanned()
+            job, wrong = job.replanned() if wrong else job, []
+            try:
+                physical = caching.rewrite(job.physical) if caching else job.physical
+                return self._attempt(work, dataclasses.replace(job, physical=physical))
+            except _StaleWorkError:
+                continue
+            except LostEntryError:
+                assert caching
+                caching.recover()
+            except WrongGuessError:
+                if not (wrong := [node for node in job.sources if node.scan.plan.guessed]):
+                    raise
+                if caching:
+                    caching.note_wrong_guesses(job.physical, wrong)
 
     def _attempt(self, work: Work, job: JobPlan) -> Summary:
         with (
@@ -143,13 +154,14 @@ class Driver(contextlib.ExitStack):
                     self._started_afresh = True
                     raise _StaleWorkError from failure
                 raise
-        return summarise(job.logical.nodes, *published, self._seconds)
+        outlooks = self._caching.outlooks if self._caching else {}
+        return summarise(job.logical.nodes, *published, self._seconds, outlooks)
 
     def _head_start(self, job: JobPlan) -> contextlib.AbstractContextManager[None]:
         if self._settings.beam_options:
             return contextlib.nullcontext()
         scans = (node for node in walk(job.physical.roots) if isinstance(node.operator, Scan))
-        holds_gil = any(node.bound.resources.holds_gil for node in job.logical.steps)
+        holds_gil = any(getattr(n.operator, "holds_gil", False) for n in walk(job.physical.roots))
         return head_start(sum(node.size for node in scans), holds_gil)
 
     def _add(self, execution: Execution, work: Work, job: JobPlan) -> list[Deferred]:

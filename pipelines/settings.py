@@ -6,6 +6,7 @@ import dataclasses
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import pydantic
 
@@ -13,6 +14,9 @@ from recordmill import resources
 from recordmill.errors import ConfigError
 from recordmill.pipelines.summary import OnProgress
 from recordmill.resources import Resources
+
+if TYPE_CHECKING:
+    from recordmill.pipelines.caching import Caching
 
 _Name = str | os.PathLike[str]
 
@@ -29,22 +33,33 @@ class Settings:
     on_progress: OnProgress | None = None
     memory: int | float | str | None = None
     """The budget of the whole run, in bytes or as in `4GB`."""
+    cache: str | os.PathLike[str] | None = None
+    cache_bytes: int | float | str | None = None
 
     def resources(self) -> Resources:
         """The current resources, with the workers and the memory that were asked for."""
         if self.workers is not None and self.workers < 1:
             raise ConfigError("should be at least 1.", key="workers")
         current = resources.current()
-        memory = current.memory if self.memory is None else _byte_count(self.memory)
+        memory = current.memory if self.memory is None else byte_count(self.memory, "memory")
         return dataclasses.replace(current, workers=self.workers or current.workers, memory=memory)
 
+    def caching(self) -> Caching | None:
+        if not self.cache:
+            if self.cache_bytes is not None:
+                raise ConfigError("needs `cache`, the folder.", key="cache_bytes")
+            return None
+        from recordmill.pipelines.caching import Caching
 
-def _byte_count(size: int | float | str) -> int:
+        return Caching(self)
+
+
+def byte_count(size: int | float | str, key: str) -> int:
     try:
         return int(pydantic.TypeAdapter(pydantic.ByteSize).validate_python(size))
     except pydantic.ValidationError:
         reason = f"should be a size such as 4GB or 512MiB, not {size!r}."
-        raise ConfigError(reason, key="memory") from None
+        raise ConfigError(reason, key=key) from None
 
 
 def names(given: _Name | Sequence[_Name]) -> list[str]:

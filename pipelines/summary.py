@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from recordmill.contracts import Output
 from recordmill.engine.logical.pipeline import Node
 from recordmill.engine.runtime.metrics import FILTERED, READ, REJECTED, SKIPPED, Metrics
+
+if TYPE_CHECKING:
+    from recordmill.engine.cache.outlook import Outlook
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +26,8 @@ class Summary:
     seconds: float = 0.0
     """Wall time."""
     steps: list[dict[str, Any]] = field(default_factory=list)
-    """Each step's `name`, its `seconds` summed over all workers, and its row counts."""
+    """Each step's `name`, its `seconds` summed over all workers, and its row counts. With a
+    cache, also whether it was `reused`."""
 
     def to_dict(self) -> dict[str, Any]:
         """The object that `--json` prints."""
@@ -31,12 +35,17 @@ class Summary:
 
 
 def summarise(
-    nodes: Sequence[Node], outputs: list[Output], metrics: Metrics, seconds: float
+    nodes: Sequence[Node],
+    outputs: list[Output],
+    metrics: Metrics,
+    seconds: float,
+    outlooks: Mapping[str, Outlook] = {},
 ) -> Summary:
     steps = [
         {"name": name, "seconds": round(metrics.seconds[name], 3)}
         | {kind: count for (label, kind), count in metrics.counts.items() if label == name}
         | {kind: fact for (label, kind), fact in metrics.facts.items() if label == name}
+        | (outlooks[name].for_summary() if name in outlooks else {})
         for name in (node.name for node in nodes)
     ]
     return Summary(

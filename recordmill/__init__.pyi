@@ -27,7 +27,32 @@ from recordmill.loaders.dataset import open_dataset as open_dataset
 from recordmill.loaders.mixture import mix_datasets as mix_datasets
 from recordmill.pipelines.api import run as run
 from recordmill.pipelines.beam.ptransforms.managed import pipeline as pipeline
+from recordmill.pipelines.diff import diff as diff
+from recordmill.pipelines.fluent.readers import read_array_record as read_array_record
+from recordmill.pipelines.fluent.readers import read_arrow as read_arrow
+from recordmill.pipelines.fluent.readers import read_avro as read_avro
+from recordmill.pipelines.fluent.readers import read_checkpoint as read_checkpoint
+from recordmill.pipelines.fluent.readers import read_csv as read_csv
+from recordmill.pipelines.fluent.readers import read_delta as read_delta
+from recordmill.pipelines.fluent.readers import read_events as read_events
+from recordmill.pipelines.fluent.readers import read_excel as read_excel
+from recordmill.pipelines.fluent.readers import read_files as read_files
+from recordmill.pipelines.fluent.readers import read_fixed_length as read_fixed_length
+from recordmill.pipelines.fluent.readers import read_frame as read_frame
+from recordmill.pipelines.fluent.readers import read_iceberg as read_iceberg
+from recordmill.pipelines.fluent.readers import read_json as read_json
+from recordmill.pipelines.fluent.readers import read_jsonl as read_jsonl
+from recordmill.pipelines.fluent.readers import read_megatron as read_megatron
+from recordmill.pipelines.fluent.readers import read_odps as read_odps
+from recordmill.pipelines.fluent.readers import read_orc as read_orc
+from recordmill.pipelines.fluent.readers import read_parquet as read_parquet
+from recordmill.pipelines.fluent.readers import read_sql as read_sql
+from recordmill.pipelines.fluent.readers import read_tfrecord as read_tfrecord
+from recordmill.pipelines.fluent.readers import read_webdataset as read_webdataset
+from recordmill.pipelines.fluent.values import Job as Job
+from recordmill.pipelines.fluent.values import Rows as Rows
 from recordmill.pipelines.summary import Summary as Summary
+from recordmill.pipelines.trace.api import trace as trace
 from recordmill.serving.transform import load_transform as load_transform
 
 __version__: str

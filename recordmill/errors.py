@@ -101,6 +101,10 @@ class WrongGuessError(RecordmillError):
     """The data does not fit a plan that was guessed from a sample. Survey it and start again."""
 
 
+class LostEntryError(RecordmillError):
+    """An entry of the cache is gone or damaged. Plan again without it."""
+
+
 class StorageError(RecordmillError):
     """A file, folder or service could not be read or written."""
 

@@ -88,6 +88,7 @@ def absolute(path: str | os.PathLike[str]) -> str:
 
 # An option's type says what its text means, so that no one needs to know options by name.
 SQL, PATTERN, STEP_NAME = "SQL", "path pattern", "step name"
+LOCATION, INPUT_NAMES = "path or URL", "a map whose keys name the inputs"
 APPLIED_FILE, LABEL = "the file that a served step applies", "label column"
 
 
@@ -113,7 +114,7 @@ Sql = Annotated[
     str, pydantic.BeforeValidator(_as_sql, json_schema_input_type=str | float | bool), SQL
 ]
 StepName = Annotated[str, STEP_NAME]
-Location = Annotated[str, pydantic.BeforeValidator(_absolute)]
+Location = Annotated[str, pydantic.BeforeValidator(_absolute), LOCATION]
 ONE_OR_MORE = pydantic.BeforeValidator(_as_list, json_schema_input_type=str | list[str])
 Pattern = Annotated[Location, PATTERN]
 Locations = Annotated[list[Pattern], pydantic.Field(min_length=1), ONE_OR_MORE]

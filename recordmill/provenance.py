@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import Any
 
 Bounds = dict[str, tuple[float | None, float | None]]
 
 
 @dataclass(frozen=True, kw_only=True)
 class Provenance:
-    """Stored in manifests and beside tables. It holds no text of the config."""
+    """Stored in manifests and beside tables."""
 
     recordmill: str
     """The version that ran."""
@@ -43,6 +44,9 @@ class Provenance:
     """The limit of a trial."""
     allowed_leaks: dict[str, list[str]] = field(default_factory=dict)
     """The `allow_leak` of each step that has one."""
+    resolved: dict[str, Any] | None = None
+    """In a manifest: the config's `seed` and `steps`, less outputs' paths and secrets, and as
+    `writer` the node that wrote these rows."""
 
     @property
     def rewrites(self) -> frozenset[str]:

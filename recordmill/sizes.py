@@ -29,6 +29,8 @@ class Sizes:
     inputs_per_partition: int = 512
     splits_read_together: int = 16
     """From so many tiny splits on, a source is asked for them all at once."""
+    splits_mapped_apart: int = 256
+    """In a source of up to so many splits, a costly step gets even tiny ones one by one."""
 
     # Reading files
     split: int = 32 * _MIB

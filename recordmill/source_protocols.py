@@ -8,9 +8,11 @@ from __future__ import annotations
 import abc
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from recordmill.contracts import Sink, Source
 
@@ -30,6 +32,23 @@ class ReadsSplitsTogether(abc.ABC):
         self, splits: Sequence[Any], schema: pa.Schema
     ) -> tuple[pa.RecordBatch, Sequence[int]] | None:
         """The rows of several tiny splits at once and how many each has, or None to use `read`."""
+
+
+class Lines(NamedTuple):
+    starts: NDArray[np.int64]
+    """The line on which each record starts."""
+    next_line: int
+    records: NDArray[np.int64] | None = None
+    """Each one's number, where several may share a line."""
+
+
+class NumbersLines(abc.ABC):
+    """Its files are text, in which a row is best found by its line."""
+
+    @abc.abstractmethod
+    def lines_of(self, split: Any, line: int) -> Lines:
+        """Of the records that `read` gives or rejects for a value. The split before it ended at
+        `line`."""
 
 
 class MayReadOutputs(abc.ABC):

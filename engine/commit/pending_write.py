@@ -63,10 +63,7 @@ def write_shards(
     task: Task,
 ) -> list[Receipt]:
     def batches(shard: int, part: PartitionSpec) -> Iterator[pa.RecordBatch]:
-        stream = iter(Partition(part, task, order))
-        if isinstance(sink, ValidatesRows):
-            stream = _writable(stream, sink, shard, names, context)
-        for rows in stream:
+        for rows in rows_to_write(sink, order, names, shard, part, context):
             task.staging_area.heartbeat(rows_written=rows.size)
             context.count(WRITTEN, rows.size)
             yield rows.data
@@ -83,6 +80,22 @@ def write_shards(
                 for shard, part in spec.shards()
             ]
         return [sink.write(ticket, n, batches(n, part), context) for n, part in spec.shards()]
+
+
+def rows_to_write(
+    sink: Sink,
+    order: Order | None,
+    names: RowNames,
+    shard: int,
+    spec: PartitionSpec,
+    context: TaskContext,
+) -> Stream:
+    stream = iter(Partition(spec, context.task, order))
+    return (
+        _writable(stream, sink, shard, names, context)
+        if isinstance(sink, ValidatesRows)
+        else stream
+    )
 
 
 def _writable(

@@ -116,6 +116,8 @@ class StepResources:
 
     holds_gil: bool = False
     """It runs Python for each row, so only processes can speed it up."""
+    is_costly: bool = False
+    """Though it moves no row, it takes far longer than reading its result from a cache would."""
 
 
 class StepContext(Protocol):
@@ -162,6 +164,11 @@ class BoundStep:
     """If other rows decide which of its rows stay or repeat: those."""
     cuts_rows: bool = False
     """Whether the values of one input row may end up in rows that have nothing else in common."""
+    drop_reason: str = ""
+    """If it leaves rows out for one reason, that reason, as `trace` gives it."""
+    likeness: Callable[[Batch], tuple[Any, Any]] | None = None
+    """If it drops duplicates: some rows' numbers, in order, and beside each a hash. Rows that share
+    one are duplicates, as are those rows' duplicates, and the first of them stays."""
     revision: int = 1
     """Goes up when a correction gives another result for input that was accepted before. Raise it
     only for the options and types that the correction reaches, since their outputs become stale."""

@@ -67,6 +67,8 @@ class Node:
     """The rows that its author said to learn from. The planner may take them further down."""
     fits_by_default: bool = False
     allow_leak: Sequence[LeakRule] = ()
+    cache: bool | None = None
+    """Whether its author wants its result cached, if that has been said."""
     is_corrected: bool = False
     """Whether the planner has changed its result in order to stop a leak."""
 
@@ -179,6 +181,8 @@ class Pipeline:
     """Whether later steps may yet read its nodes, as in a user's own Beam pipeline."""
     trial_rows: int | None = None
     """In a trial, how many rows of each source are read."""
+    resolved: Mapping[str, Any] | None = None
+    """The config as its outputs are to keep it, if it came from one."""
     is_addition: bool = False
     """Whether it has been narrowed to new input files, which may give no row."""
 

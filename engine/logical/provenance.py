@@ -20,7 +20,7 @@ from recordmill.engine.logical.plan_nodes import Selection, takes_share
 from recordmill.io_connectors.datasets.dependencies import real_names, version_of_data
 from recordmill.io_connectors.datasets.repeats import is_told
 from recordmill.provenance import Bounds, Provenance
-from recordmill.sink_protocols import appends, folder_of
+from recordmill.sink_protocols import KeepsManifest, appends, folder_of
 from recordmill.source_protocols import MayReadOutputs, input_names
 from recordmill.version import VERSION
 from recordmill.wire_names import revision_of
@@ -62,6 +62,9 @@ def run_of(plan: LogicalPlan, sink: LogicalNode, job: str) -> Run:
         allowed_leaks={
             node.label: list(node.allow_leak) for node in [*nodes, sink] if node.allow_leak
         },
+        resolved={**pipeline.resolved, "writer": sink.name}
+        if pipeline.resolved and isinstance(sink.spec, KeepsManifest)
+        else None,
     )
     further = [
         provenance.code,
@@ -114,24 +117,30 @@ def _bounds(plan: LogicalPlan, sink: LogicalNode) -> Bounds:
     return bounds
 
 
-def _revisions(nodes: Sequence[LogicalNode]) -> dict[str, int]:
-    def revision(node: LogicalNode) -> int:
-        if node.is_step:
-            return node.bound.revision + node.is_corrected
-        return revision_of(node.spec, node.schemas[""] if node.is_source else node.input_schemas[0])
+def revision(node: LogicalNode) -> int:
+    if node.is_step:
+        return node.bound.revision + node.is_corrected
+    return revision_of(node.spec, node.schemas[""] if node.is_source else node.input_schemas[0])
 
+
+def _revisions(nodes: Sequence[LogicalNode]) -> dict[str, int]:
     return {node.name: number for node in nodes if (number := revision(node)) != 1}
 
 
 def _links(steps: Sequence[LogicalNode], names: Mapping[str, Mapping[str, str]]) -> list[str]:
     """Where the links among the files that it reads lead. Two files may agree in size and time."""
     pairs = [pair for inputs in names.values() for pair in inputs.items() if " #" not in pair[1]]
-    for node in steps:
-        options = (getattr(node.spec, option.name) for option in dataclasses.fields(node.spec))
-        paths = [value for value in options if isinstance(value, str) and os.path.isabs(value)]
-        paths = [p for p in paths if os.path.isfile(p) and p not in node.signature.artifacts]
-        pairs += zip(paths, real_names(paths), strict=True)
-    return [real for path, real in pairs if real != path]
+    return [real for path, real in pairs if real != path] + [
+        real for node in steps for real in linked_files(node)
+    ]
+
+
+def linked_files(step: LogicalNode) -> list[str]:
+    """Where those of its options lead that name a file through a link."""
+    options = (getattr(step.spec, option.name) for option in dataclasses.fields(step.spec))
+    paths = [value for value in options if isinstance(value, str) and os.path.isabs(value)]
+    paths = [p for p in paths if os.path.isfile(p) and p not in step.signature.artifacts]
+    return [real for path, real in zip(paths, real_names(paths), strict=True) if real != path]
 
 
 def _datasets_read(steps: Sequence[LogicalNode], plan: LogicalPlan) -> list[str]:

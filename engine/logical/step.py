@@ -98,6 +98,8 @@ class Fingerprint:
     code: Mapping[str, str] = field(default_factory=dict)
     """Hashes of the user's code that it runs."""
     data: Sequence[SideData] = ()
+    doubt: str = ""
+    """If these may not cover all that decides its result, why not. It is then never cached."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +125,9 @@ class Step(_Base):
     """See `recordmill.wire_names`."""
     _later_options: ClassVar[tuple[str, ...]] = ()
     """Options that are newer than the step. Unless set, they leave stored fingerprints alone."""
+
+    takes_several: ClassVar[bool] = False
+    """Whether `input` lists several steps, and so whether its method takes other rows."""
 
     @abc.abstractmethod
     def bind(self, *inputs: pa.Schema) -> BoundStep:

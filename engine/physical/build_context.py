@@ -44,6 +44,7 @@ class Collected:
     shipped: dict[str, str | bytes] = field(default_factory=dict)
     broadcasts: dict[str, BroadcastRef] = field(default_factory=dict)
     """Those that steps may share, by a hash of how they are made."""
+    seeded: set[str] = field(default_factory=set)
 
     def effects(self) -> Effects:
         return Effects(checks=self.checks, artifacts=self.artifacts, shipped=self.shipped)
@@ -80,6 +81,8 @@ class BuildContext:
         return f"{self.prefix}/{next(self.numbers)}"
 
     def seed(self, given: int | None) -> int:
+        if given is None:
+            self.collected.seeded.add(self.label)
         return self.plan.pipeline.seed if given is None else given
 
     def check(self, check: Check) -> None:

@@ -14,6 +14,7 @@ import pyarrow as pa
 from recordmill import resources
 from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.engine.compute.hashing import digest
+from recordmill.engine.logical.bound_step import StepResources
 from recordmill.engine.physical import operators
 from recordmill.engine.physical.build_context import BroadcastRef, BuildContext
 from recordmill.engine.physical.lineage import Attachment, Lineage, merged
@@ -73,7 +74,8 @@ class PlanBuilder:
     ) -> PlanBuilder:
         """`operation(stream, context)` runs on any run of rows. `operators.Map` has the traits."""
         function = functools.partial(using.file.call, operation) if using else operation
-        traits.setdefault("holds_gil", self._holds_gil)
+        traits.setdefault("holds_gil", self._resources.holds_gil)
+        traits["is_costly"] = traits["holds_gil"] or self._resources.is_costly
         return self.then(operators.Map(function, **traits), schema, using.made_by if using else ())
 
     def map_batches(
@@ -110,7 +112,7 @@ class PlanBuilder:
         awaited = using.made_by if using else ()
         function = functools.partial(using.file.call, function) if using else function
         operator = operators.MapPartitions(
-            function, 1 + len(beside), needs, order, holds_gil or self._holds_gil
+            function, 1 + len(beside), needs, order, holds_gil or self._resources.holds_gil
         )
         builder = self.then(operator, schema, (*(other.node for other in beside), *awaited))
         return builder.with_lineage(merged([other.lineage for other in (self, *beside)]))
@@ -164,8 +166,9 @@ class PlanBuilder:
         return salt(purpose, self.context.seed(seed), self.lineage.draws)
 
     @property
-    def _holds_gil(self) -> bool:
-        return self.context.node.is_step and self.context.node.bound.resources.holds_gil
+    def _resources(self) -> StepResources:
+        node = self.context.node
+        return node.bound.resources if node.is_step else StepResources()
 
     def then(
         self, operator: Operator, schema: pa.Schema | None = None, more: Sequence[PhysicalNode] = ()

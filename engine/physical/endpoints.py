@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from recordmill import resources
 from recordmill.contracts import Sink, Source, SourcePlan
 from recordmill.engine.physical.plan import Operator, PhysicalNode, Properties
 from recordmill.engine.physical.row_ids import row_ids
 from recordmill.engine.runtime.partition_spec import (
+    PartitionInput,
+    PartitionSpec,
     SplitInput,
     partitions_of,
 )
@@ -25,6 +29,8 @@ class Scan(Operator):
     wanted_bytes: int = 0
     skipped: frozenset[int] = frozenset()
     """The numbers of the splits that are not read."""
+    by_split: bool = False
+    """Whether maps below it run on each split by itself."""
 
     def __str__(self) -> str:
         return f"scan {len(self.plan.splits) - len(self.skipped):,} split(s)"
@@ -33,26 +39,45 @@ class Scan(Operator):
         return Properties(from_files=all(split.file for split in self.plan.splits))
 
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
+        return Deferred(given=self.partitions(node))
+
+    def partitions(self, node: PhysicalNode) -> list[PartitionSpec]:
         ids = row_ids(self.source, self.plan.splits)
         splits = (
             SplitInput(node.label, self.source, node.schema, split, n, ids[n], self.wanted_bytes)
             for n, split in enumerate(self.plan.splits)
             if n not in self.skipped
         )
-        return Deferred(given=partitions_of(splits, node.partition_bytes))
+        specs = partitions_of(splits, node.partition_bytes)
+        return list(map(self._by_split, specs)) if self.by_split else specs
+
+    def _by_split(self, spec: PartitionSpec) -> PartitionSpec:
+        """Of very many splits the tiny ones stay together, since each call has its cost."""
+        sizes = resources.sizes()
+        groups: list[Sequence[PartitionInput]] = []
+        are_many = len(self.plan.splits) > sizes.splits_mapped_apart
+        for is_tiny, run in itertools.groupby(
+            spec.inputs, lambda one: one.size < sizes.small_batch
+        ):
+            inputs = list(run)
+            groups += [inputs] if is_tiny and are_many else [[one] for one in inputs]
+        if len(groups) < 2:
+            return spec
+        return PartitionSpec(spec.index, tuple(map(spec.only, groups)), by_input=True)
 
 
 @dataclass(frozen=True)
-class BeamInput(Operator):
-    """Rows that the user's own Beam steps have spilled."""
+class Given(Operator):
+    """Rows that the user's own Beam steps have spilled, or those of another plan."""
 
     specs: Deferred
+    known: Properties = Properties(materialized=True)  # noqa: RUF009
 
     def __str__(self) -> str:
-        return "take from Beam"
+        return "take as given"
 
     def properties(self, inputs: Sequence[Properties]) -> Properties:
-        return Properties(materialized=True)
+        return self.known
 
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
         return self.specs

@@ -43,14 +43,14 @@ def expand_steps(plan: LogicalPlan) -> PhysicalPlan:
             if (node.name, port) in plan.trial_cuts and number not in node.whole_inputs:
                 inputs[number] = inputs[number].head(plan.pipeline.trial_rows or 0, FILTERED)
             inputs[number] = source_ids.for_input(node, number, inputs[number])
-        context = replace(context, schema=_output_schema(node, [rows.schema for rows in inputs]))
+        context = replace(context, schema=output_schema(node, [rows.schema for rows in inputs]))
         inputs = [rows.within(context) for rows in inputs]
         if node.is_sink:
             shards.require_kept(node)
             roots.append(_write(context, shards.restored(node, *inputs)))
             continue
         with node.locating():
-            result = _scan(context) if node.is_source else _step(context, inputs, across)
+            result = _scan(context) if node.is_source else build_step(context, inputs, across)
         for port in node.outputs:
             built[port] = result[port.part] if isinstance(result, Mapping) else result
             shards.follow(node, port, inputs, built[port])
@@ -60,10 +60,16 @@ def expand_steps(plan: LogicalPlan) -> PhysicalPlan:
         collected.checks |= {f"{port} unused": _UnusedPart(port) for port in unread}
     if any(node.parts_seen for node in plan.nodes):
         collected.checks[f"{plan.nodes[-1].name} parts"] = forget_part_counts
-    return PhysicalPlan(logical=plan, roots=tuple(roots), effects=collected.effects())
+    return PhysicalPlan(
+        logical=plan,
+        roots=tuple(roots),
+        effects=collected.effects(),
+        seeded=frozenset(collected.seeded),
+        ports={port: (rows.node.name, rows.lineage) for port, rows in built.items()},
+    )
 
 
-def _output_schema(node: LogicalNode, inputs: list[pa.Schema]) -> pa.Schema:
+def output_schema(node: LogicalNode, inputs: list[pa.Schema]) -> pa.Schema:
     if node.is_sink:
         return inputs[0]
     schema = next(iter(node.schemas.values()))
@@ -75,7 +81,7 @@ def _output_schema(node: LogicalNode, inputs: list[pa.Schema]) -> pa.Schema:
     return pa.schema(fields, schema.metadata)
 
 
-def _step(
+def build_step(
     context: BuildContext, inputs: Sequence[PlanBuilder], across: AcrossParts
 ) -> PlanBuilder | Mapping[str, PlanBuilder]:
     if context.node.parts_seen:

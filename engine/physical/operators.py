@@ -57,6 +57,9 @@ class Map(Operator):
     because its batches may go to different worker processes."""
     batch_rows: int = 0
     """Its batches are cut to at most this many rows."""
+    is_costly: bool = False
+    by_split: bool = False
+    """It runs on each split by itself, so that a file's result does not depend on other files."""
 
     def __str__(self) -> str:
         return "map"
@@ -74,10 +77,12 @@ class Map(Operator):
             self.holds_gil,
             self.batch_rows,
         )
-        return _after(*inputs).each(_bind(PartitionSpec.then, fused=fused))
+        then = PartitionSpec.then_each if self.by_split else PartitionSpec.then
+        return after(*inputs).each(_bind(then, fused=fused))
 
 
-def _after(specs: Deferred, *awaited: Deferred) -> Deferred:
+def after(specs: Deferred, *awaited: Deferred) -> Deferred:
+    """The same items, once the others are complete."""
     return barrier(_first, specs, *awaited) if awaited else specs
 
 
@@ -144,7 +149,7 @@ class MapPartitions(Operator):
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
         stages.holds_gil |= self.holds_gil
         apply = _bind(_applied, node.label, self.function, self.sides, self.order, self.holds_gil)
-        return _after(*inputs).each(apply)
+        return after(*inputs).each(apply)
 
 
 def _applied(

@@ -11,7 +11,9 @@ from typing import Any
 import pyarrow as pa
 
 from recordmill.engine.commit.effects import Effects
+from recordmill.engine.logical.pipeline import Port
 from recordmill.engine.logical.plan import LogicalPlan
+from recordmill.engine.physical.lineage import Lineage
 from recordmill.engine.runtime.stages import Deferred, Stages
 from recordmill.engine.shuffle.partitioning import Partitioning
 
@@ -86,6 +88,10 @@ class PhysicalPlan:
     roots: tuple[PhysicalNode, ...]
     """For each sink, the operator that writes to it."""
     effects: Effects
+    seeded: frozenset[str] = frozenset()
+    """The steps that draw from the job's seed."""
+    ports: Mapping[Port, tuple[str, Lineage]] = field(default_factory=dict)
+    """For each of the logical plan's, the name of the operator that gives its rows."""
 
     def but(self, **changes: Any) -> PhysicalPlan:
         return dataclasses.replace(self, **changes)

@@ -147,6 +147,8 @@ class PartitionSpec:
     """If every task gets these same rows: the name under which a process caches them."""
     pipelined: bool = False
     """Its spill was skipped, so its reader computes it as a subtask."""
+    by_input: bool = False
+    """Its inputs are specs for a split each, on which some maps run apart."""
 
     @property
     def size(self) -> int:
@@ -172,7 +174,7 @@ class PartitionSpec:
         is_pipelined = all(getattr(input, "pipelined", False) for input in self.inputs)
         is_spilled = all(input.materialized for input in self.inputs)
         is_worth_it = is_pipelined or (is_spilled and self.size >= resources.sizes().streamed_shard)
-        return len(self.inputs) if is_worth_it else 0
+        return len(self.inputs) if is_worth_it or self.by_input else 0
 
     @property
     def first_position(self) -> int:
@@ -181,6 +183,12 @@ class PartitionSpec:
 
     def then(self, fused: FusedMap | None) -> PartitionSpec:
         return dataclasses.replace(self, maps=(*self.maps, fused)) if fused else self
+
+    def then_each(self, fused: FusedMap) -> PartitionSpec:
+        if not self.by_input:
+            return self.then(fused)
+        inputs: Any = self.inputs
+        return dataclasses.replace(self, inputs=tuple(spec.then(fused) for spec in inputs))
 
     def only(self, inputs: Iterable[PartitionInput]) -> PartitionSpec:
         return dataclasses.replace(self, inputs=tuple(inputs), shard_lengths=())

@@ -11,7 +11,7 @@ from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
 
-_MOST_ROWS_PER_SPLIT = 1 << 40
+MOST_ROWS_PER_SPLIT = 1 << 40
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class RowNames:
         self, reason: str, id: int, context: TaskContext, column: str | None = None
     ) -> DataError:
         for first_id, file, before, start in self._splits(context):
-            if (number := (int(id) - first_id) % 2**64) < _MOST_ROWS_PER_SPLIT:
+            if (number := (int(id) - first_id) % 2**64) < MOST_ROWS_PER_SPLIT:
                 if before is not None:
                     return DataError(reason, file=file, record=before + number + 1, column=column)
                 where = f"record {number + 1:,} after byte offset {start:,}: " if start else ""

@@ -110,6 +110,10 @@ class Stages:
         readers = Counter(number for stage in self.all for number in stage.items.stages())
         return {number for number in self._streamable if readers[number] == 1}
 
+    def leading_to(self, items: Deferred) -> set[int]:
+        """The stages that must have finished before `items` are known."""
+        return {number for wave in self.waves(items.stages(), ()) for number in wave}
+
     def waves(self, wanted: Iterable[int], finished: Collection[int]) -> list[list[int]]:
         """The `wanted` stages and all that they need, each in the earliest wave that it can be."""
         needed = set(wanted).difference(finished)

@@ -42,8 +42,12 @@ def read_on_threads(reads: Iterable[Callable[[Task], Stream]], task: Task) -> St
     """The rows of each read in turn. Up to `task.threads` of the reads run at once."""
     readers = (_Reader(read, task) for read in reads)
     running = deque(itertools.islice(readers, task.threads))
+    deadline = time.monotonic() + _START_SECONDS
     try:
         while running:
+            # Each input may be a single batch, which by itself is no reason to start processes.
+            if task.pool and len(running) > 1 and time.monotonic() > deadline:
+                task.pool.start()
             yield from task.timed(WAITING, running[0].batches())
             running.popleft().finish(task)
             running.extend(itertools.islice(readers, 1))
@@ -57,6 +61,7 @@ class _Reader:
 
     def __init__(self, read: Callable[[Task], Stream], parent: Task) -> None:
         self._task = Task(parent.staging_area, parent.label, parent.stage)
+        self._task.pool = parent.pool
         self._queue: deque[tuple[Batch, int]] = deque()
         self._queued_bytes, self._has_ended = 0, False
         self._failure: BaseException | None = None

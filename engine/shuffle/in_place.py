@@ -69,6 +69,7 @@ def spill_partition(
             spec,
             inputs=tuple(spilled(part * len(runs) + n, run[0]) for n, run in enumerate(runs)),
             maps=(),
+            by_input=False,
             shard_lengths=shards,
         )
         for part in range(max(parts, 1))

@@ -17,6 +17,7 @@ from typing import Any
 from recordmill.engine.compute.hashing import digest
 from recordmill.engine.user_code.imports import is_users, user_modules
 
+UNHASHED = "unhashed "
 # What Python and pydantic add to a class, which follows from the rest.
 _DERIVED = ("__dict__", "__weakref__", "_abc_impl", "__pydantic", "__signature__", "__dataclass")
 
@@ -30,17 +31,28 @@ def defining_file(code: Any) -> str:
 def other_code(reference: str, code: Any) -> dict[str, str]:
     """By module, a hash of each further piece of the user's code that `code` may run."""
     name = reference.partition(":")[0]
-    hashes, modules = {}, {name}
-    if name == "__main__" or not _file_of(sys.modules[name]):
-        # A notebook has no file, and a script's values may come from its command line.
-        pickler = _ByValue(name)
-        hashes[name] = pickler.hash(code)
-        modules = pickler.modules
-    defining = _file_of(inspect.getmodule(code))
-    for module in sorted(modules):
-        files = user_modules(module).items()
-        hashes |= {name: file.sha256 for name, file in files if file.path != defining}
-    return hashes
+    # A notebook has no file, and a script's values may come from its command line.
+    has_file = name != "__main__" and _file_of(sys.modules[name])
+    hashes, modules = ({}, {name}) if has_file else _by_value(name, code)
+    return hashes | _file_hashes(modules, but=_file_of(inspect.getmodule(code)))
+
+
+def code_by_value(value: Any) -> dict[str, str]:
+    """By module, a hash of a value with the functions in it and the user's files that those use."""
+    hashes, modules = _by_value(
+        getattr(value, "__globals__", {}).get("__name__", "__main__"), value
+    )
+    return hashes | _file_hashes(modules)
+
+
+def _by_value(module: str, value: Any) -> tuple[dict[str, str], set[str]]:
+    pickler = _ByValue(module)
+    return {module: pickler.hash(value)}, pickler.modules
+
+
+def _file_hashes(modules: set[str], but: str | None = None) -> dict[str, str]:
+    files = (pair for module in sorted(modules) for pair in user_modules(module).items())
+    return {name: file.sha256 for name, file in files if file.path != but}
 
 
 def _file_of(module: Any) -> str | None:
@@ -64,7 +76,7 @@ class _ByValue(pickle._Pickler):
             self.dump(value)
         except Exception:
             # Such as an open connection. Code that cannot be hashed always counts as changed.
-            return uuid.uuid4().hex
+            return UNHASHED + uuid.uuid4().hex
         return hashlib.sha256(self._stream.getbuffer()).hexdigest()
 
     def memoize(self, value: Any) -> None:
@@ -101,7 +113,9 @@ class _ByValue(pickle._Pickler):
         if not is_class:
             # A decorator from elsewhere holds the function that it wraps.
             yield [cell.cell_contents for cell in value.__closure__ or ()]
-        if module != self._module:
+        # No name tells one lambda of a file from another.
+        is_nameless = "<" in value.__qualname__ and is_users(module)
+        if module not in (self._module, "__main__") and not is_nameless:
             return
         if is_class:
             yield value.__bases__

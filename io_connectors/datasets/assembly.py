@@ -48,6 +48,7 @@ def with_files(
     parts: Sequence[tuple[str, FileReceipt]],
     attachments: Sequence[tuple[str, StagedFile]],
     suffix: str,
+    addition: int,
 ) -> tuple[Manifest, dict[str, str]]:
     """The manifest with these files added, and by its final name where each is staged."""
     shards, staged = list(manifest.shards), {}
@@ -63,7 +64,9 @@ def with_files(
             stored[role] = file.stored_as(usual.get(role, f"{prefix}{stem}.{role}"))
             staged[stored[role].path] = file.path
         data, index = dataclasses.asdict(stored.pop(DATA)), stored.pop(INDEX, None)
-        shards.append(Shard(**data, rows=receipt.rows, index=index, companions=stored))
+        shards.append(
+            Shard(**data, rows=receipt.rows, index=index, companions=stored, addition=addition)
+        )
     extras = {stored.path: stored for stored in manifest.attachments}
     for name, file in attachments:
         final = with_checksum(name, file.checksum)

@@ -303,7 +303,8 @@ class FileSink(
             increment=increment if run.recipe else None,
         )
         parts = assembly.parts_of(self._worth_publishing(receipts))
-        new, staged = assembly.with_files(begun, parts, attachments, self.shard_suffix())
+        taken = len(base.inputs) if base else 0
+        new, staged = assembly.with_files(begun, parts, attachments, self.shard_suffix(), taken)
         return succession.with_what_stays(new), staged
 
     def abort(self, ticket: Any) -> None:

@@ -39,6 +39,8 @@ class Shard(StoredFile):
     """The shard's offset index, if it has one."""
     companions: dict[str, StoredFile] = field(default_factory=dict)
     """By role, the other files that make up the shard. Since version 2."""
+    addition: int = 0
+    """In an incremental dataset: how many of the `inputs` had been taken before its run."""
 
     @property
     def partition(self) -> str:
@@ -154,6 +156,7 @@ class Manifest:
         newer = [(shard, "companions") for shard in entries["shards"]]
         version = 3 if self.partition_by else 2 if any(entry[key] for entry, key in newer) else 1
         optional = [(entries, key) for key in ("partition_by", "writes", "provenance", "increment")]
+        optional += [(shard, "addition") for shard in entries["shards"]]
         for holder, key in [*newer, *optional]:
             if not holder[key]:
                 del holder[key]

@@ -19,7 +19,7 @@ from recordmill.loaders.access.cache import Cache, usual_folder
 from recordmill.loaders.access.fetching import Fetcher
 from recordmill.loaders.arrays import as_output, in_batches, one_ahead
 from recordmill.loaders.streaming.order import Shuffle
-from recordmill.loaders.streaming.schedule import Schedule, Settings
+from recordmill.loaders.streaming.schedule import Schedule, Settings, Window
 from recordmill.options import Location, Options
 
 _STATE_VERSION = 1
@@ -125,6 +125,27 @@ class Stream:
         self._step += self._options.num_workers
         return batch
 
+    def rows_at(self, step: int) -> Numbers:
+        """The dataset's row numbers of this rank's batch at a step, counted as in `state_after`.
+
+        For a mixture, each is a pair: the dataset's number, and the row's there. It reads no row.
+        """
+        if step < 0:
+            raise ConfigError("should be at least 0.", key="step")
+        epoch, at = divmod(step, self.steps_per_epoch)
+        spans, picks = self._planned(epoch, np.array([at]))
+        rows = [wanted.rows() for wanted in spans]
+        owners = np.arange(len(rows)).repeat(list(map(len, rows)))
+        pairs = np.column_stack([owners, np.concatenate(rows)])[picks.ravel()]
+        return pairs if self._data.weights is not None else pairs[:, 1]
+
+    def _planned(self, epoch: int, steps: Numbers) -> Window:
+        """This rank's rows of some steps, which are of one size and in one window."""
+        options, schedule = self._options, self._schedule
+        size = int(np.diff(schedule.rows_before(steps[0] + np.arange(2)))[0])
+        edges = (size * (options.rank + n) // options.world_size for n in (0, 1))
+        return schedule.plan(epoch, int(steps[0]) // schedule.window, steps, range(*edges))
+
     def state_dict(self) -> dict[str, Any]:
         """The position reached, as a few plain JSON values."""
         return self.state_after(min(self._step, self._end or self._step))
@@ -216,8 +237,7 @@ class Stream:
             # An epoch's last steps may be smaller, and are then planned by themselves.
             sizes = schedule.rows_before(steps + 1) - schedule.rows_before(steps)
             steps = steps[: np.append(sizes != sizes[0], True).argmax()]
-            edges = (int(sizes[0]) * (options.rank + n) // options.world_size for n in (0, 1))
-            spans, picks = schedule.plan(epoch, window, steps, range(*edges))
+            spans, picks = self._planned(epoch, steps)
             takers = {
                 number: dataset.load(wanted, visit)
                 for number, (dataset, wanted, visit) in enumerate(

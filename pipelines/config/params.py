@@ -21,7 +21,16 @@ Escape = Callable[[Any, str], str]
 """From a value and the text before it, to that value as it must be written there."""
 
 
-def resolve(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def declared_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    declared = config.get("params") or {}
+    if not isinstance(declared, dict):
+        raise ConfigError("should map each name to its default.", key="params")
+    return declared
+
+
+def resolve(
+    declared: Mapping[str, Any], given: Mapping[str, Any], advice: str = ""
+) -> dict[str, Any]:
     """Each parameter's value. A default may refer to the parameters above it, and to `today`."""
     for name in given.keys() - declared.keys():
         raise ConfigError(f"there is no parameter '{name}'. {suggestion(name, declared)}")
@@ -29,7 +38,8 @@ def resolve(declared: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, 
     for name, default in declared.items():
         value = given[name] if name in given else substitute(default, values, (name,))
         if value is None:
-            raise ConfigError(f"this parameter is required. Give --set {name}=VALUE.", key=name)
+            advice = advice or f"Give --set {name}=VALUE."
+            raise ConfigError(f"this parameter is required. {advice}", key=name)
         plain = isinstance(value, str | int | float | list | dict)
         values[name] = value if plain else str(value)
     return values

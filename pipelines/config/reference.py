@@ -14,17 +14,23 @@ from typing import Any
 import pydantic
 
 from recordmill.lazy import load
+from recordmill.pipelines.config.includes import INCLUDE, Include
 from recordmill.pipelines.config.loading import Top
 from recordmill.pipelines.config.part_options import keys_by_part
 from recordmill.pipelines.config.step_graph import STEP_TYPES, StepKeys
 
 _PARAMETER = {"type": "string", "pattern": r"\$\{"}
-_NUM_SHARDS = {
+NUM_SHARDS = {
     "num_shards": {
-        "description": "In a config: stands for an `assign_shards` above the writer.",
-        "anyOf": [{"type": "integer", "minimum": 1}, _PARAMETER],
+        "description": "Stands for an `assign_shards` above the writer.",
+        "type": "integer",
+        "minimum": 1,
     }
 }
+
+
+def _kinds() -> dict[str, Any]:
+    return {name: load(reference) for name, reference in STEP_TYPES.items()} | {INCLUDE: Include}
 
 
 def _descriptions(kind: type) -> dict[str, str]:
@@ -44,7 +50,7 @@ def _own_descriptions(kind: type) -> dict[str, str]:
 
 
 @functools.cache
-def _options(kind: Any) -> dict[str, Any]:
+def option_schema(kind: Any) -> dict[str, Any]:
     schema = pydantic.TypeAdapter(kind).json_schema()
     descriptions = _descriptions(kind)
     for name, field in kind.__pydantic_fields__.items():
@@ -75,17 +81,18 @@ def _or_parameter(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def json_schema() -> dict[str, Any]:
-    wiring, top = _options(StepKeys), _options(Top)
+    wiring, top = option_schema(StepKeys), option_schema(Top)
     definitions: dict[str, Any] = {}
     cases = []
-    for name, reference in STEP_TYPES.items():
-        options = _options(load(reference))
+    for name, kind in _kinds().items():
+        options = option_schema(kind)
         for inner, own in options.get("$defs", {}).items():
             definitions[inner] = own | (
                 {"properties": _or_parameter(own)} if "properties" in own else {}
             )
-        own = _or_parameter(options) | (_NUM_SHARDS if name.startswith("write_") else {})
-        for key in own.keys() & keys_by_part(load(reference)):
+        shards = NUM_SHARDS if name.startswith("write_") else {}
+        own = _or_parameter({"properties": options["properties"] | shards})
+        for key in own.keys() & keys_by_part(kind):
             one = {"anyOf": own[key]["anyOf"]}
             own[key] = own[key] | {"anyOf": [one, {"type": "object", "additionalProperties": one}]}
         definitions[name] = {
@@ -97,7 +104,7 @@ def json_schema() -> dict[str, Any]:
         condition = {"properties": {"type": {"const": name}}, "required": ["type"]}
         cases.append({"if": condition, "then": {"$ref": f"#/$defs/{name}"}})
     own_class = {"type": "string", "pattern": r"^[\w.]+:\w+$"}
-    kinds = {"anyOf": [{"enum": list(STEP_TYPES)}, own_class, _PARAMETER]}
+    kinds = {"anyOf": [{"enum": list(_kinds())}, own_class, _PARAMETER]}
     step = {"type": "object", "required": ["type"], "properties": {"type": kinds}, "allOf": cases}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
@@ -113,7 +120,7 @@ def json_schema() -> dict[str, Any]:
 def step_reference() -> str:
     """The text of docs/steps.md."""
     groups: dict[str, list[str]] = {"Readers": [], "Steps": [], "Writers": []}
-    for name in sorted(STEP_TYPES):
+    for name in sorted(_kinds()):
         by_prefix = {"read": "Readers", "write": "Writers"}
         groups[by_prefix.get(name.partition("_")[0], "Steps")].append(name)
     links = {
@@ -123,18 +130,20 @@ def step_reference() -> str:
     lines = [
         "# Steps",
         "",
-        "Made from the code by `make docs`. In Python, each class takes the same keys as keywords.",
+        "Made from the code by `make docs`. In Python, the method of the same name and the Beam "
+        "class take the same keys as keywords.",
         "",
         *markdown_table(["Kind", "Types"], links.items()),
     ]
     for title, kind in {"Top level": Top, "Every step": StepKeys}.items():
-        lines += ["", f"## {title}", "", *_keys(_options(kind))]
+        lines += ["", f"## {title}", "", *_keys(option_schema(kind))]
     for title, names in groups.items():
         lines += ["", f"## {title}"]
         for name in names:
-            options = _options(kind := load(STEP_TYPES[name]))
+            options = option_schema(kind := _kinds()[name])
             summary = " ".join(options["description"].partition("\n\n")[0].split())
-            lines += ["", f"### {name}", "", f"{summary} In Python: `{kind.__name__}`."]
+            in_beam = "" if kind is Include else f" In Beam: `{kind.__name__}`."
+            lines += ["", f"### {name}", "", summary + in_beam]
             lines += ["", *_keys(options)] if options["properties"] else []
     return "\n".join(lines) + "\n"
 

@@ -17,7 +17,14 @@ from recordmill.engine.compute.batch import (
     with_fields,
 )
 from recordmill.engine.compute.fields import FieldPath, require_field, with_replaced
-from recordmill.engine.logical.bound_step import BoundStep, Column, Servable, StepContext, reading
+from recordmill.engine.logical.bound_step import (
+    BoundStep,
+    Column,
+    Servable,
+    StepContext,
+    StepResources,
+    reading,
+)
 from recordmill.engine.logical.step import (
     KEEPS_SOME,
     ONE_TO_ONE,
@@ -103,6 +110,8 @@ class Image(Step):
             serving=Servable(
                 lambda: decode.batch, lambda: given_options(self) | {"max_bad_rows": 0}
             ),
+            resources=StepResources(is_costly=True),
+            drop_reason="it is a bad row",
             build=build,
         )
 

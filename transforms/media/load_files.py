@@ -19,7 +19,7 @@ from recordmill.batches import groups
 from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_fields
 from recordmill.engine.compute.fields import FieldPath
 from recordmill.engine.compute.streams import in_slices
-from recordmill.engine.logical.bound_step import BoundStep, Column, reading
+from recordmill.engine.logical.bound_step import BoundStep, Column, StepResources, reading
 from recordmill.engine.logical.step import (
     KEEPS_SOME,
     ONE_TO_ONE,
@@ -69,7 +69,7 @@ class LoadFiles(Step):
 
     def fingerprint(self) -> Fingerprint:
         if not self.watch or storage.is_on_web(self.root):
-            return super().fingerprint()
+            return replace(super().fingerprint(), doubt="it does not watch the files that it loads")
         listing = hashlib.sha256()
         for file in versions_below(self.root):
             listing.update(ascii(file).encode())
@@ -90,6 +90,8 @@ class LoadFiles(Step):
             schema=with_fields(inputs[0], [pa.field(self.column, pa.binary())]),
             reads=[reading([path.column])],
             columns={self.column: Column.of([path.column], definition="content")},
+            resources=StepResources(is_costly=True),
+            drop_reason="it is a bad row",
             build=build,
         )
 

@@ -28,7 +28,7 @@ from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import RandomPartitioning
 from recordmill.engine.sql.expressions import Expressions
 from recordmill.errors import ConfigError, DataError, suggestion
-from recordmill.options import Sql
+from recordmill.options import INPUT_NAMES, Sql
 from recordmill.randomness import salt, scramble, uniform
 from recordmill.schema import is_number, require_new_column, type_name
 from recordmill.transforms.relational.combine import Concat, aligned
@@ -48,8 +48,9 @@ class Mix(Step):
     """Draws from each input so that it makes up its share. Columns line up by name."""
 
     _wire_name = "Mix"
+    takes_several = True
 
-    weights: dict[str, _Weight]
+    weights: Annotated[dict[str, _Weight], INPUT_NAMES]
     """Each input's share, by its name. They need not add up to 1. In Python, in the inputs'
     order."""
     measure: Sql | None = None
@@ -100,6 +101,7 @@ class Mix(Step):
             schema=with_fields(schema, [pa.field(name, pa.string()) for name in added]),
             reads=[reading(measure.uses if measure else ()) for measure in measures],
             columns=dict.fromkeys(added, Column()),
+            drop_reason="it was not drawn",
             build=functools.partial(self._build, measures),
         )
 

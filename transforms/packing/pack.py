@@ -88,6 +88,7 @@ class Pack(Step):
             },
             cuts_rows=self.method == "concat" or self.too_long == "split",
             revision=2 if gains_labels or mask else 1,
+            drop_reason="it is empty, too long, or among the last tokens, which fill no pack",
             build=functools.partial(self._build, names, mask),
         )
 

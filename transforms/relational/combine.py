@@ -34,6 +34,7 @@ class Concat(Step):
     """The rows of each input in turn. Columns line up by name."""
 
     _wire_name = "Concat"
+    takes_several = True
 
     fill_missing: bool = False
     """Fill a column that an input lacks with null, instead of refusing it."""
@@ -104,6 +105,7 @@ class Zip(Step):
     To pair files by name, use `read_files` with `group_by: stem`."""
 
     _wire_name = "Zip"
+    takes_several = True
 
     def signature(self) -> Signature:
         return Signature(rows=replace(ONE_TO_ONE, depends_on="all", other_inputs="paired"))

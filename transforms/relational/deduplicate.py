@@ -6,20 +6,26 @@ The rows themselves stay where they are, so their order holds.
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from recordmill.engine.compute.batch import Stream
-from recordmill.engine.compute.fields import columns_of, match_fields
+from recordmill.engine.compute.batch import Batch, Stream
+from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.compute.streams import POSITIONS, as_positions
 from recordmill.engine.logical.bound_step import BoundStep, Use, reading
 from recordmill.engine.logical.step import KEEPS_SOME, RowFacts, step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.options import Location, Names
-from recordmill.transforms.relational.repeats import repeats_in
+from recordmill.randomness import Hashes
+from recordmill.transforms.relational.repeats import hashes_of, repeats_in
 from recordmill.transforms.rows.dropping import DroppingStep
+
+_REASON = "duplicate"
 
 
 @step
@@ -50,11 +56,21 @@ class Deduplicate(DroppingStep):
 
         def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
             repeats = repeats_in(builder, key, _positions_alone, POSITIONS)
-            return self._dropping_positions("duplicate", builder, repeats)
+            return self._dropping_positions(_REASON, builder, repeats)
 
         reads = reading(columns_of(key), Use.VALUES if self.key else Use.WHOLE)
-        return BoundStep(schema=self._schemas(schema), reads=[reads], build=build)
+        return BoundStep(
+            schema=self._schemas(schema),
+            reads=[reads],
+            drop_reason=_REASON,
+            likeness=functools.partial(_likeness, key),
+            build=build,
+        )
 
 
 def _positions_alone(repeats: Stream) -> Stream:
     return (as_positions(rows.ids) for rows in repeats)
+
+
+def _likeness(key: list[FieldPath], rows: Batch) -> tuple[NDArray[np.intp], Hashes]:
+    return np.arange(rows.size), hashes_of(key, rows)["low"].to_numpy()

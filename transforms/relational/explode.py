@@ -58,7 +58,13 @@ class Explode(Step):
             return builder.map(explosion.run, context.schema)
 
         reads = [*columns_of(paths), *(_naming_key(given).columns if len(paths) > 1 else ())]
-        return BoundStep(schema=schema, reads=[reading(reads)], columns=columns, build=build)
+        return BoundStep(
+            schema=schema,
+            reads=[reading(reads)],
+            columns=columns,
+            drop_reason="its list is empty",
+            build=build,
+        )
 
     def _lists(self, schema: pa.Schema) -> list[FieldPath]:
         paths = match_fields(schema, self.columns, "columns")

@@ -37,6 +37,7 @@ class Join(Step):
     """Gives each row of the left input the columns of its match in the right."""
 
     _wire_name = "Join"
+    takes_several = True
     _later_options = ("dates", "complete_until", "unfinished")
 
     key: Names | _Pairs | None = None
@@ -107,6 +108,7 @@ class Join(Step):
             reads=list(map(reading, matching.compared)),
             columns=columns,
             rows_match=match if self.how != "left" or self.keep == "all" else None,
+            drop_reason="it has a match" if self.how == "anti" else "it has no match",
             build=functools.partial(self._build, matching),
         )
 

@@ -21,7 +21,7 @@ from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.partitioning import PositionPartitioning
 from recordmill.errors import ConfigError
 
-_DROPPED, REASON = "dropped", "reason"
+DROPPED, REASON = "dropped", "reason"
 _COUNTED = "dropped for "
 
 
@@ -40,12 +40,12 @@ class DroppingStep(Step):
         from recordmill.io_connectors.formats.parquet.sink import DroppedSink
 
         sink = DroppedSink(path=self.dropped, allow_empty=True, text=getattr(self, "text", None))
-        return Signature(rows=self._rows, outputs=["", _DROPPED], sinks={_DROPPED: sink})
+        return Signature(rows=self._rows, outputs=["", DROPPED], sinks={DROPPED: sink})
 
     def fingerprint(self) -> Fingerprint:
         # Where dropped rows go changes no row, and so no file that is fitted below.
         name, options = super().fingerprint().options
-        return Fingerprint([name, {key: options[key] for key in options if key != _DROPPED}])
+        return Fingerprint([name, {key: options[key] for key in options if key != DROPPED}])
 
     @property
     def _rows(self) -> RowFacts:
@@ -59,9 +59,9 @@ class DroppingStep(Step):
         for name in self._explanations:
             if name in schema.names:
                 reason = f"dropped rows gain a column '{name}'. Rename yours with select."
-                raise ConfigError(reason, key=_DROPPED)
+                raise ConfigError(reason, key=DROPPED)
             explained = explained.append(pa.field(name, pa.string()))
-        return {"": schema, _DROPPED: explained}
+        return {"": schema, DROPPED: explained}
 
     def _dropping(
         self, reasons: Sequence[str], judge: Callable[[Verdicts], PlanBuilder], builder: PlanBuilder
@@ -70,10 +70,10 @@ class DroppingStep(Step):
         builder.context.check(_Reasons(builder.context.label))
         if not self.dropped:
             return {"": judge(Verdicts(reasons, builder.schema, keeps_dropped=False))}
-        explained = self._schemas(builder.schema)[_DROPPED]
+        explained = self._schemas(builder.schema)[DROPPED]
         kept, dropped = judge(Verdicts(reasons, explained, keeps_dropped=True)).divide(2)
         kept = kept.map_batches(functools.partial(_plain, builder.schema), builder.schema)
-        return {"": kept, _DROPPED: dropped.sized(dropped.size / 4)}
+        return {"": kept, DROPPED: dropped.sized(dropped.size / 4)}
 
     def _dropping_positions(
         self, reason: str, builder: PlanBuilder, positions: PlanBuilder

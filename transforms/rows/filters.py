@@ -48,6 +48,7 @@ class Filter(Selection):
             schema=schema,
             reads=[reading(condition.uses)],
             revision=revision_of([self.where], schema),
+            drop_reason=f"`{self.where}` is not true",
             build=lambda _, builder: builder.map_batches(functools.partial(_filter, condition)),
         )
 
@@ -86,6 +87,7 @@ class Sample(Step):
                 reading(condition.uses if condition else ()) | reading(columns_of(key), Use.HASHED)
             ],
             revision=revision_of(filter(None, [self.where]), schema),
+            drop_reason="it was not drawn",
             build=build,
         )
 

@@ -26,5 +26,7 @@ class Limit(Step):
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         return BoundStep(
-            schema=inputs[0], build=lambda _, builder: builder.head(self.rows, FILTERED)
+            schema=inputs[0],
+            drop_reason=f"it comes after the first {self.rows:,} rows",
+            build=lambda _, builder: builder.head(self.rows, FILTERED),
         )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 import os
 from typing import Annotated, Any
 
@@ -24,8 +25,13 @@ from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.engine.user_code import arguments as secrets
-from recordmill.engine.user_code.fingerprint import defining_file, other_code
-from recordmill.engine.user_code.loading import load_user_code
+from recordmill.engine.user_code.captured import CapturedFunction, as_function
+from recordmill.engine.user_code.fingerprint import (
+    UNHASHED,
+    code_by_value,
+    defining_file,
+    other_code,
+)
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.datasets.dependencies import checksums_below
 from recordmill.options import Locations, Names
@@ -46,8 +52,9 @@ class Python(Step):
     _wire_name = "Python"
     _later_options = ("key", "order_by", "depends_on")
 
-    function: Annotated[str, pydantic.Field(pattern=r"^[\w.]+:\w+$")]
-    """`module:function`, importable on every worker or found in the working directory."""
+    function: Annotated[Any, pydantic.BeforeValidator(as_function, json_schema_input_type=str)]
+    """`module:function`, importable on every worker or found in the working directory. In Python,
+    also the function itself or a lambda."""
     arguments: dict[str, Any] | None = None
     """Keyword arguments for each call. Give a secret as `env:VARIABLE`."""
     schema: DeclaredSchema | None = None
@@ -68,11 +75,22 @@ class Python(Step):
         return Signature(rows=by_key if self.key else RowFacts(depends_on="row"))
 
     def fingerprint(self) -> Fingerprint:
-        function = self._loaded()
+        options, arguments = super().fingerprint().options, self.arguments or {}
         files = [checksums_below(path, "depends_on") for path in self.depends_on or ()]
+        if isinstance(self.function, CapturedFunction):
+            defined: Any = self.function.hashes
+            code = dict(defined)
+        else:
+            function = self._loaded()
+            defined, code = defining_file(function), other_code(self.function, function)
+        # As text, two arrays or two models may look alike.
+        objects = [] if _is_json(arguments) else [code_by_value(arguments)]
+        hashes = [*code.values(), *(one for hashed in objects for one in hashed.values())]
+        is_unsure = any(one.startswith(UNHASHED) for one in hashes)
         return Fingerprint(
-            [super().fingerprint().options, defining_file(function), *files],
-            code=other_code(self.function, function) | secrets.hashes(self.arguments or {}),
+            [options, defined, *files, *objects],
+            code=code | secrets.hashes(arguments),
+            doubt="its function uses a value that cannot be hashed" if is_unsure else "",
         )
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
@@ -94,6 +112,9 @@ class Python(Step):
             return map_function(builder, apply, schema)
 
         def stored_options() -> dict[str, Any]:
+            if isinstance(self.function, CapturedFunction):
+                reason = f"a request cannot be given to {self.function}. Move it to a module."
+                raise ConfigError(reason, key="serve_from")
             secrets.refuse_literal(arguments, given.names)
             return given_options(self) | {"depends_on": None}
 
@@ -108,7 +129,7 @@ class Python(Step):
         )
 
     def _loaded(self) -> Any:
-        return load_user_code(self.function, os.getcwd(), "function")
+        return UserFunction(self.function, os.getcwd()).loaded
 
     def _result_schema(self, function: Any, given: pa.Schema) -> pa.Schema:
         if self.schema is not None:
@@ -129,3 +150,11 @@ class Python(Step):
                     key="function",
                 )
         return standard_schema(result.schema)
+
+
+def _is_json(value: Any) -> bool:
+    try:
+        json.dumps(value)
+    except (TypeError, ValueError):
+        return False
+    return True

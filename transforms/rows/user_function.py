@@ -29,6 +29,7 @@ from recordmill.engine.runtime.task import RowFunction, TaskContext
 from recordmill.engine.shuffle.by_columns import ByColumns
 from recordmill.engine.shuffle.partitioning import HashPartitioning
 from recordmill.engine.user_code import arguments as secrets
+from recordmill.engine.user_code.captured import CapturedFunction
 from recordmill.engine.user_code.loading import load_user_code
 from recordmill.errors import DataError
 from recordmill.randomness import scramble
@@ -37,19 +38,25 @@ from recordmill.transforms.relational.groups import whole_groups
 
 
 class UserFunction:
-    """A user's function. It is pickled by name, so each worker loads the file as it is now."""
+    """A user's function. One with a name is pickled by it, so workers load the file as it is."""
 
-    def __init__(self, reference: str, folder: str, code: Any = None) -> None:
+    def __init__(self, reference: str | CapturedFunction, folder: str, code: Any = None) -> None:
         self.reference, self._folder, self._code = reference, folder, code
 
     @property
     def loaded(self) -> Any:
+        if isinstance(self.reference, CapturedFunction):
+            return self.reference.load()
         if self._code is None:
             self._code = load_user_code(self.reference, self._folder, "function")
         return self._code
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return UserFunction, (CodeReference(self.reference), self._folder)
+        named = isinstance(self.reference, str)
+        return UserFunction, (
+            CodeReference(self.reference) if named else self.reference,
+            self._folder,
+        )
 
 
 def _apply_to_groups(

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from recordmill.batches import list_items, list_offsets, map_entries
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
-from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.bound_step import BoundStep, StepResources, reading
 from recordmill.engine.logical.step import KEEPS_SOME, RowFacts, step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
@@ -85,6 +85,7 @@ class Decontaminate(DroppingStep):
             schema=self._schemas(inputs[0]),
             reads=reads,
             revision=2 if min_words < self.ngram else 1,
+            resources=StepResources(is_costly=True),
             build=build,
         )
 

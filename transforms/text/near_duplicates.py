@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import tempfile
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 import pyarrow as pa
@@ -45,6 +45,7 @@ from recordmill.transforms.text.columns import grams_of, text_field
 
 _BANDS = pa.schema([("check", pa.uint64()), ("place", pa.uint64())])
 _PAIRS = pa.schema([("place", pa.uint64()), ("first", pa.uint64())])
+_REASON = "near_duplicate"
 _BANDS_AT_ONCE = 1 << 18
 _USUAL_DOCUMENT_BYTES = 2000
 
@@ -75,6 +76,8 @@ class DeduplicateNear(DroppingStep):
         return BoundStep(
             schema=self._schemas(inputs[0]),
             reads=[reading([path.column])],
+            drop_reason=_REASON,
+            likeness=functools.partial(_likeness, path, self.ngram, self.bands, self.rows),
             build=functools.partial(self._build, path),
         )
 
@@ -88,7 +91,7 @@ class DeduplicateNear(DroppingStep):
         later, links = pairs.map_partitions(_later_and_links, needs=HashPartitioning()).divide(2)
         linked = links.map_partitions(_not_first_in_cluster, POSITIONS, needs=SinglePartition())
         positions = later.map_batches(_places, POSITIONS).followed_by([linked])
-        return self._dropping_positions("near_duplicate", builder, positions)
+        return self._dropping_positions(_REASON, builder, positions)
 
 
 def _bands(
@@ -100,6 +103,13 @@ def _bands(
         context.count("rows_too_short", rows.size - len(numbers))
         if len(numbers):
             yield Batch(pa.record_batch([checks, positions[numbers].repeat(bands)], _BANDS), keys)
+
+
+def _likeness(
+    path: FieldPath, ngram: int, bands: int, size: int, rows: Batch
+) -> tuple[Any, Hashes]:
+    numbers, (keys, checks) = grams_of(path.values(rows.data), ngram).bands(bands, size)
+    return np.repeat(numbers, bands), keys ^ checks
 
 
 def _pairs(positions: Hashes, firsts: Hashes) -> Batch:

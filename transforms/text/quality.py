@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.compute.fields import FieldPath, with_replaced
-from recordmill.engine.logical.bound_step import BoundStep, reading
+from recordmill.engine.logical.bound_step import BoundStep, StepResources, reading
 from recordmill.engine.logical.step import step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
@@ -68,6 +68,7 @@ class TextQuality(DroppingStep):
             schema=self._schemas(inputs[0]),
             reads=[reading([path.column])],
             columns=in_place([path.column] if "c4" in sets else [], kind="rearranged"),
+            resources=StepResources(is_costly=True),
             build=build,
         )
 

@@ -14,7 +14,14 @@ from recordmill import resources
 from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_fields
 from recordmill.engine.compute.fields import FieldPath, columns_of
 from recordmill.engine.compute.streams import in_slices
-from recordmill.engine.logical.bound_step import BoundStep, Column, Servable, StepContext, reading
+from recordmill.engine.logical.bound_step import (
+    BoundStep,
+    Column,
+    Servable,
+    StepContext,
+    StepResources,
+    reading,
+)
 from recordmill.engine.logical.step import Fingerprint, given_options, step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
@@ -119,6 +126,7 @@ class Tokenize(RowStep):
             serving=Servable(
                 lambda: functools.partial(encode.batch, self._files.loaded), self._stored_options
             ),
+            resources=StepResources(is_costly=True),
             build=build,
         )
 

@@ -18,6 +18,9 @@ def size_batches(plan: PhysicalPlan) -> PhysicalPlan:
     wanted: defaultdict[PhysicalNode, int] = defaultdict(int)
     for node in reversed(nodes):
         operator = node.operator
+        if isinstance(operator, Map) and operator.is_costly:
+            # What is cached of it must not depend on the steps below.
+            wanted[node] = 0
         if isinstance(operator, Map | Part | Union) and node not in fixed:
             batch_bytes = operator.batch_bytes if isinstance(operator, Map) else 0
             for input in node.inputs:

@@ -10,6 +10,7 @@ from recordmill.engine.shuffle.partitioning import Rebalancing
 
 # A split this many times the usual size could not be cut, as happens with compressed files.
 _OVERSIZE = 8
+_SPREAD = "spread"
 
 
 def spread_large_splits(plan: PhysicalPlan) -> PhysicalPlan:
@@ -20,6 +21,10 @@ def spread_large_splits(plan: PhysicalPlan) -> PhysicalPlan:
             return new
         most = _OVERSIZE * max(new.partition_bytes, 1 << 16)
         oversize = any(split.size > most for split in new.operator.plan.splits)
-        return new.then("spread", Repartition(Rebalancing())) if oversize else new
+        return new.then(_SPREAD, Repartition(Rebalancing())) if oversize else new
 
     return plan.but(roots=rewrite(plan.roots, change))
+
+
+def is_spreading(node: PhysicalNode) -> bool:
+    return bool(node.inputs) and node.name == f"{node.inputs[0].name} {_SPREAD}"

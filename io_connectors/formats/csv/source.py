@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from recordmill import resources
@@ -31,7 +32,7 @@ from recordmill.io_connectors.formats.csv.table import Table
 from recordmill.io_connectors.formats.csv.tiny_files import read_together
 from recordmill.io_connectors.formats.csv.written import table_from_manifest
 from recordmill.io_connectors.storage.compression import Codec
-from recordmill.source_protocols import ReadsSplitsTogether
+from recordmill.source_protocols import Lines, NumbersLines, ReadsSplitsTogether
 
 _SAMPLE_FILES = 64
 
@@ -72,7 +73,7 @@ class _Findings:
     whole: bool = True
 
 
-class CsvSource(CsvOptions, ReadsSplitsTogether):
+class CsvSource(CsvOptions, ReadsSplitsTogether, NumbersLines):
     """Reads delimited text. Types that `schema` does not give are inferred without loss."""
 
     _wire_name = "CsvSource"
@@ -232,6 +233,13 @@ class CsvSource(CsvOptions, ReadsSplitsTogether):
             return None
         contents = self._contents(splits, schema)
         return read_together(contents, splits[0].table, self, schema) if contents else None
+
+    def lines_of(self, split: Any, line: int) -> Lines:
+        with self._open(split) as stretch:
+            before = line if split.is_speculative else 0
+            lines = [block.lines + before for block in stretch.blocks]
+            lines = lines or [np.array([stretch.first_line + before])]
+        return Lines(np.concatenate([own[:-1] for own in lines]), int(lines[-1][-1]))
 
     def survey(self, split: Any) -> Any:
         return self._survey(split, None)

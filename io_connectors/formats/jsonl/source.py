@@ -10,6 +10,7 @@ from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO, ClassVar
 
+import numpy as np
 import pyarrow as pa
 import pydantic
 
@@ -32,6 +33,7 @@ from recordmill.io_connectors.formats.jsonl.lines import Block, blocks, seek_lin
 from recordmill.io_connectors.formats.jsonl.planning import plan_columns, whole_table_in_one
 from recordmill.io_connectors.storage.compression import Codec
 from recordmill.schema import DeclaredSchema, parse_schema, with_declared
+from recordmill.source_protocols import Lines, NumbersLines
 
 _SAMPLE_FILES = 64
 # Sparse records make far more cells than bytes, so a batch is capped by its cells too.
@@ -52,7 +54,7 @@ class _Findings:
     size: int = 0
 
 
-class JsonlSource(FileSource):
+class JsonlSource(FileSource, NumbersLines):
     """Reads one JSON object a line. Types that `schema` does not give are inferred without loss."""
 
     _wire_name = "JsonlSource"
@@ -197,6 +199,15 @@ class JsonlSource(FileSource):
             reported += advance
             del block
         context.advance(split.size - reported)
+
+    def lines_of(self, split: Any, line: int) -> Lines:
+        line = split.first_line or line
+        starts, numbers = [np.empty(0, np.int64)], []
+        for block in self._blocks(dataclasses.replace(split, first_line=line)):
+            starts.append(block.lines)
+            numbers += [] if block.numbers is None else [block.numbers]
+            line = block.next_line
+        return Lines(np.concatenate(starts), line, np.concatenate(numbers) if numbers else None)
 
     def survey(self, split: Any) -> Any:
         return self._survey(split, None, False)

@@ -22,7 +22,7 @@ from recordmill.engine.logical.bound_step import BoundStep
 from recordmill.engine.logical.step import Fingerprint, Step, step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
-from recordmill.engine.physical.endpoints import BeamInput
+from recordmill.engine.physical.endpoints import Given
 from recordmill.engine.runtime.partition_spec import PartitionSpec
 from recordmill.engine.runtime.stages import barrier
 from recordmill.engine.runtime.staging_area import StagingArea
@@ -95,7 +95,7 @@ class _FromBeam(Step):
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         def build(context: BuildContext) -> PlanBuilder:
             sizes = _ASSUMED_BYTES, resources.sizes().partition
-            return PlanBuilder.starting(context, BeamInput(self.partitions), *sizes)
+            return PlanBuilder.starting(context, Given(self.partitions), *sizes)
 
         return BoundStep(schema=self.schema, build=build)
 

@@ -1,0 +1,1 @@
+"""The Python API: lazy values whose methods are the steps."""

@@ -1,0 +1,1 @@
+"""Following rows through a job, by running again what that takes."""
