@@ -12,7 +12,13 @@ from typing import Any
 
 from recordmill import resources
 from recordmill.engine.cache import kept_metrics, streams
-from recordmill.engine.cache.entries import EntryWriter, read_footer, read_pieces, write_entry
+from recordmill.engine.cache.entries import (
+    EntryWriter,
+    is_sound,
+    read_footer,
+    read_pieces,
+    write_entry,
+)
 from recordmill.engine.cache.kept_metrics import Names
 from recordmill.engine.physical.operators import after
 from recordmill.engine.physical.plan import Operator, PhysicalNode, Properties
@@ -81,7 +87,7 @@ def _listed(
     entry: Entry, label: str, area: StagingArea, above: set[int], specs: Sequence[PartitionSpec]
 ) -> list[PartitionSpec]:
     with contextlib.suppress(StorageError):
-        if not storage.exists(entry.path):
+        if not is_sound(entry.path):
             sizes = [spec.size for spec in specs]
             write_entry(entry.path, {"sizes": sizes, "metrics": _metrics(entry, area, above)})
     return [streams.keeping(s, label, f"{entry.path}.{s.index}", entry.names) for s in specs]

@@ -15,8 +15,8 @@ from recordmill.engine.physical.plan import PhysicalNode, walk
 
 Aspects = Mapping[str, Mapping[str, str]]
 _CHANGES = {
-    "code": "code has",
-    "options": "options have",
+    "options": "options or code have",
+    "code": "imports or secrets have",
     FILES: "input files have",
     "data": "files have",
     "seed": "seed has",

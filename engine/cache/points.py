@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from recordmill.engine.physical.endpoints import WriteSink
-from recordmill.engine.physical.operators import Broadcast, Map, MapPartitions, Repartition
+from recordmill.engine.physical.operators import Broadcast, Map, MapPartitions, Repartition, Union
 from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, readers_in, walk
 from recordmill.engine.physical.rules.demands import needing_files, read_in_part, row_wise_chains
 
@@ -69,5 +69,5 @@ def _is_costly(node: PhysicalNode) -> bool:
 
 def _can_be_kept(node: PhysicalNode, unfit: set[PhysicalNode]) -> bool:
     """Spills and shards are read in windows and by files, which an entry cannot stand for."""
-    is_computed = isinstance(node.operator, Map | MapPartitions)
+    is_computed = isinstance(node.operator, Map | MapPartitions | Union)
     return is_computed and not (node.properties.sharded or node in unfit)

@@ -24,7 +24,7 @@ from recordmill.pipelines.config.step_graph import (
 )
 
 INCLUDE = "include"
-_MOST_STEPS = 10_000
+_MOST_STEPS = 2_000
 
 
 class Include(Options):
@@ -104,7 +104,7 @@ def _written(
     scope: Scope,
     locating: Any,
 ) -> WrittenStep:
-    if len(above) >= _MOST_STEPS:
+    if scope.files and len(above) >= _MOST_STEPS:
         raise ConfigError(f"with its includes, the config has over {_MOST_STEPS:,} steps.")
     params = {key: scope.names_in(value) for key, value in raw.items()}
     secrets = {

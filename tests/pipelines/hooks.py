@@ -23,3 +23,7 @@ def fail_first(batch, folder):
         raise ValueError("the first chunk")
     time.sleep(0.05)
     return note_and_wait(batch, folder, from_id=10**9)
+
+
+def with_any(batch, **arguments):
+    return batch

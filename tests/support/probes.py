@@ -46,3 +46,11 @@ def unchanged(batch):
 
 def each_twice(batch):
     return pa.concat_batches([batch, batch])
+
+
+def marking_batches(batch):
+    """Adds each batch's size to `z`, if there is such a column."""
+    if "z" not in batch.schema.names:
+        return batch
+    marked = pa.array(batch["z"].to_numpy(zero_copy_only=False) + batch.num_rows)
+    return batch.set_column(batch.schema.get_field_index("z"), "z", marked.cast(batch["z"].type))

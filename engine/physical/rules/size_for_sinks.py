@@ -24,6 +24,9 @@ def size_for_sinks(plan: PhysicalPlan) -> PhysicalPlan:
         if not (isinstance(to, Sharding) and to.bytes):
             return shards
         sink = sink_of(reader)
+        if not any(node.spec for node in plan.logical.sinks) and not plan.logical.pipeline.is_open:
+            # The rows are only looked at.
+            return shards.with_options(to=dataclasses.replace(to, bytes=None, count=1))
         if not isinstance(sink, MeasuresShards):
             with plan.logical.node(reader.label).locating():
                 raise ConfigError(
