@@ -35,6 +35,7 @@ nav:
       - guides/more-jobs.md
   - Concepts:
       - config.md
+      - working-loop.md
       - inputs.md
       - sharding.md
       - leaks.md

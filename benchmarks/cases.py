@@ -14,6 +14,7 @@ from benchmarks import (
     serving,
     streams,
     text,
+    working_loop,
     text_data,
 )
 from benchmarks.measure import (
@@ -354,4 +355,5 @@ CASES = [
     *relational.CASES,
     *text.CASES,
     *streams.CASES,
+    *working_loop.CASES,
 ]
