@@ -14,8 +14,8 @@ from benchmarks import (
     serving,
     streams,
     text,
-    working_loop,
     text_data,
+    working_loop,
 )
 from benchmarks.measure import (
     OUT,

@@ -31,7 +31,7 @@ def describe(pipeline: Pipeline, settings: Settings | None = None) -> Iterator[s
         check_incremental(pipeline)
     job = plan_job(pipeline)
     plan, effects = job.physical, forecast(job, settings or Settings()) if job.runs else {}
-    analysis, outlooks = Analysis(job.logical), _outlooks(job, settings or Settings())
+    analysis, outlooks = job.logical.analysis, _outlooks(job, settings or Settings())
     moves = [
         move
         for move in walk(plan.roots)

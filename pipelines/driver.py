@@ -23,7 +23,7 @@ from recordmill.engine.runtime.stages import Deferred
 from recordmill.engine.runtime.task import Task
 from recordmill.errors import LostEntryError, StorageError, WrongGuessError
 from recordmill.pipelines import staging
-from recordmill.pipelines.beam.runners.quiet import quiet_beam
+from recordmill.pipelines.beam.runners.quiet import not_interactive, quiet_beam
 from recordmill.pipelines.job_plan import JobPlan
 from recordmill.pipelines.reruns.work import Work, pending_work
 from recordmill.pipelines.settings import Settings
@@ -33,6 +33,9 @@ from recordmill.source_protocols import HoldsSnapshot
 if TYPE_CHECKING:
     from recordmill.pipelines.beam.execution import Execution
     from recordmill.pipelines.beam.runners.base import Runner
+
+# Beam imports them for connectors of its own, which a local job never uses.
+_BEAMS_CONNECTORS = ("boto3", "azure", "pymongo")
 
 
 def run_pipeline(pipeline: Pipeline, settings: Settings) -> Summary:
@@ -72,11 +75,12 @@ class Driver(contextlib.ExitStack):
         return self
 
     def _choose_runner(self) -> Runner:
+        settings = self._settings
         self.enter_context(quiet_beam())
-        with pandas_import.left_out():
+        with pandas_import.left_out(*() if settings.beam_options else _BEAMS_CONNECTORS):
             from recordmill.pipelines.beam.runners.choosing import choose_runner
 
-        settings = self._settings
+        self.enter_context(not_interactive())
         return self.enter_context(choose_runner(settings.beam_options, settings.workers))
 
     @property

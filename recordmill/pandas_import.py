@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import pyarrow as pa
 
 _is_hidden = False
 
 
-class _NoPandas:
+class _Missing:
+    def __init__(self, names: Collection[str]) -> None:
+        self._names = names
+
     def find_spec(self, name: str, *_: object) -> None:
-        if name == "pandas":
+        if name in self._names:
             raise ModuleNotFoundError(name)
 
 
 @contextlib.contextmanager
-def left_out() -> Iterator[None]:
-    """Once pandas is hidden from Arrow, what is imported in this block does not find it either."""
-    finders = [_NoPandas()] * _is_hidden
+def left_out(*others: str) -> Iterator[None]:
+    """Once pandas is hidden from Arrow, imports in this block find neither it nor the `others`."""
+    finders = [_Missing({"pandas", *others})] * _is_hidden
     sys.meta_path[:0] = finders
     try:
         yield

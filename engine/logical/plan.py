@@ -6,7 +6,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
@@ -14,6 +14,9 @@ from recordmill.contracts import SourcePlan
 from recordmill.engine.logical.bound_step import NO_TIME, BoundStep, Column
 from recordmill.engine.logical.pipeline import Node, Pipeline, Port
 from recordmill.schema import type_name
+
+if TYPE_CHECKING:
+    from recordmill.engine.logical.leaks.analysis import Analysis
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +79,13 @@ class LogicalPlan:
     @functools.cached_property
     def _by_name(self) -> dict[str, LogicalNode]:
         return {node.name: node for node in self.nodes}
+
+    @functools.cached_property
+    def analysis(self) -> Analysis:
+        """What is known of each port's rows and columns. A plain conversion never asks."""
+        from recordmill.engine.logical.leaks.analysis import Analysis
+
+        return Analysis(self)
 
     def node(self, name: str) -> LogicalNode:
         return self._by_name[name]

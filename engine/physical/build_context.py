@@ -59,7 +59,6 @@ class BuildContext:
     schema: pa.Schema
     """Of the node's first output, less the columns that its inputs no longer have."""
     collected: Collected
-    analysed: Callable[[], Analysis]
     prefix: str
     numbers: Iterator[int] = field(default_factory=lambda: itertools.count(1))
 
@@ -69,7 +68,7 @@ class BuildContext:
 
     @property
     def analysis(self) -> Analysis:
-        return self.analysed()
+        return self.plan.analysis
 
     @property
     def like_splits_above(self) -> int:

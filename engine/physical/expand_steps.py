@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,7 +9,6 @@ import pyarrow as pa
 
 from recordmill import resources
 from recordmill.engine.compute.batch import SOURCE_ID, has_source_ids
-from recordmill.engine.logical.leaks.analysis import Analysis
 from recordmill.engine.logical.pipeline import Port
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
 from recordmill.engine.logical.rules.prune_columns import available_columns
@@ -35,9 +33,8 @@ def expand_steps(plan: LogicalPlan) -> PhysicalPlan:
     built: dict[Port, PlanBuilder] = {}
     shards, roots = AssignedShards(plan), []
     source_ids, across = SourceIds(plan), AcrossParts()
-    analysed = functools.cache(lambda: Analysis(plan))
     for node in plan.nodes:
-        context = BuildContext(plan, node, pa.schema([]), collected, analysed, prefix=node.name)
+        context = BuildContext(plan, node, pa.schema([]), collected, prefix=node.name)
         inputs = [built[port].within(context) for port in node.inputs]
         for number, port in enumerate(node.inputs):
             if (node.name, port) in plan.trial_cuts and number not in node.whole_inputs:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import tempfile
@@ -53,7 +54,10 @@ def connect(**settings: str) -> duckdb.DuckDBPyConnection:
     opened.execute("SET lambda_syntax = 'ENABLE_SINGLE_ARROW'")
     # It measures its buffer without the texts and lists in it, and so would run far ahead.
     opened.execute("SET streaming_buffer_size = '1KB'")
-    opened.execute("SET enable_progress_bar = false; SET lock_configuration = true")
+    # In a notebook with no `ipywidgets`, DuckDB has no bar to show and refuses even this.
+    with contextlib.suppress(duckdb.InvalidInputException):
+        opened.execute("SET enable_progress_bar = false")
+    opened.execute("SET lock_configuration = true")
     return opened
 
 

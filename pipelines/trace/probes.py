@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.in_process import InProcessJob
-from recordmill.engine.logical.leaks.analysis import Analysis
 from recordmill.engine.logical.pipeline import Port
 from recordmill.engine.logical.plan import LogicalNode
 from recordmill.engine.physical.across_parts import AcrossParts
@@ -40,7 +39,6 @@ class Probes:
     def __init__(self, job: InProcessJob, plan: PhysicalPlan) -> None:
         self.job, self.plan, self.logical = job, plan, plan.logical
         self._operators = {node.name: node for node in walk(plan.roots)}
-        self._analysed = functools.cache(lambda: Analysis(plan.logical))
         self._numbers = itertools.count(1)
         job.lower(plan)
 
@@ -71,7 +69,6 @@ class Probes:
             node,
             pa.schema([]),
             Collected(),
-            self._analysed,
             f"probe {next(self._numbers)}",
         )
         inputs = [self._input(context, port) for port in node.inputs]

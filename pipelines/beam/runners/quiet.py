@@ -30,6 +30,18 @@ def quiet_beam() -> Iterator[None]:
         logging.root.removeHandler(handler)
 
 
+@contextlib.contextmanager
+def not_interactive() -> Iterator[None]:
+    """In a notebook, Beam would load its interactive mode, which fails beside pandas 3."""
+    from apache_beam import pipeline
+
+    hook, pipeline.alter_label_if_ipython = pipeline.alter_label_if_ipython, lambda *_: None
+    try:
+        yield
+    finally:
+        pipeline.alter_label_if_ipython = hook
+
+
 @functools.cache
 def _drop_echoes() -> None:
     """For good, since Beam's threads end in their own time after a run."""

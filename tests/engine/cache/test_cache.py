@@ -254,3 +254,14 @@ def test_a_look_at_the_rows_uses_it_too(job, reader):
     rows = rm.read_csv("in").python("logged:step").deduplicate("k")
     assert rows.to_arrow(cache="cache").num_rows == 9 and files_seen() == [0, 1, 2, 3]
     assert rows.filter("k > 6").head(cache="cache")["k"].to_pylist() == [7, 8] and not files_seen()
+
+
+def test_small_batches_come_back_as_they_were(job, resize):
+    resize(text_block=2000, small_batch=1000, query=1000)
+    reader = job.csv(id=range(60_000), z=[0] * 60_000)
+    few = {"type": "filter", "where": "id % 2000 = 0", "cache": True}
+    marking = {"type": "python", "function": "tests.support.probes:marking_batches"}
+    sizes = values(job.through(reader, few, marking), "z")
+    job.through(reader, few, LOGGED | {"function": "tests.support.probes:unchanged"}, cache="cache")
+    assert values(job.through(reader, few, marking, cache="cache"), "z") == sizes
+    assert reused(job) == ["read_csv", "filter"] and max(sizes) < len(sizes)
