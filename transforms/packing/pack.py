@@ -11,8 +11,9 @@ from typing import Annotated, Literal
 import numpy as np
 import pyarrow as pa
 import pydantic
+from numpy.typing import NDArray
 
-from recordmill.batches import list_offsets
+from recordmill.batches import edges_of, list_offsets
 from recordmill.engine.compute.batch import Batch, anonymous
 from recordmill.engine.logical.bound_step import BoundStep, Column, reading
 from recordmill.engine.logical.step import Step, step
@@ -76,6 +77,8 @@ class Pack(Step):
         items = {name: given.field(name).type.value_type for name in names}
         items |= dict.fromkeys(self.add, pa.int32())
         gains_labels = not self.columns and "labels" in names
+        cuts = ["truncate", "split"] if self.method == "best_fit" else ["truncate"]
+        cuts_labels = "labels" in names and self.too_long in cuts
         return BoundStep(
             schema=pa.schema(
                 (name, pa.list_(kind, -1 if name == "seq_lengths" else width))
@@ -87,7 +90,7 @@ class Pack(Step):
                 for n in items
             },
             cuts_rows=self.method == "concat" or self.too_long == "split",
-            revision=2 if gains_labels or mask else 1,
+            revision=3 if cuts_labels else 2 if gains_labels or mask else 1,
             build=functools.partial(self._build, names, mask),
         )
 
@@ -161,6 +164,24 @@ class _Fit:
             )
         return sequences
 
+    def _cut(self, rows: Sequences, context: TaskContext) -> tuple[Sequences, NDArray[np.bool_]]:
+        """The pieces that stay, and which rows have one. A cut may leave nothing to train on."""
+        pieces, numbers = rows.in_pieces(self.length)
+        parents = np.cumsum(numbers == 0) - 1
+        kept = (numbers == 0) | (self.too_long == "split")
+        if _integer_lists(self.schema, ["labels"]):
+            labels = pieces.values[self.schema.names.index("labels")]
+            totals = edges_of(labels.fill_null(0).to_numpy() >= 0)
+            # A member's first token is never predicted.
+            is_trained = totals[pieces.edges[1:]] > totals[pieces.edges[:-1] + 1]
+            kept &= is_trained | (rows.lengths <= self.length)[parents]
+        is_left = np.bincount(parents[kept], minlength=len(rows.lengths)) > 0
+        context.warn(
+            f"step '{context.label}' dropped {{count}} row(s) with nothing left to train on.",
+            int((~is_left).sum()),
+        )
+        return pieces.take(np.flatnonzero(kept)), is_left
+
     def __call__(self, rows: Batch, context: TaskContext) -> Batch:
         own = self._unpadded(rows, context)
         lengths, long = own.lengths, own.lengths > self.length
@@ -173,9 +194,8 @@ class _Fit:
         kept = (lengths > 0) & ~(long & (self.too_long == "drop"))
         fitted = own if kept.all() else own.take(np.flatnonzero(kept))
         if self.too_long in ("truncate", "split") and long.any():
-            fitted, numbers = fitted.in_pieces(self.length)
-            if self.too_long == "truncate":
-                fitted = fitted.take(np.flatnonzero(numbers == 0))
+            fitted, is_left = self._cut(fitted, context)
+            kept[kept] = is_left
         context.count("rows_packed", int(kept.sum()))
         context.count(FILTERED, int((~kept).sum()))
         context.count("tokens_in", own.tokens)

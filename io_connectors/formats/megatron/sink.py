@@ -59,6 +59,15 @@ class MegatronSink(RowSink, ValidatesRows, StoresTokenIds):
                 f"'{self.column}' is {type_name(kind)}, not a list of integers. Tokenize it first."
             )
             raise ConfigError(reason, key="column")
+        if (
+            self.column == "input_ids"
+            and "labels" in schema.names
+            and is_list(schema.field("labels").type)
+        ):
+            raise ConfigError(
+                "Megatron's files have no place for `labels`, so every token would be trained on. "
+                "Write Parquet or, if that is meant, drop the column with `select`."
+            )
 
     def _stored_schema(self, schema: pa.Schema) -> pa.Schema:
         width = getattr(schema.field(self.column).type, "list_size", -1)

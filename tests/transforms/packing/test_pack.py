@@ -27,10 +27,12 @@ def model(lengths, length, method, remainder, too_long, window):
     numbers, rows = itertools.count(), []
     for row in ([next(numbers) for _ in range(own)] for own in lengths):
         pieces = [row[start : start + length] for start in range(0, len(row), length)]
+        # A piece's first token has no label, so one token alone has nothing to train on.
+        trained = [piece for piece in pieces if len(piece) > 1]
         choices = {
             "drop": [],
-            "truncate": pieces[:1],
-            "split": pieces if method == "best_fit" else [row],
+            "truncate": trained[:1],
+            "split": trained if method == "best_fit" else [row],
         }
         rows += choices[too_long] if len(row) > length else pieces
     packs = []
