@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from recordmill.engine.logical.binder import Binder
 from recordmill.engine.logical.bound_step import Use
@@ -15,7 +15,10 @@ from recordmill.sink_protocols import KeepsJson, partition_columns
 
 def choose_json_types(plan: LogicalPlan, binder: Binder) -> LogicalPlan:
     if undecided := _undecided(plan):
-        plan = _made_exact(plan, binder, dict.fromkeys(undecided, _read_as_json(plan)))
+        columns = dict.fromkeys(undecided, _read_as_json(plan))
+        reads = (node.bound.reads_of(0).items() for node in plan.steps)
+        queried = {name for uses in reads for name, use in uses if use is Use.VALUES}
+        plan = _made_exact(plan, binder, columns, queried=queried)
     # The types of an incremental dataset must not follow each day's values.
     if not (plan.pipeline.is_open or plan.pipeline.incremental) and (undecided := _undecided(plan)):
         used = _used_columns(plan)
@@ -33,13 +36,17 @@ def _undecided(plan: LogicalPlan) -> dict[str, JsonPlan]:
 
 
 def _made_exact(
-    plan: LogicalPlan, binder: Binder, columns: Mapping[str, set[str]], stored: bool = False
+    plan: LogicalPlan,
+    binder: Binder,
+    columns: Mapping[str, set[str]],
+    stored: bool = False,
+    queried: Collection[str] = (),
 ) -> LogicalPlan:
     """`columns` are by source."""
     if not any(columns.values()):
         return plan
     sources = {
-        node.name: with_exact_types(node.scan.plan, columns.get(node.name, ()), stored)
+        node.name: with_exact_types(node.scan.plan, columns.get(node.name, ()), stored, queried)
         for node in plan.sources
     }
     try:

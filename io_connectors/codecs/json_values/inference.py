@@ -1,9 +1,10 @@
-"""The types for a shape, in three versions.
+"""The types for a shape, in four versions.
 
 Plain types are those to compute with: a struct for any objects, and a float64 for 3 and 3.0. Exact
 types give every value back as it was, and are `json` wherever the plain ones would not. Stored
 types are exact ones for a format with types of its own, where a number has to stay a number: its
-scalars are plain even if they were spelt in several ways.
+scalars are plain even if they were spelt in several ways. Queried types are exact ones in which
+a chat's messages are structs of plain scalars, so that SQL can look at them on their way.
 """
 
 from __future__ import annotations
@@ -31,7 +32,7 @@ HOLDS: dict[pa.DataType, frozenset[int]] = {
 }
 _INTEGERS = frozenset({Value.INT, Value.WIDE_INT, Value.HUGE})
 _SCALARS = _INTEGERS | {Value.BOOL, Value.FLOAT, Value.STRING}
-Fidelity = Literal["plain", "stored", "exact"]
+Fidelity = Literal["plain", "stored", "queried", "exact"]
 _Typed = tuple[pa.DataType, Spelling]
 
 
@@ -53,7 +54,9 @@ class Typist:
     def __init__(self, declared: Mapping[str, pa.DataType], fidelity: Fidelity) -> None:
         self._declared = declared
         self._exact = fidelity != "plain"
-        self._keeps_spellings = fidelity == "exact"
+        self._keeps_spellings = fidelity in ("queried", "exact")
+        self._opens_messages = fidelity == "queried"
+        self._messages: set[KeyPath] = set()
         self.seen_paths: set[str] = set()
         """The declared paths that occur in the data."""
         self.also_holds: dict[KeyPath, frozenset[int] | None] = {}
@@ -96,7 +99,8 @@ class Typist:
             kind, spelling = self._inferred(shape, key_path)
         forms = missing | spelling.null_forms
         if not is_declared and kind != JSON and (len(forms) > 1 or len(spelling.integer_forms) > 1):
-            if self._keeps_spellings or (self._exact and kind.num_fields):
+            keeps_spellings = self._keeps_spellings and key_path[:-1] not in self._messages
+            if keeps_spellings or (self._exact and kind.num_fields):
                 kind, spelling, forms = JSON, CANONICAL, missing
             elif len(forms) > 1:
                 named = " and ".join(form or "an absent key" for form in sorted(forms))
@@ -129,6 +133,13 @@ class Typist:
     def _is_struct(self, shape: Shape, key_path: KeyPath) -> bool:
         if shape.is_map or not self._exact:
             return not shape.is_map
+        if (
+            self._opens_messages
+            and key_path[1:] == (None,)
+            and shape.keys.keys() & {"role", "from"}
+        ):
+            self._messages.add(key_path)
+            return True
         prefix, objects = f"{path_of(key_path)}.", int(shape.counts[Value.OBJECT])
         steady = all(ABSENT not in child.missing(objects) for child in shape.keys.values())
         return bool(shape.keys and steady) or any(p.startswith(prefix) for p in self._declared)

@@ -16,6 +16,7 @@ from recordmill.io_connectors.codecs.json_values.spelling import has_unlike_item
 class Choice:
     exact: pa.Field
     stored: pa.Field
+    queried: pa.Field
     plain_warnings: Sequence[str]
     exact_warnings: Sequence[str]
     losses: Sequence[str]
@@ -31,9 +32,15 @@ class JsonPlan(SourcePlan):
 
 
 def with_exact_types(
-    plan: SourcePlan, names: Collection[str] | None = None, stored: bool = False
+    plan: SourcePlan,
+    names: Collection[str] | None = None,
+    stored: bool = False,
+    queried: Collection[str] = (),
 ) -> SourcePlan:
-    """The plan with exact types, or `stored` ones, for the named columns or else for all."""
+    """The plan with exact types, or `stored` ones, for the named columns or else for all.
+
+    Of these, the `queried` columns get those types.
+    """
     if not isinstance(plan, JsonPlan):
         return plan
     chosen = {
@@ -41,6 +48,7 @@ def with_exact_types(
     }
     settled = {warning for choice in chosen.values() for warning in choice.plain_warnings}
     fields = {name: choice.stored if stored else choice.exact for name, choice in chosen.items()}
+    fields |= {name: chosen[name].queried for name in chosen.keys() & queried}
     return dataclasses.replace(
         plan,
         schema=pa.schema(fields.get(field.name, field) for field in plan.schema),

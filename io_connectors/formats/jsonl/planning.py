@@ -27,10 +27,12 @@ def plan_columns(
         return _without_columns(shape, declared), None
     plain, exact = Typist(declared, "plain"), Typist(declared, "exact")
     schema, stored = plain.schema(shape), Typist(declared, "stored").schema(shape)
+    queried = Typist(declared, "queried").schema(shape)
     choices = {
         field.name: Choice(
             exact=field,
             stored=stored.field(field.name),
+            queried=queried.field(field.name),
             plain_warnings=plain.warnings.get(field.name, ()),
             exact_warnings=exact.warnings.get(field.name, ()),
             losses=plain.losses.get(field.name, ()),
