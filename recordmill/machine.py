@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import math
 import os
 from collections.abc import Iterator
@@ -28,6 +29,12 @@ def memory(root: Path = _ROOT) -> int:
     for group in _cgroups(root, "memory"):
         limits += _numbers(group, "memory.max", "memory.limit_in_bytes")
     return min(limits)
+
+
+def release_freed_memory() -> None:
+    """glibc keeps what was freed, and a thread does not reuse what another has."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def _cgroups(root: Path, controller: str) -> Iterator[Path]:

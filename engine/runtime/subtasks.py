@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 
 import pyarrow as pa
 
-from recordmill import resources
+from recordmill import machine, resources
 from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.engine.runtime.metrics import REJECTED, Metrics
 from recordmill.engine.runtime.process_pool import ProcessPool, WorkerDiedError
@@ -189,6 +189,7 @@ def _in_order(
             task.metrics.absorb(outcome.metrics)
             task.staging_area.heartbeat()
             yield from outcome.batches
+            machine.release_freed_memory()
     finally:
         pool.clients.discard(lookahead)
     # From a batch that failed on, the task works alone, and so fails just as it would have alone.
@@ -232,4 +233,5 @@ def _subtask(
         staging_area.heartbeat()
         batches = list(operation(iter([parcel.open()]), task.context()))
     task.work_on(label)
+    machine.release_freed_memory()
     return _Outcome(batches, task.metrics, task.reject_budgets.get(label))
