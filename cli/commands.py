@@ -232,6 +232,10 @@ def cat(
     follow: Annotated[
         bool, typer.Option("--follow", "-f", help="Wait for more records or events.")
     ] = False,
+    decode: Annotated[
+        str | None,
+        typer.Option(metavar="TOKENIZER", help="Print token ids as text, the trained part in ⟦ ⟧."),
+    ] = None,
     source_format: From = None,
     options: ReadOptions = None,
 ) -> None:
@@ -240,15 +244,23 @@ def cat(
     from recordmill.io_connectors.detect import open_source
     from recordmill.io_connectors.inspection import Notes, first_batches
 
+    def show(batches: Any, context: Any) -> None:
+        if decode:
+            from recordmill.cli.decoding import print_decoded
+
+            print_decoded(batches, decode)
+        else:
+            print_rows(batches, context)
+
     if follow:
         from recordmill.loaders import following
 
         live = LiveWarnings()
-        print_rows(following.follow(path, source_format, _pairs(options, "-O"), limit, live), live)
+        show(following.follow(path, source_format, _pairs(options, "-O"), limit, live), live)
         return
     _, source = open_source(path, source_format, _pairs(options, "-O"))
     notes = Notes(source)
-    print_rows(first_batches(source, limit, notes), notes)
+    show(first_batches(source, limit, notes), notes)
     print_warnings(notes.messages)
 
 

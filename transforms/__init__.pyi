@@ -5,7 +5,11 @@ from recordmill.pipelines.beam.ptransforms.bridges import ToBatches as ToBatches
 from recordmill.pipelines.beam.ptransforms.bridges import ToRows as ToRows
 from recordmill.pipelines.beam.ptransforms.read import Read as Read
 from recordmill.pipelines.beam.ptransforms.write import Write as Write
+from recordmill.transforms.chat.normalize_chat import NormalizeChat as NormalizeChat
 from recordmill.transforms.chat.tokenize_chat import TokenizeChat as TokenizeChat
+from recordmill.transforms.chat.tokenize_preference import (
+    TokenizePreference as TokenizePreference,
+)
 from recordmill.transforms.fitted.bucketize import Bucketize as Bucketize
 from recordmill.transforms.fitted.scale import Scale as Scale
 from recordmill.transforms.fitted.target_encode import TargetEncode as TargetEncode

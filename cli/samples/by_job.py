@@ -53,6 +53,9 @@ SAMPLES: dict[str, Callable[[], Sample]] = {
     "mnist": lambda: _sample(pictures.idx_files(), _IDX),
     "movielens": lambda: _folder("movielens", ratings.dat_files()),
     "movielens_csv": lambda: _folder("movielens_csv", ratings.csv_files()),
+    "preferences": lambda: _sample(
+        text.preferences(Random(0)), {"input": "pairs.jsonl"} | _TOKENIZER
+    ),
     "pretrain": lambda: _sample(text.pages(Random(0)), _SOURCES),
     "pretrain_packed": lambda: _sample(text.pages(Random(0)), _SOURCES),
     "reshard": lambda: _file(trips.tfrecord_file(), shards=3),

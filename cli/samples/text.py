@@ -63,6 +63,21 @@ def chats(draw: random.Random) -> Files:
     return {"chats.json": json.dumps(records, indent=1).encode()}
 
 
+def preferences(draw: random.Random) -> Files:
+    """Whole conversations that part at the last answer. The longer one is the chosen one."""
+
+    def turn(sentences: int) -> list[dict[str, str]]:
+        question = {"role": "user", "content": f"What did the {draw.choice(PEOPLE)} do?"}
+        return [question, {"role": "assistant", "content": " ".join(_sentences(draw, sentences))}]
+
+    lines = []
+    for number in range(100):
+        *prompt, chosen = [*turn(1) * (number % 2), *turn(2)]
+        pair = {"chosen": [*prompt, chosen], "rejected": [*prompt, turn(1)[1]]}
+        lines.append(json.dumps(pair) + "\n")
+    return {"pairs.jsonl": "".join(lines).encode()}
+
+
 def sentence_pairs(draw: random.Random) -> Files:
     rows = [["Quality", "#1 String", "#2 String"]]
     for number in range(40):

@@ -13,8 +13,12 @@ _SMALL_WORDS = "the that near behind did do".split()
 _FIRST_WORDS = "The What system user assistant".split()
 _CHAT_TEMPLATE = (
     "{% if messages[0].role != 'system' %}<|start|>system\nBe helpful.<|end|>\n{% endif %}"
+    "{% if tools %}<|start|>tools\n{{ tools | tojson }}<|end|>\n{% endif %}"
     "{% for message in messages %}"
-    "<|start|>{{ message.role }}\n{{ message.content }}<|end|>\n"
+    "<|start|>{{ message.role }}\n"
+    "{% if message.reasoning_content %}<think>{{ message.reasoning_content }}</think>{% endif %}"
+    "{{ message.content }}"
+    "{% for call in message.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}<|end|>\n"
     "{% endfor %}"
     "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
 )

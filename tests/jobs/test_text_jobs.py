@@ -7,13 +7,13 @@ import re
 
 import PIL.Image
 import pytest
-import tokenizers
 import webdataset
 
 import recordmill
 from examples import make_samples
 from tests.support import text_judges
-from tests.support.models import GPT2, SMOL, generated_file
+from tests.support.library import Library
+from tests.support.models import GPT2, SMOL, generated_file, real_file
 from tests.support.workbench import command, manifest, values
 
 
@@ -49,9 +49,9 @@ def test_pretrain(job, made):
     for name, texts in planted.items():
         assert values(f"out/dropped/{name}", "text") == texts
     assert low == web[300:303]
-    gpt2 = tokenizers.Tokenizer.from_pretrained(GPT2).compile()
+    gpt2 = Library.of(real_file(GPT2))
     sources = {
-        (*gpt2.encode(text).ids, 50256): name
+        (*gpt2.encode([text])[0].ids, 50256): name
         for name, texts in {"web": web[:300], "other": other}.items()
         for text in texts
     }
@@ -80,13 +80,13 @@ def test_chat_sft_goes_straight_into_trl(job, made):
     recordmill.run("chat_sft", {"input": made / "chats.json", "output": "out", "length": 1024})
     packs = recordmill.open_dataset("out").to_arrow().to_pylist()
     chats = json.loads((made / "chats.json").read_text())
-    smol = tokenizers.Tokenizer.from_pretrained(SMOL).compile()
+    smol = Library.of(real_file(SMOL))
 
     def members(pack):
         start = 0
         for length in pack["seq_lengths"]:
             ids, labels = (pack[name][start : start + length] for name in ("input_ids", "labels"))
-            yield tuple(smol.decode([id for id in own if id >= 0], False) for own in (ids, labels))
+            yield tuple(smol.decode([id for id in own if id >= 0]) for own in (ids, labels))
             start += length
 
     def by_hand(messages):
@@ -119,27 +119,40 @@ def test_pretrain_with_a_generated_tokenizer(job, made, generated_models):
     )
     reasons = ["quality", "duplicates", "near_duplicates", "contaminated"]
     assert [text for own in reasons for text in values(f"out/dropped/{own}", "text")] == web[300:]
-    library = tokenizers.Tokenizer.from_str(generated_file(GPT2).read_text()).compile()
+    library = Library.of(generated_file(GPT2))
     documents = recordmill.open_dataset("out/train").to_arrow()["input_ids"].to_pylist()
-    texts = [library.decode(own, False) for own in documents]
+    texts = [library.decode(own) for own in documents]
     assert len(set(texts)) == len(texts) > 100
     assert set(texts) <= {f"{text}<|endoftext|>" for text in [*web[:300], *other]}
-    from_web = [len(own) for own in documents if library.decode(own[:-1], False) in web]
+    from_web = [len(own) for own in documents if library.decode(own[:-1]) in web]
     assert sum(from_web) / sum(map(len, documents)) == pytest.approx(0.7, rel=0.01)
 
 
 @pytest.mark.slow
 def test_chat_sft_with_a_generated_tokenizer(job, made, generated_models):
     recordmill.run("chat_sft", {"input": made / "chats.json", "output": "out", "length": 4096})
-    library = tokenizers.Tokenizer.from_str(generated_file(SMOL).read_text()).compile()
+    library = Library.of(generated_file(SMOL))
     packs = recordmill.open_dataset("out").to_arrow().to_pylist()
-    trained = library.decode([id for pack in packs for id in pack["labels"] if id >= 0], False)
+    trained = library.decode([id for pack in packs for id in pack["labels"] if id >= 0])
     chats = json.loads((made / "chats.json").read_text())
     turns = [turn for chat in chats for turn in chat["messages"]]
     answers = [turn["content"] for turn in turns if turn["role"] == "assistant"]
     assert sorted(trained.split("<|im_end|>")[:-1]) == sorted(answers)
     assert all(sum(pack["seq_lengths"]) == len(pack["input_ids"]) <= 4096 for pack in packs)
     assert sum(len(pack["seq_lengths"]) for pack in packs) == len(chats) > len(packs)
+
+
+@pytest.mark.judged
+@pytest.mark.timeout(300)
+def test_preferences_gives_the_ids_of_trls_own_preparation(job):
+    assert not command("init", "preferences", "--sample").returncode
+    with open("sample/pairs.jsonl") as file:
+        pairs = list(map(json.loads, file))
+    recordmill.run("preferences", {"input": "sample/pairs.jsonl", "output": "out"})
+    found = recordmill.open_dataset("out").to_arrow().to_pylist()
+    wanted = text_judges.ask(text_judges.trl_preferences, SMOL, pairs)
+    assert len(found) == 100 and found != wanted
+    assert sorted(found, key=str) == sorted(wanted, key=str)
 
 
 @pytest.mark.slow

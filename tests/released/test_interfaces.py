@@ -10,6 +10,8 @@ from tests.released.jobs import RELEASES
 pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 # No manual showed these, and the changelog names them.
 REMOVED = {"recordmill:Run": {"split_range keyword_only ()"}}
+# Defaults that gave wrong results. The changelog has the upgrade step.
+CHANGED = {"recordmill.transforms:Tokenize": {"special_tokens_in_text keyword_only 'special'"}}
 
 
 def recorded(release, name):
@@ -20,7 +22,7 @@ def assert_callable_as_before(old, new, where):
     def by_position(parameters):
         return [one for one in parameters if one.split()[1].startswith("positional")]
 
-    assert set(old) - REMOVED.get(where, set()) <= set(new), where
+    assert set(old) - (REMOVED | CHANGED).get(where, set()) <= set(new), where
     assert by_position(new)[: len(by_position(old))] == by_position(old), where
     assert not [one for one in set(new) - set(old) if one.endswith(" required")], where
 

@@ -7,7 +7,6 @@ import pytest
 
 import recordmill
 from recordmill.lazy import load
-from recordmill.pipelines.config.loading import ready_made
 from recordmill.pipelines.config.step_graph import STEP_TYPES
 from tests.released import jobs, stored_jobs
 from tests.support.old_draws import draw_as_before
@@ -102,7 +101,9 @@ def test_a_finished_append_is_not_repeated(release, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ready_made())
+@pytest.mark.parametrize(
+    "name", json.loads((stored_jobs.SINCE_0_3[-1] / "ready_made.json").read_text())
+)
 def test_ready_made_jobs(release, job, name, monkeypatch):
     if name.startswith("image"):
         draw_as_before(monkeypatch)

@@ -100,6 +100,14 @@ BYSTANDERS = [
     {"type": "text_quality", "rules": "c4", "text": "lines"},
     {"type": "tokenize", "tokenizer": BERT, "text": "text"},
     {"type": "tokenize_chat", "tokenizer": SMOL},
+    {"type": "normalize_chat"},
+    {
+        "type": "tokenize_preference",
+        "tokenizer": SMOL,
+        "prompt": "text",
+        "chosen": "text",
+        "rejected": "lines",
+    },
 ]
 CHANGES = [
     {"type": "derive", "columns": {"x": "x * 3 + 1"}},

@@ -63,7 +63,7 @@ def _word_pieces(lowercase):
     )
 
 
-def _byte_pairs(special, post_processor=_BYTES):
+def byte_pairs(special, post_processor=_BYTES):
     hidden = [*range(33), *range(127, 161), 173]
     single = [chr(256 + hidden.index(byte) if byte in hidden else byte) for byte in range(256)]
     words = [single[ord(" ")] + word for word in _WORDS] + ["system", "user", "assistant"]
@@ -98,10 +98,10 @@ def _generated():
     return {
         BERT: (_word_pieces(lowercase=True), {}),
         CASED: (_word_pieces(lowercase=False), {}),
-        GPT2: (_byte_pairs(["<|endoftext|>"]), {"eos_token": "<|endoftext|>"}),
-        ROBERTA: (_byte_pairs(["<s>", "</s>"], roberta), {}),
+        GPT2: (byte_pairs(["<|endoftext|>"]), {"eos_token": "<|endoftext|>"}),
+        ROBERTA: (byte_pairs(["<s>", "</s>"], roberta), {}),
         T5: (_unigrams(), {"eos_token": "</s>"}),
-        SMOL: (_byte_pairs(of_chats), ends | {"chat_template": _CHAT_TEMPLATE}),
+        SMOL: (byte_pairs(of_chats), ends | {"chat_template": _CHAT_TEMPLATE}),
     }
 
 

@@ -10,10 +10,16 @@ from pathlib import Path
 PACKAGES = Path(sys.prefix) / "judges"
 
 
+def environment():
+    """Of a process that has the judges' packages, and so `tokenizers` 0.23, beside recordmill."""
+    assert PACKAGES.is_dir(), "run `make dev`"
+    path = os.pathsep.join(filter(None, [str(PACKAGES), os.environ.get("PYTHONPATH")]))
+    return os.environ | {"PYTHONPATH": path, "USE_TF": "0", "HF_HUB_DISABLE_TELEMETRY": "1"}
+
+
 def ask(judge, *arguments):
     """What a function of this file returns, in a process that has the judges' packages."""
-    assert PACKAGES.is_dir(), "run `make dev`"
-    env = os.environ | {"PYTHONPATH": str(PACKAGES), "USE_TF": "0"}
+    env = environment()
     question = pickle.dumps((judge.__name__, arguments))
     done = subprocess.run([sys.executable, __file__], input=question, capture_output=True, env=env)
     assert not done.returncode, done.stderr.decode()[-3000:]
@@ -53,6 +59,50 @@ def transformers_chats(cases):
 
     loaded = {name: AutoTokenizer.from_pretrained(name) for name, _, _ in cases}
     return [[applied(loaded[name], own, chat) for chat in chats] for name, own, chats in cases]
+
+
+def transformers_renderings(templates, chats, variables):
+    """For each template and chat: the text and its `generation` spans, or None if it raises."""
+    from transformers.utils.chat_template_utils import render_jinja_template
+
+    def rendered(template, messages, tools):
+        try:
+            (text,), (spans,) = render_jinja_template(
+                [messages], tools, None, template, return_assistant_tokens_mask=True, **variables
+            )
+        except Exception:
+            return None
+        return text, spans
+
+    return {
+        key: [rendered(templates[key[0]], *chat) for chat in forms] for key, forms in chats.items()
+    }
+
+
+def trl_preferences(tokenizer, pairs):
+    """The ids that TRL's DPO trainer makes of pairs in its own shape."""
+    import types
+
+    import datasets
+    import transformers
+    import trl
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tokenizer)
+    trainer = types.SimpleNamespace(_tokenizer=tokenizer)
+    options = types.SimpleNamespace(dataset_num_proc=None, max_length=None)
+    rows = datasets.Dataset.from_list(pairs)
+    made = trl.DPOTrainer._prepare_dataset(trainer, rows, tokenizer, options, "train")
+    return made.select_columns(["prompt_ids", "chosen_ids", "rejected_ids"]).to_list()
+
+
+def recordmill_rows(config):
+    """Runs a job here, and gives the version of `tokenizers` and the rows."""
+    import tokenizers
+
+    import recordmill
+
+    (output,) = recordmill.run(config, workers=1).outputs
+    return tokenizers.__version__, recordmill.open_dataset(output.path).to_arrow().to_pylist()
 
 
 def trl_training(folder, tokenizer):

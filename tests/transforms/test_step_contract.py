@@ -79,6 +79,7 @@ def fitted(kind, column, **options):
     return with_columns(case(kind, "word y", "k x word y", "fit_on", **options), column)
 
 
+PREFERENCE = {"tokenizer": SMOL, "prompt": "lines", "chosen": "text", "rejected": "lines"}
 CASES = [
     case("assign_shards", num_shards=2, shuffle=True),
     case("assign_shards", num_shards=2, by="key", key="k"),
@@ -130,6 +131,9 @@ CASES = [
     case("text_quality", "lines", text="lines", rules="c4"),
     case("tokenize", "text", tokenizer=BERT, text="text"),
     case("tokenize_chat", "messages", tokenizer=SMOL),
+    case("tokenize_chat", "messages", tokenizer=SMOL, per_turn=True),
+    case("tokenize_preference", "text lines", **PREFERENCE),
+    case("normalize_chat", "messages"),
     fitted("vocabulary", "word", shared={"numbers": ["k", "x"]}),
     case("zip", second="word"),
 ]

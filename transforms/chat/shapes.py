@@ -1,10 +1,10 @@
-"""Conversations in OpenAI's, ShareGPT's and Alpaca's shapes, as the messages that templates
-take."""
+"""Which columns hold a conversation: OpenAI's, ShareGPT's, Alpaca's and TRL's shapes."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,36 +12,49 @@ import pyarrow as pa
 
 from recordmill.engine.compute.fields import FieldPath, require_field
 from recordmill.errors import ConfigError
-from recordmill.io_connectors.codecs.json_values.encoding import to_json
 from recordmill.schema import is_json, is_list, type_name
+from recordmill.transforms.chat.columns import MESSAGE_COLUMNS, as_json
+from recordmill.transforms.chat.messages import (
+    ROLES,
+    BadChatError,
+    Chat,
+    Message,
+    as_list,
+    from_json,
+    read_message,
+    read_tools,
+)
 
-Message = dict[str, Any]
+Record = Mapping[str, Any]
 
-_USUAL_COLUMNS = ("messages", "conversations", "conversation")
+VARIABLES = "chat_template_kwargs"
+QUESTIONS = ("prompt", "instruction", "question")
 _QUESTIONS_AND_ANSWERS = [
     ("instruction", "output"),
     ("instruction", "response"),
     ("prompt", "completion"),
 ]
-_ROLES = {
-    **{
-        role: role
-        for role in ("system", "developer", "user", "assistant", "tool", "function", "ipython")
-    },
-    **dict.fromkeys(("gpt", "chatgpt", "model", "bot", "function_call"), "assistant"),
-    "human": "user",
-    "observation": "tool",
-}
+_STARTS_AS_MESSAGES = re.compile(r'\s*\[\s*\{\s*"')
 
 
-class BadChatError(Exception):
-    """Its message says what is wrong with a conversation, and what to do."""
+def usual_column(schema: pa.Schema, names: Sequence[str]) -> str | None:
+    """The first of them that there is, in any letter case."""
+    present = {name.lower(): name for name in reversed(schema.names)}
+    return next((present[name] for name in names if name in present), None)
 
 
-@dataclass(frozen=True)
-class Chat:
-    messages: list[Message]
-    tools: list[Any] | None
+def holds_messages(value: Any) -> bool:
+    """Whether a question or an answer is messages, maybe as JSON text, or else one's content."""
+    if isinstance(value, str):
+        if not _STARTS_AS_MESSAGES.match(value):
+            return False
+        try:
+            first = from_json(value, "messages")[0]
+        except BadChatError:
+            return False
+        return str(first.get("role", first.get("from"))).lower() in ROLES
+    first = value[0] if isinstance(value, list) and value else value
+    return isinstance(first, dict) and ("role" in first or "from" in first)
 
 
 @dataclass(frozen=True)
@@ -52,100 +65,107 @@ class Shape:
 
     @classmethod
     def of(
-        cls, schema: pa.Schema, messages: str | None, tools: str | None, roles: Mapping[str, str]
+        cls,
+        schema: pa.Schema,
+        messages: str | None,
+        tools: str | None,
+        roles: Mapping[str, str] | None,
+        needs_answer: bool = True,
     ) -> Shape:
-        present = {name.lower(): name for name in reversed(schema.names)}
-        messages = messages or next((present[n] for n in _USUAL_COLUMNS if n in present), None)
-        pair = next((own for own in _QUESTIONS_AND_ANSWERS if present.keys() >= set(own)), None)
-        if messages:
-            paths = {"messages": require_field(schema, messages, "messages")}
-            kind = paths["messages"].field(schema).type
+        pairs = ([usual_column(schema, [name]) for name in pair] for pair in _QUESTIONS_AND_ANSWERS)
+        if messages := messages or usual_column(schema, MESSAGE_COLUMNS):
+            path = require_field(schema, messages, "messages")
+            kind = path.field(schema).type
             if not (is_list(kind) or is_json(kind) or kind == pa.string()):
                 reason = f"column '{messages}' is {type_name(kind)}, not a list of messages."
                 raise ConfigError(reason, key="messages")
-            optional = ["system", "tools"]
-        elif pair:
-            paths = {
-                "question": FieldPath((present[pair[0]],)),
-                "answer": FieldPath((present[pair[1]],)),
-            }
-            optional = ["input", "context", "history", "system", "tools"]
+            paths = {"messages": path}
+        elif pair := next(filter(all, pairs), None):
+            named = zip(("question", "answer"), pair, strict=True)
+            paths = {key: FieldPath((str(name),)) for key, name in named}
+        elif not needs_answer and (question := usual_column(schema, QUESTIONS)):
+            paths = {"question": FieldPath((question,))}
         else:
             raise ConfigError(
                 "there is no column `messages` or `conversations`, nor `instruction` with "
                 "`output`. Name the column that holds the messages.",
                 key="messages",
             )
-        paths |= {name: FieldPath((present[name],)) for name in optional if name in present}
-        paths |= {"tools": require_field(schema, tools, "tools")} if tools else {}
-        return cls(paths, _ROLES | {name.lower(): role for name, role in roles.items()})
+        return cls.around(paths, schema, tools, roles)
 
-    def records(self, batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[dict[str, Any]]:
-        texts = (to_json(own.values(batch), own.field(schema)) for own in self.paths.values())
-        for values in zip(*(own.storage.to_pylist() for own in texts), strict=True):
-            yield {
-                key: own and json.loads(own) for key, own in zip(self.paths, values, strict=True)
-            }
+    @classmethod
+    def around(
+        cls,
+        paths: Mapping[str, FieldPath],
+        schema: pa.Schema,
+        tools: str | None,
+        roles: Mapping[str, str] | None,
+    ) -> Shape:
+        """With the optional columns that go with these."""
+        optional = {name: [name] for name in ("system", VARIABLES)}
+        optional["tools"] = ["tools", "functions"]
+        if "question" in paths:
+            optional |= {name: [name] for name in ("input", "context", "history")}
+        found = {key: usual_column(schema, names) for key, names in optional.items()}
+        taken = {path.column for path in paths.values()}
+        more = {
+            key: FieldPath((name,)) for key, name in found.items() if name and name not in taken
+        }
+        more |= {"tools": require_field(schema, tools, "tools")} if tools else {}
+        known = ROLES | {name.lower(): role for name, role in (roles or {}).items()}
+        return cls({**paths, **more}, known)
 
-    def chat(self, record: Mapping[str, Any]) -> Chat:
-        given = _as_list(record["messages"], "messages") if "messages" in record else _turns(record)
-        messages = [self._message(number, own) for number, own in enumerate(given, 1)]
+    def records(self, batch: pa.RecordBatch, schema: pa.Schema) -> Iterator[Record]:
+        columns = (as_json(path.values(batch), path.field(schema)) for path in self.paths.values())
+        for values in zip(*(column.storage.to_pylist() for column in columns), strict=True):
+            pairs = zip(self.paths, values, strict=True)
+            yield {key: text and json.loads(text) for key, text in pairs}
+
+    def chat(self, record: Record) -> Chat:
+        if "messages" in record:
+            given = as_list(record["messages"], "messages")
+        else:
+            given = self.asked(record)
+            given += turns_of(record["answer"], "assistant") if "answer" in record else []
+        return self.completed(self.read(given), record)
+
+    def read(self, given: Sequence[Any]) -> list[Message]:
+        return [read_message(number, one, self.roles) for number, one in enumerate(given, 1)]
+
+    def completed(self, messages: list[Message], record: Record) -> Chat:
+        """With the record's system prompt, tools and variables."""
         if not messages:
             raise BadChatError("the conversation is empty")
-        if (
-            isinstance(system := record.get("system"), str)
-            and system
-            and messages[0]["role"] != "system"
-        ):
-            messages.insert(0, {"role": "system", "content": system})
-        return Chat(messages, _as_list(record.get("tools"), "tools") or None)
+        if len(record) == 1:
+            return Chat(messages)
+        system = record.get("system")
+        if isinstance(system, str) and system and messages[0]["role"] != "system":
+            messages = [{"role": "system", "content": system}, *messages]
+        variables = from_json(record.get(VARIABLES), f"`{VARIABLES}`") or {}
+        if not isinstance(variables, dict):
+            raise BadChatError(f"`{VARIABLES}` should be an object")
+        variables = {key: value for key, value in variables.items() if value is not None}
+        return Chat(messages, read_tools(record.get("tools")), variables)
 
-    def _message(self, number: int, given: Any) -> Message:
-        if not isinstance(given, dict):
-            raise BadChatError(f"message {number} is not an object with a `role` and `content`")
-        # A column of structs gives each message the keys of all.
-        message = {key: own for key, own in given.items() if own is not None or key == "content"}
-        if "role" not in message and "from" in message:
-            message |= {"role": message.pop("from"), "content": message.pop("value", None)}
-        name = message.get("role")
-        if not isinstance(name, str) or name.strip().lower() not in self.roles:
-            raise BadChatError(f"message {number} has the unknown role {name!r}. Map it in `roles`")
-        message["role"] = self.roles[name.strip().lower()]
-        if name == "function_call":
-            calls = _as_list(message["content"], "function call")
-            own = [{"type": "function", "function": call} for call in calls]
-            message |= {"content": "", "tool_calls": own}
-        if message.get("content") is None and not (
-            message.keys() & {"tool_calls", "function_call"}
-        ):
-            raise BadChatError(f"message {number} has no content")
-        return message
+    def asked(self, record: Record) -> list[Any]:
+        """The messages before the answer, as they are given."""
+        question = record["question"]
+        if holds_messages(question):
+            given = as_list(question, "prompt")
+            return [one | {"weight": 0} if isinstance(one, dict) else one for one in given]
+        if not isinstance(question, list):
+            pieces = [question, record.get("input"), record.get("context")]
+            question = "\n".join(str(piece) for piece in pieces if piece not in (None, "")) or None
+        pairs = as_list(record.get("history"), "history")
+        if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
+            raise BadChatError("the history should be pairs of a question and an answer")
+        texts = [*(text for pair in pairs for text in pair), question]
+        return [{"role": ("user", "assistant")[n % 2], "content": t} for n, t in enumerate(texts)]
 
 
-def _as_list(value: Any, what: str) -> list[Any]:
-    try:
-        value = json.loads(value) if isinstance(value, str) and value.strip() else value
-    except (ValueError, RecursionError):
-        raise BadChatError(f"the text in place of the {what} is not JSON") from None
-    if not isinstance(value or [], list | dict):
-        raise BadChatError(f"the {what} should be a list")
-    return [value] if isinstance(value, dict) else value or []
-
-
-def _turns(record: Mapping[str, Any]) -> list[Any]:
-    question, answer = record["question"], record["answer"]
-    if isinstance(question, list) and isinstance(answer, list):
-        return [
-            *({**own, "weight": 0} if isinstance(own, dict) else own for own in question),
-            *answer,
-        ]
-    asked = [question, record.get("input"), record.get("context")]
-    last = ["\n".join(str(own) for own in asked if own not in (None, "")) or None, answer]
-    pairs = [*_as_list(record.get("history"), "history"), last]
-    if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
-        raise BadChatError("the history should be pairs of a question and an answer")
-    return [
-        {"role": role, "content": text if text is None else str(text)}
-        for pair in pairs
-        for role, text in zip(("user", "assistant"), pair, strict=True)
-    ]
+def turns_of(value: Any, role: str) -> list[Any]:
+    """The messages that a column holds, or else its value as one of that role."""
+    if holds_messages(value):
+        return as_list(value, "messages")
+    is_data = isinstance(value, dict) and "type" not in value
+    return [{"role": role, "content": json.dumps(value, ensure_ascii=False) if is_data else value}]

@@ -27,6 +27,7 @@ from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.json_values.spelling import with_common_spelling
 from recordmill.randomness import salt, scramble
 from recordmill.schema import common_floats, first_repeat, type_name
+from recordmill.transforms.chat.columns import are_messages, cast_messages, common_messages
 
 
 @step
@@ -50,7 +51,9 @@ class Concat(Step):
             known = fields.setdefault(field.name, field)
             if pa.types.is_null(known.type):
                 fields[field.name] = field
-            elif (kind := common_floats(known.type, field.type)) is not None:
+            elif (kind := common_floats(known.type, field.type)) is not None or (
+                kind := common_messages(known.type, field.type)
+            ) is not None:
                 fields[field.name] = known.with_type(kind)
             elif field.type != pa.null():
                 raise ConfigError(
@@ -91,11 +94,17 @@ def _spelt(fields: Iterable[pa.Field], inputs: Sequence[pa.Schema]) -> list[tupl
 def _align(schema: pa.Schema, seed: int, rows: Batch, _: TaskContext) -> Batch:
     present = rows.data.schema.names
     columns = [
-        cast(rows.data[f.name], f.type) if f.name in present else pa.nulls(rows.size, f.type)
-        for f in schema
+        _as(rows.data, f) if f.name in present else pa.nulls(rows.size, f.type) for f in schema
     ]
     # Rows of different inputs may share an id, and would then share every random choice.
     return Batch(pa.RecordBatch.from_arrays(columns, schema=schema), scramble(rows.ids, seed))
+
+
+def _as(batch: pa.RecordBatch, wanted: pa.Field) -> pa.Array:
+    values, given = batch[wanted.name], batch.schema.field(wanted.name)
+    if are_messages(given.type) and common_floats(given.type, wanted.type) is None:
+        return cast_messages(values, given, wanted.type)
+    return cast(values, wanted.type)
 
 
 @step

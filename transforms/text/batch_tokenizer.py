@@ -7,6 +7,7 @@ exception inside for every one and lets go of the GIL twice, which stalls the ot
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,7 +17,9 @@ import pyarrow.compute as pc
 import tokenizers
 from numpy.typing import NDArray
 
-from recordmill.transforms.text import _tokens
+from recordmill.transforms.text import _tokens, library
+from recordmill.transforms.text.columns import text_bytes
+from recordmill.transforms.text.library import Encoder
 from recordmill.transforms.text.token_layout import USUAL_LAYOUT, Layout
 from recordmill.transforms.text.token_template import Template
 
@@ -47,35 +50,40 @@ class BatchTokenizer:
     """Threads may share it. Raises `ValueError` if `content` is not a tokenizer.json."""
 
     def __init__(self, content: bytes) -> None:
-        # The job's workers already fill the cores.
-        tokenizers.set_max_threads(1)
-        loaded = tokenizers.Tokenizer.from_str(content.decode())
-        self.pad_id = loaded.padding and loaded.padding.pad_id
-        padding, truncation = loaded.padding or tokenizers.Padding(), loaded.truncation
-        self.layout = Layout(
-            padding.direction,
-            truncation.direction if truncation else "right",
-            truncation.strategy if truncation else "longest_first",
-            padding.pad_type_id,
-        )
+        self.content = content
+        parsed = library.parse(content)
+        self.layout, self.pad_id = library.stored_layout(parsed)
         """What the file itself says."""
-        self.compiled = loaded.compile()
-        self.ids = max(
-            self.compiled.get_vocab_size(), max(self.compiled.added_tokens, default=0) + 1
-        )
-        self.template = functools.cache(functools.partial(Template, loaded.post_processor))
-        self._for_ascii = self._compile_for_ascii(loaded)
+        self.template = functools.cache(functools.partial(Template, parsed.post_processor))
+        self.encoder = Encoder(parsed)
+        self.ids = self.encoder.size
+        added = self.encoder.added_tokens.values()
+        self.special_tokens = [token.content for token in added if token.special]
+        # BERT's normaliser is slow, though all it does to plain ASCII is lower it. Added tokens go
+        # through the normaliser too.
+        self._spares_ascii = isinstance(
+            parsed.normalizer, tokenizers.normalizers.BertNormalizer
+        ) and all(token.content.isascii() and token.content.isprintable() for token in added)
+        self._variant = functools.cache(self._new_variant)
 
-    def _compile_for_ascii(self, loaded: Any) -> Any:
-        """BERT's normaliser is slow, though all it does to plain ASCII is lower it."""
-        added = (token.content for token in self.compiled.added_tokens.values())
-        # Added tokens go through the normaliser too.
-        plain = all(token.isascii() and token.isprintable() for token in added)
-        if not (plain and isinstance(loaded.normalizer, tokenizers.normalizers.BertNormalizer)):
-            return None
-        lowers = loaded.normalizer.lowercase
-        loaded.normalizer = tokenizers.normalizers.Lowercase() if lowers else None
-        return loaded.compile()
+    def _new_variant(self, specials_as_text: bool, for_ascii: bool) -> Encoder:
+        if not (specials_as_text or for_ascii):
+            return self.encoder
+        parsed = library.parse(self.content)
+        if for_ascii:
+            lowers = parsed.normalizer.lowercase
+            normalizers = tokenizers.normalizers
+            parsed.normalizer = normalizers.Lowercase() if lowers else normalizers.Sequence([])
+        return Encoder(parsed, specials_as_text)
+
+    def spells_special_token(self, texts: pa.Array) -> bool:
+        # Most batches lack even the first character of one.
+        data, offsets = text_bytes(texts)
+        spelt = data[offsets[0] : offsets[-1]].tobytes()
+        if not any(first.encode() in spelt for first in {t[:1] for t in self.special_tokens}):
+            return False
+        pattern = "|".join(re.escape(token) for token in self.special_tokens if token.strip())
+        return bool(pattern and pc.any(pc.match_substring_regex(texts, pattern)).as_py())
 
     def encode(
         self,
@@ -117,18 +125,11 @@ class BatchTokenizer:
         return Tokens(lists, int(np.not_equal(kept, whole).any(axis=0).sum()))
 
     def _column(self, texts: pa.Array, specials_as_text: bool) -> _Column:
-        encode = functools.partial(bare_encodings, encode_special_tokens=specials_as_text)
-        if self._for_ascii is None:
-            return _Column([(np.arange(len(texts)), encode(self.compiled, texts.to_pylist()))])
+        usual = self._variant(specials_as_text, False)
+        if not self._spares_ascii:
+            return _Column([(np.arange(len(texts)), usual.encode(texts.to_pylist()))])
         plain = pc.ascii_is_printable(texts).to_numpy(zero_copy_only=False)
-        choices = (self._for_ascii, plain), (self.compiled, ~plain)
+        choices = (self._variant(specials_as_text, True), plain), (usual, ~plain)
         return _Column(
-            [(own.nonzero()[0], encode(by, texts.filter(own).to_pylist())) for by, own in choices]
+            [(rows.nonzero()[0], by.encode(texts.filter(rows).to_pylist())) for by, rows in choices]
         )
-
-
-def bare_encodings(compiled: Any, texts: Sequence[str], **options: bool) -> list[Any]:
-    encodings: list[Any] = compiled.encode_batch(
-        texts, add_special_tokens=False, padding=None, truncation=None, **options
-    )
-    return encodings

@@ -2,14 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill.batches import value_offsets
-from recordmill.engine.compute.fields import FieldPath, require_field
+from recordmill.engine.compute.fields import FieldPath, find_field, require_field
 from recordmill.errors import ConfigError
 from recordmill.schema import type_name
+from recordmill.transforms.chat.columns import (
+    MESSAGE_COLUMNS,
+    are_messages,
+    has_plain_text,
+    plain_text,
+)
 from recordmill.transforms.text import characters
 from recordmill.transforms.text._grams import Grams
 
@@ -25,6 +33,36 @@ def text_field(schema: pa.Schema, name: str, key: str) -> FieldPath:
     if text := next((one.name for one in fields if one.type == pa.string()), None):
         advice = f"Name a field of it, such as {path}.{text}, or cast it to string"
     raise ConfigError(f"column '{path}' is {type_name(kind)}. {advice}.", key=key)
+
+
+@dataclass(frozen=True)
+class DocumentField:
+    """A column of texts, or of conversations that stand for what their messages say."""
+
+    path: FieldPath
+    is_chat: bool
+    with_system: bool
+
+    @classmethod
+    def of(cls, schema: pa.Schema, name: str, with_system: bool = False) -> DocumentField:
+        """Many conversations share a system prompt, which would make them all alike."""
+        if name == "text" and not find_field(schema, name):
+            name = next((usual for usual in MESSAGE_COLUMNS if usual in schema.names), name)
+        kind = (path := require_field(schema, name, "text")).field(schema).type
+        if has_plain_text(kind):
+            return cls(path, True, with_system)
+        if are_messages(kind) or (name in MESSAGE_COLUMNS and kind != pa.string()):
+            reason = f"the messages in '{name}' are not all plain text. Put `normalize_chat` first."
+            raise ConfigError(reason, key="text")
+        return cls(text_field(schema, name, "text"), False, with_system)
+
+    @property
+    def column(self) -> str:
+        return self.path.column
+
+    def values(self, batch: pa.RecordBatch) -> pa.Array:
+        values = self.path.values(batch)
+        return plain_text(values, self.with_system) if self.is_chat else values
 
 
 def text_bytes(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:

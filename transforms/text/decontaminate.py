@@ -28,7 +28,7 @@ from recordmill.options import Location, Names, StepName
 from recordmill.randomness import Hashes
 from recordmill.schema import is_json, is_list, parts, type_name
 from recordmill.transforms.rows.dropping import REASON, DroppingStep, Verdicts
-from recordmill.transforms.text.columns import grams_of, text_bytes, text_field
+from recordmill.transforms.text.columns import DocumentField, grams_of, text_bytes
 
 # Every worker process holds them, at up to 16 bytes each.
 _MOST_GRAMS = 30_000_000
@@ -43,7 +43,7 @@ class Decontaminate(DroppingStep):
     _explanations = (REASON, "match")
 
     text: str = "text"
-    """The column of documents."""
+    """The column of documents or conversations. By default `text`, or else `messages`."""
     against: StepName | None = None
     """The step that gives the items. In Python, pass its rows as the second input."""
     against_columns: Names | None = None
@@ -62,7 +62,8 @@ class Decontaminate(DroppingStep):
         return replace(KEEPS_SOME, whole_inputs=(1,))
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
-        path, columns = text_field(inputs[0], self.text, "text"), self._items(*inputs)
+        path = DocumentField.of(inputs[0], self.text, with_system=True)
+        columns = self._items(*inputs)
         min_words, skips_short = min(self.min_words, self.ngram), self.short_items == "skip"
         save = functools.partial(_save_grams, columns, self.ngram, min_words, skips_short)
 
@@ -202,7 +203,7 @@ def _indexed(hashes: Hashes) -> _HashSet:
 
 
 def _judged(
-    path: FieldPath,
+    path: DocumentField,
     ngram: int,
     min_words: int,
     verdicts: Verdicts,

@@ -27,7 +27,6 @@ from recordmill.engine.compute.batch import (
     numbered,
     with_positions,
 )
-from recordmill.engine.compute.fields import FieldPath
 from recordmill.engine.compute.int64_keys import sorted_order
 from recordmill.engine.compute.streams import POSITIONS, as_positions, in_slices
 from recordmill.engine.logical.bound_step import BoundStep, reading
@@ -41,7 +40,7 @@ from recordmill.options import Location
 from recordmill.randomness import Hashes, scramble
 from recordmill.transforms.rows.dropping import DroppingStep
 from recordmill.transforms.text import _clusters
-from recordmill.transforms.text.columns import grams_of, text_field
+from recordmill.transforms.text.columns import DocumentField, grams_of
 
 _BANDS = pa.schema([("check", pa.uint64()), ("place", pa.uint64())])
 _PAIRS = pa.schema([("place", pa.uint64()), ("first", pa.uint64())])
@@ -56,7 +55,8 @@ class DeduplicateNear(DroppingStep):
     _wire_name = "DeduplicateNear"
 
     text: str = "text"
-    """The column of documents. One with fewer than `ngram` words always stays."""
+    """The column of documents or conversations. By default `text`, or else `messages`. One with
+    fewer than `ngram` words always stays."""
     ngram: Annotated[int, pydantic.Field(ge=1, le=128)] = 5
     """How many words in a row are compared."""
     bands: Annotated[int, pydantic.Field(ge=1, le=1024)] = 14
@@ -71,7 +71,7 @@ class DeduplicateNear(DroppingStep):
         return replace(KEEPS_SOME, depends_on="all", unshared_inputs=(0,), sees_all_parts=True)
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
-        path = text_field(inputs[0], self.text, "text")
+        path = DocumentField.of(inputs[0], self.text)
         return BoundStep(
             schema=self._schemas(inputs[0]),
             reads=[reading([path.column])],
@@ -79,7 +79,7 @@ class DeduplicateNear(DroppingStep):
         )
 
     def _build(
-        self, path: FieldPath, _: BuildContext, builder: PlanBuilder
+        self, path: DocumentField, _: BuildContext, builder: PlanBuilder
     ) -> dict[str, PlanBuilder]:
         hashing = functools.partial(_bands, path, self.ngram, self.bands, self.rows)
         bands = builder.map_partitions(hashing, _BANDS)
@@ -92,7 +92,12 @@ class DeduplicateNear(DroppingStep):
 
 
 def _bands(
-    path: FieldPath, ngram: int, bands: int, size: int, partition: Partition, context: TaskContext
+    path: DocumentField,
+    ngram: int,
+    bands: int,
+    size: int,
+    partition: Partition,
+    context: TaskContext,
 ) -> Stream:
     slices = in_slices(partition, _BANDS_AT_ONCE // bands)
     for rows, positions in with_positions(slices, partition.first_position):

@@ -13,18 +13,19 @@ import pydantic
 from numpy.typing import NDArray
 
 from recordmill.engine.compute.batch import Batch
-from recordmill.engine.compute.fields import FieldPath, with_replaced
+from recordmill.engine.compute.fields import with_replaced
 from recordmill.engine.logical.bound_step import BoundStep, reading
 from recordmill.engine.logical.step import step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.task import TaskContext
+from recordmill.errors import ConfigError
 from recordmill.options import ONE_OR_MORE, Location
 from recordmill.transforms.rows.dropping import DroppingStep, Verdicts
 from recordmill.transforms.rows.row_step import in_place
 from recordmill.transforms.text import characters
 from recordmill.transforms.text._quality import Documents
-from recordmill.transforms.text.columns import text_bytes, text_field
+from recordmill.transforms.text.columns import DocumentField, text_bytes
 from recordmill.transforms.text.quality_rules import RULES, RuleSet, settings_of
 
 _ALWAYS = ["max_bytes", "empty"]
@@ -37,7 +38,7 @@ class TextQuality(DroppingStep):
     _wire_name = "TextQuality"
 
     text: str = "text"
-    """The column of documents."""
+    """The column of documents or conversations. By default `text`, or else `messages`."""
     rules: Annotated[list[RuleSet], pydantic.Field(min_length=1), ONE_OR_MORE] = field(
         default_factory=lambda: ["gopher", "gopher_repetition"]
     )
@@ -52,7 +53,9 @@ class TextQuality(DroppingStep):
         settings_of(self.rules, self.set or {})
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
-        sets, path = list(dict.fromkeys(self.rules)), text_field(inputs[0], self.text, "text")
+        sets, path = list(dict.fromkeys(self.rules)), DocumentField.of(inputs[0], self.text)
+        if path.is_chat and "c4" in sets:
+            raise ConfigError("`c4` rewrites pages, and cannot take conversations.", key="rules")
         reasons = [*_ALWAYS, *(rule.name for name in sets for rule in RULES[name])]
 
         def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
@@ -78,7 +81,7 @@ def _documents(texts: pa.Array, wanted: NDArray[np.bool_]) -> Documents:
 
 @dataclass(frozen=True)
 class _Judge:
-    path: FieldPath
+    path: DocumentField
     sets: Sequence[str]
     settings: Mapping[str, Any]
     verdicts: Verdicts
@@ -104,7 +107,7 @@ class _Judge:
         if texts is not given:
             cleaned = pc.if_else(codes == 0, texts, given)
             context.count("rows_changed", pc.sum(pc.not_equal(cleaned, given)).as_py() or 0)
-            rows = with_replaced(rows, rows.data.schema, {self.path: cleaned})
+            rows = with_replaced(rows, rows.data.schema, {self.path.path: cleaned})
         return self.verdicts.apply(rows, codes, context)
 
     def _measured(

@@ -10,6 +10,7 @@ import tokenizers
 from numpy.typing import NDArray
 
 from recordmill.errors import DataError
+from recordmill.transforms.text.library import runnable
 
 
 class Slot(NamedTuple):
@@ -62,5 +63,6 @@ class Template:
 def _probe(post_processor: Any, markers: Sequence[int], texts: Sequence[str]) -> Any:
     words = tokenizers.models.WordLevel(dict(zip("ab", markers, strict=True)), unk_token="a")
     probe = tokenizers.Tokenizer(words)
-    probe.post_processor = post_processor
-    return probe.compile().encode(texts[0] if len(texts) == 1 else (texts[0], texts[1]))
+    if post_processor is not None:
+        probe.post_processor = post_processor
+    return runnable(probe).encode_batch([texts[0] if len(texts) == 1 else (texts[0], texts[1])])[0]

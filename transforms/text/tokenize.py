@@ -24,7 +24,7 @@ from recordmill.options import APPLIED_FILE, ONE_OR_MORE, require_extra
 from recordmill.transforms.rows.row_step import RowStep
 from recordmill.transforms.text.columns import text_field
 from recordmill.transforms.text.token_layout import USUAL_LAYOUT, Layout, Side
-from recordmill.transforms.text.tokenizer_files import TokenizerFiles, load_tokenizer
+from recordmill.transforms.text.tokenizer_files import TokenizerFiles
 
 if TYPE_CHECKING:
     from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
@@ -71,8 +71,9 @@ class Tokenize(RowStep):
     outputs: Annotated[list[_Output], pydantic.Field(min_length=1), ONE_OR_MORE] | None = None
     """The columns to add, by default `input_ids`, `input_mask` and `segment_ids`. The last two can
     also be had as `attention_mask` and `token_type_ids`."""
-    special_tokens_in_text: Literal["special", "plain"] = "special"
-    """With `plain`, a text that spells out a special token is tokenised like any other."""
+    special_tokens_in_text: Literal["special", "plain"] | None = None
+    """Whether a text that spells out a special token means that token, or is `plain` text. Unless
+    this is set, the first such text stops the run."""
     padding_side: Side | None = None
     """`left` or `right`. By default what the tokenizer's files say, or else `right`."""
     truncation_side: Side | None = None
@@ -99,11 +100,12 @@ class Tokenize(RowStep):
         kind = pa.list_(pa.int32(), self._width or -1)
         schema = with_fields(given, [pa.field(name, kind) for name in self._outputs])
         sizes = self.max_length, self._width, self._pad_id
-        encode = _Encode(texts, *sizes, self._layout, self._outputs, schema)
+        is_undecided = self.special_tokens_in_text is None
+        encode = _Encode(texts, *sizes, self._layout, is_undecided, self._outputs, schema)
         self._check_tokenizer(len(texts))
 
         def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
-            file = context.ship(self._files.path, load_tokenizer)
+            file = self._files.shipped(context)
             tokenized = builder.map(
                 replace(encode, schema=context.schema), context.schema, using=file
             )
@@ -116,6 +118,8 @@ class Tokenize(RowStep):
             schema=schema,
             reads=[reading(columns_of(texts))],
             columns={name: ids if name == "input_ids" else made for name in self._outputs},
+            # Revision 1 took a text that spells a special token for that token.
+            revision=2 if is_undecided else 1,
             serving=Servable(
                 lambda: functools.partial(encode.batch, self._files.loaded), self._stored_options
             ),
@@ -127,12 +131,7 @@ class Tokenize(RowStep):
         if self.max_length and self.max_length < added:
             reason = f"should be at least {added}, the number of this tokenizer's special tokens."
             raise ConfigError(reason, key="max_length")
-        if self._files.unreachable:
-            raise ConfigError(
-                "the Hub cannot be reached for tokenizer_config.json, which may change the padding "
-                "and the end token. Try again, or give the path of a folder or a tokenizer.json.",
-                key="tokenizer",
-            )
+        self._files.require_settings()
 
     def _stored_options(self) -> dict[str, Any]:
         # Only tokenizer.json is stored, so what the other files said goes into the options.
@@ -154,7 +153,7 @@ class Tokenize(RowStep):
     @property
     def _pad_id_in_main_file(self) -> int | None:
         loaded = self._files.loaded
-        return _first(self.pad_id, loaded.pad_id, *map(loaded.compiled.token_to_id, _PAD_TOKENS))
+        return _first(self.pad_id, loaded.pad_id, *map(loaded.encoder.token_to_id, _PAD_TOKENS))
 
     @functools.cached_property
     def _pad_id(self) -> int:
@@ -198,6 +197,7 @@ class _Encode:
     width: int | None
     pad_id: int
     layout: Layout
+    refuses_special_tokens: bool
     outputs: Sequence[str]
     schema: pa.Schema
 
@@ -213,6 +213,13 @@ class _Encode:
                     f"step '{context.label}' met a null text. Use fill_null or filter before it."
                 )
                 raise DataError(reason, column=str(path))
+            if self.refuses_special_tokens and tokenizer.spells_special_token(text):
+                raise DataError(
+                    f"step '{context.label}' met a text that spells out a special token. Set "
+                    "`special_tokens_in_text` to `plain` to keep it text, or to `special` if it "
+                    "means that token.",
+                    column=str(path),
+                )
         lists, truncated = tokenizer.encode(
             texts, self.max_length, self.width, self.pad_id, self.layout
         )

@@ -7,7 +7,10 @@ import json
 import re
 from typing import TYPE_CHECKING, Any
 
+from recordmill import machine
 from recordmill.engine.compute.hashing import digest
+from recordmill.engine.physical.build_context import BroadcastRef, BuildContext
+from recordmill.engine.runtime.partition import BroadcastFile
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute
@@ -16,6 +19,7 @@ if TYPE_CHECKING:
     from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 
 _MAIN, _SETTINGS = "tokenizer.json", "tokenizer_config.json"
+_ADDED_TOKEN = dict.fromkeys(["single_word", "lstrip", "rstrip", "special"], False)
 
 
 class TokenizerFiles:
@@ -70,15 +74,46 @@ class TokenizerFiles:
 
     @functools.cached_property
     def digest(self) -> str:
-        return digest(storage.read_bytes(self.path).hex())
+        return digest(self.content.hex())
+
+    @functools.cached_property
+    def content(self) -> bytes:
+        """tokenizer.json, with the tokens that only the settings list, as `transformers` has it."""
+        content = storage.read_bytes(self.path)
+        listed = self.settings().get("added_tokens_decoder") or {}
+        known = {token.content for token in _checked(content).encoder.added_tokens.values()}
+        try:
+            missing = [
+                _ADDED_TOKEN | {"normalized": not token.get("special")} | token | {"id": id}
+                for id, token in sorted((int(id), token) for id, token in listed.items())
+                if token["content"] not in known
+            ]
+        except (AttributeError, KeyError, TypeError, ValueError):
+            reason = f"`added_tokens_decoder` in its {_SETTINGS} is damaged."
+            raise ConfigError(reason, key="tokenizer") from None
+        if not missing:
+            return content
+        parts = json.loads(content)
+        parts["added_tokens"] = [*parts.get("added_tokens", ()), *missing]
+        return json.dumps(parts, ensure_ascii=False).encode()
+
+    def require_settings(self) -> None:
+        self.settings()
+        if self.unreachable:
+            raise ConfigError(
+                f"the Hub cannot be reached for {_SETTINGS}, which may add tokens or change the "
+                "padding and the end token. Try again, or give the path of a folder or a "
+                "tokenizer.json.",
+                key="tokenizer",
+            )
+
+    def shipped(self, context: BuildContext) -> BroadcastRef:
+        """For workers, as a `BatchTokenizer`."""
+        return BroadcastRef(BroadcastFile(context.ship_bytes(self.content), load_tokenizer))
 
     @property
     def loaded(self) -> BatchTokenizer:
-        try:
-            return load_tokenizer(self.path)
-        except ValueError as invalid:
-            reason = f"this is not a tokenizer.json that can be used: {str(invalid)[:200]}"
-            raise ConfigError(reason, key="tokenizer") from None
+        return _checked(self.content)
 
     def special_token(self, key: str) -> str | None:
         """The text of a token such as `eos_token`, from the first file that names it."""
@@ -88,11 +123,11 @@ class TokenizerFiles:
                 return token.get("content") if isinstance(token, dict) else token
         id = self.settings("config.json").get(f"{key}_id")
         id = id[0] if isinstance(id, list) and id else id
-        return self.loaded.compiled.id_to_token(id) if isinstance(id, int) and id >= 0 else None
+        return self.loaded.encoder.id_to_token(id) if isinstance(id, int) and id >= 0 else None
 
     def special_id(self, key: str) -> int | None:
         token = self.special_token(key)
-        return self.loaded.compiled.token_to_id(token) if token else None
+        return self.loaded.encoder.token_to_id(token) if token else None
 
 
 def read_text(path: str, key: str) -> str:
@@ -100,6 +135,20 @@ def read_text(path: str, key: str) -> str:
         return storage.read_bytes(path).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ConfigError(f"{storage.display(path)} is not UTF-8. Save it so.", key=key) from None
+
+
+def _checked(content: bytes) -> BatchTokenizer:
+    try:
+        return _load(content)
+    except ValueError as invalid:
+        reason = f"this is not a tokenizer.json that can be used: {str(invalid)[:200]}"
+        raise ConfigError(reason, key="tokenizer") from None
+
+
+def unload_tokenizers() -> None:
+    """For a driver whose workers are processes, which load their own."""
+    _load.cache_clear()
+    machine.release_freed_memory()
 
 
 def load_tokenizer(path: str) -> BatchTokenizer:
@@ -110,4 +159,7 @@ def load_tokenizer(path: str) -> BatchTokenizer:
 def _load(content: bytes) -> BatchTokenizer:
     from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 
-    return BatchTokenizer(content)
+    tokenizer = BatchTokenizer(content)
+    # Parsing takes about twice the room of its result.
+    machine.release_freed_memory()
+    return tokenizer

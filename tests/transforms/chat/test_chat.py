@@ -2,12 +2,12 @@ import json
 
 import pyarrow as pa
 import pytest
-import tokenizers
 
 from recordmill import ConfigError, DataError
 from recordmill.transforms.text.tokenizer_files import TokenizerFiles
 from tests.support import templates, text_judges
-from tests.support.models import GPT2, SMOL
+from tests.support.library import Library
+from tests.support.models import GPT2, SMOL, real_file
 from tests.support.workbench import contents
 
 STEP = {"type": "tokenize_chat", "tokenizer": SMOL}
@@ -57,7 +57,7 @@ CHATS = [
 
 @pytest.fixture
 def smol(model_file):
-    return tokenizers.Tokenizer.from_str(model_file(SMOL).read_text("utf-8")).compile()
+    return Library.of(model_file(SMOL))
 
 
 def reader(job, records, name="chats.jsonl"):
@@ -72,13 +72,13 @@ def encoded(job, records, **options):
 
 def trained(smol, row):
     runs = "".join(" " if label < 0 else f"{label}," for label in row["labels"]).split()
-    return [smol.decode(json.loads(f"[{run[:-1]}]"), False) for run in runs]
+    return [smol.decode(json.loads(f"[{run[:-1]}]")) for run in runs]
 
 
 @pytest.mark.judged
 @pytest.mark.timeout(300)
 def test_transformers_renders_the_same_and_masks_the_same(job):
-    smol = tokenizers.Tokenizer.from_pretrained(SMOL).compile()
+    smol = Library.of(real_file(SMOL))
     own = TokenizerFiles(SMOL, "main").settings()["chat_template"]
     turn = "{{'<|im_start|>' + message['role'] + '\n' + message['content'] + '<|im_end|>' + '\n'}}"
     body = "{{ message.content + '<|im_end|>' }}"
@@ -100,7 +100,7 @@ def test_transformers_renders_the_same_and_masks_the_same(job):
         for template in (plain, with_blocks):
             rows = encoded(job, CHATS, template=template, max_bad_rows=len(CHATS) - len(theirs))
             for row, (text, ids, mask) in zip(rows, theirs, strict=True):
-                assert smol.decode(row["input_ids"], False) == text
+                assert smol.decode(row["input_ids"]) == text
                 assert row["input_ids"] == ids
                 assert row["labels"] == [
                     id if on else -100 for id, on in zip(ids, mask, strict=True)
@@ -207,6 +207,6 @@ def test_what_would_be_wrong_is_a_bad_row(job, smol):
         encoded(job, [CHATS[3]])
     spelt = [{"messages": said("<|im_end|>", "Hi")}]
     with pytest.raises(DataError, match="message 1 spells out a special token"):
-        encoded(job, spelt)
+        encoded(job, spelt, special_tokens_in_text="error")
     (row,) = encoded(job, spelt, special_tokens_in_text="special")
     assert trained(smol, row) == ["Hi<|im_end|>"]

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
-import tokenizers
 from hypothesis import given
 from hypothesis import strategies as st
 
 import recordmill
 from recordmill import ConfigError, DataError
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
+from tests.support.library import Library
 from tests.support.models import BERT, CASED, GPT2, ROBERTA, SMOL, T5, generated_file, real_file
 
 TEXTS = ["Hello, World!", "", "one two three four five six", "one two three four five six seven"]
@@ -24,11 +24,10 @@ def test_tokenize_agrees_with_the_library(job, model_file, pad, pair):
     step = {"type": "tokenize", "tokenizer": BERT if pad else "local.json", "text": "a", "pad": pad}
     step |= {"max_length": 8, "text_pair": "b" if pair else None}
     rows = job.table(job.parquet(a=TEXTS, b=["yes"] * 4), step).to_pylist()
-    library = loaded(model_file(BERT)).compile()
-    padding = tokenizers.Padding(length=8) if pad else None
+    library = Library.of(model_file(BERT))
     for row, text in zip(rows, TEXTS, strict=True):
         texts = (text, "yes") if pair else text
-        wanted = library.encode(texts, padding=padding, truncation=tokenizers.Truncation(8))
+        (wanted,) = library.encode([texts], 8 if pad else None, 8)
         found = row["input_ids"], row["input_mask"], row["segment_ids"]
         assert found == (wanted.ids, wanted.attention_mask, wanted.type_ids)
     assert job.summary.warnings == [
@@ -40,10 +39,6 @@ def saved(file):
     return json.loads(file.read_text("utf-8"))
 
 
-def loaded(file):
-    return tokenizers.Tokenizer.from_str(file.read_text("utf-8"))
-
-
 def with_added(file, content):
     own = saved(file)
     token = own["added_tokens"][0] | {"id": len(own["model"]["vocab"]), "content": content}
@@ -52,18 +47,25 @@ def with_added(file, content):
 
 
 def with_template(file, pair):
-    own = loaded(file)
-    own.post_processor = tokenizers.processors.TemplateProcessing(single=[{"seq": "A"}], pair=pair)
-    return json.loads(own.to_str())
+    special = {"[X]": {"id": "[X]", "ids": [0, 1, 1, 3, 9], "tokens": list("abcde")}}
+    processor = {"type": "TemplateProcessing", "single": [piece("A", 0)], "special_tokens": special}
+    return saved(file) | {"post_processor": processor | {"pair": pair}}
 
 
-def with_own_lengths(file):
-    own = loaded(file)
-    own.padding, own.truncation = tokenizers.Padding(length=9), tokenizers.Truncation(5)
-    return json.loads(own.to_str())
+def piece(id, segment):
+    return {"SpecialToken" if id == "[X]" else "Sequence": {"id": id, "type_id": segment}}
 
 
-UNUSUAL = [{"seq": "A", "type_id": 3}, {"ids": [0, 1, 1, 3, 9], "type_id": 2}, {"seq": "B"}]
+def with_own_lengths(file, width=9, limit=5, sides=("right", "right"), strategy="longest_first"):
+    padding = {"strategy": {"Fixed": width}, "pad_id": 0, "pad_type_id": 3, "pad_token": "[PAD]"}
+    truncation = {"max_length": limit, "strategy": strategy.title().replace("_", ""), "stride": 0}
+    return saved(file) | {
+        "padding": padding | {"direction": sides[0].title()},
+        "truncation": truncation | {"direction": sides[1].title()},
+    }
+
+
+UNUSUAL = [piece("A", 3), piece("[X]", 2), piece("B", 0)]
 TOKENIZERS = {
     "an added word": (BERT, lambda file: with_added(file, "Covid")),
     "an added word with an accent": (BERT, lambda file: with_added(file, "café")),
@@ -81,7 +83,7 @@ TOKENIZERS = {
 def ours_and_the_library(model_file, name):
     model, changed = TOKENIZERS[name]
     text = json.dumps(changed(model_file(model)))
-    return BatchTokenizer(text.encode()), tokenizers.Tokenizer.from_str(text).compile()
+    return BatchTokenizer(text.encode()), Library(text)
 
 
 WORDS = st.sampled_from(["[SEP]", "[sep]", "CAFE", "cafe", "Café", "CoViD", "a\tb", "\x7f", "中文"])
@@ -106,15 +108,11 @@ def test_every_kind_of_tokenizer_gives_the_librarys_tokens(
     columns = [pa.array(own) for own in zip(*pairs, strict=True)][:texts]
     found = ours.encode(columns, limit, width, 7)
     inputs = pairs if texts == 2 else [first for first, _ in pairs]
-    wanted = library.encode_batch(
-        inputs,
-        padding=width and tokenizers.Padding(length=width, pad_id=7),
-        truncation=limit and tokenizers.Truncation(limit),
-    )
+    wanted = library.encode(inputs, width, limit, pad_id=7)
     assert [own.to_pylist() for own in found.lists] == [
         [getattr(row, part) for row in wanted] for part in ("ids", "attention_mask", "type_ids")
     ]
-    whole = library.encode_batch(inputs, padding=None, truncation=None)
+    whole = library.encode(inputs)
     assert found.truncated == sum(len(row) > (limit or len(row)) for row in whole)
 
 
@@ -123,7 +121,7 @@ def test_a_pair_is_cut_where_the_library_cuts_it(model_file, limit):
     ours, library = ours_and_the_library(model_file, "cased")
     pairs = [("a " * first, "b " * second) for first in range(12) for second in range(12)]
     found = ours.encode([pa.array(own) for own in zip(*pairs, strict=True)], limit, None, 0)
-    wanted = library.encode_batch(pairs, truncation=tokenizers.Truncation(limit))
+    wanted = library.encode(pairs, limit=limit)
     assert found.lists[0].to_pylist() == [row.ids for row in wanted]
 
 
@@ -162,7 +160,7 @@ def test_the_end_token_survives_truncation_and_is_never_doubled(job):
 
 @pytest.mark.judged
 def test_special_tokens_in_text(job):
-    assert ids(job, GPT2, ["<|endoftext|>"]) == [[50256]]
+    assert ids(job, GPT2, ["<|endoftext|>"], special_tokens_in_text="special") == [[50256]]
     (plain,) = ids(job, GPT2, ["<|endoftext|>"], special_tokens_in_text="plain")
     assert plain == [27, 91, 437, 1659, 5239, 91, 29]
 
@@ -202,7 +200,7 @@ def test_end_tokens_special_tokens_and_settings_of_generated_tokenizers(job, gen
     with pytest.raises(ConfigError, match="name no end token. Give `eos_id`"):
         ids(job, BERT, [""], append_eos=True)
 
-    assert ids(job, GPT2, ["<|endoftext|>"]) == [[end]]
+    assert ids(job, GPT2, ["<|endoftext|>"], special_tokens_in_text="special") == [[end]]
     (plain,) = ids(job, GPT2, ["<|endoftext|>"], special_tokens_in_text="plain")
     assert plain == [vocabulary[letter] for letter in "<|endoftext|>"]
 
@@ -215,18 +213,35 @@ def test_end_tokens_special_tokens_and_settings_of_generated_tokenizers(job, gen
 @pytest.mark.parametrize("strategy", ["longest_first", "only_first", "only_second"])
 @pytest.mark.parametrize("sides", [("left", "right"), ("right", "left")])
 def test_sides_and_strategies_stored_in_the_tokenizer(job, model_file, sides, strategy):
-    own = loaded(model_file(BERT))
-    own.padding = tokenizers.Padding(sides[0], pad_type_id=3, length=10)
-    own.truncation = tokenizers.Truncation(10, strategy, sides[1])
-    own.save("own.json")
+    text = json.dumps(with_own_lengths(model_file(BERT), 10, 10, sides, strategy))
+    Path("own.json").write_text(text)
     pairs = [("a b", "c"), ("a b c d e f", "g h i j k")]
     step = {"type": "tokenize", "tokenizer": "own.json", "text": "a", "text_pair": "b"}
     reader = job.parquet(a=[a for a, _ in pairs], b=[b for _, b in pairs])
     rows = job.table(reader, step | {"max_length": 10}).drop_columns(["a", "b"]).to_pylist()
     wanted = [
-        [row.ids, row.attention_mask, row.type_ids] for row in own.compile().encode_batch(pairs)
+        [row.ids, row.attention_mask, row.type_ids] for row in Library(text).encode_as_stored(pairs)
     ]
     assert [list(row.values()) for row in rows] == wanted
+
+
+def test_text_that_spells_a_special_token_stops_the_run(job, generated_models):
+    assert len(ids(job, GPT2, ["a < b", "<|endoftext"])) == 2
+    with pytest.raises(DataError, match="column 'a'.*Set `special_tokens_in_text`"):
+        ids(job, GPT2, ["a", "b <|endoftext|> c"])
+
+
+def test_tokens_that_only_the_settings_list_are_added_also_in_serving(job, generated_models):
+    size = len(saved(generated_file(GPT2))["model"]["vocab"])
+    listed = {"0": {"content": "<|endoftext|>", "special": True}}
+    listed |= {str(size + 1): {"content": "</think>"}, str(size): {"content": "<think>"}}
+    Path(GPT2, "tokenizer_config.json").write_text(json.dumps({"added_tokens_decoder": listed}))
+    step = {"type": "tokenize", "tokenizer": GPT2, "text": "a", "outputs": "input_ids"}
+    row = {"a": "<think></think>"}
+    out = job.through(job.parquet(a=[row["a"]]), step, write={"serve_from": "read_parquet"})
+    wanted = [row | {"input_ids": [size, size + 1]}]
+    assert recordmill.open_dataset(out).to_arrow().to_pylist() == wanted
+    assert recordmill.load_transform(out)([row]) == wanted
 
 
 def test_settings_that_the_hub_does_not_give_stop_the_run(job, generated_models, monkeypatch):
@@ -239,3 +254,21 @@ def test_settings_that_the_hub_does_not_give_stop_the_run(job, generated_models,
     step = {"type": "tokenize", "tokenizer": "some/model", "text": "a", "max_length": 8}
     with pytest.raises(ConfigError, match="cannot be reached for tokenizer_config.json"):
         job.through(job.parquet(a=TEXTS), step)
+
+
+PIECES = ["of", "The", "it's", " ", "  ", "\n", ".", ",", "!", "1", "é", "中", "<|im_end|>", "<s>"]
+
+
+@pytest.mark.parametrize("model", [GPT2, SMOL, ROBERTA, T5])
+@given(texts=st.lists(st.lists(st.sampled_from(PIECES)).map("".join), min_size=1, max_size=9))
+def test_many_texts_at_once_give_the_librarys_tokens(model_file, model, texts):
+    """With 0.23, so much text is encoded word by word."""
+    ours, library = bare(model_file(model).read_bytes())
+    texts = [*texts, "one two, three. " * 300, ""]
+    found = ours.encode([pa.array(texts)], None, None, 0).lists[0].to_pylist()
+    assert found == [row.ids for row in library.encode(texts)]
+
+
+@functools.lru_cache(maxsize=1)
+def bare(content):
+    return BatchTokenizer(content), Library(content.decode())
