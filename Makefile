@@ -18,7 +18,7 @@ export PYRIGHT_PYTHON_IGNORE_WARNINGS := 1
 .DEFAULT_GOAL := demo
 
 .PHONY: demo cluster-demo install dev servers kernels lint soak bench docs lock
-.PHONY: test test-all test-clusters test-versions test-oldest test-newest test-manual wheel-test
+.PHONY: test test-all test-beside-trl test-clusters test-versions test-oldest test-newest test-manual wheel-test
 
 demo: install
 	$(BIN)/recordmill run csv_to_tfrecord --set input=examples/trips.csv --set output=out/demo --overwrite
@@ -65,9 +65,13 @@ servers: dev
 	.ci/system-packages chromium postgresql java maven
 	$(BIN)/python -m tests.pipelines.beam.clusters.fetch flink dataflow
 
-test-all: test servers
+test-all: test servers test-beside-trl
 	$(PYTEST) --suite rest
 	$(BIN)/pytest 'tests/pipelines/beam/clusters/test_engines.py::test_the_local_runners_bytes_and_counts_despite_a_killed_worker[flink]'
+
+# The quick tests that tokenize, on the `tokenizers` that TRL needs. `test-oldest` runs them all so.
+test-beside-trl: dev
+	PYTHONPATH=$(CURDIR)/.venv/judges $(PYTEST) --suite quick tests/transforms/text tests/transforms/chat tests/serving
 
 # Prism is built from source, which needs Go on the PATH.
 test-clusters: dev

@@ -31,6 +31,7 @@ nav:
       - guides/daily-clicks.md
       - guides/pretrain.md
       - guides/chat-sft.md
+      - guides/preferences.md
       - guides/image-captions.md
       - guides/more-jobs.md
   - Concepts:
@@ -41,6 +42,7 @@ nav:
       - relations.md
       - features.md
       - text.md
+      - chats.md
       - pictures.md
       - datasets.md
       - reruns.md

@@ -5,6 +5,8 @@ import json
 import os
 import re
 import shlex
+import subprocess
+import sys
 
 import jsonschema
 import pytest
@@ -16,6 +18,7 @@ from recordmill.cli.jobs import all_jobs
 from recordmill.pipelines.config.document import parse_document
 from tests.docs import follow, in_process
 from tests.docs.pages import PAGES, ROOT, blocks_of, installs_of, name_of
+from tests.support import text_judges
 from tests.support.cluster import BIN
 
 BLOCKS = {page: blocks_of(page) for page in PAGES}
@@ -56,7 +59,13 @@ def test_page(reader, page):
 @pytest.mark.judged
 @pages_with(lambda block: block.needs)
 def test_page_with_other_libraries(reader, page):
-    follow.follow(page, in_process.shell, judged=True)
+    if not any(block.needs == "TRL" for block in BLOCKS[page]):
+        follow.follow(page, in_process.shell, judged=True)
+        return
+    # The commands and the trainer share one environment, as a user's do.
+    command = [sys.executable, follow.__file__, "--judged", page]
+    done = subprocess.run(command, env=text_judges.environment(), capture_output=True, text=True)
+    assert done.stdout == f"ok: {name_of(page)}\n", done.stdout + done.stderr[-3000:]
 
 
 @pytest.mark.slow
