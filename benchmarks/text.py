@@ -1,9 +1,6 @@
 """The steps for language models, on 500 MB. datatrove would take hours for that, and gets less."""
 
-import sys
-from dataclasses import replace
-from pathlib import Path
-
+from benchmarks.chats import beside_judges, tokenize_chat
 from benchmarks.measure import OUT, in_turns, inside, recordmill, steps
 from benchmarks.results import Result, costs, versus
 from benchmarks.text_data import corpus, one_page
@@ -13,10 +10,7 @@ _UNIT = "CPU s per GB"
 
 
 def _datatrove(job, *words):
-    own = inside("text_peers.py", job, corpus(PEER_MEGABYTES), OUT, *words)
-    return replace(
-        own, command=["/usr/bin/env", f"PYTHONPATH={Path(sys.prefix, 'judges')}", *own.command]
-    )
+    return beside_judges(inside("text_peers.py", job, corpus(PEER_MEGABYTES), OUT, *words))
 
 
 def _reader():
@@ -72,4 +66,4 @@ def documents():
         yield from _compared(f"JSONL to Megatron, {workers} worker(s)", ours, bare, 0.8, MEGABYTES)
 
 
-CASES = [quality, near, pretrain, documents]
+CASES = [quality, near, pretrain, documents, tokenize_chat]

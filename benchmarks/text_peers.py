@@ -1,4 +1,4 @@
-"""datatrove and a bare tokenizer, each on one thread and timed after its set-up."""
+"""datatrove, datasets and a bare tokenizer, each on one thread and timed after its set-up."""
 
 import json
 import os
@@ -134,6 +134,25 @@ def tokenize(source, out):
                         part for own in encodings for part in (np.from_dlpack(own.ids_dlpack), end)
                     ]
                     tokens.write(np.concatenate(ids).astype(np.uint16))
+
+
+def chats(source, out, model):
+    """In batches, which is its fastest way. TRL's template has the blocks that masks need."""
+    import datasets
+    import transformers
+    import trl
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(model)
+    template = Path(trl.__file__).with_name("chat_templates") / "smollm2_training.jinja"
+    options = {"chat_template": template.read_text(), "return_assistant_tokens_mask": True}
+
+    def encode(batch):
+        tokens = tokenizer.apply_chat_template(batch["messages"], return_dict=True, **options)
+        return {name: tokens[name] for name in ("input_ids", "assistant_masks")}
+
+    with clock():
+        rows = datasets.Dataset.from_json(source, cache_dir=out).map(encode, batched=True)
+    assert any(rows[0]["assistant_masks"])
 
 
 if __name__ == "__main__":
