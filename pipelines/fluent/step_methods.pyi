@@ -195,7 +195,7 @@ class StepMethods:
         """Drops each document that shares a run of words with an item of an evaluation set.
 
         Args:
-            text: The column of documents.
+            text: The column of documents or conversations. By default `text`, or else `messages`.
             against: The step that gives the items. In Python, pass its rows as the second input.
             against_columns: Its columns to look for, each by itself. By default all with text, even
                 in lists.
@@ -253,7 +253,8 @@ class StepMethods:
         """Of documents that share most of their wording, keeps the first.
 
         Args:
-            text: The column of documents. One with fewer than `ngram` words always stays.
+            text: The column of documents or conversations. By default `text`, or else `messages`.
+                One with fewer than `ngram` words always stays.
             ngram: How many words in a row are compared.
             bands: Documents of similarity s match with the chance 1 - (1 - s^rows)^bands.
             rows: How many hashes make a band.
@@ -695,6 +696,38 @@ class StepMethods:
                 are.
         """
 
+    def normalize_chat(
+        self,
+        tools: str | None = None,
+        *,
+        roles: Mapping[str, str] | None = None,
+        max_bad_rows: int = 0,
+        bad_row_content: bool = False,
+        messages: str | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Replaces the columns of a conversation, in any shape, by `messages` and `tools` of one fixed
+        type. Tools and arguments are JSON text.
+
+        Args:
+            tools: The column of tool definitions. By default `tools`, if there is one.
+            roles: More names of roles, and what each is called in the template.
+            max_bad_rows: How many unusable conversations may go to `_rejects/` before the run
+                fails.
+            bad_row_content: Also keep there the start of each conversation. It is published with
+                the dataset.
+            messages: The column of messages. By default, as for `tokenize_chat`.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
     def pack(
         self,
         length: int,
@@ -1010,7 +1043,7 @@ class StepMethods:
         """Drops each document that breaks a quality rule. docs/text.md lists the rules.
 
         Args:
-            text: The column of documents.
+            text: The column of documents or conversations. By default `text`, or else `messages`.
             rules: The sets to apply, in this order: `gopher`, `gopher_repetition`, `c4`, `fineweb`.
                 By default the first two. `c4` also removes lines from the documents that stay.
             set: Other limits, by rule, as in `{min_words: 20}`. Null switches a rule off.
@@ -1037,7 +1070,7 @@ class StepMethods:
         append_eos: bool = False,
         eos_id: int | None = None,
         outputs: str | Sequence[str] | None = None,
-        special_tokens_in_text: Literal['special', 'plain'] = 'special',
+        special_tokens_in_text: Literal['special', 'plain'] | None = None,
         padding_side: Literal['left', 'right'] | None = None,
         truncation_side: Literal['left', 'right'] | None = None,
         name: str | None = None,
@@ -1061,8 +1094,8 @@ class StepMethods:
             eos_id: By default, the tokenizer's own end token.
             outputs: The columns to add, by default `input_ids`, `input_mask` and `segment_ids`. The
                 last two can also be had as `attention_mask` and `token_type_ids`.
-            special_tokens_in_text: With `plain`, a text that spells out a special token is
-                tokenised like any other.
+            special_tokens_in_text: Whether a text that spells out a special token means that token,
+                or is `plain` text. Unless this is set, the first such text stops the run.
             padding_side: `left` or `right`. By default what the tokenizer's files say, or else
                 `right`.
             truncation_side: The same, for the end at which a text is cut.
@@ -1078,18 +1111,20 @@ class StepMethods:
         self,
         tokenizer: str,
         *,
-        messages: str | None = None,
         tools: str | None = None,
-        train_on: str | Sequence[str] | None = None,
         roles: Mapping[str, str] | None = None,
+        max_bad_rows: int = 0,
+        bad_row_content: bool = False,
         template: str | None = None,
         variables: Mapping[str, Any] | None = None,
         date: str | None = None,
-        max_length: int | None = None,
         revision: str = 'main',
-        max_bad_rows: int = 0,
-        bad_row_content: bool = False,
-        special_tokens_in_text: Literal['error', 'special'] = 'error',
+        special_tokens_in_text: Literal['plain', 'special', 'error'] = 'plain',
+        messages: str | None = None,
+        train_on: str | Sequence[str] | None = None,
+        per_turn: bool = False,
+        prompt_only: bool = False,
+        max_length: int | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -1100,23 +1135,82 @@ class StepMethods:
         Args:
             tokenizer: A model's name on the Hugging Face Hub, or a `tokenizer.json` or the folder
                 that holds it.
-            messages: The column of messages, with `role` and `content` or `from` and `value`. By
-                default `messages` or `conversations`, or else Alpaca's `instruction`, `input` and
-                `output`.
             tools: The column of tool definitions. By default `tools`, if there is one.
-            train_on: The roles whose turns are trained on. By default `assistant`.
             roles: More names of roles, and what each is called in the template.
-            template: A Jinja file, or the template itself. By default, the tokenizer's own.
-            variables: More values for the template, as in `{enable_thinking: false}`.
-            date: Today, for a template that asks for it.
-            max_length: Keep only so many tokens of a conversation.
-            revision: The model's branch, tag or commit.
             max_bad_rows: How many unusable conversations may go to `_rejects/` before the run
                 fails.
             bad_row_content: Also keep there the start of each conversation. It is published with
                 the dataset.
-            special_tokens_in_text: Whether a message that spells out a special token is a bad row,
-                or means that token.
+            template: A Jinja file, or the template itself. By default, the tokenizer's own.
+            variables: More values for the template, as in `{enable_thinking: false}`. Those in a
+                row's `chat_template_kwargs` win.
+            date: Today, for a template that asks for it.
+            revision: The model's branch, tag or commit.
+            special_tokens_in_text: Whether a message that spells out a special token keeps it as
+                text, means that token, or is a bad row.
+            messages: The column of messages, with `role` and `content` or `from` and `value`. By
+                default `messages` or `conversations`, or else Alpaca's `instruction`, `input` and
+                `output`.
+            train_on: The roles whose turns are trained on, or `last` for the assistant's last. By
+                default `assistant`.
+            per_turn: Give a row for each such turn, which ends with it and trains on it alone.
+            prompt_only: End with the generation prompt, in place of any last answer, and add no
+                `labels`.
+            max_length: Keep only so many tokens of a conversation. A longer prompt is dropped.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def tokenize_preference(
+        self,
+        tokenizer: str,
+        *,
+        tools: str | None = None,
+        roles: Mapping[str, str] | None = None,
+        max_bad_rows: int = 0,
+        bad_row_content: bool = False,
+        template: str | None = None,
+        variables: Mapping[str, Any] | None = None,
+        date: str | None = None,
+        revision: str = 'main',
+        special_tokens_in_text: Literal['plain', 'special', 'error'] = 'plain',
+        prompt: str | None = None,
+        chosen: str = 'chosen',
+        rejected: str = 'rejected',
+        max_length: int | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Adds `prompt_ids`, and the `chosen_ids` and `rejected_ids` that follow them.
+
+        Args:
+            tokenizer: A model's name on the Hugging Face Hub, or a `tokenizer.json` or the folder
+                that holds it.
+            tools: The column of tool definitions. By default `tools`, if there is one.
+            roles: More names of roles, and what each is called in the template.
+            max_bad_rows: How many unusable conversations may go to `_rejects/` before the run
+                fails.
+            bad_row_content: Also keep there the start of each conversation. It is published with
+                the dataset.
+            template: A Jinja file, or the template itself. By default, the tokenizer's own.
+            variables: More values for the template, as in `{enable_thinking: false}`. Those in a
+                row's `chat_template_kwargs` win.
+            date: Today, for a template that asks for it.
+            revision: The model's branch, tag or commit.
+            special_tokens_in_text: Whether a message that spells out a special token keeps it as
+                text, means that token, or is a bad row.
+            prompt: The column with the messages before the answers, or with a question. By default
+                `prompt`, `instruction`, `question`, `messages` or `conversations`. With none, it is
+                the turns that both answers begin with.
+            chosen: The column with the better answer: a text, a message, or a list of messages.
+            rejected: The column with the worse one.
+            max_length: Drop a pair whose prompt and longer answer have more tokens.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
