@@ -111,7 +111,8 @@ def _made(stored: StoredStep, paths: Mapping[str, str], allow_code: bool) -> Ste
         )
     kind = load(STEPS[stored.type]) if is_ours else load_user_code(stored.type, ".", "type")
     # A dataset may point a step at none but its own files.
-    files = dict.fromkeys(options_holding(kind, APPLIED_FILE), paths.get(stored.file or ""))
+    own = map(paths.get, stored.files)
+    files = {option: next(own, None) for option in options_holding(kind, APPLIED_FILE)}
     step: Step = kind(**stored.options | files)
     rows = step.signature().rows
     is_mapping = rows.depends_on == "row" and rows.other_inputs == "consulted"

@@ -31,6 +31,12 @@ class StoredStep:
     type: str
     options: dict[str, Any]
     file: str | None
+    more_files: tuple[str, ...] = ()
+
+    @property
+    def files(self) -> list[str]:
+        """One for each of its options that name a file, as far as it has them."""
+        return [self.file, *self.more_files] if self.file else []
 
 
 class KeptFile:
@@ -90,7 +96,7 @@ def read_stored(folder: str) -> Stored:
     except (ValueError, KeyError, TypeError, OSError, RecursionError) as damage:
         reason = f"its stored steps are damaged ({str(damage)[:200]}). Write it again."
         raise DataError(reason, file=where) from damage
-    files = {name: _kept(found, name) for name in {step.file for step in steps} if name}
+    files = {name: _kept(found, name) for name in {name for step in steps for name in step.files}}
     own = found.manifest
     wide = [field.name for field in own.arrow_schema if item_type(field.type) == pa.float64()]
     return Stored(schema, label, steps, files, own.format, list(own.partition_by), wide)

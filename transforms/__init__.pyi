@@ -14,8 +14,14 @@ from recordmill.transforms.fitted.bucketize import Bucketize as Bucketize
 from recordmill.transforms.fitted.scale import Scale as Scale
 from recordmill.transforms.fitted.target_encode import TargetEncode as TargetEncode
 from recordmill.transforms.fitted.vocabulary import Vocabulary as Vocabulary
+from recordmill.transforms.media.audio import Audio as Audio
 from recordmill.transforms.media.image import Image as Image
 from recordmill.transforms.media.load_files import LoadFiles as LoadFiles
+from recordmill.transforms.models.classify import Classify as Classify
+from recordmill.transforms.models.embed import Embed as Embed
+from recordmill.transforms.models.semantic_duplicates import (
+    DeduplicateSemantic as DeduplicateSemantic,
+)
 from recordmill.transforms.packing.mix import Mix as Mix
 from recordmill.transforms.packing.pack import Pack as Pack
 from recordmill.transforms.relational.combine import Concat as Concat
@@ -27,6 +33,7 @@ from recordmill.transforms.relational.history import History as History
 from recordmill.transforms.relational.join import Join as Join
 from recordmill.transforms.relational.negatives import Negatives as Negatives
 from recordmill.transforms.relational.sort import Sort as Sort
+from recordmill.transforms.relational.top import Top as Top
 from recordmill.transforms.rows.check import Check as Check
 from recordmill.transforms.rows.columns import Cast as Cast
 from recordmill.transforms.rows.columns import FillNull as FillNull
@@ -43,6 +50,7 @@ from recordmill.transforms.sharding.assign_shards import AssignShards as AssignS
 from recordmill.transforms.sharding.auto_shard import AutoShard as AutoShard
 from recordmill.transforms.sharding.auto_shard import ShardHint as ShardHint
 from recordmill.transforms.sharding.split import Split as Split
+from recordmill.transforms.text.chunk import Chunk as Chunk
 from recordmill.transforms.text.decontaminate import Decontaminate as Decontaminate
 from recordmill.transforms.text.near_duplicates import DeduplicateNear as DeduplicateNear
 from recordmill.transforms.text.quality import TextQuality as TextQuality

@@ -24,7 +24,7 @@ class Lineage:
     """How many random choices lie above, so that the next is independent of them."""
     attachments: tuple[Attachment, ...] = ()
     applied_files: tuple[tuple[str, str], ...] = ()
-    """Each step above that applies a file, and that file. Serving needs it."""
+    """Each step above that applies a file, and that file, in the order of its options."""
 
     def but(self, **changes: Any) -> Lineage:
         return dataclasses.replace(self, **changes)

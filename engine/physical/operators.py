@@ -57,6 +57,8 @@ class Map(Operator):
     because its batches may go to different worker processes."""
     batch_rows: int = 0
     """Its batches are cut to at most this many rows."""
+    uses_replicas: bool = False
+    """Processes of its own do its work, which a process's tasks share. It may not repeat."""
     is_costly: bool = False
     by_split: bool = False
     """It runs on each split by itself, so that a file's result does not depend on other files."""
@@ -76,6 +78,7 @@ class Map(Operator):
             self.reads_ahead,
             self.holds_gil,
             self.batch_rows,
+            self.uses_replicas,
         )
         then = PartitionSpec.then_each if self.by_split else PartitionSpec.then
         return after(*inputs).each(_bind(then, fused=fused))

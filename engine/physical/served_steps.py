@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import datetime
 import json
+from collections import defaultdict
 from typing import Any
 
 from pydantic.alias_generators import to_snake
@@ -21,11 +22,14 @@ from recordmill.wire_names import wire_name
 
 FORMAT_VERSION = 1
 DESCRIPTION = "_serving/transform.json"
+_ENDINGS = {"model": "onnx", "weights": "data"}
 
 
 def with_served_steps(builder: PlanBuilder, serving: Serving) -> PlanBuilder:
     """The rows for a sink, with the steps' description and their files attached."""
-    context, files = builder.context, dict(builder.lineage.applied_files)
+    context, files = builder.context, defaultdict[str, list[str]](list)
+    for step, file in dict.fromkeys(builder.lineage.applied_files):
+        files[step].append(file)
     with context.node.locating():
         start, steps = _steps_after(context.plan, context.node, serving.after)
         schema = context.plan.schema(start)
@@ -33,16 +37,23 @@ def with_served_steps(builder: PlanBuilder, serving: Serving) -> PlanBuilder:
     for node in steps:
         _require_no_secret(node)
     attached = {file for _, file in builder.lineage.attachments}
-    for node in (node for node in steps if files.get(node.name) not in {None, *attached}):
-        (option,) = options_holding(type(node.spec), APPLIED_FILE)
-        builder = builder.attaching(f"_serving/{option}.json", files[node.name])
+    for node in steps:
+        options = options_holding(type(node.spec), APPLIED_FILE)
+        for option, file in zip(options, files[node.name], strict=False):
+            if file not in attached:
+                builder = builder.attaching(
+                    f"_serving/{option}.{_ENDINGS.get(option, 'json')}", file
+                )
     names = {file: name for name, file in builder.lineage.attachments_by_name().items()}
     with context.node.locating():
         description = {
             "format_version": FORMAT_VERSION,
             "input": base64.b64encode(schema.serialize()).decode(),
             "label": label or _usual_label(schema.names, steps),
-            "steps": [_described(node, names.get(files.get(node.name, ""))) for node in steps],
+            "steps": [
+                _described(node, [names[f] for f in files[node.name] if f in names])
+                for node in steps
+            ],
         }
         content = json.dumps(description, indent=1, default=_as_json).encode() + b"\n"
     return builder.attaching(DESCRIPTION, context.ship_bytes(content))
@@ -86,7 +97,7 @@ def _require_no_secret(node: LogicalNode) -> None:
             )
 
 
-def _described(node: LogicalNode, file: str | None) -> dict[str, Any]:
+def _described(node: LogicalNode, files: list[str]) -> dict[str, Any]:
     kind, servable = type(node.spec), node.bound.serving
     assert servable is not None
     is_ours = kind.__module__.startswith("recordmill.")
@@ -97,7 +108,8 @@ def _described(node: LogicalNode, file: str | None) -> dict[str, Any]:
         "options": servable.stored_options()
         if servable.stored_options
         else given_options(node.spec),
-        "file": file,
+        "file": files[0] if files else None,
+        **({"more_files": files[1:]} if files[1:] else {}),
     }
 
 

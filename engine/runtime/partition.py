@@ -80,6 +80,10 @@ class PartitionMap:
         return sum(spec.size for spec in self.specs)
 
     @property
+    def uses_replicas(self) -> bool:
+        return any(spec.uses_replicas for spec in self.specs)
+
+    @property
     def holds_gil(self) -> bool:
         return self.sends_batches or any(spec.holds_gil for spec in self.specs)
 

@@ -113,6 +113,7 @@ class FusedMap:
     reads_ahead: bool = True
     holds_gil: bool = False
     batch_rows: int = 0
+    uses_replicas: bool = False
 
     def apply(self, stream: Stream, task: Task) -> Stream:
         if self.batch_bytes:
@@ -167,6 +168,10 @@ class PartitionSpec:
     def holds_gil(self) -> bool:
         """Whether reading it runs an operator that loops in Python."""
         return any(getattr(part, "holds_gil", False) for part in (*self.maps, *self.inputs))
+
+    @property
+    def uses_replicas(self) -> bool:
+        return any(getattr(part, "uses_replicas", False) for part in (*self.maps, *self.inputs))
 
     @property
     def parallel_inputs(self) -> int:

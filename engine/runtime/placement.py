@@ -32,13 +32,15 @@ class TaskTraits:
     """It runs an operator that loops in Python, whose batches other processes can take."""
     parallel_inputs: int = 0
     """How many inputs it has that threads can compute side by side."""
+    uses_replicas: bool = False
+    """It stays in the driver, since each process would start a model's copies anew."""
 
     @classmethod
     def of(cls, item: Any) -> TaskTraits:
         spec = getattr(item, "spec", item)
         if not isinstance(spec, PartitionSpec):
             return cls()
-        return cls(spec.holds_gil, spec.parallel_inputs)
+        return cls(spec.holds_gil, spec.parallel_inputs, spec.uses_replicas)
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,8 @@ class Layout:
             gil_bound = task.holds_gil and self.processes is not Processes.NONE
             # A stage's last tasks are divided, so that no worker idles while another finishes.
             divided = gil_bound and self.slots > 1 and len(tasks) - number <= self.slots
-            in_process = not divided and (gil_bound or self.processes is Processes.ALL)
+            stays = divided or task.uses_replicas
+            in_process = not stays and (gil_bound or self.processes is Processes.ALL)
             threads = max(1, min(readers, task.parallel_inputs))
             placements.append(Placement(in_process, gil_bound, threads))
         return placements

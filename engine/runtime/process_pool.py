@@ -12,7 +12,7 @@ import pickle
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
@@ -107,17 +107,21 @@ class ProcessPool:
             executor.shutdown(kill_workers=kill)
 
 
-def _new_executor(size: int) -> Any:
-    import loky
-
-    driver = worker_process.Driver(
+def this_driver(environment: Mapping[str, str]) -> worker_process.Driver:
+    return worker_process.Driver(
         pid=os.getpid(),
-        environment=dict(os.environ),
+        environment=dict(environment),
         gc_threshold=gc.get_threshold(),
         disabled_logging=logging.root.manager.disable,
         hides_pandas=pandas_import.is_hidden(),
         modules=[name for name in list(sys.modules) if name.startswith(_PRELOADED)],
     )
+
+
+def _new_executor(size: int) -> Any:
+    import loky
+
+    driver = this_driver(os.environ)
     warnings = filter(None, [os.environ.get("PYTHONWARNINGS"), "ignore:resource_tracker"])
     # Set here and not through loky, so that its two helper processes get them too.
     with environment_with(

@@ -117,21 +117,21 @@ class _Reader:
 def map_in_processes(operation: Operation, stream: Stream, context: TaskContext) -> Stream:
     """`operation(stream, context)`, for an operation that treats each batch by itself."""
     # Also where nothing is sent, so that a batch's buffers never depend on who computes it.
-    parcels = map(_Parcel.of, stream)
+    parcels = map(Parcel.of, stream)
     if context.task.pool is None:
-        return operation(map(_Parcel.open, parcels), context)
+        return operation(map(Parcel.open, parcels), context)
     return _in_order(operation, _Lookahead(parcels, context.task), context, context.task.pool)
 
 
 @dataclass(frozen=True)
-class _Parcel:
+class Parcel:
     """A batch in Arrow's IPC format. Pickling a slice would copy all that it is a slice of."""
 
     message: pa.Buffer
     ids: Hashes
 
     @classmethod
-    def of(cls, batch: Batch) -> _Parcel:
+    def of(cls, batch: Batch) -> Parcel:
         sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.data.schema) as writer:
             writer.write_batch(batch.data)
@@ -144,11 +144,11 @@ class _Parcel:
 class _Lookahead:
     """Input that is read early. Its failure waits until the batches before it are through."""
 
-    def __init__(self, parcels: Iterator[_Parcel], task: Task) -> None:
+    def __init__(self, parcels: Iterator[Parcel], task: Task) -> None:
         self._parcels, self._task = parcels, task
         self._failure: tuple[Exception, str] | None = None
 
-    def __iter__(self) -> Iterator[_Parcel]:
+    def __iter__(self) -> Iterator[Parcel]:
         label = self._task.working_on
         try:
             yield from self._parcels
@@ -182,7 +182,7 @@ def _in_order(
     parcels = itertools.chain(first, source)
     subtask = functools.partial(_subtask, task.staging_area, context.label, task.stage, operation)
     shipment = pool.pack(subtask) if first else None
-    pending: deque[tuple[_Parcel, Callable[[], _Outcome]]] = deque()
+    pending: deque[tuple[Parcel, Callable[[], _Outcome]]] = deque()
     pool.clients.add(lookahead)
     try:
         while shipment:
@@ -200,11 +200,11 @@ def _in_order(
     # From a batch that failed on, the task works alone, and so fails just as it would have alone.
     rest = itertools.chain((parcel for parcel, _ in pending), parcels)
     if parcel := next(rest, None):
-        yield from operation(map(_Parcel.open, itertools.chain([parcel], rest)), context)
+        yield from operation(map(Parcel.open, itertools.chain([parcel], rest)), context)
     lookahead.raise_failure()
 
 
-def _has_room(pending: deque[tuple[_Parcel, Callable[[], _Outcome]]], pool: ProcessPool) -> bool:
+def _has_room(pending: deque[tuple[Parcel, Callable[[], _Outcome]]], pool: ProcessPool) -> bool:
     """The queue is deep enough to keep the workers busy while the task writes a row group."""
     workers = -(-pool.size // len(pool.clients))
     held = sum(parcel.message.size for parcel, _ in pending)
@@ -231,7 +231,7 @@ def _accepted(wait: Callable[[], _Outcome], context: TaskContext) -> _Outcome | 
 
 
 def _subtask(
-    staging_area: StagingArea, label: str, stage: str, operation: Operation, parcel: _Parcel
+    staging_area: StagingArea, label: str, stage: str, operation: Operation, parcel: Parcel
 ) -> _Outcome:
     task = Task(staging_area, label, stage)
     with staging_area.resources.in_use():

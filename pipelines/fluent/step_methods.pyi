@@ -42,6 +42,39 @@ class StepMethods:
                 are.
         """
 
+    def audio(
+        self,
+        column: str = 'content',
+        *,
+        sample_rate: int | None = None,
+        mono: bool = False,
+        encode_as: Literal['flac', 'wav'] | None = None,
+        max_seconds: float = 3600,
+        max_bad_rows: int = 0,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Decodes each clip whole, and adds its true `seconds`, `sample_rate` and `channels`.
+
+        Args:
+            column: The column of encoded clips, or of lists of them. One that needs no change keeps
+                its bytes.
+            sample_rate: Resample to this many samples a second.
+            mono: Keep only the mean of the channels.
+            encode_as: The format of the result. By default a changed WAV stays one, and others
+                become FLAC.
+            max_seconds: A longer clip is a bad row, and is decoded no further.
+            max_bad_rows: How many rows with a broken, cut or too long clip may go to `_rejects/`.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
     def auto_shard(
         self,
         num_workers: int,
@@ -147,6 +180,95 @@ class StepMethods:
             like_required: If false, a missing earlier dataset or statistic is only a warning, as on
                 a first day.
             unique: Columns in which no two rows may agree. Nulls are equal to each other.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def chunk(
+        self,
+        tokenizer: str,
+        *,
+        length: int,
+        text: str = 'text',
+        overlap: int = 0,
+        revision: str = 'main',
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Cuts each text into pieces, and adds their number `chunk` and their `start` and `end`.
+
+        Args:
+            tokenizer: As for `tokenize`.
+            length: The most tokens in a piece, with those that the tokenizer adds.
+            text: The column to cut. The others are repeated. An empty or null text stays one row.
+            overlap: Up to about this many tokens of a piece's end also start the next.
+            revision: The model's branch, tag or commit.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def classify(
+        self,
+        model: str,
+        *,
+        batch_size: int | None = None,
+        concurrency: int | None = None,
+        devices: str | Sequence[str] | None = None,
+        max_bad_rows: int = 0,
+        retries: int = 0,
+        timeout: float | None = None,
+        text: str = 'text',
+        revision: str = 'main',
+        file: str | None = None,
+        tokenizer: str | None = None,
+        weights: str | None = None,
+        max_length: int | None = None,
+        pad_id: int | None = None,
+        into: str = 'score',
+        label: int | str | None = None,
+        text_pair: str | None = None,
+        activation: Literal['softmax', 'sigmoid', 'none'] | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Adds the probability that a model gives one label, or a regression's value.
+
+        Args:
+            model: A model's name on the Hugging Face Hub, its folder, or an ONNX file.
+            batch_size: The most rows in one call. For a model or a class, 64 by default.
+            concurrency: How many copies run at once on a machine. By default one for each device,
+                or worker.
+            devices: Such as `[cuda:0, cuda:1]`. The copies are given them in turn.
+            max_bad_rows: How many rows on which it raises, hangs or crashes may go to `_rejects/`.
+            retries: How often a failed call is repeated, after pauses that double from 0.1 s up to
+                30 s.
+            timeout: The seconds after which a call counts as failed, and its process is ended.
+            text: The column of texts. A null is a bad row.
+            revision: The model's branch, tag or commit.
+            file: Its ONNX file. By default `model.onnx` or `onnx/model.onnx`.
+            tokenizer: As for `tokenize`. By default, the model's own.
+            weights: If the ONNX file keeps its weights in another, that one. By default it lies
+                beside.
+            max_length: Only so many tokens of a text are read, and longer ones are counted. By
+                default, as many as the model's files say.
+            pad_id: By default, the model's own padding token.
+            into: The new column, a `float32`.
+            label: The label's name or number. A model with one output needs none.
+            text_pair: The column of each pair's second text, as for a reranker.
+            activation: By default as `transformers`' pipeline has it: `none` for a regression,
+                `sigmoid` for one output or for labels that may hold together, and else `softmax`.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -267,6 +389,35 @@ class StepMethods:
                 are.
         """
 
+    def deduplicate_semantic(
+        self,
+        column: str = 'embedding',
+        *,
+        similarity: float = 0.95,
+        probes: int = 4,
+        dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Drops each row whose vector is close to that of an earlier row, kept or not.
+
+        Args:
+            column: Lists of numbers, all of one length. A row whose list is null, zero or not
+                finite stays.
+            similarity: The least cosine of two duplicates.
+            probes: In how many clusters each row is compared. More miss fewer pairs, and take
+                longer.
+            dropped: A folder for the dropped rows, as Parquet with a column `reason`.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
     def derive(
         self,
         columns: Mapping[str, str | float | bool],
@@ -281,6 +432,71 @@ class StepMethods:
         Args:
             columns: Name to expression. With `_` in the expression, the name may be a range or a
                 pattern.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def embed(
+        self,
+        model: str,
+        *,
+        batch_size: int | None = None,
+        concurrency: int | None = None,
+        devices: str | Sequence[str] | None = None,
+        max_bad_rows: int = 0,
+        retries: int = 0,
+        timeout: float | None = None,
+        text: str = 'text',
+        revision: str = 'main',
+        file: str | None = None,
+        tokenizer: str | None = None,
+        weights: str | None = None,
+        max_length: int | None = None,
+        pad_id: int | None = None,
+        into: str = 'embedding',
+        pooling: Literal['mean', 'cls', 'max', 'lasttoken', 'model'] | None = None,
+        normalize: bool | None = None,
+        dimensions: int | None = None,
+        prompt: str | None = None,
+        lowercase: bool | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Adds each text's embedding, as `sentence-transformers` would give it.
+
+        Args:
+            model: A model's name on the Hugging Face Hub, its folder, or an ONNX file.
+            batch_size: The most rows in one call. For a model or a class, 64 by default.
+            concurrency: How many copies run at once on a machine. By default one for each device,
+                or worker.
+            devices: Such as `[cuda:0, cuda:1]`. The copies are given them in turn.
+            max_bad_rows: How many rows on which it raises, hangs or crashes may go to `_rejects/`.
+            retries: How often a failed call is repeated, after pauses that double from 0.1 s up to
+                30 s.
+            timeout: The seconds after which a call counts as failed, and its process is ended.
+            text: The column of texts. A null is a bad row.
+            revision: The model's branch, tag or commit.
+            file: Its ONNX file. By default `model.onnx` or `onnx/model.onnx`.
+            tokenizer: As for `tokenize`. By default, the model's own.
+            weights: If the ONNX file keeps its weights in another, that one. By default it lies
+                beside.
+            max_length: Only so many tokens of a text are read, and longer ones are counted. By
+                default, as many as the model's files say.
+            pad_id: By default, the model's own padding token.
+            into: The new column, a list of `float32` of one length.
+            pooling: How the tokens' vectors become one. `model` takes the output
+                `sentence_embedding`. This and the next four are by default what the model's files
+                say.
+            normalize: Scale each vector to length 1.
+            dimensions: How many numbers to keep, before any scaling.
+            prompt: Goes before each text, such as `"passage: "`.
+            lowercase: Lower each text first.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -461,6 +677,8 @@ class StepMethods:
         column: str = 'content',
         *,
         resize: Sequence[Any] | int | None = None,
+        max_side: int | None = None,
+        crop: Sequence[Any] | int | None = None,
         resample: Literal['bilinear', 'nearest'] | None = None,
         rgb: bool = False,
         encode_as: Literal['jpeg', 'png'] | None = None,
@@ -475,8 +693,13 @@ class StepMethods:
         """Turns each picture upright, and adds its true `format`, `height`, `width` and `channels`.
 
         Args:
-            column: The column of encoded pictures. One that needs no change keeps its bytes.
+            column: The column of encoded pictures, or of lists of them. One that needs no change
+                keeps its bytes.
             resize: `[height, width]`, or one number for the shorter side, keeping the shape.
+            max_side: Instead: shrink a picture whose longer side is more than this. None is
+                enlarged.
+            crop: Then keep `[height, width]` of the middle, or a square. A smaller picture is a bad
+                row.
             resample: `nearest` keeps the classes of a grey or colour mask. Palette pictures always
                 get it.
             rgb: Convert every picture to one frame of three 8-bit channels, with white behind it.
@@ -607,7 +830,8 @@ class StepMethods:
         """Adds the bytes of the file that each row names.
 
         Args:
-            path_column: The column of paths, which start from `root` or are below it.
+            path_column: The column of paths, or of lists of them, below `root`. A null gives a
+                null.
             root: The folder or URL. A path or link that leads out of it makes a bad row.
             column: The new column's name.
             max_file_bytes: The largest file to accept. By default 256 MiB.
@@ -769,8 +993,16 @@ class StepMethods:
         self,
         function: str | Callable[..., Any],
         *,
+        batch_size: int | None = None,
+        concurrency: int | None = None,
+        devices: str | Sequence[str] | None = None,
+        max_bad_rows: int = 0,
+        retries: int = 0,
+        timeout: float | None = None,
         arguments: Mapping[str, Any] | None = None,
         schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
+        adds: Mapping[str, str] | str | None = None,
+        batch_by: str | None = None,
         key: str | Sequence[str] | None = None,
         order_by: str | Sequence[str] | None = None,
         depends_on: str | Sequence[str] | os.PathLike[str] | Sequence[os.PathLike[str]] | None = None,
@@ -783,9 +1015,22 @@ class StepMethods:
 
         Args:
             function: `module:function`, importable on every worker or found in the working
-                directory. In Python, also the function itself or a lambda.
-            arguments: Keyword arguments for each call. Give a secret as `env:VARIABLE`.
+                directory. In Python, also the function or class itself, or a lambda.
+            batch_size: The most rows in one call. For a model or a class, 64 by default.
+            concurrency: How many copies run at once on a machine. By default one for each device,
+                or worker.
+            devices: Such as `[cuda:0, cuda:1]`. The copies are given them in turn.
+            max_bad_rows: How many rows on which it raises, hangs or crashes may go to `_rejects/`.
+            retries: How often a failed call is repeated, after pauses that double from 0.1 s up to
+                30 s.
+            timeout: The seconds after which a call counts as failed, and its process is ended.
+            arguments: Keyword arguments for each call, or for building a class. Give a secret as
+                `env:VARIABLE`.
             schema: All columns of the result. By default they are found by a call with no rows.
+            adds: Instead: it returns only these columns, with a row for each row, and the others
+                stay.
+            batch_by: A text, list or number. Rows of like length share a batch, and the order is
+                restored.
             key: Each batch then holds whole groups of rows that agree in these columns, one after
                 another.
             order_by: With `key`: the order within a group, as for `sort`. Then input order counts.
@@ -1211,6 +1456,35 @@ class StepMethods:
             chosen: The column with the better answer: a text, a message, or a list of messages.
             rejected: The column with the worse one.
             max_length: Drop a pair whose prompt and longer answer have more tokens.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def top(
+        self,
+        by: str,
+        *,
+        fraction: float | None = None,
+        count: int | None = None,
+        key: str | Sequence[str] | None = None,
+        dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Keeps the rows with the highest values, in their order. Of equal ones, the earlier stay.
+
+        Args:
+            by: A number or time. With ` asc`, the lowest stay. A null or NaN comes last either way.
+            fraction: The share to keep, rounded to the nearest row.
+            count: Instead: how many to keep.
+            key: Keep so many of each group of rows that agree in these columns.
+            dropped: A folder for the dropped rows, as Parquet with a column `reason`.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-import operator
+import itertools
 import os
 import posixpath
 from collections.abc import Sequence
@@ -15,9 +15,10 @@ import pyarrow as pa
 import pydantic
 
 from recordmill import resources
-from recordmill.batches import groups
+from recordmill.batches import groups, items
 from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_fields
-from recordmill.engine.compute.fields import FieldPath
+from recordmill.engine.compute.fields import FieldPath, require_field
+from recordmill.engine.compute.lists import for_each_item, map_items, with_item_type
 from recordmill.engine.compute.streams import in_slices
 from recordmill.engine.logical.bound_step import BoundStep, Column, StepResources, reading
 from recordmill.engine.logical.step import (
@@ -40,9 +41,12 @@ from recordmill.io_connectors.codecs.claimed_sizes import ValueLimit
 from recordmill.io_connectors.datasets.dependencies import versions_below
 from recordmill.io_connectors.datasets.manifest import is_inside
 from recordmill.options import Location
+from recordmill.schema import item_type
 from recordmill.transforms.text.columns import text_field
 
 _FILES_AT_ONCE = 64
+_File = tuple[str | None, int]
+"""A path and a size. A null has no path."""
 
 
 @step
@@ -52,7 +56,7 @@ class LoadFiles(Step):
     _wire_name = "LoadFiles"
 
     path_column: str
-    """The column of paths, which start from `root` or are below it."""
+    """The column of paths, or of lists of them, below `root`. A null gives a null."""
     root: Location
     """The folder or URL. A path or link that leads out of it makes a bad row."""
     column: str = "content"
@@ -76,7 +80,9 @@ class LoadFiles(Step):
         return replace(super().fingerprint(), data=[SideData(self.root, listing.hexdigest())])
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
-        path = text_field(inputs[0], self.path_column, "path_column")
+        path = require_field(inputs[0], self.path_column, "path_column")
+        if item_type(kind := path.field(inputs[0]).type) != pa.string():
+            text_field(inputs[0], self.path_column, "path_column")
         if not (storage.is_on_web(self.root) or storage.exists(self.root)):
             raise ConfigError("no such folder.", key="root")
         options = self.root, self.column, self.max_file_bytes, self.max_bad_rows
@@ -87,9 +93,13 @@ class LoadFiles(Step):
             return builder.map(load, context.schema)
 
         return BoundStep(
-            schema=with_fields(inputs[0], [pa.field(self.column, pa.binary())]),
+            schema=with_fields(
+                inputs[0], [pa.field(self.column, with_item_type(kind, pa.binary()))]
+            ),
             reads=[reading([path.column])],
             columns={self.column: Column.of([path.column], definition="content")},
+            # Nulls were once bad rows.
+            revision=2 if self.max_bad_rows else 1,
             resources=StepResources(is_costly=True),
             drop_reason="it is a bad row",
             build=build,
@@ -108,32 +118,38 @@ class _Load:
 
     def __call__(self, stream: Stream, context: TaskContext) -> Stream:
         for rows in in_slices(stream, _FILES_AT_ONCE):
-            given = self.path.values(rows.data).to_pylist()
+            column, is_good = self.path.values(rows.data), np.ones(rows.size, bool)
+            given, owners = items(column).to_pylist(), for_each_item(np.arange(rows.size), column)
             found = storage.in_parallel(self._found, given, self.root)
             with RejectingContext(
                 context.task, context.label, self.budget, int(rows.ids[0])
             ) as own:
-                for id, name, one in zip(rows.ids, given, found, strict=True):
-                    if isinstance(one, str):
-                        reason = f"{name!r} {one}, or raise max_bad_rows."
-                        own.reject(self.names.error(reason, id, context, str(self.path)))
-            good = rows.keep(np.array([not isinstance(one, str) for one in found]))
-            yield from self._loaded(good, [one for one in found if not isinstance(one, str)])
+                for row, name, one in zip(owners, given, found, strict=True):
+                    if isinstance(one, str) and is_good[row]:
+                        reason, is_good[row] = f"{name!r} {one}, or raise max_bad_rows.", False
+                        own.reject(self.names.error(reason, rows.ids[row], context, str(self.path)))
+            files: list[list[_File]] = [[] for _ in is_good]
+            for row, one in zip(owners, found, strict=True):
+                files[row] += [] if isinstance(one, str) else [one]
+            yield from self._loaded(rows.keep(is_good), list(itertools.compress(files, is_good)))
             context.task.staging_area.heartbeat()
 
-    def _loaded(self, rows: Batch, files: Sequence[tuple[str, int]]) -> Stream:
+    def _loaded(self, rows: Batch, files: Sequence[Sequence[_File]]) -> Stream:
         start = 0
-        for group in groups(files, operator.itemgetter(1), resources.sizes().batch):
-            contents = storage.in_parallel(
-                storage.read_bytes, [path for path, _ in group], self.root
-            )
-            column = {self.column: pa.array(contents, pa.binary())}
-            yield with_columns(rows.slice(start, len(group)), self.schema, column)
+        for group in groups(
+            files, lambda own: sum(size for _, size in own), resources.sizes().batch
+        ):
+            paths, own = [path for row in group for path, _ in row], rows.slice(start, len(group))
+            contents = pa.array(storage.in_parallel(_content, paths, self.root), pa.binary())
+            column = map_items(self.path.values(own.data), lambda _, made=contents: made)  # type: ignore[misc]
+            yield with_columns(own, self.schema, {self.column: column})
             start += len(group)
 
-    def _found(self, name: str | None) -> tuple[str, int] | str:
+    def _found(self, name: str | None) -> _File | str:
         """The file's path and size, or else what is wrong."""
-        if not name or not name.strip() or "\0" in name:
+        if name is None:
+            return None, 0
+        if not name.strip() or "\0" in name:
             return "is no path. Filter such rows out"
         path = self._below_root(name.strip().replace("\\", "/").removeprefix("file://"))
         if path is None:
@@ -153,3 +169,7 @@ class _Load:
         if "://" in name or "::" in name or not is_inside(name := posixpath.normpath(name)):
             return None
         return f"{self.root}/{quote(name) if storage.is_on_web(self.root) else name}"
+
+
+def _content(path: str | None) -> bytes | None:
+    return None if path is None else storage.read_bytes(path)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import io
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
+
+from recordmill.transforms.media.decoding import UnfitFileError, Warn
 
 # Pillow would hand some other formats, such as EPS, to an outside program.
 _FORMATS = ("JPEG", "PNG", "GIF", "BMP", "WEBP", "TIFF", "PPM", "AVIF", "JPEG2000")
@@ -17,16 +18,12 @@ _HOLDS = {"jpeg": ("L", "RGB", "CMYK"), "png": ("1", "P", "L", "LA", "RGB", "RGB
 _GREYS = ("1", "L", "LA", "I", "I;16", "F")
 _DEEP = ("I", "I;16", "F")
 
-Warn = Callable[[str], None]
-
-
-class UnfitPictureError(Exception):
-    """A sound picture that the options cannot be applied to."""
-
 
 @dataclass(frozen=True)
 class Preparation:
     resize: tuple[int, int] | int | None
+    max_side: int | None
+    crop: tuple[int, int] | int | None
     rgb: bool
     encode_as: str | None
     quality: int
@@ -46,22 +43,26 @@ class Preparation:
         format = (stored.format or "").lower().replace("mpo", "jpeg")
         picture = ImageOps.exif_transpose(stored) if is_turned else stored
         size = self._size(picture)
+        box = self._box(*size)
+        is_reshaped = size != picture.size or box != (0, 0, *size)
         to_rgb = self.rgb and (stored.mode != "RGB" or stored.has_transparency_data or is_cut)
-        if is_turned or to_rgb or size != picture.size or self.encode_as not in (None, format):
+        if is_turned or to_rgb or is_reshaped or self.encode_as not in (None, format):
             is_animated = format != "jpeg" and getattr(stored, "is_animated", False)
             if (is_cut or is_animated) and not (self.rgb or self.encode_as == "jpeg"):
                 lost = "8 of its 16 bits of colour" if is_cut else "all frames but the first"
-                raise UnfitPictureError(
+                raise UnfitFileError(
                     f"changing the picture would lose {lost}. Set `rgb: true` to accept that"
                 )
             if is_animated:
                 warn("{count} picture(s) kept only their first frame when they were changed.")
             picture, format = self._in_mode(_native(picture, format), format)
-            picture = self._resized(picture, size)
+            picture = self._resized(picture, size).crop(box)
             content = self._saved(picture, format, stored)
         return content, format, picture.height, picture.width, _channels(picture)
 
     def _size(self, picture: Image.Image) -> tuple[int, int]:
+        if self.max_side and (factor := self.max_side / max(picture.size)) < 1:
+            return max(1, round(picture.width * factor)), max(1, round(picture.height * factor))
         if self.resize is None:
             return picture.size
         if not isinstance(self.resize, int):
@@ -71,6 +72,15 @@ class Preparation:
         if width * height > self.max_pixels:
             raise ValueError(f"resized, its {width} x {height} pixels would exceed max_pixels")
         return width, height
+
+    def _box(self, width: int, height: int) -> tuple[int, int, int, int]:
+        crop = self.crop or (height, width)
+        high, wide = (crop, crop) if isinstance(crop, int) else crop
+        if high > height or wide > width:
+            reason = f"the picture's {height} x {width} pixels do not fill `crop`. Give `resize`"
+            raise UnfitFileError(reason)
+        left, top = round((width - wide) / 2), round((height - high) / 2)
+        return left, top, left + wide, top + high
 
     def _in_mode(self, picture: Image.Image, format: str) -> tuple[Image.Image, str]:
         format = self.encode_as or ("jpeg" if format == "jpeg" else "png")
@@ -141,12 +151,12 @@ def _eight_bits(picture: Image.Image) -> Image.Image:
         levels = np.rint(values * 255)
     else:
         kind = "floats outside 0 to 1" if picture.mode == "F" else "signed or 32-bit integers"
-        raise UnfitPictureError(
+        raise UnfitFileError(
             f"the picture holds {kind}, which have no fixed white to scale to 8 bits. "
             "Leave out `rgb` and `encode_as` to keep its values"
         )
     if values.any() and not levels.any():
-        raise UnfitPictureError(
+        raise UnfitFileError(
             "the picture's values are so low that it would be black in 8 bits. "
             "Leave out `rgb` and `encode_as` to keep them"
         )

@@ -81,6 +81,21 @@ def call_function(
     return concat(table.to_batches() or [no_rows(table.schema)])
 
 
+def conformed(
+    batch: pa.RecordBatch, schema: pa.Schema, name: object, option: str
+) -> pa.RecordBatch:
+    """What the function called `name` returned, with the types that `option` promises."""
+    try:
+        if sorted(batch.schema.names) != sorted(schema.names):
+            raise pa.ArrowInvalid("the columns differ")
+        return cast_batch(batch.select(schema.names), schema)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as failure:
+        raise DataError(
+            f"{name} returned {describe_schema(batch.schema)}, but its schema is "
+            f"{describe_schema(schema)} ({failure}). Give `{option}`, or mend the function."
+        ) from failure
+
+
 def apply_function(
     function: UserFunction,
     arguments: Mapping[str, Any],
@@ -88,37 +103,33 @@ def apply_function(
     rows: Batch,
     context: StepContext,
 ) -> Batch:
-    batch = call_function(function.loaded, arguments, rows.data)
-    try:
-        if sorted(batch.schema.names) != sorted(schema.names):
-            raise pa.ArrowInvalid("the columns differ")
-        batch = cast_batch(batch.select(schema.names), schema)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as failure:
-        raise DataError(
-            f"step '{context.label}': {function.reference} returned "
-            f"{describe_schema(batch.schema)}, "
-            f"but its schema is {describe_schema(schema)} ({failure}). Give `schema`, or mend the "
-            "function."
-        ) from failure
-    change = batch.num_rows - rows.size
-    if not change:
-        return Batch(batch, rows.ids)
-    context.count(ADDED if change > 0 else FILTERED, abs(change))
-    # Which rows were kept cannot be told, so the new ones descend from the batch's first.
-    first = int(scramble(rows.ids[:1], 1)[0])
-    return Batch(batch, numbered(first, batch.num_rows))
+    batch = call_function(function.loaded, arguments, visible_data(rows))
+    name = f"step '{context.label}': {function.reference}"
+    return with_ids_of(rows, conformed(batch, schema, name, "schema"), context)
+
+
+def visible_data(rows: Batch) -> pa.RecordBatch:
+    return rows.data.remove_column(0) if has_source_ids(rows.data.schema) else rows.data
+
+
+def with_ids_of(rows: Batch, made: pa.RecordBatch, context: StepContext) -> Batch:
+    """What a function `made` of the rows."""
+    ids = rows.ids
+    if change := made.num_rows - rows.size:
+        context.count(ADDED if change > 0 else FILTERED, abs(change))
+        # Which rows were kept cannot be told, so the new ones descend from the batch's first.
+        ids = numbered(int(scramble(rows.ids[:1], 1)[0]), made.num_rows)
+    if has_source_ids(rows.data.schema):
+        made = made.add_column(0, SOURCE_ID, pa.array(ids if change else source_ids(rows)))
+    return Batch(made, ids)
+
+
+def beside_source_ids(builder: PlanBuilder, schema: pa.Schema) -> pa.Schema:
+    return schema.insert(0, SOURCE_ID) if has_source_ids(builder.schema) else schema
 
 
 def map_function(builder: PlanBuilder, apply: RowFunction, schema: pa.Schema) -> PlanBuilder:
-    if has_source_ids(builder.schema):
-        apply, schema = functools.partial(_beside_source_ids, apply), schema.insert(0, SOURCE_ID)
-    return builder.map_batches(apply, schema, fixed_batches=True)
-
-
-def _beside_source_ids(apply: RowFunction, rows: Batch, context: TaskContext) -> Batch:
-    result = apply(Batch(rows.data.remove_column(0), rows.ids), context)
-    ids = source_ids(rows) if result.size == rows.size else result.ids
-    return Batch(result.data.add_column(0, SOURCE_ID, pa.array(ids)), result.ids)
+    return builder.map_batches(apply, beside_source_ids(builder, schema), fixed_batches=True)
 
 
 def map_groups(

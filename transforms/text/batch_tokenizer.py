@@ -124,6 +124,10 @@ class BatchTokenizer:
         ]
         return Tokens(lists, int(np.not_equal(kept, whole).any(axis=0).sum()))
 
+    def counts(self, texts: pa.Array) -> _Numbers:
+        """How many tokens each text has, without those that a template adds."""
+        return self._column(texts, False).lengths
+
     def _column(self, texts: pa.Array, specials_as_text: bool) -> _Column:
         usual = self._variant(specials_as_text, False)
         if not self._spares_ascii:

@@ -111,7 +111,7 @@ def _bands(
 
 
 def _likeness(
-    path: FieldPath, ngram: int, bands: int, size: int, rows: Batch
+    path: DocumentField, ngram: int, bands: int, size: int, rows: Batch
 ) -> tuple[Any, Hashes]:
     numbers, (keys, checks) = grams_of(path.values(rows.data), ngram).bands(bands, size)
     return np.repeat(numbers, bands), keys ^ checks

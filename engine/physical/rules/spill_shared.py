@@ -1,17 +1,19 @@
 """Rows that several operators read are computed once and spilled.
 
-That saves parsing them again, and it is why no two branches can disagree about a row.
+That saves parsing them again, and it is why no two branches can disagree about a row. A model's
+result is spilled even for one reader, which may read it twice.
 """
 
 from __future__ import annotations
 
-from recordmill.engine.physical.operators import Part, Spill
+from recordmill.engine.physical.operators import Map, Part, Spill
 from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, readers_in, rewrite
-from recordmill.engine.physical.rules.demands import needing_files
+from recordmill.engine.physical.rules.demands import needing_files, read_in_part
 
 
 def spill_shared(plan: PhysicalPlan) -> PhysicalPlan:
     readers, with_files = readers_in(plan.roots), needing_files(plan.roots)
+    on_demand = read_in_part(plan.roots)
 
     def change(old: PhysicalNode, new: PhysicalNode) -> PhysicalNode:
         operators = [reader.operator for reader in readers[old]]
@@ -21,7 +23,9 @@ def spill_shared(plan: PhysicalPlan) -> PhysicalPlan:
             return (
                 new.then("spilled", Spill(old in with_files, operators[0].count)) if shared else new
             )
-        if len(operators) > 1 and not new.properties.materialized:
+        may_not_repeat = isinstance(old.operator, Map) and old.operator.uses_replicas
+        is_kept = len(operators) > 1 or (may_not_repeat and old not in on_demand)
+        if is_kept and not new.properties.materialized:
             return new.then("spilled", Spill(old in with_files))
         return new
 

@@ -1,0 +1,1 @@
+"""Steps that run a model, and the one way in which they do."""
