@@ -108,7 +108,13 @@ soak: dev
 	$(INSTALL) --no-deps --target .venv/streaming --requirement requirements/streaming.txt
 	touch $@
 
-bench: dev .venv-peers/installed .venv/streaming/installed
+# Daft needs an older pyarrow.
+.venv/daft/installed: requirements/daft.txt | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/daft
+	$(BIN)/uv pip install --quiet --python .venv/daft --requirement requirements/daft.txt
+	touch $@
+
+bench: dev .venv-peers/installed .venv/streaming/installed .venv/daft/installed
 	$(BIN)/python -m benchmarks.run $(CASES)
 
 docs: .venv/installed .venv/testing
@@ -133,4 +139,6 @@ lock: $(BIN)/uv
 		--excludes .venv/apart.txt | grep -vxFf requirements/lock.txt > requirements/judges.txt
 	printf 'mosaicml-streaming\ntorchvision==0.28.*\n' | $(BIN)/uv pip compile --quiet --no-header --no-annotate - \
 		--excludes .venv/apart.txt --output-file requirements/streaming.txt
+	(echo daft; grep -E '^(onnxruntime|tokenizers)==' requirements/lock.txt) | $(BIN)/uv pip compile \
+		--quiet --no-header --no-annotate - --output-file requirements/daft.txt
 	echo tfx-bsl | $(BIN)/uv pip compile --quiet --no-header --no-annotate - --output-file requirements/peers.txt

@@ -33,6 +33,8 @@ nav:
       - guides/chat-sft.md
       - guides/preferences.md
       - guides/image-captions.md
+      - guides/retrieval.md
+      - guides/speech.md
       - guides/more-jobs.md
   - Concepts:
       - config.md
@@ -44,6 +46,7 @@ nav:
       - features.md
       - text.md
       - chats.md
+      - models.md
       - pictures.md
       - datasets.md
       - reruns.md

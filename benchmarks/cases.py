@@ -9,6 +9,7 @@ from benchmarks import (
     data,
     engines,
     formats,
+    models,
     planning,
     relational,
     serving,
@@ -356,4 +357,5 @@ CASES = [
     *text.CASES,
     *streams.CASES,
     *working_loop.CASES,
+    *models.CASES,
 ]

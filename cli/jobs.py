@@ -42,7 +42,7 @@ class Job:
     def params(self) -> list[Param]:
         return [Param(*parts) for parts in _PARAM.findall(_PARAMS.split(self.text)[1])]
 
-    def with_defaults(self, values: Mapping[str, str | int]) -> Job:
+    def with_defaults(self, values: Mapping[str, str | float]) -> Job:
         """A default that is replaced stays in the comment, so that it can be put back."""
         lines = {}
         for name, default, meaning in self.params:

@@ -1,10 +1,10 @@
-# Documents to overlapping pieces with embeddings, less those that say the same.
+# Documents to embedded pieces, less those that say the same.
 # Needs the extra `models`.
 params:
   input: null         # JSONL files of documents.
   output: null        # The folder to write.
   text: text          # The field that holds a document's text.
-  model: sentence-transformers/all-MiniLM-L6-v2  # A Hugging Face model with an ONNX file, or a folder.
+  model: Xenova/all-MiniLM-L6-v2  # A Hugging Face model with an ONNX file, or a folder.
   length: 256         # The most tokens in a piece. Keep it within what the model reads.
   overlap: 32         # How many tokens two neighbouring pieces share.
   similarity: 0.95    # Of pieces whose cosine is at least this, the first stays.

@@ -1,4 +1,4 @@
-# Clips and transcripts of one name to shuffled WebDataset shards of 16 kHz mono.
+# Clips and transcripts of one name to 16 kHz mono in WebDataset.
 # Needs the extra `audio`.
 params:
   input: null         # A folder of pairs such as 001.wav and 001.txt.

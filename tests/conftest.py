@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.support import models
+from tests.support import models, own_models
 from tests.support.cluster import dask_cluster, moto_server, seaweedfs_server
 from tests.support.tiny_sizes import resized
 from tests.support.workbench import Workbench
@@ -76,6 +76,7 @@ def resize():
 def generated_models(job):
     """In this test, the names in tests/support/models.py mean generated tokenizers."""
     models.generate()
+    own_models.generate()
 
 
 @pytest.fixture(params=["generated", pytest.param("real", marks=pytest.mark.judged)])

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from recordmill.cli.samples import clicks, pictures, ratings, text, trips
+from recordmill.cli.samples import clicks, clips, pictures, ratings, text, trips
+from recordmill.cli.samples.embedding_model import toy_model
 from recordmill.cli.samples.files import Files, below
 from recordmill.cli.samples.tokenizer import toy_tokenizer
 
@@ -15,22 +16,22 @@ FOLDER = "sample"
 
 class Sample(NamedTuple):
     files: Files
-    params: dict[str, str | int]
+    params: dict[str, str | float]
 
 
-def _sample(files: Files, paths: dict[str, str], **others: str | int) -> Sample:
+def _sample(files: Files, paths: dict[str, str], **others: str | float) -> Sample:
     if "tokenizer" in paths:
         files = files | below(paths["tokenizer"], toy_tokenizer())
     placed = {name: f"{FOLDER}/{path}" for name, path in paths.items()}
     return Sample(below(FOLDER, files), {**placed, **others})
 
 
-def _file(files: Files, **others: str | int) -> Sample:
+def _file(files: Files, **others: str | float) -> Sample:
     (name,) = files
     return _sample(files, {"input": name}, **others)
 
 
-def _folder(name: str, files: Files, **others: str | int) -> Sample:
+def _folder(name: str, files: Files, **others: str | float) -> Sample:
     return _sample(below(name, files), {"input": name}, **others)
 
 
@@ -59,5 +60,13 @@ SAMPLES: dict[str, Callable[[], Sample]] = {
     "pretrain": lambda: _sample(text.pages(Random(0)), _SOURCES),
     "pretrain_packed": lambda: _sample(text.pages(Random(0)), _SOURCES),
     "reshard": lambda: _file(trips.tfrecord_file(), shards=3),
+    "retrieval": lambda: _sample(
+        text.articles(Random(0)) | below("model", toy_model(Random(0))),
+        {"input": "articles.jsonl", "model": "model"},
+        length=64,
+        overlap=8,
+        similarity=0.99,
+    ),
+    "speech": lambda: _folder("clips", clips.transcribed()),
     "tfrecord_to_csv": lambda: _file(trips.tfrecord_file()),
 }

@@ -32,6 +32,13 @@ def _page(draw: random.Random) -> str:
     )
 
 
+def articles(draw: random.Random) -> Files:
+    """The last 5 of 45 are earlier ones with one word changed."""
+    texts = [_page(draw) for _ in range(40)]
+    texts += [text.replace(" that ", " the ", 1) for text in texts[:5]]
+    return {"articles.jsonl": as_jsonl({"id": n, "text": text} for n, text in enumerate(texts))}
+
+
 def pages(draw: random.Random) -> Files:
     """The web source ends with 3 poor pages, 5 copies, 10 near copies and 4 with a test item."""
     web, other = ([_page(draw) for _ in range(count)] for count in (300, 200))

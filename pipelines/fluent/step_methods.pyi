@@ -59,8 +59,7 @@ class StepMethods:
         """Decodes each clip whole, and adds its true `seconds`, `sample_rate` and `channels`.
 
         Args:
-            column: The column of encoded clips, or of lists of them. One that needs no change keeps
-                its bytes.
+            column: Encoded clips, or lists of them. One that needs no change keeps its bytes.
             sample_rate: Resample to this many samples a second.
             mono: Keep only the mean of the channels.
             encode_as: The format of the result. By default a changed WAV stays one, and others
@@ -693,8 +692,7 @@ class StepMethods:
         """Turns each picture upright, and adds its true `format`, `height`, `width` and `channels`.
 
         Args:
-            column: The column of encoded pictures, or of lists of them. One that needs no change
-                keeps its bytes.
+            column: Encoded pictures, or lists of them. One that needs no change keeps its bytes.
             resize: `[height, width]`, or one number for the shorter side, keeping the shape.
             max_side: Instead: shrink a picture whose longer side is more than this. None is
                 enlarged.

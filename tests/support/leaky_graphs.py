@@ -8,6 +8,7 @@ Each kind of column serves one promise, so that an experiment knows what to expe
 """
 
 import io
+import math
 import random
 from pathlib import Path
 
@@ -15,7 +16,9 @@ import PIL.Image
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from recordmill.cli.samples.clips import tone
 from tests.support.models import BERT, SMOL
+from tests.support.own_models import CLASSIFIER, EMBEDDER
 
 DAYS, ROWS_PER_DAY, LABEL_WINDOW = 3, 40, 9
 ROWS = DAYS * ROWS_PER_DAY
@@ -45,6 +48,8 @@ def events(rng):
             "content": picture.getvalue(),
             "lines": "This is a line of a page, and so on.\n" * 6,
             "file": "one",
+            "clip": tone(440, 0.002, 8000, 1),
+            "vector": [math.sin(row % 100), math.cos(row % 100)],
         }
         for row in range(ROWS)
     ]
@@ -82,6 +87,12 @@ SPLITS = [
 BYSTANDERS = [
     {"type": "assign_shards", "num_shards": 2},
     {"type": "auto_shard", "num_workers": 1, "index": 0, "policy": "data"},
+    {"type": "audio", "column": "clip"},
+    {"type": "chunk", "text": "lines", "tokenizer": BERT, "length": 128},
+    {"type": "classify", "model": CLASSIFIER, "label": 0, "concurrency": 1},
+    {"type": "deduplicate_semantic", "column": "vector", "similarity": 1},
+    {"type": "embed", "model": EMBEDDER, "dimensions": 2, "concurrency": 1},
+    {"type": "top", "by": "item", "fraction": 0.9},
     {"type": "check", "min_rows": 0},
     {"type": "decontaminate", "against": "items", "ngram": 4, "min_words": 4},
     {"type": "deduplicate", "key": ["user", "item"]},

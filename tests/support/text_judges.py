@@ -152,6 +152,48 @@ def megatron_documents(prefixes):
     ]
 
 
+def sentence_embeddings(model, texts):
+    from sentence_transformers import SentenceTransformer
+
+    return SentenceTransformer(model, device="cpu").encode(texts)
+
+
+def exported_scores(model, folder, texts, pairs):
+    """Each text's scores by label. The model is saved in the folder, with an ONNX file."""
+    import torch
+    from transformers import pipeline
+
+    classify = pipeline("text-classification", model, device="cpu")
+    given = (
+        [{"text": a, "text_pair": b} for a, b in zip(texts, pairs, strict=True)] if pairs else texts
+    )
+    scores = classify(given, top_k=None, truncation=True)
+    classify.tokenizer.save_pretrained(folder)
+    classify.model.config.save_pretrained(folder)
+    example = dict(classify.tokenizer(["a b c", "a"], padding=True, return_tensors="pt"))
+    names = [n for n in ("input_ids", "attention_mask", "token_type_ids") if n in example]
+    names = names if pairs else names[:2]
+
+    class Logits(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.model = classify.model
+
+        def forward(self, *inputs):
+            return self.model(**dict(zip(names, inputs, strict=True))).logits
+
+    torch.onnx.export(
+        Logits().eval(),
+        tuple(example[name] for name in names),
+        f"{folder}/model.onnx",
+        input_names=names,
+        output_names=["logits"],
+        dynamic_axes={name: {0: "rows", 1: "tokens"} for name in names},
+        dynamo=False,
+    )
+    return [{one["label"]: one["score"] for one in own} for own in scores]
+
+
 if __name__ == "__main__":
     name, arguments = pickle.load(sys.stdin.buffer)
     with os.fdopen(os.dup(1), "wb") as answer:

@@ -18,6 +18,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recordmill
+from recordmill.cli.samples.clips import tone
 from recordmill.engine.compute.batch import anonymous
 from recordmill.engine.logical.bound_step import ColumnRef
 from recordmill.pipelines.config.loading import load_config
@@ -25,6 +26,7 @@ from recordmill.pipelines.job_plan import plan_job
 from recordmill.schema import describe_schema
 from recordmill.transforms.registry import STEPS
 from tests.support.models import BERT, SMOL
+from tests.support.own_models import CLASSIFIER, EMBEDDER
 from tests.support.workbench import manifest, shard_tables
 
 ROWS = 24
@@ -55,6 +57,8 @@ VALUES = {
     "input_ids": lambda rng: rng.choices(range(1, 50), k=rng.randrange(5)),
     "meta": lambda rng: {"a": rng.randrange(9), "b": rng.choice(WORDS)},
     "content": _picture,
+    "clip": lambda rng: tone(rng.randrange(100, 900), rng.randint(1, 9) / 1000, 8000, 1),
+    "embedding": lambda rng: [rng.random(), rng.random() - 0.5, rng.random() - 0.5],
     "file": lambda rng: rng.choice(WORDS),
     "messages": lambda rng: [{"role": r, "content": _text(rng)} for r in ("user", "assistant")],
 }
@@ -83,6 +87,14 @@ PREFERENCE = {"tokenizer": SMOL, "prompt": "lines", "chosen": "text", "rejected"
 CASES = [
     case("assign_shards", num_shards=2, shuffle=True),
     case("assign_shards", num_shards=2, by="key", key="k"),
+    case("audio", "clip", column="clip", sample_rate=4000),
+    case("chunk", "lines", text="lines", tokenizer=BERT, length=30, overlap=4),
+    case("classify", "text", model=CLASSIFIER, label="fair"),
+    case("deduplicate_semantic", "embedding"),
+    case("embed", "text", model=EMBEDDER),
+    case("python", function="tests.support.own_models:Doubler", adds={"twice": "int64"}),
+    case("top", by="x", fraction=0.5),
+    case("top", by="x", count=2, key="k"),
     case("auto_shard", num_workers=2, index=1, policy="data"),
     fitted("bucketize", "x", num_buckets=3),
     with_columns(case("bucketize", edges=[30, 60]), "x"),

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import json
-import re
 from typing import Any
 
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute
+from recordmill.transforms.text.hub import HUB_NAME, HubError, hub_file
 
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
 _USUAL_GRAPHS = ("model.onnx", "onnx/model.onnx")
 
 
@@ -21,24 +20,17 @@ class ModelFiles:
         self.folder = absolute(name) if storage.exists(absolute(name)) else None
         if self._graph:
             self.folder = storage.parent_of(self._graph).removesuffix("/onnx")
-        if not self.folder and (name.endswith(".onnx") or not _HUB_NAME.fullmatch(name)):
+        if not self.folder and (name.endswith(".onnx") or not HUB_NAME.fullmatch(name)):
             raise ConfigError("no such file or folder.", key="model")
 
     def path(self, file: str) -> str | None:
         if self.folder:
             return path if storage.is_file(path := f"{self.folder}/{file}") else None
-        import huggingface_hub
-
         try:
-            return str(huggingface_hub.hf_hub_download(self.name, file, revision=self._revision))
-        except Exception as failure:
-            if (kind := type(failure).__name__) in (
-                "EntryNotFoundError",
-                "RemoteEntryNotFoundError",
-            ):
-                return None
+            return hub_file(self.name, file, self._revision)
+        except HubError as failure:
             reason = (
-                f"{self.name} is no local folder, and the Hub did not give its {file} ({kind})."
+                f"{self.name} is no local folder, and the Hub did not give its {file} ({failure})."
             )
             raise ConfigError(reason, key="model") from failure
 
@@ -66,4 +58,4 @@ class ModelFiles:
         """The model on the Hub of which this one says that it is an export."""
         name = str(self.settings("config.json").get("_name_or_path", ""))
         is_other = not self.folder and name != self.name and "/" in name
-        return ModelFiles(name) if is_other and _HUB_NAME.fullmatch(name) else None
+        return ModelFiles(name) if is_other and HUB_NAME.fullmatch(name) else None

@@ -71,7 +71,9 @@ class Encoder:
 
     def __init__(self, parsed: Any, specials_as_text: bool = False) -> None:
         self._library = library = runnable(parsed)
-        self.added_tokens: dict[int, Any] = library.get_added_tokens_decoder()
+        self.added_tokens: dict[int, Any] = (
+            library.added_tokens if _COMPILES else library.get_added_tokens_decoder()
+        )
         self.size: int = max(library.get_vocab_size(), max(self.added_tokens, default=0) + 1)
         self.token_to_id, self.id_to_token = library.token_to_id, library.id_to_token
         self.encode: Callable[[Sequence[str]], list[Any]]

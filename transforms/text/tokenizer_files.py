@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import re
 from typing import TYPE_CHECKING, Any
 
 from recordmill import machine
@@ -14,6 +13,7 @@ from recordmill.engine.runtime.partition import BroadcastFile
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 from recordmill.options import absolute
+from recordmill.transforms.text.hub import HUB_NAME, HubError, hub_file
 
 if TYPE_CHECKING:
     from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
@@ -28,22 +28,22 @@ class TokenizerFiles:
         self._found: dict[str, str | None] = {}
         places = f"{absolute(name)}/{_MAIN}", absolute(name)
         self._local = next(filter(storage.is_file, places), None)
-        is_model = re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", name)
+        is_model = HUB_NAME.fullmatch(name)
         if not self._local and (name.endswith((".json", ".txt")) or not is_model):
             raise ConfigError("no such tokenizer.json file.", key="tokenizer")
-        self.path = self._local or self._download(_MAIN)
+        self.path = self._local or self._download()
         self.unreachable = False
         """Whether the Hub gave neither its settings nor word that there are none."""
 
-    def _download(self, name: str) -> str:
-        import huggingface_hub
-
+    def _download(self) -> str:
         try:
-            return str(huggingface_hub.hf_hub_download(self._name, name, revision=self._revision))
-        except Exception as failure:
-            kind = type(failure).__name__
-            reason = f"this is no local file, and the Hub did not give it ({kind})."
-            raise ConfigError(reason, key="tokenizer") from failure
+            if path := hub_file(self._name, _MAIN, self._revision):
+                return path
+            cause = f"it has no {_MAIN}"
+        except HubError as failure:
+            cause = str(failure)
+        reason = f"this is no local file, and the Hub did not give it ({cause})."
+        raise ConfigError(reason, key="tokenizer")
 
     def _beside(self, name: str) -> str | None:
         if self._local:
@@ -51,13 +51,9 @@ class TokenizerFiles:
             # A file with another name may lie among those of another model.
             return path if storage.name_of(self._local) == _MAIN and storage.is_file(path) else None
         try:
-            return self._download(name)
-        except ConfigError as error:
-            is_absent = type(error.__cause__).__name__ in (
-                "EntryNotFoundError",
-                "RemoteEntryNotFoundError",
-            )
-            self.unreachable |= name == _SETTINGS and not is_absent
+            return hub_file(self._name, name, self._revision)
+        except HubError:
+            self.unreachable |= name == _SETTINGS
             return None
 
     def text(self, name: str) -> str | None:

@@ -1,6 +1,7 @@
 import io
 import json
 
+import numpy as np
 import PIL.Image
 import pytest
 
@@ -69,3 +70,23 @@ def test_undecodable_pictures_are_rejects_under_the_budget(job):
         3,
         1,
     )
+
+
+def test_max_side_never_enlarges_and_crop_keeps_the_middle(job):
+    def encoded(pixels):
+        PIL.Image.fromarray(pixels).save(file := io.BytesIO(), "png")
+        return file.getvalue()
+
+    pixels = np.arange(200, dtype=np.uint8).reshape(10, 20)
+    wide, small = encoded(pixels), encoded(pixels[:4, :3])
+    reader = job.parquet(content=[[wide, None, small], None])
+    table = job.table(reader, {"type": "image", "max_side": 8})
+    assert table["height"].to_pylist() == [[4, None, 4], None]
+    assert (
+        table["width"].to_pylist() == [[8, None, 3], None]
+        and table["content"][0][2].as_py() == small
+    )
+    with pytest.raises(DataError, match="4 x 3 pixels do not fill `crop`"):
+        job.through(reader, {"type": "image", "crop": 4})
+    (row,) = job.table(job.parquet(content=[wide]), {"type": "image", "crop": [4, 6]}).to_pylist()
+    assert np.array_equal(PIL.Image.open(io.BytesIO(row["content"])), pixels[3:7, 7:13])
