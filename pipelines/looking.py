@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from recordmill import resources
 from recordmill.batches import no_rows
 from recordmill.engine.in_process import InProcessJob
 from recordmill.engine.logical.pipeline import Pipeline
@@ -24,7 +25,6 @@ from recordmill.pipelines.staging import scratch_folder
 from recordmill.source_protocols import HoldsSnapshot
 
 _Result = TypeVar("_Result")
-_QUICK_BYTES = 64 << 20
 
 
 def with_job(
@@ -91,7 +91,7 @@ def is_quick(pipeline: Pipeline) -> bool:
     with releasing(pipeline):
         plan = _read_on_demand(physical_plan(Planner().logical_plan(pipeline)))
     size = sum(node.size for node in walk(plan.roots) if isinstance(node.operator, Scan))
-    return size <= _QUICK_BYTES or not _waiting_for_all(plan)
+    return size <= resources.sizes().shown_input or not _waiting_for_all(plan)
 
 
 def _waiting_for_all(plan: PhysicalPlan) -> list[PhysicalNode]:
