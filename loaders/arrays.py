@@ -6,12 +6,14 @@ import contextvars
 import functools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
 from recordmill.casts import cast
+from recordmill.errors import ConfigError
+from recordmill.options import require_at_least
 from recordmill.schema import is_json
 
 _Item = TypeVar("_Item")
@@ -54,10 +56,24 @@ class Ragged:
             return to_numpy(self.arrow.values[start:stop])
         return np.frombuffer(self.arrow.buffers()[2] or b"", np.uint8)[start:stop]
 
-    def padded(self, fill: Any = 0) -> Any:
-        """Rows of numbers as a masked matrix, as wide as the longest. Padding is masked."""
-        lengths, values = np.diff(self.offsets), self.values
-        used = np.arange(lengths.max(initial=0)) < lengths[:, None]
+    def padded(
+        self, fill: Any = 0, length: int | None = None, side: Literal["left", "right"] = "right"
+    ) -> Any:
+        """Rows of numbers as a masked matrix, as wide as `length` or else the longest row.
+
+        Padding is masked, and goes on the `side`. A row that is too long is cut on that side.
+        """
+        if side not in ("left", "right"):
+            raise ConfigError("should be 'left' or 'right'.", key="side")
+        offsets, values = self.offsets, self.values
+        lengths = np.diff(offsets)
+        width = int(lengths.max(initial=0)) if length is None else length
+        require_at_least(0, length=width)
+        places = np.arange(width)
+        used = (places if side == "right" else places[::-1]) < lengths[:, None]
+        if width < lengths.max(initial=0):
+            firsts = offsets[:-1] if side == "right" else offsets[1:] - width
+            values = values[(firsts[:, None] + places)[used]]
         matrix = np.ma.MaskedArray(np.full(used.shape, fill, values.dtype), ~used, fill_value=fill)
         matrix[used] = values
         return matrix

@@ -120,6 +120,11 @@ Locations = Annotated[list[Pattern], pydantic.Field(min_length=1), ONE_OR_MORE]
 Names = Annotated[list[str], pydantic.Field(min_length=1), ONE_OR_MORE]
 
 
+def column_named(option: bool | str | None, usual: str) -> str | None:
+    """For an option that names a new column, or is just true."""
+    return usual if option is True else option or None
+
+
 def require_at_least(least: int, **arguments: int) -> None:
     """For the classes that take plain arguments, as those that they stand in for did."""
     for key, value in arguments.items():

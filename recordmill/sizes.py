@@ -102,6 +102,8 @@ class Sizes:
     band_block: int = 16 * _MIB
     largest_group: int = 256 * _MIB
     largest_window: int = 64 * _MIB
+    remembered_ids: int = 1 << 22
+    """Up to so many rows from one task of a `sql` step, a row's id depends on its values alone."""
     most_candidates: int = 10_000_000
     sketch_points: int = 1 << 16
     """Quantiles are exact up to this many distinct values in a column, and near it beyond."""

@@ -7,6 +7,7 @@ from recordmill.pipelines.beam.ptransforms.read import Read as Read
 from recordmill.pipelines.beam.ptransforms.write import Write as Write
 from recordmill.transforms.chat.tokenize_chat import TokenizeChat as TokenizeChat
 from recordmill.transforms.fitted.bucketize import Bucketize as Bucketize
+from recordmill.transforms.fitted.impute import Impute as Impute
 from recordmill.transforms.fitted.scale import Scale as Scale
 from recordmill.transforms.fitted.target_encode import TargetEncode as TargetEncode
 from recordmill.transforms.fitted.vocabulary import Vocabulary as Vocabulary
@@ -21,8 +22,10 @@ from recordmill.transforms.relational.explode import Explode as Explode
 from recordmill.transforms.relational.group_by import GroupBy as GroupBy
 from recordmill.transforms.relational.history import History as History
 from recordmill.transforms.relational.join import Join as Join
+from recordmill.transforms.relational.k_core import KCore as KCore
 from recordmill.transforms.relational.negatives import Negatives as Negatives
 from recordmill.transforms.relational.sort import Sort as Sort
+from recordmill.transforms.relational.sql import Sql as Sql
 from recordmill.transforms.rows.check import Check as Check
 from recordmill.transforms.rows.columns import Cast as Cast
 from recordmill.transforms.rows.columns import FillNull as FillNull
@@ -43,3 +46,7 @@ from recordmill.transforms.text.decontaminate import Decontaminate as Decontamin
 from recordmill.transforms.text.near_duplicates import DeduplicateNear as DeduplicateNear
 from recordmill.transforms.text.quality import TextQuality as TextQuality
 from recordmill.transforms.text.tokenize import Tokenize as Tokenize
+from recordmill.transforms.windows.resample import Resample as Resample
+from recordmill.transforms.windows.sequences import Sequences as Sequences
+from recordmill.transforms.windows.sessionize import Sessionize as Sessionize
+from recordmill.transforms.windows.window import Window as Window

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from recordmill.cli.samples import clicks, pictures, ratings, text, trips
+from recordmill.cli.samples import clicks, pictures, ratings, shop, text, trips
 from recordmill.cli.samples.files import Files, below
 from recordmill.cli.samples.tokenizer import toy_tokenizer
 
@@ -37,9 +37,11 @@ def _folder(name: str, files: Files, **others: str | int) -> Sample:
 _TOKENIZER = {"tokenizer": "tokenizer"}
 _SOURCES = {"web": "web.jsonl.gz", "other": "other.jsonl.gz", "evals": "evals.jsonl"} | _TOKENIZER
 _IDX = {"images": "images-idx3-ubyte.gz", "labels": "labels-idx1-ubyte.gz"}
+_CHURN_DATES = {"first": "2026-04-01", "last": "2026-12-01", "test_from": "2026-10-01"}
 
 SAMPLES: dict[str, Callable[[], Sample]] = {
     "chat_sft": lambda: _sample(text.chats(Random(0)), {"input": "chats.json"} | _TOKENIZER),
+    "churn": lambda: _folder("orders", shop.orders(), **_CHURN_DATES),
     "cifar10": lambda: _file(pictures.cifar_batch()),
     "criteo": lambda: _file(clicks.criteo_log()),
     "csv_to_tfrecord": lambda: _file(trips.csv_file()),
@@ -47,14 +49,17 @@ SAMPLES: dict[str, Callable[[], Sample]] = {
     "daily_table": lambda: _sample(
         below("table", trips.delta_table()), {"table": "table"}, day="2026-01-31"
     ),
+    "forecast": lambda: _file(shop.sales(), test_from="2026-11-01"),
     "glue": lambda: _sample(text.sentence_pairs(Random(0)), {"input": "pairs.tsv"} | _TOKENIZER),
     "image_captions": lambda: _folder("pictures", pictures.captioned(Random(0))),
     "image_folder": lambda: _folder("classes", pictures.by_class()),
     "mnist": lambda: _sample(pictures.idx_files(), _IDX),
     "movielens": lambda: _folder("movielens", ratings.dat_files()),
     "movielens_csv": lambda: _folder("movielens_csv", ratings.csv_files()),
+    "next_item": lambda: _file(shop.views()),
     "pretrain": lambda: _sample(text.pages(Random(0)), _SOURCES),
     "pretrain_packed": lambda: _sample(text.pages(Random(0)), _SOURCES),
     "reshard": lambda: _file(trips.tfrecord_file(), shards=3),
     "tfrecord_to_csv": lambda: _file(trips.tfrecord_file()),
+    "two_tower": lambda: _folder("purchases", shop.purchases(), test_from="2026-11-01"),
 }

@@ -60,6 +60,8 @@ class Batch(NamedTuple):
 TAG = pa.field("recordmill tag", pa.uint32())
 SOURCE_ID = pa.field("recordmill source id", pa.uint64())
 """A first column that the planner may add, and that every step which keeps ids passes on."""
+PART = pa.field("recordmill part", pa.uint32())
+"""The number of a row's part, while a step runs on all the parts of a split."""
 Stream = Iterator[Batch]
 
 

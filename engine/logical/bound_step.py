@@ -74,6 +74,19 @@ class Match:
     """If its author has said so, how far before that time they lie at least."""
     is_single: bool = False
     """There is at most one, or the run fails."""
+    rows_ahead: int = 0
+    """If `ahead` has no bound in time: how many of the key's later rows they may be, if known."""
+    ties: Literal["none", "all"] | tuple[str, ...] = "none"
+    """Which rows of the row's own time are among them: none, all, or those that come first by
+    these further terms of an order, and then by input order."""
+    in_own_part: bool = False
+    """They are in the row's own part, though the step sees all."""
+    is_aggregated: bool = False
+    """The value is computed from their values, which another input holds."""
+    has_dates: bool = False
+    """Its author has said for which moment a date stands."""
+    names_groups: bool = False
+    """The value only says which of them belong with the row."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +107,10 @@ class Column:
     token_ids: int = 0
     """If it holds a tokenizer's ids, how many there are."""
     match: Match | None = None
+    is_period: bool = False
+    """Whether it is the start of the period in which its one source lies."""
+    fitted_by: Sequence[str] = ()
+    """If it is fitted for each key apart: the key's columns."""
 
     @classmethod
     def of(cls, names: Iterable[str], **facts: Any) -> Column:
@@ -107,7 +124,8 @@ class Column:
     @property
     def row_sources(self) -> list[ColumnRef]:
         """Less the columns that a fit only learns from."""
-        return [ref for ref in self.sources if ref.input == 0 or self.kind == "copied"]
+        takes_all = self.kind in ("copied", "opaque") or (self.match and self.match.is_aggregated)
+        return [ref for ref in self.sources if ref.input == 0 or takes_all]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -162,6 +180,10 @@ class BoundStep:
     """If other rows decide which of its rows stay or repeat: those."""
     cuts_rows: bool = False
     """Whether the values of one input row may end up in rows that have nothing else in common."""
+    overlaps: bool = False
+    """Whether the rows of one key hold each other's values, and so must share their chance."""
+    spacing: Span = NO_TIME
+    """If each key has a row for every period: how long one is at most."""
     revision: int = 1
     """Goes up when a correction gives another result for input that was accepted before. Raise it
     only for the options and types that the correction reaches, since their outputs become stale."""

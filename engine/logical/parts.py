@@ -37,6 +37,10 @@ class Bundle:
 
         return cls(parts, next((name for name, port in parts.items() if is_training(port)), None))
 
+    def __str__(self) -> str:
+        """The name of the step that its first part comes from."""
+        return next(iter(self.parts.values())).step.partition(".")[0]
+
     @property
     def held_out_first(self) -> tuple[Port, ...]:
         """In this order, a duplicate across parts leaves the training part."""

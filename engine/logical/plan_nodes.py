@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from recordmill.engine.logical.bound_step import BoundStep, Span
+from recordmill.engine.logical.bound_step import NO_TIME, BoundStep, Span
 from recordmill.engine.logical.step import Signature, Step
 
 
@@ -35,6 +35,12 @@ class Division:
     """The held-out parts have each key's last rows."""
     rising: str | None = None
     """The column by which those are the last."""
+    ties: tuple[str, ...] = ()
+    """The further terms of that order."""
+    embargo: Span = NO_TIME
+    """The rows that lie so long before a held-out part are dropped."""
+    wants_embargo: bool = False
+    """It goes by time, and its author has left the embargo to the planner."""
     is_exact: bool = False
     """The parts have exact sizes, so a row's depends on the other rows."""
 
@@ -52,6 +58,10 @@ class Parts(Step):
 
     @abc.abstractmethod
     def division(self, schema: pa.Schema) -> Division: ...
+
+    @abc.abstractmethod
+    def embargoed(self, embargo: Span) -> Parts:
+        """The step with this embargo, given that it wants one."""
 
 
 class Fit(Step):

@@ -43,7 +43,8 @@ class RowFacts:
     key: Sequence[str] = ()
     """Names, ranges or patterns. With none, all rows have one key."""
     time: str | None = None
-    """The column that says which rows are earlier. Without one, input order does."""
+    """The column that says which rows are earlier. Without one, input order does. If ids are
+    made by key, it is the last column of that key."""
     is_random: bool = False
     """Whether the result follows from the ids."""
     other_inputs: Literal["consulted", "joined", "paired", "merged"] = "consulted"
@@ -123,6 +124,8 @@ class Step(_Base):
     """See `recordmill.wire_names`."""
     _later_options: ClassVar[tuple[str, ...]] = ()
     """Options that are newer than the step. Unless set, they leave stored fingerprints alone."""
+    takes_any_inputs: ClassVar[bool] = False
+    """Whether it takes one input or several alike, and learns from `wired` how many."""
 
     @abc.abstractmethod
     def bind(self, *inputs: pa.Schema) -> BoundStep:

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from recordmill.engine.compute.batch import SOURCE_ID, Batch, has_source_ids, visible
+from recordmill.engine.compute.batch import PART, SOURCE_ID, Batch, has_source_ids, visible
 from recordmill.engine.logical.plan import LogicalNode
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
@@ -24,7 +24,6 @@ from recordmill.engine.shuffle.partitioning import NonEmpty
 from recordmill.errors import ConfigError
 from recordmill.schema import type_name
 
-_PART = pa.field("recordmill part", pa.uint32())
 _IN, _OUT = "rows in part ", "rows out of part "
 _ByOutput = Mapping[str, Sequence[PlanBuilder]]
 
@@ -94,7 +93,7 @@ def _common_schema(node: LogicalNode, schemas: Sequence[pa.Schema]) -> pa.Schema
         _apart(f) for one in schemas for f in visible(one) if f.name not in node.bound.reads_of(0)
     )
     hidden = [SOURCE_ID] if any(map(has_source_ids, schemas)) else []
-    return pa.schema([*hidden, _PART, *read, *{field.name: field for field in others}.values()])
+    return pa.schema([*hidden, PART, *read, *{field.name: field for field in others}.values()])
 
 
 def _unlike(column: str) -> ConfigError:
@@ -110,7 +109,7 @@ def _apart(field: pa.Field) -> pa.Field:
 
 def _widened(schema: pa.Schema, part: int, rows: Batch, context: TaskContext) -> Batch:
     context.count(f"{_IN}{part}", rows.size)
-    columns = {SOURCE_ID.name: pa.array(rows.ids), _PART.name: np.full(rows.size, part, np.uint32)}
+    columns = {SOURCE_ID.name: pa.array(rows.ids), PART.name: np.full(rows.size, part, np.uint32)}
     for field, column in zip(rows.data.schema, rows.data.columns, strict=True):
         columns |= {field.name: column, _apart(field).name: column}
     arrays = [columns[f.name] if f.name in columns else pa.nulls(rows.size, f.type) for f in schema]
@@ -118,7 +117,7 @@ def _widened(schema: pa.Schema, part: int, rows: Batch, context: TaskContext) ->
 
 
 def _tagged(counted_parts: int, rows: Batch, context: TaskContext) -> Batch:
-    parts = rows.data[_PART.name].to_numpy()
+    parts = rows.data[PART.name].to_numpy()
     for part, count in enumerate(np.bincount(parts).tolist()[:counted_parts]):
         context.count(f"{_OUT}{part}", count)
     return rows.tagged(parts)

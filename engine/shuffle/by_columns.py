@@ -47,6 +47,11 @@ class ByColumns:
     def columns(self) -> list[str]:
         return list(dict.fromkeys(path.column for path, _ in self.terms))
 
+    @property
+    def further_terms(self) -> tuple[str, ...]:
+        """Those that break the ties of the first, as a config has them."""
+        return tuple(str(ByColumns((term,))) for term in self.terms[1:])
+
     def _compared(
         self, rows: Batch, positions: Hashes
     ) -> tuple[pa.RecordBatch, list[tuple[str, str]]]:

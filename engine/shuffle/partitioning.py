@@ -239,6 +239,8 @@ class HashPartitioning(Partitioning):
 
     key: Key | None = None
     """With no key, the rows' ids must be hashes of one, and partitions are ranges of them."""
+    others: tuple[Key, ...] = ()
+    """The keys of the further inputs, where those have other names."""
 
     exchanges = True
 
@@ -247,9 +249,12 @@ class HashPartitioning(Partitioning):
 
     def arrange(self, request: ShuffleRequest) -> Deferred:
         to_scatter = functools.partial(ScatterInput, grid=Grid(cuts=request.cells))
-        pairs = zip(request.inputs, request.schemas, strict=True)
+        hashers = itertools.chain(
+            [self._hashes], (key.hashes for key in self.others), itertools.repeat(self._hashes)
+        )
         sides = [
-            ShuffleInput(specs.each(to_scatter), schema, self._hashes) for specs, schema in pairs
+            ShuffleInput(specs.each(to_scatter), schema, hasher)
+            for specs, schema, hasher in zip(request.inputs, request.schemas, hashers, strict=False)
         ]
         return request.exchange(sides, functools.partial(packed_cells, len(sides)))
 

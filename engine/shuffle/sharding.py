@@ -138,8 +138,13 @@ class _ByMembership(Sharding):
 
     can_encode: ClassVar[bool] = True
 
+    @property
+    def _order(self) -> Any:
+        """Of a shard's rows, with the `hashes` that cut it into cells. None for input order."""
+        return None if self.seed is None else ByIds(self.seed)
+
     def _grid(self, size: int, shards: int) -> Grid:
-        return Grid(shards, 1 if self.seed is None else -(-buckets.bucket_count(size) // shards))
+        return Grid(shards, -(-buckets.bucket_count(size) // shards) if self._order else 1)
 
     def _weight(self, estimator: SizeEstimator | None, spec: PartitionSpec, task: Task) -> float:
         if estimator:
@@ -147,7 +152,7 @@ class _ByMembership(Sharding):
         return spec.count(task)
 
     def _exchange(self, request: ShuffleRequest, to_scatter: Deferred) -> Deferred:
-        order = None if self.seed is None else ByIds(self.seed)
+        order = self._order
         side = ShuffleInput(
             to_scatter, request.crossing, order.hashes if order else None, request.encoder, order
         )

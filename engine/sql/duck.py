@@ -7,8 +7,9 @@ import re
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import duckdb
 import pyarrow as pa
@@ -25,6 +26,8 @@ _SETTINGS: dict[str, Any] = {
 }
 _MEMORY = "300MB"
 _RESULT_ROWS = 1 << 16
+VECTOR_ROWS = 2048
+"""DuckDB computes this many rows at a time."""
 _threads = threading.local()
 _connections: weakref.WeakSet[Any] = weakref.WeakSet()
 _held_for_fork: list[Any] = []
@@ -134,6 +137,11 @@ def cannot_aggregate(label: str, what: str, failure: Exception) -> DataError:
     )
 
 
+class Table(NamedTuple):
+    schema: pa.Schema
+    read: Callable[[], Iterable[pa.RecordBatch]]
+
+
 class Session:
     """Queries on streams. Above a limit on its memory, DuckDB works on the local disk."""
 
@@ -157,21 +165,38 @@ class Session:
         batches: Iterable[pa.RecordBatch],
     ) -> Iterator[pa.RecordBatch]:
         """The result of `sql`, in which the batches are the table `input`."""
+        return self.query_tables(sql, {"input": Table(schema, lambda: batches)})
+
+    def query_tables(self, sql: str, tables: Mapping[str, Table]) -> Iterator[pa.RecordBatch]:
         failures: list[Exception] = []
-
-        def watched() -> Iterator[pa.RecordBatch]:
-            # DuckDB would turn the failure into text.
-            try:
-                yield from batches
-            except Exception as failure:
-                failures.append(failure)
-                raise
-
-        reader = pa.RecordBatchReader.from_batches(schema, watched())
-        self._connection.register("input", BareStream(reader))
+        for name, table in tables.items():
+            self._connection.register(name, _Rereadable(table, failures))
         try:
             yield from self._connection.sql(sql).to_arrow_reader(_RESULT_ROWS)
         except (duckdb.Error, OSError):
             if failures:
                 raise failures[0] from None
+            raise
+
+
+@dataclass(frozen=True)
+class _Rereadable:
+    """A table as a bare Arrow stream, which starts anew for each scan."""
+
+    table: Table
+    failures: list[Exception]
+
+    def __arrow_c_schema__(self) -> Any:
+        return self.table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        reader = pa.RecordBatchReader.from_batches(self.table.schema, self._watched())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _watched(self) -> Iterator[pa.RecordBatch]:
+        # DuckDB would turn the failure into text.
+        try:
+            yield from self.table.read()
+        except Exception as failure:
+            self.failures.append(failure)
             raise

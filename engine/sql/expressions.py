@@ -27,8 +27,6 @@ Key = tuple[str | int, ...]
 _NO_AGGREGATE = "every column should be inside an aggregate, as in `sum(x)` or `first(x)`."
 _COUNT_MONTHS = re.compile(r"age|to_(months|quarters|years|decades|centuries|millennia)")
 _MAKES_ZONED_TIMES = re.compile(r"(?i)to_timestamp|timestamptz|time ?zone|%z")
-# DuckDB computes this many rows at a time.
-_VECTOR_ROWS = 2048
 _PROBE_ROWS = 32
 
 
@@ -56,14 +54,18 @@ class Expressions:
 
     @classmethod
     def check(
-        cls, texts: Mapping[str, tuple[str, Key]], schema: pa.Schema, aggregate: bool = False
+        cls,
+        texts: Mapping[str, tuple[str, Key]],
+        schema: pa.Schema,
+        aggregate: bool = False,
+        windows: bool = False,
     ) -> Expressions:
         """`texts` gives, by the result's name, each expression and the option that holds it."""
         uses: dict[str, None] = {}
         fields = []
         for name, (text, key) in texts.items():
             try:
-                columns, kind, _ = _check_one(text, schema.remove_metadata(), aggregate)
+                columns, kind, _ = _check_one(text, schema.remove_metadata(), aggregate, windows)
             except (ValueError, RecursionError) as invalid:
                 raise ConfigError(str(invalid), key=key) from None
             uses |= dict.fromkeys(columns)
@@ -101,12 +103,16 @@ class Expressions:
             with self._reporting(label):
                 piece = self._first_bytes(rest[:most], size)
             rest, most = rest[piece.num_rows :], size * piece.num_rows // (piece.nbytes + 1) + 1
-            most = most if most < _VECTOR_ROWS else rest.num_rows
+            most = most if most < duck.VECTOR_ROWS else rest.num_rows
             yield piece
 
     def _first_bytes(self, rows: pa.RecordBatch, size: int) -> pa.RecordBatch:
         # The query ends here, since the next step may use the same connection.
-        with duck.relation(rows).project(self.select_list).to_arrow_reader(_VECTOR_ROWS) as reader:
+        with (
+            duck.relation(rows)
+            .project(self.select_list)
+            .to_arrow_reader(duck.VECTOR_ROWS) as reader
+        ):
             return self._typed(next(groups(reader, pa.RecordBatch.get_total_buffer_size, size)))
 
     def _typed(self, results: list[pa.RecordBatch]) -> pa.RecordBatch:
@@ -140,12 +146,13 @@ class _Checked(NamedTuple):
 
 
 @functools.lru_cache(maxsize=4096)
-def _check_one(text: str, schema: pa.Schema, aggregate: bool) -> _Checked:
+def _check_one(text: str, schema: pa.Schema, aggregate: bool, windows: bool) -> _Checked:
     tree, columns = syntax.parse(text), frozenset(name.lower() for name in schema.names)
-    if objection := syntax.objection_to(tree, aggregate, columns):
+    if objection := syntax.objection_to(tree, aggregate, columns, ["WINDOW"] * windows):
+        scope = "key's rows" if windows else "group" if aggregate else "row"
         raise ValueError(
             f"{objection} cannot be used: a value must depend on its own "
-            f"{'group' if aggregate else 'row'} alone, so that it is the same in every run and "
+            f"{scope} alone, so that it is the same in every run and "
             "however rows are batched."
         )
     references = [
@@ -160,23 +167,13 @@ def _check_one(text: str, schema: pa.Schema, aggregate: bool) -> _Checked:
         result = empty.aggregate(f"({text}\n)", "()") if aggregate else empty.project(f"({text}\n)")
         kind = result.to_arrow_table().schema.field(0).type
     except duckdb.Error as failure:
-        if missing := re.search(r'Referenced (?:column|table) "(.*?)"', str(failure)):
-            hint = suggestion(missing[1], schema.names)
-            if f'"{missing[1]}"' in text:
-                spelt = missing[1].replace("'", "''")
-                hint = f"Double quotes name a column; text takes single ones: '{spelt}'. {hint}"
-            raise ValueError(f"there is no column '{missing[1]}'. {hint}") from None
         bare = re.search("GROUP BY clause|non-aggregated columns", str(failure))
-        raise ValueError(_NO_AGGREGATE if bare else duck.first_line(failure)) from None
+        reason = _NO_AGGREGATE if bare else explained(failure, text, schema.names)
+        raise ValueError(reason) from None
     if aggregate and not syntax.objection_to(tree, False, columns):
         raise ValueError(_NO_AGGREGATE)
-    if any(is_json(part) for name in uses for part in parts(schema.field(name).type)):
-        kind = _with_json(standard_type(kind), result.types[0])
-    exact = any(_holds_decimal(schema.field(name).type) for name in uses) or _asks_for_decimal(tree)
-    planned = standard_type(kind) if exact else _without_decimals(standard_type(kind), aggregate)
     used = [part for name in uses for part in parts(schema.field(name).type)]
-    if not (any(map(pa.types.is_interval, used)) or _counts_months(tree)):
-        planned = _with_durations(planned)
+    planned = planned_type(kind, result.types[0], tree, used, sums=aggregate or windows)
     has_times = any(map(pa.types.is_timestamp, used)) or _MAKES_ZONED_TIMES.search(text)
     gives_floats = any(
         pa.types.is_decimal(given) and pa.types.is_floating(wanted)
@@ -185,6 +182,31 @@ def _check_one(text: str, schema: pa.Schema, aggregate: bool) -> _Checked:
     has_durations = any(map(pa.types.is_duration, [*used, *parts(planned)]))
     is_revised = has_durations or gives_floats or (has_times and duck.locale_has_other_calendar())
     return _Checked(uses, planned, 2 if is_revised else 1)
+
+
+def explained(failure: Exception, text: str, columns: Iterable[str]) -> str:
+    """Why DuckDB cannot bind some SQL."""
+    missing = re.search(r'Referenced (?:column|table) "(.*?)"', str(failure))
+    if not missing:
+        return duck.first_line(failure)
+    hint = suggestion(missing[1], columns)
+    if f'"{missing[1]}"' in text:
+        spelt = missing[1].replace("'", "''")
+        hint = f"Double quotes name a column; text takes single ones: '{spelt}'. {hint}"
+    return f"there is no column '{missing[1]}'. {hint}"
+
+
+def planned_type(
+    kind: pa.DataType, in_sql: Any, tree: Any, used: Sequence[pa.DataType], sums: bool
+) -> pa.DataType:
+    """Of a result that DuckDB hands over as `kind`. `used` are the types of what it reads."""
+    kind = standard_type(kind)
+    if any(map(is_json, used)):
+        kind = _with_json(kind, in_sql)
+    if not (any(map(pa.types.is_decimal, used)) or _asks_for_decimal(tree)):
+        kind = _without_decimals(kind, sums)
+    has_months = any(map(pa.types.is_interval, used)) or _counts_months(tree)
+    return kind if has_months else _with_durations(kind)
 
 
 def may_hold(condition: str, known: pa.RecordBatch) -> NDArray[np.bool_]:
@@ -204,7 +226,7 @@ def revision_of(texts: Iterable[str], schema: pa.Schema, aggregate: bool = False
     Revision 2 has one calendar, durations, and the nearest float for a result such as `n * 0.1`.
     """
     plain = schema.remove_metadata()
-    return max((_check_one(text, plain, aggregate).revision for text in texts), default=1)
+    return max((_check_one(text, plain, aggregate, False).revision for text in texts), default=1)
 
 
 def _counts_months(tree: Any) -> bool:
@@ -223,10 +245,6 @@ def _with_json(kind: pa.DataType, in_sql: Any) -> pa.DataType:
         inner = iter(in_sql.children)
         return with_parts(kind, lambda part: _with_json(part, next(inner)[1]))
     return JSON if str(in_sql) == "JSON" else kind
-
-
-def _holds_decimal(kind: pa.DataType) -> bool:
-    return any(map(pa.types.is_decimal, parts(kind)))
 
 
 def _asks_for_decimal(tree: Any) -> bool:

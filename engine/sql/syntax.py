@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from recordmill.engine.sql import duck
@@ -29,14 +29,22 @@ _ALSO_REFUSED = {
 _CLOCK_WORDS = {"current_date", "current_time", "current_timestamp", "localtime", "localtimestamp"}
 
 
+def require_short(text: str, what: str = "an expression") -> None:
+    if len(text) > _MAX_CHARACTERS:
+        raise ValueError(f"{what} may have at most {_MAX_CHARACTERS:,} characters.")
+
+
+def serialized(query: str) -> Any:
+    ((text,),) = duck.connection().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
+    return json.loads(text)
+
+
 def parse(expression: str) -> dict[str, Any]:
-    if len(expression) > _MAX_CHARACTERS:
-        raise ValueError(f"an expression may have at most {_MAX_CHARACTERS:,} characters.")
+    require_short(expression)
     trees = []
     # It must be one expression both bare and in brackets, or it could reach outside them.
     for query in (f"SELECT {expression}\n", f"SELECT ({expression}\n)"):
-        ((text,),) = duck.connection().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
-        tree = json.loads(text)
+        tree = serialized(query)
         if tree["error"]:
             raise ValueError(f"this is not one SQL expression: {tree['error_message']}.")
         if len(tree["statements"]) != 1 or len(tree["statements"][0]["node"]["select_list"]) != 1:
@@ -46,8 +54,7 @@ def parse(expression: str) -> dict[str, Any]:
 
 
 def unparse(tree: Any) -> str:
-    ((text,),) = duck.connection().execute("SELECT json_serialize_sql('SELECT 1')").fetchall()
-    query = json.loads(text)
+    query = serialized("SELECT 1")
     query["statements"][0]["node"]["select_list"] = [tree]
     cursor = duck.connection().execute("SELECT json_deserialize_sql(?)", [json.dumps(query)])
     return str(cursor.fetchall()[0][0]).removeprefix("SELECT ")
@@ -61,12 +68,28 @@ def conjuncts(condition: str) -> list[str]:
     return [term for child in tree["children"] for term in conjuncts(unparse(child))]
 
 
-def nodes(tree: Any) -> Iterator[dict[str, Any]]:
-    if isinstance(tree, dict) and "class" in tree:
+def parts_of(tree: Any) -> Iterator[dict[str, Any]]:
+    """Its expressions, tables, queries and all else that has fields."""
+    if isinstance(tree, dict):
         yield tree
     if isinstance(tree, dict | list):
         for child in tree.values() if isinstance(tree, dict) else tree:
-            yield from nodes(child)
+            yield from parts_of(child)
+
+
+def nodes(tree: Any) -> Iterator[dict[str, Any]]:
+    """Its expressions."""
+    return (part for part in parts_of(tree) if "class" in part)
+
+
+def definitions_in(query: dict[str, Any]) -> dict[str, Any]:
+    """The queries of its WITH, by name."""
+    entries = query.get("cte_map", {}).get("map", ())
+    # DuckDB 1 has one more level.
+    return {
+        entry["key"].lower(): entry["value"].get("query_node") or entry["value"]["query"]["node"]
+        for entry in entries
+    }
 
 
 def arguments_of(call: dict[str, Any]) -> list[dict[str, Any]]:
@@ -122,17 +145,27 @@ def _functions() -> dict[str, list[tuple[str, str | None, str | None]]]:
     return functions
 
 
-def objection_to(tree: Any, aggregates: bool, columns: frozenset[str] = frozenset()) -> str | None:
-    """What in the expression would make a value depend on more than its row or group."""
+def objection_to(
+    tree: Any,
+    aggregates: bool,
+    columns: frozenset[str] = frozenset(),
+    allowed: Collection[str] = (),
+) -> str | None:
+    """What in the expression would make a value depend on more than its row or group.
+
+    `allowed` has classes of nodes, and names of functions.
+    """
     for node in nodes(tree):
-        if node["class"] in _SEES_OTHER_ROWS:
+        if node["class"] in _SEES_OTHER_ROWS and node["class"] not in allowed:
             return _SEES_OTHER_ROWS[node["class"]]
         word = node["column_names"][0].lower() if node["class"] == "COLUMN_REF" else None
         if word in _CLOCK_WORDS - columns:
             return f"the volatile {word}"
-        if node["class"] == "FUNCTION" and not node["is_operator"]:
-            name = node["function_name"].lower()
-            if objection := _function_objection(name, len(arguments_of(node)), aggregates):
+        is_window, name = node["class"] == "WINDOW", node.get("function_name", "").lower()
+        is_call = is_window or (node["class"] == "FUNCTION" and not node["is_operator"])
+        if is_call and name not in allowed:
+            count = len(arguments_of(node))
+            if objection := _function_objection(name, count, aggregates or is_window):
                 return objection
     return None
 
@@ -156,3 +189,10 @@ def is_aggregate(call: dict[str, Any]) -> bool:
     """Whether a call in a checked expression is an aggregate, or a macro that expands to one."""
     name, arguments = call["function_name"].lower(), len(arguments_of(call))
     return not call["is_operator"] and bool(_function_objection(name, arguments, False))
+
+
+def takes_rows(function: str) -> bool:
+    """Whether that is the name of an aggregate or a window function, or of a macro for one."""
+    if any(kind == "window" for kind, _, _ in _functions().get(function, ())):
+        return True
+    return "the aggregate" in (_function_objection(function, 0, False) or "")

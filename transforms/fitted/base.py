@@ -146,7 +146,7 @@ class FittedStep(Fit):
         for name, path in zip(names, paths, strict=True):
             refs = made.setdefault(path.column, [ColumnRef(0, path.column)])
             refs += [ColumnRef(1, source) for source in learnt(sources.get(name, ()))]
-        schema, encoding = with_items(given, paths, self._result_type), self._encoding
+        schema, encoding = self._schema(columns, *fitted_on), self._encoding
         return BoundStep(
             schema=schema,
             reads=[reading(made, self._use), reading(learnt(columns.learnt))][: len(inputs)],
@@ -162,6 +162,14 @@ class FittedStep(Fit):
     def _fit(self, builder: PlanBuilder, columns: FittedColumns) -> BroadcastRef:
         """A broadcast of the fitted file, which `_load` reads."""
         raise NotImplementedError
+
+    def _schema(self, columns: FittedColumns, *fitted_on: pa.Schema) -> pa.Schema:
+        paths = [require_field(columns.given, name, "columns") for name in columns.names]
+        return with_items(columns.given, paths, self._result_type)
+
+    def _replacer(self, columns: FittedColumns, schema: pa.Schema) -> BatchFunction:
+        """What `_applied` does to a batch, for requests."""
+        return functools.partial(replace_items, self._mappers(columns.names), schema)
 
     def _mappers(self, names: Sequence[str]) -> Mappers:
         """For requests, from the saved file."""
@@ -216,7 +224,7 @@ class FittedStep(Fit):
         return inputs[0].map_batches(apply, schema, columns=len(names), using=fitted)
 
     def _for_requests(self, columns: FittedColumns, schema: pa.Schema) -> BatchFunction:
-        apply = functools.partial(replace_items, self._mappers(columns.names), schema)
+        apply = self._replacer(columns, schema)
         if (misfits := self._misfits(columns.given, columns.names)) is None:
             return apply
         return lambda rows, context: apply(misfits(rows, context), context)

@@ -13,7 +13,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 
 # A file has the lowest version that can hold it, so that older releases read all they can.
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A file of values is too large to parse whole, so its first line ends where its values begin.
 VALUES_FOLLOW = ', "values": ['
 FOOTER_KEY = b"recordmill"

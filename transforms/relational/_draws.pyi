@@ -9,11 +9,14 @@ def draw(
     excluded_before: NDArray[np.uint64],
     starts: _Words,
     stops: _Words,
+    firsts: _Words,
+    ends: _Words,
     seeds: NDArray[np.uint64],
     count: int,
-) -> tuple[_Words, _Words]:
-    """Up to `count` candidates for each seed, end to end, and how many each got.
+) -> tuple[_Words, NDArray[np.float64], _Words]:
+    """Up to `count` candidates for each seed, end to end; their chances; and how many each got.
 
-    `edges` are the running totals of the weights, from 0. A row may not get the rising candidates
-    in its range of `excluded`, and `excluded_before` are the running totals of their weights.
+    `edges` are the running totals of the weights, from 0. A row draws from its `firsts` to its
+    `ends`. It may not get the rising candidates in its range of `excluded`, which lie between
+    those, and `excluded_before` are the running totals of their weights.
     """

@@ -23,13 +23,18 @@ def draw(
     const uint64_t[::1] excluded_before,
     const int64_t[::1] starts,
     const int64_t[::1] stops,
+    const int64_t[::1] firsts,
+    const int64_t[::1] ends,
     const uint64_t[::1] seeds,
     int64_t count,
 ):
     cdef Py_ssize_t rows = seeds.shape[0], candidates = edges.shape[0] - 1
-    if starts.shape[0] != rows or stops.shape[0] != rows or candidates < 0:
+    lengths = {starts.shape[0], stops.shape[0], firsts.shape[0], ends.shape[0]}
+    if lengths != {rows} or candidates < 0:
         raise ValueError("the arrays differ in length")
     all_drawn, all_counts = np.empty(rows * count, np.int64), np.zeros(rows, np.int64)
+    all_chances = np.empty(rows * count, np.float64)
+    cdef double[::1] chances = all_chances
     cdef int64_t[::1] drawn = all_drawn, counts = all_counts
     # The row's draws so far, by where they begin on the line without the excluded.
     cdef int64_t[::1] begins = np.empty(count + 1, np.int64), widths = np.empty(count + 1, np.int64)
@@ -38,9 +43,11 @@ def draw(
     with nogil:
         for row in range(rows):
             state, base, taken = seeds[row], excluded_before[starts[row]], 0
-            left = edges[candidates] - <int64_t>(excluded_before[stops[row]] - base)
+            left = edges[ends[row]] - edges[firsts[row]]
+            left -= <int64_t>(excluded_before[stops[row]] - base)
             while taken < count and left > 0:
                 point, passed = next_random(&state) % <uint64_t>left, 0
+                point += edges[firsts[row]]
                 while passed < taken and begins[passed] <= point:
                     point += widths[passed]
                     passed += 1
@@ -60,8 +67,9 @@ def draw(
                 for at in range(taken, passed, -1):
                     begins[at], widths[at] = begins[at - 1], widths[at - 1]
                 begins[passed], widths[passed] = edges[low] - cut, edges[low + 1] - edges[low]
+                chances[filled] = <double>widths[passed] / <double>left
                 left -= widths[passed]
                 drawn[filled] = low
                 filled, taken = filled + 1, taken + 1
             counts[row] = taken
-    return all_drawn[:filled], all_counts
+    return all_drawn[:filled], all_chances[:filled], all_counts

@@ -16,6 +16,8 @@ _ALIASES = {
     "countif": "count_if",
 }
 
+_IGNORE_ORDER = {"count", "count_if", "sum", "avg", "min", "max", "bool_and", "bool_or", "median"}
+
 
 @dataclass(frozen=True)
 class Call:
@@ -44,6 +46,18 @@ def with_calls_replaced(text: str, replacement: Callable[[Call], str]) -> str:
         return new | {"alias": node["alias"]}
 
     return syntax.unparse(syntax.rewritten(syntax.parse(text), replaced))
+
+
+def heeds_order(text: str) -> bool:
+    """Whether the value of some aggregates may depend on the order of their rows."""
+    functions = set()
+
+    def noted(call: Call) -> str:
+        functions.add(call.function)
+        return call.text
+
+    with_calls_replaced(text, noted)
+    return not functions <= _IGNORE_ORDER
 
 
 def call_in(text: str) -> Call:

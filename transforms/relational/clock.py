@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import math
 import re
 from dataclasses import dataclass, replace
@@ -12,7 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
+from numpy.typing import NDArray
 
+from recordmill.casts import cast
 from recordmill.engine.compute.fields import FieldPath, require_field
 from recordmill.engine.compute.int64_keys import (
     HIGHEST,
@@ -23,14 +26,16 @@ from recordmill.engine.compute.int64_keys import (
 )
 from recordmill.engine.compute.keys import Key, shown_value
 from recordmill.engine.logical.bound_step import Span
+from recordmill.engine.sql import duck
 from recordmill.errors import ConfigError, DataError
 from recordmill.schema import TIMESTAMP, type_name
 
 _MILLISECONDS = {"ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
+DAY = 86_400_000_000
 _TERM = r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d|w) ?"
 
 
-def _duration(given: Any) -> Any:
+def as_duration(given: Any) -> Any:
     text = str(given).strip()
     if re.fullmatch(f"(?:{_TERM})+", text):
         return text
@@ -42,7 +47,12 @@ def _duration(given: Any) -> Any:
     return int(text) if text.isdecimal() else float(text)
 
 
-Duration = Annotated[int | float | str, pydantic.BeforeValidator(_duration)]
+def _as_time(given: Any) -> Any:
+    return given.isoformat() if isinstance(given, datetime.date) else given
+
+
+Time = Annotated[int | float | str, pydantic.BeforeValidator(_as_time)]
+Duration = Annotated[int | float | str, pydantic.BeforeValidator(as_duration)]
 
 
 @dataclass(frozen=True)
@@ -65,6 +75,10 @@ class Clock:
             reason = f"column '{name}' is {type_name(kind)}. Cast it to a timestamp or a number."
             raise ConfigError(reason, key="time")
         return cls(path, kind)
+
+    @property
+    def in_sql(self) -> str:
+        return ".".join(map(duck.quoted, self.path.names))
 
     def alike(self, other: Clock) -> tuple[Clock, Clock]:
         kinds = {self.kind, other.kind} - {pa.null()}
@@ -94,6 +108,20 @@ class Clock:
             duration = sum(int(Decimal(n) * _MILLISECONDS[unit] * 1000) for n, unit in terms)
         return duration if self.kind == pa.float64() else min(math.floor(duration), HIGHEST)
 
+    def time_of(self, given: str | float, option: tuple[str, ...]) -> int:
+        try:
+            value = pa.array([given if self.kind != TIMESTAMP else str(given)])
+            return int(to_int64_keys(cast(value, self.kind))[0])
+        except (pa.ArrowException, OverflowError):
+            form = "a time such as 2026-03-31 12:00:00" if self.kind == TIMESTAMP else "a number"
+            raise ConfigError(
+                f"should be {form}, as column '{self.path}' is.", key=option
+            ) from None
+
+    def shown(self, time: int) -> str:
+        value = from_int64_keys(np.array([time], np.int64), self.kind).cast(pa.string())
+        return str(value[0]).removesuffix(".000000")
+
     def span(self, length: float) -> Span:
         return Span(length, self.kind == TIMESTAMP)
 
@@ -106,6 +134,13 @@ class Clock:
             reason = f"step '{label}' cannot compare times as {type_name(self.kind)}: {failure}."
             raise DataError(f"{reason} Cast the column.", column=str(self.path)) from None
         return self.moved(times, self.shift) if self.shift else times
+
+    def between(self, earlier: Int64s, later: Int64s) -> NDArray[Any]:
+        """Distances that can be compared."""
+        if self.kind != pa.float64():
+            return (later - earlier).view(np.uint64)
+        ends = (from_int64_keys(times, self.kind) for times in (later, earlier))
+        return np.asarray(pc.subtract(*ends))
 
     def moved(self, times: Int64s, by: float) -> Int64s:
         """The times plus a `length`, or minus one. They stop at the ends of their range."""
@@ -121,8 +156,9 @@ def require_known(
     if times.null_count or pa.types.is_floating(times.type):
         row = pc.index(times.is_null(nan_is_null=True), True).as_py()
         if row >= 0:
+            which = f" with {key.describe(batch, row)}" if key.paths else ""
             raise DataError(
-                f"step '{label}': in a row with {key.describe(batch, row)}, the time is "
+                f"step '{label}': in a row{which}, the time is "
                 f"{shown_value(times[row])}. Filter such rows out first, or fill in their time.",
                 column=str(path),
             )

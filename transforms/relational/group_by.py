@@ -79,8 +79,8 @@ class GroupBy(Step):
             )
 
         def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
-            rows = builder.map_batches(functools.partial(_counted, "rows_grouped"))
-            return aggregation.build(rows).map_batches(functools.partial(_counted, "groups"))
+            rows = builder.map_batches(functools.partial(counted, "rows_grouped"))
+            return aggregation.build(rows).map_batches(functools.partial(counted, "groups"))
 
         return BoundStep(
             schema=aggregation.query.schema,
@@ -136,7 +136,7 @@ class Aggregation:
         return keyed.map_partitions(aggregate, query.schema, needs=needs, order=order)
 
 
-def _counted(kind: str, rows: Batch, context: TaskContext) -> Batch:
+def counted(kind: str, rows: Batch, context: TaskContext) -> Batch:
     context.count(kind, rows.size)
     return rows
 

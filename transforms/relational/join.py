@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import pyarrow as pa
 import pydantic
@@ -23,13 +23,18 @@ from recordmill.engine.shuffle.broadcast_or_hash import BroadcastOrHash
 from recordmill.errors import ConfigError, DataError
 from recordmill.options import Names
 from recordmill.schema import first_repeat, require_new_column
-from recordmill.transforms.relational.clock import Clock, Duration
+from recordmill.transforms.relational.clock import Duration, Time
 from recordmill.transforms.relational.matching import MATCHED, UNMATCHED, Matching, Timing
-from recordmill.transforms.relational.unfinished import Unfinished, latest_time, time_of
+from recordmill.transforms.relational.row_limit import MOST_ADDED_ROWS, RowLimit, checked_product
+from recordmill.transforms.relational.two_sides import Dates, NamePair, NamePairs, TwoSides, paired
+from recordmill.transforms.relational.unfinished import Unfinished, latest_time
+from recordmill.transforms.relational.unmatched_right import (
+    outer_schema,
+    unmatched_right,
+    with_outer_schema,
+)
 
 _Unfinished = Literal["error", "drop", "null", "keep"]
-_DAY = 86_400_000_000
-_Pairs = Annotated[dict[str, str], pydantic.Field(min_length=1)]
 
 
 @step
@@ -37,13 +42,14 @@ class Join(Step):
     """Gives each row of the left input the columns of its match in the right."""
 
     _wire_name = "Join"
-    _later_options = ("dates", "complete_until", "unfinished")
+    _later_options = ("dates", "complete_until", "unfinished", "max_added_rows")
 
-    key: Names | _Pairs | None = None
+    key: Names | NamePairs | None = None
     """The columns that must be equal: names, or left name to right name. Null never matches."""
-    how: Literal["inner", "left", "semi", "anti"] = "inner"
+    how: Literal["inner", "left", "semi", "anti", "outer", "cross"] = "inner"
     """`inner` drops a row with no match and `left` gives it nulls. `semi` and `anti` add no
-    columns, and keep the rows with a match or those without."""
+    columns, and keep the rows with a match or those without. `outer` is `left`, and then the
+    right's rows with no match. `cross` pairs every row with every other, and takes no key."""
     keep: Literal["error", "first", "last", "all"] = "error"
     """With several matches: fail, take the `first` or `last` in the right's order, or give a row
     for `all` of them."""
@@ -53,19 +59,19 @@ class Join(Step):
     """The name of a new column that says whether the row has a match."""
     max_unmatched_rate: Annotated[float, pydantic.Field(ge=0, le=1)] | None = None
     """Fail if a larger share of the left's rows has no match."""
-    time: str | Annotated[_Pairs, pydantic.Field(max_length=1)] | None = None
+    time: str | NamePair | None = None
     """Match by this column too: a name, or left name to right name."""
-    match: Literal["before", "after"] | None = None
+    match: Literal["before", "after", "nearest"] | None = None
     """`before`, the default: the latest right row that is earlier. `after`: the earliest one at
-    or after the left's time."""
+    or after the left's time. `nearest`: the closer of the two, or else the earlier."""
     within: Duration | None = None
     """How far apart the times may be at most, as in `30m`."""
     inclusive: bool | None = None
-    """Whether equal times match. By default they do for `after`, and not for `before`."""
-    dates: Literal["start", "end"] | None = None
+    """Whether equal times match. By default they do, except for `before`."""
+    dates: Dates | None = None
     """Where a date is matched with a timestamp: whether it stands for its day's `start`, as the day
     from which a price holds, or its `end`, as that of a daily total."""
-    complete_until: int | float | str | None = None
+    complete_until: Time | None = None
     """With `match: after` and `within`: up to when the right input has all its rows. By default,
     the latest time in either input."""
     unfinished: Annotated[_Unfinished, pydantic.BeforeValidator(lambda given: given or "null")] = (
@@ -73,9 +79,16 @@ class Join(Step):
     )
     """What becomes of a row with no match whose window reaches past that time. With `null`, its
     `matched` is null. `keep` treats it like any row with no match."""
+    max_added_rows: pydantic.NonNegativeInt = MOST_ADDED_ROWS
+    """With `how: cross`: fail if the result would have so many more rows than the left."""
 
     def __post_init__(self) -> None:
-        if not (self.key or self.time):
+        for option in {"cross": ("key", "time"), "outer": ("time",)}.get(self.how, ()):
+            if getattr(self, option):
+                raise ConfigError(f"does not go with `how: {self.how}`.", key=option)
+        if self.how == "cross" and self.keep in ("first", "last"):
+            raise ConfigError("does not go with `how: cross`.", key="keep")
+        if not (self.key or self.time or self.how == "cross"):
             raise ConfigError("this key is required.", key="key")
         for option in ("match", "within", "inclusive", "dates"):
             if self.time is None and getattr(self, option) is not None:
@@ -87,14 +100,27 @@ class Join(Step):
 
     def signature(self) -> Signature:
         rows = ONE_TO_ONE if self.how == "left" and self.unfinished != "drop" else KEEPS_SOME
-        if self.keep == "all":
+        if self._keep == "all":
             rows = RowFacts(ids="derived", depends_on="row")
+        if self.how == "outer":
+            return Signature(
+                rows=RowFacts(ids="derived", other_inputs="joined", whole_inputs=(0, 1))
+            )
         return Signature(rows=replace(rows, other_inputs="joined", whole_inputs=(1,)))
+
+    @property
+    def _keep(self) -> str:
+        return "all" if self.how == "cross" else self.keep
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         matching = self._matching(*inputs)
         match = self._match(matching)
         columns = {self.prefix + n: Column.copy_of(n, 1, match=match) for n in matching.added.names}
+        if self.how == "outer":
+            columns |= {
+                mine: Column((ColumnRef(0, mine), ColumnRef(1, theirs)), "copied")
+                for mine, theirs in match.key
+            }
         if self.matched:
             compared = (
                 ColumnRef(n, name) for n, side in enumerate(matching.compared) for name in side
@@ -111,12 +137,12 @@ class Join(Step):
         )
 
     def _match(self, matching: Matching) -> Match:
-        paths = zip(matching.left_key.paths, matching.right_key.paths, strict=True)
-        key = [(left.column, right.column) for left, right in paths]
-        match = Match(input=1, key=key, is_single=self.keep == "error")
+        key = paired(matching.left_key, matching.right_key)
+        match = Match(input=1, key=key, is_single=self._keep == "error" and self.how != "outer")
         if not (timing := matching.timing):
             return match
-        ahead = (math.inf if timing.within is None else timing.within) if timing.after else 0
+        looks_ahead = timing.match != "before"
+        ahead = (math.inf if timing.within is None else timing.within) if looks_ahead else 0
         return replace(
             match,
             time=(timing.left.path.column, timing.right.path.column),
@@ -138,25 +164,32 @@ class Join(Step):
                 (right, timing.right, matching.right_key),
             )
             latest = latest_time(sides)
-        names = list(dict.fromkeys([*matching.compared[1], *added.names]))
+        if self.how == "cross":
+            left = checked_product(left, right, RowLimit.of(context, self.max_added_rows))
+        others = []
+        if self.how == "outer":
+            others.append(unmatched_right(matching, left, right))
+            left = with_outer_schema(left, matching.left_key)
+        names = list(dict.fromkeys([*matching.compared[1], *added.names])) or right.schema.names[:1]
         narrow = functools.partial(_matchable, matching.right_key, names)
         right = right.map_batches(narrow, pa.schema([right.schema.field(n) for n in names]))
         needs = BroadcastOrHash(matching.left_key, matching.right_key)
         joined = left.map_partitions(
             matching.run, matching.schema, beside=[right], needs=needs, using=latest
         )
-        return joined.sized(left.size * len(matching.schema) / len(left.schema))
+        joined = joined.sized(left.size * len(matching.schema) / len(left.schema))
+        return joined.followed_by(others) if others else joined
 
     def _matching(self, *inputs: pa.Schema) -> Matching:
         if len(inputs) != 2:
             raise ConfigError("should list two steps: the left, then the right.", key="input")
         left, right = inputs
-        one, other = _on_both_sides(functools.partial(Key.parse, option="key"), self.key, inputs)
-        (one, other), timing = one.alike(other, "key"), self._timing(inputs)
+        (one, other), timing = TwoSides(inputs).keys(self.key, "key"), self._timing(inputs)
+        left = outer_schema(left, one) if self.how == "outer" else left
         left_out = {str(path) for path in other.paths}
         if timing and not self.prefix and timing.left.path == timing.right.path:
             left_out.add(str(timing.right.path))
-        adds = self.how in ("inner", "left")
+        adds = self.how not in ("semi", "anti")
         added = [field for field in right if adds and field.name not in left_out]
         fields = [*left, *(f.with_name(self.prefix + f.name).with_nullable(True) for f in added)]
         if clash := first_repeat(field.name for field in fields):
@@ -165,52 +198,26 @@ class Join(Step):
         require_new_column([field.name for field in fields], self.matched, "matched")
         flag = [pa.field(self.matched, pa.bool_())] if self.matched else []
         schema = pa.schema([*fields, *flag])
-        return Matching(
-            one, other, timing, self.how, self.keep, pa.schema(added), bool(flag), schema
-        )
+        how = {"outer": "left", "cross": "inner"}.get(self.how, self.how)
+        return Matching(one, other, timing, how, self._keep, pa.schema(added), bool(flag), schema)
 
     def _timing(self, inputs: Sequence[pa.Schema]) -> Timing | None:
         if self.time is None:
             return None
-        names = self.time if isinstance(self.time, dict) else [self.time]
-        one, other = _on_both_sides(lambda own, schema: Clock.parse(own[0], schema), names, inputs)
-        left, right = self._with_dates(one.alike(other), inputs)
-        after, within = self.match == "after", left.length(self.within, ("within",))
-        inclusive = after if self.inclusive is None else self.inclusive
+        left, right = TwoSides(inputs).clocks(self.time, self.dates)
+        match, within = self.match or "before", left.length(self.within, ("within",))
+        inclusive = match != "before" if self.inclusive is None else self.inclusive
         unfinished, keeps_unmatched = None, self.how in ("left", "anti")
-        if after and within is not None and keeps_unmatched and self.unfinished != "keep":
-            until = None if self.complete_until is None else time_of(self.complete_until, left)
+        if (
+            match == "after"
+            and within is not None
+            and keeps_unmatched
+            and self.unfinished != "keep"
+        ):
+            given = self.complete_until
+            until = None if given is None else left.time_of(given, ("complete_until",))
             unfinished = Unfinished(self.unfinished, until)
-        return Timing(left, right, after, inclusive, within, unfinished)
-
-    def _with_dates(self, clocks: Sequence[Clock], inputs: Sequence[pa.Schema]) -> list[Clock]:
-        kinds = [clock.path.field(one).type for clock, one in zip(clocks, inputs, strict=True)]
-        dates = list(map(pa.types.is_date, kinds))
-        if not (any(dates) and any(map(pa.types.is_timestamp, kinds))):
-            return list(clocks)
-        if not self.dates:
-            raise ConfigError(
-                f"'{clocks[dates[1]].path}' is a date and '{clocks[dates[0]].path}' a timestamp. "
-                "Set `dates: end` if a row tells of its whole day, as a daily total does, or "
-                "`dates: start` if it holds from that day's midnight.",
-                key="time",
-            )
-        shift = _DAY - 1 if self.dates == "end" else 0
-        return [
-            replace(one, shift=shift * is_date) for one, is_date in zip(clocks, dates, strict=True)
-        ]
-
-
-def _on_both_sides(parse: Any, names: Any, inputs: Sequence[pa.Schema]) -> list[Any]:
-    pairs = (list(names), list(names.values())) if isinstance(names, dict) else (names, names)
-    found = []
-    for side, own, schema in zip(("left", "right"), pairs, inputs, strict=True):
-        try:
-            found.append(parse(own, schema))
-        except ConfigError as error:
-            error.reason = f"in the {side} input, {error.reason}"
-            raise
-    return found
+        return Timing(left, right, match, inclusive, within, unfinished)
 
 
 def _matchable(key: Key, names: Sequence[str], rows: Batch, context: TaskContext) -> Batch:

@@ -36,7 +36,7 @@ _NO_MATCH, _NOT_YET_KNOWN = -1, -2
 class Timing:
     left: Clock
     right: Clock
-    after: bool
+    match: str
     inclusive: bool
     within: float | None
     unfinished: Unfinished | None = None
@@ -45,14 +45,28 @@ class Timing:
         self, right: Timeline, starts: Int64s, stops: Int64s, times: Int64s
     ) -> tuple[Int64s, Int64s]:
         """Of each key's span, the rows at the chosen time."""
-        edge = right.search(starts, stops, times, past_equal=self.inclusive != self.after)
-        found = edge < stops if self.after else edge > starts
-        chosen = right.times(np.where(found, edge - (not self.after), -1))
+        if self.match != "nearest":
+            return self._on_one_side(self.match == "after", right, starts, stops, times)
+        earlier, later = (
+            self._on_one_side(after, right, starts, stops, times) for after in (False, True)
+        )
+        has_earlier, has_later = (low < high for low, high in (earlier, later))
+        back = self.left.between(right.times(np.where(has_earlier, earlier[0], -1)), times)
+        forth = self.left.between(times, right.times(np.where(has_later, later[0], -1)))
+        is_later = has_later & (~has_earlier | (forth < back))
+        return np.where(is_later, later[0], earlier[0]), np.where(is_later, later[1], earlier[1])
+
+    def _on_one_side(
+        self, after: bool, right: Timeline, starts: Int64s, stops: Int64s, times: Int64s
+    ) -> tuple[Int64s, Int64s]:
+        edge = right.search(starts, stops, times, past_equal=self.inclusive != after)
+        found = edge < stops if after else edge > starts
+        chosen = right.times(np.where(found, edge - (not after), -1))
         if self.within is not None:
-            limit = self.left.moved(times, self.within if self.after else -self.within)
-            found &= chosen <= limit if self.after else chosen >= limit
+            limit = self.left.moved(times, self.within if after else -self.within)
+            found &= chosen <= limit if after else chosen >= limit
         # Ties are rare, so only where the next row over has the same time is their end looked for.
-        if self.after:
+        if after:
             tied = found & (edge + 1 < stops)
             tied &= right.times(np.where(tied, edge + 1, -1)) == chosen
             return edge, right.search(

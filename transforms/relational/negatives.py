@@ -18,10 +18,13 @@ from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.shuffle.broadcast_or_hash import BroadcastOrHash
 from recordmill.errors import ConfigError
-from recordmill.options import Names, StepName
+from recordmill.options import Names, StepName, column_named
 from recordmill.schema import is_list, require_new_column, type_name
 from recordmill.transforms.relational import drawing
-from recordmill.transforms.relational.group_by import GroupBy
+from recordmill.transforms.relational.candidates import FIRST_SEEN, ROWS, Candidates, Counted
+from recordmill.transforms.relational.clock import Clock
+from recordmill.transforms.relational.group_by import Aggregation, GroupBy
+from recordmill.transforms.relational.two_sides import Dates, NamePair, NamePairs, TwoSides
 
 _MAX_COUNT = 10_000
 
@@ -34,6 +37,7 @@ class Negatives(Step):
     """
 
     _wire_name = "Negatives"
+    _later_options = ("same", "time", "dates", "log_probability")
 
     column: str
     """The column whose values are drawn."""
@@ -49,6 +53,16 @@ class Negatives(Step):
     """The new column's name."""
     seed: int | None = None
     """By default, the job's seed."""
+    same: Names | NamePairs | None = None
+    """Draw only values that `from` has beside the row's values of these columns. Names, or the
+    input's name to that in `from`."""
+    time: str | NamePair | None = None
+    """Draw only values that `from` has at an earlier time than the row's."""
+    dates: Dates | None = None
+    """Where a date is compared with a timestamp: as for `join`."""
+    log_probability: bool | str | None = None
+    """The name of a new list with the logarithm of each draw's chance, given the row's earlier
+    draws. `true` stands for `into` and `_log_probability`."""
 
     _two_inputs = False
 
@@ -70,17 +84,22 @@ class Negatives(Step):
             self._values(given, source),
             self._owners(given, source),
         )
-        counting = GroupBy(key=[self.column], columns={"recordmill rows": "count(*)"}).aggregation(
-            source
-        )
-        counted = Key((FieldPath((self.column,)),), value.types)
-        save = functools.partial(drawing.save_candidates, counted, self.popularity_power)
+        chances = column_named(self.log_probability, f"{self.into}_log_probability")
+        require_new_column([*given.names, self.into], chances, "log_probability")
+        sides = TwoSides.with_from(inputs)
+        group, source_group = sides.keys(self.same, "same")
+        if value.paths[0] in (*group.paths, *source_group.paths):
+            raise ConfigError("cannot have `column`, or nothing is left to draw.", key="same")
+        clock, source_clock = sides.clocks(self.time, self.dates) if self.time else (None, None)
+        counting, counted = self._counting(source, source_value, source_group, source_clock)
 
         def build(context: BuildContext, *builders: PlanBuilder) -> PlanBuilder:
             builder, pool, schema = builders[0], builders[-1], context.schema
-            candidates = counting.build(pool).broadcast(save, drawing.Candidates)
+            candidates = counting.build(pool).broadcast(counted.save, Candidates)
             seed = builder.random_salt("negatives", self.seed)
-            draws = drawing.Draws(value, owner, self.count, seed, schema)
+            draws = drawing.Draws(
+                value, owner, group, clock, self.count, seed, schema, bool(chances)
+            )
             if not self.exclude_seen_by:
                 result = builder.map(draws.for_any_row, schema, using=candidates)
             else:
@@ -104,14 +123,33 @@ class Negatives(Step):
             return drawn.sized(builder.size * (1 + self.count / len(builder.schema)))
 
         in_source = [*source_value.columns, *(source_owner.columns if source_owner else ())]
-        reads = [reading([*value.columns, *owner.columns]), reading(in_source)][: len(inputs)]
-        sources = (ColumnRef(number, name) for number, names in enumerate(reads) for name in names)
-        return BoundStep(
-            schema=given.append(pa.field(self.into, pa.list_(value.types[0]))),
-            reads=reads,
-            columns={self.into: Column(tuple(sources), "rearranged")},
-            build=build,
-        )
+        in_source += [*source_group.columns, *([source_clock.path.column] if source_clock else ())]
+        own = [
+            *value.columns,
+            *owner.columns,
+            *group.columns,
+            *([clock.path.column] if clock else ()),
+        ]
+        reads = [reading(own), reading(in_source)] if inputs[1:] else [reading(own + in_source)]
+        sources = tuple(ColumnRef(n, name) for n, names in enumerate(reads) for name in names)
+        schema = given.append(pa.field(self.into, pa.list_(value.types[0])))
+        columns = {self.into: Column(sources, "rearranged")}
+        if chances:
+            schema = schema.append(pa.field(chances, pa.list_(pa.float32())))
+            columns[chances] = Column(sources, definition="log probability")
+        return BoundStep(schema=schema, reads=reads, columns=columns, build=build)
+
+    def _counting(
+        self, source: pa.Schema, value: Key, group: Key, clock: Clock | None
+    ) -> tuple[Aggregation, Counted]:
+        names, columns = [str(path) for path in (*value.paths, *group.paths)], {ROWS: "count(*)"}
+        if clock:
+            columns[FIRST_SEEN] = f"min({clock.in_sql})"
+            clock = replace(clock, path=FieldPath((FIRST_SEEN,)))
+        counting = GroupBy(key=names, columns=columns).aggregation(source)
+        paths = tuple(FieldPath((name,)) for name in names)
+        keys = Key(paths[:1], value.types), Key(paths[1:], group.types)
+        return counting, Counted(counting.query.schema, *keys, clock, self.popularity_power)
 
     def _values(self, rows: pa.Schema, source: pa.Schema) -> tuple[Key, Key]:
         kind = require_field(rows, self.column, "column").field(rows).type

@@ -70,6 +70,8 @@ class Timeline:
         self._fences: list[tuple[int, int, int]] = []
         self._file: str | None = None
         self._width: int | None = None
+        self.with_nulls: set[str] = set()
+        """The columns that have any."""
         if spill_in:
             blocks = (
                 self._noted(_Block(rows)).rows
@@ -87,6 +89,8 @@ class Timeline:
         counts = np.bincount(stamps(block.rows)[0], minlength=len(self._counts))
         counts[: len(self._counts)] += self._counts
         self._counts = counts
+        columns = zip(block.values.schema.names, block.values.columns, strict=True)
+        self.with_nulls.update(name for name, column in columns if column.null_count)
         sizes = row_sizes(block.values.columns)
         self._width = sizes if isinstance(sizes, int) else None
         size = int(np.broadcast_to(sizes, block.rows.size).sum())
@@ -159,6 +163,12 @@ class Timeline:
             filled += len(own)
         nothing = no_rows(self._schema).select(columns)
         return _taken(concat(parts or [nothing]), places)
+
+    def lists(self, starts: Int64s, stops: Int64s, columns: list[str]) -> list[pa.Array]:
+        """For each column, a list of each range's values."""
+        offsets = totals(stops - starts).astype(np.int32)
+        items = self.take(_windows.positions(starts, stops), columns)
+        return [pa.ListArray.from_arrays(offsets, column) for column in items.columns]
 
     def fold(
         self,

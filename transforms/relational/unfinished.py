@@ -6,19 +6,16 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
-from recordmill.casts import cast
 from recordmill.engine.compute.batch import Batch, Stream, anonymous
-from recordmill.engine.compute.int64_keys import LOWEST, from_int64_keys, to_int64_keys
+from recordmill.engine.compute.int64_keys import LOWEST
 from recordmill.engine.compute.keys import Key
 from recordmill.engine.physical.build_context import BroadcastRef
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
-from recordmill.errors import ConfigError, DataError
-from recordmill.schema import TIMESTAMP
+from recordmill.errors import DataError
 from recordmill.transforms.relational.clock import Clock
 
 _LATEST = pa.schema([("time", pa.int64())])
@@ -31,7 +28,7 @@ class Unfinished:
     """Up to when the data is complete. None for its latest time."""
 
     def refusal(self, which: str, clock: Clock, end: int, until: int, label: str) -> DataError:
-        end_text, until_text = (_shown(time, clock) for time in (end, until))
+        end_text, until_text = map(clock.shown, (end, until))
         known = "the latest time in the data" if self.until is None else "`complete_until`"
         return DataError(
             f"step '{label}': the row with {which} has no match, but its window ends at "
@@ -39,16 +36,6 @@ class Unfinished:
             "drop` to leave out such rows, or `unfinished: null` to leave their label open. If "
             "the right input is complete for longer, give that time as `complete_until`."
         )
-
-
-def time_of(given: str | float, clock: Clock) -> int:
-    try:
-        value = pa.array([given if clock.kind != TIMESTAMP else str(given)])
-        return int(to_int64_keys(cast(value, clock.kind))[0])
-    except (pa.ArrowException, OverflowError):
-        form = "a time such as 2026-03-31 12:00:00" if clock.kind == TIMESTAMP else "a number"
-        reason = f"should be {form}, as column '{clock.path}' is."
-        raise ConfigError(reason, key="complete_until") from None
 
 
 def latest_time(sides: Sequence[tuple[PlanBuilder, Clock, Key]]) -> BroadcastRef:
@@ -73,9 +60,3 @@ def _as_value(times: Partition, _: TaskContext) -> int:
 
 def _as_row(time: int) -> Batch:
     return anonymous(pa.record_batch([pa.array([time], pa.int64())], schema=_LATEST))
-
-
-def _shown(time: int, clock: Clock) -> str:
-    return str(
-        from_int64_keys(np.array([time], np.int64), clock.kind).cast(pa.string())[0]
-    ).removesuffix(".000000")

@@ -17,7 +17,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from recordmill import resources
-from recordmill.batches import concat, no_rows
+from recordmill.batches import concat, no_rows, with_nulls
 from recordmill.casts import cast
 from recordmill.engine.compute.int64_keys import (
     HIGHEST,
@@ -30,7 +30,7 @@ from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.sql import duck
 from recordmill.engine.sql.expressions import Expressions, Key
 from recordmill.errors import ConfigError
-from recordmill.transforms.relational import _windows, growth
+from recordmill.transforms.relational import _windows
 from recordmill.transforms.relational.aggregates import Call
 from recordmill.transforms.relational.timeline import Timeline
 
@@ -43,11 +43,8 @@ Values = tuple[Int64s | int, Callable[[slice], pa.Array]]
 
 class WindowTooLargeError(Exception):
     def __init__(self, call: Call, row: int) -> None:
-        super().__init__(
-            f"a window of {call.text} holds more than {resources.sizes().largest_window >> 20} "
-            "MiB. Bound it with "
-            "`last` or `within`. Only count, sum, avg, min, max, first and last have no limit."
-        )
+        most = resources.sizes().largest_window >> 20
+        super().__init__(f"a window of {call.text} holds more than {most} MiB")
         self.row = row
 
 
@@ -58,6 +55,8 @@ class WindowCall:
     argument: Expressions | None = None
     is_column: bool = False
     """Whether the argument is just a column, which then need not pass through DuckDB."""
+    is_null_if_empty: bool = False
+    """Whether a sum or a list of nothing is null, as in SQL."""
 
     @property
     def inputs(self) -> list[pa.Field]:
@@ -80,21 +79,32 @@ class WindowCall:
         return sizes
 
 
+def plain_call(call: Call, name: str, schema: pa.Schema, option: Key) -> WindowCall | None:
+    """None if it takes DuckDB."""
+    function = call.function
+    if not call.is_plain or call.condition or function not in _OUR_OWN:
+        return None
+    field = Expressions.aggregates({name: (call.text, option)}, schema).schema.field(0)
+    texts = {f"recordmill {name}": (text, option) for text in call.arguments}
+    argument = Expressions.check(texts, schema) if texts else None
+    kind = argument.schema.types[0] if argument else pa.int64()
+    is_column = call.column in schema.names and schema.field(call.column).type == kind
+    if argument and is_column:
+        argument = dataclasses.replace(argument, schema=pa.schema([schema.field(call.column)]))
+    if function in ("list", "first", "last"):
+        return _Copied(call, field, argument, is_column)
+    adds_up = fits_int64_key(kind) and kind != pa.uint64() and not pa.types.is_temporal(kind)
+    if function == "count" or (fits_int64_key(kind) if function in ("min", "max") else adds_up):
+        return _Folded(call, field, argument, is_column)
+    return None
+
+
 def window_call(call: Call, name: str, schema: pa.Schema, option: Key) -> WindowCall:
+    if plain := plain_call(call, name, schema, option):
+        return plain
     whole = Expressions.aggregates({name: (call.text, option)}, schema)
-    field, function = whole.schema.field(0), call.function
-    if call.is_plain and not call.condition and function in _OUR_OWN:
-        texts = {f"recordmill {name}": (text, option) for text in call.arguments}
-        argument = Expressions.check(texts, schema) if texts else None
-        kind = argument.schema.types[0] if argument else pa.int64()
-        is_column = call.column in schema.names and schema.field(call.column).type == kind
-        if function in ("list", "first", "last"):
-            return _Copied(call, field, argument, is_column)
-        adds_up = fits_int64_key(kind) and kind != pa.uint64() and not pa.types.is_temporal(kind)
-        if function == "count" or (fits_int64_key(kind) if function in ("min", "max") else adds_up):
-            return _Folded(call, field, argument, is_column)
     uses = pa.schema([schema.field(own) for own in whole.uses])
-    in_duckdb = _InDuckDb(call, field, uses=uses)
+    in_duckdb = _InDuckDb(call, whole.schema.field(0), uses=uses)
     try:
         in_duckdb.query(no_rows(uses), *np.zeros((2, 1), np.int64))
     except duckdb.Error as failure:
@@ -109,9 +119,11 @@ class _Copied(WindowCall):
             return past.take(positions, [self.inputs[0].name]).column(0)
 
         def lists(run: slice) -> pa.Array:
-            offsets = growth.totals(stops[run] - starts[run]).astype(np.int32)
-            items = taken(_windows.positions(starts[run], stops[run]))
-            return pa.ListArray.from_arrays(offsets, items)
+            (values,) = past.lists(starts[run], stops[run], [self.inputs[0].name])
+            filled = starts[run] < stops[run]
+            if self.is_null_if_empty and not filled.all():
+                return with_nulls(values.filter(filled), filled)
+            return values
 
         if self.call.function == "list":
             return self._sizes(past, starts, stops), lists
@@ -130,17 +142,18 @@ class _Folded(WindowCall):
 
     def _values(self, past: Timeline, starts: Int64s, stops: Int64s) -> pa.Array:
         function = self.call.function
-        if function == "sum":
+        if function == "sum" and not self.is_null_if_empty:
             return pa.array(past.fold(self._numbers, starts, stops))
-        counts = past.fold(self._validity, starts, stops) if self.argument else stops - starts
+        has_nulls = self.argument and self.inputs[0].name in past.with_nulls
+        counts = past.fold(self._validity, starts, stops) if has_nulls else stops - starts
         if function == "count":
             return pa.array(counts)
-        folded = past.fold(self._numbers, starts, stops, least=function != "avg")
-        if function == "avg":
-            return pa.array(folded / np.maximum(counts, 1), mask=counts == 0)
-        return from_int64_keys(
-            ~folded if function == "max" else folded, self.inputs[0].type, counts == 0
-        )
+        folded = past.fold(self._numbers, starts, stops, least=function in ("min", "max"))
+        empty = None if counts.all() else counts == 0
+        if function in ("sum", "avg"):
+            values = folded / np.maximum(counts, 1) if function == "avg" else folded
+            return pa.array(values, mask=empty)
+        return from_int64_keys(~folded if function == "max" else folded, self.inputs[0].type, empty)
 
     def _validity(self, batch: pa.RecordBatch) -> Int64s:
         return to_int64_keys(batch.column(self.inputs[0].name).is_valid())

@@ -64,15 +64,20 @@ class DroppingStep(Step):
         return {"": schema, _DROPPED: explained}
 
     def _dropping(
-        self, reasons: Sequence[str], judge: Callable[[Verdicts], PlanBuilder], builder: PlanBuilder
+        self,
+        reasons: Sequence[str],
+        judge: Callable[[Verdicts], PlanBuilder],
+        builder: PlanBuilder,
+        schema: pa.Schema | None = None,
     ) -> dict[str, PlanBuilder]:
-        """`judge` gives what the verdicts make of each batch."""
+        """`judge` gives what the verdicts make of each batch, which has `schema` if it adds any."""
+        schema = builder.schema if schema is None else schema
         builder.context.check(_Reasons(builder.context.label))
         if not self.dropped:
-            return {"": judge(Verdicts(reasons, builder.schema, keeps_dropped=False))}
-        explained = self._schemas(builder.schema)[_DROPPED]
+            return {"": judge(Verdicts(reasons, schema, keeps_dropped=False))}
+        explained = self._schemas(schema)[_DROPPED]
         kept, dropped = judge(Verdicts(reasons, explained, keeps_dropped=True)).divide(2)
-        kept = kept.map_batches(functools.partial(_plain, builder.schema), builder.schema)
+        kept = kept.map_batches(functools.partial(_plain, schema), schema)
         return {"": kept, _DROPPED: dropped.sized(dropped.size / 4)}
 
     def _dropping_positions(

@@ -12,12 +12,10 @@ import pyarrow as pa
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.engine.compute.batch import (
-    Batch,
-)
+from recordmill.engine.compute.batch import Batch, with_fields
 from recordmill.engine.compute.fields import columns_of, match_fields, named_values
 from recordmill.engine.compute.hashing import key_hash
-from recordmill.engine.logical.bound_step import BoundStep, Use, reading
+from recordmill.engine.logical.bound_step import BoundStep, Column, Use, reading
 from recordmill.engine.logical.plan_nodes import Selection
 from recordmill.engine.logical.step import KEEPS_SOME, Signature, Step, step
 from recordmill.engine.physical.build_context import BuildContext
@@ -25,8 +23,9 @@ from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.metrics import FILTERED
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.sql.expressions import Expressions, revision_of
-from recordmill.options import Names, Sql
+from recordmill.options import Names, Sql, column_named
 from recordmill.randomness import scramble, uniform
+from recordmill.schema import require_new_column
 
 
 @step
@@ -57,6 +56,7 @@ class Sample(Step):
     """Keeps each row, or each key with all its rows, by a seeded chance."""
 
     _wire_name = "Sample"
+    _later_options = ("weight",)
 
     fraction: Annotated[float, pydantic.Field(ge=0, le=1)]
     """The chance of being kept."""
@@ -67,6 +67,9 @@ class Sample(Step):
     seed: int | None = None
     """By default, the job's seed."""
 
+    weight: bool | str | None = None
+    """The name of a new column with one over the row's chance. `true` stands for `weight`."""
+
     def signature(self) -> Signature:
         return Signature(rows=replace(KEEPS_SOME, is_random=not self.key))
 
@@ -74,14 +77,21 @@ class Sample(Step):
         (schema,) = inputs
         condition = _condition(self.where, schema) if self.where else None
         key = match_fields(schema, self.key or [], "key")
+        weight = column_named(self.weight, "weight")
+        require_new_column(schema.names, weight, "weight")
+        added = [pa.field(weight, pa.float64())] if weight else []
+        made = Column.of(condition.uses if condition else ())
 
         def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
             seed = builder.random_salt("sample", self.seed)
-            sample = functools.partial(_sample, self.fraction, list(map(str, key)), condition, seed)
-            return builder.map_batches(sample).with_lineage(draws=builder.lineage.draws + 1)
+            names, result = list(map(str, key)), pa.schema([*builder.schema, *added])
+            sample = functools.partial(_sample, self.fraction, names, condition, seed, weight)
+            sampled = builder.map_batches(sample, result if weight else None)
+            return sampled.with_lineage(draws=builder.lineage.draws + 1)
 
         return BoundStep(
-            schema=schema,
+            schema=with_fields(schema, added) if weight else schema,
+            columns={weight: made} if weight else {},
             reads=[
                 reading(condition.uses if condition else ()) | reading(columns_of(key), Use.HASHED)
             ],
@@ -122,10 +132,14 @@ def _sample(
     key: Sequence[str],
     condition: Expressions | None,
     seed: int,
+    weight: str | None,
     rows: Batch,
     context: TaskContext,
 ) -> Batch:
-    mask = draw(rows, key, seed) < fraction
-    return _keep_counted(
-        rows, mask | ~holds(condition, rows, context)[0] if condition else mask, context
-    )
+    is_safe = ~holds(condition, rows, context)[0] if condition else np.zeros(rows.size, bool)
+    mask = (draw(rows, key, seed) < fraction) | is_safe
+    kept = _keep_counted(rows, mask, context)
+    if not weight:
+        return kept
+    weights = pa.array(1 / np.where(is_safe[mask], 1.0, fraction))
+    return Batch(kept.data.append_column(weight, weights), kept.ids)

@@ -14,6 +14,7 @@ from recordmill.engine.logical.plan_nodes import ShardAssignment
 from recordmill.engine.logical.step import ONE_TO_ONE, Signature, step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
+from recordmill.engine.shuffle.group_sharding import GroupSharding
 from recordmill.engine.shuffle.partitioning import RandomPartitioning
 from recordmill.engine.shuffle.sharding import (
     MAX_SHARDS,
@@ -32,6 +33,7 @@ class AssignShards(ShardAssignment):
     """Assigns every row to a shard. Give one of the three sizes."""
 
     _wire_name = "AssignShards"
+    _later_options = ("keep_together",)
 
     num_shards: Annotated[int, pydantic.Field(ge=1, le=MAX_SHARDS)] | None = None
     """How many shards to write."""
@@ -48,18 +50,30 @@ class AssignShards(ShardAssignment):
     seed: int | None = None
     """By default, the job's seed."""
 
+    keep_together: Names | None = None
+    """Rows that agree in these columns stay in one shard, adjacent and in their order. `shuffle`
+    then shuffles the groups."""
+
     def __post_init__(self) -> None:
         sizes = (self.num_shards, self.rows_per_shard, self.bytes_per_shard)
         if sum(size is not None for size in sizes) != 1:
             raise ConfigError("give one of num_shards, rows_per_shard and bytes_per_shard.")
         if (self.by == "key") != (self.key is not None):
             raise ConfigError("`by: key` and `key` go together.", key="key" if self.key else "by")
+        if self.keep_together and self.by not in ("order", "key"):
+            raise ConfigError(f"`by: {self.by}` would part its groups.", key="keep_together")
 
     def signature(self) -> Signature:
-        return Signature(rows=replace(ONE_TO_ONE, is_random=self.shuffle))
+        return Signature(
+            rows=replace(ONE_TO_ONE, is_random=self.shuffle and not self.keep_together)
+        )
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         key = match_fields(inputs[0], self.key or [], "key")
+        groups = match_fields(inputs[0], self.keep_together or [], "keep_together")
+        if groups and not set(key) <= set(groups):
+            reason = "should include the columns of `key`, or a group could be in several shards."
+            raise ConfigError(reason, key="keep_together")
         size: dict[str, Any] = {
             "count": self.num_shards,
             "rows": self.rows_per_shard,
@@ -68,6 +82,12 @@ class AssignShards(ShardAssignment):
 
         def build(context: BuildContext, builder: PlanBuilder) -> PlanBuilder:
             seed = salt("shuffle", context.seed(self.seed)) if self.shuffle else None
+            if groups:
+                names: dict[str, Any] = {
+                    "key": tuple(map(str, key)),
+                    "groups": tuple(map(str, groups)),
+                }
+                return builder.repartition(GroupSharding(seed=seed, **names, **size))
             if self.by == "order":
                 ordered = builder if seed is None else builder.repartition(RandomPartitioning(seed))
                 return ordered.repartition(ContiguousSharding(**size))
@@ -82,5 +102,5 @@ class AssignShards(ShardAssignment):
             return builder.repartition(FileSharding(seed=seed, **size))
 
         return BoundStep(
-            schema=inputs[0], reads=[reading(columns_of(key), Use.HASHED)], build=build
+            schema=inputs[0], reads=[reading(columns_of([*key, *groups]), Use.HASHED)], build=build
         )

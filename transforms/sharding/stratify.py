@@ -32,11 +32,16 @@ Mark = Callable[[Callable[[Batch, TaskContext], NDArray[Any]], Stream, TaskConte
 
 
 def stratified(
-    builder: PlanBuilder, columns: Sequence[str], edges: NDArray[Any], seed: int, mark: Mark
+    builder: PlanBuilder,
+    columns: Sequence[str],
+    edges: NDArray[Any],
+    seed: int,
+    mark: Mark,
+    schema: pa.Schema | None = None,
 ) -> PlanBuilder:
     counts = builder.map_partitions(functools.partial(_count_classes, columns), _COUNTS)
     deal = functools.partial(_deal, columns, edges, seed, mark)
-    return builder.map_partitions(deal, using=counts.broadcast_value(_by_partition))
+    return builder.map_partitions(deal, schema, using=counts.broadcast_value(_by_partition))
 
 
 def _classes(rows: Batch, columns: Sequence[str]) -> Hashes:

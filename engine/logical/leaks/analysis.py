@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from recordmill.engine.compute.fields import columns_of, match_fields
 from recordmill.engine.compute.hashing import digest
 from recordmill.engine.logical.bound_step import NO_TIME, Span
 from recordmill.engine.logical.leaks.conditions import Condition
-from recordmill.engine.logical.leaks.facts import Facts, Origin, Route
+from recordmill.engine.logical.leaks.facts import Facts, Origin, Route, Spacing
 from recordmill.engine.logical.leaks.origins import columns_below, source_columns
 from recordmill.engine.logical.pipeline import Port
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
@@ -92,7 +92,7 @@ class Analysis:
 
     def _below(self, node: LogicalNode, inputs: Sequence[Facts]) -> dict[Port, Facts]:
         columns = columns_below(self.plan, node, inputs)
-        facts = self._rows(node, inputs).but(columns=columns)
+        facts = self._rows(node, inputs, columns).but(columns=columns)
         if not isinstance(node.spec, Parts):
             return dict.fromkeys(node.outputs, facts)
         split = self.splits[node.name] = self._split(node, inputs[0])
@@ -123,7 +123,9 @@ class Analysis:
         alike = digest(node.fingerprint.options, seed, count, read, rows)[:16]
         return Split(node, alike, division, given, count)
 
-    def _rows(self, node: LogicalNode, inputs: Sequence[Facts]) -> Facts:
+    def _rows(
+        self, node: LogicalNode, inputs: Sequence[Facts], below: Mapping[str, Origin]
+    ) -> Facts:
         rows, bound = node.rows, node.bound
         facts = self._merged(node, inputs) if rows.other_inputs == "merged" else inputs[0]
         facts = facts.but(routes=_still_known(facts.routes, node))
@@ -135,16 +137,24 @@ class Analysis:
             facts = facts.but(ahead=max(facts.ahead, *_spans_that_choose(node, inputs)))
         if rows.ids == "derived" and rows.count == "any":
             facts = facts.but(multiplied_by=facts.multiplied_by or node.name)
+        if rows.count != "same":
+            facts = facts.but(spacing=None)
+        if bound.overlaps:
+            # Nothing would hold together the copies of one source row that differ in the key.
+            drawn_by = () if facts.multiplied_by else _key_of(node, inputs[0])
+            facts = facts.but(multiplied_by=facts.multiplied_by or node.name, drawn_by=drawn_by)
         leaves_one_each = rows.ids == "by key" or (rows.depends_on, rows.count) == _FIRST_OF_EACH
         if leaves_one_each and not isinstance(node.spec, Parts):
-            key = columns_of(match_fields(node.input_schemas[0], rows.key, "key"))
-            unique_by = tuple(inputs[0].columns[name] for name in key) or facts.unique_by
+            key = _key_of(node, inputs[0])
+            if bound.spacing.length and rows.time:
+                facts = facts.but(spacing=Spacing(key, below[rows.time], bound.spacing))
+                key = (*key, below[rows.time])
             facts = facts.but(
-                unique_by=unique_by,
+                unique_by=key or facts.unique_by,
                 summarised_by=node.name if key or rows.ids != "kept" else facts.summarised_by,
             )
         if rows.ids == "by key":
-            return facts.but(ids=node.fingerprints[""], multiplied_by="", cut_by="")
+            return facts.but(ids=node.fingerprints[""], multiplied_by="", drawn_by=(), cut_by="")
         if rows.ids == "new" and rows.depends_on != "row":
             mixes = rows.depends_on == "all"
             cut_by = node.name if bound.cuts_rows or (mixes and facts.multiplied_by) else ""
@@ -154,6 +164,7 @@ class Analysis:
                 unique_by=None,
                 summarised_by=node.name,
                 multiplied_by="",
+                drawn_by=(),
                 cut_by=facts.cut_by or cut_by,
             )
         return facts
@@ -177,6 +188,11 @@ class Analysis:
 
 
 _FIRST_OF_EACH = ("earlier rows", "fewer")
+
+
+def _key_of(node: LogicalNode, given: Facts) -> tuple[Origin, ...]:
+    names = columns_of(match_fields(node.input_schemas[0], node.rows.key, "key"))
+    return tuple(given.columns[name] for name in names)
 
 
 def _files_of(source: LogicalNode) -> set[str]:

@@ -18,7 +18,8 @@ def corrected(analysis: Analysis) -> Pipeline | None:
     """None if the pipeline is right as it is."""
     plan, nodes = analysis.plan, []
     for node in plan.pipeline.nodes:
-        for correct in (_with_delays, _with_other_parts, _by_source_row) if node.is_step else ():
+        ways = (_with_delays, _with_embargo, _with_other_parts, _by_source_row)
+        for correct in ways if node.is_step else ():
             node = correct(analysis, plan.node(node.name), node)
         nodes.append(node)
     return plan.pipeline.but(nodes=nodes) if nodes != list(plan.pipeline.nodes) else None
@@ -28,13 +29,29 @@ def _with_delays(analysis: Analysis, bound: LogicalNode, node: Node) -> Node:
     """A history waits until the values that it takes are known."""
     if not isinstance(node.spec, LooksBack):
         return node
-    given = analysis.facts[node.inputs[0]]
+    given = [analysis.facts[port] for port in node.inputs]
     delays: dict[str, Span] = {}
     for name, column in bound.bound.columns.items():
         wait = span_to_wait(column, given)
         if column.match and column.match.delay is None and 0 < wait.length < math.inf:
             delays |= {name: wait} if wait.has_unit == column.match.ahead.has_unit else {}
     return node.but(spec=node.spec.delayed(delays), is_corrected=True) if delays else node
+
+
+def _with_embargo(analysis: Analysis, _: LogicalNode, node: Node) -> Node:
+    """A split by time drops the rows whose labels are decided during the next part."""
+    split = analysis.splits.get(node.name)
+    if not (split and split.division.wants_embargo):
+        return node
+    spans = [split.given.ahead, *(origin.ahead for origin in split.given.columns.values())]
+    for below in analysis.plan.steps:
+        if below.inputs and split.parts_in(analysis.facts[below.inputs[0]].routes):
+            matches = (column.match for column in below.bound.columns.values())
+            spans += [match.ahead for match in matches if match and match.input]
+    has_unit = split.division.embargo.has_unit
+    if fitting := [s for s in spans if s.has_unit == has_unit and 0 < s.length < math.inf]:
+        return node.but(spec=node.spec.embargoed(max(fitting)), is_corrected=True)
+    return node
 
 
 def _with_other_parts(analysis: Analysis, bound: LogicalNode, node: Node) -> Node:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Self
 
-from recordmill.engine.logical.bound_step import NO_TIME, Span
+from recordmill.engine.logical.bound_step import NO_TIME, Match, Span
 from recordmill.engine.logical.leaks.conditions import Condition, limits_of
 
 
@@ -43,6 +43,10 @@ class Learning:
     """It takes only from rows that agree with that one in these."""
     time: Origin | None = None
     """And only from those that are earlier by this."""
+    ahead: Span = NO_TIME
+    """Or later by at most so much."""
+    match: Match = dataclasses.field(default_factory=Match)
+    """As the step has declared it."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -95,6 +99,14 @@ class Origin:
         return origin.is_like(time)
 
 
+class Spacing(NamedTuple):
+    """Each key has a row for every period."""
+
+    key: tuple[Origin, ...]
+    time: Origin
+    period: Span
+
+
 @dataclass(frozen=True, kw_only=True)
 class Facts:
     columns: Mapping[str, Origin]
@@ -109,6 +121,9 @@ class Facts:
     """A step that has made or chosen each of these rows from several."""
     multiplied_by: str = ""
     """A step that has made several rows of one."""
+    drawn_by: tuple[Origin, ...] = ()
+    """Rows that agree in these share their chance."""
+    spacing: Spacing | None = None
     cut_by: str = ""
     """A step since which the rows that share a source row cannot be told."""
 

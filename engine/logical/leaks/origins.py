@@ -10,7 +10,7 @@ from recordmill.engine.logical.bound_step import NO_TIME, Column, Match, Span
 from recordmill.engine.logical.leaks.conditions import keeps_order
 from recordmill.engine.logical.leaks.facts import Facts, Learning, Origin
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
-from recordmill.engine.logical.plan_nodes import Fit
+from recordmill.engine.logical.plan_nodes import Fit, LooksBack
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.wire_names import wire_name
 
@@ -66,9 +66,11 @@ def _as_joined_back(groups: Facts) -> Facts:
     )
 
 
-def span_to_wait(column: Column, given: Facts) -> Span:
+def span_to_wait(column: Column, inputs: Sequence[Facts]) -> Span:
     """For a column of earlier rows: how long after a row's time all that it takes is known."""
-    return max(given.ahead, *(given.columns[ref.name].ahead for ref in column.sources))
+    number = column.match.input if column.match else 0
+    taken = (inputs[number].columns[ref.name] for ref in column.sources if ref.input == number)
+    return max([inputs[number].ahead, *(origin.ahead for origin in taken)])
 
 
 def _merged(origins: Sequence[Origin]) -> Origin:
@@ -100,7 +102,7 @@ def _made(plan: LogicalPlan, node: LogicalNode, name: str, inputs: Sequence[Fact
     column = node.bound.columns[name]
     sources = [inputs[ref.input].columns[ref.name] for ref in column.row_sources]
     if column.kind == "opaque":
-        origin = _guessed(node, name, sources, inputs[0])
+        origin = _guessed(node, name, sources, inputs)
     elif column.kind == "computed" or column.kind == "encoded":
         origin = _computed(plan, node, column, sources)
     else:
@@ -112,14 +114,26 @@ def _made(plan: LogicalPlan, node: LogicalNode, name: str, inputs: Sequence[Fact
         origin = origin.but(inferred_by=sources[0].inferred_by)
     if isinstance(node.spec, Fit) and len(inputs) > 1:
         learnt = [inputs[1].columns[ref.name] for ref in column.sources if ref.input == 1]
-        fit = Learning(step=node.name, kind="fit", rows=inputs[1].routes)
+        # Other rows may lack a key, which then gets values of all.
+        by = column.fitted_by if node.fits_by_default and _are_alike(*inputs) else ()
+        key = tuple(inputs[0].columns[name] for name in by)
+        fit = Learning(step=node.name, kind="fit", rows=inputs[1].routes, key=key)
         origin = origin.but(learnt=origin.learnt | _from(learnt).learnt | {fit})
     return _matched(node, column, column.match, origin, inputs) if column.match else origin
 
 
-def _guessed(node: LogicalNode, name: str, sources: Sequence[Origin], given: Facts) -> Origin:
+def _are_alike(given: Facts, learnt: Facts) -> bool:
+    return given.routes == learnt.routes
+
+
+def _guessed(
+    node: LogicalNode, name: str, sources: Sequence[Origin], inputs: Sequence[Facts]
+) -> Origin:
     """A column that keeps its name is taken to be as it was. A new one may come from any."""
-    origin = sources[0] if sources else _from(list(given.columns.values()))
+    read = (
+        one.columns[n] for number, one in enumerate(inputs) for n in node.bound.reads_of(number)
+    )
+    origin = _merged(sources) if sources else _from(list(read))
     if not sources:
         recipe = digest(node.fingerprint.options, name)
         origin = origin.but(recipes=frozenset([recipe]), steps=(*origin.steps, node.name))
@@ -144,9 +158,9 @@ def _computed(
     return origin.but(
         recipes=frozenset(recipes),
         steps=(*origin.steps, node.name),
-        parents=tuple(sources) if is_of_row else (),
+        parents=tuple(sources) if is_of_row or column.is_period else (),
         is_one_to_one=is_plain and column.is_one_to_one,
-        rises=is_plain and keeps_order(str(definition)),
+        rises=column.is_period or (is_plain and keeps_order(str(definition))),
     )
 
 
@@ -154,19 +168,22 @@ def _matched(
     node: LogicalNode, column: Column, match: Match, origin: Origin, inputs: Sequence[Facts]
 ) -> Origin:
     own, other = inputs[0], inputs[match.input]
-    if match.input == 0:
+    if match.input == 0 and not match.in_own_part:
         seen = inputs[len(node.own_inputs) :]
         other = own.but(routes=own.routes.union(*(part.routes for part in seen)))
+    reach = _reach(match, own)
+    if isinstance(node.spec, LooksBack):
         # `delay` has been held against what the values look ahead.
-        wait = span_to_wait(column, own)
+        wait = span_to_wait(column, inputs)
         ahead = wait if match.delay is not None and match.delay.length < wait.length else NO_TIME
     else:
         further = max(origin.ahead, other.ahead)
-        has_unit = match.ahead.has_unit or further.has_unit
-        ahead = Span(match.ahead.length + further.length, has_unit)
+        ahead = Span(reach.length + further.length, reach.has_unit or further.has_unit)
     pairs = [(own.columns[mine], other.columns[theirs]) for mine, theirs in match.key]
     placing = _from([side for pair in pairs for side in pair]).learnt
-    learnt = frozenset(_learning(node, match, pairs, own, other))
+    learnt = frozenset(
+        _learning(node, match, pairs, own, other, ahead if reach.length else NO_TIME)
+    )
     return origin.but(
         learnt=origin.learnt | placing | learnt,
         ahead=ahead,
@@ -176,12 +193,26 @@ def _matched(
     )
 
 
+def _reach(match: Match, given: Facts) -> Span:
+    """How far past a row's time it looks. A number of rows is a time if they are evenly spaced."""
+    if not (match.rows_ahead and match.time and (spacing := given.spacing)):
+        return match.ahead
+    key, time = [given.columns[name] for name, _ in match.key], given.columns[match.time[0]]
+    is_same_key = all(one.follows_from(key) for one in spacing.key) and all(
+        one.follows_from(spacing.key) for one in key
+    )
+    if not (is_same_key and time.is_like(spacing.time)):
+        return match.ahead
+    return spacing.period._replace(length=match.rows_ahead * spacing.period.length)
+
+
 def _learning(
     node: LogicalNode,
     match: Match,
     pairs: Sequence[tuple[Origin, Origin]],
     own: Facts,
     other: Facts,
+    ahead: Span,
 ) -> Iterator[Learning]:
     key = tuple(mine for mine, theirs in pairs if mine.is_like(theirs))
     summary = other.summarised_by if match.input else ""
@@ -190,7 +221,7 @@ def _learning(
     if is_own and len(key) == len(pairs) and not (summary or match.time):
         return
     time = None
-    if match.time and not match.ahead.length:
+    if match.time:
         mine, theirs = own.columns[match.time[0]], other.columns[match.time[1]]
         time = mine if summary or theirs.rises_with(mine) else None
     yield Learning(
@@ -199,4 +230,6 @@ def _learning(
         rows=other.routes,
         key=key,
         time=time,
+        ahead=ahead,
+        match=match,
     )

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from recordmill.engine.logical.bound_step import Match, Span
 from recordmill.engine.logical.leaks.analysis import Analysis, Split
 from recordmill.engine.logical.leaks.conditions import comes_first
 from recordmill.engine.logical.leaks.facts import Facts, Learning, Origin
@@ -74,37 +75,76 @@ def _cut_rows(analysis: Analysis) -> Iterator[Leak]:
 
 def _future_values(analysis: Analysis) -> Iterator[Leak]:
     for node in analysis.plan.steps:
-        given = analysis.facts[node.inputs[0]] if node.inputs else None
+        inputs = [analysis.facts[port] for port in node.inputs]
         for name, column in node.bound.columns.items():
-            if not (given and (match := column.match) and match.time):
+            if not ((match := column.match) and match.time):
                 continue
             if isinstance(node.spec, LooksBack):
-                wait = span_to_wait(column, given)
-                start = f"'{name}' would take earlier rows' values that are known only"
-                if math.isinf(wait.length):
-                    reason = f"{start} after any time. Give the join in time above a `within`."
-                    yield Leak("future_values", node, reason)
-                elif wait.length and not (match.delay and _covers(match.delay, wait)):
-                    reason = f"{start} {wait} later. Set its `delay: {wait}`, or more."
-                    yield Leak("future_values", node, reason)
-                continue
-            other = analysis.facts[node.inputs[match.input]]
-            mine, theirs = given.columns[match.time[0]], other.columns[match.time[1]]
-            is_period = theirs in (other.unique_by or ()) and not theirs.is_like(mine)
-            is_stated = match.delay is not None or match.ahead.length
-            if (
-                is_period
-                and not is_stated
-                and theirs.rises_with(mine)
-                and analysis.may_share_rows(given.routes, other.routes)
-            ):
-                group = analysis.plan.node(other.summarised_by).label
+                yield from _too_recent(node, name, span_to_wait(column, inputs), match)
+            elif match.input == 0 and not match.ahead.length:
+                yield from _cannot_wait(node, name, match, inputs[0])
+            if match.input:
+                yield from _whole_periods(analysis, node, name, match)
+
+
+def _too_recent(node: LogicalNode, name: str, wait: Span, match: Match) -> Iterator[Leak]:
+    start = f"'{name}' would take earlier rows' values that are known only"
+    if math.isinf(wait.length):
+        reason = f"{start} after any time. Bound the step above that looks ahead, as with `within`."
+        yield Leak("future_values", node, reason)
+    elif wait.length and not (match.delay and _covers(match.delay, wait)):
+        yield Leak(
+            "future_values", node, f"{start} {wait} later. Set its `delay: {wait}`, or more."
+        )
+
+
+def _cannot_wait(node: LogicalNode, name: str, match: Match, given: Facts) -> Iterator[Leak]:
+    placing = {own for own, _ in (*match.key, *filter(None, [match.time]))}
+    for _, source in node.bound.columns[name].sources:
+        if source not in placing and (ahead := given.columns[source].ahead).length:
+            reason = (
+                f"'{name}' would take earlier rows' values of '{source}', which looks ahead "
+                f"{ahead.described}. Use `history`, which waits until such values are known."
+            )
+            yield Leak("future_values", node, reason)
+
+
+def _whole_periods(
+    analysis: Analysis, node: LogicalNode, name: str, match: Match
+) -> Iterator[Leak]:
+    assert match.time
+    given, other = (analysis.facts[node.inputs[number]] for number in (0, match.input))
+    mine, theirs = given.columns[match.time[0]], other.columns[match.time[1]]
+    is_period = theirs in (other.unique_by or ()) and not theirs.is_like(mine)
+    is_stated = match.delay is not None or match.has_dates or match.ahead.length
+    if (
+        is_period
+        and not is_stated
+        and theirs.rises_with(mine)
+        and analysis.may_share_rows(given.routes, other.routes)
+    ):
+        group = analysis.plan.node(other.summarised_by).label
+        reason = (
+            f"each row of '{group}' holds a whole period, but '{match.time[1]}' is its "
+            f"start, so '{name}' would have values of later rows. Below '{group}', derive "
+            f"the period's end, as in `{match.time[1]}: {match.time[1]} + interval 1 day`."
+        )
+        yield Leak("future_values", node, reason)
+
+
+def _across_an_embargo(analysis: Analysis) -> Iterator[Leak]:
+    for node in (node for node in analysis.plan.steps if node.parts_seen):
+        matches = (column.match for column in node.bound.columns.values())
+        if not any(match and match.time and not match.input for match in matches):
+            continue
+        for split in analysis.splits_above(analysis.facts[node.inputs[0]]):
+            if (embargo := split.division.embargo).length:
                 reason = (
-                    f"each row of '{group}' holds a whole period, but '{match.time[1]}' is its "
-                    f"start, so '{name}' would have values of later rows. Below '{group}', derive "
-                    f"the period's end, as in `{match.time[1]}: {match.time[1]} + interval 1 day`."
+                    f"'{split.node.label}' drops the last {embargo} before each held-out part, so "
+                    f"there '{node.label}' would look back over a gap that '{split.training}' does "
+                    f"not have. Move it above '{split.node.label}'."
                 )
-                yield Leak("future_values", node, reason)
+                yield Leak("parts_differ", node, reason, [split.node])
 
 
 def _covers(delay: tuple[float, bool], wait: tuple[float, bool]) -> bool:
@@ -142,12 +182,26 @@ def _truly_held_out(split: Split, in_sinks: Sequence[set[str]]) -> list[str]:
 
 def _flows(analysis: Analysis, learning: Learning, split: Split, source: str, part: str) -> bool:
     """Whether values of rows in the part `source` may get to rows in `part`."""
-    if learning.time and (part != split.training or _is_of_held_out_rows(analysis, split)):
-        return False
-    if _goes_by(split, learning.key) or _is_later(split, source, learning):
+    if learning.time and _stops_in_embargo(split, learning):
+        if part != split.training or _is_of_held_out_rows(analysis, split):
+            return False
+        if _is_later(split, source, learning):
+            return False
+    if _goes_by(split, learning.key) or _goes_by_groups(split, learning):
         return False
     held_out = analysis.facts[Port(split.node.name, source)].routes
     return analysis.may_share_rows(learning.rows, held_out)
+
+
+def _stops_in_embargo(split: Split, learning: Learning) -> bool:
+    ahead, embargo = learning.ahead, split.division.embargo
+    return not ahead.length or (ahead.has_unit == embargo.has_unit and ahead <= embargo)
+
+
+def _goes_by_groups(split: Split, learning: Learning) -> bool:
+    """Whether it only numbers groups, as sessions, and the split's key has that number."""
+    is_by_key = not split.division.takes_last and learning.match.names_groups
+    return is_by_key and any(learning in column.learnt for column in split.key)
 
 
 def _is_of_held_out_rows(analysis: Analysis, split: Split) -> bool:
@@ -164,9 +218,12 @@ def _goes_by(split: Split, key: Sequence[Origin]) -> bool:
     is_whole = split.is_by_chance or not given.multiplied_by
     if given.unique_by and is_whole and all(one.follows_from(key) for one in given.unique_by):
         return True
+    if split.is_by_chance and not split.division.is_exact and given.drawn_by:
+        return all(one.follows_from(key) for one in given.drawn_by)
     if split.is_by_chance or split.division.takes_last:
         return False
-    return all(given.columns[name].follows_from(key) for name in split.node.bound.reads_of(0))
+    deciding = split.division.key or split.node.bound.reads_of(0)
+    return all(given.columns[name].follows_from(key) for name in deciding)
 
 
 def _is_later(split: Split, part: str, learning: Learning) -> bool:
@@ -175,8 +232,13 @@ def _is_later(split: Split, part: str, learning: Learning) -> bool:
     if time is None or split.training is None:
         return False
     if division.takes_last:
-        is_by_time = division.rising in columns and columns[division.rising or ""].is_like(time)
-        return is_by_time and all(one.follows_from(learning.key) for one in split.key)
+        rising, ties = columns.get(division.rising or ""), learning.match.ties
+        is_period = rising in (split.given.unique_by or ())
+        is_by_time = rising and (rising.rises_with(time) if is_period else rising.is_like(time))
+        agree_on_ties = ties == "none" or ties[: len(division.ties)] == division.ties
+        return bool(is_by_time and agree_on_ties) and all(
+            one.follows_from(learning.key) for one in split.key
+        )
     times = {name for name in split.node.bound.reads_of(0) if columns[name].rises_with(time)}
     if not (times and division.conditions):
         return False
@@ -209,8 +271,15 @@ def _from_held_out(
     )
     ways = [f"`key: {key[0]}`"] if len(learning.key) == 1 and key else []
     ways += [f"`key: [{', '.join(key)}]`"] if len(learning.key) > 1 and key else []
-    ways += [f"`where: {{train: {time[0]} < ..., {source}: otherwise}}`"] if time else []
+    if not (ahead := learning.ahead).length:
+        ways += [f"`where: {{train: {time[0]} < ..., {source}: otherwise}}`"] if time else []
+    elif time and not math.isinf(ahead.length):
+        ways += [f"`time: {time[0]}`, `at` and `embargo: {ahead}`, below it"]
     mend = f"Split with {' or with '.join(ways)}." if ways else "Split by its key, or by its time."
+    if ahead.length:
+        what += f" That column looks ahead {ahead.described}."
+    if math.isinf(ahead.length):
+        mend = f"Bound it in time, or split {f'with {ways[0]}' if ways else 'by its key'}."
     return Leak("history_across_parts", node, f"{what} {mend}")
 
 
@@ -283,6 +352,7 @@ RULES: Sequence[Callable[[Analysis], Iterator[Leak]]] = (
     _cut_rows,
     _future_values,
     _held_out_values,
+    _across_an_embargo,
     _parts_differ,
     _fitted_otherwise,
 )

@@ -45,18 +45,18 @@ def fuzz_windows(rng, folder):
 
 def fuzz_draws(rng, folder):
     weights = _words(rng.choice([1, 1, 9, 2**40]) for _ in range(size(rng)))
-    runs = [
-        sorted(rng.sample(range(len(weights)), size(rng, len(weights))))
-        for _ in range(size(rng, 9))
-    ]
+    spans = [range(*sorted(rng.choices(range(len(weights) + 1), k=2))) for _ in range(size(rng, 9))]
+    runs = [sorted(rng.sample(span, size(rng, len(span)))) for span in spans]
+    limits = _words(span.start for span in spans), _words(span.stop for span in spans)
     excluded, edges = _words(n for own in runs for n in own), growth.totals(_words(map(len, runs)))
     before, count = growth.totals(weights[excluded]).view(np.uint64), 1 + size(rng)
     seeds = np.array([rng.getrandbits(64) for _ in runs], np.uint64)
-    drawn, counts = _draws.draw(
-        growth.totals(weights), excluded, before, edges[:-1], edges[1:], seeds, count
+    drawn, chances, counts = _draws.draw(
+        growth.totals(weights), excluded, before, edges[:-1], edges[1:], *limits, seeds, count
     )
-    for own, seen in zip(np.split(drawn, counts.cumsum())[:-1], runs, strict=True):
-        allowed = set(range(len(weights))) - set(seen)
+    assert ((chances > 0) & (chances <= 1)).all()
+    for own, span, seen in zip(np.split(drawn, counts.cumsum())[:-1], spans, runs, strict=True):
+        allowed = set(span) - set(seen)
         assert set(own.tolist()) <= allowed and len(set(own.tolist())) == min(count, len(allowed))
 
 

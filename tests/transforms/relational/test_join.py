@@ -225,7 +225,9 @@ def test_in_python(job):
         ("within: 1 month\n    time: at", "line 7.*such as 30m or 7d"),
         ("within: -1\n    time: id", "line 7.*not negative"),
         ("within: 30m\n    key: id", "line 7.*needs `time`"),
-        ("how: outer\n    key: id", "line 7.*'inner', 'left', 'semi' or 'anti'"),
+        ("how: right\n    key: id", "line 7.*'inner', 'left', 'semi', 'anti', 'outer' or 'cross'"),
+        ("key: id\n    how: cross", "line 7.*does not go with `how: cross`"),
+        ("time: at\n    how: outer", "line 7.*does not go with `how: outer`"),
     ],
 )
 def test_bad_options_fail_at_plan_with_their_line(job, options, message):

@@ -1,0 +1,1 @@
+"""Steps on each key's rows in order."""
