@@ -44,9 +44,10 @@ $(BIN)/uv:
 	touch $@
 
 # PyTorch goes through pip, whose settings can point it at a CPU build.
-.venv/developing: requirements/lock.txt | $(BIN)/uv
+.venv/developing: requirements/lock.txt requirements/torchrec.txt | $(BIN)/uv
 	$(INSTALL) --requirement requirements/lock.txt
 	$(BIN)/pip install --quiet --no-compile --constraint requirements/lock.txt torch==2.13.0
+	$(INSTALL) --no-deps --requirement requirements/torchrec.txt
 	touch $@
 
 # Megatron's reader is one file, and needs none of that package's dependencies.

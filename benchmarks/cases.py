@@ -15,6 +15,7 @@ from benchmarks import (
     streams,
     text,
     text_data,
+    windows,
 )
 from benchmarks.measure import (
     OUT,
@@ -352,6 +353,7 @@ CASES = [
     *planning.CASES,
     *serving.CASES,
     *relational.CASES,
+    *windows.CASES,
     *text.CASES,
     *streams.CASES,
 ]

@@ -187,6 +187,41 @@ def events(path, rows, hot, rows_per_user=100):
     _write_parquet(path, map(batch, range(0, rows, _BLOCK_ROWS)))
 
 
+def _visits(start, rows, hot):
+    draw, size = np.random.default_rng([2, start]), min(_BLOCK_ROWS, rows - start)
+    visit = np.cumsum(draw.random(size) < 1 / 8)
+    users = 1 + (draw.random(size + 1) ** 3 * (rows // 50)).astype(np.int64)
+    users *= draw.random(size + 1) >= hot
+    elapsed = np.cumsum(draw.exponential(240, size).astype(np.int64))
+    times = draw.integers(0, 365 * 86_400, size + 1)[visit] + elapsed
+    times -= elapsed[np.searchsorted(visit, visit)]
+    items = (draw.random(size) ** 4 * (rows // 40)).astype(np.int64)
+    order = draw.permutation(size)
+    columns = {"user": users[visit][order], "item": items[order], "ts": times[order]}
+    return pa.record_batch(columns | {"id": np.arange(start, start + size)})
+
+
+@kept(".parquet")
+def visits(path, rows, hot):
+    """As `events`, but in bursts of about eight, and with many rare users and items."""
+    _write_parquet(path, (_visits(start, rows, hot) for start in range(0, rows, _BLOCK_ROWS)))
+
+
+@kept(".csv")
+def visit_log(path, rows, hot):
+    """The same, as the job `next_item` reads them."""
+    schema = pa.schema({"user_id": pa.string(), "item_id": pa.string(), "ts": pa.timestamp("s")})
+    with pyarrow.csv.CSVWriter(path, schema, write_options=_UNQUOTED) as writer:
+        for start in range(0, rows, _BLOCK_ROWS):
+            users, items, times, _ = _visits(start, rows, hot).columns
+            names = (
+                pc.binary_join_element_wise(letter, numbers.cast(pa.string()), "")
+                for letter, numbers in (("u", users), ("i", items))
+            )
+            times = pc.add(times, 1_767_225_600).cast(pa.timestamp("s"))
+            writer.write(pa.record_batch([*names, times], schema=schema))
+
+
 @kept(".parquet")
 def facts(path, key, rows):
     """Two integers about each of so many keys, which come in no order."""

@@ -19,7 +19,8 @@ steps:
     key: customer_id
     query: |
       select customer_id, as_of, age, region, as_of::date - joined as days_with_us
-      from customers, generate_series(${first}, ${last}, interval 1 month) dates(as_of)
+      from customers,
+        generate_series(date ${first}, date ${last}, interval 1 month) dates(as_of)
       where joined < as_of
   - type: history
     from: orders
@@ -30,7 +31,7 @@ steps:
       orders_90d: {value: "count(*)", within: 90d}
       spent_90d: {value: "sum(amount)", within: 90d}
   - {type: filter, name: active, where: orders_90d > 0}
-  # A date whose 30 days reach past the data gives no label yet, unless there was an order.
+  # If the orders end within 30 days of the last date, this stops the run.
   - type: join
     input: [active, orders]
     key: customer_id
@@ -40,7 +41,6 @@ steps:
     within: 30d
     keep: first
     matched: retained
-    unfinished: drop
   - {type: select, drop: [ts, amount]}
   # Labels that are decided during the test period are left out of train.
   - {type: split, name: by_time, time: as_of, at: {test: "${test_from}"}, embargo: 30d}

@@ -74,3 +74,11 @@ def key_of(row, names):
 
 def by_id(rows):
     return sorted(rows, key=lambda row: row["id"])
+
+
+def grouped(table, key, order):
+    """By key, its rows in order. Null is a key too, and ties stay as they came."""
+    groups = {}
+    for row in sorted(table.to_pylist(), key=order):
+        groups.setdefault(tuple(row[name] for name in key or ()), []).append(row)
+    return groups

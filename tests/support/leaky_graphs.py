@@ -76,11 +76,16 @@ SPLITS = [
     {"where": {"train": "t < 70", "eval": "otherwise"}},
     {"where": {"train": "t >= 50", "eval": "otherwise"}},
     {"where": {"train": "t % 3 < 2", "eval": "otherwise"}},
+    {"time": "t", "at": {"eval": 70}},
+    {"time": "t", "at": {"eval": 70}, "embargo": 2},
+    {"folds": 3, "fold": 1},
+    {"fractions": SHARES, "key": "user", "stratify": "city"},
     {"last": {"eval": 2}, "rest": "train", "key": "user", "order_by": "t"},
 ]
 # Those that leave the promises' columns alone.
 BYSTANDERS = [
     {"type": "assign_shards", "num_shards": 2},
+    {"type": "assign_shards", "num_shards": 2, "keep_together": "user"},
     {"type": "auto_shard", "num_workers": 1, "index": 0, "policy": "data"},
     {"type": "check", "min_rows": 0},
     {"type": "decontaminate", "against": "items", "ngram": 4, "min_words": 4},
@@ -89,11 +94,13 @@ BYSTANDERS = [
     {"type": "filter", "where": "t % 7 > 0"},
     {"type": "flatten", "columns": "meta"},
     {"type": "image", "resize": 2},
+    {"type": "k_core", "min_rows": {"user": 7, "item": 5}},
     {"type": "limit", "rows": 110},
     {"type": "load_files", "path_column": "file", "column": "loaded", "root": "files"},
     {"type": "python", "function": "tests.support.probes:unchanged"},
     {"type": "row_number", "column": "number"},
     {"type": "sample", "fraction": 0.8},
+    {"type": "sample", "fraction": 0.8, "where": "city = 0", "weight": True},
     {"type": "select", "drop": "messages"},
     {"type": "shard_hint"},
     {"type": "sort", "by": "t"},
@@ -111,6 +118,14 @@ FITS = [
     {"type": "scale", "columns": "x"},
     {"type": "bucketize", "columns": "x", "num_buckets": 3},
     {"type": "vocabulary", "columns": "word"},
+]
+IMPUTED = ["mean", "median", "most_frequent"]
+WINDOWS = [
+    ("t", {"past_lag": "lag(y)", "past_median": "median(y) over (range 20 preceding)"}),
+    ("t", {"past_sum": "sum(y)"}),
+    ("t", {"next_y": "lead(y)"}),
+    ("t", {"soon": "sum(y) over (range between 1 following and 6 following)"}),
+    ("t desc", {"later_y": "lag(y)"}),
 ]
 
 
@@ -181,9 +196,48 @@ class Graph:
         self.then({"type": "derive", "columns": {"encoded": "item + 0"}})
         self.then({"type": "target_encode", "columns": "encoded", "target": "y"})
 
+    def impute(self):
+        self.then({"type": "derive", "columns": {"gappy": "if(row % 4 = 0, null, y)"}})
+        self.then({"type": "impute", "columns": "gappy", "method": self.rng.choice(IMPUTED)})
+
+    def scale_by_key(self):
+        self.then({"type": "derive", "columns": {"relative": "y + 0"}})
+        self.then({"type": "scale", "columns": "relative", "key": self.some_key()})
+
+    def some_key(self):
+        return self.rng.choice(["user", "user", "item"])
+
     def history(self):
-        key = self.rng.choice(["user", "user", "item"])
-        self.then({"type": "history", "key": key, "time": "t", "columns": {"past_y": "sum(y)"}})
+        step = {"type": "history", "key": self.some_key(), "time": "t"}
+        step |= self.rng.choice([{}, {}, {"from": "events"}])
+        self.then(step | {"columns": {"past_y": "sum(y)"}})
+
+    def window(self):
+        order, columns = self.rng.choice(WINDOWS)
+        self.then({"type": "window", "key": self.some_key(), "order_by": order, "columns": columns})
+
+    def sessionize(self):
+        step = {"type": "sessionize", "key": self.some_key(), "time": "t", "gap": 9}
+        self.then(step | {"into": "past_session"})
+
+    def sequences(self):
+        self.then({"type": "derive", "columns": {"ys": "y + 0"}})
+        step = {"type": "sequences", "key": self.some_key(), "order_by": "t", "columns": "ys"}
+        self.then(step | {"length": 2, "min_length": 0, "horizon": self.rng.choice([1, 2])})
+        self.then({"type": "derive", "columns": {"past_ys": "ys"}})
+
+    def resample(self):
+        step = {"type": "resample", "key": "user", "time": "t", "every": 10, "fill": "previous"}
+        periods = self.add(step | {"columns": {"past_total": "sum(y)"}}, "events")
+        if self.rng.random() < 0.7:
+            periods = self.add({"type": "derive", "columns": {"t": "t + 10"}}, periods)
+        self.then({"type": "join", "key": "user", "how": "left", "time": "t"}, self.latest, periods)
+
+    def sql(self):
+        """Its rows' ids follow from their values, which the experiments change."""
+        if self.is_split or not self.split.keys() & {"fractions", "folds"} or "key" in self.split:
+            key = self.rng.choice([None, "user"])
+            self.then({"type": "sql", "key": key, "query": "from input where t % 13 > 0"})
 
     def history_of_label(self):
         window = {"match": "after", "within": LABEL_WINDOW, "complete_until": 1000}
@@ -199,16 +253,21 @@ class Graph:
             {"type": "select", "columns": ["user", "t", {"past_last": "y"}]}, "events"
         )
         join = {"type": "join", "key": "user", "how": "left", "time": "t"}
+        if self.rng.random() < 0.3:
+            join |= {"match": "nearest", "inclusive": False, "within": 5, "prefix": "near_"}
         self.then(join, self.latest, earlier)
 
     def aggregate(self):
         key = self.rng.choice(["user", "item"])
         means = {"type": "group_by", "key": key, "columns": {"mean": "avg(y)"}}
         join = {"type": "join", "key": key, "how": "left"}
+        if self.rng.random() < 0.2:
+            means, join = means | {"key": None}, {"type": "join", "how": "cross"}
         self.then(join, self.latest, self.add(means, self.some_rows()))
 
     def negatives(self):
         draw = {"type": "negatives", "column": "item", "count": 3, "exclude_seen_by": "user"}
+        draw |= self.rng.choice([{}, {}, {"same": "city", "time": "t", "log_probability": True}])
         if self.is_split and self.rng.random() < 0.5:
             # As a chain of its own for train has it.
             drawn = self.add(draw, f"{self.latest}.train")
@@ -242,7 +301,14 @@ MOVES = [
     Graph.fit,
     Graph.change_and_fit,
     Graph.target_encode,
+    Graph.impute,
+    Graph.scale_by_key,
     Graph.history,
+    Graph.window,
+    Graph.sessionize,
+    Graph.sequences,
+    Graph.resample,
+    Graph.sql,
     Graph.history_of_label,
     Graph.join_in_time,
     Graph.aggregate,

@@ -82,6 +82,7 @@ def fitted(kind, column, **options):
 CASES = [
     case("assign_shards", num_shards=2, shuffle=True),
     case("assign_shards", num_shards=2, by="key", key="k"),
+    case("assign_shards", num_shards=2, keep_together="k", shuffle=True),
     case("auto_shard", num_workers=2, index=1, policy="data"),
     fitted("bucketize", "x", num_buckets=3),
     with_columns(case("bucketize", edges=[30, 60]), "x"),
@@ -100,37 +101,57 @@ CASES = [
     with_columns(case("group_by", "word", key="k"), {"x": "sum(t)", "words": "list(word)"}),
     with_columns(case("hash", "word", buckets=5), ["word", "x"]),
     with_columns(case("history", "word", key="k", time="t"), {"n": "sum(x)", "seen": "list(word)"}),
+    with_columns(case("history", "", "k t y", "from", key="k", time="t"), {"n": "count(y)"}),
     case("image", "content", resize=4),
+    fitted("impute", "y", method="median", indicator=True),
+    with_columns(case("impute", "y word", method="most_frequent"), ["y", "word"]),
+    case("join", second="word", how="cross"),
+    case("join", second="x word", key="x", how="outer", keep="first"),
+    case("join", second="k t word", key="k", time="t", match="nearest", keep="last", prefix="r_"),
     case("join", second="k word", key="k", keep="all", prefix="r_"),
     case("join", second="x word", key="x", how="left", keep="last", prefix="r_", matched="found"),
     case("join", second="t", key="t", how="semi"),
     case("join", second="k t word", key="k", time="t", match="after", keep="first", prefix="r_"),
+    case("k_core", min_rows={"k": 4, "t": 2}),
     case("limit", rows=9),
     case("load_files", "file", path_column="file", root="files"),
     case("mix", second="k t x", weights={"first": 1, "second": 2}, source_column="origin"),
     case("negatives", second="x", as_option="from", column="x", count=2),
     case("negatives", column="x", exclude_seen_by="k"),
+    case("negatives", "", "k t x", "from", column="x", same="k", time="t", log_probability="log"),
     case("pack", "input_ids", length=4, add="position_ids"),
     case("python", function="tests.support.probes:doubled_evens"),
     case("python", function="tests.support.probes:with_group_size", key="k"),
+    with_columns(case("resample", key="k", time="t", every=2, fill="previous"), {"n": "last(x)"}),
     case("row_number", column="number"),
     case("sample", fraction=0.5),
+    case("sample", fraction=0.5, where="x > 50", weight="weight"),
     case("sample", fraction=0.7, key="t"),
     fitted("scale", ["x", "y"]),
+    fitted("scale", "x", key="k"),
     with_columns(case("select", "meta word"), ["row", "id_in", {"z": "x"}, "meta.b", "k"]),
+    with_columns(case("sequences", "word", key="k", order_by="t", length=2, horizon=2), "word"),
+    case("sessionize", key="k", time="t", gap=1),
     case("shard_hint"),
     case("shard_hint", num_workers=2, index=0),
     case("sort", by="x desc"),
     case("split", fractions={"train": 0.6, "eval": 0.4}, allow_empty=True),
     case("split", fractions={"train": 0.6, "eval": 0.4}, key="t", allow_empty=True),
     case("split", fractions={"train": 0.6, "eval": 0.4}, stratify="k"),
+    case("split", fractions={"train": 0.6, "eval": 0.4}, key="t", stratify="k"),
+    case("split", folds=3, fold=1, allow_empty=True),
+    case("split", time="t", at={"eval": 9}, embargo=1, allow_empty=True),
     case("split", last={"eval": 1}, key="k", order_by="t", rest="train"),
     case("split", where={"train": "x > 30", "eval": "otherwise"}, allow_empty=True),
+    case("sql", key="k", query="select k, row, sum(x) over (partition by k) as s from input"),
+    case("sql", second="t word", query="select row, max(word) as w from input, input_2 group by 1"),
     fitted("target_encode", "word", target="x"),
     case("text_quality", "lines", text="lines", rules="c4"),
     case("tokenize", "text", tokenizer=BERT, text="text"),
     case("tokenize_chat", "messages", tokenizer=SMOL),
     fitted("vocabulary", "word", shared={"numbers": ["k", "x"]}),
+    with_columns(case("window", key="k", order_by="t"), {"a": "lag(x)", "b": "median(x)"}),
+    case("window", key="k", order_by="t desc", qualify="row_number() < 3"),
     case("zip", second="word"),
 ]
 
@@ -255,10 +276,9 @@ def _check_ids_and_count(trial, plain):
         assert all(row["id_out"] == row.get("id_in") for row in plain) == (rows.ids == "kept")
     assert len({row["id_out"] for row in plain}) == len(plain)
     if rows.ids == "by key":
-        ids = {row["k"]: row["id_out"] for row in plain}
-        assert all(
-            ids.get(row["k"], row["id_out"]) == row["id_out"] for row in trial.result("k_of_0")
-        )
+        ids = {(row["k"], row.get(rows.time)): row["id_out"] for row in plain}
+        for row in trial.result("k_of_0"):
+            assert ids.get((row["k"], row.get(rows.time)), row["id_out"]) == row["id_out"]
     if "row" not in plain[0]:
         assert rows.count == "any"
         return
@@ -270,7 +290,8 @@ def _check_ids_and_count(trial, plain):
     counts = Counter(row["row"] for row in plain)
     assert rows.count == "any" or max(counts.values()) == 1
     assert rows.count != "same" or counts.keys() == given.keys()
-    for row in _values(plain):
+    # An outer join also has rows of its right input alone.
+    for row in (row for row in _values(plain) if row["row"] is not None):
         passed_on = row.keys() - bound.columns.keys()
         assert {name: row[name] for name in passed_on}.items() <= given[row["row"]].items()
 

@@ -155,7 +155,9 @@ class Resample(Step):
 def _with_periods(key: Key, periods: Periods, rows: Batch, context: TaskContext) -> Batch:
     numbers = periods.numbers(periods.clock.read(rows.data, key, context.label))
     return counted(
-        "rows_grouped", Batch(rows.data.append_column(_PERIOD, [numbers]), rows.ids), context
+        "rows_grouped",
+        Batch(rows.data.append_column(_PERIOD, pa.array(numbers)), rows.ids),
+        context,
     )
 
 

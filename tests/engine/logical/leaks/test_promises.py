@@ -143,7 +143,7 @@ def parts_are_made_alike(graph, first):
 
 
 def rows_stay_in_their_parts(graph, first):
-    if "fractions" not in graph.split or "stratify" in graph.split:
+    if not graph.split.keys() & {"fractions", "folds"} or "stratify" in graph.split:
         return
     (reader,) = (n for n, step in enumerate(graph.steps) if step["name"] == "events")
     above = [
