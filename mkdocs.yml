@@ -28,6 +28,10 @@ nav:
   - tutorial.md
   - Guides:
       - guides/movielens.md
+      - guides/next-item.md
+      - guides/two-tower.md
+      - guides/churn.md
+      - guides/forecast.md
       - guides/daily-clicks.md
       - guides/pretrain.md
       - guides/chat-sft.md
@@ -39,6 +43,7 @@ nav:
       - sharding.md
       - leaks.md
       - relations.md
+      - windows.md
       - features.md
       - text.md
       - pictures.md
