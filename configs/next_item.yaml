@@ -25,4 +25,4 @@ steps:
     length: ${length}
     min_length: 1
   - {type: assign_shards, only: train, num_shards: "${shards}", shuffle: true}
-  - {type: write_parquet, path: "${output}"}
+  - {type: write_parquet, path: "${output}", num_shards: {eval: 1, test: 1}}

@@ -27,7 +27,9 @@ def key_hash(columns: Iterable[pa.Array], rows: int, seed: int = 0) -> Hashes:
     hashes = np.full(rows, seed, np.uint64)
     for column in columns if rows else ():
         data, offsets = _value_bytes(column, seed)
-        null = column.is_null().to_numpy(zero_copy_only=False)
+        null = np.zeros(rows, bool)
+        if column.null_count:
+            null = column.is_null().to_numpy(zero_copy_only=False)
         _xxh64.update(hashes, data.view(np.uint8), offsets, null.view(np.uint8))
     return hashes
 
@@ -56,5 +58,6 @@ def _value_bytes(column: pa.Array, seed: int) -> tuple[NDArray[Any], NDArray[np.
     else:
         if types.is_temporal(kind):
             column = column.view(pa.int32() if kind.bit_width == 32 else pa.int64())
-        words = column.cast(pa.int64(), safe=False).fill_null(0).to_numpy()
+        column = column.cast(pa.int64(), safe=False)
+        words = (column.fill_null(0) if column.null_count else column).to_numpy()
     return words, np.arange(0, 8 * rows + 1, 8, dtype=np.int64)

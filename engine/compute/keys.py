@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import duckdb
@@ -137,18 +138,22 @@ class KeyNumbers:
     def __init__(self, nulls_match: bool = False) -> None:
         self._table = TextTable(0)
         self._nulls_match = nulls_match
+        self._texts: defaultdict[int, TextTable] = defaultdict(functools.partial(TextTable, 0))
+        """For each text among a key's several columns, by its place: the numbers of its values."""
 
     def __len__(self) -> int:
         return len(self._table)
 
     def add(self, key: Key, batch: pa.RecordBatch) -> Int64s:
-        return self._table.add(self._as_texts(key, batch))
+        return self._table.add(self._as_texts(key, batch, TextTable.add))
 
     def find(self, key: Key, batch: pa.RecordBatch) -> Int64s:
         """An unknown key is 0."""
-        return self._table.find(self._as_texts(key, batch))
+        return self._table.find(self._as_texts(key, batch, TextTable.find))
 
-    def _as_texts(self, key: Key, batch: pa.RecordBatch) -> pa.Array:
+    def _as_texts(
+        self, key: Key, batch: pa.RecordBatch, number: Callable[[TextTable, pa.Array], Int64s]
+    ) -> pa.Array:
         """Each key encoded as bytes, which are equal if and only if the keys are."""
         values, rows = key.values(batch), batch.num_rows
         if key.types in ((pa.string(),), (pa.binary(),)):
@@ -156,8 +161,14 @@ class KeyNumbers:
         tells_nulls_apart = self._nulls_match and len(values) > 1
         if not rows or (pa.null() in key.types and not tells_nulls_apart):
             return pa.nulls(rows, pa.string())
-        if all(map(fits_int64_key, key.types)) and not tells_nulls_apart:
-            words = np.column_stack([*map(to_int64_keys, values)] or [np.zeros(rows, np.int64)])
+        if all(kind == pa.string() or fits_int64_key(kind) for kind in key.types):
+            columns = [
+                number(self._texts[n], one) if one.type == pa.string() else to_int64_keys(one)
+                for n, one in enumerate(values)
+            ]
+            if tells_nulls_apart:
+                columns += _null_flags(values)
+            words = np.column_stack(columns or [np.zeros(rows, np.int64)])
             offsets = np.arange(0, words.nbytes + 1, 8 * words.shape[1], dtype=np.int32)
             buffers = [pa.py_buffer(offsets), pa.py_buffer(words)]
         else:
@@ -168,3 +179,12 @@ class KeyNumbers:
         # Arrow's kernels give arrays with no offset, so the bits can serve as they are.
         validity = None if whole is None else pc.and_(whole, whole).buffers()[1]
         return pa.Array.from_buffers(pa.string(), rows, [validity, *buffers])
+
+
+def _null_flags(columns: Sequence[pa.Array]) -> list[Int64s]:
+    """A bit for each column, in as many words as that takes."""
+    words = [np.zeros(len(columns[0]), np.int64) for _ in columns[::63]]
+    for number, column in enumerate(columns):
+        if column.null_count:
+            words[number // 63] |= to_int64_keys(column.is_null()) << number % 63
+    return words

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
-"""Takes numbers and short texts in a new order. Arrow's `take` makes a call for each text."""
+"""Takes numbers, texts and lists of numbers in a new order. Arrow makes a call for each run."""
 
 from libc.stdint cimport INT32_MAX, int32_t, int64_t, uint8_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
@@ -9,6 +9,10 @@ import pyarrow as pa
 cdef enum:
     # Short texts are copied as this many bytes, which takes one instruction and no branch.
     SLACK = 16
+    AHEAD = 16
+
+cdef extern from *:
+    void __builtin_prefetch(const void*) nogil
 
 cdef tuple _TEXTS = (pa.string(), pa.binary())
 
@@ -52,12 +56,13 @@ cdef list take_numbers(source, int width, const int64_t* rows, int64_t count):
     return [taken]
 
 
-cdef list take_texts(ends, text, const int64_t* rows, int64_t count):
+cdef list take_runs(ends, items, int64_t width, const int64_t* rows, int64_t count):
+    """Of texts, or of lists whose items each have `width` bytes."""
     taken_ends, scratch = pa.allocate_buffer(4 * count + 4), pa.allocate_buffer(4 * count)
     cdef const int32_t* offsets = <const int32_t*>address(ends)
     cdef int32_t* new_offsets = <int32_t*>address(taken_ends)
     cdef int32_t* starts = <int32_t*>address(scratch)
-    cdef int64_t place, size, total = 0, roomy = <int64_t>text.size - SLACK
+    cdef int64_t place, start, size, total = 0, roomy = <int64_t>items.size - SLACK
     with nogil:
         new_offsets[0] = 0
         for place in range(count):
@@ -66,17 +71,36 @@ cdef list take_texts(ends, text, const int64_t* rows, int64_t count):
             new_offsets[place + 1] = total
     if total > INT32_MAX:
         return None
-    taken = pa.allocate_buffer(total + SLACK)
-    cdef const uint8_t* data = address(text)
+    taken = pa.allocate_buffer(width * total + SLACK)
+    cdef const uint8_t* data = address(items)
     cdef uint8_t* out = address(taken)
     with nogil:
         for place in range(count):
-            size = new_offsets[place + 1] - new_offsets[place]
-            if size <= SLACK and starts[place] <= roomy:
-                memcpy(out + new_offsets[place], data + starts[place], SLACK)
+            if place + AHEAD < count:
+                __builtin_prefetch(data + width * starts[place + AHEAD])
+            start = width * starts[place]
+            size = width * (new_offsets[place + 1] - new_offsets[place])
+            if size <= SLACK and start <= roomy:
+                memcpy(out + width * new_offsets[place], data + start, SLACK)
             elif size:
-                memcpy(out + new_offsets[place], data + starts[place], size)
-    return [taken_ends, taken.slice(0, total)]
+                memcpy(out + width * new_offsets[place], data + start, size)
+    return [taken_ends, taken.slice(0, width * total)]
+
+
+cdef bint holds_numbers(array):
+    kind = array.type
+    return pa.types.is_primitive(kind) and len(array.buffers()) == 2 and kind.bit_width in (32, 64)
+
+
+cdef int64_t width_of_items(array):
+    """In bytes, or 0 unless it is texts or lists of numbers with no nulls among them."""
+    if array.type in _TEXTS:
+        return array.buffers()[2] is not None
+    if not pa.types.is_list(array.type):
+        return 0
+    items = array.values
+    is_plain = len(items) and holds_numbers(items) and not (items.offset or items.null_count)
+    return items.type.byte_width if is_plain else 0
 
 
 def take(array, const int64_t[::1] picked):
@@ -84,8 +108,8 @@ def take(array, const int64_t[::1] picked):
     cdef uint64_t length = len(array)
     cdef bint is_outside = False
     kind, buffers = array.type, array.buffers()
-    is_number = pa.types.is_primitive(kind) and len(buffers) == 2 and kind.bit_width in (32, 64)
-    if array.offset or not count or not (is_number or (kind in _TEXTS and buffers[2] is not None)):
+    is_number, width = holds_numbers(array), width_of_items(array)
+    if array.offset or not count or not (is_number or width):
         return None
     with nogil:
         for place in range(count):
@@ -95,8 +119,11 @@ def take(array, const int64_t[::1] picked):
     if is_number:
         taken = take_numbers(buffers[1], kind.byte_width, &picked[0], count)
     else:
-        taken = take_texts(buffers[1], buffers[2], &picked[0], count)
+        taken = take_runs(buffers[1], buffers[len(buffers) - 1], width, &picked[0], count)
     if taken is None:
         return None
     valid = take_bits(buffers[0], &picked[0], count) if array.null_count else None
+    if width > 1:
+        items = pa.Array.from_buffers(kind.value_type, taken[1].size // width, [None, taken[1]])
+        return pa.Array.from_buffers(kind, count, [valid, taken[0]], children=[items])
     return pa.Array.from_buffers(kind, count, [valid, *taken])

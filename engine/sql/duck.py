@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
+import shutil
 import tempfile
 import threading
+import uuid
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -142,21 +145,42 @@ class Table(NamedTuple):
     read: Callable[[], Iterable[pa.RecordBatch]]
 
 
-class Session:
-    """Queries on streams. Above a limit on its memory, DuckDB works on the local disk."""
+@functools.cache
+def _idle_databases(process: int, memory: str) -> list[tuple[duckdb.DuckDBPyConnection, str]]:
+    """Each with the name of its scratch folder."""
+    return []
 
-    def __init__(self, memory: str = _MEMORY) -> None:
-        # DuckDB cannot reuse what earlier work left in Arrow's pool.
-        pa.default_memory_pool().release_unused()
-        self._scratch = tempfile.TemporaryDirectory()
-        self._connection = connect(memory_limit=memory, temp_directory=self._scratch.name)
+
+class Session:
+    """Queries on streams. Above a limit on its memory, DuckDB works on the local disk.
+
+    A new database is slow to warm up, so one that `is_small` is left for the next such session.
+    """
+
+    def __init__(self, memory: str = _MEMORY, is_small: bool = False) -> None:
+        self._idle = _idle_databases(os.getpid(), memory) if is_small else None
+        self._tables: set[str] = set()
+        try:
+            self._connection, self._scratch = (self._idle or []).pop()
+        except IndexError:
+            # DuckDB cannot reuse what earlier work left in Arrow's pool.
+            pa.default_memory_pool().release_unused()
+            self._scratch = os.path.join(tempfile.gettempdir(), f"recordmill-{uuid.uuid4().hex}")
+            self._connection = connect(memory_limit=memory, temp_directory=self._scratch)
+        os.mkdir(self._scratch, 0o700)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._connection.close()
-        self._scratch.cleanup()
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._idle is None or failure:
+            self._connection.close()
+            shutil.rmtree(self._scratch)
+            return
+        for name in self._tables:
+            self._connection.unregister(name)
+        shutil.rmtree(self._scratch)
+        self._idle.append((self._connection, self._scratch))
 
     def query(
         self,
@@ -171,6 +195,7 @@ class Session:
         failures: list[Exception] = []
         for name, table in tables.items():
             self._connection.register(name, _Rereadable(table, failures))
+            self._tables.add(name)
         try:
             yield from self._connection.sql(sql).to_arrow_reader(_RESULT_ROWS)
         except (duckdb.Error, OSError):

@@ -158,7 +158,7 @@ class _Run:
             for name, number in self.query.tables.items()
         }
         try:
-            with duck.Session(memory) as session:
+            with duck.Session(memory, all(one.fits_memory for one in partitions)) as session:
                 for batch in session.query_tables(self.query.text, tables):
                     yield cast_batch(batch.rename_columns(schema.names), schema)
         except duckdb.OutOfMemoryException as failure:

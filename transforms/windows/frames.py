@@ -106,7 +106,7 @@ class InDuckDb:
             no_rows(self.schema_for(given, self.order)).select(uses)
         ).schema
         sql = f"SELECT {self.calls.select_list} FROM input ORDER BY {duck.quoted(windows.PLACE)}"
-        with duck.Session(resources.sizes().aggregate_memory) as session:
+        with duck.Session(resources.sizes().aggregate_memory, not timeline.is_on_disk) as session:
             yield self._typed(session.query(sql, schema, batches), context)
 
     def _typed(

@@ -92,7 +92,8 @@ def fuzz_gathering(rng, folder):
 
 
 def fuzz_taking(rng, folder):
-    make, kind = rng.choice([(_bytes, pa.binary()), (size, pa.int32()), (size, pa.int64())])
+    lists = [(lambda rng: list(_bytes(rng)), pa.list_(kind)) for kind in (pa.int32(), pa.int64())]
+    make, kind = rng.choice([(_bytes, pa.binary()), (size, pa.int32()), (size, pa.int64()), *lists])
     values = pa.concat_arrays([column(rng, make, kind, 1 + size(rng))])
     picked = np.array(rng.choices(range(len(values)), k=1 + size(rng)), np.int64)
     taken = take(values, picked)
