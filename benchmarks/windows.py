@@ -48,7 +48,7 @@ def ours(work, rows, hot=0):
 
 
 def contents(folder):
-    """By part, the count and a hash of its rows. Means are rounded, since sums go their own ways."""
+    """By part, the count and a hash of its rows. Means are rounded, for their last digits."""
     with duckdb.connect() as connection:
         connection.execute("SET enable_progress_bar = false")
         found = {}

@@ -76,10 +76,11 @@ class Query:
 def _parsed(text: str) -> Any:
     syntax.require_short(text, "a query")
     tree = syntax.serialized(text)
-    if tree["error"]:
-        raise ValueError(f"this is not one SELECT: {tree['error_message'].rstrip('.!')}.")
-    if len(tree["statements"]) != 1:
-        raise ValueError("this is not one SELECT.")
+    if tree["error"] and "serialized" not in tree["error_message"]:
+        raise ValueError(f"this is not one SELECT: {tree['error_message'].rstrip('.')}.")
+    if len(tree.get("statements", ())) != 1:
+        hint = " A PIVOT must list its values, with IN." * ("pivot" in text.lower())
+        raise ValueError(f"this is not one SELECT.{hint}")
     return tree["statements"][0]["node"]
 
 

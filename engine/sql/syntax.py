@@ -120,7 +120,7 @@ def macro_body(call: dict[str, Any]) -> Any:
         "WHERE function_type = 'macro' AND function_name = ? AND len(parameters) = ?"
     )
     name = call["function_name"].lower()
-    if not any(kind == "macro" for kind, _, _ in _functions()[name]):
+    if not any(kind == "macro" for kind, _, _ in _functions().get(name, ())):
         return None
     definitions = duck.connection().execute(query, [name, len(arguments_of(call))]).fetchall()
     if not definitions:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -183,9 +184,21 @@ def with_functions_replaced(text: str, replacement: Callable[[WindowFunction], s
     def replaced(node: dict[str, Any]) -> Any:
         if node["class"] != "WINDOW":
             return None
+        if body := syntax.macro_body(node):
+            framed = syntax.rewritten(body, functools.partial(_with_frame_of, node))
+            return syntax.rewritten(framed, replaced) | {"alias": node["alias"]}
         return syntax.parse(replacement(WindowFunction(node))) | {"alias": node["alias"]}
 
     return syntax.unparse(syntax.rewritten(syntax.parse(text), replaced))
+
+
+def _with_frame_of(window: dict[str, Any], node: dict[str, Any]) -> Any:
+    """For the aggregates that a macro such as `geomean` stands for."""
+    if node["class"] != "FUNCTION" or not syntax.is_aggregate(node):
+        return None
+    call = syntax.parse(f"{syntax.unparse(node)} OVER ()")
+    own = ("type", "function_name", "qualified_name", "children", "arguments")
+    return window | {key: call[key] for key in own if key in call}
 
 
 def _constant(node: dict[str, Any]) -> float | None:

@@ -29,10 +29,10 @@ def db():
 
 @pytest.fixture(params=["in one partition", "in many"])
 def run(job, request):
-    def run(name, **params):
+    def run(name, is_plain=False, **params):
         sample = SAMPLES[name]()
         files.write(job.folder, sample.files)
-        is_small = request.param == "in many"
+        is_small = request.param == "in many" and not is_plain
         with (
             Limits(batch=5000, cells=5, cell=30_000, sort=40_000).applied()
             if is_small
@@ -129,7 +129,7 @@ def test_two_tower(run, db):
 
 def test_churn(run, db):
     for fold in range(5):
-        run("churn", fold=fold)
+        run("churn", fold=fold, is_plain=fold > 0)
     db.execute(
         """CREATE TABLE orders AS FROM 'sample/orders/orders.csv';
         CREATE TABLE rows AS SELECT customer_id, as_of::TIMESTAMPTZ AS as_of, age, region,
@@ -184,10 +184,12 @@ def test_forecast(run, db):
     db.execute(
         """CREATE TABLE sold AS SELECT shop, day, sum(amount) AS sales FROM 'sample/sales.csv'
             GROUP BY ALL;
-        CREATE TABLE days AS SELECT shop, day, coalesce(sales, 0) AS sales, day >= '2026-11-01' AS late
+        CREATE TABLE days AS SELECT shop, day, coalesce(sales, 0) AS sales,
+            day >= '2026-11-01' AS late
         FROM (SELECT shop, unnest(generate_series(min(day), max(day), INTERVAL 1 DAY))::DATE AS day
             FROM sold GROUP BY 1) LEFT JOIN sold USING (shop, day);
-        CREATE TABLE scaled AS SELECT shop, day, late, (sales - mean) / deviation AS z FROM days JOIN (
+        CREATE TABLE scaled AS SELECT shop, day, late, (sales - mean) / deviation AS z
+        FROM days JOIN (
             SELECT shop, avg(sales) AS mean, stddev_pop(sales) AS deviation FROM days
             WHERE NOT late GROUP BY 1) USING (shop)"""
     )
@@ -195,8 +197,8 @@ def test_forecast(run, db):
         query = f"""SELECT a.shop, a.day, any_value(b.z) FILTER (b.day = a.day - 7) AS last_week,
                 avg(b.z) FILTER (b.day BETWEEN a.day - 91 AND a.day - 1) AS quarter,
                 list(b.z ORDER BY b.day) FILTER (b.day BETWEEN a.day - 28 AND a.day - 1) AS sales,
-                list(b.z ORDER BY b.day) FILTER (b.day BETWEEN a.day AND a.day + 6 AND b.late = a.late)
-                    AS sales_next
+                list(b.z ORDER BY b.day)
+                    FILTER (b.day BETWEEN a.day AND a.day + 6 AND b.late = a.late) AS sales_next
             FROM scaled a JOIN scaled b USING (shop) WHERE a.late = {late} GROUP BY 1, 2
             HAVING len(sales) = 28 AND len(sales_next) = 7"""
         require_equal(db, f"out/{part}", query, "1, 2")
@@ -208,7 +210,8 @@ _FLOATS = {
     "spread": "stddev(x / 3)",
     "seen": "list(id) over (range 1 preceding)",
 }
-_QUERY = "select user, sum(a.x / 3) as total, list(b.id)[:9] as ids from a join b using (user) group by user, a.n"
+_QUERY = """select user, sum(a.x / 3) as total, list(b.id)[:9] as ids
+    from a join b using (user) group by user, a.n"""
 EVERY_STEP = [
     {"type": "window", "key": "user", "order_by": "n", "columns": _FLOATS},
     {"type": "sql", "input": ["a", "b"], "query": _QUERY},

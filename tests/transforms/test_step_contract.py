@@ -104,7 +104,7 @@ CASES = [
     with_columns(case("history", "", "k t y", "from", key="k", time="t"), {"n": "count(y)"}),
     case("image", "content", resize=4),
     fitted("impute", "y", method="median", indicator=True),
-    with_columns(case("impute", "y word", method="most_frequent"), ["y", "word"]),
+    fitted("impute", ["y", "word"], method="most_frequent"),
     case("join", second="word", how="cross"),
     case("join", second="x word", key="x", how="outer", keep="first"),
     case("join", second="k t word", key="k", time="t", match="nearest", keep="last", prefix="r_"),

@@ -149,7 +149,7 @@ class _Run:
     def _results(
         self, partitions: Sequence[Partition], context: TaskContext
     ) -> Iterator[pa.RecordBatch]:
-        schema, memory = self.query.schema, resources.sizes().aggregate_memory
+        schema, memory = self.query.schema, resources.sizes().query_memory
         tables = {
             name: duck.Table(
                 duck.with_intervals(batches.no_rows(self.given[number])).schema,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,9 +13,11 @@ from recordmill.engine.logical.bound_step import Match
 from recordmill.engine.sql import duck
 from recordmill.engine.sql.expressions import Expressions, Key
 from recordmill.engine.sql.windows import WindowFunction, with_frames, with_functions_replaced
-from recordmill.errors import ConfigError
+from recordmill.errors import ConfigError, suggestion
 from recordmill.transforms.windows.frames import InDuckDb, Ranged
 from recordmill.transforms.windows.key_order import KeyOrder
+
+_NOT_YET = "A window function cannot take a column of its own step. Use a second window step."
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,7 @@ class Formula:
 
     field: pa.Field
     uses: Sequence[str]
+    functions: Sequence[WindowFunction]
     match: Match | None
     around: Expressions | str
     """The value from the row's columns and the calls' results, or the name of its one call."""
@@ -50,7 +54,7 @@ class Calls:
         calls = Expressions.check(self._in_duckdb, self._for_duckdb, windows=True)
         return InDuckDb(calls, self._keyed.order)
 
-    def formula(self, name: str, text: str, option: Key, made: Sequence[Formula] = ()) -> Formula:
+    def formula(self, name: str, text: str, option: Key, made: Sequence[Formula]) -> Formula:
         """Outside its calls, it may use the columns that have been `made`."""
         functions: list[WindowFunction] = []
         uses: list[str] = []
@@ -58,7 +62,7 @@ class Calls:
 
         def placeholder(function: WindowFunction) -> str:
             sql = function.in_sql([falls for _, falls in self._keyed.order.terms])
-            checked = self._checked(sql, option)
+            checked = self._checked(sql, option, made)
             if sql not in self._fields:
                 self._fields[sql] = self._add(function, sql, checked.schema.types[0], option)
             functions.append(function)
@@ -75,26 +79,28 @@ class Calls:
         known = {f.name: f for f in [*self._schema, *(one.field for one in made), *results]}
         around = Expressions.check({name: (rest, option)}, pa.schema(known.values()))
         uses += around.uses
-        uses += [used for one in made if one.field.name in uses for used in one.uses]
+        for earlier in [one for one in made if one.field.name in uses]:
+            uses += earlier.uses
+            functions += earlier.functions
         is_one_call = bool(results) and rest == duck.quoted(results[0].name)
         return Formula(
             results[0].with_name(name) if is_one_call else around.schema.field(0),
             [used for used in dict.fromkeys(uses) if used in self._schema.names],
+            functions,
             self._match(functions),
             results[0].name if is_one_call else around,
         )
 
-    def _checked(self, sql: str, option: Key) -> Expressions:
+    def _checked(self, sql: str, option: Key, made: Sequence[Formula]) -> Expressions:
         try:
             return Expressions.check({"": (sql, option)}, self._for_duckdb, windows=True)
         except ConfigError as error:
-            # The planner's own columns are no hint.
-            try:
-                Expressions.check({"": (sql, option)}, self._schema, windows=True)
-            except ConfigError as plainer:
-                is_alike = plainer.reason.partition(".")[0] == error.reason.partition(".")[0]
-                error = plainer if is_alike else error
-            raise error from None
+            # The usual hint would offer the planner's own columns.
+            if missing := re.match("there is no column '(.*?)'. (?=Did|Choose)", error.reason):
+                is_new = any(one.field.name == missing[1] for one in made)
+                hint = suggestion(missing[1], self._schema.names)
+                error.reason = missing[0] + (_NOT_YET if is_new else hint)
+            raise
 
     def _add(self, function: WindowFunction, sql: str, kind: pa.DataType, option: Key) -> pa.Field:
         name = f"recordmill call {len(self._fields)}"

@@ -106,8 +106,11 @@ class InDuckDb:
             no_rows(self.schema_for(given, self.order)).select(uses)
         ).schema
         sql = f"SELECT {self.calls.select_list} FROM input ORDER BY {duck.quoted(windows.PLACE)}"
-        with duck.Session(resources.sizes().aggregate_memory, not timeline.is_on_disk) as session:
-            yield self._typed(session.query(sql, schema, batches), context)
+        with duck.Session(resources.sizes().query_memory, not timeline.is_on_disk) as session:
+            results = self._typed(session.query(sql, schema, batches), context)
+            yield results
+            # DuckDB 2 takes no other query until it has been asked past the last row.
+            next(results, None)
 
     def _typed(
         self, results: Iterator[pa.RecordBatch], context: TaskContext
@@ -117,7 +120,7 @@ class InDuckDb:
             yield from (cast_batch(batch.rename_columns(schema.names), schema) for batch in results)
         except duckdb.OutOfMemoryException as failure:
             raise DataError(
-                f"step '{context.label}' needs more than {resources.sizes().aggregate_memory} for "
+                f"step '{context.label}' needs more than {resources.sizes().query_memory} for "
                 "the windows of one key. Filter that key's rows out, or bound the frames. Only "
                 "lag, lead, row_number, and count, sum, avg, min, max, first and last over ROWS "
                 "have no limit."

@@ -22,7 +22,10 @@ _A_MONDAY = 10_959 * DAY
 
 
 def _period(given: Any) -> Any:
-    return given if _MONTHS.fullmatch(str(given)) else as_duration(given)
+    try:
+        return given if _MONTHS.fullmatch(str(given)) else as_duration(given)
+    except ValueError as invalid:
+        raise ValueError(f"{invalid}; or months or years, as in 3mo or 1y") from None
 
 
 Period = Annotated[int | float | str, pydantic.BeforeValidator(_period)]

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import RowCursor
-from recordmill.engine.compute.batch import Batch, Stream, with_positions
+from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_positions
 from recordmill.engine.compute.int64_keys import Int64s
 from recordmill.engine.logical.bound_step import BoundStep, Column, reading
 from recordmill.engine.logical.step import ONE_TO_ONE, RowFacts, step
@@ -72,9 +72,10 @@ class Window(DroppingStep):
         (schema,) = inputs
         keyed = KeyOrder.parse(self.key, self.order_by, schema, nulls_match=True)
         calls, texts = Calls(keyed, schema), self.columns or {}
-        for name in texts:
+        made: list[Formula] = []
+        for name, text in texts.items():
             require_new_column(schema.names, name, ("columns", name))
-        made = [calls.formula(name, text, ("columns", name)) for name, text in texts.items()]
+            made.append(calls.formula(name, text, ("columns", name), made))
         condition = calls.formula("", self.qualify, ("qualify",), made) if self.qualify else None
         if condition and condition.field.type != pa.bool_():
             reason = "should be true or false for each row, as in `row_number() <= 3`."
@@ -183,12 +184,10 @@ class _Windows:
     def _finished(
         self, batch: pa.RecordBatch, ids: Hashes, verdicts: Verdicts | None, context: TaskContext
     ) -> Batch:
-        made = [column.evaluate(batch, context.label) for column in self.columns]
-        columns = [*batch.columns[: len(self.given)], *made]
-        rows = Batch(pa.RecordBatch.from_arrays(columns, schema=self.schema), ids)
+        for column in self.columns:
+            batch = batch.append_column(column.field, column.evaluate(batch, context.label))
+        rows = with_columns(Batch(batch, ids), self.schema, {})
         if not (verdicts and self.condition):
             return rows
-        for column, values in zip(self.columns, made, strict=True):
-            batch = batch.append_column(column.field, values)
         holds = self.condition.evaluate(batch, context.label).fill_null(False)
         return verdicts.apply(rows, (~holds.to_numpy(zero_copy_only=False)).view(np.uint8), context)

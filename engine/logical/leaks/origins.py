@@ -226,7 +226,7 @@ def _learning(
         time = mine if summary or theirs.rises_with(mine) else None
     yield Learning(
         step=summary or node.name,
-        kind="history" if match.time and not summary else "aggregate",
+        kind="history" if (match.time or not match.input) and not summary else "aggregate",
         rows=other.routes,
         key=key,
         time=time,

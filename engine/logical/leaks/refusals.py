@@ -90,7 +90,7 @@ def _future_values(analysis: Analysis) -> Iterator[Leak]:
 def _too_recent(node: LogicalNode, name: str, wait: Span, match: Match) -> Iterator[Leak]:
     start = f"'{name}' would take earlier rows' values that are known only"
     if math.isinf(wait.length):
-        reason = f"{start} after any time. Bound the step above that looks ahead, as with `within`."
+        reason = f"{start} after any time. Give the join above a `within`, or the window a RANGE."
         yield Leak("future_values", node, reason)
     elif wait.length and not (match.delay and _covers(match.delay, wait)):
         yield Leak(

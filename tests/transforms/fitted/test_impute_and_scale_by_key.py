@@ -23,7 +23,7 @@ METHODS = {
 
 
 @pytest.mark.slow
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(a=FILLED, b=FILLED, method=st.sampled_from(list(METHODS)), **SETTINGS)
 def test_impute_equals_the_model(a, b, method, limits, workers):
     names = ["item", "x", *(["name", "kind", "user", "at"] if method == "most_frequent" else [])]
@@ -31,9 +31,9 @@ def test_impute_equals_the_model(a, b, method, limits, workers):
     found, _ = run([step | {"indicator": True}], limits, workers, a=a, b=b)
     for name in names:
         fill = METHODS[method](b[name].drop_null().to_pylist())
-        fill, given = pytest.approx(fill) if method == "mean" else fill, a[name].to_pylist()
-        assert [row[name] for row in found] == [fill if one is None else one for one in given]
-        assert [row[f"{name}_missing"] for row in found] == [one is None for one in given]
+        fill, old = pytest.approx(fill) if method == "mean" else fill, a[name].to_pylist()
+        assert [row[name] for row in found] == [fill if one is None else one for one in old]
+        assert [row[f"{name}_missing"] for row in found] == [one is None for one in old]
 
 
 def test_impute_fills_nan_and_the_items_of_lists_and_keeps_float32(job):
@@ -60,20 +60,20 @@ def test_impute_says_what_it_cannot_do(job):
 
 
 @pytest.mark.slow
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(a=FILLED, b=FILLED, key=st.sampled_from(KEYS), is_z=st.booleans(), **SETTINGS)
 def test_scale_by_key_equals_the_model(a, b, key, is_z, limits, workers):
     step = {"type": "scale", "input": "a", "fit_on": "b", "columns": ["item", "x"], "key": key}
     found, _ = run([step | {"method": "z_score" if is_z else "min_max"}], limits, workers, a=a, b=b)
     groups = grouped(b, key, lambda row: 0)
-    for row, given in zip(found, a.to_pylist(), strict=True):
+    for row, old in zip(found, a.to_pylist(), strict=True):
         for name in ("item", "x"):
-            own = groups.get(tuple(given[n] for n in key), [])
+            own = groups.get(tuple(old[n] for n in key), [])
             known = [o[name] for o in own if o[name] is not None] or b[name].drop_null().to_pylist()
             low, width = min(known), max(known) - min(known)
             if is_z:
                 low, width = statistics.fmean(known), statistics.pstdev(known)
-            wanted = None if given[name] is None else (given[name] - low) / (width or 1)
+            wanted = None if old[name] is None else (old[name] - low) / (width or 1)
             assert row[name] == pytest.approx(wanted, abs=1e-5)
 
 

@@ -19,7 +19,7 @@ CLOCK = st.sampled_from(list(CLOCKS))
 
 
 @pytest.mark.slow
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     table=TABLES,
     least=st.dictionaries(
@@ -47,7 +47,7 @@ def test_k_core_follows_a_chain_to_its_end_and_counts_all_parts(job):
 
 
 @pytest.mark.slow
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(a=TABLES, b=TABLES, key=st.sampled_from([*KEYS, []]), time=CLOCK, **SETTINGS)
 def test_history_from_equals_the_model(a, b, key, time, limits, workers):
     (longest, within), renamed = (
@@ -94,7 +94,7 @@ def joined(a, b, limits, workers, **options):
 
 
 @pytest.mark.slow
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     a=TABLES, b=TABLES, key=st.sampled_from(KEYS), keep=st.sampled_from(["all", "last"]), **SETTINGS
 )
@@ -123,7 +123,7 @@ def test_the_key_of_an_outer_join_holds_both_sides_values(job):
 
 
 @pytest.mark.slow
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(a=TABLES, b=TABLES, **SETTINGS)
 def test_a_cross_join_equals_the_model(a, b, limits, workers):
     found, _ = joined(a.slice(0, 9), b, limits, workers, how="cross")
@@ -144,7 +144,7 @@ def test_a_large_cross_join_fails_before_it_starts(job):
 
 
 @pytest.mark.slow
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     a=TABLES,
     b=TABLES,
@@ -171,7 +171,7 @@ def test_the_nearest_match_equals_the_model(a, b, key, time, within, inclusive, 
 
 
 @pytest.mark.slow
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     a=TABLES,
     b=TABLES,

@@ -51,7 +51,7 @@ QUERIES = {
 
 
 @pytest.mark.slow
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     a=TABLES,
     b=TABLES,

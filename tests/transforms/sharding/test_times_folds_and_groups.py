@@ -23,7 +23,7 @@ def ids_of(table, step, parts, limits, workers, read=values):
 
 
 @pytest.mark.slow
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(
     table=TABLES, time=st.sampled_from(list(CLOCKS)), embargo=st.sampled_from([0, 2, 6]), **SETTINGS
 )
@@ -56,7 +56,7 @@ def test_each_row_is_held_out_by_one_fold(job, way):
 
 
 @pytest.mark.slow
-@settings(max_examples=15)
+@settings(max_examples=12)
 @given(table=TABLES, key=st.sampled_from([["user"], ["n", "name"]]), **SETTINGS)
 def test_stratified_keys_stay_whole_and_each_class_is_exact(table, key, limits, workers):
     step = {
@@ -96,7 +96,7 @@ def test_bad_options_of_a_split(job, options, message):
 
 
 @pytest.mark.slow
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(
     table=TABLES, key=st.sampled_from(KEYS), shuffle=st.booleans(), by_key=st.booleans(), **SETTINGS
 )

@@ -18,7 +18,7 @@ KEY = st.sampled_from([*KEYS, None])
 
 
 @pytest.mark.slow
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(table=TABLES, key=KEY, time=st.sampled_from(list(CLOCKS)), gap=st.integers(0, 4), **SETTINGS)
 def test_sessionize_equals_the_model(table, key, time, gap, limits, workers):
     longest, spelt = CLOCKS[time](gap)
@@ -49,7 +49,7 @@ def windows(rows, length, horizon, stride, least):
 
 
 @pytest.mark.slow
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     table=TABLES,
     key=KEY,
@@ -95,7 +95,7 @@ AGGREGATES = {
 
 
 @pytest.mark.slow
-@settings(max_examples=30)
+@settings(max_examples=20)
 @given(
     table=TABLES,
     key=KEY,

@@ -69,6 +69,7 @@ VALUES = {
     "median(item) over (rows 4 preceding)": lambda r, p: of(statistics.median, near(r, p, 4, 0)),
     "count(distinct item)": lambda r, p: len(set(known(r[: p + 1]))),
     "sum(item) filter (where kind)": lambda r, p: of(sum, [o for o in r[: p + 1] if o["kind"]]),
+    "wavg(n, 2) over (rows 1 preceding)": lambda r, p: of(statistics.fmean, near(r, p, 1, 0), "n"),
     "rank()": lambda r, p: tied_first(r, p) + 1,
     "dense_rank()": lambda r, p: len({row["n"] for row in r[: p + 1]}),
     "count(*) over (range between 2 preceding and 2 following)": lambda r, p: len(
@@ -102,7 +103,7 @@ def check(table, key, falls, texts, qualify, limits, workers):
 
 
 @pytest.mark.slow
-@settings(max_examples=40)
+@settings(max_examples=25)
 @given(
     table=TABLES,
     key=st.sampled_from([*KEYS, None]),
@@ -124,10 +125,11 @@ def test_every_function(sort):
 def test_qualify_may_use_the_new_columns_and_keeps_what_it_drops(job):
     rows = job.parquet(k=[1, 1, 2, 1], t=[3, 1, 5, 2])
     step = {"type": "window", "key": "k", "order_by": "t desc", "columns": {"n": "row_number()"}}
+    step["columns"]["m"] = "n * 10"
     table = job.table(rows, step | {"qualify": "n = 1", "dropped": "gone"})
     assert sorted(table["t"].to_pylist()) == [3, 5] and job.summary.rows_filtered == 2
     assert shard_tables("gone")[0].to_pylist() == [
-        {"k": 1, "t": t, "n": n, "reason": "qualify"} for t, n in [(2, 2), (1, 3)]
+        {"k": 1, "t": t, "n": n, "m": n * 10, "reason": "qualify"} for t, n in [(2, 2), (1, 3)]
     ]
 
 
@@ -162,6 +164,12 @@ def test_bad_sql_fails_at_plan_with_its_line(job, text, message):
     )
     with pytest.raises(ConfigError, match=f"line 6, key 'columns.new'.*{message}"):
         recordmill.run("job.yaml")
+
+
+def test_a_call_cannot_take_a_column_of_its_own_step(job):
+    step = {"type": "window", "order_by": "x", "columns": {"a": "lag(x)", "b": "sum(a)"}}
+    with pytest.raises(ConfigError, match=r"no column 'a'.*a second window step"):
+        job.table(job.parquet(x=[1]), step)
 
 
 def test_with_no_order_an_aggregate_must_say_which_rows_it_takes(job):

@@ -51,6 +51,15 @@ REFUSED = {
     "lag in another order": ([window("lag(x)", "x"), BY_TIME], ACROSS, "`key: user`"),
     "lag in a falling order": ([window("lag(x)", "t desc"), BY_TIME], ACROSS, "with no bound"),
     "lead, by time": ([window("lead(x)"), BY_TIME], ACROSS, "looks ahead with no bound"),
+    "a column made of a lead": (
+        [
+            window("") | {"columns": {"a": "lead(x)", "b": "a + 1"}},
+            named("less", "select", drop="a"),
+            BY_TIME,
+        ],
+        ACROSS,
+        "'b'.*with no bound",
+    ),
     "a total, last rows": ([window("sum(x) over ()"), LAST], ACROSS, "with no bound"),
     "ties, last rows": ([window("sum(x) over (range 5 preceding)"), LAST], ACROSS, "`key: user`"),
     "other ties": ([window("lag(x)"), LAST | {"order_by": ["t", "id"]}], ACROSS, "`key: user`"),
