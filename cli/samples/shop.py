@@ -39,7 +39,7 @@ def views() -> Files:
 def purchases() -> Files:
     """Each user likes one of five brands, in every category."""
     draw = Random(0)
-    items = [
+    items: list[list[Any]] = [
         [f"i{n}", _day(draw.uniform(0, 280) if n >= 120 else -30), _CATEGORIES[n % 4]]
         for n in range(200)
     ]

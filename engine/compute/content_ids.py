@@ -7,7 +7,10 @@ import pyarrow as pa
 
 from recordmill import resources
 from recordmill.engine.compute.hashing import key_hash
-from recordmill.randomness import Hashes, salt
+from recordmill.engine.compute.int64_keys import fits_int64_key, to_int64_keys
+from recordmill.randomness import Hashes, salt, scramble
+
+_NULL = np.uint64(salt("null"))
 
 
 class ContentIds:
@@ -25,7 +28,7 @@ class ContentIds:
         if sum(map(len, self._runs)) >= resources.sizes().remembered_ids:
             self._round, self._runs = self._round + 1, []
         seed = salt("content", self._stream, self._round)
-        hashes = key_hash(map(_hashable, batch.columns), batch.num_rows, seed)
+        hashes = scramble(_summed(batch), seed)
         run = np.sort(hashes)
         ranks = np.arange(len(run))
         ranks -= np.maximum.accumulate(ranks * np.append(False, run[1:] != run[:-1]))
@@ -42,10 +45,20 @@ class ContentIds:
         return hashes
 
 
-def _hashable(column: pa.Array) -> pa.Array:
-    """A type that has no hash is left to the ranks."""
+def _summed(batch: pa.RecordBatch) -> Hashes:
+    """Far cheaper than a hash of each value. Rows that collide only share their ranks."""
+    total, term = np.zeros((2, batch.num_rows), np.uint64)
+    for number, column in enumerate(batch.columns):
+        total += np.multiply(_words(column), np.uint64(salt("column", number) | 1), out=term)
+    return np.asarray(total)
+
+
+def _words(column: pa.Array) -> Hashes:
+    # A float has its changes in its high bits, most of which a product would lose.
+    if fits_int64_key(column.type) and not pa.types.is_floating(column.type):
+        words = to_int64_keys(column).view(np.uint64)
+        return np.where(column.is_null(), _NULL, words) if column.null_count else words
     try:
-        key_hash([column[:1]], 1)
+        return key_hash([column], len(column))
     except (pa.ArrowException, ValueError):
-        return column.is_null()
-    return column
+        return np.zeros(len(column), np.uint64)

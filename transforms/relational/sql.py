@@ -21,6 +21,7 @@ from recordmill.casts import cast_batch
 from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.engine.compute.content_ids import ContentIds
 from recordmill.engine.compute.keys import Key
+from recordmill.engine.compute.streams import in_slices
 from recordmill.engine.logical.bound_step import BoundStep, Column, ColumnRef, reading
 from recordmill.engine.logical.step import Fingerprint, RowFacts, Signature, Step, Wiring, step
 from recordmill.engine.physical.build_context import BuildContext
@@ -139,10 +140,10 @@ class _Run:
         *partitions, context = arguments
         taken = [partition.spilled_rows or 0 for partition in partitions]
         ids, made = ContentIds(0 if self.has_key else partitions[0].number), 0
-        for batch in batches.coalesce(self._results(partitions, context), resources.sizes().batch):
+        for batch in batches.coalesce(self._results(partitions, context), resources.sizes().query):
             made += batch.num_rows
             self.limit.require(made - sum(taken), "Check the query's joins", at_least=True)
-            yield Batch(batch, ids.of(batch))
+            yield from in_slices([Batch(batch, ids.of(batch))], batch.num_rows // 4 + 1)
             context.task.staging_area.heartbeat()
         context.count(ADDED if made > sum(taken) else FILTERED, abs(made - sum(taken)))
 
