@@ -89,6 +89,7 @@ def windows_at_scale():
         small, large = in_turns(ours(work, SCALED_ROWS), ours(work, 10 * SCALED_ROWS), repeats=1)
         what = f"50 million rows against 5 million, {work}, in {large.megabytes:.0f} MB"
         yield costs(what, large.wall, small.wall, "s", 12)
+        yield costs("The same in CPU time", large.cpu, small.cpu, "CPU s", 12)
 
 
 CASES = [windows, windows_of_one_key, windows_at_scale]

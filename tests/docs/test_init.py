@@ -85,7 +85,7 @@ def test_equal_files_are_left_alone():
     ("words", "code", "message"),
     [
         (["movilens"], 2, "Did you mean 'movielens'?"),
-        (["zzz"], 2, "Choose from: chat_sft, cifar10,"),
+        (["zzz"], 2, "Choose from: chat_sft, churn,"),
         (["--sample"], 2, "name a job"),
         (["mnist", "-o", "."], 2, "--output takes a local file"),
         (["mnist", "-o", "new/"], 2, "--output takes a local file"),

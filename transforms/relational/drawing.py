@@ -119,10 +119,8 @@ class Draws:
         if self.clock or self.group.paths:
             first, end = (_windows.search(excluded.candidates, *span, at, False) for at in limits)
             span = first, end
-        cut_out, seeds = (
-            (excluded.candidates, excluded.weight_before),
-            scramble(rows.ids, self.seed),
-        )
+        cut_out = excluded.candidates, excluded.weight_before
+        seeds = scramble(rows.ids, self.seed)
         return _Drawn(*_draws.draw(side.edges, *cut_out, *span, *limits, seeds, self.count))
 
     def _in_small_batches(self, stream: Stream, side: Candidates) -> Stream:

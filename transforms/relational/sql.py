@@ -143,7 +143,9 @@ class _Run:
         for batch in batches.coalesce(self._results(partitions, context), resources.sizes().query):
             made += batch.num_rows
             self.limit.require(made - sum(taken), "Check the query's joins", at_least=True)
-            yield from in_slices([Batch(batch, ids.of(batch))], batch.num_rows // 4 + 1)
+            # Ids are cheaper in large blocks, and the steps below in usual batches.
+            most = batch.num_rows * resources.sizes().batch // (batch.nbytes + 1) + 1
+            yield from in_slices([Batch(batch, ids.of(batch))], most)
             context.task.staging_area.heartbeat()
         context.count(ADDED if made > sum(taken) else FILTERED, abs(made - sum(taken)))
 

@@ -14,9 +14,17 @@ from numpy.typing import NDArray
 
 from recordmill import resources
 from recordmill.batches import concat, no_rows
-from recordmill.engine.compute.batch import Batch, Stream, anonymous, coalesce, concat_batches
+from recordmill.engine.compute.batch import (
+    Batch,
+    Stream,
+    anonymous,
+    coalesce,
+    concat_batches,
+    with_positions,
+)
 from recordmill.engine.compute.fields import FieldPath
 from recordmill.engine.compute.int64_keys import HIGHEST, Int64s
+from recordmill.engine.compute.streams import in_slices
 from recordmill.engine.runtime.task import Task
 from recordmill.engine.shuffle import spill
 from recordmill.engine.shuffle.by_columns import ByColumns
@@ -27,6 +35,7 @@ from recordmill.transforms.relational.growth import row_sizes, totals
 KEY, TIME = "recordmill key", "recordmill time"
 BY_KEY_AND_TIME = ByColumns(((FieldPath((KEY,)), False), (FieldPath((TIME,)), False)))
 _BLOCKS_HELD = 6
+_WORKING_BYTES_PER_ROW, _FEWEST_SLICED_ROWS = 64, 50
 
 
 def stamped(rows: Batch, keys: Int64s, times: Int64s) -> Batch:
@@ -110,6 +119,12 @@ class Timeline:
 
     def blocks(self) -> Stream:
         return (self._block(n).rows for n, (rows, _, _) in enumerate(self._fences) if rows)
+
+    def slices(self) -> Iterator[tuple[Batch, Int64s]]:
+        """Its rows with their positions, in slices so small that arrays about them stay small."""
+        most = max(resources.sizes().timeline_block // _WORKING_BYTES_PER_ROW, _FEWEST_SLICED_ROWS)
+        for rows, positions in with_positions(in_slices(self.blocks(), most)):
+            yield rows, positions.view(np.int64)
 
     def span(self, keys: Int64s) -> tuple[Int64s, Int64s]:
         """Where each key's rows start and stop."""

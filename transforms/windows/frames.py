@@ -19,7 +19,7 @@ import pyarrow as pa
 from recordmill import resources
 from recordmill.batches import no_rows
 from recordmill.casts import cast_batch
-from recordmill.engine.compute.batch import Batch, anonymous, with_positions
+from recordmill.engine.compute.batch import Batch, anonymous
 from recordmill.engine.compute.int64_keys import Int64s
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.by_columns import ByColumns
@@ -99,8 +99,8 @@ class InDuckDb:
         """A row for each of the timeline's, in its order."""
         uses: Sequence[str] = list(dict.fromkeys([*self.calls.uses, windows.PLACE]))
         batches = (
-            duck.with_intervals(_with_order(rows, places.view(np.int64), self.order).select(uses))
-            for rows, places in with_positions(timeline.blocks())
+            duck.with_intervals(_with_order(rows, places, self.order).select(uses))
+            for rows, places in timeline.slices()
         )
         schema = duck.with_intervals(
             no_rows(self.schema_for(given, self.order)).select(uses)

@@ -18,7 +18,6 @@ from recordmill.engine.compute.batch import (
     has_source_ids,
     with_columns,
     with_fields,
-    with_positions,
 )
 from recordmill.engine.compute.int64_keys import Int64s
 from recordmill.engine.logical.bound_step import BoundStep, Column, reading
@@ -130,8 +129,8 @@ class _Windows:
     def run(self, partition: Partition, context: TaskContext) -> Stream:
         spill_in = None if partition.fits_memory else context.task
         with Timeline(self._in_runs(partition, context), self.given, spill_in) as timeline:
-            for rows, places in with_positions(timeline.blocks()):
-                chosen, firsts = self._points(timeline, *stamps(rows), places.view(np.int64))
+            for rows, places in timeline.slices():
+                chosen, firsts = self._points(timeline, *stamps(rows), places)
                 context.count(FILTERED, rows.size - len(chosen))
                 points = chosen + int(places[0])
                 starts = np.maximum(firsts, points - self.length)

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import RowCursor
-from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_positions
+from recordmill.engine.compute.batch import Batch, Stream, with_columns
 from recordmill.engine.compute.int64_keys import Int64s
 from recordmill.engine.logical.bound_step import BoundStep, Column, reading
 from recordmill.engine.logical.step import ONE_TO_ONE, RowFacts, step
@@ -141,7 +141,7 @@ class _Windows:
             if self.in_duckdb:
                 results = self.in_duckdb.results(timeline, held, context)
                 others = RowCursor(files.enter_context(results))
-            for rows, places in with_positions(timeline.blocks()):
+            for rows, places in timeline.slices():
                 try:
                     for batch, ids in self._with_results(rows, places, timeline, others, context):
                         yield self._finished(batch, ids, verdicts, context)
@@ -156,14 +156,14 @@ class _Windows:
     def _with_results(
         self,
         rows: Batch,
-        places: Hashes,
+        places: Int64s,
         timeline: Timeline,
         others: RowCursor | None,
         context: TaskContext,
     ) -> Stream:
         """The rows a batch at a time, with a column for each call."""
         span = timeline.span(stamps(rows)[0])
-        values = [one.over(timeline, places.view(np.int64), span, context) for one in self.ranged]
+        values = [one.over(timeline, places, span, context) for one in self.ranged]
         rows = unstamped(rows)
         sizes = sum((size for size, _ in values), growth.row_sizes(rows.data.columns))
         for run in growth.runs(np.broadcast_to(sizes, rows.size)):

@@ -115,15 +115,11 @@ def _made(plan: LogicalPlan, node: LogicalNode, name: str, inputs: Sequence[Fact
     if isinstance(node.spec, Fit) and len(inputs) > 1:
         learnt = [inputs[1].columns[ref.name] for ref in column.sources if ref.input == 1]
         # Other rows may lack a key, which then gets values of all.
-        by = column.fitted_by if node.fits_by_default and _are_alike(*inputs) else ()
-        key = tuple(inputs[0].columns[name] for name in by)
+        is_own = node.fits_by_default and inputs[0].routes == inputs[1].routes
+        key = tuple(inputs[0].columns[name] for name in column.fitted_by if is_own)
         fit = Learning(step=node.name, kind="fit", rows=inputs[1].routes, key=key)
         origin = origin.but(learnt=origin.learnt | _from(learnt).learnt | {fit})
     return _matched(node, column, column.match, origin, inputs) if column.match else origin
-
-
-def _are_alike(given: Facts, learnt: Facts) -> bool:
-    return given.routes == learnt.routes
 
 
 def _guessed(

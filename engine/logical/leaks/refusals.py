@@ -199,9 +199,11 @@ def _stops_in_embargo(split: Split, learning: Learning) -> bool:
 
 
 def _goes_by_groups(split: Split, learning: Learning) -> bool:
-    """Whether it only numbers groups, as sessions, and the split's key has that number."""
-    is_by_key = not split.division.takes_last and learning.match.names_groups
-    return is_by_key and any(learning in column.learnt for column in split.key)
+    """Whether it only numbers groups, as sessions, and the split keeps those whole."""
+    if split.division.takes_last or not learning.match.names_groups:
+        return False
+    whole = split.given.drawn_by if split.is_by_chance else split.key
+    return any(learning in column.learnt for column in whole)
 
 
 def _is_of_held_out_rows(analysis: Analysis, split: Split) -> bool:

@@ -1,7 +1,10 @@
 import subprocess
 import sys
+import tempfile
 
 import pytest
+
+from recordmill.engine.sql import duck
 
 PROGRAM = """
 import os, threading
@@ -26,3 +29,16 @@ os._exit(0)
 def test_a_fork_while_another_thread_has_a_connection():
     done = subprocess.run([sys.executable, "-c", PROGRAM], capture_output=True, text=True)
     assert done.stdout == "3\n", done.stderr
+
+
+@pytest.mark.slow
+def test_a_small_session_may_work_on_disk_twice_and_leaves_no_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    query = "SELECT * FROM range(4_000_000) ORDER BY hash(range), range * 2"
+    for _ in range(2):
+        with duck.Session("41MB", is_small=True) as session:
+            batches = session.query_tables(query, {})
+            first = next(batches)
+            assert any(tmp_path.glob("*/*"))
+            assert first.num_rows + sum(map(len, batches)) == 4_000_000
+        assert not any(tmp_path.iterdir())

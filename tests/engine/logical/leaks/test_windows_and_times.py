@@ -39,6 +39,11 @@ ACCEPTED = {
     "lead over periods, by time": [PERIODS, window("lead(x, 2)"), BY_TIME],
     "last periods": [PERIODS | {"fill": "previous"}, LAST],
     "sessions, by session": [SESSIONS, BY_USER | {"key": ["user", "session"]}],
+    "sequences of sessions, by chance": [
+        SESSIONS | {"name": "sessions", "gap": 11},
+        SEQUENCES | {"key": ["user", "session"]},
+        BY_CHANCE,
+    ],
     "sequences, by chance": [SEQUENCES | {"horizon": 2}, BY_CHANCE],
     "sequences, last rows": [SEQUENCES, LAST],
     "sequences below a split by time": [BY_TIME, SEQUENCES | {"horizon": 2}],
