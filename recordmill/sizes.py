@@ -98,7 +98,7 @@ class Sizes:
     only this much, and then the rest of its last group."""
     partial_aggregate_block: int = 48 * _MIB
     aggregate_memory: str = "400MB"
-    query_memory: str = "300MB"
+    query_memory: str = "250MB"
     """For `sql` and `window`. With one large key, DuckDB takes up to twice what it is given."""
     timeline_block: int = 8 * _MIB
     band_block: int = 16 * _MIB

@@ -94,7 +94,7 @@ BYSTANDERS = [
     {"type": "filter", "where": "t % 7 > 0"},
     {"type": "flatten", "columns": "meta"},
     {"type": "image", "resize": 2},
-    {"type": "k_core", "min_rows": {"user": 7, "item": 5}},
+    {"type": "k_core", "min_rows": {"item": 5}},
     {"type": "limit", "rows": 110},
     {"type": "load_files", "path_column": "file", "column": "loaded", "root": "files"},
     {"type": "python", "function": "tests.support.probes:unchanged"},
