@@ -16,6 +16,7 @@ from benchmarks import (
     streams,
     text,
     text_data,
+    windows,
     working_loop,
 )
 from benchmarks.measure import (
@@ -354,6 +355,7 @@ CASES = [
     *planning.CASES,
     *serving.CASES,
     *relational.CASES,
+    *windows.CASES,
     *text.CASES,
     *streams.CASES,
     *working_loop.CASES,

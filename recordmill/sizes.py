@@ -83,6 +83,8 @@ class Sizes:
     """Each worker process holds this much of a join's right side until the job ends."""
     unencoded_columns: int = 100
     """Up to so many columns of plain numbers cross a shuffle as they are."""
+    shown_input: int = 64 << 20
+    """A notebook goes through no more than this to show the first rows of a value."""
     streamed_shard: int = 64 * _MIB
     """From this size on, one shard in order is written with no spill."""
     read_ahead: int = 64 * _MIB
@@ -100,10 +102,14 @@ class Sizes:
     only this much, and then the rest of its last group."""
     partial_aggregate_block: int = 48 * _MIB
     aggregate_memory: str = "400MB"
+    query_memory: str = "250MB"
+    """For `sql` and `window`. With one large key, DuckDB takes up to twice what it is given."""
     timeline_block: int = 8 * _MIB
     band_block: int = 16 * _MIB
     largest_group: int = 256 * _MIB
     largest_window: int = 64 * _MIB
+    remembered_ids: int = 1 << 22
+    """Up to so many rows from one task of a `sql` step, a row's id depends on its values alone."""
     most_candidates: int = 10_000_000
     sketch_points: int = 1 << 16
     """Quantiles are exact up to this many distinct values in a column, and near it beyond."""

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import re
+import shutil
 import tempfile
 import threading
+import uuid
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import duckdb
 import pyarrow as pa
@@ -26,6 +30,8 @@ _SETTINGS: dict[str, Any] = {
 }
 _MEMORY = "300MB"
 _RESULT_ROWS = 1 << 16
+VECTOR_ROWS = 2048
+"""DuckDB computes this many rows at a time."""
 _threads = threading.local()
 _connections: weakref.WeakSet[Any] = weakref.WeakSet()
 _held_for_fork: list[Any] = []
@@ -138,21 +144,47 @@ def cannot_aggregate(label: str, what: str, failure: Exception) -> DataError:
     )
 
 
-class Session:
-    """Queries on streams. Above a limit on its memory, DuckDB works on the local disk."""
+class Table(NamedTuple):
+    schema: pa.Schema
+    read: Callable[[], Iterable[pa.RecordBatch]]
 
-    def __init__(self, memory: str = _MEMORY) -> None:
-        # DuckDB cannot reuse what earlier work left in Arrow's pool.
-        pa.default_memory_pool().release_unused()
-        self._scratch = tempfile.TemporaryDirectory()
-        self._connection = connect(memory_limit=memory, temp_directory=self._scratch.name)
+
+@functools.cache
+def _idle_databases(process: int, memory: str) -> list[tuple[duckdb.DuckDBPyConnection, str]]:
+    """Each with the name of its scratch folder."""
+    return []
+
+
+class Session:
+    """Queries on streams. Above a limit on its memory, DuckDB works on the local disk.
+
+    A new database is slow to warm up, so one that `is_small` is left for the next such session.
+    """
+
+    def __init__(self, memory: str = _MEMORY, is_small: bool = False) -> None:
+        self._idle = _idle_databases(os.getpid(), memory) if is_small else None
+        self._tables: set[str] = set()
+        try:
+            self._connection, self._scratch = (self._idle or []).pop()
+        except IndexError:
+            # DuckDB cannot reuse what earlier work left in Arrow's pool.
+            pa.default_memory_pool().release_unused()
+            self._scratch = os.path.join(tempfile.gettempdir(), f"recordmill-{uuid.uuid4().hex}")
+            self._connection = connect(memory_limit=memory, temp_directory=self._scratch)
+        os.mkdir(self._scratch, 0o700)
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._connection.close()
-        self._scratch.cleanup()
+    def __exit__(self, failure: object, *_: object) -> None:
+        if self._idle is None or failure:
+            self._connection.close()
+            shutil.rmtree(self._scratch)
+            return
+        for name in self._tables:
+            self._connection.unregister(name)
+        shutil.rmtree(self._scratch)
+        self._idle.append((self._connection, self._scratch))
 
     def query(
         self,
@@ -161,21 +193,39 @@ class Session:
         batches: Iterable[pa.RecordBatch],
     ) -> Iterator[pa.RecordBatch]:
         """The result of `sql`, in which the batches are the table `input`."""
+        return self.query_tables(sql, {"input": Table(schema, lambda: batches)})
+
+    def query_tables(self, sql: str, tables: Mapping[str, Table]) -> Iterator[pa.RecordBatch]:
         failures: list[Exception] = []
-
-        def watched() -> Iterator[pa.RecordBatch]:
-            # DuckDB would turn the failure into text.
-            try:
-                yield from batches
-            except Exception as failure:
-                failures.append(failure)
-                raise
-
-        reader = pa.RecordBatchReader.from_batches(schema, watched())
-        self._connection.register("input", BareStream(reader))
+        for name, table in tables.items():
+            self._connection.register(name, _Rereadable(table, failures))
+            self._tables.add(name)
         try:
             yield from self._connection.sql(sql).to_arrow_reader(_RESULT_ROWS)
         except (duckdb.Error, OSError):
             if failures:
                 raise failures[0] from None
+            raise
+
+
+@dataclass(frozen=True)
+class _Rereadable:
+    """A table as a bare Arrow stream, which starts anew for each scan."""
+
+    table: Table
+    failures: list[Exception]
+
+    def __arrow_c_schema__(self) -> Any:
+        return self.table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        reader = pa.RecordBatchReader.from_batches(self.table.schema, self._watched())
+        return reader.__arrow_c_stream__(requested_schema)
+
+    def _watched(self) -> Iterator[pa.RecordBatch]:
+        # DuckDB would turn the failure into text.
+        try:
+            yield from self.table.read()
+        except Exception as failure:
+            self.failures.append(failure)
             raise

@@ -18,6 +18,7 @@ class StepMethods:
         key: str | Sequence[str] | None = None,
         shuffle: bool = False,
         seed: int | None = None,
+        keep_together: str | Sequence[str] | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -34,6 +35,8 @@ class StepMethods:
             shuffle: With `by: order`, shuffle all rows first. Otherwise shuffle the rows of each
                 shard.
             seed: By default, the job's seed.
+            keep_together: Rows that agree in these columns stay in one shard, adjacent and in their
+                order. `shuffle` then shuffles the groups.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -647,10 +650,12 @@ class StepMethods:
 
     def history(
         self,
-        time: str,
+        time: str | Mapping[str, str],
         *,
-        key: str | Sequence[str] | None = None,
+        from_: str | Rows | None = None,
+        key: str | Sequence[str] | Mapping[str, str] | None = None,
         columns: Mapping[str, Mapping[str, Any] | str],
+        dates: Literal['start', 'end'] | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -660,9 +665,12 @@ class StepMethods:
 
         Args:
             time: The column that orders the rows: a timestamp, date or number, never null.
+            from_: The step whose earlier rows are aggregated. By default, the input itself. `key`
+                and `time` may then map the input's names to its names.
             key: The columns that say whose history it is. A null key has none. By default,
                 everyone's.
             columns: Name to `value` (a SQL aggregate), `last`, `within`, `delay` and `where`.
+            dates: Where a date is compared with a timestamp: as for `join`.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -714,6 +722,38 @@ class StepMethods:
                 are.
         """
 
+    def impute(
+        self,
+        columns: str | Sequence[str] | None = None,
+        *,
+        fit_on: str | Rows | None = None,
+        path: str | os.PathLike[str] | None = None,
+        method: Literal['mean', 'median', 'most_frequent'] = 'mean',
+        indicator: bool = False,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Replaces null and NaN with a value that it learns. A mean or a median makes a float.
+
+        Args:
+            columns: Names, ranges or patterns, replaced in place. With `path` alone: all that the
+                file has.
+            fit_on: The step whose rows are learnt from, such as `parts.train`. With neither this
+                nor `path`: the part `train` or, with no split above, the step's own input.
+            path: Where the fitted file is kept. Without `fit_on`, it is read from there.
+            method: `most_frequent` also takes text, booleans and times. Of several, it takes the
+                least.
+            indicator: Add a column `C_missing` for each column `C`.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
     def include(
         self,
         path: str,
@@ -739,18 +779,19 @@ class StepMethods:
         self,
         *others: Rows | Sequence[Rows],
         key: str | Sequence[str] | Mapping[str, str] | None = None,
-        how: Literal['inner', 'left', 'semi', 'anti'] = 'inner',
+        how: Literal['inner', 'left', 'semi', 'anti', 'outer', 'cross'] = 'inner',
         keep: Literal['error', 'first', 'last', 'all'] = 'error',
         prefix: str = '',
         matched: str | None = None,
         max_unmatched_rate: float | None = None,
         time: str | Mapping[str, str] | None = None,
-        match: Literal['before', 'after'] | None = None,
+        match: Literal['before', 'after', 'nearest'] | None = None,
         within: int | float | str | None = None,
         inclusive: bool | None = None,
         dates: Literal['start', 'end'] | None = None,
         complete_until: int | float | str | None = None,
         unfinished: Literal['error', 'drop', 'null', 'keep'] = 'error',
+        max_added_rows: int = 100000000,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -763,7 +804,9 @@ class StepMethods:
             key: The columns that must be equal: names, or left name to right name. Null never
                 matches.
             how: `inner` drops a row with no match and `left` gives it nulls. `semi` and `anti` add
-                no columns, and keep the rows with a match or those without.
+                no columns, and keep the rows with a match or those without. `outer` is `left`, and
+                then the right's rows with no match. `cross` pairs every row with every other, and
+                takes no key.
             keep: With several matches: fail, take the `first` or `last` in the right's order, or
                 give a row for `all` of them.
             prefix: Put before the names of the right's columns.
@@ -771,10 +814,10 @@ class StepMethods:
             max_unmatched_rate: Fail if a larger share of the left's rows has no match.
             time: Match by this column too: a name, or left name to right name.
             match: `before`, the default: the latest right row that is earlier. `after`: the
-                earliest one at or after the left's time.
+                earliest one at or after the left's time. `nearest`: the closer of the two, or else
+                the earlier.
             within: How far apart the times may be at most, as in `30m`.
-            inclusive: Whether equal times match. By default they do for `after`, and not for
-                `before`.
+            inclusive: Whether equal times match. By default they do, except for `before`.
             dates: Where a date is matched with a timestamp: whether it stands for its day's
                 `start`, as the day from which a price holds, or its `end`, as that of a daily
                 total.
@@ -782,6 +825,32 @@ class StepMethods:
                 rows. By default, the latest time in either input.
             unfinished: What becomes of a row with no match whose window reaches past that time.
                 With `null`, its `matched` is null. `keep` treats it like any row with no match.
+            max_added_rows: With `how: cross`: fail if the result would have so many more rows than
+                the left.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def k_core(
+        self,
+        min_rows: Mapping[str, int],
+        *,
+        dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Drops rows until each value that is left has enough. A row with a null there is dropped.
+
+        Args:
+            min_rows: Column to the fewest rows that each of its values must have, as in `{user: 5,
+                item: 5}`.
+            dropped: A folder for the dropped rows, as Parquet with a column `reason`.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -893,6 +962,10 @@ class StepMethods:
         popularity_power: float = 0,
         into: str = 'negatives',
         seed: int | None = None,
+        same: str | Sequence[str] | Mapping[str, str] | None = None,
+        time: str | Mapping[str, str] | None = None,
+        dates: Literal['start', 'end'] | None = None,
+        log_probability: bool | str | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -910,6 +983,12 @@ class StepMethods:
                 0, all are alike.
             into: The new column's name.
             seed: By default, the job's seed.
+            same: Draw only values that `from` has beside the row's values of these columns. Names,
+                or the input's name to that in `from`.
+            time: Draw only values that `from` has at an earlier time than the row's.
+            dates: Where a date is compared with a timestamp: as for `join`.
+            log_probability: The name of a new list with the logarithm of each draw's chance, given
+                the row's earlier draws. `true` stands for `into` and `_log_probability`.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -1042,6 +1121,39 @@ class StepMethods:
                 are.
         """
 
+    def resample(
+        self,
+        time: str,
+        *,
+        key: str | Sequence[str] | None = None,
+        every: int | float | str,
+        columns: Mapping[str, str | float | bool],
+        fill: Literal['null', 'zero', 'previous'] | Mapping[str, Literal['null', 'zero', 'previous'] | None] | None = 'null',
+        max_added_rows: int = 100000000,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """One row for each period from a key's first to its last: the key, the start and aggregates.
+
+        Args:
+            time: A timestamp, date or number, never null. It becomes the period's start.
+            key: The columns that say which series a row is in. Null is a key too. By default there
+                is one.
+            every: A period's length, as in `1h`, `1d`, `1w`, `3mo` or `1y`. Days are those of UTC,
+                and weeks start on Monday.
+            columns: Name to SQL aggregate, such as `sum(sales)`. `first` and `last` go by time.
+            fill: What a period with no rows gets: for all columns, or by column.
+            max_added_rows: Fail if more periods than this are empty.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
     def row_number(
         self,
         column: str = 'row',
@@ -1070,6 +1182,7 @@ class StepMethods:
         key: str | Sequence[str] | None = None,
         where: str | float | bool | None = None,
         seed: int | None = None,
+        weight: bool | str | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -1082,6 +1195,8 @@ class StepMethods:
             key: Rows that agree in these columns are kept or dropped together.
             where: Only rows for which this is true can be dropped, as in `label = 0`.
             seed: By default, the job's seed.
+            weight: The name of a new column with one over the row's chance. `true` stands for
+                `weight`.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -1097,6 +1212,7 @@ class StepMethods:
         fit_on: str | Rows | None = None,
         path: str | os.PathLike[str] | None = None,
         method: Literal['z_score', 'min_max'] = 'z_score',
+        key: str | Sequence[str] | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -1111,6 +1227,8 @@ class StepMethods:
                 nor `path`: the part `train` or, with no split above, the step's own input.
             path: Where the fitted file is kept. Without `fit_on`, it is read from there.
             method: To mean 0 and (population) deviation 1, or to the range from 0 to 1.
+            key: Rows that agree in these columns get a scale of their own. Null is a key too, and
+                one that was not fitted on gets the scale of all rows.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -1137,6 +1255,70 @@ class StepMethods:
                 default, all.
             drop: Names, ranges and patterns to leave out.
             rename: Old name to new name.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def sequences(
+        self,
+        columns: str | Sequence[str],
+        *,
+        key: str | Sequence[str] | None = None,
+        order_by: str | Sequence[str] | None = None,
+        length: int,
+        horizon: int = 1,
+        stride: int = 1,
+        min_length: int | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Makes a row of each window. `C` lists the values before a point, and `C_next` those from it.
+
+        Args:
+            columns: The columns to list.
+            key: The columns that say whose sequence it is. A null key has none. By default,
+                everyone's.
+            order_by: The order of a key's rows, as for `sort`, but never null. Then input order
+                counts.
+            length: How many values come before the point, at most.
+            horizon: How many come from the point on. A point with fewer in its own part gives no
+                row.
+            stride: How many rows lie from one point to the next.
+            min_length: A point with fewer values before it gives no row. By default, `length`.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def sessionize(
+        self,
+        time: str,
+        *,
+        key: str | Sequence[str] | None = None,
+        gap: int | float | str,
+        into: str = 'session',
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Numbers each key's sessions from 0. A pause longer than `gap` starts one.
+
+        Args:
+            time: The column that orders the rows: a timestamp, date or number, never null.
+            key: The columns that say whose sessions they are. A null key has none. By default,
+                everyone's.
+            gap: The longest pause within a session, as in `30m`.
+            into: The new column's name.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -1204,6 +1386,11 @@ class StepMethods:
         order_by: str | Sequence[str] | None = None,
         rest: str | None = None,
         min_rows: int | None = None,
+        time: str | None = None,
+        at: Mapping[str, Any] | None = None,
+        embargo: int | float | str | None = None,
+        folds: int | None = None,
+        fold: int | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -1216,6 +1403,7 @@ class StepMethods:
             key: Rows that agree in these columns share a part, whatever else the data holds. With
                 `last`, they are the rows whose last ones are held out.
             stratify: Each value of these columns is divided by the fractions, exactly to one row.
+                With `key`, the keys that have the same set of values are, exactly to one key.
             where: Part to SQL condition. One must hold for each row; `otherwise` takes the rest.
             seed: By default, the job's seed.
             allow_empty: Accept a part with no rows, and write it.
@@ -1226,6 +1414,38 @@ class StepMethods:
             rest: With `last`: the part that takes all other rows. By default, `rest`.
             min_rows: With `last`: a key with fewer rows stays in the rest. By default, one more
                 than are taken.
+            time: With `at`: a timestamp, date or number, never null.
+            at: Part to the time at which it starts. `train` has the rows before the first.
+            embargo: With `at`: drop the rows that lie this long before a start. By default, as far
+                as any column looks ahead.
+            folds: Divide the rows into so many equal folds, as `fractions` would.
+            fold: The fold, from 0, that is the part `eval`. The others are `train`.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def sql(
+        self,
+        query: str | float | bool,
+        *,
+        key: str | Sequence[str] | None = None,
+        max_added_rows: int = 100000000,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Runs a DuckDB query. It may use no files, clock or chance.
+
+        Args:
+            query: One SELECT.
+            key: Columns of every input. The query then runs on many tasks, and must join, group and
+                partition by them.
+            max_added_rows: Fail once a task has given so many more rows than it got.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -1533,6 +1753,39 @@ class StepMethods:
             reserved: How many ids are set aside before all others, or the values that get those
                 ids.
             max_unknown_rate: Fail if a larger share of a column's values is unknown.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def window(
+        self,
+        key: str | Sequence[str] | None = None,
+        *,
+        order_by: str | Sequence[str] | None = None,
+        columns: Mapping[str, str | float | bool] | None = None,
+        qualify: str | float | bool | None = None,
+        dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Adds columns of DuckDB's window functions. By default a frame is the rows up to this one.
+
+        Args:
+            key: The columns that say which rows belong together. Null is a key too. By default, all
+                do.
+            order_by: Their order, as for `sort`, but never null. Then input order counts.
+            columns: Name to SQL, such as `lag(sales, 7)`, `sum(sales)` or `avg(x) over (rows 6
+                preceding)`. `over ()` takes all of the key's rows.
+            qualify: Keep only rows for which this is true, as in `row_number() <= 3`. It may use
+                `columns`.
+            dropped: With `qualify`: a folder for the dropped rows, as Parquet with a column
+                `reason`.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records

@@ -14,9 +14,17 @@ from numpy.typing import NDArray
 
 from recordmill import resources
 from recordmill.batches import concat, no_rows
-from recordmill.engine.compute.batch import Batch, Stream, anonymous, coalesce, concat_batches
+from recordmill.engine.compute.batch import (
+    Batch,
+    Stream,
+    anonymous,
+    coalesce,
+    concat_batches,
+    with_positions,
+)
 from recordmill.engine.compute.fields import FieldPath
 from recordmill.engine.compute.int64_keys import HIGHEST, Int64s
+from recordmill.engine.compute.streams import in_slices
 from recordmill.engine.runtime.task import Task
 from recordmill.engine.shuffle import spill
 from recordmill.engine.shuffle.by_columns import ByColumns
@@ -27,6 +35,7 @@ from recordmill.transforms.relational.growth import row_sizes, totals
 KEY, TIME = "recordmill key", "recordmill time"
 BY_KEY_AND_TIME = ByColumns(((FieldPath((KEY,)), False), (FieldPath((TIME,)), False)))
 _BLOCKS_HELD = 6
+_WORKING_BYTES_PER_ROW, _FEWEST_SLICED_ROWS = 64, 50
 
 
 def stamped(rows: Batch, keys: Int64s, times: Int64s) -> Batch:
@@ -70,6 +79,8 @@ class Timeline:
         self._fences: list[tuple[int, int, int]] = []
         self._file: str | None = None
         self._width: int | None = None
+        self.with_nulls: set[str] = set()
+        """The columns that have any."""
         if spill_in:
             blocks = (
                 self._noted(_Block(rows)).rows
@@ -87,6 +98,8 @@ class Timeline:
         counts = np.bincount(stamps(block.rows)[0], minlength=len(self._counts))
         counts[: len(self._counts)] += self._counts
         self._counts = counts
+        columns = zip(block.values.schema.names, block.values.columns, strict=True)
+        self.with_nulls.update(name for name, column in columns if column.null_count)
         sizes = row_sizes(block.values.columns)
         self._width = sizes if isinstance(sizes, int) else None
         size = int(np.broadcast_to(sizes, block.rows.size).sum())
@@ -106,6 +119,12 @@ class Timeline:
 
     def blocks(self) -> Stream:
         return (self._block(n).rows for n, (rows, _, _) in enumerate(self._fences) if rows)
+
+    def slices(self) -> Iterator[tuple[Batch, Int64s]]:
+        """Its rows with their positions, in slices so small that arrays about them stay small."""
+        most = max(resources.sizes().timeline_block // _WORKING_BYTES_PER_ROW, _FEWEST_SLICED_ROWS)
+        for rows, positions in with_positions(in_slices(self.blocks(), most)):
+            yield rows, positions.view(np.int64)
 
     def span(self, keys: Int64s) -> tuple[Int64s, Int64s]:
         """Where each key's rows start and stop."""
@@ -159,6 +178,12 @@ class Timeline:
             filled += len(own)
         nothing = no_rows(self._schema).select(columns)
         return _taken(concat(parts or [nothing]), places)
+
+    def lists(self, starts: Int64s, stops: Int64s, columns: list[str]) -> list[pa.Array]:
+        """For each column, a list of each range's values."""
+        offsets = totals(stops - starts).astype(np.int32)
+        items = self.take(_windows.positions(starts, stops), columns)
+        return [pa.ListArray.from_arrays(offsets, column) for column in items.columns]
 
     def fold(
         self,

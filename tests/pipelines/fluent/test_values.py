@@ -194,11 +194,11 @@ def test_a_lambda_runs_in_other_processes(job, dask):
     assert values("out") == list(range(0, 120, 3))
 
 
-def test_a_notebook_shows_the_schema_and_first_rows_as_text(job, monkeypatch):
+def test_a_notebook_shows_the_schema_and_first_rows_as_text(job, resize):
     rows = rm.read_frame(pa.table({"<b>": ["<script>x</script>"] * 9}))
     page = rows._repr_html_()
     assert page.count("&lt;script&gt;") == 5 and "<script" not in page and "<b>" not in page
     assert repr(rows) == "Rows(<b>: string)" and "string" in page
-    monkeypatch.setattr("recordmill.pipelines.looking._QUICK_BYTES", 0)
+    resize(shown_input=0)
     assert "head()" in rows.sort("<b>")._repr_html_() and "head()" not in rows._repr_html_()
     assert "exchange" in rows.sort("<b>").explain()
