@@ -1,7 +1,7 @@
 """`KCore`: drops the rows of rare values until none is rare.
 
 One task numbers the values and keeps each row's numbers in a scratch file, so that a round is one
-pass over those. Only the places of the dropped rows come back, and the rows keep their order.
+pass over those. Only a bit for each row comes back, and the rows keep their order.
 """
 
 from __future__ import annotations
@@ -18,18 +18,18 @@ import pydantic
 from numpy.typing import NDArray
 
 from recordmill import resources
-from recordmill.engine.compute.batch import Batch, Stream, coalesce, with_positions
+from recordmill.engine.compute.batch import Stream, coalesce
 from recordmill.engine.compute.keys import Key, KeyNumbers
-from recordmill.engine.compute.streams import POSITIONS, as_positions
 from recordmill.engine.logical.bound_step import BoundStep, reading
 from recordmill.engine.logical.step import KEEPS_SOME, RowFacts, step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
-from recordmill.engine.shuffle.partitioning import SinglePartition
+from recordmill.engine.shuffle.partitioning import RowNumbering
 from recordmill.options import Location
-from recordmill.transforms.rows.dropping import DroppingStep
+from recordmill.transforms.relational.narrowing import narrowed
+from recordmill.transforms.rows.dropping import DroppingStep, Verdicts
 
 _KEPT, _GOING, _GONE = range(3)
 
@@ -55,29 +55,39 @@ class KCore(DroppingStep):
         names = list(dict.fromkeys(name for key in keys for name in key.columns))
 
         def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
-            narrow = pa.schema([builder.schema.field(name) for name in names])
-            placed = builder.map_partitions(functools.partial(_placed, names), narrow)
+            # Narrow rows are spilled anyway, and a second spill would cost more than it saves.
+            is_wide = len(builder.schema) > 2 * len(names)
             peel = functools.partial(_outside_the_core, keys, list(self.min_rows.values()))
-            dropped = placed.map_partitions(peel, POSITIONS, needs=SinglePartition())
-            return self._dropping_positions(
-                "too few rows", builder, dropped.sized(builder.size / 8)
-            )
+            outside = (narrowed(builder, names) if is_wide else builder).broadcast_value(peel)
+
+            def judge(verdicts: Verdicts) -> PlanBuilder:
+                keep = functools.partial(_in_the_core, verdicts)
+                needs = RowNumbering()
+                return builder.map_partitions(keep, verdicts.schema, needs=needs, using=outside)
+
+            return self._dropping(["too few rows"], judge, builder)
 
         return BoundStep(schema=self._schemas(schema), reads=[reading(names)], build=build)
 
 
-def _placed(names: Sequence[str], partition: Partition, _: TaskContext) -> Stream:
-    for rows, positions in with_positions(partition, partition.first_position):
-        yield Batch(rows.data.select(names), positions)
+def _in_the_core(
+    verdicts: Verdicts, partition: Partition, context: TaskContext, side: NDArray[np.uint8]
+) -> Stream:
+    first = partition.first_row or 0
+    for rows in partition:
+        bits = np.unpackbits(side[first // 8 : (first + rows.size) // 8 + 1], bitorder="little")
+        yield verdicts.apply(rows, bits[first % 8 :][: rows.size], context)
+        first += rows.size
 
 
 def _outside_the_core(
     keys: Sequence[Key], least: Sequence[int], partition: Partition, context: TaskContext
-) -> Stream:
+) -> NDArray[np.uint8]:
+    """A bit for each row."""
     tables = [KeyNumbers() for _ in keys]
     counts = [np.zeros(1, np.int64) for _ in keys]
-    with tempfile.TemporaryFile() as numbers, tempfile.TemporaryFile() as places:
-        blocks = 0
+    with tempfile.TemporaryFile() as numbers:
+        blocks = total = 0
         for rows in coalesce(partition, resources.sizes().batch):
             block = np.empty((len(keys), rows.size), np.uint32)
             for column, (key, table) in enumerate(zip(keys, tables, strict=True)):
@@ -86,8 +96,7 @@ def _outside_the_core(
                     counts[column] = np.pad(counts[column], (0, len(table) + 1))
                 np.add.at(counts[column], found, 1)
             np.save(numbers, block)
-            np.save(places, rows.ids)
-            blocks += 1
+            blocks, total = blocks + 1, total + rows.size
         states = [np.zeros(len(own), np.uint8) for own in counts]
         while _mark_rare(states, counts, least):
             context.count("rounds", 1)
@@ -96,8 +105,12 @@ def _outside_the_core(
                 for own, found in zip(counts, going, strict=True):
                     np.subtract.at(own, found, 1)
                 context.task.staging_area.heartbeat()
-        for block, ids in zip(_saved(numbers, blocks), _saved(places, blocks), strict=True):
-            yield as_positions(ids[_state_of_rows(states, block) != _KEPT])
+        bits, first = np.zeros(total // 8 + 1, np.uint8), 0
+        for block in _saved(numbers, blocks):
+            gone = first + np.flatnonzero(_state_of_rows(states, block) != _KEPT)
+            np.bitwise_or.at(bits, gone >> 3, (1 << (gone & 7)).astype(np.uint8))
+            first += block.shape[1]
+        return bits
 
 
 def _mark_rare(
