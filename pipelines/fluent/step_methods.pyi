@@ -1239,7 +1239,7 @@ class StepMethods:
 
     def select(
         self,
-        columns: Sequence[str | Mapping[str, str]] | None = None,
+        columns: str | Sequence[str] | None = None,
         *,
         drop: str | Sequence[str] | None = None,
         rename: Mapping[str, str] | None = None,
@@ -1431,7 +1431,7 @@ class StepMethods:
     def sql(
         self,
         query: str | float | bool,
-        *,
+        *others: Rows | Sequence[Rows],
         key: str | Sequence[str] | None = None,
         max_added_rows: int = 100000000,
         name: str | None = None,
@@ -1442,6 +1442,7 @@ class StepMethods:
         """Runs a DuckDB query. It may use no files, clock or chance.
 
         Args:
+            others: The inputs after this one.
             query: One SELECT.
             key: Columns of every input. The query then runs on many tasks, and must join, group and
                 partition by them.

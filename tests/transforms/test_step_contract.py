@@ -248,6 +248,8 @@ def test_a_step_does_what_it_declares(job, generated_models, step, first, second
     with tempfile.TemporaryDirectory() as folder:
         trial = Experiment(folder, step, (first, second), as_option, random.Random(seed))
         node, tables = trial.node, trial.tables
+        kind, lists_inputs = type(node.spec), node.rows.other_inputs != "consulted"
+        assert kind.takes_any_inputs or kind.takes_several == lists_inputs
         refs = [
             ColumnRef(n, name) for n, table in enumerate(tables) for name in table if name != "row"
         ]

@@ -36,7 +36,7 @@ from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors.codecs.json_values.casting import cast
-from recordmill.options import Names
+from recordmill.options import ONE_OR_MORE, Names
 from recordmill.schema import (
     TypeName,
     first_repeat,
@@ -79,7 +79,7 @@ class Select(RowStep):
 
     _wire_name = "Select"
 
-    columns: list[str | dict[str, str]] | None = None
+    columns: Annotated[list[str | dict[str, str]], ONE_OR_MORE] | None = None
     """Names, ranges (`I1..I13`), patterns (`C*`) and renamings (`{new: old}`). By default, all."""
     drop: Names | None = None
     """Names, ranges and patterns to leave out."""

@@ -191,6 +191,7 @@ class Split(Parts):
             schema=schema,
             reads=[reading(uses) | reading(() if latest else columns_of(key), Use.HASHED)],
             revision=revision_of((text for text, _ in self._conditions.values()), schema),
+            drop_reason="it is in the embargo before a later part" if self.at else "",
             build=build,
         )
 

@@ -107,6 +107,7 @@ class Sequences(Step):
             reads=[reading([*keyed.columns, *names])],
             columns=columns,
             overlaps=True,
+            drop_reason="its key has too few rows before or after it",
             build=build,
         )
 

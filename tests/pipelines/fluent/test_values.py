@@ -202,3 +202,10 @@ def test_a_notebook_shows_the_schema_and_first_rows_as_text(job, resize):
     resize(shown_input=0)
     assert "head()" in rows.sort("<b>")._repr_html_() and "head()" not in rows._repr_html_()
     assert "exchange" in rows.sort("<b>").explain()
+
+
+def test_sql_takes_one_value_or_several(job):
+    left, right = (rm.read_frame(pa.table({"id": ids})) for ids in ([1, 2, 3], [2, 3, 4]))
+    both = left.sql("from input join input_2 using (id) order by id", right)
+    both.sql("select id * 2 as id from input").select("id").write_parquet("out").run()
+    assert values("out") == [4, 6]
