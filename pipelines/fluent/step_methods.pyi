@@ -1239,7 +1239,7 @@ class StepMethods:
 
     def select(
         self,
-        columns: str | Sequence[str] | None = None,
+        columns: str | Sequence[str | Mapping[str, str]] | None = None,
         *,
         drop: str | Sequence[str] | None = None,
         rename: Mapping[str, str] | None = None,

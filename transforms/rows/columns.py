@@ -73,13 +73,17 @@ def _changed(how: Mapping[FieldPath, str], exact: Collection[str] = ()) -> dict[
     }
 
 
+_Chosen = list[str | dict[str, str]]
+_ONE_OR_MORE = pydantic.BeforeValidator(ONE_OR_MORE.func, json_schema_input_type=str | _Chosen)
+
+
 @step
 class Select(RowStep):
     """Keeps, orders and renames columns. A struct's field, as in `meta.url`, becomes a column."""
 
     _wire_name = "Select"
 
-    columns: Annotated[list[str | dict[str, str]], ONE_OR_MORE] | None = None
+    columns: Annotated[_Chosen, _ONE_OR_MORE] | None = None
     """Names, ranges (`I1..I13`), patterns (`C*`) and renamings (`{new: old}`). By default, all."""
     drop: Names | None = None
     """Names, ranges and patterns to leave out."""
