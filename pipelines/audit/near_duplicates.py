@@ -18,7 +18,7 @@ from recordmill.pipelines.audit.dataset import Dataset
 from recordmill.pipelines.audit.findings import EXAMPLES, Example, Finding, Note, share
 from recordmill.pipelines.audit.overlap import summary_row
 from recordmill.schema import type_name
-from recordmill.transforms.text.columns import grams_of
+from recordmill.transforms.text.columns import shingles_of
 
 _NGRAM, _BANDS, _BAND_SIZE, _SIMILARITY = 5, 20, 6, 0.7
 _MINIMA = _BANDS * _BAND_SIZE
@@ -103,7 +103,7 @@ def _signed(dataset: Dataset, path: FieldPath, *, is_train: bool) -> Iterator[pa
         except pa.ArrowInvalid:
             reason = "--text needs text, and these bytes are not UTF-8."
             raise DataError(reason, file=dataset.name, column=str(path)) from None
-        long, (minima, _) = grams_of(texts, _NGRAM).bands(_MINIMA, 1)
+        long, (minima, _) = shingles_of(texts, _NGRAM).bands(_MINIMA, 1)
         bands = np.bitwise_xor.reduce(minima.reshape(-1, _BAND_SIZE), axis=1)
         # Seven bits of each minimum, as ASCII for DuckDB's `hamming`.
         characters = pa.py_buffer(minima.astype(np.uint8) & 127)

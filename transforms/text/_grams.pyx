@@ -19,6 +19,7 @@ cdef extern from "minhash.h" nogil:
 cdef enum:
     IGNORED = 0
     SEPARATOR = 1
+    OPERATOR = 2
     LONGEST_GRAM = 128
     BLOCK = 256
 
@@ -33,6 +34,7 @@ cdef struct Reader:
     const uint16_t* classes
     int64_t n
     uint64_t leaving_factor
+    int64_t begin
     int64_t at
     int64_t end
     int64_t seen
@@ -50,6 +52,29 @@ cdef struct Table:
     const int64_t* index
     int64_t size
     int shift
+
+
+cdef inline int side_of(const Reader* reader, int64_t at, int step) noexcept nogil:
+    """From beside an operator outwards: 1 for an operand, 2 for one after a space, or else 0."""
+    cdef int kind = 1
+    cdef uint8_t byte
+    if reader.begin <= at < reader.end and reader.data[at] < 128:
+        # The other half of one such as `<=`.
+        at += step if reader.folds[reader.data[at]] == OPERATOR else 0
+    if reader.begin <= at < reader.end and reader.data[at] == 32:
+        at, kind = at + step, 2
+    if not reader.begin <= at < reader.end:
+        return 0
+    byte = reader.data[at]
+    if byte >= 128 or reader.folds[byte] > OPERATOR:
+        return kind
+    return kind if byte == (40 if step > 0 else 41) or (step > 0 and byte == 45) else 0
+
+
+cdef inline bint is_between_operands(const Reader* reader, int64_t start, int64_t end) noexcept nogil:
+    """A bullet, a rule or the stars of emphasis are not."""
+    cdef int left = side_of(reader, start - 1, -1)
+    return left != 0 and left == side_of(reader, end, 1)
 
 
 cdef inline void read_words(Reader* reader) noexcept nogil:
@@ -73,14 +98,21 @@ cdef inline void read_words(Reader* reader) noexcept nogil:
         else:
             point = in_tables(next_character(data, &at, end))
             folded, own = folds[point], reader.classes[point] & (DENSE | UNSPACED)
-            if state and folded > SEPARATOR and (
+            if state and folded > OPERATOR and (
                 own != script or (own and not mixed(previous * ODD + folded) & (1 if own & DENSE else 3))
             ):
                 folded, at = SEPARATOR, before
             if folded != IGNORED:
-                script, previous = own if folded > SEPARATOR else 0, folded
+                script, previous = own if folded > OPERATOR else 0, folded
         if folded == IGNORED:
             continue
+        if folded == OPERATOR:
+            folded = SEPARATOR
+            if state:
+                at = before
+            elif is_between_operands(reader, before, at):
+                word[0] = Word(point, <int32_t>before, <int32_t>at)
+                word += 1
         is_letter, goes_on = -<uint64_t>(folded > SEPARATOR), -<uint64_t>(state != 0)
         word[0] = Word(state, <int32_t>start, <int32_t>stop)
         word += goes_on & ~is_letter & 1
@@ -181,6 +213,7 @@ cdef class Grams:
 
     cdef inline Reader* start(self, int64_t row) noexcept nogil:
         self.reader.at, self.reader.end = self.offsets[row], self.offsets[row + 1]
+        self.reader.begin = self.reader.at
         self.reader.seen = self.reader.held = 0
         return &self.reader
 

@@ -35,7 +35,7 @@ _CLASSES = {
     "dense": r"\p{Han}\p{Hiragana}\p{Katakana}ー",
     "unspaced": r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}",
 }
-_IGNORED, _SEPARATOR = 0, 1
+_IGNORED, _SEPARATOR, _OPERATOR = 0, 1, 2
 
 
 def _all_in_one() -> str:
@@ -75,4 +75,14 @@ def folds() -> NDArray[np.uint32]:
     points = np.full(_KNOWN, _SEPARATOR, np.uint32)
     points[_points(in_words)] = _points("".join(folded.to_pylist()))
     points[_points(_among(characters, "'’ʼ\u0300-\u036f\ufe00-\ufe0f\\p{Cf}"))] = _IGNORED
+    return points
+
+
+@functools.cache
+def folds_with_operators() -> NDArray[np.uint32]:
+    """For decomposed text, in which an operator between two operands is a word."""
+    points = folds().copy()
+    points[_points("+*/<>=^×÷")] = _OPERATOR
+    # The voicing marks of kana, which would part a run of that script.
+    points[_points("\u3099\u309a")] = _IGNORED
     return points

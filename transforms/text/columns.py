@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from recordmill.batches import value_offsets
@@ -20,6 +21,13 @@ from recordmill.transforms.chat.columns import (
 )
 from recordmill.transforms.text import characters
 from recordmill.transforms.text._grams import Grams
+
+# The blocks in which one character may stand for several. `folds` sees to accents and widths, and
+# decomposing every text would take longer than hashing it.
+_SEVERAL_IN_ONE = (
+    "[¼-¾Ĳĳ\u01c4-\u01cc\u01f1-\u01f3\u0587\u0620-\u06d3\u0900-\u109f\u2100-\u218f\u2460-\u24ff"
+    "\u3040-\u33ff\uac00-\ud7a3\ufb00-\ufdff\ufe70-\uffef]"
+)
 
 
 def text_field(schema: pa.Schema, name: str, key: str) -> FieldPath:
@@ -73,3 +81,12 @@ def text_bytes(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
 
 def grams_of(texts: pa.Array, words: int) -> Grams:
     return Grams(*text_bytes(texts), words, characters.folds(), characters.classes())
+
+
+def shingles_of(texts: pa.Array, words: int) -> Grams:
+    """For near duplicates: alike in every Unicode form, and with operators."""
+    has_forms = pc.match_substring_regex(texts, _SEVERAL_IN_ONE).fill_null(False)
+    if pc.any(has_forms).as_py():
+        decomposed = pc.utf8_normalize(texts.filter(has_forms), "NFKD")
+        texts = pc.replace_with_mask(texts, has_forms, decomposed)
+    return Grams(*text_bytes(texts), words, characters.folds_with_operators(), characters.classes())

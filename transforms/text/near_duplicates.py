@@ -40,7 +40,7 @@ from recordmill.options import Location
 from recordmill.randomness import Hashes, scramble
 from recordmill.transforms.rows.dropping import DroppingStep
 from recordmill.transforms.text import _clusters
-from recordmill.transforms.text.columns import DocumentField, grams_of
+from recordmill.transforms.text.columns import DocumentField, shingles_of
 
 _BANDS = pa.schema([("check", pa.uint64()), ("place", pa.uint64())])
 _PAIRS = pa.schema([("place", pa.uint64()), ("first", pa.uint64())])
@@ -76,6 +76,8 @@ class DeduplicateNear(DroppingStep):
         return BoundStep(
             schema=self._schemas(inputs[0]),
             reads=[reading([path.column])],
+            # Operators were ignored, and so were some Unicode forms.
+            revision=2,
             drop_reason=_REASON,
             likeness=functools.partial(_likeness, path, self.ngram, self.bands, self.rows),
             build=functools.partial(self._build, path),
@@ -104,7 +106,7 @@ def _bands(
 ) -> Stream:
     slices = in_slices(partition, _BANDS_AT_ONCE // bands)
     for rows, positions in with_positions(slices, partition.first_position):
-        numbers, (keys, checks) = grams_of(path.values(rows.data), ngram).bands(bands, size)
+        numbers, (keys, checks) = shingles_of(path.values(rows.data), ngram).bands(bands, size)
         context.count("rows_too_short", rows.size - len(numbers))
         if len(numbers):
             yield Batch(pa.record_batch([checks, positions[numbers].repeat(bands)], _BANDS), keys)
@@ -113,7 +115,7 @@ def _bands(
 def _likeness(
     path: DocumentField, ngram: int, bands: int, size: int, rows: Batch
 ) -> tuple[Any, Hashes]:
-    numbers, (keys, checks) = grams_of(path.values(rows.data), ngram).bands(bands, size)
+    numbers, (keys, checks) = shingles_of(path.values(rows.data), ngram).bands(bands, size)
     return np.repeat(numbers, bands), keys ^ checks
 
 

@@ -26,7 +26,8 @@ from recordmill.transforms.rows.row_step import in_place
 from recordmill.transforms.text import characters
 from recordmill.transforms.text._quality import Documents
 from recordmill.transforms.text.columns import DocumentField, text_bytes
-from recordmill.transforms.text.quality_rules import RULES, RuleSet, settings_of
+from recordmill.transforms.text.other_languages import in_other_language
+from recordmill.transforms.text.quality_rules import IN_OTHER_LANGUAGES, RULES, RuleSet, settings_of
 
 _ALWAYS = ["max_bytes", "empty"]
 
@@ -57,10 +58,15 @@ class TextQuality(DroppingStep):
         if path.is_chat and "c4" in sets:
             raise ConfigError("`c4` rewrites pages, and cannot take conversations.", key="rules")
         reasons = [*_ALWAYS, *(rule.name for name in sets for rule in RULES[name])]
+        given = self.set or {}
+        is_any_language = "gopher" in sets and "stop_words" not in given
+        widened = {
+            k: v for k, v in IN_OTHER_LANGUAGES.items() if is_any_language and k not in given
+        }
 
         def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
             def judge(verdicts: Verdicts) -> PlanBuilder:
-                judging = _Judge(path, sets, settings_of(sets, self.set or {}), verdicts)
+                judging = _Judge(path, sets, settings_of(sets, self.set or {}), widened, verdicts)
                 return builder.map_batches(
                     judging, verdicts.schema, sees_every_row=bool(self.dropped)
                 )
@@ -71,6 +77,8 @@ class TextQuality(DroppingStep):
             schema=self._schemas(inputs[0]),
             reads=[reading([path.column])],
             columns=in_place([path.column] if "c4" in sets else [], kind="rearranged"),
+            # Prose in other languages was dropped.
+            revision=2 if widened else 1,
             resources=StepResources(is_costly=True),
             build=build,
         )
@@ -85,6 +93,8 @@ class _Judge:
     path: DocumentField
     sets: Sequence[str]
     settings: Mapping[str, Any]
+    widened: Mapping[str, float]
+    """The limits that hold instead in other languages than English."""
     verdicts: Verdicts
 
     def __call__(self, rows: Batch, context: TaskContext) -> Batch:
@@ -101,6 +111,11 @@ class _Judge:
             measures, texts = self._measured(name, texts, codes == 0)
             for rule in RULES[name]:
                 broken = rule.is_broken(measures, self.settings[rule.name])
+                if rule.name in self.widened:
+                    limit = self.widened[rule.name]
+                    doubted = broken & (codes == 0) & ~unspaced & ~rule.is_broken(measures, limit)
+                    if doubted.any():
+                        broken[doubted] = ~in_other_language(texts.filter(doubted))
                 drop(rule.name, broken & ~unspaced if rule.needs_spaces else broken)
             if name == "c4":
                 drop("empty", np.diff(text_bytes(texts)[1]) == 0)

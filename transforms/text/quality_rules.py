@@ -61,6 +61,7 @@ RULES: dict[str, list[Rule]] = {
         max_newlines_per_word=0.3,
     ),
 }
+IN_OTHER_LANGUAGES = {"min_mean_word_length": 2, "max_mean_word_length": 15, "min_stop_words": 0}
 _OTHER_SETTINGS: dict[str, dict[str, Any]] = {
     "gopher": {"stop_words": ["the", "be", "to", "of", "and", "that", "have", "with"]},
     "c4": {
