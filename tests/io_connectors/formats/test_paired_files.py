@@ -60,7 +60,7 @@ def test_load_files_reads_below_its_root_only(job):
     saved(job.folder, {"root/a/1.jpg": b"one", "root2/secret": b"no"})
     (job.folder / "root/link").symlink_to(job.folder / "root2/secret")
     good = ["a/1.jpg", "./a/../a/1.jpg", "a\\1.jpg", str(job.folder / "root/a/1.jpg")]
-    bad = ["../root2/secret", str(job.folder / "root2/secret"), "link", "a", "gone.jpg", None]
+    bad = ["../root2/secret", str(job.folder / "root2/secret"), "link", "a", "gone.jpg", " "]
     reader, step = (
         job.parquet(file=good + bad),
         {"type": "load_files", "path_column": "file", "root": "root"},
