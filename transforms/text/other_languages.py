@@ -45,8 +45,9 @@ def in_other_language(texts: pa.Array) -> NDArray[np.bool_]:
     def count(flags: pa.Array) -> NDArray[np.intp]:
         return np.bincount(owners[flags.to_numpy(zero_copy_only=False)], minlength=len(texts))
 
-    known = count(pc.is_in(words, _WORDS))
+    numbers = pc.index_in(words, _WORDS)
+    pairs = (owners * len(_WORDS) + numbers.fill_null(0).to_numpy())[np.asarray(numbers.is_valid())]
+    distinct = np.bincount(np.unique(pairs) // len(_WORDS), minlength=len(texts))
+    has_words = (distinct >= _LEAST_WORDS) & (count(numbers.is_valid()) >= _LEAST_SHARE * counts)
     accented = count(pc.match_substring_regex(words, r"[^\P{L}a-z]"))
-    return (known >= np.maximum(_LEAST_WORDS, _LEAST_SHARE * counts)) | (
-        accented >= _LEAST_ACCENTED_SHARE * counts
-    )
+    return has_words | (accented >= _LEAST_ACCENTED_SHARE * counts)

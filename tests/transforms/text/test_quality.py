@@ -87,7 +87,9 @@ def test_settings(job):
     texts = [german, None, " \n", "x" * 200]
     assert reasons(job, texts, rules="gopher") == ["min_words", "empty", "empty", "min_words"]
     lenient = {"min_words": None, "max_bytes": 100}
-    assert reasons(job, texts, rules="gopher", set=lenient)[::3] == ["min_stop_words", "max_bytes"]
+    assert reasons(job, texts, rules="gopher", set=lenient)[::3] == [None, "max_bytes"]
+    lenient["stop_words"] = ["the", "and"]
+    assert reasons(job, texts, rules="gopher", set=lenient)[0] == "min_stop_words"
     lenient["stop_words"] = ["und", "die", "das"]
     assert reasons(job, texts, rules="gopher", set=lenient)[0] is None
     for wrong, message in [
