@@ -29,7 +29,7 @@ def fuzz_quality(rng, folder):
     wanted = np.array([rng.random() < 0.9 for _ in texts], bool)
     _documents(texts, wanted).survey()
     for name in RULES:
-        _, cleaned = _Judge(None, [name], settings, None)._measured(name, texts, wanted)
+        _, cleaned = _Judge(None, [name], settings, {}, None)._measured(name, texts, wanted)
         cleaned.validate(full=True)
         assert len(cleaned) == len(texts)
 
