@@ -144,6 +144,7 @@ def foretold_reused(config):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @settings(max_examples=25, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 10**6),

@@ -162,6 +162,7 @@ def test_the_graphs_have_every_step():
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(900)
 @settings(max_examples=100, phases=[Phase.generate])
 @given(seed=st.integers(0, 1 << 32))
 def test_an_accepted_config_keeps_the_promises(seed):
