@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import pty
@@ -129,5 +130,11 @@ def test_a_terminal_gets_a_bar(monkeypatch):
         display = ProgressDisplay()
         display(Progress(bytes_to_read=10, bytes_read=5, rows_read=1200, rows_written=1200))
         display.close()
-        shown = os.read(ours, 1 << 16).decode()
-    assert all(part in shown for part in ("━", "50%", "1,200 rows read", "MB/s", "left"))
+    # A terminal hands its output over in pieces, and ends with an error once it is closed.
+    received = b""
+    with open(ours, "rb", buffering=0) as screen, contextlib.suppress(OSError):
+        while piece := screen.read(1 << 16):
+            received += piece
+    shown = received.decode()
+    for part in ("━", "50%", "1,200 rows read", "MB/s", "left"):
+        assert part in shown
