@@ -65,7 +65,8 @@ def plan_job(pipeline: Pipeline, planner: Planner | None = None) -> JobPlan:
     physical, runs = physical_plan(logical), {}
     recipe = recipe_of(pipeline) if pipeline.incremental else None
     for sink in (node for node in logical.sinks if node.spec):
-        run = run_of(logical, sink, job_hash(pipeline, logical, sink))
+        stores = physical.effects.consulted_by(node.name for node in logical.steps)
+        run = run_of(logical, sink, job_hash(pipeline, logical, sink), stores)
         runs[sink.name] = dataclasses.replace(run, recipe=recipe)
     return JobPlan(pipeline=pipeline, planner=planner, physical=physical, runs=runs)
 

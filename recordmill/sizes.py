@@ -105,6 +105,8 @@ class Sizes:
     query_memory: str = "250MB"
     """For `sql` and `window`. With one large key, DuckDB takes up to twice what it is given."""
     timeline_block: int = 8 * _MIB
+    index_group_rows: int = 1 << 15
+    """Of a stored index: the least that a lookup reads."""
     band_block: int = 16 * _MIB
     largest_group: int = 256 * _MIB
     largest_window: int = 64 * _MIB

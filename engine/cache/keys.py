@@ -101,6 +101,7 @@ class Keys:
             facts[FILES] = real_names(inputs), list(inputs.values())
         else:
             data = [version or version_of_data(path) for path, version in node.fingerprint.data]
+            data += self._plan.effects.consulted_by([node.name])
             facts["options"], facts["data"] = node.fingerprint.options, [data, linked_files(node)]
         return {kind: digest(fact) for kind, fact in facts.items()}
 

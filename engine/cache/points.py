@@ -41,6 +41,7 @@ def points_of(plan: PhysicalPlan) -> Points:
         if number and (node in wanted or node is chain[-1])
     }
     published = {artifact.file for artifact in plan.effects.artifacts.values()}
+    published |= {file for store in plan.effects.stores.values() for file in store.staged.values()}
     for root in plan.roots:
         assert isinstance(root.operator, WriteSink)
         published |= {*root.operator.attachments.values()}

@@ -45,7 +45,12 @@ def publish(
         prepare_commit(write.sink, write.ticket, shards, _attachments(staging_area, write, metrics))
         for write, shards in staged
     ]
-    with staging_artifacts(staging_area, effects.artifacts, writes) as place_artifacts:
+    with contextlib.ExitStack() as stack:
+        for store in effects.stores.values():
+            stack.enter_context(store.committing(staging_area, writes, metrics))
+        place_artifacts = stack.enter_context(
+            staging_artifacts(staging_area, effects.artifacts, writes)
+        )
         outputs = _together(commits, _in_order(commits, writes), place_artifacts, tidy)
     metrics.warnings.update(("", note) for commit in commits for note in commit.notes)
     return outputs, metrics

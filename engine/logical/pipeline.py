@@ -140,6 +140,11 @@ class Node:
         has_no_side = len(self.inputs) == 1 or self.rows.other_inputs == "merged"
         return self.rows.depends_on == "row" and has_no_side
 
+    @property
+    def takes_increments(self) -> bool:
+        """Whether it may be given only the input that has come since the last run."""
+        return self.is_row_wise or self.signature.remembers
+
     def but(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
 
@@ -184,7 +189,7 @@ class Pipeline:
     resolved: Mapping[str, Any] | None = None
     """The config as its outputs are to keep it, if it came from one."""
     is_addition: bool = False
-    """Whether it has been narrowed to new input files, which may give no row."""
+    """Whether it has been narrowed to the input files that its outputs have yet to take."""
 
     @property
     def sources(self) -> list[Node]:

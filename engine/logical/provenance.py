@@ -26,8 +26,11 @@ from recordmill.version import VERSION
 from recordmill.wire_names import revision_of
 
 
-def run_of(plan: LogicalPlan, sink: LogicalNode, job: str) -> Run:
-    """The run as far as the plan decides it. `job` is a hash of the pipeline and its inputs."""
+def run_of(plan: LogicalPlan, sink: LogicalNode, job: str, stores: Sequence[str] = ()) -> Run:
+    """The run as far as the plan decides it.
+
+    `job` is a hash of the pipeline and its inputs, and `stores` of what steps keep between runs.
+    """
     pipeline, nodes = plan.pipeline, above([sink], plan.nodes)
     sources = [node for node in nodes if node.is_source]
     steps = [node for node in nodes if node.is_step]
@@ -37,7 +40,7 @@ def run_of(plan: LogicalPlan, sink: LogicalNode, job: str) -> Run:
     def versions(some: Sequence[LogicalNode]) -> dict[str, str]:
         return {names[n.name][k]: v for n in some for k, v in n.scan.plan.inputs.items()}
 
-    options = list(map(_options_but_paths, nodes))
+    options = list(map(options_but_paths, nodes))
     recipe = digest(options, pipeline.seed, [getattr(node.spec, "path", None) for node in sources])
     code, same_steps = code_of([*nodes, sink]), digest(options, pipeline.seed)
     rewritten = {
@@ -72,6 +75,7 @@ def run_of(plan: LogicalPlan, sink: LogicalNode, job: str) -> Run:
         _links(steps, names),
         [version_of_data(path) for path in _datasets_read(steps, plan)],
         "" if all(map(is_told, versions(sources).values())) else uuid.uuid4().hex,
+        *stores,
     ]
     return Run(
         id="",
@@ -82,6 +86,16 @@ def run_of(plan: LogicalPlan, sink: LogicalNode, job: str) -> Run:
     )
 
 
+def versions_read(nodes: Sequence[LogicalNode]) -> dict[str, str]:
+    """Of the inputs of the sources among these."""
+    return {
+        name: node.scan.plan.inputs[given]
+        for node in nodes
+        if node.is_source
+        for given, name in _input_names(node).items()
+    }
+
+
 def rewritten_inputs(source: LogicalNode, sink: LogicalNode) -> list[str]:
     """Those of the source's inputs that are a part of the sink's output."""
     if not isinstance(source.spec, MayReadOutputs):
@@ -89,7 +103,7 @@ def rewritten_inputs(source: LogicalNode, sink: LogicalNode) -> list[str]:
     return source.spec.written_by(sink.spec, source.scan.plan.inputs)
 
 
-def _options_but_paths(node: LogicalNode) -> Any:
+def options_but_paths(node: LogicalNode) -> Any:
     if node.is_step:
         return [node.fingerprint.options, [port.part for port in node.inputs]]
     name, options = source_options(node.spec)

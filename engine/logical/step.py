@@ -79,6 +79,8 @@ class Signature:
     """By part, where the step's own options send it."""
     artifacts: Sequence[str] = ()
     """The paths at which it publishes files of its own."""
+    remembers: bool = False
+    """Whether it stores what it needs of earlier runs' rows, and so may be given new ones alone."""
 
 
 class SideData(NamedTuple):

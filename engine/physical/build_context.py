@@ -11,7 +11,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from recordmill.engine.commit.effects import Artifact, Check, Effects
+from recordmill.engine.commit.effects import Artifact, Check, Effects, StoreUpdate
 from recordmill.engine.compute.hashing import digest
 from recordmill.engine.logical.leaks.analysis import Analysis
 from recordmill.engine.logical.leaks.fitted_rows import note_of, note_path
@@ -24,6 +24,7 @@ from recordmill.engine.physical.row_ids import row_ids
 from recordmill.engine.runtime.metrics import WarningCheck
 from recordmill.engine.runtime.partition import BroadcastFile
 from recordmill.engine.runtime.row_names import RowNames
+from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
 
 
@@ -41,13 +42,16 @@ class Collected:
 
     checks: dict[str, Check] = field(default_factory=dict)
     artifacts: dict[str, Artifact] = field(default_factory=dict)
+    stores: dict[str, StoreUpdate] = field(default_factory=dict)
     shipped: dict[str, str | bytes] = field(default_factory=dict)
     broadcasts: dict[str, BroadcastRef] = field(default_factory=dict)
     """Those that steps may share, by a hash of how they are made."""
     seeded: set[str] = field(default_factory=set)
 
     def effects(self) -> Effects:
-        return Effects(checks=self.checks, artifacts=self.artifacts, shipped=self.shipped)
+        return Effects(
+            checks=self.checks, artifacts=self.artifacts, stores=self.stores, shipped=self.shipped
+        )
 
 
 @dataclass(frozen=True)
@@ -108,6 +112,11 @@ class BuildContext:
             self.collected.artifacts[path] = Artifact(broadcast.file.name, recognise)
         else:
             self.warn(f"a trial writes no fitted file to {storage.display(path)}.")
+
+    def update_store(self, path: str, update: StoreUpdate) -> None:
+        """It is committed with the outputs."""
+        if self.collected.stores.setdefault(path, update).step != update.step:
+            raise ConfigError(f"another step uses {storage.display(path)}. Give each its own.")
 
     def note_fitted_rows(self, path: str) -> None:
         """Publishes beside that file which rows the second input has."""

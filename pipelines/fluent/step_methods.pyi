@@ -340,8 +340,11 @@ class StepMethods:
 
     def deduplicate(
         self,
-        key: str | Sequence[str] | None = None,
+        index: str | os.PathLike[str] | None = None,
         *,
+        index_as: str | None = None,
+        id: str | None = None,
+        key: str | Sequence[str] | None = None,
         dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
@@ -351,6 +354,12 @@ class StepMethods:
         """Drops each row whose key an earlier row has. Nulls are equal to each other.
 
         Args:
+            index: A folder with the hashes of earlier runs, whose rows win. This run's are added
+                with its outputs.
+            index_as: This run's name in the index. It replaces a run of that name. By default, a
+                rerun is told by its inputs and outputs.
+            id: The column by which `duplicate_of` names a row. With `index`, by default `id` or
+                `url`, or else the run's name.
             key: The columns to compare. By default, all.
             dropped: A folder for the dropped rows, as Parquet with a column `reason`.
             name: What other steps and messages call it. By default, its type.
@@ -363,8 +372,11 @@ class StepMethods:
 
     def deduplicate_near(
         self,
-        text: str = 'text',
+        index: str | os.PathLike[str] | None = None,
         *,
+        index_as: str | None = None,
+        id: str | None = None,
+        text: str = 'text',
         ngram: int = 5,
         bands: int = 14,
         rows: int = 8,
@@ -377,6 +389,12 @@ class StepMethods:
         """Of documents that share most of their wording, keeps the first.
 
         Args:
+            index: A folder with the hashes of earlier runs, whose rows win. This run's are added
+                with its outputs.
+            index_as: This run's name in the index. It replaces a run of that name. By default, a
+                rerun is told by its inputs and outputs.
+            id: The column by which `duplicate_of` names a row. With `index`, by default `id` or
+                `url`, or else the run's name.
             text: The column of documents or conversations. By default `text`, or else `messages`.
                 One with fewer than `ngram` words always stays.
             ngram: How many words in a row are compared.

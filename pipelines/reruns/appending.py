@@ -59,7 +59,7 @@ def taken_whole(job: JobPlan, settings: Settings, known: Collection[str]) -> dic
 def _can_narrow(job: JobPlan) -> bool:
     reader, *others = job.sources
     is_plain = isinstance(reader.spec, FileSource) and not (others or reader.shared_by)
-    return is_plain and all(node.is_row_wise for node in job.logical.steps)
+    return is_plain and all(node.takes_increments for node in job.logical.steps)
 
 
 def _with_unrecorded(rule: Replacing, job: JobPlan, sink: LogicalNode) -> Replacing:

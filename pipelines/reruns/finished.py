@@ -145,6 +145,8 @@ def corrected_steps(old: Provenance | None, run: Run) -> str:
 
 def artifacts_are_as_published(job: JobPlan, outputs: dict[str, Finished]) -> bool:
     roots = job.physical.roots
+    if not all(store.is_made() for store in job.physical.effects.stores.values()):
+        return False
     for path, artifact in job.physical.effects.artifacts.items():
         if artifact.is_note:
             continue

@@ -38,8 +38,10 @@ def check_incremental(pipeline: Pipeline) -> None:
                     else isinstance(node.spec, FileSource)
                 ):
                     raise ConfigError("an incremental config reads and writes files only.")
-            elif not node.is_row_wise:
-                raise ConfigError("this step needs all the rows, so it cannot be incremental.")
+            elif not node.takes_increments:
+                advice = " Give it an `index`." if hasattr(node.spec, "index_as") else ""
+                reason = "this step needs all the rows, so it cannot be incremental."
+                raise ConfigError(reason + advice)
 
 
 def next_increment(pipeline: Pipeline, recipe: str) -> Increment:
@@ -83,6 +85,7 @@ def next_increment(pipeline: Pipeline, recipe: str) -> Increment:
             file=min(behind),
         )
     rest = pipeline.with_specs({reader.name: reader.spec.without_files(frozenset(names - new))})
+    rest = rest.but(is_addition=bool(by_any))
     return Increment(rest if new else None, manifests, bool(behind))
 
 

@@ -22,14 +22,16 @@ from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.options import Location, Names
 from recordmill.randomness import Hashes
+from recordmill.schema import type_name
+from recordmill.transforms.duplicates.step import DuplicatesStep, RowHasher
 from recordmill.transforms.relational.repeats import hashes_of, repeats_in
-from recordmill.transforms.rows.dropping import DroppingStep
 
 _REASON = "duplicate"
+_USUAL_ROW_BYTES = 100
 
 
 @step
-class Deduplicate(DroppingStep):
+class Deduplicate(DuplicatesStep):
     """Drops each row whose key an earlier row has. Nulls are equal to each other."""
 
     _wire_name = "Deduplicate"
@@ -53,17 +55,26 @@ class Deduplicate(DroppingStep):
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         (schema,) = inputs
         key = match_fields(schema, self.key or schema.names, "key")
+        id_field = self._id_field(schema)
+        settings = {
+            "step": "deduplicate",
+            "key": [f"{path}: {_kind(path.field(schema).type)}" for path in key],
+        }
+        hasher = RowHasher(functools.partial(_halves, key), 1, _USUAL_ROW_BYTES, settings)
 
         def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
+            if self.index or self.id:
+                return self._without_duplicates(_REASON, hasher, id_field, context, builder)
             repeats = repeats_in(builder, key, _positions_alone, POSITIONS)
             return self._dropping_positions(_REASON, builder, repeats)
 
         reads = reading(columns_of(key), Use.VALUES if self.key else Use.WHOLE)
+        reads = reading([id_field.column] if id_field else ()) | reads
         return BoundStep(
             schema=self._schemas(schema),
             reads=[reads],
             drop_reason=_REASON,
-            likeness=functools.partial(_likeness, key),
+            likeness=hasher.likeness,
             build=build,
         )
 
@@ -72,5 +83,13 @@ def _positions_alone(repeats: Stream) -> Stream:
     return (as_positions(rows.ids) for rows in repeats)
 
 
-def _likeness(key: list[FieldPath], rows: Batch) -> tuple[NDArray[np.intp], Hashes]:
-    return np.arange(rows.size), hashes_of(key, rows)["low"].to_numpy()
+def _halves(key: list[FieldPath], rows: Batch) -> tuple[NDArray[np.intp], Hashes, Hashes]:
+    high, low = map(np.asarray, hashes_of(key, rows).columns)
+    return np.arange(rows.size), low, high
+
+
+def _kind(kind: pa.DataType) -> str:
+    """Numbers of any width hash alike."""
+    if pa.types.is_integer(kind) or pa.types.is_floating(kind):
+        return "integer" if pa.types.is_integer(kind) else "float"
+    return type_name(kind)

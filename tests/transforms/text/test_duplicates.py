@@ -47,7 +47,7 @@ def test_planted_copies_are_found_at_the_rate_that_the_bands_predict(job, bands,
         assert stats.binomtest(found, pairs, chance).pvalue > 0.001
 
 
-def firsts_of_clusters(texts, ngram, bands, rows):
+def clusters_of(texts, ngram, bands, rows):
     numbers, (keys, _) = grams_of(pa.array(texts), ngram).bands(bands, rows)
     cluster = list(range(len(texts)))
     own = dict(zip(numbers.tolist(), map(set, keys.reshape(-1, bands).tolist()), strict=True))
@@ -55,7 +55,11 @@ def firsts_of_clusters(texts, ngram, bands, rows):
         if own[one] & own[other]:
             low, high = sorted([cluster[one], cluster[other]])
             cluster = [low if found == high else found for found in cluster]
-    return sorted(set(cluster))
+    return cluster
+
+
+def firsts_of_clusters(*arguments):
+    return sorted(set(clusters_of(*arguments)))
 
 
 @pytest.mark.slow

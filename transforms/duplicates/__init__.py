@@ -1,0 +1,1 @@
+"""What the steps that drop duplicates share: clusters of equal hashes, and the stored index."""
