@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from recordmill.engine.compute.batch import Batch, Stream, concat_batches, with_positions
 from recordmill.engine.compute.fields import FieldPath, match_fields
 from recordmill.engine.compute.streams import POSITIONS, as_positions, in_slices
-from recordmill.engine.logical.step import Signature, step
+from recordmill.engine.logical.step import Signature
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
@@ -32,6 +32,22 @@ if TYPE_CHECKING:
 
 DUPLICATE_OF = "duplicate_of"
 _HASHES_AT_ONCE = 1 << 18
+_INDEX = (
+    "A folder with the hashes of earlier runs, whose rows win. This run's "
+    "are added with its outputs."
+)
+_INDEX_AS = (
+    "This run's name in the index. It replaces a run of that name. By "
+    "default, a rerun is told by its inputs and outputs."
+)
+_ID = (
+    "The column by which `duplicate_of` names a row. With `index`, by "
+    "default `id` or `url`, or else the run's name."
+)
+_RunName = Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)]
+Index = Annotated[Location | None, pydantic.Field(description=_INDEX)]
+IndexAs = Annotated[_RunName | None, pydantic.Field(description=_INDEX_AS)]
+IdColumn = Annotated[str | None, pydantic.Field(description=_ID)]
 
 
 class RowHasher(NamedTuple):
@@ -49,19 +65,15 @@ class RowHasher(NamedTuple):
         return numbers, keys ^ checks
 
 
-@step
 class DuplicatesStep(DroppingStep):
+    """A subclass ends with the options `index`, `index_as` and `id`."""
+
     _later_options = ("index", "index_as", "id")
 
-    index: Location | None = None
-    """A folder with the hashes of earlier runs, whose rows win. This run's are added with its
-    outputs."""
-    index_as: Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)] | None = None
-    """This run's name in the index. It replaces a run of that name. By default, a rerun is told by
-    its inputs and outputs."""
-    id: str | None = None
-    """The column by which `duplicate_of` names a row. With `index`, by default `id` or `url`, or
-    else the run's name."""
+    if TYPE_CHECKING:
+        index: str | None
+        index_as: str | None
+        id: str | None
 
     @property
     def _explanations(self) -> tuple[str, ...]:  # type: ignore[override]

@@ -23,7 +23,13 @@ from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.options import Location, Names
 from recordmill.randomness import Hashes
 from recordmill.schema import type_name
-from recordmill.transforms.duplicates.step import DuplicatesStep, RowHasher
+from recordmill.transforms.duplicates.step import (
+    DuplicatesStep,
+    IdColumn,
+    Index,
+    IndexAs,
+    RowHasher,
+)
 from recordmill.transforms.relational.repeats import hashes_of, repeats_in
 
 _REASON = "duplicate"
@@ -40,6 +46,9 @@ class Deduplicate(DuplicatesStep):
     """The columns to compare. By default, all."""
     dropped: Location | None = None
     """A folder for the dropped rows, as Parquet with a column `reason`."""
+    index: Index = None
+    index_as: IndexAs = None
+    id: IdColumn = None
 
     @property
     def _rows(self) -> RowFacts:

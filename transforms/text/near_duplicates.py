@@ -17,7 +17,13 @@ from recordmill.engine.logical.bound_step import BoundStep, reading
 from recordmill.engine.logical.step import KEEPS_SOME, RowFacts, step
 from recordmill.options import Location
 from recordmill.randomness import Hashes
-from recordmill.transforms.duplicates.step import DuplicatesStep, RowHasher
+from recordmill.transforms.duplicates.step import (
+    DuplicatesStep,
+    IdColumn,
+    Index,
+    IndexAs,
+    RowHasher,
+)
 from recordmill.transforms.text.columns import DocumentField, shingles_of
 
 _REASON = "near_duplicate"
@@ -43,6 +49,9 @@ class DeduplicateNear(DuplicatesStep):
     """How many hashes make a band."""
     dropped: Location | None = None
     """A folder for the dropped rows, as Parquet with a column `reason`."""
+    index: Index = None
+    index_as: IndexAs = None
+    id: IdColumn = None
 
     @property
     def _rows(self) -> RowFacts:
