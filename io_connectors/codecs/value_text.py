@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -10,24 +11,35 @@ import pyarrow.compute as pc
 
 from recordmill.batches import list_offsets
 from recordmill.errors import DataError
-from recordmill.io_connectors.codecs import _base64
+from recordmill.io_connectors.codecs import _base64, _spelling
 from recordmill.schema import TIMESTAMP, is_number
 
 TEXT = pa.large_string()
 MICROS_A_DAY = 86_400_000_000
 FRACTION_DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
-# From 0001-01-01 to 9999-12-31, in days since 1970.
-_USUAL_DAYS = range(-719_162, 2_932_897)
 
 
 def literal(text: str | None) -> pa.Scalar:
     return pa.scalar(text, TEXT)
 
 
-def joined(*parts: Any, separator: str = "") -> pa.Array:
-    """Joins texts and columns row by row. A null part makes the row null."""
-    columns = [literal(part) if isinstance(part, str) else part for part in parts]
-    return pc.binary_join_element_wise(*columns, literal(separator))
+def joined(*parts: Any, separator: str = "", null: str | None = None) -> pa.Array:
+    """Joins texts and columns row by row. A null part stands for `null`, or makes the row null."""
+    constants, columns = [b""], []
+    for number, part in enumerate(parts):
+        constants[-1] += separator.encode() if number else b""
+        if isinstance(part, str):
+            constants[-1] += part.encode()
+        else:
+            columns.append(part)
+            constants.append(b"")
+    gaps = [column for column in columns if column.null_count and null is None]
+    like = functools.reduce(_null_in_either, gaps) if gaps else None
+    return _spelling.join(constants, columns, (null or "").encode(), like)
+
+
+def _null_in_either(one: pa.Array, other: pa.Array) -> pa.Array:
+    return pc.if_else(one.is_valid(), pc.binary_length(other), None)
 
 
 def has_text(kind: pa.DataType) -> bool:
@@ -48,14 +60,14 @@ def scalar_text(values: pa.Array, column: str | None = None) -> pa.Array:
     if pa.types.is_duration(kind):
         return _duration_text(values)
     if pa.types.is_date(kind):
-        _require_usual_years(values.cast(pa.date32()).view(pa.int32()), 1, column)
+        days = values.cast(pa.date32()).view(pa.int32()).cast(pa.int64())
+        return _in_usual_years(_spelling.moments(days, with_time=False), column)
     if pa.types.is_timestamp(kind):
-        values = values.cast(TIMESTAMP)
-        _require_usual_years(values.view(pa.int64()), MICROS_A_DAY, column)
-        # Without its zone a timestamp prints as UTC, and needs no time zone database.
-        text = values.view(pa.timestamp("us")).cast(TEXT)
-        text = pc.replace_substring(pc.replace_substring(text, ".000000", ""), " ", "T")
-        return joined(text, "Z")
+        return _in_usual_years(_spelling.moments(values.cast(TIMESTAMP), with_time=True), column)
+    if pa.types.is_integer(kind) and kind != pa.uint64():
+        return _spelling.integers(values.cast(pa.int64()))
+    if kind == pa.float64() and (text := _spelling.short_floats(values)) is not None:
+        return text
     text = values.cast(TEXT)
     if pa.types.is_floating(kind):
         # Arrow prints 1.0 as 1, which would read back as an integer.
@@ -64,14 +76,14 @@ def scalar_text(values: pa.Array, column: str | None = None) -> pa.Array:
     return text
 
 
-def _require_usual_years(counts: pa.Array, per_day: int, column: str | None) -> None:
-    extremes = pc.min_max(counts).as_py().values()
-    if any(count is not None and count // per_day not in _USUAL_DAYS for count in extremes):
+def _in_usual_years(text: pa.Array | None, column: str | None) -> pa.Array:
+    if text is None:
         raise DataError(
             "a value lies outside the years 1 to 9999, so its text would not read back. "
             "Use `filter`, cast the column to int64, or write Parquet.",
             column=column,
         )
+    return text
 
 
 def _duration_text(values: pa.Array) -> pa.Array:

@@ -1,5 +1,9 @@
 # Between a JSON string's content and UTF-8. Part of _spans.pyx.
 
+cdef extern from *:
+    int __builtin_ctzll(unsigned long long) nogil
+
+
 cdef int64_t unescape(Text text, uint8_t* out) noexcept nogil:
     """Writes a string's content as UTF-8, which is never longer than its escapes."""
     cdef int64_t written = 0, plain
@@ -15,19 +19,22 @@ cdef int64_t unescape(Text text, uint8_t* out) noexcept nogil:
         written += put_character(out + written, code)
 
 
-cdef int64_t escape(Text text, uint8_t* out) noexcept nogil:
-    """Writes UTF-8 as a string's content, which is at most six times as long."""
+cdef inline int64_t escape(Text text, const uint8_t* readable, uint8_t* out) noexcept nogil:
+    """Writes UTF-8 as a string's content, which is at most six times as long, and 8 more bytes."""
     cdef const char* letters = b"uuuuuuuubtnufruuuuuuuuuuuuuuuuuu"
     cdef const char* digits = b"0123456789abcdef"
     cdef uint8_t* at = out
     cdef uint8_t byte
+    cdef uint64_t marks
+    cdef int64_t plain
     while text.at < text.end:
-        if text.end - text.at >= 8 and not (
-            any_below(word_at(text.at), 32) | holds(text.at, QUOTE) | holds(text.at, BACKSLASH)
-        ):
+        if readable - text.at >= 8:
+            marks = any_below(word_at(text.at), 32) | holds(text.at, QUOTE) | holds(text.at, BACKSLASH)
+            plain = min(__builtin_ctzll(marks) >> 3 if marks else 8, text.end - text.at)
             memcpy(at, text.at, 8)
-            text.at, at = text.at + 8, at + 8
-            continue
+            text.at, at = text.at + plain, at + plain
+            if plain == 8 or text.at == text.end:
+                continue
         byte = text.at[0]
         text.at += 1
         if byte >= 32 and byte != QUOTE and byte != BACKSLASH:

@@ -259,12 +259,14 @@ def quoted(const uint8_t[::1] data, const int64_t[::1] starts):
     if rows < 0 or starts[0] < 0 or starts[rows] > data.shape[0] or falls:
         raise ValueError("a text lies outside the data")
     # Untouched pages cost nothing.
-    room = pa.allocate_buffer(6 * (starts[rows] - starts[0]) + 2 * rows + 1)
+    room = pa.allocate_buffer(6 * (starts[rows] - starts[0]) + 2 * rows + 9)
     cdef uint8_t[::1] out = np.frombuffer(room, np.uint8)
     cdef int64_t[::1] offsets = np.zeros(rows + 1, np.int64)
+    cdef Text text
     with nogil:
         for row in range(rows):
             out[written] = QUOTE
-            written += 2 + escape(Text(&data[starts[row]], &data[starts[row + 1]]), &out[written + 1])
+            text = Text(&data[starts[row]], &data[starts[row + 1]])
+            written += 2 + escape(text, &data[data.shape[0]], &out[written + 1])
             out[written - 1], offsets[row + 1] = QUOTE, written
     return pa.py_buffer(np.asarray(offsets)), room[:written]

@@ -81,10 +81,10 @@ def _objects(members: Sequence[_Member], rows: int, end: str, prefix: str) -> pa
             pieces.append(joined("," + key[1:], text).fill_null(literal("")))
         else:
             has_first = has_first or not pieces
-            pieces += [key, text.fill_null(literal(null))]
+            pieces += [key, text if null == NULL else text.fill_null(literal(null))]
     if has_first:
-        return joined(*pieces, end)
-    return joined("{", pc.ascii_ltrim(joined(*pieces), ","), end)
+        return joined(*pieces, end, null=NULL)
+    return joined("{", pc.ascii_ltrim(joined(*pieces, null=NULL), ","), end)
 
 
 def _values(column: pa.Array, spelling: Spelling, path: str) -> pa.Array:
@@ -101,7 +101,7 @@ def _values(column: pa.Array, spelling: Spelling, path: str) -> pa.Array:
     if pa.types.is_struct(kind):
         members = zip(kind.names, column.flatten(), map(spelling.of_key, kind.names), strict=True)
         objects = _objects(list(members), len(column), "}", f"{path}.")
-        return pc.if_else(column.is_valid(), objects, literal(None))
+        return pc.if_else(column.is_valid(), objects, None) if column.null_count else objects
     if pa.types.is_map(kind):
         return _maps(map_entries(column), path)
     if is_list(kind):

@@ -13,14 +13,13 @@ import pydantic
 from recordmill.batches import list_offsets
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError, DataError
-from recordmill.io_connectors.codecs import _base64
+from recordmill.io_connectors.codecs import _base64, _spelling
 from recordmill.io_connectors.codecs.json_values.casting import cast
 from recordmill.io_connectors.codecs.json_values.encoding import require_json_form, to_json
 from recordmill.io_connectors.codecs.value_text import (
     TEXT,
     joined,
     joined_items,
-    literal,
     may_hold,
     scalar_text,
 )
@@ -113,8 +112,8 @@ class CsvSink(RowSink, KeepsJson):
             self._quoted(field.name, self._text(field, column), context)
             for field, column in zip(batch.schema, batch.columns, strict=True)
         ]
-        cells[-1] = joined(cells[-1], "\n")
-        return joined(*cells, separator=self.delimiter).view(pa.large_binary())
+        parts = [part for column in cells for part in (self.delimiter, column)]
+        return joined(*parts[1:], "\n", null="").view(pa.large_binary())
 
     def _text(self, field: pa.Field, values: pa.Array) -> pa.Array:
         name, kind = field.name, named_type(field.type)
@@ -149,23 +148,22 @@ class CsvSink(RowSink, KeepsJson):
 
     def _quoted(self, name: str, text: pa.Array, context: Context) -> pa.Array:
         specials = self._dialect.specials
-        needed = empty = pc.equal(pc.binary_length(text), 0)
-        if may_hold(text, specials):
-            pattern = "[" + "".join(f"\\x{ord(special):02x}" for special in specials) + "]"
-            special = pc.match_substring_regex(text, pattern)
-            if special.true_count and not self.quoting:
-                problem = "a value holds the delimiter or a line break"
-                raise _unwritable(name, problem, "Set `quoting: true`")
-            needed = pc.or_(empty, special)
-        if needed.true_count and self.quoting:
-            text = pc.if_else(needed, joined('"', pc.replace_substring(text, '"', '""'), '"'), text)
-        elif needed.true_count:
+        empty_count = pc.equal(pc.binary_length(text), 0).true_count
+        may_need_quotes = may_hold(text, specials)
+        if self.quoting:
+            is_plain = not (empty_count or may_need_quotes)
+            return text if is_plain else _spelling.csv_cells(text, self.delimiter.encode())
+        pattern = "[" + "".join(f"\\x{{{ord(special):x}}}" for special in specials) + "]"
+        if may_need_quotes and pc.match_substring_regex(text, pattern).true_count:
+            problem = "a value holds the delimiter or a line break"
+            raise _unwritable(name, problem, "Set `quoting: true`")
+        if empty_count:
             context.warn(
                 f"{{count}} empty value(s) in column '{name}' will read back as null, "
                 "since `quoting` is off.",
-                needed.true_count,
+                empty_count,
             )
-        return text.fill_null(literal(""))
+        return text
 
 
 def _is_text(kind: pa.DataType) -> bool:

@@ -9,7 +9,7 @@ from xml.sax.saxutils import escape
 import pyarrow as pa
 
 from recordmill.io_connectors import CsvSink, CsvSource, ExcelSource
-from recordmill.io_connectors.codecs import _base64, _cells
+from recordmill.io_connectors.codecs import _base64, _cells, _spelling
 from tests.fuzz.inputs import column, edge, mutated, read, size, sometimes, stored, text
 from tests.support.helpers import write_table
 
@@ -67,6 +67,23 @@ def fuzz_base64(rng, folder):
     ]
     assert _base64.decode(texts).to_pylist() == values.to_pylist()
     _base64.decode(column(rng, lambda rng: cell(rng, "bytes"), pa.string())).validate(full=True)
+
+
+def fuzz_spelling(rng, folder):
+    def number(rng):
+        return rng.choice([-1, 1]) * min(edge(rng), 2**63 - 1) >> rng.choice([0, 0, 44])
+
+    numbers = column(rng, number, pa.int64())
+    assert _spelling.integers(numbers) == numbers.cast(pa.large_string())
+    for own in [numbers, *(numbers[row : row + 1] for row in range(min(len(numbers), 9)))]:
+        _spelling.moments(own, rng.random() < 0.5)
+        for floats in (own.view(pa.float64()), own.cast(pa.float64(), safe=False)):
+            if (texts := _spelling.short_floats(floats)) is not None:
+                assert texts.cast(pa.float64()) == floats
+    texts = column(rng, cell, pa.large_string())
+    cells = _spelling.csv_cells(texts, rng.choice(",§").encode())
+    constants = [text(rng).encode() for _ in range(3)]
+    _spelling.join(constants, [texts, cells], text(rng).encode(), None).validate(full=True)
 
 
 def fuzz_csv(rng, folder):
