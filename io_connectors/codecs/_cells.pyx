@@ -149,6 +149,8 @@ cdef Kind kind_of(Text text) noexcept nogil:
     cdef Kind kind
     if text.at == text.end:
         return MARKER
+    if parse_usual_time(text, &unused):
+        return TIME
     kind = number_kind(text)
     if kind != WORD:
         return kind

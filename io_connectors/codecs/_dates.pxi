@@ -127,7 +127,33 @@ cdef bint take_time(Text* text, int64_t* micros) noexcept nogil:
     return True
 
 
+cdef inline bint parse_usual_time(Text text, int64_t* micros) noexcept nogil:
+    """The commonest spelling, 2024-01-31 12:00:00 or with T and Z, with no branch on its digits."""
+    cdef const uint8_t* at = text.at
+    cdef uint64_t date, clock, size = text.end - at
+    if not (size == 19 or (size == 20 and at[19] == c'Z')):
+        return False
+    memcpy(&date, at, 8)
+    memcpy(&clock, at + 11, 8)
+    # Digits become their values, and the marks between them zero.
+    date, clock = date ^ 0x2D30302D30303030ULL, clock ^ 0x30303A30303A3030ULL
+    cdef uint64_t odd = ((date + 0x7F76767F76767676ULL) | date | (clock + 0x76767F76767F7676ULL) | clock)
+    cdef unsigned tens = at[8] - 48, ones = at[9] - 48
+    if odd & 0x8080808080808080ULL or tens > 9 or ones > 9 or at[10] not in b" T":
+        return False
+    date, clock = date * 10 + (date >> 8), clock * 10 + (clock >> 8)
+    cdef int year = (date & 255) * 100 + (date >> 16 & 255), month = date >> 40 & 255
+    cdef int hour = clock & 255, minute = clock >> 24 & 255, second = clock >> 48 & 255
+    if not (is_date(year, month, 10 * tens + ones) and hour < 24 and minute < 60 and second < 60):
+        return False
+    second += (hour * 60 + minute) * 60
+    micros[0] = (days_since_1970(year, month, 10 * tens + ones) * 86400 + second) * 1000000
+    return True
+
+
 cdef Kind parse_moment(Text text, bint month_first, int64_t* micros) noexcept nogil:
+    if parse_usual_time(text, micros):
+        return TIME
     cdef int64_t days = 0, time = 0
     cdef Kind kind = take_date(&text, month_first, &days)
     if kind == WORD:

@@ -28,8 +28,8 @@ def joined(*parts: Any, separator: str = "", null: str | None = None) -> pa.Arra
     constants, columns = [b""], []
     for number, part in enumerate(parts):
         constants[-1] += separator.encode() if number else b""
-        if isinstance(part, str):
-            constants[-1] += part.encode()
+        if isinstance(part, str | bytes):
+            constants[-1] += part.encode() if isinstance(part, str) else part
         else:
             columns.append(part)
             constants.append(b"")

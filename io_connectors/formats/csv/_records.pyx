@@ -9,6 +9,11 @@ from libc.string cimport memchr, memcmp, memcpy
 
 import numpy as np
 
+cdef extern from "marks.h":
+    int64_t next_mark(
+        const uint8_t* data, int64_t at, int64_t size, uint8_t one, uint8_t two, uint8_t three
+    ) nogil
+
 cdef enum:
     LF = 10
     CR = 13
@@ -170,22 +175,24 @@ cdef Fault copy_cells(
             first, at = at + 1, last + 1
         elif quoted:
             while True:
-                at = find(data, at + 1, size, QUOTE)
+                at = next_mark(data, at + 1, size, QUOTE, QUOTE, QUOTE)
                 if at == size:
                     return OPEN_QUOTE if rules.final else UNFINISHED
                 at += 1
                 if at == size or data[at] != QUOTE:
                     break
             last = at
-            record.breaks += count_breaks(data + first, last - first)
+            if next_mark(data, first, min(last + 16, size), LF, CR, CR) < last:
+                record.breaks += count_breaks(data + first, last - first)
             while at < size and data[at] == SPACE and not is_separator(data, at, size, rules):
                 at += 1
             if at < size and not ends_cell(data, at, size, rules):
                 cut_short = not rules.final and size - at < rules.separator_size
                 return UNFINISHED if cut_short else STRAY_QUOTE
         else:
+            at = next_mark(data, at, size, delimiter, LF, CR)
             while at < size and not ends_cell(data, at, size, rules):
-                at += 1
+                at = next_mark(data, at + 1, size, delimiter, LF, CR)
             last = at
             if not one_byte and find(data, first, last, rules.cell_end) < last:
                 fault = HOLDS_CELL_END
@@ -195,7 +202,11 @@ cdef Fault copy_cells(
             if record.cells:
                 out[record.written] = rules.cell_end
                 record.written += 1
-            memcpy(out + record.written, data + first, last - first)
+            # The output is longer than the input, and never ahead of it.
+            if last - first <= 32 <= size - first:
+                memcpy(out + record.written, data + first, 32)
+            else:
+                memcpy(out + record.written, data + first, last - first)
             record.written += last - first
         elif not is_blank(data + first, last - first, QUOTE):
             fault = WRONG_WIDTH

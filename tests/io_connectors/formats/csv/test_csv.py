@@ -216,3 +216,20 @@ def test_the_unquoted_path_agrees_with_arrows_parser(rows):
     for column in columns:
         column.validate(full=True)
     assert columns == records.parse_cells(text, layout, (2, 0))
+
+
+QUOTED_CELLS = st.text('a";\n', max_size=40).map(lambda text: '"' + text.replace('"', '""') + '"')
+
+
+@given(
+    st.lists(
+        st.tuples(*[QUOTED_CELLS | st.from_regex(r'(a[a"]*)?', fullmatch=True)] * 3), min_size=1
+    )
+)
+def test_the_quoted_path_agrees_with_arrows_parser(rows):
+    text = pa.py_buffer("".join(";".join(row) + "\n" for row in rows * 30).encode())
+    layout = Layout(names=tuple("abc"), delimiter=";", quoting=True, has_header=True, preamble=b"")
+    columns = cut(text, ord(";"), True, len(rows) * 30, 3, (2, 0))
+    for column in columns:
+        column.validate(full=True)
+    assert columns == records.parse_cells(text, layout, (2, 0))
