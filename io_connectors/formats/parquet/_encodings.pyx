@@ -122,8 +122,10 @@ cdef class Values:
 
 
 cdef struct Key:
-    # A number or a short text itself, or else a long text's hash.
+    # A number, or a text's first 8 bytes.
     uint64_t word
+    # The next 8 or, if there are more, a hash of all those.
+    uint64_t rest
     int32_t size
     # Its first slot or, once it is in the dictionary, where its text starts.
     uint32_t place
@@ -151,7 +153,7 @@ cdef class Dictionary:
         self.memory = pa.allocate_buffer(sizeof(Key) * entries + 4 * slots)
         self.page, self.shift = pa.allocate_buffer(most_bytes + SLACK), 64 - bits
         self.keys, self.content = <Key*>address(self.memory), address(self.page)
-        self.keys[0], self.slots = Key(0, -1, 0), <uint32_t*>(self.keys + entries)
+        self.keys[0], self.slots = Key(0, 0, -1, 0), <uint32_t*>(self.keys + entries)
         memset(self.slots, 0, 4 * slots)
 
     @property
@@ -174,25 +176,31 @@ cdef class Dictionary:
         cdef int shift = self.shift
         cdef int64_t place, part, start, size = width
         cdef uint32_t code
-        cdef uint64_t word = 0, unsettled = 0
+        cdef uint64_t word = 0, rest = 0, unsettled = 0
         for place in range(count):
             if width:
                 memcpy(&word, data + width * <int64_t>rows[place], width)
             else:
                 start = offsets[rows[place]]
                 size = offsets[rows[place] + 1] - start
-                word = first_word(data + start, size, end)
-                for part in range(8, size, 8):
-                    word = mixed(word) ^ first_word(data + start + part, size - part, end)
-            found[place] = Key(word, size, mixed(word + size) >> shift)
+                word, rest = first_word(data + start, size, end), 0
+                if size > 8:
+                    rest = first_word(data + start + 8, size - 8, end)
+                    for part in range(16, size, 8):
+                        rest = mixed(rest) ^ first_word(data + start + part, size - part, end)
+            found[place] = Key(word, rest, size, mixed(word + size + (rest ^ rest >> 29) * MIXER) >> shift)
             __builtin_prefetch(slots + found[place].place)
         for place in range(count):
-            code = slots[found[place].place]
+            codes[place] = slots[found[place].place]
+            __builtin_prefetch(keys + codes[place])
+        for place in range(count):
+            code = codes[place]
             codes[place] = code - 1
             unsettled |= <uint64_t>(
                 (keys[code].word != found[place].word)
                 | (keys[code].size != found[place].size)
-                | (found[place].size > 8)
+                | (keys[code].rest != found[place].rest)
+                | (found[place].size > 16)
             ) << place
         return unsettled
 
@@ -203,15 +211,16 @@ cdef class Dictionary:
         cdef Key* held
         while code:
             held = self.keys + code
-            if held.word == key.word and held.size == key.size:
-                if key.size <= 8 or not memcmp(self.content + held.place, text, key.size):
+            if held.word == key.word and held.rest == key.rest and held.size == key.size:
+                if key.size <= 16 or not memcmp(self.content + held.place, text, key.size):
                     return code
             slot = (slot + 1) & (~(<uint64_t>0) >> self.shift)
             code = self.slots[slot]
         if self.count == self.most or self.size + key.size + 4 * (text != NULL) > self.room:
             return 0
         self.count += 1
-        self.slots[slot], self.keys[self.count] = self.count, Key(key.word, key.size, self.size + 4)
+        key.place = self.size + 4
+        self.slots[slot], self.keys[self.count] = self.count, key
         if text == NULL:
             memcpy(self.content + self.size, &key.word, 8)
             self.size += key.size

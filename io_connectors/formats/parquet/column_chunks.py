@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from isal import isal_zlib
+from numpy.typing import NDArray
 
 from recordmill import resources
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
@@ -20,6 +22,7 @@ from recordmill.io_connectors.formats.parquet._encodings import (
 )
 from recordmill.io_connectors.formats.parquet.levels import Levels, bits_of
 from recordmill.io_connectors.formats.parquet.thrift import Value, binary, i32, i64, list_of, struct
+from recordmill.randomness import scramble
 
 # These numbers are those of parquet.thrift.
 _CODECS = {"none": 0, "snappy": 1, "gzip": 2, "brotli": 4, "zstd": 6, "lz4": 7}
@@ -30,6 +33,7 @@ _DATA_PAGE, _DICTIONARY_PAGE = 0, 2
 # A first page with a greater share of distinct values shows that a dictionary would spare nothing.
 _MOST_DISTINCT = 0.9
 _LONGEST_BOUND = 4096
+_ROWS_PER_SAMPLE, _FEWEST_SAMPLED = 8, 4096
 
 
 class ColumnChunk:
@@ -75,7 +79,7 @@ class ColumnChunk:
 
     def _encoded(self, array: pa.Array, head: bytes) -> tuple[int, Any]:
         values, is_first = Values(array), not self._values
-        if is_first and values.count:
+        if is_first and values.count and not _seldom_repeats(array):
             room = min((array.nbytes + 4) * self._page_count, resources.sizes().parquet_dictionary)
             self._dictionary = Dictionary(len(array) * self._page_count, room)
         if self._dictionary:
@@ -147,3 +151,23 @@ class ColumnChunk:
         if max(len(least), len(greatest)) > _LONGEST_BOUND:
             return {}
         return {5: binary(greatest), 6: binary(least)}
+
+
+def _seldom_repeats(page: pa.Array) -> bool:
+    """Going by a sample, since filling a dictionary with new values is the slowest way to know."""
+    rows = _sampled_rows()
+    rows = rows[: rows.searchsorted(len(page))]
+    if len(rows) < _FEWEST_SAMPLED:
+        return False
+    sample = page.take(rows)
+    dictionary, values = Dictionary(len(sample), min(sample.nbytes, 1 << 24)), Values(sample)
+    dictionary.encode(values)
+    repeats = values.count - dictionary.count
+    return repeats * _ROWS_PER_SAMPLE < (1 - _MOST_DISTINCT) * values.count
+
+
+@functools.cache
+def _sampled_rows() -> NDArray[np.intp]:
+    # At random, since every nth row could keep step with a pattern in the data.
+    draws = scramble(np.arange(1 << 18, dtype=np.uint64), 0)
+    return np.flatnonzero(draws % np.uint64(_ROWS_PER_SAMPLE) == 0)

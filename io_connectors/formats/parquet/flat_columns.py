@@ -19,6 +19,9 @@ _MOST_HEADER_BYTES, _USUAL_HEADER_BYTES = 16 << 20, 1 << 10
 _DECODED_AS = {
     ("INT32", pa.int32()): pa.int32(),
     ("INT64", pa.int64()): pa.int64(),
+    ("INT32", pa.date32()): pa.date32(),
+    ("INT64", pa.timestamp("us")): pa.timestamp("us"),
+    ("INT64", pa.timestamp("us", "UTC")): pa.timestamp("us", "UTC"),
     ("FLOAT", pa.float32()): pa.float32(),
     ("DOUBLE", pa.float64()): pa.float64(),
     ("BYTE_ARRAY", pa.string()): pa.string(),
