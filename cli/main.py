@@ -16,7 +16,7 @@ _PIPE_CLOSED = 141
 
 
 def main() -> None:
-    # Importing Beam makes a million objects and no garbage; looking for some costs a third of it.
+    # Imports make many objects and no garbage.
     gc.set_threshold(200_000, 20, 20)
     # NumPy's BLAS would start a thread for each core, and nothing here uses it.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

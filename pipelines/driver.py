@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
+import gc
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from recordmill import pandas_import, resources, signals
@@ -35,7 +36,7 @@ if TYPE_CHECKING:
     from recordmill.pipelines.beam.runners.base import Runner
 
 # Beam imports them for connectors of its own, which a local job never uses.
-_BEAMS_CONNECTORS = ("boto3", "azure", "pymongo")
+_BEAMS_CONNECTORS = ("boto3", "azure", "bson", "pymongo", "apache_beam.io.gcp.bigquery")
 
 
 def run_pipeline(pipeline: Pipeline, settings: Settings) -> Summary:
@@ -77,7 +78,8 @@ class Driver(contextlib.ExitStack):
     def _choose_runner(self) -> Runner:
         settings = self._settings
         self.enter_context(quiet_beam())
-        with pandas_import.left_out(*() if settings.beam_options else _BEAMS_CONNECTORS):
+        unused = () if settings.beam_options else _BEAMS_CONNECTORS
+        with pandas_import.left_out(*unused), _no_garbage_collection():
             from recordmill.pipelines.beam.runners.choosing import choose_runner
 
         self.enter_context(not_interactive())
@@ -194,6 +196,21 @@ class Driver(contextlib.ExitStack):
     @property
     def _seconds(self) -> float:
         return round(time.monotonic() - self._started, 3)
+
+
+@contextlib.contextmanager
+def _no_garbage_collection() -> Iterator[None]:
+    """Importing Beam makes a million objects and no garbage. Looking for some costs a third."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if pandas_import.is_hidden():
+            # The process is the command's own.
+            gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 def _require_unchanged(job: JobPlan) -> None:

@@ -86,6 +86,11 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def literal(text: str) -> str:
+    """In hex, which no text can escape. For a parameter, DuckDB would import pandas."""
+    return f"decode(unhex('{text.encode().hex()}'))"
+
+
 def first_line(failure: Exception) -> str:
     return str(failure).partition("\n")[0].partition(" Error: ")[2] or str(failure)
 

@@ -20,13 +20,18 @@ from recordmill.casts import LossError, cast
 from recordmill.engine.sql import duck, syntax
 from recordmill.engine.sql.prepared import project
 from recordmill.errors import ConfigError, DataError, suggestion
-from recordmill.schema import JSON, is_json, is_list, parts, standard_type, with_parts
+from recordmill.schema import JSON, TIMESTAMP, is_json, is_list, parts, standard_type, with_parts
 
 Key = tuple[str | int, ...]
 
 _NO_AGGREGATE = "every column should be inside an aggregate, as in `sum(x)` or `first(x)`."
 _COUNT_MONTHS = re.compile(r"age|to_(months|quarters|years|decades|centuries|millennia)")
 _MAKES_ZONED_TIMES = re.compile(r"(?i)to_timestamp|timestamptz|time ?zone|%z")
+_PARTS_OF_A_TIME = frozenset(
+    {"year", "quarter", "month", "week", "day", "dayofweek", "isodow", "dayofyear", "weekday"}
+    | {"hour", "minute", "second", "dayname", "monthname"}
+)
+_DATE = re.compile(r'(?i)"(id|name|type_name)": "date"')
 _PROBE_ROWS = 32
 
 
@@ -51,6 +56,8 @@ class Expressions:
     uses: tuple[str, ...]
     schema: pa.Schema
     """One field for each expression."""
+    zoneless: frozenset[str] = frozenset()
+    """Times of which only parts are taken. DuckDB does that far faster if they have no zone."""
 
     @classmethod
     def check(
@@ -62,16 +69,19 @@ class Expressions:
     ) -> Expressions:
         """`texts` gives, by the result's name, each expression and the option that holds it."""
         uses: dict[str, None] = {}
-        fields = []
+        fields, zoned = [], set[str]()
         for name, (text, key) in texts.items():
             try:
-                columns, kind, _ = _check_one(text, schema.remove_metadata(), aggregate, windows)
+                checked = _check_one(text, schema.remove_metadata(), aggregate, windows)
             except (ValueError, RecursionError) as invalid:
                 raise ConfigError(str(invalid), key=key) from None
-            uses |= dict.fromkeys(columns)
-            fields.append(pa.field(name, kind))
+            uses |= dict.fromkeys(checked.uses)
+            zoned |= checked.whole
+            fields.append(pa.field(name, checked.kind))
         items = ", ".join(f"({text}\n)" for text, _ in texts.values())
-        return cls(items, tuple(uses), pa.schema(fields))
+        times = (name for name in uses if schema.field(name).type == TIMESTAMP)
+        zoneless = frozenset(name for name in times if name.lower() not in zoned)
+        return cls(items, tuple(uses), pa.schema(fields), zoneless)
 
     @classmethod
     def aggregates(cls, texts: Mapping[str, tuple[str, Key]], schema: pa.Schema) -> Expressions:
@@ -90,7 +100,7 @@ class Expressions:
     ) -> list[pa.Array]:
         """One array for each expression, over all the batches' rows."""
         with self._reporting(label):
-            rows = concat([_only(one, self.uses) for one in batches])
+            rows = self._input(batches)
             table = (project if prepared else _query)(self.select_list, rows)
             return self._typed(table.to_batches()).columns
 
@@ -98,13 +108,20 @@ class Expressions:
         self, batches: Sequence[pa.RecordBatch], label: str, size: int
     ) -> Iterator[pa.RecordBatch]:
         """The same values about `size` bytes at a time, however much larger than their input."""
-        rest, most = concat([_only(one, self.uses) for one in batches]), _PROBE_ROWS
+        rest, most = self._input(batches), _PROBE_ROWS
         while rest.num_rows:
             with self._reporting(label):
                 piece = self._first_bytes(rest[:most], size)
             rest, most = rest[piece.num_rows :], size * piece.num_rows // (piece.nbytes + 1) + 1
             most = most if most < duck.VECTOR_ROWS else rest.num_rows
             yield piece
+
+    def _input(self, batches: Sequence[pa.RecordBatch]) -> pa.RecordBatch:
+        rows = concat([_only(one, self.uses) for one in batches])
+        for name in self.zoneless:
+            place = rows.schema.get_field_index(name)
+            rows = rows.set_column(place, name, rows[place].view(pa.timestamp("us")))
+        return rows
 
     def _first_bytes(self, rows: pa.RecordBatch, size: int) -> pa.RecordBatch:
         # The query ends here, since the next step may use the same connection.
@@ -143,6 +160,8 @@ class _Checked(NamedTuple):
     uses: tuple[str, ...]
     kind: pa.DataType
     revision: int
+    whole: frozenset[str]
+    """In lower case, the columns of which it takes more than a part of a time."""
 
 
 @functools.lru_cache(maxsize=4096)
@@ -181,7 +200,27 @@ def _check_one(text: str, schema: pa.Schema, aggregate: bool, windows: bool) -> 
     )
     has_durations = any(map(pa.types.is_duration, [*used, *parts(planned)]))
     is_revised = has_durations or gives_floats or (has_times and duck.locale_has_other_calendar())
-    return _Checked(uses, planned, 2 if is_revised else 1)
+    return _Checked(uses, planned, 2 if is_revised else 1, frozenset(_taken_whole(tree)))
+
+
+def _taken_whole(tree: Any) -> Iterator[str]:
+    def without_part(node: dict[str, Any]) -> Any:
+        given = syntax.arguments_of(node)
+        if node["class"] == "CAST":
+            is_part, given = (
+                bool(_DATE.search(json.dumps(syntax.cast_types(node)[0]))),
+                [node["child"]],
+            )
+        else:
+            name = node.get("function_name", "").lower()
+            if name == "date_part" and given and given[0]["class"] == "CONSTANT":
+                name, given = str(given[0].get("value", {}).get("value")).lower(), given[1:]
+            is_part = name in _PARTS_OF_A_TIME
+        is_of_column = [one["class"] for one in given] == ["COLUMN_REF"]
+        return {"class": "CONSTANT"} if is_part and is_of_column else None
+
+    for node in syntax.nodes(syntax.rewritten(tree, without_part)):
+        yield from map(str.lower, node.get("column_names", ()))
 
 
 def explained(failure: Exception, text: str, columns: Iterable[str]) -> str:

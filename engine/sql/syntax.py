@@ -35,8 +35,13 @@ def require_short(text: str, what: str = "an expression") -> None:
 
 
 def serialized(query: str) -> Any:
-    ((text,),) = duck.connection().execute("SELECT json_serialize_sql(?)", [query]).fetchall()
-    return json.loads(text)
+    return json.loads(_called("json_serialize_sql", query))
+
+
+def _called(function: str, text: str) -> str:
+    return str(
+        duck.connection().execute(f"SELECT {function}({duck.literal(text)})").fetchall()[0][0]
+    )
 
 
 def parse(expression: str) -> dict[str, Any]:
@@ -56,8 +61,7 @@ def parse(expression: str) -> dict[str, Any]:
 def unparse(tree: Any) -> str:
     query = serialized("SELECT 1")
     query["statements"][0]["node"]["select_list"] = [tree]
-    cursor = duck.connection().execute("SELECT json_deserialize_sql(?)", [json.dumps(query)])
-    return str(cursor.fetchall()[0][0]).removeprefix("SELECT ")
+    return _called("json_deserialize_sql", json.dumps(query)).removeprefix("SELECT ")
 
 
 def conjuncts(condition: str) -> list[str]:

@@ -35,11 +35,13 @@ def not_interactive() -> Iterator[None]:
     """In a notebook, Beam would load its interactive mode, which fails beside pandas 3."""
     from apache_beam import pipeline
 
-    hook, pipeline.alter_label_if_ipython = pipeline.alter_label_if_ipython, lambda *_: None
+    hooks = pipeline.alter_label_if_ipython, pipeline.is_in_ipython
+    # The second would import IPython, only to leave a temporary folder behind in it.
+    pipeline.alter_label_if_ipython, pipeline.is_in_ipython = lambda *_: None, lambda: False
     try:
         yield
     finally:
-        pipeline.alter_label_if_ipython = hook
+        pipeline.alter_label_if_ipython, pipeline.is_in_ipython = hooks
 
 
 @functools.cache

@@ -1,10 +1,13 @@
+import dataclasses
 import subprocess
 import sys
 import tempfile
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
-from recordmill.engine.sql import duck
+from recordmill.engine.sql import duck, expressions
 
 PROGRAM = """
 import os, threading
@@ -42,3 +45,26 @@ def test_a_small_session_may_work_on_disk_twice_and_leaves_no_folder(tmp_path, m
             assert any(tmp_path.glob("*/*"))
             assert first.num_rows + sum(map(len, batches)) == 4_000_000
         assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("text", "is_zoneless"),
+    [
+        *((f"{part}(ts)", True) for part in sorted(expressions._PARTS_OF_A_TIME)),
+        ("extract(HOUR FROM ts)", True),
+        ("date_part('timezone', ts)", False),
+        ("CAST(TS AS DATE)", True),
+        ("hour(ts) + epoch(ts)", False),
+        ("hour(ts AT TIME ZONE 'Asia/Tokyo')", False),
+        ("ts::VARCHAR", False),
+    ],
+)
+def test_parts_of_a_time_are_the_same_without_its_zone(text, is_zoneless):
+    micros = np.random.default_rng(0).integers(-62135596800 * 10**6, 253402300800 * 10**6, 3000)
+    rows = pa.record_batch(
+        {"ts": pa.array([*micros.tolist(), None, 0, -1], pa.timestamp("us", "UTC"))}
+    )
+    checked = expressions.Expressions.check({"x": (text, ())}, rows.schema)
+    assert bool(checked.zoneless) == is_zoneless
+    zoned = dataclasses.replace(checked, zoneless=frozenset())
+    assert checked.evaluate([rows], "") == zoned.evaluate([rows], "")
