@@ -79,7 +79,7 @@ class Sizes:
     """Small cells share a task, and then a file. Larger ones would outgrow the CPU's cache."""
     sort: int = 160 * _MIB
     """This much is sorted in memory, which can take twice the room. More is divided on disk."""
-    broadcast: int = 64 * _MIB
+    broadcast: int = 192 * _MIB
     """Each worker process holds this much of a join's right side until the job ends."""
     unencoded_columns: int = 100
     """Up to so many columns of plain numbers cross a shuffle as they are."""
@@ -101,6 +101,8 @@ class Sizes:
     """Short of memory, DuckDB's `first` and `last` lose the order of their input. So a query gets
     only this much, and then the rest of its last group."""
     partial_aggregate_block: int = 48 * _MIB
+    fewest_merged: int = 8
+    """Partial aggregates shrink more in larger partitions, but so many tasks are left."""
     aggregate_memory: str = "400MB"
     query_memory: str = "250MB"
     """For `sql` and `window`. With one large key, DuckDB takes up to twice what it is given."""

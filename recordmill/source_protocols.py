@@ -34,6 +34,10 @@ class ReadsSplitsTogether(abc.ABC):
         """The rows of several tiny splits at once and how many each has, or None to use `read`."""
 
 
+class Columnar:
+    """Reading a few columns costs little, and gives the rows that reading all does."""
+
+
 class Lines(NamedTuple):
     starts: NDArray[np.int64]
     """The line on which each record starts."""

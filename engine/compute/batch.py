@@ -39,7 +39,7 @@ class Batch(NamedTuple):
 
     def take(self, picked: NDArray[np.intp]) -> Batch:
         # NumPy checks the bounds once, where Arrow would for every column.
-        ids = self.ids[picked]
+        ids = self.ids.take(picked)
         if len(ids) < _MANY_ROWS or not self.data.num_columns:
             return Batch(pc.take(self.data, pa.array(picked), boundscheck=False), ids)
         columns = [take_column(column, picked) for column in self.data.columns]

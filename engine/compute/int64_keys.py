@@ -53,30 +53,38 @@ def _negatives_reversed(bits: Int64s) -> Int64s:
 def sorted_order(columns: Sequence[Int64s]) -> NDArray[np.intp]:
     """The row numbers in the order of the columns, with ties as they came.
 
-    Each row's number goes below as many of its bits as fit in a word, from the least significant
-    up, so that sorting plain words finds the order.
+    Each row's number goes below as many of its leading bits as fit in a word, so that sorting plain
+    words finds the order. Only the rows that those bits do not settle are sorted again.
     """
-    positions = np.arange(len(columns[0]), dtype=np.uint64)
-    position_bits = len(positions).bit_length()
-    digits, used = [np.zeros(len(positions), np.uint64)], position_bits
-    for column in reversed(columns) if len(positions) else ():
-        lowest = column.min()
-        values = (column - lowest).view(np.uint64)
-        left = (int(column.max()) - int(lowest)).bit_length()
-        while left:
-            if used == 64:
-                digits.append(np.zeros(len(positions), np.uint64))
-                used = position_bits
-            digits[-1] |= values << np.uint64(used)
-            taken = min(left, 64 - used)
-            left, used = left - taken, used + taken
-            values = values >> np.uint64(taken) if left else values
-    order = None
-    for digit in digits:
-        packed = digit if order is None else digit[order]
-        packed |= positions
-        packed.sort()
-        packed &= np.uint64((1 << position_bits) - 1)
-        order = packed.view(np.intp) if order is None else order[packed.view(np.intp)]
-    assert order is not None
+    packed = np.arange(len(columns[0]), dtype=np.uint64)
+    position_bits, free, rest = len(packed).bit_length(), 64, []
+    for column in columns if len(packed) else ():
+        if free == position_bits:
+            rest.append(column)
+        elif bits := (int(column.max()) - int(lowest := column.min())).bit_length():
+            values, cut = (column - lowest).view(np.uint64), max(bits - free + position_bits, 0)
+            if cut:
+                rest.append((values & np.uint64((1 << cut) - 1)).view(np.int64))
+                values >>= np.uint64(cut)
+            free -= bits - cut
+            values <<= np.uint64(free)
+            packed |= values
+    packed.sort()
+    order = (packed & np.uint64((1 << position_bits) - 1)).view(np.intp)
+    if rest:
+        packed >>= np.uint64(position_bits)
+        _settle_ties(order, packed[1:] == packed[:-1], rest)
     return order
+
+
+def _settle_ties(order: NDArray[np.intp], tied: NDArray[np.bool_], rest: Sequence[Int64s]) -> None:
+    pairs = np.flatnonzero(tied)
+    ones, others = order.take(pairs), order.take(pairs + 1)
+    differs = np.logical_or.reduce([column.take(ones) != column.take(others) for column in rest])
+    if differs.any():
+        runs = np.concatenate([[0], np.cumsum(~tied)])
+        is_unsettled = np.zeros(runs[-1] + 1, bool)
+        is_unsettled[runs[pairs[differs]]] = True
+        places = np.flatnonzero(is_unsettled[runs])
+        rows = order[places]
+        order[places] = rows[sorted_order([runs[places], *(column[rows] for column in rest)])]

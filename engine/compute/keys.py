@@ -135,8 +135,8 @@ class KeyNumbers:
     A key with a null in it is 0, unless `nulls_match`: then 0 is only one more key's number.
     """
 
-    def __init__(self, nulls_match: bool = False) -> None:
-        self._table = TextTable(0)
+    def __init__(self, nulls_match: bool = False, expected: int = 0) -> None:
+        self._table = TextTable(expected)
         self._nulls_match = nulls_match
         self._texts: defaultdict[int, TextTable] = defaultdict(functools.partial(TextTable, 0))
         """For each text among a key's several columns, by its place: the numbers of its values."""

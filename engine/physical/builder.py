@@ -64,6 +64,14 @@ class PlanBuilder:
     def size(self) -> int:
         return self.node.size
 
+    @property
+    def is_quick_to_read(self) -> bool:
+        """Whether only cheap maps lie between a columnar source and these rows."""
+        node = self.node
+        while isinstance(node.operator, operators.Map) and not node.operator.is_costly:
+            node = node.inputs[0]
+        return node.properties.columnar
+
     def map(
         self,
         operation: Operation | Callable[..., Stream],
@@ -103,16 +111,23 @@ class PlanBuilder:
         order: Order | None = None,
         using: BroadcastRef | None = None,
         holds_gil: bool = False,
+        reads: Sequence[str] = (),
     ) -> PlanBuilder:
         """`function(*partitions, context)` runs on a whole partition of this and each `beside` it.
 
         The planner meets what it `needs`. With an `order`, each is sorted in bounded memory.
+        If it says which columns it `reads`, it may be given only those.
         """
         assert needs or not beside, "partitions of several inputs line up only by a partitioning"
         awaited = using.made_by if using else ()
         function = functools.partial(using.file.call, function) if using else function
         operator = operators.MapPartitions(
-            function, 1 + len(beside), needs, order, holds_gil or self._resources.holds_gil
+            function,
+            1 + len(beside),
+            needs,
+            order,
+            holds_gil or self._resources.holds_gil,
+            tuple(reads),
         )
         builder = self.then(operator, schema, (*(other.node for other in beside), *awaited))
         return builder.with_lineage(merged([other.lineage for other in (self, *beside)]))

@@ -20,6 +20,7 @@ from recordmill.engine.runtime.partition_spec import (
 from recordmill.engine.runtime.row_names import RowNames
 from recordmill.engine.runtime.stages import Deferred, Stages
 from recordmill.engine.shuffle.ordering import Order
+from recordmill.source_protocols import Columnar
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,10 @@ class Scan(Operator):
         return f"scan {len(self.plan.splits) - len(self.skipped):,} split(s)"
 
     def properties(self, inputs: Sequence[Properties]) -> Properties:
-        return Properties(from_files=all(split.file for split in self.plan.splits))
+        return Properties(
+            from_files=all(split.file for split in self.plan.splits),
+            columnar=isinstance(self.source, Columnar) and not self.source.reject_budget,
+        )
 
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
         return Deferred(given=self.partitions(node))

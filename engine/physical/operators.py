@@ -142,6 +142,8 @@ class MapPartitions(Operator):
     needs: Partitioning | None
     order: Order | None
     holds_gil: bool = False
+    reads: tuple[str, ...] = ()
+    """If it needs only some columns of its one side: those."""
 
     def __str__(self) -> str:
         return "map each partition" + (", sorted" if self.order else "")
@@ -152,7 +154,10 @@ class MapPartitions(Operator):
     def lower(self, node: PhysicalNode, inputs: Sequence[Deferred], stages: Stages) -> Deferred:
         stages.holds_gil |= self.holds_gil
         apply = _bind(_applied, node.label, self.function, self.sides, self.order, self.holds_gil)
-        return after(*inputs).each(apply)
+        specs = after(*inputs)
+        if self.reads and node.inputs[0].properties.columnar:
+            specs = specs.each(_bind(PartitionSpec.narrowed, columns=self.reads))
+        return specs.each(apply)
 
 
 def _applied(

@@ -26,6 +26,8 @@ class Properties:
     """The rows are spilled, so they are counted, and reading them again runs no step."""
     from_files: bool = False
     """Each row's input file is known."""
+    columnar: bool = False
+    """They come straight from a source of which a few columns are quickly read again."""
     sharded: bool = False
     encoded: bool = False
     """The rows are already a sink's records."""

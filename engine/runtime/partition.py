@@ -29,6 +29,7 @@ class Partition:
         self._task = task
         self._order = order
         self.number = spec.index
+        self.size = spec.size
         self.first_row = spec.first_row
         """Given `RowNumbering`: how many rows the partitions before it hold."""
         self.first_position = spec.first_position

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import pyarrow as pa
 
 from recordmill import resources
 from recordmill.batches import edges_of
@@ -197,6 +198,16 @@ class PartitionSpec:
 
     def only(self, inputs: Iterable[PartitionInput]) -> PartitionSpec:
         return dataclasses.replace(self, inputs=tuple(inputs), shard_lengths=())
+
+    def narrowed(self, columns: Collection[str]) -> PartitionSpec:
+        """With perhaps only these columns, if its inputs are splits of a `Columnar` source."""
+        inputs: Any = self.inputs
+        if self.maps or not all(isinstance(one, SplitInput) for one in inputs):
+            return self
+        return self.only(
+            dataclasses.replace(one, schema=pa.schema(f for f in one.schema if f.name in columns))
+            for one in inputs
+        )
 
     def shards(self) -> Iterator[tuple[int, PartitionSpec]]:
         """Each output file's number and rows. With no assignment, the partition is one file."""

@@ -36,6 +36,8 @@ if TYPE_CHECKING:
     # It loads DuckDB, which a plain conversion should not wait for.
     from recordmill.engine.compute.keys import Key
 
+_MOST_MERGED = 16
+
 
 @dataclass(frozen=True)
 class ShuffleRequest:
@@ -143,6 +145,25 @@ def _spill_runs(schema: pa.Schema, size: int, spec: PartitionSpec, task: Task) -
 
 def balanced(size: int, runs: Sequence[Sequence[SpillRange]], *_: Any) -> list[PartitionSpec]:
     return partitions_of(itertools.chain(*runs), size)
+
+
+@dataclass(frozen=True)
+class Merging(Partitioning):
+    """The same order, in fewer partitions if there are many. No row moves."""
+
+    materializes = False
+
+    def __str__(self) -> str:
+        return "into fewer partitions"
+
+    def arrange(self, request: ShuffleRequest) -> Deferred:
+        return barrier(_merged, *request.inputs)
+
+
+def _merged(specs: Sequence[PartitionSpec]) -> list[PartitionSpec]:
+    step = max(1, min(len(specs) // resources.sizes().fewest_merged, _MOST_MERGED))
+    starts = enumerate(range(0, len(specs), step))
+    return [PartitionSpec(index, tuple(specs[start : start + step])) for index, start in starts]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from recordmill.randomness import Hashes
 
 # Any bytes will do for an edge, and a key can be a whole document.
 _EDGE_BYTES = 256
+_PARTITIONS_PER_HEAD = 32
 
 
 @dataclass(frozen=True)
@@ -31,26 +32,36 @@ class RangePartitioning(Partitioning):
     """A row's place is part of its key, so a value that most rows have is spread as well."""
 
     order: Order
+    sampled_columns: tuple[str, ...] = ()
+    """If the input is columnar: those of the order, which are then read twice and not spilled."""
 
     exchanges = True
-    needs_materialized = True
+
+    @property
+    def needs_materialized(self) -> bool:
+        return not self.sampled_columns
 
     def __str__(self) -> str:
         return f"by sampled ranges of {self.order}"
 
     def arrange(self, request: ShuffleRequest) -> Deferred:
         (specs,) = request.inputs
+        sized = specs.each(_with_size)
+        if self.sampled_columns:
+            heads = request.stages.run(barrier(_some, specs), request.label, _head_size)
+            sized = barrier(functools.partial(_narrowed, self.sampled_columns), specs, heads)
         samples = request.stages.run(
-            specs, request.label, functools.partial(self._sample, request.size)
+            sized, request.label, functools.partial(self._sample, request.size)
         )
         file = request.stages.staging_area.file(f"{samples.stage}-edges")
         to_scatter = barrier(functools.partial(self._choose_edges, file), specs, samples)
         side = ShuffleInput(to_scatter, request.schemas[0], order=self.order)
         return request.exchange([side], cell_by_cell)
 
-    def _sample(self, size: int, spec: PartitionSpec, task: Task) -> ranges.KeySample:
+    def _sample(self, size: int, item: tuple[PartitionSpec, int], task: Task) -> ranges.KeySample:
+        spec, held_bytes = item
         rows = spec.count(task)
-        load = load_of(spec.size, rows)
+        load = load_of(held_bytes, rows)
         count = min(_range_count(4 * load), 1 + load * MAX_TASKS // max(size, 1))
         sampled = ranges.sampled(spec.read(task), spec.first_position, rows, count)
         keys = [pc.binary_slice(self.order.keys(*pair), 0, _EDGE_BYTES) for pair in sampled]
@@ -67,6 +78,30 @@ class RangePartitioning(Partitioning):
     def _range_of(self, file: str, rows: Batch, positions: Hashes, task: Task) -> Hashes:
         edges = task.staging_area.once(file, lambda: pickle.loads(storage.read_bytes(file)))
         return ranges.range_of(self.order.keys(rows, positions), edges)
+
+
+def _with_size(spec: PartitionSpec) -> tuple[PartitionSpec, int]:
+    return spec, spec.size
+
+
+def _some(specs: Sequence[PartitionSpec]) -> Sequence[PartitionSpec]:
+    return specs[::_PARTITIONS_PER_HEAD]
+
+
+def _head_size(spec: PartitionSpec, task: Task) -> tuple[int, int]:
+    """The bytes and rows of its first batch. Stored sizes say little of what rows take."""
+    rows = next(spec.read(task), None)
+    return (rows.nbytes + rows.ids.nbytes, rows.size) if rows else (0, 0)
+
+
+def _narrowed(
+    columns: Sequence[str], specs: Sequence[PartitionSpec], heads: Sequence[tuple[int, int]]
+) -> list[tuple[PartitionSpec, int]]:
+    size, rows = map(sum, zip(*heads, strict=True))
+    return [
+        (spec.narrowed(columns), max(spec.size, (spec.rows or 0) * size // max(rows, 1)))
+        for spec in specs
+    ]
 
 
 def _range_count(load: int) -> int:

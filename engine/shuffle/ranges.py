@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from recordmill.batches import value_offsets
 from recordmill.engine.compute.batch import Batch, with_positions
 from recordmill.engine.shuffle import _ranges
+from recordmill.io_connectors.codecs.value_text import TEXT, joined
 from recordmill.randomness import Hashes, salt, scramble
 
 KEYS = pa.large_binary()
@@ -33,6 +34,14 @@ def as_keys(columns: Sequence[Hashes]) -> pa.Array:
         words[:, number] = column
     offsets = np.arange(0, words.nbytes + 1, 8 * len(columns), dtype=np.int64)
     return pa.Array.from_buffers(KEYS, len(words), [None, *map(pa.py_buffer, (offsets, words))])
+
+
+def joined_keys(parts: Sequence[pa.Array | bytes]) -> pa.Array:
+    """A null counts as no bytes."""
+    if len(parts) == 1:
+        return parts[0]
+    texts = (part if isinstance(part, bytes) else part.view(TEXT) for part in parts)
+    return joined(*texts, null="").view(KEYS)
 
 
 def sampled(

@@ -39,7 +39,9 @@ class RowBuffer:
         return Batch(pa.RecordBatch.from_arrays(columns, schema=self.schema), self.ids)
 
     def reorder(self, order: NDArray[np.intp]) -> None:
-        self.ids = self.ids[order]
+        if (order[1:] > order[:-1]).all() and len(order) == len(self.ids):
+            return
+        self.ids = self.ids.take(order)
         if self._spans is not None:
             self._spans = self._spans.take(order, axis=0)
             return

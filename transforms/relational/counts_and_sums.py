@@ -7,12 +7,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from recordmill.engine.compute.int64_keys import HIGHEST
+from recordmill.engine.compute.batch import take_column
+from recordmill.engine.compute.int64_keys import HIGHEST, Int64s
 from recordmill.engine.compute.keys import Key, KeyNumbers
 from recordmill.transforms.relational.aggregates import Call, call_in
 
@@ -30,32 +33,68 @@ class CountsAndSums:
             return None
         return cls(key, [(call.function, call.column) for call in calls])
 
-    def run(self, batches: Sequence[pa.RecordBatch]) -> list[pa.Array] | None:
-        """The keys, and then what is wanted. None if a sum might not fit int64."""
-        table, numbers = pa.Table.from_batches(batches), KeyNumbers(nulls_match=True)
-        summed = [table[name] for function, name in self.wanted if function == "sum"]
-        if any(map(_may_overflow, summed)):
-            return None
-        groups = np.concatenate([numbers.add(self.key, batch) for batch in batches])
-        sizes, some_row = np.bincount(groups), np.zeros(len(numbers) + 1, np.int64)
-        some_row[groups] = np.arange(len(groups))
-        present = slice(0 if sizes[0] else 1, None)
-        keys = pa.concat_arrays([self.key.values(batch)[0] for batch in batches])
-        columns = [keys.take(some_row[present])]
-        for function, name in self.wanted:
-            counts = sizes
-            if name and table[name].null_count:
-                counts = np.bincount(
-                    groups[table[name].is_valid().to_numpy()], minlength=len(sizes)
-                )
-            if function == "count":
-                columns.append(pa.array(counts[present]))
-                continue
-            values = table[name].fill_null(0).to_numpy()
-            sums = np.zeros(len(sizes), np.float64 if values.dtype.kind == "f" else np.int64)
-            with np.errstate(all="ignore"):
-                np.add.at(sums, groups, values.astype(sums.dtype, copy=False))
-            columns.append(pa.array(sums[present], mask=counts[present] == 0))
+    def most_added(self, batch: pa.RecordBatch) -> int:
+        """By how much its rows may change a sum of integers."""
+        summed = (batch[name] for function, name in self.wanted if function == "sum")
+        whole = (column for column in summed if pa.types.is_integer(column.type))
+        ends = (end for column in whole for end in pc.min_max(column).as_py().values())
+        return max((abs(end or 0) for end in ends), default=0) * len(batch)
+
+
+class Totals:
+    """The counts and sums of the batches so far, by the number of their key. A null key's is 0."""
+
+    def __init__(self, plan: CountsAndSums) -> None:
+        self._plan, self._numbers = plan, KeyNumbers(nulls_match=True)
+        self._keys = [pa.nulls(1, plan.key.types[0])]
+        self._rows = np.zeros(1, np.int64)
+        self._nulls: dict[str, NDArray[Any]] = {}
+        self._sums: dict[str, NDArray[Any]] = {}
+        self.size = 0
+        """About the bytes of the result."""
+        self.room = HIGHEST
+        """How much more any sum is sure to hold."""
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        known = len(self._numbers)
+        groups = self._numbers.add(self._plan.key, batch)
+        if added := len(self._numbers) - known:
+            new, some_row = np.flatnonzero(groups > known), np.empty(added, np.intp)
+            some_row[groups[new] - known - 1] = new
+            self._keys.append(take_column(self._plan.key.values(batch)[0], some_row))
+            self.size += self._keys[-1].nbytes + 8 * added * (1 + len(self._plan.wanted))
+        self._rows = self._added(self._rows, groups, np.int64(1))
+        for name in {name for _, name in self._plan.wanted if name and batch[name].null_count}:
+            own = groups[batch[name].is_null().to_numpy(zero_copy_only=False)]
+            self._nulls[name] = self._added(self._nulls.get(name), own, np.int64(1))
+        for name in {name for function, name in self._plan.wanted if name and function == "sum"}:
+            values = (
+                batch[name].fill_null(0) if batch[name].null_count else batch[name]
+            ).to_numpy()
+            values = values.astype(np.float64 if values.dtype.kind == "f" else np.int64, copy=False)
+            self._sums[name] = self._added(self._sums.get(name), groups, values)
+
+    def _added(self, totals: NDArray[Any] | None, groups: Int64s, values: Any) -> NDArray[Any]:
+        totals = np.zeros(0, values.dtype) if totals is None else totals
+        if len(totals) <= len(self._numbers):
+            totals = np.pad(totals, (0, 2 * len(self._numbers) + 1 - len(totals)))
+        with np.errstate(all="ignore"):
+            np.add.at(totals, groups, values)
+        return totals
+
+    def columns(self) -> list[pa.Array]:
+        """The keys, and then what is wanted. It must have been given a row."""
+        present = slice(0 if self._rows[0] else 1, len(self._numbers) + 1)
+        columns = [pa.concat_arrays(self._keys)[present]]
+        for function, name in self._plan.wanted:
+            counts = self._rows[present]
+            if name in self._nulls:
+                none = np.empty(0, np.int64)
+                counts = counts - self._added(self._nulls[name], none, none)[present]
+            if function == "sum" and name:
+                columns.append(pa.array(self._sums[name][present], mask=counts == 0))
+            else:
+                columns.append(pa.array(counts))
         return columns
 
 
@@ -65,9 +104,3 @@ def _is_count_or_sum(call: Call, schema: pa.Schema) -> bool:
     kind = schema.field(call.column).type if call.column else pa.null()
     is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
     return call.function == "count" or (call.function == "sum" and is_number)
-
-
-def _may_overflow(column: pa.ChunkedArray) -> bool:
-    if pa.types.is_floating(column.type):
-        return False
-    return any(abs(end or 0) * len(column) > HIGHEST for end in pc.min_max(column).as_py().values())

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.batches import list_items, list_offsets
-from recordmill.engine.compute.batch import Batch, Stream, visible, with_fields
+from recordmill.engine.compute.batch import Batch, Stream, take_column, visible, with_fields
 from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.compute.int64_keys import Int64s
 from recordmill.engine.compute.keys import Key
@@ -117,9 +117,15 @@ class _Explosion:
             items = {name: list_items(own) for name, own in lists.items()}
             for parents, ranks in growth.children(counts, sizes.astype(np.int64)):
                 empty = lengths[parents] == 0 if self.keep_empty else None
-                picked = pa.array(offsets[parents] + ranks, mask=empty)
-                columns = {name: others.data[name].take(parents) for name in self._repeated}
-                columns |= {name: own.take(picked) for name, own in items.items()}
+                picked = offsets[parents] + ranks
+                columns = {name: take_column(others.data[name], parents) for name in self._repeated}
+                if empty is None or not empty.any():
+                    columns |= {
+                        name: own[picked[0] : picked[-1] + 1] for name, own in items.items()
+                    }
+                else:
+                    masked = pa.array(picked, mask=empty)
+                    columns |= {name: own.take(masked) for name, own in items.items()}
                 columns[self.position or ""] = pa.array(ranks, mask=empty)
                 batch = pa.record_batch([columns[n] for n in self.schema.names], schema=self.schema)
                 yield Batch(batch, growth.child_ids(rows.ids[parents], ranks))

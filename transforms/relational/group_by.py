@@ -1,11 +1,12 @@
 """`GroupBy`: one row for each key.
 
-A row's id becomes the hash of its key. Partitions are ranges of those ids, and are sorted by them,
-so a group's rows lie together and the groups come in one order however they are partitioned.
+A row's id becomes the hash of its key. Partitions are ranges of those ids, and each one's groups
+are sorted by them, so they come in one order however they are partitioned.
 """
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
@@ -16,11 +17,12 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill import resources
-from recordmill.batches import no_rows
+from recordmill.batches import concat, no_rows
 from recordmill.casts import cast_batch
-from recordmill.engine.compute.batch import Batch, Stream, anonymous
+from recordmill.engine.compute.batch import Batch, Stream, anonymous, concat_batches, take_column
 from recordmill.engine.compute.hashing import key_hash
-from recordmill.engine.compute.keys import Key
+from recordmill.engine.compute.int64_keys import sorted_order, to_int64_keys
+from recordmill.engine.compute.keys import Key, KeyNumbers
 from recordmill.engine.logical.bound_step import BoundStep, Column, reading
 from recordmill.engine.logical.step import RowFacts, Signature, Step, step
 from recordmill.engine.physical.build_context import BuildContext
@@ -28,8 +30,8 @@ from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.shuffle.by_columns import ByColumns
-from recordmill.engine.shuffle.ordering import ByIds, Order
-from recordmill.engine.shuffle.partitioning import HashPartitioning, SinglePartition
+from recordmill.engine.shuffle.ordering import ByIds
+from recordmill.engine.shuffle.partitioning import HashPartitioning, Merging, SinglePartition
 from recordmill.engine.sql import duck
 from recordmill.engine.sql.expressions import Expressions, revision_of, spelling
 from recordmill.errors import ConfigError, DataError
@@ -120,19 +122,23 @@ class Aggregation:
 
     def build(self, builder: PlanBuilder) -> PlanBuilder:
         query, names = self.query, self.uses or builder.schema.names[:1]
-        order: Order | None = ByIds() if query.key.paths else None
-        partials = None
+        order, partials = None, None
         if self.order.terms:
             order = dataclasses.replace(self.order, ids_first=True)
         elif partials := Partials.of(self.texts, query.key, query.uses, builder.schema):
+            is_large = (
+                builder.size >= 2 * resources.sizes().fewest_merged * resources.sizes().partition
+            )
+            if partials.fast_path and is_large and builder.is_quick_to_read:
+                builder = builder.repartition(Merging())
             builder, names = builder.map(partials.run, partials.schema), partials.schema.names
             key = Key.parse(key_names(query.key), partials.schema, "key")
             merges, parts = ", ".join(partials.merges), tuple(names[len(key.paths) :])
-            query, order = dataclasses.replace(query, key=key, select_list=merges, uses=parts), None
+            query = dataclasses.replace(query, key=key, select_list=merges, uses=parts)
         narrow = pa.schema([builder.schema.field(name) for name in names])
         keyed = builder.map_batches(functools.partial(_keyed, query.key, names), narrow)
         needs = HashPartitioning() if query.key.paths else SinglePartition()
-        aggregate = functools.partial(query.merge if partials else query.run, narrow)
+        aggregate = functools.partial(query.run, narrow, bool(order))
         return keyed.map_partitions(aggregate, query.schema, needs=needs, order=order)
 
 
@@ -154,28 +160,44 @@ class _Query:
     subject: str
     """The user's columns, for a message."""
 
-    def run(self, given: pa.Schema, partition: Partition, context: TaskContext) -> Stream:
-        blocks = _Blocks(iter(partition))
+    def run(
+        self, given: pa.Schema, is_sorted: bool, partition: Partition, context: TaskContext
+    ) -> Stream:
+        memory = resources.sizes().aggregate_memory
+        if self.key.paths and partition.size <= resources.sizes().group_block:
+            with duck.Session(memory, is_small=True) as session:
+                yield from self._at_once(session, list(partition), context)
+            return
+        is_sorted = is_sorted or not self.key.paths
+        blocks = _Blocks(iter(partition) if is_sorted else partition.sorted(ByIds()))
         empty = self._input(anonymous(no_rows(given)))
-        with duck.Session(resources.sizes().aggregate_memory) as session:
+        with duck.Session(memory) as session:
             # As in SQL, no rows with no key are still one group.
             wanted = blocks.has_more or not self.key.paths
             while wanted:
                 batches = map(self._input, blocks.next_block())
-                yield from self._aggregated(
-                    session.query(self._sql, empty.schema, batches), context
-                )
+                with self._reporting(context):
+                    yield from map(self._result, session.query(self._sql, empty.schema, batches))
                 wanted = blocks.has_more
 
-    def merge(self, given: pa.Schema, partition: Partition, context: TaskContext) -> Stream:
-        """Partial results have no hot key, so a partition of them fits in memory."""
-
-        def results() -> Iterator[pa.RecordBatch]:
-            empty = anonymous(no_rows(given))
-            table = pa.Table.from_batches(map(self._input, [empty, *partition]))
-            yield from duck.query(self._sql, table).to_batches()
-
-        return self._aggregated(results(), context)
+    def _at_once(self, session: duck.Session, parts: list[Batch], context: TaskContext) -> Stream:
+        """DuckDB groups by the keys' numbers, which is quicker than by their values."""
+        if not (parts := [rows for rows in parts if rows.size]):
+            return
+        rows, numbers = concat_batches(parts), KeyNumbers(nulls_match=True)
+        groups = numbers.add(self.key, rows.data)
+        firsts = np.empty(len(numbers) + 1, np.intp)
+        firsts[groups[::-1]] = np.arange(rows.size)[::-1]
+        given = query_input(rows.data, Key(), self.uses).append_column(_ID.name, pa.array(groups))
+        sql = f"SELECT {duck.quoted(_ID.name)}, {self.select_list} FROM input GROUP BY 1"
+        with self._reporting(context):
+            result = concat(list(session.query(sql, given.schema, [given])))
+            picked = firsts[result.column(0).to_numpy()]
+            order = sorted_order([to_int64_keys(pa.array(rows.ids[picked])), picked])
+            keys = [take_column(column, picked[order]) for column in self.key.values(rows.data)]
+            columns = [*keys, *(take_column(column, order) for column in result.columns[1:])]
+            batch = cast_batch(pa.record_batch(columns, self.schema.names), self.schema)
+        yield Batch(batch, rows.ids[picked[order]])
 
     @property
     def _sql(self) -> str:
@@ -187,12 +209,13 @@ class _Query:
     def _input(self, rows: Batch) -> pa.RecordBatch:
         return query_input(rows.data, self.key, self.uses).append_column(_ID, pa.array(rows.ids))
 
-    def _aggregated(self, results: Iterator[pa.RecordBatch], context: TaskContext) -> Stream:
+    def _result(self, batch: pa.RecordBatch) -> Batch:
+        return Batch(cast_batch(batch.remove_column(0), self.schema), batch.column(0).to_numpy())
+
+    @contextlib.contextmanager
+    def _reporting(self, context: TaskContext) -> Iterator[None]:
         try:
-            for batch in results:
-                yield Batch(
-                    cast_batch(batch.remove_column(0), self.schema), batch.column(0).to_numpy()
-                )
+            yield
         except duckdb.OutOfMemoryException as failure:
             raise DataError(
                 f"step '{context.label}' needs more than {resources.sizes().aggregate_memory} for "

@@ -113,7 +113,7 @@ class Matching:
                 yield from self._joined(rows, timeline, side, context)
 
     def _index(self, right: Partition, context: TaskContext) -> tuple[KeyNumbers, Timeline]:
-        numbers = KeyNumbers()
+        numbers = KeyNumbers(expected=(right.spilled_rows or 0) if right.fits_memory else 0)
 
         def stamp(rows: Batch) -> Batch:
             clock = self.timing.right if self.timing else None

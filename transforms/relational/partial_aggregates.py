@@ -11,14 +11,15 @@ import pyarrow as pa
 from recordmill import resources
 from recordmill.batches import no_rows
 from recordmill.casts import cast_batch
-from recordmill.engine.compute.batch import Stream, anonymous, grouped
+from recordmill.engine.compute.batch import Batch, Stream, anonymous, grouped
+from recordmill.engine.compute.int64_keys import HIGHEST
 from recordmill.engine.compute.keys import Key
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.sql import duck
 from recordmill.engine.sql.expressions import Expressions
 from recordmill.schema import is_number, standard_type
 from recordmill.transforms.relational.aggregates import Call, with_calls_replaced
-from recordmill.transforms.relational.counts_and_sums import CountsAndSums
+from recordmill.transforms.relational.counts_and_sums import CountsAndSums, Totals
 
 _MERGED_BY_THEMSELVES = {
     "sum",
@@ -86,13 +87,33 @@ class Partials:
         return cls(key, uses, partials.select_list, pa.schema(fields), merges, fast_path)
 
     def run(self, stream: Stream, context: TaskContext) -> Stream:
+        if self.fast_path is None:
+            yield from self._by_blocks(stream, context)
+            return
+        totals = None
+        for rows in stream:
+            most = self.fast_path.most_added(rows.data)
+            if totals and (
+                most > totals.room or totals.size >= resources.sizes().partial_aggregate_block
+            ):
+                yield self._as_batch(totals)
+                totals = None
+            if most > HIGHEST:
+                yield from self._by_blocks(iter([rows]), context)
+            elif rows.size:
+                totals = totals or Totals(self.fast_path)
+                totals.add(rows.data)
+                totals.room -= most
+        if totals:
+            yield self._as_batch(totals)
+
+    def _as_batch(self, totals: Totals) -> Batch:
+        batch = pa.record_batch(totals.columns(), self.schema.names)
+        return anonymous(cast_batch(batch, self.schema))
+
+    def _by_blocks(self, stream: Stream, context: TaskContext) -> Stream:
         for block in grouped(stream, resources.sizes().partial_aggregate_block):
             batches = [rows.data for rows in block]
-            if self.fast_path and (columns := self.fast_path.run(batches)):
-                yield anonymous(
-                    cast_batch(pa.record_batch(columns, self.schema.names), self.schema)
-                )
-                continue
             try:
                 result = self._aggregated(batches)
             except duckdb.Error as failure:

@@ -9,8 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.engine.compute.batch import Batch, Stream, coalesce, concat_batches, with_positions
-from recordmill.engine.compute.fields import FieldPath
+from recordmill.engine.compute.fields import FieldPath, columns_of
 from recordmill.engine.compute.hashing import key_hash
+from recordmill.engine.compute.int64_keys import sorted_order
 from recordmill.engine.compute.keys import Key
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
@@ -32,7 +33,7 @@ def repeats_in(
     builder: PlanBuilder, key: list[FieldPath], keep: Callable[[Stream], Stream], schema: pa.Schema
 ) -> PlanBuilder:
     """What `keep` makes of each partition's repeats: their hashes, with their positions as ids."""
-    hashes = builder.map_partitions(functools.partial(_hashes, key), _HASHES)
+    hashes = builder.map_partitions(functools.partial(_hashes, key), _HASHES, reads=columns_of(key))
     by_hash = HashPartitioning(Key.parse(["low"], _HASHES, "key"))
     return hashes.map_partitions(functools.partial(_kept, keep), schema, needs=by_hash)
 
@@ -51,9 +52,9 @@ def _repeats(hashes: Partition) -> Stream:
     # A block at a time, so that one key with a billion rows takes no more memory than two.
     for block in coalesce(hashes, _BLOCK_BYTES):
         rows = concat_batches([*firsts, block])
-        high, low = (column.to_numpy() for column in rows.data.columns)
-        order = np.lexsort((low, high))
+        high, low = (column.to_numpy().view(np.int64) for column in rows.data.columns)
+        order = sorted_order([high, low])
         repeat = np.zeros(rows.size, bool)
-        repeat[order[1:]] = (np.diff(high[order]) == 0) & (np.diff(low[order]) == 0)
+        repeat[order[1:]] = (np.diff(high.take(order)) == 0) & (np.diff(low.take(order)) == 0)
         firsts = [rows.keep(~repeat)]
         yield rows.keep(repeat)

@@ -20,6 +20,7 @@ from recordmill.engine.compute.batch import (
     anonymous,
     coalesce,
     concat_batches,
+    take_column,
     with_positions,
 )
 from recordmill.engine.compute.fields import FieldPath
@@ -248,5 +249,11 @@ def _by_number(numbers: Int64s) -> Iterator[tuple[int, NDArray[np.intp]]]:
 
 
 def _taken(batch: pa.RecordBatch, positions: Int64s) -> pa.RecordBatch:
-    missing = positions < 0 if positions.min(initial=0) < 0 else None
-    return pc.take(batch, pa.array(positions, mask=missing))
+    if positions.min(initial=0) < 0:
+        return pc.take(batch, pa.array(positions, mask=positions < 0))
+    columns = [take_column(column, positions) for column in batch.columns]
+    return (
+        pa.RecordBatch.from_arrays(columns, schema=batch.schema)
+        if columns
+        else batch.take(positions)
+    )

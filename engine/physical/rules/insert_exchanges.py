@@ -2,8 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+from typing import Any
+
+from recordmill import resources
 from recordmill.engine.physical.operators import MapPartitions, Repartition, Spill
 from recordmill.engine.physical.plan import PhysicalNode, PhysicalPlan, rewrite
+from recordmill.engine.physical.rules.demands import partitioning_asked
+from recordmill.engine.shuffle.range_partitioning import RangePartitioning
 
 
 def insert_exchanges(plan: PhysicalPlan) -> PhysicalPlan:
@@ -11,6 +17,7 @@ def insert_exchanges(plan: PhysicalPlan) -> PhysicalPlan:
 
 
 def _with_needs_met(_: PhysicalNode, new: PhysicalNode) -> PhysicalNode:
+    new = _with_narrow_sample(new)
     operator = new.operator
     if isinstance(operator, Repartition) and operator.to.needs_materialized:
         streamed = operator.to.streamed_inputs
@@ -31,6 +38,14 @@ def _with_needs_met(_: PhysicalNode, new: PhysicalNode) -> PhysicalNode:
         # Sorting goes by measured sizes, and may read a partition more than once.
         sides = (_materialized(sides[0], new.label),)
     return new.but(inputs=(*sides, *awaited))
+
+
+def _with_narrow_sample(node: PhysicalNode) -> PhysicalNode:
+    to: Any = partitioning_asked(node)
+    is_sort = isinstance(node.operator, Repartition) and isinstance(to, RangePartitioning)
+    if is_sort and node.inputs[0].properties.columnar and node.size >= resources.sizes().cell:
+        return node.with_options(to=replace(to, sampled_columns=tuple(to.order.columns)))
+    return node
 
 
 def _materialized(node: PhysicalNode, label: str) -> PhysicalNode:

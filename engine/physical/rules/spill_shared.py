@@ -1,7 +1,8 @@
 """Rows that several operators read are computed once and spilled.
 
 That saves parsing them again, and it is why no two branches can disagree about a row. A model's
-result is spilled even for one reader, which may read it twice.
+result is spilled even for one reader, which may read it twice. A columnar source is not,
+for the sake of a reader that takes only a key.
 """
 
 from __future__ import annotations
@@ -24,6 +25,8 @@ def spill_shared(plan: PhysicalPlan) -> PhysicalPlan:
                 new.then("spilled", Spill(old in with_files, operators[0].count)) if shared else new
             )
         may_not_repeat = isinstance(old.operator, Map) and old.operator.uses_replicas
+        if old.properties.columnar:
+            operators = [one for one in operators if not getattr(one, "reads", ())]
         is_kept = len(operators) > 1 or (may_not_repeat and old not in on_demand)
         if is_kept and not new.properties.materialized:
             return new.then("spilled", Spill(old in with_files))

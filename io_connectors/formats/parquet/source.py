@@ -41,6 +41,7 @@ from recordmill.schema import (
     parts,
     standard_schema,
 )
+from recordmill.source_protocols import Columnar
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +80,7 @@ def _why_unreadable(failure: Exception) -> str:
     return f"this is not Parquet, or it is damaged ({cause}). Check or restore the file."
 
 
-class ParquetSource(FileSource):
+class ParquetSource(FileSource, Columnar):
     """Reads Parquet files, and of each only the columns that the job uses."""
 
     _wire_name = "ParquetSource"
