@@ -26,6 +26,7 @@ from recordmill.io_connectors.formats.parquet.source import ParquetSource as Par
 from recordmill.io_connectors.formats.tfrecord.events import EventsSource as EventsSource
 from recordmill.io_connectors.formats.tfrecord.sink import TFRecordSink as TFRecordSink
 from recordmill.io_connectors.formats.tfrecord.source import TFRecordSource as TFRecordSource
+from recordmill.io_connectors.formats.warc.source import WarcSource as WarcSource
 from recordmill.io_connectors.formats.webdataset.sink import WebDatasetSink as WebDatasetSink
 from recordmill.io_connectors.formats.webdataset.source import WebDatasetSource as WebDatasetSource
 from recordmill.io_connectors.tables.delta.sink import DeltaSink as DeltaSink

@@ -26,6 +26,7 @@ _BY_NAME = {
     "arrow": r"\.(arrows?|feather|ipc)$",
     "avro": r"\.avro$",
     "orc": r"\.orc$",
+    "warc": r"\.(warc|wet)(\.(gz|zst|bz2|xz))?$",
     "jsonl": r"\.(jsonl|ndjson|json)\b",
     "csv": r"\.(csv|tsv|txt)\b",
 }

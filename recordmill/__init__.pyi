@@ -48,6 +48,7 @@ from recordmill.pipelines.fluent.readers import read_orc as read_orc
 from recordmill.pipelines.fluent.readers import read_parquet as read_parquet
 from recordmill.pipelines.fluent.readers import read_sql as read_sql
 from recordmill.pipelines.fluent.readers import read_tfrecord as read_tfrecord
+from recordmill.pipelines.fluent.readers import read_warc as read_warc
 from recordmill.pipelines.fluent.readers import read_webdataset as read_webdataset
 from recordmill.pipelines.fluent.values import Job as Job
 from recordmill.pipelines.fluent.values import Rows as Rows

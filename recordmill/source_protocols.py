@@ -7,18 +7,19 @@ from __future__ import annotations
 
 import abc
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.contracts import Sink, Source
+from recordmill.contracts import Context, Sink, Source
 
 _OPTIONS_THAT_CHOOSE_NO_ROWS = {
     "columns",
     "declared",
+    "origin",
     "split_bytes",
     "split_by",
     "version",
@@ -49,6 +50,21 @@ class NumbersLines(abc.ABC):
     def lines_of(self, split: Any, line: int) -> Lines:
         """Of the records that `read` gives or rejects for a value. The split before it ended at
         `line`."""
+
+
+Numbered = tuple[pa.RecordBatch, NDArray[np.int64]]
+
+
+class NumbersRows(abc.ABC):
+    """It knows each row's line or record as it reads, though not every one is a row."""
+
+    @abc.abstractmethod
+    def read_numbered(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[Numbered]:
+        """The batches of `read`, with numbers that count from 1 in each split."""
+
+    @abc.abstractmethod
+    def count_numbers(self, split: Any) -> int:
+        """How many lines or records a split of a settled plan takes up."""
 
 
 class MayReadOutputs(abc.ABC):

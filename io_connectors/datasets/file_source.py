@@ -148,6 +148,13 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
     ) -> Iterator[pa.RecordBatch]:
         """As `Source.read`, for the columns that the file itself holds."""
 
+    def survey_split(self, split: Any) -> Any:
+        """As `Source.survey`, for `revise_files`."""
+        return super().survey(split)
+
+    def survey(self, split: Any) -> Any:
+        return self.survey_split(split)
+
     def revise_files(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
         """As `Source.revise`, for the columns that the files themselves hold."""
         return super().revise(plan, findings)

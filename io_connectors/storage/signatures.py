@@ -57,7 +57,7 @@ _SIGNATURES = [
     Signature(rb"\x93NUMPY", "a NumPy array", advice=_SAVE),
     Signature(rb"\x80[\x04\x05]\x95.{4}\0{4}", "a Python pickle", advice=_SAVE),
     Signature(rb"\x89PNG\r\n|\xff\xd8\xff|GIF8[79]a" + _BINARY, "a picture", "files"),
-    Signature(rb"WARC/\d\.\d+\r?\n", "a WARC file", advice="Extract its pages to JSONL first."),
+    Signature(rb"WARC/\d\.\d+\r?\n", "a WARC file", "warc"),
     Signature(rb"%PDF-\d", "a PDF document", "files"),
 ]
 

@@ -715,6 +715,36 @@ def read_tfrecord(
         name: What other steps and messages call it. By default, its type.
     """
 
+def read_warc(
+    path: str | Sequence[str] | os.PathLike[str] | Sequence[os.PathLike[str]],
+    *,
+    compression: Literal['none', 'gzip', 'zlib', 'bzip2', 'zstd', 'xz'] | None = None,
+    max_bad_rows: int = 0,
+    bad_row_content: bool = False,
+    split: str | None = None,
+    split_bytes: int | None = None,
+    require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
+    max_page_bytes: int = 33554432,
+    name: str | None = None,
+) -> Rows:
+    """Reads the pages of a crawl: `html` from WARC files, or `text` from WET files.
+
+    Args:
+        path: A file, folder, glob, list file or URL, or a list of these.
+        compression: `none`, `gzip`, `zlib`, `bzip2`, `zstd` or `xz`. By default it is told from
+            the content.
+        max_bad_rows: How many unreadable rows may go to `_rejects/` before the run fails.
+        bad_row_content: Also keep there the start of each, with all its columns. It is
+            published with the dataset.
+        split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
+        split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
+            input.
+        require_partitions: Partition key to the values that must have a file, such as `{dt:
+            "${day-7..day}"}`. Those before the input's first may be missing.
+        max_page_bytes: A larger page, stored or decoded, is a bad row. At most 512 MiB.
+        name: What other steps and messages call it. By default, its type.
+    """
+
 def read_webdataset(
     path: str | Sequence[str] | os.PathLike[str] | Sequence[os.PathLike[str]],
     *,

@@ -241,7 +241,7 @@ class CsvSource(CsvOptions, ReadsSplitsTogether, NumbersLines):
             lines = lines or [np.array([stretch.first_line + before])]
         return Lines(np.concatenate([own[:-1] for own in lines]), int(lines[-1][-1]))
 
-    def survey(self, split: Any) -> Any:
+    def survey_split(self, split: Any) -> Any:
         return self._survey(split, None)
 
     def _survey(self, split: CsvSplit, limit: int | None) -> _Findings:

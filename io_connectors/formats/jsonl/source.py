@@ -209,7 +209,7 @@ class JsonlSource(FileSource, NumbersLines):
             line = block.next_line
         return Lines(np.concatenate(starts), line, np.concatenate(numbers) if numbers else None)
 
-    def survey(self, split: Any) -> Any:
+    def survey_split(self, split: Any) -> Any:
         return self._survey(split, None, False)
 
     def _survey(self, split: JsonlSplit, budget: int | None, needs_key: bool) -> _Findings:

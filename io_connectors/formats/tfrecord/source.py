@@ -207,7 +207,7 @@ class TFRecordSource(FileSource):
             raise context.first
         return findings, partial
 
-    def survey(self, split: Any) -> Findings | None:
+    def survey_split(self, split: Any) -> Findings | None:
         """None if the split's ends are in doubt."""
         findings, context = Findings(), Tolerant()
         for frames in self.frames(split, context):

@@ -172,7 +172,7 @@ class WebDatasetSource(FileSource):
                     )
         return extensions
 
-    def survey(self, split: Any) -> set[str]:
+    def survey_split(self, split: Any) -> set[str]:
         return self._extensions(split)
 
     def revise_files(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
