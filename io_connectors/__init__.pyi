@@ -23,6 +23,7 @@ from recordmill.io_connectors.formats.megatron.source import MegatronSource as M
 from recordmill.io_connectors.formats.orc import OrcSource as OrcSource
 from recordmill.io_connectors.formats.parquet.sink import ParquetSink as ParquetSink
 from recordmill.io_connectors.formats.parquet.source import ParquetSource as ParquetSource
+from recordmill.io_connectors.formats.text import TextSource as TextSource
 from recordmill.io_connectors.formats.tfrecord.events import EventsSource as EventsSource
 from recordmill.io_connectors.formats.tfrecord.sink import TFRecordSink as TFRecordSink
 from recordmill.io_connectors.formats.tfrecord.source import TFRecordSource as TFRecordSource

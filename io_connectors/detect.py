@@ -9,8 +9,9 @@ from typing import Any
 from recordmill.contracts import Source
 from recordmill.errors import ConfigError, DataError, suggestion
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets.file_source import open_input
 from recordmill.io_connectors.datasets.hub_folders import without_side_files
-from recordmill.io_connectors.datasets.inputs import list_inputs
+from recordmill.io_connectors.datasets.inputs import InputFile, list_inputs
 from recordmill.io_connectors.datasets.manifest import read_manifest
 from recordmill.io_connectors.formats.arrow.saved_folders import is_saved_folder
 from recordmill.io_connectors.formats.tfrecord.framing import starts_with_frame
@@ -28,13 +29,14 @@ _BY_NAME = {
     "orc": r"\.orc$",
     "warc": r"\.(warc|wet)(\.(gz|zst|bz2|xz))?$",
     "jsonl": r"\.(jsonl|ndjson|json)\b",
-    "csv": r"\.(csv|tsv|txt)\b",
+    "csv": r"\.(csv|tsv|psv|tab)\b",
 }
 
 # A tar file of such members is a packed dataset, and holds no samples.
 _PACKED_TABLE = re.compile(
     rb"\.([ct]sv|dat|jsonl|parquet|tfrecords?|xlsx?)(\.\w+)?\0", re.IGNORECASE
 )
+_TEXT_HEAD_BYTES = 64 << 10
 _TABLE_FORMATS = ("odps", "iceberg", "delta")
 _WORKBOOK = re.compile(r"\.(xls[xmb]?|ods)$", re.IGNORECASE)
 # Those that cannot be read are here too, since a message about a path would show its password.
@@ -92,11 +94,11 @@ def _checkpoints_among(names: Mapping[str, Any]) -> set[str]:
 
 def format_of(path: str, format: str | None, options: Mapping[str, Any]) -> str:
     """The format that was named, or else the one that `path` has."""
-    format = format or ("json" if "at" in options else None)
-    return format or _table_format(path, options) or _detect_format(path)
+    format = format or ("json" if "at" in options else "text" if "by" in options else None)
+    return format or _table_format(path, options) or _detect_format(path, options)
 
 
-def _detect_format(path: str) -> str:
+def _detect_format(path: str, options: Mapping[str, Any]) -> str:
     # The reader will list the shards, so they are not listed here too.
     if not storage.is_on_web(path) and (manifest := read_manifest(absolute(path))):
         return manifest.format
@@ -138,15 +140,26 @@ def _detect_format(path: str) -> str:
     for name, pattern in _BY_NAME.items():
         if re.search(pattern, storage.name_of(file.path), re.IGNORECASE):
             return name
+    is_named_text = re.search(r"\.txt\b", storage.name_of(file.path), re.IGNORECASE)
     if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*["}]', head):
         return "jsonl"
-    if b"\0" in head and not head.startswith((b"\xff\xfe", b"\xfe\xff")):
+    if b"\0" in head and not (is_named_text or head.startswith((b"\xff\xfe", b"\xfe\xff"))):
         raise DataError(
             "this is binary, and starts as none of the formats that can be told by content. "
             f"Name its format with --from: {', '.join(SOURCES)}.",
             file=file.name,
         )
-    return "csv"
+    return "csv" if _is_table(file, options) else "text"
+
+
+def _is_table(file: InputFile, options: Mapping[str, Any]) -> bool:
+    from recordmill.io_connectors.formats.csv.telling import is_table
+
+    if options.keys() - load(SOURCES["text"]).model_fields.keys():
+        return True
+    with open_input(file, compression.detect(file.head())) as stream:
+        head = stream.read(_TEXT_HEAD_BYTES)
+    return is_table(head, is_all=len(head) < _TEXT_HEAD_BYTES)
 
 
 def reader_options(path: str, format: str | None, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -47,6 +47,7 @@ from recordmill.pipelines.fluent.readers import read_odps as read_odps
 from recordmill.pipelines.fluent.readers import read_orc as read_orc
 from recordmill.pipelines.fluent.readers import read_parquet as read_parquet
 from recordmill.pipelines.fluent.readers import read_sql as read_sql
+from recordmill.pipelines.fluent.readers import read_text as read_text
 from recordmill.pipelines.fluent.readers import read_tfrecord as read_tfrecord
 from recordmill.pipelines.fluent.readers import read_warc as read_warc
 from recordmill.pipelines.fluent.readers import read_webdataset as read_webdataset

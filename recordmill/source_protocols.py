@@ -8,7 +8,7 @@ from __future__ import annotations
 import abc
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -46,6 +46,8 @@ class Lines(NamedTuple):
 class NumbersLines(abc.ABC):
     """Its files are text, in which a row is best found by its line."""
 
+    unit: ClassVar[str] = "line"
+
     @abc.abstractmethod
     def lines_of(self, split: Any, line: int) -> Lines:
         """Of the records that `read` gives or rejects for a value. The split before it ended at
@@ -57,6 +59,9 @@ Numbered = tuple[pa.RecordBatch, NDArray[np.int64]]
 
 class NumbersRows(abc.ABC):
     """It knows each row's line or record as it reads, though not every one is a row."""
+
+    unit: ClassVar[str] = "record"
+    """What it counts, which is `line` or `record`."""
 
     @abc.abstractmethod
     def read_numbered(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[Numbered]:

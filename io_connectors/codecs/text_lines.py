@@ -12,6 +12,7 @@ import pydantic
 from recordmill.errors import DataError
 
 LINE_END = re.compile(rb"\n|\r\n|\r(?=[^\n])")
+_STEP_BYTES = 64 << 10
 ENCODING_ADVICE = "Set `encoding` to the one it was saved in, such as cp1252 or utf-16."
 FENCE = "this is a Markdown fence, as around a chat's answer. Remove it and its pair."
 
@@ -57,3 +58,17 @@ def refill(window: memoryview, held: bytes, stream: BinaryIO) -> int:
     while filled < len(window) and (got := stream.readinto(window[filled:])):  # type: ignore[attr-defined]
         filled += got
     return filled
+
+
+def seek_line(stream: BinaryIO, offset: int, end: int | None) -> int:
+    """Moves to the first line that starts at or after `offset`, or to `end` if none does before."""
+    position = offset - 1
+    while end is None or position < end:
+        stream.seek(position)
+        data = stream.read(_STEP_BYTES)
+        line_end = LINE_END.search(data)
+        if line_end or len(data) < _STEP_BYTES:
+            position += line_end.end() if line_end else len(data)
+            break
+        position += len(data) - 1
+    return stream.seek(position)

@@ -22,7 +22,7 @@ from recordmill.batches import joined_bytes
 from recordmill.contracts import Context, Sink, Source, SourcePlan, Split
 from recordmill.errors import ConfigError, DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets import hive, hub_folders
+from recordmill.io_connectors.datasets import hive, hub_folders, origins
 from recordmill.io_connectors.datasets.dependencies import real_names
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
@@ -58,6 +58,7 @@ class FileSplit(Split):
     start: int = 0
     end: int | None = None
     """None for the end of the file."""
+    placement: origins.Placement | None = dataclasses.field(default=None, repr=False)
 
     @property
     def is_whole_file(self) -> bool:
@@ -122,6 +123,8 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
     """Of a folder with several splits, as on the Hugging Face Hub: the one to read."""
     split_bytes: pydantic.PositiveInt | None = None
     """How much input one task reads. By default 32 MiB, or more above 1.2 TiB of input."""
+    origin: bool | str = False
+    """Add the columns `file`, and `line` or `record`. A name such as `src` gives `src_file`."""
     # It changes no row, so it is kept out of fingerprints.
     require_partitions: dict[str, PartitionValues] | None = pydantic.Field(
         default=None, exclude=True
@@ -153,7 +156,11 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         return super().survey(split)
 
     def survey(self, split: Any) -> Any:
-        return self.survey_split(split)
+        if not (split.placement and split.placement.counts_next):
+            return self.survey_split(split)
+        if split.end is None:
+            return 0
+        return origins.count_in(self._plain, split, split.placement.stand_in)
 
     def revise_files(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
         """As `Source.revise`, for the columns that the files themselves hold."""
@@ -307,7 +314,7 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         if not self._infers_types or all(file.rows is not None for file in files):
             return set()
         declared = parse_schema(getattr(self, "declared", None) or {})
-        return set(_own_columns(plan.schema).names) - set(declared.names)
+        return set(_own_columns(self._less_origin(plan.schema)).names) - set(declared.names)
 
     def split_constants(self, plan: SourcePlan) -> pa.RecordBatch | None:
         """A row for each split, of the columns that its folders name."""
@@ -330,7 +337,7 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         if listing.manifest and listing.manifest.trial:
             notice = f"{storage.display(self.path[0])} holds only the rows of a trial with --limit."
             plan = dataclasses.replace(plan, warnings=[*plan.warnings, notice])
-        return _with_partition_columns(plan, listing.partition_types)
+        return self._with_origin(_with_partition_columns(plan, listing.partition_types))
 
     def _refuse_other_format(self, unreadable: list[InputFile]) -> None:
         """Raises for an unreadable file whose first bytes show another format, and names it."""
@@ -341,16 +348,45 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
                 raise DataError(signature.complaint(), file=file.name) from None
 
     def revise(self, plan: SourcePlan, findings: Sequence[Any]) -> SourcePlan:
-        stored_plan = dataclasses.replace(plan, schema=_own_columns(plan.schema))
+        if origins.is_counting(plan):
+            return origins.counted(plan, findings)
+        stored_plan = dataclasses.replace(plan, schema=_own_columns(self._less_origin(plan.schema)))
         types = {field.name: field.type for field in plan.schema if _is_partition(field)}
         revised = self._undeclaring(types).revise_files(stored_plan, findings)
         revised = dataclasses.replace(revised, inputs=plan.inputs)
-        return _with_partition_columns(revised, types)
+        return self._with_origin(_with_partition_columns(revised, types))
+
+    def _with_origin(self, plan: SourcePlan) -> SourcePlan:
+        return origins.placed(self, plan, self._origin_names) if self.origin else plan
+
+    @property
+    def _origin_names(self) -> tuple[str, ...]:
+        prefix = "" if self.origin is True else f"{self.origin}_"
+        return (f"{prefix}file", prefix + origins.unit_of(self)) if self.origin else ()
+
+    def _less_origin(self, schema: pa.Schema) -> pa.Schema:
+        if not (names := self._origin_names):
+            return schema
+        return pa.schema([field for field in schema if field.name not in names], schema.metadata)
+
+    @property
+    def _plain(self) -> Self:
+        return self.model_copy(update={"origin": False}) if self.origin else self
+
+    def without_origin(self, split: Any, schema: pa.Schema) -> tuple[Self, pa.Schema]:
+        """A source that adds no origin, and what it must parse of its files for these columns."""
+        rest = self._less_origin(schema)
+        return self._plain, stored_columns(rest) if rest.names else split.placement.stand_in
 
     def read(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[pa.RecordBatch]:
-        stored, rows = stored_columns(schema), 0
+        stored, rows = stored_columns(self._less_origin(schema)), 0
         try:
-            for batch in self.read_split(split, stored, context):
+            if set(self._origin_names).isdisjoint(schema.names):
+                batches = self.read_split(split, stored, context)
+            else:
+                plain, stored = self.without_origin(split, schema)
+                batches = origins.with_columns(plain, split, stored, context, self._origin_names)
+            for batch in batches:
                 rows += batch.num_rows
                 yield (
                     batch if stored.names == schema.names else _add_partition(batch, split, schema)
@@ -371,7 +407,8 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
     def _contents(self, splits: Sequence[FileSplit], schema: pa.Schema) -> list[bytes] | None:
         """For `read_together`: the files' bytes, if nothing but those decides their rows."""
         files = [split.input for split in splits if split.is_whole_file and split.codec == "none"]
-        if len(files) < len(splits) or stored_columns(schema).names != schema.names:
+        stored = stored_columns(self._less_origin(schema))
+        if len(files) < len(splits) or stored.names != schema.names:
             return None
         return storage.in_parallel(_unchanged_content, files, files[0].path)
 

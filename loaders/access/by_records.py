@@ -26,7 +26,7 @@ def suits(source: Source, plan: SourcePlan) -> bool:
     splits: Any = plan.splits
     return (
         getattr(source, "format", None) == "tfrecord"
-        and not source.reject_budget
+        and not (source.reject_budget or getattr(source, "origin", False))
         and sum(split.size for split in splits) > resources.sizes().recent_batches
         and all(split.codec == "none" and storage.is_in_store(split.input.path) for split in splits)
     )

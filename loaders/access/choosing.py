@@ -16,6 +16,8 @@ def plan_by_shard(source: Source) -> SourcePlan | None:
     """If all of the input is indexed: a plan with a split for each shard, which reads no rows."""
     if not (isinstance(source, FileSource) and source._reads_by_index) or source.max_bad_rows:
         return None
+    if source.origin:
+        return None
     listing = source.list_files()
     if not (listing.manifest and all(file.index for file in listing.files)):
         return None

@@ -15,6 +15,7 @@ def read_array_record(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
     record: Literal['example', 'sequence_example', 'raw'] | None = None,
@@ -33,6 +34,8 @@ def read_array_record(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         schema: Column types by name. Other features get theirs from the manifest, or by
@@ -53,6 +56,7 @@ def read_arrow(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
     name: str | None = None,
@@ -69,6 +73,8 @@ def read_arrow(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         schema: Types to cast columns or their fields to. `timestamp` allows nanoseconds to be
@@ -84,6 +90,7 @@ def read_avro(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
     name: str | None = None,
@@ -100,6 +107,8 @@ def read_avro(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         schema: Types to cast columns or their fields to. `timestamp` allows nanoseconds to be
@@ -131,6 +140,7 @@ def read_csv(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
     header: bool | None = None,
@@ -160,6 +170,8 @@ def read_csv(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         schema: Types by column name, or an EasyTransfer string. Other columns are inferred.
@@ -224,6 +236,7 @@ def read_events(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     name: str | None = None,
 ) -> Rows:
@@ -239,6 +252,8 @@ def read_events(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         name: What other steps and messages call it. By default, its type.
@@ -252,6 +267,7 @@ def read_excel(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     sheet: str | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
@@ -278,6 +294,8 @@ def read_excel(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         sheet: A sheet's name, or else its number from 0. By default the first visible one.
@@ -307,6 +325,7 @@ def read_files(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     pattern: str | None = None,
     extensions: str | Sequence[str] | None = None,
@@ -328,6 +347,8 @@ def read_files(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         pattern: Matches the end of each path, and makes a column of each named part:
@@ -351,6 +372,7 @@ def read_fixed_length(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     record_bytes: int | None = None,
     header_bytes: int = 0,
@@ -378,6 +400,8 @@ def read_fixed_length(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         record_bytes: The size of a record. Not needed with a manifest. With `lines`, the
@@ -455,6 +479,7 @@ def read_json(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
     encoding: str = 'utf-8',
@@ -475,6 +500,8 @@ def read_json(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         schema: Types by key, or by path as in `messages[].tool_calls`. Others are inferred.
@@ -493,6 +520,7 @@ def read_jsonl(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
     encoding: str = 'utf-8',
@@ -512,6 +540,8 @@ def read_jsonl(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         schema: Types by key, or by path as in `messages[].tool_calls`. Others are inferred.
@@ -529,6 +559,7 @@ def read_megatron(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     column: str | None = None,
     name: str | None = None,
@@ -544,6 +575,8 @@ def read_megatron(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         column: The column's name. By default what the manifest says, or else `input_ids`.
@@ -592,6 +625,7 @@ def read_orc(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
     name: str | None = None,
@@ -608,6 +642,8 @@ def read_orc(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         schema: Types to cast columns or their fields to. `timestamp` allows nanoseconds to be
@@ -623,6 +659,7 @@ def read_parquet(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
     keep_legacy_calendar: bool = False,
@@ -639,6 +676,8 @@ def read_parquet(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         schema: Types to cast columns or their fields to. `timestamp` allows nanoseconds to be
@@ -676,6 +715,43 @@ def read_sql(
         name: What other steps and messages call it. By default, its type.
     """
 
+def read_text(
+    path: str | Sequence[str] | os.PathLike[str] | Sequence[os.PathLike[str]],
+    *,
+    compression: Literal['none', 'gzip', 'zlib', 'bzip2', 'zstd', 'xz'] | None = None,
+    max_bad_rows: int = 0,
+    bad_row_content: bool = False,
+    split: str | None = None,
+    split_bytes: int | None = None,
+    origin: bool | str = False,
+    require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
+    by: Literal['line', 'paragraph', 'file'] = 'line',
+    encoding: str = 'utf-8',
+    max_line_bytes: int = 67108864,
+    name: str | None = None,
+) -> Rows:
+    """Reads plain text into the column `text`. Every line end becomes `\\n`.
+
+    Args:
+        path: A file, folder, glob, list file or URL, or a list of these.
+        compression: `none`, `gzip`, `zlib`, `bzip2`, `zstd` or `xz`. By default it is told from
+            the content.
+        max_bad_rows: How many unreadable rows may go to `_rejects/` before the run fails.
+        bad_row_content: Also keep there the start of each, with all its columns. It is
+            published with the dataset.
+        split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
+        split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
+            input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
+        require_partitions: Partition key to the values that must have a file, such as `{dt:
+            "${day-7..day}"}`. Those before the input's first may be missing.
+        by: What a row is. An empty line is a row too. Paragraphs are parted by blank lines.
+        encoding: Any encoding that Python knows, such as `utf-16` or `cp1252`.
+        max_line_bytes: The longest line, paragraph or file. At most 512 MiB.
+        name: What other steps and messages call it. By default, its type.
+    """
+
 def read_tfrecord(
     path: str | Sequence[str] | os.PathLike[str] | Sequence[os.PathLike[str]],
     *,
@@ -684,6 +760,7 @@ def read_tfrecord(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     schema: Mapping[str, str] | str | pa.Schema | Mapping[str, Any] | None = None,
     record: Literal['example', 'sequence_example', 'raw'] | None = None,
@@ -703,6 +780,8 @@ def read_tfrecord(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         schema: Column types by name. Other features get theirs from the manifest, or by
@@ -723,6 +802,7 @@ def read_warc(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     max_page_bytes: int = 33554432,
     name: str | None = None,
@@ -739,6 +819,8 @@ def read_warc(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         max_page_bytes: A larger page, stored or decoded, is a bad row. At most 512 MiB.
@@ -753,6 +835,7 @@ def read_webdataset(
     bad_row_content: bool = False,
     split: str | None = None,
     split_bytes: int | None = None,
+    origin: bool | str = False,
     require_partitions: Mapping[str, str | int | Sequence[str | int]] | None = None,
     key: str | None = None,
     members: Mapping[str, str] | Sequence[str] | None = None,
@@ -772,6 +855,8 @@ def read_webdataset(
         split: Of a folder with several splits, as on the Hugging Face Hub: the one to read.
         split_bytes: How much input one task reads. By default 32 MiB, or more above 1.2 TiB of
             input.
+        origin: Add the columns `file`, and `line` or `record`. A name such as `src` gives
+            `src_file`.
         require_partitions: Partition key to the values that must have a file, such as `{dt:
             "${day-7..day}"}`. Those before the input's first may be missing.
         key: The name of the column of keys. By default what the manifest says, or else

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import functools
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from recordmill.contracts import Context, Source, Split
+from recordmill.contracts import Source, Split
 from recordmill.engine.logical.plan import LogicalNode
 from recordmill.engine.physical.row_ids import row_ids
 from recordmill.engine.runtime.partition_spec import SplitInput
@@ -19,10 +18,10 @@ from recordmill.engine.runtime.task import Task
 from recordmill.engine.sql.expressions import Expressions
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets.file_source import FileSplit
+from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit
+from recordmill.io_connectors.datasets.origins import Rejects, places_in
 from recordmill.io_connectors.in_process import settle
 from recordmill.pipelines.trace.probes import Probes, Records
-from recordmill.source_protocols import NumbersLines
 from recordmill.transforms.rows.filters import holds
 
 Place = dict[str, Any]
@@ -92,19 +91,11 @@ def _matching(
     # A row's id goes by the sound rows before it, and the job may not parse what the condition
     # does.
     if input.source.reject_budget and input.schema != parsed:
-        batches = input.source.read(input.split, parsed, _Rejects())
+        batches = input.source.read(input.split, parsed, Rejects())
         if count != sum(map(len, batches)):
             reason = "--where uses a column that has bad values, and that the job does not read."
             raise DataError(f"{reason} Choose the rows by another.", file=input.split.file)
     return np.concatenate(found)[:most]
-
-
-class _Rejects(Context):
-    def __init__(self) -> None:
-        self.errors: list[DataError] = []
-
-    def reject(self, error: DataError, content: bytes = b"") -> None:
-        self.errors.append(error)
 
 
 def _places(
@@ -116,50 +107,14 @@ def _places(
 ) -> dict[int, Place]:
     """`splits` are those of one file, each with its rows that are asked for: id to number."""
     last = max(number for number, (_, asked) in enumerate(splits) if asked)
-    numbering = _lines if isinstance(source, NumbersLines) else _records
-    places = {}
-    for (split, asked), columns in zip(
-        splits[: last + 1], numbering(source, schema, [split for split, _ in splits]), strict=False
-    ):
+    places, before = {}, 0
+    if isinstance(source, FileSource):
+        source, schema = source.without_origin(splits[0][0], schema)
+    for split, asked in splits[: last + 1]:
+        columns, before = places_in(source, split, schema, before)
         task.staging_area.heartbeat()
         for id, number in asked.items():
             places[id] = {"file": split.file or name} | {
                 k: int(v[number]) for k, v in columns.items()
             }
     return places
-
-
-def _lines(source: Any, schema: pa.Schema, splits: Sequence[Split]) -> Iterator[dict[str, Records]]:
-    """For each split in turn, the places of its sound rows."""
-    line = 1
-    for split in splits:
-        lines = source.lines_of(split, line)
-        columns, line, rejects = {"line": lines.starts}, lines.next_line, _Rejects()
-        if lines.records is not None:
-            columns["record"] = lines.records
-        if source.reject_budget:
-            sum(map(len, source.read(split, schema, rejects)))
-        key = "record" if "record" in columns else "line"
-        is_sound = ~np.isin(columns[key], [getattr(error, key) or 0 for error in rejects.errors])
-        yield {kind: numbers[is_sound] for kind, numbers in columns.items()}
-
-
-def _records(
-    source: Source, schema: pa.Schema, splits: Sequence[Split]
-) -> Iterator[dict[str, Records]]:
-    before = 0
-    for split in splits:
-        count = split.rows
-        bad: list[int] = []
-        if count is None or source.reject_budget:
-            count, rejects = 0, _Rejects()
-            for size in itertools.chain(map(len, source.read(split, schema, rejects)), [0]):
-                # One that names no record is taken to lie where it was reported.
-                for error in rejects.errors[len(bad) :]:
-                    count += 1
-                    bad.append(
-                        error.record if error.record and error.record > before else before + count
-                    )
-                count += size
-        yield {"record": np.setdiff1d(np.arange(before + 1, before + count + 1), bad)}
-        before += count

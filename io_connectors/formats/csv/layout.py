@@ -21,8 +21,8 @@ from recordmill.io_connectors.storage.signatures import signature_of
 from recordmill.schema import first_repeat
 
 # In order of preference: the rarer in ordinary text, the more it says that each row has it.
-_DELIMITERS = "\t;|,"
-_RARE_DELIMITER = re.compile(r"[:~^#@$%*!<>|;]{2,4}|[¦§þ]")
+DELIMITERS = "\t;|,"
+RARE_DELIMITER = re.compile(r"[:~^#@$%*!<>|;]{2,4}|[¦§þ]")
 _SAMPLE_ROWS = 60
 _BOM = b"\xef\xbb\xbf"
 
@@ -69,17 +69,17 @@ def sniff(head: bytes, options: CsvOptions, file: str, more: bool = False) -> La
     _refuse_other_content(head, file)
     bom = _BOM if head.startswith(_BOM) else b""
     lines = head[len(bom) :].splitlines(keepends=True)
-    skipped, delimiters = options.skip_rows or 0, list(_DELIMITERS)
+    skipped, delimiters = options.skip_rows or 0, list(DELIMITERS)
     if lines and not skipped and (hint := re.fullmatch(rb'"?sep=([\t -!#-~])"?\s*', lines[0])):
         skipped, delimiters = 1, [hint[1].decode()]
     if options.delimiter:
         delimiters = [options.delimiter]
 
-    candidates = [(mark, _rows(lines, skipped, mark, options)) for mark in delimiters]
-    delimiter, rows = max(candidates, key=lambda candidate: _score(candidate[1], options))
+    candidates = [(mark, first_rows(lines, skipped, mark, options)) for mark in delimiters]
+    delimiter, rows = max(candidates, key=lambda candidate: fit_of(candidate[1], options))
     if not options.delimiter:
-        _refuse_other_delimiter(lines, skipped, _score(rows, options), options, file)
-    if not options.delimiter and _score(rows, options) == 0:
+        _refuse_other_delimiter(lines, skipped, fit_of(rows, options), options, file)
+    if not options.delimiter and fit_of(rows, options) == 0:
         delimiter = "\t" if isinstance(options.declared, str) else delimiters[-1]
         rows = dict(candidates).get(delimiter, rows)
     if not rows or (more and rows[0].guessed and len(head) < 2 * csv.field_size_limit()):
@@ -134,7 +134,7 @@ def _refuse_other_delimiter(
     texts = [line.decode(errors="replace") for line in filled]
     if len(texts) < 2 or len(options.declared_schema) == 1 or score == 1:
         return
-    for mark in _RARE_DELIMITER.findall(texts[0]):
+    for mark in RARE_DELIMITER.findall(texts[0]):
         counts = {text.count(mark) for text in texts}
         # One such mark in a row may be part of a value, as in an IPv6 address.
         if len(counts) == 1 and (counts != {1} or options.header is not False or options.declared):
@@ -146,7 +146,7 @@ def _refuse_other_delimiter(
             )
 
 
-def _rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions) -> list[Row]:
+def first_rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions) -> list[Row]:
     """The first rows that hold a value."""
     lines = [line.replace(delimiter.encode(), _one_byte(delimiter).encode()) for line in lines]
     delimiter = _one_byte(delimiter)
@@ -180,7 +180,7 @@ def _rows(lines: list[bytes], skipped: int, delimiter: str, options: CsvOptions)
     return rows
 
 
-def _score(rows: list[Row], options: CsvOptions) -> float:
+def fit_of(rows: list[Row], options: CsvOptions) -> float:
     """How well a delimiter fits: mainly, the share of rows that are as wide as the header."""
     title = title_rows(rows, options)
     if not rows or len(rows[title].cells) < 2:

@@ -18,6 +18,7 @@ class JsonSource(JsonlSource):
 
     _wire_name = "JsonSource"
     format: ClassVar[str] = "json"
+    unit: ClassVar[str] = "record"
 
     at: str | None = None
     """The key of the array in an outer object, such as `data` or `result.items`."""

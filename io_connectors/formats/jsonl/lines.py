@@ -20,7 +20,6 @@ from recordmill.io_connectors.codecs.json_values.shredding import Shredder
 from recordmill.io_connectors.codecs.text_lines import (
     ENCODING_ADVICE,
     FENCE,
-    LINE_END,
     BadRow,
     refill,
     too_long,
@@ -53,20 +52,6 @@ class Block:
         content = self.data[self.records[row, 0] : self.records[row, 1]]
         number = None if self.numbers is None else int(self.numbers[row])
         return BadRow(int(self.lines[row]), reason, content, column, record=number)
-
-
-def seek_line(stream: BinaryIO, offset: int, end: int | None) -> int:
-    """Moves to the first line that starts at or after `offset`, or to `end` if none does before."""
-    position = offset - 1
-    while end is None or position < end:
-        stream.seek(position)
-        data = stream.read(_STEP_BYTES)
-        line_end = LINE_END.search(data)
-        if line_end or len(data) < _STEP_BYTES:
-            position += line_end.end() if line_end else len(data)
-            break
-        position += len(data) - 1
-    return stream.seek(position)
 
 
 def blocks(

@@ -23,13 +23,13 @@ from recordmill.io_connectors.codecs.json_values.decoding import Decoder, Guess
 from recordmill.io_connectors.codecs.json_values.shape import Shape
 from recordmill.io_connectors.codecs.json_values.shredding import Shredder
 from recordmill.io_connectors.codecs.json_values.spelling import has_several_forms, spelling_of
-from recordmill.io_connectors.codecs.text_lines import Encoding, SizeLimit
+from recordmill.io_connectors.codecs.text_lines import Encoding, SizeLimit, seek_line
 from recordmill.io_connectors.codecs.transcoding import as_utf8, byte_ranges
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.datasets.manifest import Manifest
 from recordmill.io_connectors.formats.jsonl.items import item_blocks, starts_as_array
-from recordmill.io_connectors.formats.jsonl.lines import Block, blocks, seek_line
+from recordmill.io_connectors.formats.jsonl.lines import Block, blocks
 from recordmill.io_connectors.formats.jsonl.planning import plan_columns, whole_table_in_one
 from recordmill.io_connectors.storage.compression import Codec
 from recordmill.schema import DeclaredSchema, parse_schema, with_declared
