@@ -72,10 +72,18 @@ class Job:
         ticket, partitioning = sink.begin(run, root.schema), root.properties.partitioning
         sharding = partitioning if isinstance(partitioning, Sharding) else None
         self.writes.append(
-            PendingWrite(sink, ticket, operator.allow_empty, operator.attachments, sharding)
+            PendingWrite(
+                sink, ticket, operator.allow_empty, operator.attachments, sharding, operator.layout
+            )
         )
         work = functools.partial(
-            write_shards, sink, ticket, root.properties.encoded, operator.order, operator.names
+            write_shards,
+            sink,
+            ticket,
+            operator.layout,
+            root.properties.encoded,
+            operator.order,
+            operator.names,
         )
         return self.stages.run(
             partitions, root.label, work, reusable=functools.partial(still_staged, sink)

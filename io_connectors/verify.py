@@ -5,6 +5,7 @@ from __future__ import annotations
 from recordmill.contracts import Source
 from recordmill.errors import DataError
 from recordmill.io_connectors import storage
+from recordmill.io_connectors.datasets import hub_card
 from recordmill.io_connectors.datasets.checksums import verify_files
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.io_connectors.datasets.locating import locate
@@ -28,4 +29,6 @@ def verify(path: str, source: Source) -> int:
     if not (dataset.manifest.trial or storage.exists(f"{dataset.root}/{SUCCESS}")):
         reason = f"the shards are whole, but {SUCCESS} is missing. Run the job again to finish it."
         raise DataError(reason, file=storage.display(path))
+    if dataset.root == path:
+        hub_card.require_current(*dataset)
     return rows

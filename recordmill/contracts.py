@@ -45,6 +45,8 @@ class SourcePlan:
     guessed: bool = False
     """Whether the plan rests on a sample, so that `read` may raise `WrongGuessError`."""
     warnings: Sequence[str] = ()
+    features: Mapping[str, Any] = field(default_factory=dict)
+    """By column, what Hugging Face `datasets` takes it for beyond its type, in its own JSON."""
 
 
 class Context:

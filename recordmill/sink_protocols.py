@@ -158,6 +158,15 @@ def folder_of(sink: Sink | None) -> str | None:
     return sink.folder if isinstance(sink, InFolder) else None
 
 
+class WritesCard(abc.ABC):
+    """It describes its folder to Hugging Face `datasets`."""
+
+    @abc.abstractmethod
+    def with_card(self, ticket: Any, features: Mapping[str, Any], parts: Sequence[str]) -> Ticket:
+        """The ticket, with the columns' features and, if its folder is one of the parts of a split
+        that lie side by side, the names of all."""
+
+
 class Partitioned(abc.ABC):
     """Some columns may name folders, and are then in no file."""
 

@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from recordmill.contracts import Receipt, Sink, Ticket
+from recordmill.engine.commit.hub_layout import HubLayout
 from recordmill.engine.compute.batch import Stream, with_positions
 from recordmill.engine.runtime.metrics import WRITTEN
 from recordmill.engine.runtime.partition import Partition
@@ -35,6 +36,7 @@ class PendingWrite:
     attachments: Mapping[str, str]
     """Files in the staging area to publish beside the shards, by the name that they get there."""
     sharding: Sharding | None
+    layout: HubLayout
 
     def balance_warnings(self, receipts: Sequence[Receipt]) -> Iterator[str]:
         rows, where = [receipt.rows for receipt in receipts], self.sink.destination
@@ -56,6 +58,7 @@ class PendingWrite:
 def write_shards(
     sink: Sink,
     ticket: Ticket,
+    layout: HubLayout,
     encoded: bool,
     order: Order | None,
     names: RowNames,
@@ -68,6 +71,7 @@ def write_shards(
             context.count(WRITTEN, rows.size)
             yield rows.data
 
+    ticket = layout.told(sink, ticket, task.staging_area)
     budget = sink.reject_budget if isinstance(sink, ValidatesRows) else 0
     with RejectingContext(task, task.label, budget, spec.index) as context:
         context.rows_are_validated = isinstance(sink, ValidatesRows)

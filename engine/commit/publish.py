@@ -42,7 +42,12 @@ def publish(
         metrics.warnings.update(("", message) for message in write.balance_warnings(shards))
     # The staging area may lie in the first output's staging folder, which its commit removes.
     commits = [
-        prepare_commit(write.sink, write.ticket, shards, _attachments(staging_area, write, metrics))
+        prepare_commit(
+            write.sink,
+            write.layout.told(write.sink, write.ticket, staging_area),
+            shards,
+            _attachments(staging_area, write, metrics),
+        )
         for write, shards in staged
     ]
     with staging_artifacts(staging_area, effects.artifacts, writes) as place_artifacts:

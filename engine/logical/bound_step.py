@@ -111,6 +111,8 @@ class Column:
     """Whether it is the start of the period in which its one source lies."""
     fitted_by: Sequence[str] = ()
     """If it is fitted for each key apart: the key's columns."""
+    feature: Callable[[str], Any] | None = field(default=None, compare=False)
+    """Gives what Hugging Face `datasets` should take it for, from the step's fitted file."""
 
     @classmethod
     def of(cls, names: Iterable[str], **facts: Any) -> Column:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from recordmill import resources
 from recordmill.contracts import Sink, Source, SourcePlan
+from recordmill.engine.commit.hub_layout import HubLayout
 from recordmill.engine.physical.plan import Operator, PhysicalNode, Properties
 from recordmill.engine.physical.row_ids import row_ids
 from recordmill.engine.runtime.partition_spec import (
@@ -94,6 +95,7 @@ class WriteSink(Operator):
     order: Order | None = None
     """In which each shard's rows are written."""
     names: RowNames = dataclasses.field(default_factory=RowNames)
+    layout: HubLayout = dataclasses.field(default_factory=HubLayout, compare=False)
 
     def __str__(self) -> str:
         return "write" if self.sink else "give to Beam"

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from recordmill import resources
+from recordmill.engine.commit.hub_layout import HubLayout
 from recordmill.engine.compute.batch import SOURCE_ID, has_source_ids
 from recordmill.engine.logical.pipeline import Port
 from recordmill.engine.logical.plan import LogicalNode, LogicalPlan
@@ -117,7 +118,8 @@ def _write(context: BuildContext, builder: PlanBuilder) -> PhysicalNode:
         names = context.row_names()
     attachments = builder.lineage.attachments_by_name()
     allow_empty = allows_empty(context.plan, context.node)
-    return builder.then(WriteSink(sink, attachments, allow_empty, names=names)).node
+    layout = HubLayout.of(context.plan, context.node, dict(builder.lineage.applied_files))
+    return builder.then(WriteSink(sink, attachments, allow_empty, names=names, layout=layout)).node
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ from recordmill.io_connectors.codecs.stored_columns import (
     revision_of_declared,
     slices,
 )
+from recordmill.io_connectors.datasets import features
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.storage.compression import HEAD_BYTES, Codec
@@ -64,13 +65,20 @@ class TypedFileSource(FileSource):
             codec = self.codec_of(file)
             with self._open(file, codec) as stream:
                 stored, splits = self.plan_file(stream, file, codec, size)
-            return planned_schema(stored, pa.schema([]), file.name), splits
+            planned = planned_schema(stored, pa.schema([]), file.name)
+            return planned.with_metadata(stored.metadata or {}), splits
 
         file_plans = storage.in_parallel(plan, listing.files, self.path[0])
         schemas = [file_schema for file_schema, _ in file_plans]
         schema, warnings = joined_schema(listing.files, schemas, declared)
         splits = [split for _, splits in file_plans for split in splits]
-        return SourcePlan(schema=schema, splits=splits, inputs={}, warnings=warnings)
+        return SourcePlan(
+            schema=schema,
+            splits=splits,
+            inputs={},
+            warnings=warnings,
+            features=common_features(schemas),
+        )
 
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
@@ -178,6 +186,12 @@ def joined_schema(
         if len(stored[field.name]) < len(files):
             warnings.append(f"column '{field.name}' is missing from some files, and is null there.")
     return pa.schema(fields), warnings
+
+
+def common_features(schemas: Sequence[pa.Schema]) -> features.Features:
+    """Those that the files' schemas have. Many files mostly have the same."""
+    distinct = {(schema.metadata or {}).get(features.KEY): schema for schema in schemas}.values()
+    return features.agreed(features.fitting(features.stored_in(one), one) for one in distinct)
 
 
 def _promoted_type(earlier: pa.DataType, field: pa.Field, file: InputFile) -> pa.DataType:

@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from recordmill.contracts import Receipt
+from recordmill.io_connectors.datasets.features import agreed
 from recordmill.io_connectors.datasets.manifest import Manifest, Shard, Write, with_checksum
 from recordmill.io_connectors.datasets.staged import StagedFile
 
@@ -114,4 +115,5 @@ def together(new: Manifest, left: Manifest) -> Manifest:
         shards=sorted([*left.shards, *new.shards], key=lambda shard: shard.partition),
         attachments=list(attachments.values()),
         writes=sorted([*left.writes, *new.writes], key=lambda write: write.partitions[-1:]),
+        features=agreed(one.features for one in (new, left) if one.shards) or new.features,
     )

@@ -21,6 +21,7 @@ from recordmill.io_connectors.datasets import assembly, conflicts, hive, output_
 from recordmill.io_connectors.datasets import commit as commits
 from recordmill.io_connectors.datasets.assembly import DATA, FileReceipt, PartitionedReceipt
 from recordmill.io_connectors.datasets.checksums import verify_files
+from recordmill.io_connectors.datasets.features import Features, agreed, fitting, with_features
 from recordmill.io_connectors.datasets.folder_commit import FolderCommit
 from recordmill.io_connectors.datasets.holdings import holdings_of
 from recordmill.io_connectors.datasets.manifest import SUCCESS, Manifest, read_manifest
@@ -41,6 +42,7 @@ from recordmill.sink_protocols import (
     Resumable,
     Serving,
     TwoPhaseCommit,
+    WritesCard,
 )
 
 
@@ -49,6 +51,9 @@ class FileTicket(Ticket):
     """Its `schema` has the columns that go into the files."""
 
     partitioning: pa.Schema
+    features: Features = dataclasses.field(default_factory=dict)
+    parts: Sequence[str] = ()
+    """If its folder is one of a split's that lie side by side, the names of all."""
 
 
 class FileSink(
@@ -61,6 +66,7 @@ class FileSink(
     InFolder,
     Partitioned,
     MeasuresShards,
+    WritesCard,
 ):
     """A folder of shards with a manifest. A format subclasses this with `write_file`.
 
@@ -219,6 +225,12 @@ class FileSink(
             raise
         return FileTicket(run=run, schema=self._in_files(schema), partitioning=partitioning)
 
+    def with_card(self, ticket: Any, features: Features, parts: Sequence[str]) -> Ticket:
+        kept = fitting(features, self._stored_schema(ticket.schema))
+        schema = with_features(ticket.schema, kept)
+        told: Ticket = dataclasses.replace(ticket, schema=schema, features=kept, parts=parts)
+        return told
+
     @contextlib.contextmanager
     def stage(self, ticket: Ticket) -> Iterator[Staging]:
         """A new staged file, under a name that no other attempt uses."""
@@ -301,6 +313,7 @@ class FileSink(
             writes=base.writes if base else [],
             provenance=succession.provenance,
             increment=increment if run.recipe else None,
+            features=agreed([ticket.features, *([base.features] if base and base.rows else [])]),
         )
         parts = assembly.parts_of(self._worth_publishing(receipts))
         taken = len(base.inputs) if base else 0

@@ -22,7 +22,7 @@ from recordmill.batches import joined_bytes
 from recordmill.contracts import Context, Sink, Source, SourcePlan, Split
 from recordmill.errors import ConfigError, DataError, ShardingNotFoundError
 from recordmill.io_connectors import storage
-from recordmill.io_connectors.datasets import hive, hub_folders, origins
+from recordmill.io_connectors.datasets import features, hive, hub_folders, origins
 from recordmill.io_connectors.datasets.dependencies import real_names
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing, list_inputs
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
@@ -209,9 +209,8 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         files = hub_folders.of_split(files, self.path, self.split) if self.split else files
         files = self._own_share(files)
         same_format = manifest if manifest and manifest.format == self.format else None
-        return Listing(
-            files, same_format, listing.partition_types | self._declared_partitions(listing)
-        )
+        types = listing.partition_types | self._declared_partitions(listing)
+        return Listing(files, same_format, types, listing.features)
 
     def with_folder_types(self, types: Mapping[str, pa.DataType]) -> Self:
         """This source, with these types for partition columns that `schema` does not declare."""
@@ -334,6 +333,7 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         except DataError as error:
             self._refuse_other_format([file for file in listing.files if file.name == error.file])
             raise
+        plan = _with_features(plan, listing.features if listing.manifest else plan.features)
         if listing.manifest and listing.manifest.trial:
             notice = f"{storage.display(self.path[0])} holds only the rows of a trial with --limit."
             plan = dataclasses.replace(plan, warnings=[*plan.warnings, notice])
@@ -353,7 +353,7 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
         stored_plan = dataclasses.replace(plan, schema=_own_columns(self._less_origin(plan.schema)))
         types = {field.name: field.type for field in plan.schema if _is_partition(field)}
         revised = self._undeclaring(types).revise_files(stored_plan, findings)
-        revised = dataclasses.replace(revised, inputs=plan.inputs)
+        revised = dataclasses.replace(revised, inputs=plan.inputs, features=plan.features)
         return self._with_origin(_with_partition_columns(revised, types))
 
     def _with_origin(self, plan: SourcePlan) -> SourcePlan:
@@ -468,6 +468,17 @@ def _unchanged_content(file: InputFile) -> bytes:
     content = storage.read_bytes(file.path)
     _check_version(file)
     return content
+
+
+def _with_features(plan: SourcePlan, known: features.Features) -> SourcePlan:
+    doubts = [
+        f"column '{name}' has another ClassLabel, Image or Audio feature in some files, so its "
+        "values may mean different things. The feature is left out."
+        for name, feature in known.items()
+        if feature is None
+    ]
+    fitting = features.fitting(known, plan.schema)
+    return dataclasses.replace(plan, features=fitting, warnings=[*plan.warnings, *doubts])
 
 
 def _is_partition(field: pa.Field) -> bool:

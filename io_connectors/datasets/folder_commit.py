@@ -50,7 +50,7 @@ class FolderCommit(Commit):
         if old is not None and repeated and commits.is_whole(folder, old):
             new = old
         else:
-            self._replacement = commits.Replacement(folder, new, staged)
+            self._replacement = commits.Replacement(folder, new, staged, self._ticket.parts)
             self._replacement.place()
         self._output = sink._output(new.written_by(run.fingerprint) or new)
 

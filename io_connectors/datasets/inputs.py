@@ -14,6 +14,7 @@ from recordmill.errors import ConfigError, DataError
 from recordmill.io_connectors import storage
 from recordmill.io_connectors.datasets import hive
 from recordmill.io_connectors.datasets.commit import STAGING
+from recordmill.io_connectors.datasets.features import Features, agreed
 from recordmill.io_connectors.datasets.locating import Located, Locator, being_written
 from recordmill.io_connectors.datasets.manifest import MANIFEST, Manifest, read_manifest
 from recordmill.io_connectors.datasets.own_outputs import NO_OUTPUTS, OwnOutputs
@@ -62,6 +63,8 @@ class Listing:
     manifest: Manifest | None
     """If all files are shards of datasets with one format and schema, the first one's manifest."""
     partition_types: dict[str, pa.DataType] = field(default_factory=dict)
+    features: Features = field(default_factory=dict)
+    """With a `manifest`, those of all the datasets together."""
 
 
 _Found = tuple[InputFile, Manifest | None]
@@ -89,7 +92,8 @@ def list_inputs(
     types = hive.guess_types(file.partition for file in files)
     if alike and first:
         types |= {name: parse_type(kind) for name, kind in first.partition_by.items()}
-    return Listing(files, first if alike else None, types)
+    distinct = {id(manifest): manifest.features for manifest in manifests if manifest}
+    return Listing(files, first if alike else None, types, agreed(distinct.values()))
 
 
 def _same_layout(first: Manifest | None, other: Manifest | None) -> bool:
@@ -131,7 +135,9 @@ def _expand(
         root = path if alone else hive.above_partitions(storage.parent_of(path))
         return [(_input_file(path, facts, root), None)]
     if not files:
-        raise DataError(f"{problem}. Check the path.", file=storage.display(path))
+        # The Hub answers alike for what is missing and for what is private.
+        token = ", and HF_TOKEN if the dataset is private" if path.startswith("hf://") else ""
+        raise DataError(f"{problem}. Check the path{token}.", file=storage.display(path))
     return files
 
 

@@ -85,6 +85,8 @@ class Manifest:
     """Of the last commit. With `partition_by`, each of `writes` has its own."""
     increment: Provenance | None = None
     """In an incremental dataset, that of the last addition, less its inputs."""
+    features: dict[str, Any] = field(default_factory=dict)
+    """By column, its feature in Hugging Face `datasets`. None where the shards disagree."""
 
     @property
     def trial(self) -> int | None:
@@ -156,6 +158,7 @@ class Manifest:
         newer = [(shard, "companions") for shard in entries["shards"]]
         version = 3 if self.partition_by else 2 if any(entry[key] for entry, key in newer) else 1
         optional = [(entries, key) for key in ("partition_by", "writes", "provenance", "increment")]
+        optional += [(entries, "features")]
         optional += [(shard, "addition") for shard in entries["shards"]]
         for holder, key in [*newer, *optional]:
             if not holder[key]:

@@ -31,6 +31,7 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _EXTRAS = {"s3": ("s3", "s3fs"), "gs": ("gcs", "gcsfs"), "gcs": ("gcs", "gcsfs")}
+_EXTRAS["hf"] = ("text", "huggingface_hub")
 _REMOTE_THREADS = 16
 # Stored fingerprints hold the first of these that a file has, so new ones go at the end.
 _STAMPS = (

@@ -26,7 +26,7 @@ from recordmill.transforms.fitted.base import FittedColumns
 from recordmill.transforms.fitted.header import read_header, reporting_damage
 from recordmill.transforms.fitted.listing import ListingStep
 from recordmill.transforms.fitted.unknown_rates import UnknownRates, encode_and_count
-from recordmill.transforms.fitted.vocabulary_file import KIND, Ids, Layout, load_ids
+from recordmill.transforms.fitted.vocabulary_file import KIND, Ids, Layout, label_feature, load_ids
 from recordmill.transforms.fitted.vocabulary_fit import COUNTS, Fit
 
 
@@ -77,7 +77,14 @@ class Vocabulary(ListingStep):
         bound = super().bind(*inputs)
         if not self._fits:
             self._require_as_saved(inputs[0])
-        return bound
+        labels = {
+            name: replace(
+                column, feature=functools.partial(label_feature, name, inputs[0].field(name).type)
+            )
+            for name, column in bound.columns.items()
+            if self.unknown == "error" or self.order == "value" or name in ("label", "labels")
+        }
+        return replace(bound, columns={**bound.columns, **labels})
 
     @property
     def _use(self) -> Use:

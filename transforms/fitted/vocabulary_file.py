@@ -11,6 +11,8 @@ import pyarrow as pa
 
 from recordmill.engine.compute.lists import null_like
 from recordmill.errors import DataError
+from recordmill.io_connectors.datasets.features import class_label
+from recordmill.schema import first_repeat, is_list
 from recordmill.transforms.fitted.header import file_header, read_header, reporting_damage
 from recordmill.transforms.fitted.values_file import (
     ENTRY,
@@ -21,6 +23,8 @@ from recordmill.transforms.fitted.values_file import (
 )
 
 KIND = "vocabulary"
+# Every shard holds their names.
+_MOST_LABELS = 50_000
 
 
 @dataclass(frozen=True)
@@ -128,3 +132,22 @@ def load_ids(path: str) -> dict[str, Ids]:
         for table in tables.values():
             table.places.require_full()
     return {name: tables[group] for name, group in layout.groups.items()}
+
+
+def label_feature(column: str, kind: pa.DataType, path: str) -> Any:
+    """The `ClassLabel` that names each id of a column of this type, unless there are too many."""
+    header = read_header(path, KIND)
+    with reporting_damage(KIND):
+        layout = Layout.of(header)
+        group, reserved = layout.groups.get(column), _count(layout.reserved)
+        if group is None or layout.sizes[group] + reserved > _MOST_LABELS:
+            return None
+        listed = (part for own, part in read_values(path, header, ENTRY) if own == group)
+        names = [name for part in listed for name in part["value"].to_pylist()]
+    if layout.unknown != "error":
+        names.insert(layout.unknown_place(group), "(unknown)")
+    names = [*(layout.tokens or (f"(reserved {id})" for id in range(reserved))), *names]
+    feature = class_label(names)
+    while is_list(kind):
+        feature, kind = [feature], kind.value_type
+    return None if first_repeat(names) is not None else feature

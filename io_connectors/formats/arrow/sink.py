@@ -12,6 +12,7 @@ from recordmill.batches import coalesce
 from recordmill.contracts import Context, Ticket
 from recordmill.io_connectors.codecs.json_values.casting import cast_batch
 from recordmill.io_connectors.datasets.assembly import DATA, INDEX, FileReceipt
+from recordmill.io_connectors.datasets.features import stored_in, with_features
 from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.datasets.row_index import BLOCKS, block_entry
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
@@ -61,7 +62,8 @@ class ArrowSink(FileSink, KeepsJson):
         codec = None if self.compression == "none" else self.compression
         options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
         new_writer = pa.ipc.new_file if self.layout == "file" else pa.ipc.new_stream
-        schema, rows, block = standard_schema(schema), 0, ChecksummedStream(stream)
+        schema = with_features(standard_schema(schema), stored_in(schema))
+        rows, block = 0, ChecksummedStream(stream)
         index.write(BLOCKS + block_entry(0, 0, 0, 0))
         with new_writer(block, schema, options=options) as writer:
             for batch in coalesce(batches, resources.sizes().arrow_file_batch):

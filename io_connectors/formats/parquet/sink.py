@@ -14,6 +14,7 @@ from recordmill.batches import coalesce, groups
 from recordmill.contracts import Context
 from recordmill.errors import ConfigError
 from recordmill.io_connectors.codecs.json_values.casting import cast_batch
+from recordmill.io_connectors.datasets.features import stored_in, with_features
 from recordmill.io_connectors.datasets.file_sink import FileSink
 from recordmill.io_connectors.datasets.staged import ChecksummedStream
 from recordmill.io_connectors.formats.parquet.encodings import dictionary_columns
@@ -55,7 +56,7 @@ class ParquetSink(FileSink, KeepsJson):
         batches: Iterable[pa.RecordBatch],
         context: Context,
     ) -> int:
-        schema = pa.schema(map(stored_field, schema))
+        schema = with_features(pa.schema(map(stored_field, schema)), stored_in(schema))
         if not (schema.names and all(map(can_write, schema))):
             return self._write_by_arrow(stream, schema, batches)
         filled = (cast_batch(batch, schema) for batch in batches if batch.num_rows)

@@ -21,7 +21,7 @@ from recordmill.io_connectors.codecs.stored_columns import (
     require_castable,
     revision_of_declared,
 )
-from recordmill.io_connectors.codecs.typed_files import joined_schema
+from recordmill.io_connectors.codecs.typed_files import common_features, joined_schema
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.formats.parquet import other_writers
@@ -119,6 +119,7 @@ class ParquetSource(FileSource):
             splits=[split for file_plan in file_plans for split in file_plan.splits],
             inputs={},
             warnings=warnings,
+            features=common_features([file_plan.schema for file_plan in file_plans]),
         )
 
     def read_split(
@@ -216,7 +217,9 @@ def _plan(file: InputFile, split_bytes: int) -> _PlannedFile:
         for field in schema
     ]
     fields += [pa.field(index.name, pa.int64())] if index else []
-    return _PlannedFile(standard_schema(pa.schema(fields)), splits)
+    return _PlannedFile(
+        standard_schema(pa.schema(fields)).with_metadata(schema.metadata or {}), splits
+    )
 
 
 def _with_nulls_untyped(planned: tuple[InputFile, pa.Schema]) -> pa.Schema:

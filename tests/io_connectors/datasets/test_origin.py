@@ -86,7 +86,7 @@ def test_lines_pass_over_blank_and_bad_ones(tmp_path, format):
 
 def test_a_bad_record_keeps_its_number(tmp_path):
     (tmp_path / "in").write_bytes(b"12x45x78")
-    fields = [{"name": "id", "type": "int64", "width": 1, "encoding": "text"}]
+    fields = [{"name": "id", "type": "int64", "length": 1, "text": True}]
     for size in (1, 3, None):
         options = {"fields": fields, "split_bytes": size, "max_bad_rows": 2, "origin": True}
         table = read_table(
