@@ -65,6 +65,7 @@ nav:
       - formats/tfrecord.md
       - formats/parquet.md
       - formats/others.md
+      - formats/crawls.md
       - formats/models.md
       - formats/files.md
       - formats/fixed-length.md

@@ -24,7 +24,7 @@ def named_ranges(schema: pa.Schema, count_rows: Callable[[], int]) -> dict[str, 
 
 
 def with_range_fields(schema: pa.Schema, ranges: Iterable[str]) -> pa.Schema:
-    return pa.schema([*schema, *((name, pa.int64()) for name in ranges)])
+    return pa.schema([*schema, *((name, pa.int64()) for name in ranges)], schema.metadata)
 
 
 def with_ranges(

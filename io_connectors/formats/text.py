@@ -39,6 +39,7 @@ _STEP_BYTES = 64 << 10
 _BLANKS = " \t\f"
 _BLANK_LINE = re.compile(rb"(?:\n|\r(?!\n))(?=[ \t\f]*[\r\n])")
 _TO_LAST_BLANK_LINE = re.compile(rb"(?s).*\n[ \t\f]*\n")
+_HAS_NUL = "it has a NUL byte, as binary data has. Remove it or, for UTF-16 text, set `encoding`."
 
 
 class TextSource(FileSource, NumbersRows):
@@ -205,12 +206,11 @@ def _sound(
     for row, text in enumerate(texts.view(pa.binary()).to_pylist()):
         try:
             text.decode()
-            at = text.find(b"\0")
+            at, reason = text.find(b"\0"), _HAS_NUL
         except UnicodeDecodeError as failure:
-            at = failure.start
+            at, reason = failure.start, f"this is not UTF-8 text. {ENCODING_ADVICE}"
         if at >= 0:
             is_sound[row] = False
             line = above + int(lines[row]) + text.count(b"\n", 0, at)
-            reason = f"this is not UTF-8 text. {ENCODING_ADVICE}"
             context.reject(DataError(reason, file=file, line=line), text)
     return texts.filter(is_sound), lines[is_sound]

@@ -29,9 +29,11 @@ _VERSION_BYTES = 11
 _HEADER_END = re.compile(rb"\n\r?\n")
 _LENGTH = re.compile(rb"\n(?i:content-length):[ \t]*(\d{1,18})[ \t]*\r?\n")
 _TYPE = re.compile(rb"\n(?i:warc-type):[ \t]*(\w+)")
+_USUAL_OPENING = re.compile(rb"WARC/1\.[01]\r\nWARC-Type: ([a-z]+)\r\n")
 _GAP = re.compile(rb"[\r\n]*")
 _TRAILER = re.compile(rb"\r\n\r\n|[\r\n]*(WARC/|\Z)")
 _TRAILER_BYTES = 16
+_NOTHING = memoryview(b"")
 _CUT = "the record is cut short"
 
 
@@ -138,13 +140,17 @@ class _Member:
         self._stored = stored
         self._inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
 
+    @property
+    def has_ended(self) -> bool:
+        return self._inflater.eof
+
     def read(self, size: int) -> bytes:
         inflater, stored = self._inflater, self._stored
         while not inflater.eof:
-            data, is_starved = b"", False
+            data, is_starved = _NOTHING, False
             if inflater.needs_input:
                 is_starved = not stored.fill(1)
-                data = stored.data[stored.at : stored.at + _STORED_BYTES]
+                data = memoryview(stored.data)[stored.at : stored.at + _STORED_BYTES]
                 stored.at += len(data)
             content = inflater.decompress(data, size)
             if inflater.eof:
@@ -243,7 +249,14 @@ class Records:
                 return None
             count = 0
             try:
-                for record in _in_stream(_Window(_Member(stored).read), self._limit, offset):
+                member = _Member(stored)
+                content = member.read(_READ_BYTES)
+                if member.has_ended and (kind := _type_if_usual(content, self._limit)):
+                    yield Record(offset, kind, content, True)
+                    continue
+                window = _Window(member.read)
+                window.data = content
+                for record in _in_stream(window, self._limit, offset):
                     yield record
                     count += 1
             except EOFError:
@@ -252,6 +265,16 @@ class Records:
                 return Damage(offset, "the record's gzip member is damaged", count > 0)
         self.position = self._size
         return None
+
+
+def _type_if_usual(content: bytes, limit: int) -> bytes | None:
+    """Spares the general way for a member that is exactly one record, as crawlers spell it."""
+    if (opening := _USUAL_OPENING.match(content)) and len(content) <= limit:
+        body = content.find(b"\r\n\r\n", 0, HEADER_BYTES) + 4
+        length = b"\nContent-Length: %d\r\n" % (len(content) - body - 4)
+        if content.find(length, 0, body) > 0 and content.endswith(b"\r\n\r\n"):
+            return opening[1]
+    return None
 
 
 def _in_stream(window: _Window, limit: int, offset: int | None) -> Iterator[Record | Damage]:

@@ -7,7 +7,7 @@ import io
 import re
 from typing import Literal, NamedTuple
 
-from fastwarc.warc import WarcRecord
+from fastwarc.warc import WarcHeader, WarcRecord
 from isal import isal_zlib
 from resiliparse.parse.encoding import bytes_to_str, detect_encoding, map_encoding_to_html5
 
@@ -74,7 +74,7 @@ def _response(record: Record, parsed: WarcRecord, limit: int) -> Page | str:
         return "redirects" if 300 <= status < 400 else "error responses"
     # Common Crawl has looked at the content, which is surer than the server's word.
     media_type = _media_type(
-        parsed.headers.get("WARC-Identified-Payload-Type") or parsed.http_content_type
+        parsed.headers.get(WarcHeader.WARC_IDENTIFIED_PAYLOAD_TYPE) or parsed.http_content_type
     )
     if media_type and media_type not in _HTML_TYPES:
         return "responses that are not HTML"
@@ -148,14 +148,14 @@ def _as_utf8(body: bytes, charset: str | None) -> bytes:
 
 
 def _media_type(content_type: str | None) -> str | None:
-    return re.split("[;,]", content_type or "")[0].strip().lower() or None
+    return (content_type or "").partition(";")[0].partition(",")[0].strip().lower() or None
 
 
 def _page(parsed: WarcRecord, media_type: str | None, content: bytes) -> Page:
     headers = parsed.headers
-    url, date = headers.get("WARC-Target-URI"), headers.get("WARC-Date")
+    url, date = headers.get(WarcHeader.WARC_TARGET_URI), headers.get(WarcHeader.WARC_DATE)
     # Wget puts it in brackets, as the grammar of WARC 1.0 has it.
     if url and url.startswith("<") and url.endswith(">"):
         url = url[1:-1]
     moment = datetime.datetime.fromisoformat(date) if date else None
-    return Page(headers.get("WARC-Record-ID"), url, moment, media_type, content)
+    return Page(parsed.record_id, url, moment, media_type, content)

@@ -15,6 +15,7 @@ import pyarrow as pa
 import pydantic
 
 from recordmill import resources
+from recordmill.batches import edges_of
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
@@ -250,9 +251,14 @@ def _batch(pages: Sequence[Page], schema: pa.Schema) -> pa.RecordBatch:
     *headers, contents = zip(*pages, strict=True)
     by_name = {name: values for (name, _), values in zip(_HEADERS, headers, strict=True)}
     columns = [
-        pa.array(by_name[field.name], field.type)
-        if field.name in by_name
-        else pa.array(contents, pa.binary()).view(field.type)
+        pa.array(by_name[field.name], field.type) if field.name in by_name else _as_texts(contents)
         for field in schema
     ]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _as_texts(contents: Sequence[bytes]) -> pa.Array:
+    """Copies each once, and checks none again."""
+    offsets = edges_of(list(map(len, contents)))
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(contents))]
+    return pa.Array.from_buffers(pa.large_string(), len(contents), buffers).cast(pa.string())

@@ -37,7 +37,7 @@ def ids(loaded):
 
 
 def write(job, *steps, to="parquet", overwrite=False, **options):
-    job.run(
+    job.summary = job.run(
         *steps, {"type": f"write_{to}", "path": job.folder / "o", **options}, overwrite=overwrite
     )
     return job.folder / "o"
@@ -155,7 +155,7 @@ def test_features_survive_both_ways(job, load, to):
     ("step", "kept"),
     [
         ({"type": "filter", "where": "label = 1"}, ["label"]),
-        ({"type": "rename", "columns": {"label": "fish"}}, ["fish"]),
+        ({"type": "select", "rename": {"label": "fish"}}, ["fish"]),
         ({"type": "derive", "columns": {"copy": "label", "next": "label + 1"}}, ["label", "copy"]),
         ({"type": "derive", "columns": {"label": "1 - label"}}, []),
         ({"type": "derive", "columns": {"label": "id"}}, []),

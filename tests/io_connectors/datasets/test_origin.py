@@ -88,7 +88,13 @@ def test_a_bad_record_keeps_its_number(tmp_path):
     (tmp_path / "in").write_bytes(b"12x45x78")
     fields = [{"name": "id", "type": "int64", "length": 1, "text": True}]
     for size in (1, 3, None):
-        options = {"fields": fields, "split_bytes": size, "max_bad_rows": 2, "origin": True}
+        options = {
+            "fields": fields,
+            "record_bytes": 1,
+            "split_bytes": size,
+            "max_bad_rows": 2,
+            "origin": True,
+        }
         table = read_table(
             open_source(str(tmp_path / "in"), "fixed_length", options)[1], Recorder()
         )

@@ -61,7 +61,8 @@ def test_rows_and_lines_equal_a_plain_model(tmp_path, resize, text, by, split, b
 @pytest.mark.parametrize("bad", [b"caf\xe9", b"a\0"])
 def test_bytes_that_are_no_text_name_their_line(tmp_path, by, size, bad):
     content = b"one\n\ntwo\n" + bad + b"\n\nlast"
-    with pytest.raises(DataError, match="in, line 4: this is not UTF-8 text. Set `encoding`"):
+    cause = "it has a NUL byte" if b"\0" in bad else "this is not UTF-8 text"
+    with pytest.raises(DataError, match=f"in, line 4: {cause}"):
         read(tmp_path, content, by=by, split_bytes=size)
     table = read(tmp_path, content, Recorder(), by=by, split_bytes=size, max_bad_rows=1)
     wanted = ["one", "", "two", "", "last"] if by == "line" else ["one", "last"]
