@@ -47,10 +47,12 @@ def _parts_beside(plan: LogicalPlan, node: LogicalNode) -> list[str]:
     """If the sink's folder is named for its part of a split: all such in the folder above."""
 
     def place(sink: LogicalNode) -> tuple[str | None, str]:
-        folder = folder_of(sink.spec) if isinstance(sink.spec, WritesCard) else None
+        folder = folder_of(sink.spec)
         parts = {port.part for one in [sink, *above([sink], plan.nodes)] for port in one.inputs}
         name = storage.name_of(folder or "")
-        return storage.parent_of(folder) if folder and name in parts else None, name
+        return storage.parent_of(folder) if folder and name in parts and isinstance(
+            sink.spec, WritesCard
+        ) else None, name
 
     parent, _ = place(node)
     names = [name for own, name in map(place, plan.sinks) if own == parent] if parent else []

@@ -20,7 +20,7 @@ Layout = Literal["plain", "members", "stream"]
 HEADER_BYTES = 64 << 10
 _STORED_BYTES = 64 << 10
 _READ_BYTES = 1 << 20
-_IsalError = cast(type[Exception], igzip_lib.IsalError)
+IsalError = cast(type[Exception], igzip_lib.IsalError)
 _GZIP = re.compile(rb"\x1f\x8b\x08")
 _VERSION = re.compile(rb"WARC/\d\.\d{1,2}\r?\n")
 # Inside a header, unless it ends a URL.
@@ -183,7 +183,7 @@ def gzips_each_record(stream: BinaryIO) -> bool:
         return isinstance(window.take(0, 0), Record) and not window.skip_gap()
     except EOFError:
         return False
-    except _IsalError:
+    except IsalError:
         return True
 
 
@@ -206,7 +206,7 @@ def _inflates_to_record(window: _Window) -> bool:
     try:
         inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
         return bool(_VERSION.match(inflater.decompress(head, _VERSION_BYTES)))
-    except _IsalError:
+    except IsalError:
         return False
 
 
@@ -261,7 +261,7 @@ class Records:
                     count += 1
             except EOFError:
                 return Damage(offset, _CUT)
-            except _IsalError:
+            except IsalError:
                 return Damage(offset, "the record's gzip member is damaged", count > 0)
         self.position = self._size
         return None

@@ -11,7 +11,7 @@ from fastwarc.warc import WarcHeader, WarcRecord
 from isal import isal_zlib
 from resiliparse.parse.encoding import bytes_to_str, detect_encoding, map_encoding_to_html5
 
-from recordmill.io_connectors.formats.warc.framing import HEADER_BYTES, Record
+from recordmill.io_connectors.formats.warc.framing import HEADER_BYTES, IsalError, Record
 from recordmill.io_connectors.storage.signatures import signature_of
 
 _Decoding = Literal["all", "transfer", "content", "none"]
@@ -125,7 +125,7 @@ def _mislabelled_body(record: Record, limit: int) -> bytes:
             window = _OTHER_WINDOWS.get((parsed.http_headers.get("Content-Encoding") or "").lower())
             if window and not _MARKUP.match(body):
                 body = isal_zlib.decompressobj(window).decompress(body, limit + 1)
-        except (OSError, isal_zlib.error):
+        except (OSError, IsalError):
             continue
         if len(body) > limit:
             raise _too_large(limit)

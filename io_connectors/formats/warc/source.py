@@ -15,7 +15,6 @@ import pyarrow as pa
 import pydantic
 
 from recordmill import resources
-from recordmill.batches import edges_of
 from recordmill.contracts import Context, SourcePlan
 from recordmill.errors import DataError, WrongGuessError
 from recordmill.io_connectors import storage
@@ -113,7 +112,7 @@ class WarcSource(FileSource, NumbersRows):
         whole = WarcSplit(
             input=file, file=file.name, codec=codec, size=size, layout=layout, page_type=b""
         )
-        with contextlib.closing(self._records(whole, 0, hops=True)) as records:
+        with contextlib.closing(self._records(whole, hops=True)) as records:
             for number, record in enumerate(itertools.islice(records, _SAMPLE_RECORDS)):
                 if isinstance(record, Damage):
                     if not (number or self.max_bad_rows):
@@ -123,10 +122,10 @@ class WarcSource(FileSource, NumbersRows):
         return whole
 
     def _records(
-        self, split: WarcSplit, limit: int, hops: bool = False
+        self, split: WarcSplit, hops: bool = False
     ) -> Generator[Record | Damage, None, _Span]:
-        """Of each record's block it keeps `limit` bytes."""
-        size = split.input.size
+        # Where reading goes on after damage depends on the limit, so a count needs it too.
+        size, limit = split.input.size, self.max_page_bytes + framing.HEADER_BYTES
         if split.layout == "stream":
             with open_input(split.input, split.codec) as stream:
                 yield from framing.streamed(stream, limit)
@@ -156,8 +155,7 @@ class WarcSource(FileSource, NumbersRows):
         left_out: Counter[str] = Counter()
         held = reported = 0
         batch_bytes = resources.sizes().batch
-        records = self._records(split, self.max_page_bytes + framing.HEADER_BYTES)
-        for number, record in enumerate(records, 1):
+        for number, record in enumerate(self._records(split), 1):
             if isinstance(record, Damage):
                 if split.is_speculative:
                     raise WrongGuessError("a record looks damaged, and the split may start in one")
@@ -197,10 +195,10 @@ class WarcSource(FileSource, NumbersRows):
         context.reject(DataError(reason, file=split.file, offset=record.offset), record.data)
 
     def count_numbers(self, split: Any) -> int:
-        return sum(1 for _ in self._records(split, 0))
+        return sum(1 for _ in self._records(split))
 
     def survey_split(self, split: Any) -> _Span:
-        records = self._records(dataclasses.replace(split, is_checked=True), 0)
+        records = self._records(dataclasses.replace(split, is_checked=True))
         while not split.is_whole_file:
             try:
                 next(records)
@@ -251,14 +249,9 @@ def _batch(pages: Sequence[Page], schema: pa.Schema) -> pa.RecordBatch:
     *headers, contents = zip(*pages, strict=True)
     by_name = {name: values for (name, _), values in zip(_HEADERS, headers, strict=True)}
     columns = [
-        pa.array(by_name[field.name], field.type) if field.name in by_name else _as_texts(contents)
+        pa.array(by_name[field.name], field.type)
+        if field.name in by_name
+        else pa.array(contents, pa.binary()).view(field.type)
         for field in schema
     ]
     return pa.RecordBatch.from_arrays(columns, schema=schema)
-
-
-def _as_texts(contents: Sequence[bytes]) -> pa.Array:
-    """Copies each once, and checks none again."""
-    offsets = edges_of(list(map(len, contents)))
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(contents))]
-    return pa.Array.from_buffers(pa.large_string(), len(contents), buffers).cast(pa.string())

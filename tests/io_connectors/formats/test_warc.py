@@ -273,3 +273,13 @@ def test_a_job_needs_no_format(job, layout):
     path = saved(job.folder, PACKERS[layout]([*THREE, response(b"", status=302)]))
     assert names(job.table(reader_options(str(path), None, {"split_bytes": 200}))) == "abc"
     assert "Left out redirects: 1." in str(job.summary.warnings)
+
+
+def test_records_after_damage_have_one_number_at_any_split_size(tmp_path):
+    records = [THREE[0][:-30] + THREE[1], THREE[2]]
+    for size in (None, 400):
+        options = {"max_bad_rows": 1, "origin": True, "split_bytes": size}
+        assert read(tmp_path, records, "members", Recorder(), **options)["record"].to_pylist() == [
+            2,
+            3,
+        ]
