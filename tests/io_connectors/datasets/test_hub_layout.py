@@ -24,10 +24,10 @@ PARTS = {"type": "split", "where": {"eval": "id < 3", "hold-out": "id = 3", "tra
 
 @pytest.fixture
 def load(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    monkeypatch.setenv("HF_UPDATE_DOWNLOAD_COUNTS", "0")
     import datasets
 
-    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
-    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
     cache = str(tmp_path_factory.mktemp("cache"))
     return lambda folder, *name: datasets.load_dataset(str(folder), *name, cache_dir=cache)
 
