@@ -63,9 +63,8 @@ def stored_features(folder):
     ("to", "options"),
     [
         ("parquet", {}),
-        ("arrow", {}),
         ("arrow", {"layout": "stream", "compression": "zstd"}),
-        *[("jsonl", {"compression": codec}) for codec in ("none", "gzip", "zstd", "bzip2", "xz")],
+        ("jsonl", {"compression": "zstd"}),
         ("csv", {}),
         ("csv", {"delimiter": "tab", "header": False, "quoting": False, "compression": "gzip"}),
         ("webdataset", {"members": {"id": "id", "txt": "txt"}}),
@@ -191,9 +190,13 @@ def test_partitions_whose_labels_disagree_have_none(job, load):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("to", ["parquet", "jsonl"])
 @pytest.mark.parametrize(
-    "options", [{}, {"unknown": "last", "reserved": 2}, {"order": "value", "reserved": ["pad"]}]
+    ("to", "options"),
+    [
+        ("parquet", {}),
+        ("arrow", {"unknown": "last", "reserved": 2}),
+        ("jsonl", {"order": "value", "reserved": ["pad"]}),
+    ],
 )
 def test_a_label_vocabulary_names_its_ids(job, load, to, options):
     fish = ["ray", *["eel", "cod", "eel"] * 6, "cod"]

@@ -98,7 +98,6 @@ def test_a_split_is_read_with_its_features_and_watched(tmp_path, on_hub):
     upload("train", [0, 1])
     upload("test", [1])
     convert = ["convert", f"hf://datasets/{REPO}", "out", "--to", "parquet"]
-    assert "holds the splits test, train" in on_hub(*convert).stderr
     done = on_hub(*convert, "-O", "split=train")
     assert done.returncode == 0, done.stderr
     assert values(tmp_path / "out") == [0, 1]

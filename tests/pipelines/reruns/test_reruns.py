@@ -27,6 +27,7 @@ def test_a_smaller_second_export_leaves_only_itself_and_strangers(job):
     assert len(shards) == 2 and set(contents("out")) == {
         *shards,
         "notes.txt",
+        ".huggingface.yaml",
         "_SUCCESS",
         "_manifest.json",
     }
