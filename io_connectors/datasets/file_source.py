@@ -123,7 +123,7 @@ class FileSource(Source, MayReadOutputs, NamesInputs):
     """Of a folder with several splits, as on the Hugging Face Hub: the one to read."""
     split_bytes: pydantic.PositiveInt | None = None
     """How much input one task reads. By default 32 MiB, or more above 1.2 TiB of input."""
-    origin: bool | str = False
+    origin: bool | str = pydantic.Field(default=False, union_mode="left_to_right")
     """Add the columns `file`, and `line` or `record`. A name such as `src` gives `src_file`."""
     # It changes no row, so it is kept out of fingerprints.
     require_partitions: dict[str, PartitionValues] | None = pydantic.Field(

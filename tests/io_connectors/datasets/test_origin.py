@@ -148,3 +148,12 @@ def test_a_column_of_that_name_is_not_replaced(tmp_path):
 
 def test_without_it_a_fingerprint_does_not_name_it():
     assert source_options(io_connectors.CsvSource(path="/a")) == ["CsvSource", {"path": ["/a"]}]
+
+
+def test_a_flag_from_the_command_line_is_no_prefix():
+    given = ("true", "false", "src")
+    assert [io_connectors.CsvSource(path="a", origin=one).origin for one in given] == [
+        True,
+        False,
+        "src",
+    ]
