@@ -23,9 +23,11 @@ from recordmill.io_connectors.formats.megatron.source import MegatronSource as M
 from recordmill.io_connectors.formats.orc import OrcSource as OrcSource
 from recordmill.io_connectors.formats.parquet.sink import ParquetSink as ParquetSink
 from recordmill.io_connectors.formats.parquet.source import ParquetSource as ParquetSource
+from recordmill.io_connectors.formats.text import TextSource as TextSource
 from recordmill.io_connectors.formats.tfrecord.events import EventsSource as EventsSource
 from recordmill.io_connectors.formats.tfrecord.sink import TFRecordSink as TFRecordSink
 from recordmill.io_connectors.formats.tfrecord.source import TFRecordSource as TFRecordSource
+from recordmill.io_connectors.formats.warc.source import WarcSource as WarcSource
 from recordmill.io_connectors.formats.webdataset.sink import WebDatasetSink as WebDatasetSink
 from recordmill.io_connectors.formats.webdataset.source import WebDatasetSource as WebDatasetSource
 from recordmill.io_connectors.tables.delta.sink import DeltaSink as DeltaSink
