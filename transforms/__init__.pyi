@@ -53,10 +53,15 @@ from recordmill.transforms.sharding.assign_shards import AssignShards as AssignS
 from recordmill.transforms.sharding.auto_shard import AutoShard as AutoShard
 from recordmill.transforms.sharding.auto_shard import ShardHint as ShardHint
 from recordmill.transforms.sharding.split import Split as Split
+from recordmill.transforms.text.block_urls import BlockUrls as BlockUrls
 from recordmill.transforms.text.chunk import Chunk as Chunk
 from recordmill.transforms.text.decontaminate import Decontaminate as Decontaminate
+from recordmill.transforms.text.extract_html import ExtractHtml as ExtractHtml
+from recordmill.transforms.text.language import Language as Language
 from recordmill.transforms.text.near_duplicates import DeduplicateNear as DeduplicateNear
 from recordmill.transforms.text.quality import TextQuality as TextQuality
+from recordmill.transforms.text.redact import Redact as Redact
+from recordmill.transforms.text.repeated_lines import DeduplicateLines as DeduplicateLines
 from recordmill.transforms.text.tokenize import Tokenize as Tokenize
 from recordmill.transforms.windows.resample import Resample as Resample
 from recordmill.transforms.windows.sequences import Sequences as Sequences
