@@ -30,6 +30,9 @@ _ROW_CHANGES = {
     "groups": "groups",
     "rows_in_embargo": "in the embargo",
     "rows_repeated": "repeated",
+    "lines_removed": "lines removed",
+    "paragraphs_removed": "paragraphs removed",
+    **{f"{kind}s_redacted": f"{kind}s" for kind in ("email", "ip", "phone", "card", "key")},
     "rows_packed": "packed",
     "packs": "packs",
     "tokens_in": "tokens in",
@@ -111,15 +114,14 @@ def _save(file: str | None, facts: dict[str, Any]) -> None:
 def _row_changes(step: dict[str, Any]) -> str:
     """A line for a step that relates, multiplies or judges rows, which the totals do not show."""
     counts = [f"{step[kind]:,} {word}" for kind, word in _ROW_CHANGES.items() if step.get(kind)]
-    counts += [f"{count:,} for {reason}" for reason, count in step.get("reasons", {}).items()]
+    reasons = [f"{count:,} for {reason}" for reason, count in step.get("reasons", {}).items()]
     counts += [
         f"{source['taken']:,} of {source['available']:,} from {name}"
         for name, source in step.get("sources", {}).items()
     ]
     filtered = [f"{step['rows_filtered']:,} filtered"] if step.get("rows_filtered") else []
-    if step.get("reasons"):
-        return f"{step['name']}: {filtered[0]} ({', '.join(counts)})"
-    return f"{step['name']}: {', '.join(counts + filtered)}" if counts else ""
+    filtered = [f"{filtered[0]} ({', '.join(reasons)})"] if reasons else filtered
+    return f"{step['name']}: {', '.join(counts + filtered)}" if counts or reasons else ""
 
 
 def _reuse(step: dict[str, Any]) -> str:

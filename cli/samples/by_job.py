@@ -6,7 +6,7 @@ from collections.abc import Callable
 from random import Random
 from typing import NamedTuple
 
-from recordmill.cli.samples import clicks, clips, pictures, ratings, shop, text, trips
+from recordmill.cli.samples import clicks, clips, crawl, pictures, ratings, shop, text, trips
 from recordmill.cli.samples.embedding_model import toy_model
 from recordmill.cli.samples.files import Files, below
 from recordmill.cli.samples.tokenizer import toy_tokenizer
@@ -44,6 +44,9 @@ SAMPLES: dict[str, Callable[[], Sample]] = {
     "chat_sft": lambda: _sample(text.chats(Random(0)), {"input": "chats.json"} | _TOKENIZER),
     "churn": lambda: _folder("orders", shop.orders(), **_CHURN_DATES),
     "cifar10": lambda: _file(pictures.cifar_batch()),
+    "crawl": lambda: _sample(
+        crawl.files(Random(0)), {"input": "pages.warc.gz", "blocklist": "hosts.txt"} | _TOKENIZER
+    ),
     "criteo": lambda: _file(clicks.criteo_log()),
     "csv_to_tfrecord": lambda: _file(trips.csv_file()),
     "daily_clicks": lambda: _folder("logs", clicks.daily_logs(), day="2026-03-01"),

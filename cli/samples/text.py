@@ -25,7 +25,7 @@ def _sentences(draw: random.Random, count: int) -> list[str]:
     ]
 
 
-def _page(draw: random.Random) -> str:
+def page(draw: random.Random) -> str:
     sentences = _sentences(draw, 10)
     return "\n".join(
         " ".join(sentences[start : start + 2]) for start in range(0, draw.choice([8, 10]), 2)
@@ -34,24 +34,24 @@ def _page(draw: random.Random) -> str:
 
 def articles(draw: random.Random) -> Files:
     """The last 5 of 45 are earlier ones with one word changed."""
-    texts = [_page(draw) for _ in range(40)]
+    texts = [page(draw) for _ in range(40)]
     texts += [text.replace(" that ", " the ", 1) for text in texts[:5]]
     return {"articles.jsonl": as_jsonl({"id": n, "text": text} for n, text in enumerate(texts))}
 
 
 def pages(draw: random.Random) -> Files:
     """The web source ends with 3 poor pages, 5 copies, 10 near copies and 4 with a test item."""
-    web, other = ([_page(draw) for _ in range(count)] for count in (300, 200))
+    web, other = ([page(draw) for _ in range(count)] for count in (300, 200))
     questions = [
         f"If a train leaves at {hour} and needs two hours for the trip, when does it arrive?"
         for hour in range(1, 9)
     ]
     web += ["Log in or sign up", "Buy now! " * 60, "\n".join(["- Home", "- About us"] * 30)]
     web += [*other[:5], *(f"{text} Share this." for text in web[:10])]
-    web += [f"{_page(draw)}\n{question.upper()}" for question in questions[:4]]
+    web += [f"{page(draw)}\n{question.upper()}" for question in questions[:4]]
     sources = {
-        "web.jsonl.gz": as_jsonl({"text": page, "id": n} for n, page in enumerate(web)),
-        "other.jsonl.gz": as_jsonl({"text": page} for page in other),
+        "web.jsonl.gz": as_jsonl({"text": text, "id": n} for n, text in enumerate(web)),
+        "other.jsonl.gz": as_jsonl({"text": text} for text in other),
     }
     return {name: gzip.compress(lines, mtime=0) for name, lines in sources.items()} | {
         "evals.jsonl": as_jsonl({"question": question} for question in questions)

@@ -12,7 +12,7 @@ from typing import Any
 from recordmill.engine.user_code.arguments import is_secret_name
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
-from recordmill.options import PATTERN, SQL, STEP_NAME, Options, absolute, options_holding
+from recordmill.options import LOCATION, PATTERN, SQL, STEP_NAME, Options, absolute, options_holding
 from recordmill.pipelines.config import params as parameters
 from recordmill.pipelines.config.document import Document, read_document
 from recordmill.pipelines.config.step_graph import (
@@ -69,7 +69,12 @@ def _add(
 ) -> None:
     """`include` has the keys of the step that includes these, less its own options."""
     names: dict[str, str] = {}
-    for number, raw in enumerate(given):
+    numbers = [number for number, raw in enumerate(given) if _is_wanted(raw, number, scope)]
+    if not numbers:
+        with scope.document.locating("steps"):
+            raise ConfigError("`when` leaves out every step.")
+    for number in numbers:
+        raw = {key: value for key, value in given[number].items() if key != "when"}
         locating = functools.partial(scope.document.locating, "steps", number)
         with locating():
             options = _with_params(raw, scope.values)
@@ -79,10 +84,10 @@ def _add(
                 raise ConfigError(f"another step is already called '{local}'.", key="name")
             options = _renamed(options, names) if include else options
             inherited = {key: include[key] for key in ("only", "allow_leak") if key in include}
-            if not number and "input" in include:
+            if number == numbers[0] and "input" in include:
                 inherited["input"] = include["input"]
             options = inherited | options
-            if include and number == len(given) - 1 and "name" in include:
+            if include and number == numbers[-1] and "name" in include:
                 options["name"] = include["name"]
             elif include and keys.name and keys.name in _names(steps):
                 del options["name"]
@@ -91,6 +96,11 @@ def _add(
             else:
                 steps.append(_written(steps, raw, options, scope, locating))
             names[local] = steps[-1].name
+
+
+def _is_wanted(raw: Mapping[str, Any], number: int, scope: Scope) -> bool:
+    with scope.document.locating("steps", number):
+        return bool(parameters.substitute(raw.get("when", True), scope.values, ("when",)))
 
 
 def _names(steps: Sequence[WrittenStep]) -> set[str]:
@@ -191,4 +201,7 @@ def _with_params(options: Mapping[str, Any], values: Mapping[str, Any]) -> dict[
             return parameters.as_sql
         return parameters.as_path if key in patterns else parameters.as_text
 
-    return {k: parameters.substitute(v, values, (k,), escape(k)) for k, v in options.items()}
+    filled = {k: parameters.substitute(v, values, (k,), escape(k)) for k, v in options.items()}
+    # A null parameter is a required one, so an optional path is an empty one.
+    unset = {k for k in options_holding(kind, LOCATION) if options.get(k) and filled[k] == ""}
+    return {key: value for key, value in filled.items() if key not in unset}

@@ -44,6 +44,8 @@ class StepKeys(PartKeys):
     gives each another name for this step, as in `{web: parts.train}`."""
     cache: bool | None = None
     """With `--cache`: whether its result is kept. By default, those of costly steps are."""
+    when: bool | float | str | list[Any] | None = None
+    """A parameter, as in `${model}`. If that is empty, false or 0, the step is left out."""
 
     @property
     def inputs(self) -> list[tuple[str, str]]:

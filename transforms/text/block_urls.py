@@ -45,7 +45,7 @@ class BlockUrls(DroppingStep):
     against: StepName | None = None
     """The step that gives the hosts. In Python, pass its rows as the second input."""
     against_column: str | None = None
-    """Its column of hosts. By default its only one of text, or `host`, `domain`, `url` or `text`."""
+    """Its column of hosts. By default the only string, or `host`, `domain`, `url` or `text`."""
     dropped: Location | None = None
     """A folder for the dropped rows, as Parquet with a column `reason`."""
 

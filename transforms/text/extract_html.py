@@ -37,7 +37,7 @@ from recordmill.options import require_extra
 from recordmill.schema import type_name
 from recordmill.transforms.rows.bad_rows import bad_row, naming_columns
 
-_CONTENT_TYPE = "content_type"
+_CONTENT_TYPE, _ID = "content_type", "id"
 
 
 @step
@@ -72,6 +72,7 @@ class ExtractHtml(Step):
             reason = f"should be a column of bytes or strings, not {type_name(kind)}."
             raise ConfigError(reason, key="column")
         has_types = kind == pa.binary() and pa.field(_CONTENT_TYPE, pa.string()) in list(given)
+        ids = [_ID] if pa.field(_ID, pa.string()) in list(given) else []
         sources = [path.column, *[_CONTENT_TYPE] * has_types]
         schema = with_fields(given, [pa.field(self.into, pa.string())])
         limits = self.max_bytes, self.max_depth, self.max_bad_rows
@@ -84,7 +85,7 @@ class ExtractHtml(Step):
 
         return BoundStep(
             schema=schema,
-            reads=[reading([*sources, *naming_columns(given)])],
+            reads=[reading([*sources, *ids, *naming_columns(given)])],
             columns={self.into: Column.of(sources)},
             # A request's row is never left out.
             serving=Servable(
@@ -142,7 +143,13 @@ class _Extract:
             try:
                 texts[row] = text_of(page.as_py(), types[row]) if page.is_valid else None
             except BadPageError as bad:
-                reason, is_good[row] = f"{bad}, or raise max_bad_rows.", False
+                reason, is_good[row] = f"{bad}, or raise max_bad_rows.{_record(rows, row)}", False
                 context.reject(bad_row(reason, rows, row, self.names, context, str(self.path)))
         column = pa.array(texts, pa.string())
         return with_columns(rows, self.schema, {self.into: column}).keep(is_good)
+
+
+def _record(rows: Batch, row: int) -> str:
+    """Not every record of a crawl is a row, so its own name finds it best."""
+    id = rows.data[_ID][row].as_py() if _ID in rows.data.schema.names else None
+    return f" Its WARC-Record-ID is {id[:80]}." if str(id).startswith("<urn:uuid:") else ""

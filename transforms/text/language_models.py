@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import struct
 import tempfile
 import threading
@@ -18,7 +19,7 @@ Identifier = Callable[[str], tuple[str, float]]
 _PIECES, _PIECE_LENGTH = 4, 256
 _FASTTEXT_MAGIC, _SUPERVISED = 793712314, 3
 # The magic number and version, twelve settings and a threshold, then the dictionary's sizes.
-_FASTTEXT_HEAD = struct.Struct("<i4x28xi16x8xiii16x")
+_FASTTEXT_HEAD = struct.Struct("<i4xi24xi16x8xii4x16x")
 _LOADING = threading.Lock()
 
 
@@ -80,7 +81,7 @@ def fasttext_codes(path: str) -> list[str]:
     wrong = ConfigError("this is no whole fastText classifier.", key="model")
     with storage.open_read(path) as stream:
         head = stream.read(_FASTTEXT_HEAD.size).ljust(_FASTTEXT_HEAD.size, b"\0")
-        magic, kind, entries, words, _ = _FASTTEXT_HEAD.unpack(head)
+        magic, width, kind, entries, words = _FASTTEXT_HEAD.unpack(head)
         if (magic, kind) != (_FASTTEXT_MAGIC, _SUPERVISED):
             raise wrong
         labels, rest, at = [], b"", 0
@@ -93,4 +94,10 @@ def fasttext_codes(path: str) -> list[str]:
             if number >= words:
                 labels.append(rest[at:end].decode(errors="replace").removeprefix("__label__"))
             at = end + 10
+        # The file ends in the labels' weights, which only a model with 256 labels may compress.
+        size = stream.seek(0, io.SEEK_END)
+        stream.seek(max(0, size - 4 * width * len(labels) - 16))
+        may_be_compressed = len(labels) >= 256 and path.endswith(".ftz")
+        if stream.read(16) != struct.pack("<qq", len(labels), width) and not may_be_compressed:
+            raise wrong
     return labels

@@ -1,6 +1,8 @@
-"""Telling prose in another language from English junk, which both lack English stop words."""
+"""Other languages' common words, and telling their prose from English junk, which lacks both."""
 
 from __future__ import annotations
+
+import re
 
 import numpy as np
 import pyarrow as pa
@@ -30,9 +32,42 @@ _FUNCTION_WORDS = {
     "tl": "ang ng sa mga na ay si ito",
     "tr az uz": "ve bir bu için ile da de çok daha gibi ama və va bilan uchun",
 }
+_IN_OTHER_SCRIPTS = {
+    "ar": "في من على إلى الى أن ان عن مع هذا هذه التي الذي ما لا كان أو",
+    "be bg mk ru uk": "и в не на с что по к а но из у за от это і й з що до та се да е од со ў",
+    "el": "και το η ο να του της την με σε για τα από που είναι των στο",
+    "fa": "و در به از که این را با است برای آن یک",
+    "he": "של את על לא עם זה הוא כי גם או אם כל היא",
+    "hi": "के का की है में और से को पर ने यह एक हैं था लिए",
+    "ur": "کے کی میں ہے اور سے کا کو نے پر یہ ایک",
+}
+_STOP_WORDS = {
+    code: words.split()
+    for codes, words in (_FUNCTION_WORDS | _IN_OTHER_SCRIPTS).items()
+    for code in codes.split()
+}
+CODE = re.compile(r"([a-z]{2,3})((?:[-_][a-z\d]+)*)", re.IGNORECASE)
+ENGLISH, UNKNOWN, OTHER = "en", "", "other"
+WITHOUT_FULL_STOPS = ("lo", "th")
+_ALIASES = {"eng": ENGLISH, "ind": "id", "nb": "no", "lao": "lo", "tha": "th"}
 _WORDS = pa.array(sorted(set(" ".join(_FUNCTION_WORDS.values()).split())))
 _LEAST_WORDS, _LEAST_SHARE, _LEAST_ACCENTED_SHARE = 3, 0.04, 0.15
 _SAMPLE_CHARACTERS = 4000
+
+
+def known_as(code: str | None) -> str:
+    """The language by whose rules a document of this code is judged."""
+    parts = CODE.fullmatch((code or "").strip().lower())
+    if not parts or parts[1] in ("und", "zxx", "mul"):
+        return UNKNOWN
+    language = _ALIASES.get(parts[1], parts[1])
+    # Its words are listed in its usual script only.
+    has_words = language in _STOP_WORDS and not re.match("[-_][a-z]{4}", parts[2])
+    return language if has_words or language in (ENGLISH, *WITHOUT_FULL_STOPS) else OTHER
+
+
+def stop_words_of(language: str) -> list[str]:
+    return _STOP_WORDS.get(language, [])
 
 
 def in_other_language(texts: pa.Array) -> NDArray[np.bool_]:

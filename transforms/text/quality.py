@@ -13,21 +13,35 @@ import pydantic
 from numpy.typing import NDArray
 
 from recordmill.engine.compute.batch import Batch
-from recordmill.engine.compute.fields import with_replaced
+from recordmill.engine.compute.fields import FieldPath, find_field, with_replaced
 from recordmill.engine.logical.bound_step import BoundStep, StepResources, reading
 from recordmill.engine.logical.step import step
 from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.task import TaskContext
-from recordmill.errors import ConfigError
+from recordmill.errors import ConfigError, suggestion
 from recordmill.options import ONE_OR_MORE, Location
 from recordmill.transforms.rows.dropping import DroppingStep, Verdicts
 from recordmill.transforms.rows.row_step import in_place
 from recordmill.transforms.text import characters
 from recordmill.transforms.text._quality import Documents
-from recordmill.transforms.text.columns import DocumentField, text_bytes
-from recordmill.transforms.text.other_languages import in_other_language
-from recordmill.transforms.text.quality_rules import IN_OTHER_LANGUAGES, RULES, RuleSet, settings_of
+from recordmill.transforms.text.columns import DocumentField, text_bytes, text_field
+from recordmill.transforms.text.other_languages import (
+    CODE,
+    ENGLISH,
+    UNKNOWN,
+    WITHOUT_FULL_STOPS,
+    in_other_language,
+    known_as,
+    stop_words_of,
+)
+from recordmill.transforms.text.quality_rules import (
+    IN_OTHER_LANGUAGES,
+    ON_FULL_STOPS,
+    RULES,
+    RuleSet,
+    settings_of,
+)
 
 _ALWAYS = ["max_bytes", "empty"]
 
@@ -37,6 +51,7 @@ class TextQuality(DroppingStep):
     """Drops each document that breaks a quality rule. docs/text.md lists the rules."""
 
     _wire_name = "TextQuality"
+    _later_options = ("language",)
 
     text: str = "text"
     """The column of documents or conversations. By default `text`, or else `messages`."""
@@ -47,6 +62,9 @@ class TextQuality(DroppingStep):
     the first two. `c4` also removes lines from the documents that stay."""
     set: dict[str, pydantic.StrictBool | float | list[str] | None] | None = None
     """Other limits, by rule, as in `{min_words: 20}`. Null switches a rule off."""
+    language: str | None = None
+    """A code such as `de`, or a column of codes. Rules on words then suit each document's
+    language. By default, English is told from all others by a guess."""
     dropped: Location | None = None
     """A folder for the dropped rows, as Parquet with the first broken rule as `reason`."""
 
@@ -63,10 +81,13 @@ class TextQuality(DroppingStep):
         widened = {
             k: v for k, v in IN_OTHER_LANGUAGES.items() if is_any_language and k not in given
         }
+        language = self._language(inputs[0])
+        columns = [path.column, *([language.column] if isinstance(language, FieldPath) else [])]
 
         def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
             def judge(verdicts: Verdicts) -> PlanBuilder:
-                judging = _Judge(path, sets, settings_of(sets, self.set or {}), widened, verdicts)
+                settings = settings_of(sets, given)
+                judging = _Judge(path, sets, settings, widened, verdicts, language, tuple(given))
                 return builder.map_batches(
                     judging, verdicts.schema, sees_every_row=bool(self.dropped)
                 )
@@ -75,13 +96,27 @@ class TextQuality(DroppingStep):
 
         return BoundStep(
             schema=self._schemas(inputs[0]),
-            reads=[reading([path.column])],
+            reads=[reading(columns)],
             columns=in_place([path.column] if "c4" in sets else [], kind="rearranged"),
             # Prose in other languages was dropped.
             revision=2 if widened else 1,
             resources=StepResources(is_costly=True),
             build=build,
         )
+
+    def _language(self, schema: pa.Schema) -> FieldPath | str:
+        if self.language is None:
+            return UNKNOWN
+        is_column = bool(find_field(schema, self.language))
+        if is_column and self.language == "id":
+            reason = "`id` is both a column and Indonesian. Write `ind`, or rename the column."
+            raise ConfigError(reason, key="language")
+        if not is_column and CODE.fullmatch(self.language):
+            return known_as(self.language)
+        if not is_column:
+            hint = suggestion(self.language, schema.names)
+            raise ConfigError(f"should be a code such as `de`, or a column. {hint}", key="language")
+        return text_field(schema, self.language, "language")
 
 
 def _documents(texts: pa.Array, wanted: NDArray[np.bool_]) -> Documents:
@@ -96,6 +131,9 @@ class _Judge:
     widened: Mapping[str, float]
     """The limits that hold instead in other languages than English."""
     verdicts: Verdicts
+    language: FieldPath | str = UNKNOWN
+    given: Sequence[str] = ()
+    """The settings that the user chose, which hold in every language."""
 
     def __call__(self, rows: Batch, context: TaskContext) -> Batch:
         texts = given = self.path.values(rows.data)
@@ -107,13 +145,19 @@ class _Judge:
         drop("max_bytes", np.diff(text_bytes(texts)[1]) > self.settings["max_bytes"])
         blank, unspaced = _documents(texts, codes == 0).survey()
         drop("empty", blank)
+        languages = self._languages(rows)
+        is_unknown = languages.get(UNKNOWN, np.zeros(rows.size, bool))
         for name in self.sets:
-            measures, texts = self._measured(name, texts, codes == 0)
+            measures, texts = self._measured(name, texts, codes == 0, languages)
             for rule in RULES[name]:
                 broken = rule.is_broken(measures, self.settings[rule.name])
+                for language, own in languages.items():
+                    if (limit := self._limit_in(language, rule.name)) is not None:
+                        broken[own] = rule.is_broken(measures[own], limit)
                 if rule.name in self.widened:
                     limit = self.widened[rule.name]
                     doubted = broken & (codes == 0) & ~unspaced & ~rule.is_broken(measures, limit)
+                    doubted &= is_unknown
                     if doubted.any():
                         broken[doubted] = ~in_other_language(texts.filter(doubted))
                 drop(rule.name, broken & ~unspaced if rule.needs_spaces else broken)
@@ -126,14 +170,41 @@ class _Judge:
             rows = with_replaced(rows, rows.data.schema, {self.path.path: cleaned})
         return self.verdicts.apply(rows, codes, context)
 
+    def _languages(self, rows: Batch) -> dict[str, NDArray[np.bool_]]:
+        """The rows of each."""
+        if isinstance(self.language, str):
+            return {self.language: np.ones(rows.size, bool)}
+        codes = self.language.values(rows.data).fill_null("").dictionary_encode()
+        known = np.array([known_as(code) for code in codes.dictionary.to_pylist()], str)
+        return {str(one): (known == one)[codes.indices.to_numpy()] for one in np.unique(known)}
+
+    def _limit_in(self, language: str, rule: str) -> float | None:
+        """If it is not the usual one."""
+        if language in (UNKNOWN, ENGLISH) or rule in self.given:
+            return None
+        if rule == "min_stop_words" and (stop_words_of(language) or "stop_words" in self.given):
+            return None
+        waived = ON_FULL_STOPS if language in WITHOUT_FULL_STOPS else {}
+        return (IN_OTHER_LANGUAGES | waived).get(rule)
+
+    def _gopher(self, texts: pa.Array, wanted: NDArray[np.bool_], language: str) -> Any:
+        own = [] if "stop_words" in self.given else stop_words_of(language)
+        words = pa.array(own or self.settings["stop_words"], pa.string()).unique()
+        stop_words = _documents(words, np.ones(len(words), bool)).word_hashes()
+        return _documents(texts, wanted).gopher(stop_words)
+
     def _measured(
-        self, name: str, texts: pa.Array, wanted: NDArray[np.bool_]
+        self,
+        name: str,
+        texts: pa.Array,
+        wanted: NDArray[np.bool_],
+        languages: Mapping[str, NDArray[np.bool_]],
     ) -> tuple[NDArray[np.float64], pa.Array]:
-        documents, settings = _documents(texts, wanted), self.settings
         if name == "gopher":
-            words = pa.array(settings["stop_words"], pa.string()).unique()
-            stop_words = _documents(words, np.ones(len(words), bool)).word_hashes()
-            return documents.gopher(stop_words), texts
+            # Each is NaN in the other languages' rows.
+            each = [self._gopher(texts, wanted & own, one) for one, own in languages.items()]
+            return np.fmax.reduce(each or [self._gopher(texts, wanted, UNKNOWN)]), texts
+        documents, settings = _documents(texts, wanted), self.settings
         if name == "gopher_repetition":
             return documents.gopher_repetition(), texts
         if name == "fineweb":

@@ -62,6 +62,7 @@ RULES: dict[str, list[Rule]] = {
     ),
 }
 IN_OTHER_LANGUAGES = {"min_mean_word_length": 2, "max_mean_word_length": 15, "min_stop_words": 0}
+ON_FULL_STOPS = {"min_sentences": 0, "min_punctuated_lines": 0}
 _OTHER_SETTINGS: dict[str, dict[str, Any]] = {
     "gopher": {"stop_words": ["the", "be", "to", "of", "and", "that", "have", "with"]},
     "c4": {

@@ -147,9 +147,7 @@ class WarcSource(FileSource, NumbersRows):
     ) -> Iterator[pa.RecordBatch]:
         return (batch for batch, _ in self.read_numbered(split, schema, context))
 
-    def read_numbered(
-        self, split: Any, schema: pa.Schema, context: Context
-    ) -> Iterator[Numbered]:
+    def read_numbered(self, split: Any, schema: pa.Schema, context: Context) -> Iterator[Numbered]:
         from recordmill.io_connectors.formats.warc.pages import BadPageError, page_of
 
         pages: list[Page] = []

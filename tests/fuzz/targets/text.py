@@ -6,7 +6,7 @@ import json
 import numpy as np
 import pyarrow as pa
 
-from recordmill.transforms.text import _clusters
+from recordmill.transforms.text import _clusters, _markup
 from recordmill.transforms.text.batch_tokenizer import BatchTokenizer
 from recordmill.transforms.text.columns import grams_of
 from recordmill.transforms.text.quality import _documents, _Judge
@@ -29,9 +29,19 @@ def fuzz_quality(rng, folder):
     wanted = np.array([rng.random() < 0.9 for _ in texts], bool)
     _documents(texts, wanted).survey()
     for name in RULES:
-        _, cleaned = _Judge(None, [name], settings, {}, None)._measured(name, texts, wanted)
+        _, cleaned = _Judge(None, [name], settings, {}, None)._measured(name, texts, wanted, {})
         cleaned.validate(full=True)
         assert len(cleaned) == len(texts)
+
+
+def fuzz_markup(rng, folder):
+    names = "a b br div font li option p script span svg table td tr".split()
+    marks = ["<", "</", ">", "/>", "<!--", "-->", ' x="', '"', "='", " ", text(rng)[:3]]
+    tags = [f"<{end}{name}>" for name in names for end in ("", "", "/")]
+    page = "".join(rng.choices(names + marks * 2 + tags, k=size(rng))).encode()
+    most = 1 + size(rng, 20)
+    depth, elements, _, options = _markup.measure(page, most, size(rng))
+    assert depth <= min(most + 1, elements) and options <= page.count(b"<option")
 
 
 def _hash_set(rng, hashes):
