@@ -6,6 +6,7 @@ import shutil
 import duckdb
 
 from benchmarks import (
+    crawls,
     data,
     engines,
     formats,
@@ -357,6 +358,7 @@ CASES = [
     *relational.CASES,
     *windows.CASES,
     *text.CASES,
+    *crawls.CASES,
     *streams.CASES,
     *working_loop.CASES,
     *models.CASES,

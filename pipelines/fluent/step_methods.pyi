@@ -102,6 +102,34 @@ class StepMethods:
                 are.
         """
 
+    def block_urls(
+        self,
+        column: str = 'url',
+        *,
+        against: str | Rows | None = None,
+        against_column: str | None = None,
+        dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Drops each row whose URL's host, or a parent of that host, is on a list.
+
+        Args:
+            column: The column of URLs. A row with no host stays.
+            against: The step that gives the hosts. In Python, pass its rows as the second input.
+            against_column: Its column of hosts. By default the only string, or `host`, `domain`,
+                `url` or `text`.
+            dropped: A folder for the dropped rows, as Parquet with a column `reason`.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
     def bucketize(
         self,
         columns: str | Sequence[str] | None = None,
@@ -361,6 +389,34 @@ class StepMethods:
                 are.
         """
 
+    def deduplicate_lines(
+        self,
+        text: str = 'text',
+        *,
+        by: Literal['line', 'paragraph'] = 'line',
+        max_repeats: int = 1,
+        dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Removes each line that has come too often before, in its own document or an earlier one.
+
+        Args:
+            text: The column of documents. One that loses all its words is dropped.
+            by: What is compared, less the spaces around its lines. Blank lines part paragraphs. One
+                with no letter, such as `}` or `---`, always stays.
+            max_repeats: How often one may stand in the result. The first so many stay.
+            dropped: A folder for the dropped rows, as Parquet with a column `reason`.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
     def deduplicate_near(
         self,
         text: str = 'text',
@@ -525,6 +581,38 @@ class StepMethods:
                 long.
             position: The name of a new column for each item's place in its list, from 0.
             keep_empty: Give a row of nulls for an empty or null list, instead of dropping the row.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def extract_html(
+        self,
+        column: str = 'html',
+        *,
+        into: str = 'text',
+        method: Literal['resiliparse', 'trafilatura'] = 'resiliparse',
+        max_bytes: int = 8388608,
+        max_depth: int = 512,
+        max_bad_rows: int = 0,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Adds each page's main text, without menus, scripts and comments.
+
+        Args:
+            column: Pages, as strings or as bytes in any encoding. A column `content_type` may name
+                that.
+            into: The new column. A page with no main text gives an empty one.
+            method: The library. `trafilatura` is far slower, and leaves less boilerplate.
+            max_bytes: A larger page is a bad row.
+            max_depth: A page whose tags nest deeper is a bad row.
+            max_bad_rows: How many rows whose page is binary or past a limit may go to `_rejects/`.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -859,6 +947,37 @@ class StepMethods:
                 are.
         """
 
+    def language(
+        self,
+        text: str = 'text',
+        *,
+        keep: str | Sequence[str] | None = None,
+        min_score: float = 0,
+        model: str | os.PathLike[str] | None = None,
+        dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Adds each document's likeliest `language`, and its probability as `language_score`.
+
+        Args:
+            text: The column of documents or conversations. By default `text`, or else `messages`.
+            keep: The languages that stay, as the model spells them, such as `[en, de]`. By default
+                all.
+            min_score: A document with a lower score is dropped. One with no letters is `und`, and
+                scores 0.
+            model: A fastText file, such as `lid.176.bin`. By default the model of py3langid.
+            dropped: A folder for the dropped rows, as Parquet with both columns and `reason`.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
     def limit(
         self,
         rows: int,
@@ -1113,6 +1232,29 @@ class StepMethods:
             order_by: With `key`: the order within a group, as for `sort`. Then input order counts.
             depends_on: Files, folders or globs that the function reads. A change makes the job
                 stale.
+            name: What other steps and messages call it. By default, its type.
+            only: If it reads a whole split: the parts that it applies to. The others pass by.
+            allow_leak: The rules against leaks that it is meant to break. The manifest records
+                them.
+            cache: With `--cache`: whether its result is kept. By default, those of costly steps
+                are.
+        """
+
+    def redact(
+        self,
+        text: str = 'text',
+        *,
+        kinds: str | Sequence[str] | None = None,
+        name: str | None = None,
+        only: str | Sequence[str] | None = None,
+        allow_leak: str | Sequence[str] | None = None,
+        cache: bool | None = None,
+    ) -> Rows:
+        """Replaces addresses, numbers and keys with `[EMAIL]`, `[IP]` and so on, and counts them.
+
+        Args:
+            text: The column of documents.
+            kinds: Any of `email`, `ip`, `phone`, `card` and `key`. By default all.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -1498,6 +1640,7 @@ class StepMethods:
         *,
         rules: str | Sequence[str] | None = None,
         set: Mapping[str, bool | float | Sequence[str] | None] | None = None,
+        language: str | None = None,
         dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
@@ -1511,6 +1654,8 @@ class StepMethods:
             rules: The sets to apply, in this order: `gopher`, `gopher_repetition`, `c4`, `fineweb`.
                 By default the first two. `c4` also removes lines from the documents that stay.
             set: Other limits, by rule, as in `{min_words: 20}`. Null switches a rule off.
+            language: A code such as `de`, or a column of codes. Rules on words then suit each
+                document's language. By default, English is told from all others by a guess.
             dropped: A folder for the dropped rows, as Parquet with the first broken rule as
                 `reason`.
             name: What other steps and messages call it. By default, its type.

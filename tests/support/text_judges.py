@@ -45,6 +45,26 @@ def datatrove_verdicts(texts):
     return {name: [verdict(rules, text) for text in texts] for name, rules in sets.items()}
 
 
+def datatrove_crawl(source, out, hosts, method):
+    """The ids of the pages that it keeps."""
+    from datatrove_crawl import prepared
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
+
+    model = LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)
+    return prepared(source, "*.warc.gz", out, hosts, model.classify, method)()
+
+
+def fasttext_model(lines, path, texts):
+    """Trains and saves a classifier. Gives its labels and probabilities for the texts."""
+    import fasttext
+
+    Path(f"{path}.txt").write_text("\n".join(lines))
+    sizes = {"dim": 8, "bucket": 2000, "minn": 2, "maxn": 3, "epoch": 100, "lr": 1}
+    model = fasttext.train_supervised(f"{path}.txt", thread=1, verbose=0, **sizes)
+    model.save_model(path)
+    return [(labels[0], float(scores[0])) for labels, scores in map(model.predict, texts)]
+
+
 def transformers_chats(cases):
     """For each tokenizer, template and chats: each chat's text, ids and mask."""
     from transformers import AutoTokenizer

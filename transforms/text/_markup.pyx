@@ -22,6 +22,10 @@ cdef enum:
     TABLE = 64
     # Inside it, `/>` ends an element.
     FOREIGN = 128
+    # Something else has ended it, so each later block gets a copy.
+    REOPENED = 256
+    # Any heading's end tag ends it.
+    HEADS = 512
     SLOTS = 1024
 
 cdef struct Open:
@@ -60,7 +64,7 @@ declare(b"html head body", VOID)
 declare(b"iframe noembed noframes script style textarea title xmp", RAW)
 declare(b"b big code em font i nobr s small strike strong tt u", FORMATTING)
 declare(b"address article aside blockquote center details dir div dl fieldset figure footer", BLOCK)
-declare(b"h1 h2 h3 h4 h5 h6 header main menu nav ol pre section select ul", BLOCK)
+declare(b"header main menu nav ol pre section select ul", BLOCK)
 declare(b"button dd dt form li p", BLOCK | UNCLOSED)
 declare(b"a nobr optgroup rp rt", UNCLOSED)
 declare(b"applet marquee object template", BLOCK | SCOPE)
@@ -68,6 +72,8 @@ declare(b"caption colgroup tbody td tfoot th thead tr", BLOCK | SCOPE | TABLE | 
 declare(b"math svg", FOREIGN)
 cdef uint64_t TABLE_ITSELF = declare(b"table", BLOCK | SCOPE | TABLE)
 cdef uint64_t OPTION = declare(b"option", UNCLOSED)
+cdef uint64_t HEADING = declare(b"h1", BLOCK | HEADS)
+declare(b"h2 h3 h4 h5 h6", BLOCK | HEADS)
 cdef uint64_t DIV = declare(b"div", BLOCK)
 
 
@@ -126,6 +132,7 @@ cdef int64_t close(Open* stack, int64_t depth, int64_t place) noexcept nogil:
             stays = other < 0
         if stays:
             stack[kept] = stack[inner]
+            stack[kept].kind |= REOPENED * (stack[kept].kind & FORMATTING != 0)
             kept += 1
     return kept
 
@@ -154,6 +161,8 @@ def measure(const uint8_t[::1] page, int64_t most_depth, int64_t most_elements):
                 continue
             start = at = read_name(data, at + is_end, end, &own.name)
             own.kind, own.tag, attributes = KINDS[slot_of(own.name)], own.name, 0
+            if own.kind & HEADS:
+                own.name = HEADING
             while at < end and data[at] != 62:
                 attributes += data[at] > 32 and (data[at - 1] <= 32 or data[at - 1] == 34)
                 if data[at - 1] == 61 and (data[at] == 34 or data[at] == 39):
@@ -170,7 +179,8 @@ def measure(const uint8_t[::1] page, int64_t most_depth, int64_t most_elements):
                 place = closing(stack, depth, own, not is_end)
                 if place >= 0:
                     depth = close(stack, depth, place)
-                    elements += depth - place
+                    for place in range(depth):
+                        elements += stack[place].kind & REOPENED != 0
             has_foreign |= own.kind & FOREIGN != 0
             if is_end or (has_foreign and data[at - 1] == 47 and own.kind in (0, FOREIGN)):
                 continue

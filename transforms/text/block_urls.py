@@ -27,10 +27,9 @@ from recordmill.transforms.text.hosts import hosts_of, parents_of
 
 _REASON = "blocked_host"
 _USUAL_COLUMNS = ("host", "domain", "url", "text")
-# Comments, and what hosts files, ad blockers and wildcards put around a name.
-_AROUND = (
-    r"^\x{feff}?\s*(?:[#!].*|\[Adblock.*|(?:[\d.]+|\S*::\S*)\s+|\|\||\*\.)?|\^?/?\s*(?:\s#.*)?$"
-)
+_COMMENT = r"(?:^\x{feff}?|\s+)#.*"
+# What hosts files, ad blockers and wildcards put around a name.
+_AROUND = r"^\x{feff}?\s*(?:!.*|\[Adblock.*|(?:[\d.]+|\S*::\S*)\s+|\|\||\*\.)?|\^?/?\s*$"
 _SCHEME = "^[a-zA-Z]+://"
 
 
@@ -93,7 +92,9 @@ class BlockUrls(DroppingStep):
 def _hashes(path: FieldPath, entries: Partition, context: TaskContext) -> Hashes:
     hashes, seen = [np.empty(0, np.uint64)], 0
     for rows in entries:
-        bare = pc.replace_substring_regex(path.values(rows.data).fill_null(""), _AROUND, "")
+        bare = path.values(rows.data).fill_null("")
+        for pattern in (_COMMENT, _AROUND):
+            bare = pc.replace_substring_regex(bare, pattern, "")
         words = pc.utf8_split_whitespace(bare)
         names = pc.replace_substring_regex(words.flatten(), _SCHEME, "")
         # To block all of a site for one of its pages would drop far too much.

@@ -46,6 +46,7 @@ def langid() -> Identifier:
     return identify
 
 
+@functools.cache
 def langid_codes() -> list[str]:
     """Read without the model's weights, which the driver does not need."""
     import lzma

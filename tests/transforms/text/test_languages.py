@@ -4,6 +4,7 @@ import unicodedata
 
 import pytest
 
+import recordmill
 from tests.support.workbench import values
 
 # Model-written, with the same story in each.
@@ -60,20 +61,51 @@ KEYWORDS = " ".join(
 
 
 def reasons(job, texts, **options):
-    reader = job.parquet(id=list(texts), text=list(texts.values()))
+    codes = [name.split()[0] for name in texts]
+    reader = job.parquet(id=list(texts), text=list(texts.values()), code=codes)
     step = {"type": "text_quality", "dropped": "dropped", **options}
     job.through(reader, step, write={"allow_empty": True})
     return dict(zip(values("dropped"), values("dropped", "reason"), strict=True))
 
 
-def test_prose_stays_and_junk_goes(job):
+@pytest.mark.parametrize("language", [None, "code"])
+def test_prose_stays_and_junk_goes(job, language):
     junk = {"keywords": KEYWORDS}
     for code, text in PROSE.items():
         junk[f"{code} tags"] = " ".join(f"#{word}" for word in text.split())
         junk[f"{code} loop"] = " ".join(text.split()[:6] * 20)
         junk[f"{code} letters"] = " ".join(text)
-    found = reasons(job, PROSE | junk)
+    found = reasons(job, PROSE | junk, language=language)
     assert found.keys() == junk.keys() and found["keywords"] == "min_stop_words"
+
+
+def test_a_known_language_must_have_its_own_stop_words(job):
+    lists = {
+        f"{code} list": " ".join(f"{word[:7]}{n}" for n, word in enumerate(text.split()))
+        for code, text in PROSE.items()
+        if code != "ko"
+    }
+    found = reasons(job, PROSE | lists, language="code")
+    assert found == dict.fromkeys(lists, "min_stop_words")
+
+
+@pytest.mark.parametrize(("language", "stays"), [("en-GB", ""), ("DE", "de"), ("ru", "ru")])
+def test_one_code_holds_for_all_documents(job, language, stays):
+    texts = {code: PROSE[code] for code in ("de", "ru", "ko")}
+    assert reasons(job, texts, language=language).keys() == texts.keys() - {stays}
+
+
+def test_thai_needs_no_full_stops(job):
+    texts = {"th": "ชาวประมงออกเรือไปที่ทะเลสาบตั้งแต่เช้าตรู่ น้ำนิ่งและยังมีหมอกอยู่เหนือต้นกก"}
+    assert reasons(job, texts, rules="fineweb") == {"th": "min_punctuated_lines"}
+    step = {"type": "text_quality", "rules": "fineweb", "language": "th"}
+    assert job.table(job.parquet(text=[texts["th"]]), step).num_rows == 1
+
+
+@pytest.mark.parametrize(("language", "message"), [("id", "Indonesian"), ("codes", "'code'")])
+def test_a_language_that_is_unclear_is_refused(job, language, message):
+    with pytest.raises(recordmill.ConfigError, match=message):
+        reasons(job, PROSE, language=language)
 
 
 def test_given_stop_words_hold_for_every_language(job):

@@ -1,0 +1,91 @@
+"""From WARC to tokens, on 1 GB of pages or `CRAWL_MEGABYTES`. datatrove gets one file in ten."""
+
+import os
+import shutil
+from dataclasses import astuple, dataclass, replace
+
+from benchmarks.chats import beside_judges
+from benchmarks.crawl_data import FILES, crawl, documents
+from benchmarks.data import FOLDER
+from benchmarks.measure import OUT, Job, in_turns, inside, recordmill, steps
+from benchmarks.results import Result, costs, versus
+
+MEGABYTES = int(os.environ.get("CRAWL_MEGABYTES", "1000"))
+_UNIT = "CPU s per GB"
+_INDEX, _EARLIER = FOLDER / "index", FOLDER / "earlier-index"
+
+
+def _job(source, *settings):
+    settings = f"input={source}/*.warc.gz", f"blocklist={source}/hosts.txt", *settings
+    flags = (f"--set={one}" for one in (*settings, "languages=en", f"output={OUT}"))
+    return recordmill("run", "crawl", *flags)
+
+
+def _per_gigabyte(cost, share=1):
+    return 1000 * cost.cpu / (MEGABYTES * share)
+
+
+def crawl_job():
+    source = crawl(MEGABYTES, 1)
+    peer = beside_judges(inside("crawl_peers.py", "datatrove", source, "0.warc.gz", OUT))
+    ours, theirs = in_turns(_job(source), peer)
+    figures = _per_gigabyte(ours), _per_gigabyte(theirs, 1 / FILES)
+    yield versus("`crawl`", *figures, "datatrove, with Resiliparse", 5, unit=_UNIT)
+    yield Result(
+        "Its memory, in GB", f"{ours.wall:.1f} s of wall time", ours.megabytes / 1000, "at most 1"
+    )
+
+
+def crawl_extraction():
+    source = crawl(MEGABYTES, 1)
+    job = steps(
+        {"type": "read_warc", "path": f"{source}/*.warc.gz"},
+        {"type": "extract_html"},
+        {"type": "select", "drop": "html"},
+        to="parquet",
+    )
+    figures = map(_per_gigabyte, in_turns(job, inside("crawl_peers.py", "bare", source)))
+    yield versus("WARC to text", *figures, "FastWARC and Resiliparse alone", 0.9, unit=_UNIT)
+
+
+@dataclass(frozen=True)
+class _WithIndex(Job):
+    has_earlier: bool = False
+    """Whether each run starts from the earlier crawl's index, or from none."""
+
+    def run(self):
+        shutil.rmtree(_INDEX, ignore_errors=True)
+        if self.has_earlier:
+            shutil.copytree(_EARLIER, _INDEX)
+        return super().run()
+
+
+def _against_index(what, job_of, earlier, new):
+    _WithIndex(*astuple(job_of(earlier))).run()
+    shutil.rmtree(_EARLIER, ignore_errors=True)
+    _INDEX.rename(_EARLIER)
+    first = _WithIndex(*astuple(job_of(new)))
+    later, first = in_turns(replace(first, has_earlier=True), first)
+    for folder in (_INDEX, _EARLIER):
+        shutil.rmtree(folder)
+    return costs(what, later.cpu, first.cpu, "CPU s", 1.5)
+
+
+def crawl_index():
+    yield _against_index(
+        "`crawl` against an index ten times its size, and against none",
+        lambda source: _job(source, f"index={_INDEX}"),
+        crawl(MEGABYTES, 1),
+        crawl(MEGABYTES // 10, 2),
+    )
+    # Extraction is most of that job, and would hide what the index costs.
+    step = {"type": "deduplicate_near", "index": _INDEX}
+    yield _against_index(
+        "The same, `deduplicate_near` alone",
+        lambda source: steps({"type": "read_jsonl", "path": source}, step, to="jsonl"),
+        documents(MEGABYTES // 2, 1),
+        documents(MEGABYTES // 20, 2),
+    )
+
+
+CASES = [crawl_job, crawl_extraction, crawl_index]
