@@ -33,6 +33,7 @@ nav:
       - guides/churn.md
       - guides/forecast.md
       - guides/daily-clicks.md
+      - guides/crawl.md
       - guides/pretrain.md
       - guides/chat-sft.md
       - guides/preferences.md

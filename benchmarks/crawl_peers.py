@@ -27,19 +27,24 @@ def datatrove(source, pattern, out):
         job()
 
 
-def bare(source):
-    """It writes nothing."""
+def bare(source, out):
+    import pyarrow as pa
+    import pyarrow.parquet as pq
     from fastwarc.warc import ArchiveIterator, WarcRecordType
 
     from tests.support.datatrove_crawl import main_text
 
-    characters = len(main_text("<p>Load it now."))
+    def row(record):
+        id, url = record.record_id, record.headers["WARC-Target-URI"]
+        return {"id": id, "url": url, "text": main_text(record.reader.read().decode())}
+
+    Path(out).mkdir()
+    pq.write_table(pa.Table.from_pylist([{"text": main_text("<p>Load it now.")}]), f"{out}/first")
     with clock():
         for path in sorted(Path(source).glob("*.warc.gz")):
             with open(path, "rb") as file:
-                for record in ArchiveIterator(file, record_types=WarcRecordType.response):
-                    characters += len(main_text(record.reader.read().decode()))
-    assert characters > 1000
+                rows = list(map(row, ArchiveIterator(file, record_types=WarcRecordType.response)))
+            pq.write_table(pa.Table.from_pylist(rows), f"{out}/{path.name}.parquet")
 
 
 if __name__ == "__main__":

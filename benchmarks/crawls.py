@@ -38,14 +38,16 @@ def crawl_job():
 
 def crawl_extraction():
     source = crawl(MEGABYTES, 1)
-    job = steps(
+    work = [
         {"type": "read_warc", "path": f"{source}/*.warc.gz"},
         {"type": "extract_html"},
-        {"type": "select", "drop": "html"},
-        to="parquet",
-    )
-    figures = map(_per_gigabyte, in_turns(job, inside("crawl_peers.py", "bare", source)))
-    yield versus("WARC to text", *figures, "FastWARC and Resiliparse alone", 0.9, unit=_UNIT)
+        {"type": "select", "columns": ["id", "url", "text"]},
+    ]
+    jobs = [steps(*work, to="parquet", workers=workers) for workers in (1, 2)]
+    bare, *ours = map(_per_gigabyte, in_turns(inside("crawl_peers.py", "bare", source, OUT), *jobs))
+    for workers, own in enumerate(ours, 1):
+        what = f"WARC to text in Parquet, {workers} worker(s)"
+        yield versus(what, own, bare, "FastWARC, Resiliparse and pyarrow", 0.9, unit=_UNIT)
 
 
 @dataclass(frozen=True)

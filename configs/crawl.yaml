@@ -12,7 +12,8 @@ params:
   rules: [gopher_repetition, gopher, c4, fineweb]  # The sets of quality rules.
   index: ""          # A folder that remembers earlier crawls, so that their pages are dropped.
   max_repeats: 1     # How often a line may stand in the result.
-  model: ""          # An ONNX model with one output that scores texts. It needs the extra `models`.
+  model: ""          # An ONNX classifier of texts. It needs the extra `models`.
+  label: ""          # The label that it scores, if it has several.
   min_score: 0.5     # The least score of that model.
   redact: [email, ip, phone, card, key]  # What to replace in the text.
   shard_size: 1GB    # The size of a file.
@@ -37,12 +38,13 @@ steps:
     language: language
     dropped: ${output}/dropped/quality
   - type: deduplicate_near
+    index: ${index}
     dropped: ${output}/dropped/near_duplicates
   # Only now: what is left of a copy without its repeated lines would look new.
   - type: deduplicate_lines
     max_repeats: ${max_repeats}
     dropped: ${output}/dropped/repeated_lines
-  - {type: classify, model: "${model}", when: "${model}"}
+  - {type: classify, model: "${model}", label: "${label}", when: "${model}"}
   - {type: filter, where: "score >= ${min_score}", when: "${model}"}
   # `plain`: a page that spells out the end token does not end there.
   - type: tokenize

@@ -53,7 +53,7 @@ class Classify(OnnxStep):
         return {"label": self._number(names), "activation": self.activation or usual}
 
     def _number(self, names: dict[int, str]) -> int:
-        if self.label is None and len(names) == 1:
+        if self.label in (None, "") and len(names) == 1:
             return 0
         for spell in (str, lambda name: str(name).casefold()):
             same = [n for n, name in names.items() if spell(name) == spell(self.label)]

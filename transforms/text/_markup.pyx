@@ -60,13 +60,13 @@ cdef uint64_t declare(bytes names, int kind):
 
 
 declare(b"area base basefont br col embed frame hr img input link meta param source track wbr", VOID)
-declare(b"html head body", VOID)
+declare(b"html head body form", VOID)
 declare(b"iframe noembed noframes script style textarea title xmp", RAW)
 declare(b"b big code em font i nobr s small strike strong tt u", FORMATTING)
 declare(b"address article aside blockquote center details dir div dl fieldset figure footer", BLOCK)
-declare(b"header main menu nav ol pre section select ul", BLOCK)
-declare(b"button dd dt form li p", BLOCK | UNCLOSED)
-declare(b"a nobr optgroup rp rt", UNCLOSED)
+declare(b"button header main menu nav ol pre section select ul", BLOCK)
+declare(b"li", BLOCK | UNCLOSED)
+declare(b"a nobr", UNCLOSED)
 declare(b"applet marquee object template", BLOCK | SCOPE)
 declare(b"caption colgroup tbody td tfoot th thead tr", BLOCK | SCOPE | TABLE | UNCLOSED)
 declare(b"math svg", FOREIGN)
@@ -74,6 +74,8 @@ cdef uint64_t TABLE_ITSELF = declare(b"table", BLOCK | SCOPE | TABLE)
 cdef uint64_t OPTION = declare(b"option", UNCLOSED)
 cdef uint64_t HEADING = declare(b"h1", BLOCK | HEADS)
 declare(b"h2 h3 h4 h5 h6", BLOCK | HEADS)
+cdef uint64_t TERM = declare(b"dt", BLOCK | UNCLOSED), DEFINITION = declare(b"dd", BLOCK | UNCLOSED)
+cdef Open PARAGRAPH = Open(declare(b"p", BLOCK), 0, BLOCK)
 cdef uint64_t DIV = declare(b"div", BLOCK)
 
 
@@ -99,10 +101,18 @@ cdef int64_t after_raw(const uint8_t* data, int64_t at, int64_t end, uint64_t na
     return at
 
 
+cdef bint in_table(const Open* stack, int64_t depth) noexcept nogil:
+    while depth and stack[depth - 1].name != TABLE_ITSELF:
+        depth -= 1
+    return depth > 0
+
+
 cdef int64_t closing(const Open* stack, int64_t depth, Open own, bint by_start) noexcept nogil:
     """The place of the element that this tag ends, or -1."""
     cdef int stops = 0 if own.kind & TABLE else SCOPE if own.kind & BLOCK else BLOCK
     cdef int64_t place
+    if by_start and own.name == OPTION:
+        return depth - 1 if depth and stack[depth - 1].name == OPTION else -1
     if own.kind & FORMATTING or (own.kind & UNCLOSED and not own.kind & BLOCK):
         stops = SCOPE
     for place in range(depth - 1, -1, -1):
@@ -112,13 +122,15 @@ cdef int64_t closing(const Open* stack, int64_t depth, Open own, bint by_start) 
             break
         # A list within an item has items of its own.
         if by_start and own.kind & BLOCK and not own.kind & TABLE and stack[place].name != DIV:
-            if stack[place].kind & (BLOCK | UNCLOSED) == BLOCK:
+            if stack[place].kind & BLOCK:
                 break
     return -1
 
 
-cdef int64_t close(Open* stack, int64_t depth, int64_t place) noexcept nogil:
+cdef int64_t close(Open* stack, int64_t depth, int64_t place, int64_t* elements) noexcept nogil:
     """The new depth. Of what was open inside, some stays open."""
+    if place < 0:
+        return depth
     cdef int ended = stack[place].kind
     cdef int64_t kept = place, inner, other
     cdef bint stays
@@ -127,13 +139,15 @@ cdef int64_t close(Open* stack, int64_t depth, int64_t place) noexcept nogil:
         if stack[inner].kind & FORMATTING:
             # The parser forgets all but a few that are exactly alike.
             other = kept - 1
-            while other >= 0 and stack[other].tag != stack[inner].tag:
+            while other >= 0 and not (stack[other].tag == stack[inner].tag and stack[other].kind & REOPENED):
                 other -= 1
             stays = other < 0
         if stays:
             stack[kept] = stack[inner]
             stack[kept].kind |= REOPENED * (stack[kept].kind & FORMATTING != 0)
             kept += 1
+    for inner in range(kept):
+        elements[0] += stack[inner].kind & REOPENED != 0
     return kept
 
 
@@ -144,7 +158,7 @@ def measure(const uint8_t[::1] page, int64_t most_depth, int64_t most_elements):
     cdef const uint8_t* data = &page[0] if page.shape[0] else NULL
     cdef int64_t end = page.shape[0], at = 0, depth = 0, start, place, attributes
     cdef int64_t deepest = 0, elements = 0, widest = 0, options = 0
-    cdef bint is_end, has_foreign = False
+    cdef bint is_end, has_content
     cdef Open own
     with nogil:
         while deepest <= most_depth and elements <= most_elements:
@@ -163,6 +177,8 @@ def measure(const uint8_t[::1] page, int64_t most_depth, int64_t most_elements):
             own.kind, own.tag, attributes = KINDS[slot_of(own.name)], own.name, 0
             if own.kind & HEADS:
                 own.name = HEADING
+            elif own.name == DEFINITION:
+                own.name = TERM
             while at < end and data[at] != 62:
                 attributes += data[at] > 32 and (data[at - 1] <= 32 or data[at - 1] == 34)
                 if data[at - 1] == 61 and (data[at] == 34 or data[at] == 39):
@@ -171,18 +187,28 @@ def measure(const uint8_t[::1] page, int64_t most_depth, int64_t most_elements):
             if at >= end:
                 break
             widest, elements = max(widest, attributes), elements + (not is_end)
-            if own.kind & RAW and not is_end and not (has_foreign and data[at - 1] == 47):
+            if own.kind & FOREIGN or (depth and stack[depth - 1].kind & FOREIGN):
+                if data[at - 1] == 47 and not own.kind & (BLOCK | FORMATTING):
+                    continue
+                if not own.kind & (BLOCK | FORMATTING | VOID | RAW) or own.kind & TABLE:
+                    own.kind = FOREIGN
+            if own.kind & RAW and not is_end:
                 at = after_raw(data, at, end, own.name)
             if own.kind & (VOID | RAW):
                 continue
+            if own.kind & TABLE and own.name != TABLE_ITSELF and not in_table(stack, depth):
+                continue
+            if own.kind & BLOCK and not is_end:
+                depth = close(stack, depth, closing(stack, depth, PARAGRAPH, False), &elements)
             if is_end or own.kind & UNCLOSED:
-                place = closing(stack, depth, own, not is_end)
-                if place >= 0:
-                    depth = close(stack, depth, place)
-                    for place in range(depth):
-                        elements += stack[place].kind & REOPENED != 0
-            has_foreign |= own.kind & FOREIGN != 0
-            if is_end or (has_foreign and data[at - 1] == 47 and own.kind in (0, FOREIGN)):
+                depth = close(stack, depth, closing(stack, depth, own, not is_end), &elements)
+            has_content = at + 1 < end and data[at + 1] != 60 if is_end else not own.kind & BLOCK
+            # What is opened again outside a block stays open.
+            place = depth - 1
+            while has_content and place >= 0 and stack[place].kind & REOPENED:
+                stack[place].kind = FORMATTING
+                place -= 1
+            if is_end:
                 continue
             if own.kind & FORMATTING:
                 for place in range(start, at):

@@ -36,6 +36,7 @@ from recordmill.errors import ConfigError
 from recordmill.options import require_extra
 from recordmill.schema import type_name
 from recordmill.transforms.rows.bad_rows import bad_row, naming_columns
+from recordmill.transforms.text.columns import text_bytes
 
 _CONTENT_TYPE, _ID = "content_type", "id"
 
@@ -121,14 +122,16 @@ class _Extract:
     def batch(self, rows: Batch, context: StepContext) -> Batch:
         from recordmill.transforms.text.pages import BadPageError, checked_text, extractor
 
+        pages = self.path.values(rows.data)
+        data, edges = text_bytes(pages)
         extract, is_good = extractor(self.method), np.ones(rows.size, bool)
         types = rows.data[_CONTENT_TYPE].to_pylist() if self.has_types else [None] * rows.size
 
-        def text_of(page: bytes, content_type: str | None) -> str:
+        def text_of(page: memoryview, content_type: str | None) -> str:
             if len(page) > self.max_bytes:
                 reason = f"the page is larger than max_bytes ({self.max_bytes:,}). Raise that"
                 raise BadPageError(reason)
-            text = checked_text(page, content_type, self.max_depth)
+            text = checked_text(page, pages.type == pa.string(), content_type, self.max_depth)
             try:
                 return extract(text)
             except Exception as failure:  # Its message may quote the page.
@@ -139,9 +142,9 @@ class _Extract:
 
         texts: list[str | None] = [None] * rows.size
         # The libraries take one page at a time, and parsing dwarfs the loop.
-        for row, page in enumerate(self.path.values(rows.data).view(pa.binary())):
+        for row in np.flatnonzero(pages.is_valid()).tolist():
             try:
-                texts[row] = text_of(page.as_py(), types[row]) if page.is_valid else None
+                texts[row] = text_of(data[edges[row] : edges[row + 1]].data, types[row])
             except BadPageError as bad:
                 reason, is_good[row] = f"{bad}, or raise max_bad_rows.{_record(rows, row)}", False
                 context.reject(bad_row(reason, rows, row, self.names, context, str(self.path)))

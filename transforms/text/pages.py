@@ -25,11 +25,11 @@ class BadPageError(Exception):
     """Says what is wrong with it."""
 
 
-def checked_text(page: bytes, content_type: str | None, max_depth: int) -> str:
+def checked_text(page: memoryview, is_utf8: bool, content_type: str | None, max_depth: int) -> str:
     """The page as a string, once it is known to be safe to parse."""
-    if page.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        page = page.decode("utf-16", "replace").encode()
-    head = page[:_HEAD]
+    if page[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        page = memoryview(str(page, "utf-16", "replace").encode())
+    head = bytes(page[:_HEAD])
     if head.startswith(_OTHER_FORMATS) or len(_BINARY.findall(head)) > 1 + len(head) // 32:
         raise BadPageError("the page is no HTML, but a binary file. Filter it out")
     depth, elements, attributes, options = _markup.measure(page, max_depth, MOST_ELEMENTS)
@@ -42,7 +42,7 @@ def checked_text(page: bytes, content_type: str | None, max_depth: int) -> str:
     ):
         if count > most:
             raise BadPageError(f"the page has more than {most:,} {what}. Filter it out")
-    return _decoded(page, content_type)
+    return str(page, "utf-8-sig") if is_utf8 else _decoded(bytes(page), content_type)
 
 
 def _decoded(page: bytes, content_type: str | None) -> str:

@@ -108,3 +108,20 @@ def test_a_manifest_keeps_the_config_but_no_secret_and_no_output_path(job, reade
     assert recordmill.trace("far/away", row=0, config=config)[0]["line"] == 4
     recordmill.run(config | {"store_config": False}, force=True)
     assert b"id > 1" not in b"".join(contents("far").values())
+
+
+@pytest.mark.parametrize(("least", "ids"), [("", [0, 1, 2]), (1, [1, 2])])
+def test_an_empty_parameter_leaves_out_a_step_and_a_path(job, least, ids):
+    job.parquet(id=[0, 1, 2])
+    some = [
+        {"type": "filter", "where": "id >= ${least}", "when": "${least}"},
+        {"type": "deduplicate", "dropped": "${dropped}"},
+        {"type": "limit", "rows": 0, "when": False},
+    ]
+    included = {"params": {"least": None, "dropped": ""}, "steps": some}
+    (job.folder / "some.yaml").write_text(json.dumps(included))
+    include = {"type": "include", "path": "some.yaml", "set": {"least": least}, "name": "some"}
+    out = job.through(
+        {"type": "read_parquet", "path": "in.parquet"}, include, write={"input": "some"}
+    )
+    assert values(out) == ids and len(job.summary.outputs) == 1

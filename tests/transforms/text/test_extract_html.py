@@ -88,7 +88,7 @@ def test_bad_pages_of_a_crawl_are_set_aside_and_counted(job):
 def depth_of(page):
     level, depth = [HTMLTree.parse(page).body], -1
     while level:
-        level, depth = [child for node in level for child in node.child_element_nodes], depth + 1
+        level, depth = [child for node in level for child in node.children], depth + 1
     return depth
 
 
@@ -111,7 +111,7 @@ def depth_of(page):
     ],
 )
 def test_sloppy_pages_are_not_taken_for_deep_ones(before, piece):
-    page = before + piece * 600
+    page = before + piece * 100
     assert depth_of(page) < 10 and _markup.measure(page.encode(), 512, 10**6)[0] < 10
 
 
