@@ -154,5 +154,5 @@ class _Extract:
 
 def _record(rows: Batch, row: int) -> str:
     """Not every record of a crawl is a row, so its own name finds it best."""
-    id = rows.data[_ID][row].as_py() if _ID in rows.data.schema.names else None
-    return f" Its WARC-Record-ID is {id[:80]}." if str(id).startswith("<urn:uuid:") else ""
+    id = str(rows.data[_ID][row]) if _ID in rows.data.schema.names else ""
+    return f" Its WARC-Record-ID is {id[:80]}." if id.startswith("<urn:uuid:") else ""

@@ -27,7 +27,7 @@ class BadPageError(Exception):
 
 def checked_text(page: memoryview, is_utf8: bool, content_type: str | None, max_depth: int) -> str:
     """The page as a string, once it is known to be safe to parse."""
-    if page[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+    if bytes(page[:2]) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         page = memoryview(str(page, "utf-16", "replace").encode())
     head = bytes(page[:_HEAD])
     if head.startswith(_OTHER_FORMATS) or len(_BINARY.findall(head)) > 1 + len(head) // 32:

@@ -68,8 +68,9 @@ def _is_international(candidates: pa.Array) -> Flags:
 
 def _is_national(candidates: pa.Array) -> Flags:
     counts = _digits(candidates)[1]
-    is_date = _match(candidates, r"^\d\d[./-]\d\d[./-]\d{4}|^\d\d[/-](19|20)\d\d\D")
-    return _match(candidates, r"^\(?0[1-9]") & (counts >= 9) & (counts <= 12) & ~is_date
+    # A date, or an American postcode.
+    is_other = _match(candidates, r"^\d\d[./-]\d\d[./-]\d{4}|^\d\d[/-](19|20)\d\d\D|^\d{5}-\d{4}$")
+    return _match(candidates, r"^\(?0[1-9]") & (counts >= 9) & (counts <= 12) & ~is_other
 
 
 def _is_american(candidates: pa.Array) -> Flags:
@@ -86,6 +87,7 @@ _GAP = rf"(?:[.-]|{_SPACE})"
 # Latin, Greek and Cyrillic. A script without spaces would join the address to its sentence.
 _LETTER = r"(?:[A-Za-z]|[\xc3-\xc9\xce-\xd3][\x80-\xbf])"
 _BREAK = r"(?:\s|\\[nr])"
+_HEADING = r"(?m:^)[1-9](?:\.[1-9]\d?){3}\.? [A-Z][a-z]"
 _TOKENS = [
     r"(?:AKIA|ASIA)[0-9A-Z]{16}\b",
     r"(?:gh[pousr]|github_pat|hf|npm|[sr]k_live|[sr]k_test)_\w{20,}",
@@ -120,7 +122,7 @@ SHAPES = [
         r"\d{4,5}|(?:\d+\.)?\d{13,19})\b",
         _is_card,
     ),
-    Shape("ip", r"(?i)\b(?:(?:version|section) )?\d+(?:\.\d+){3,}\b", _is_ip4),
+    Shape("ip", rf"{_HEADING}|(?i)\b(?:(?:version|section) )?\d+(?:\.\d+){{3,}}\b", _is_ip4),
     Shape(
         "ip",
         r"(?i)\b(?:[23][\da-f]{3}|f[cd][\da-f]{2}|fe80)(?:::?[\da-f]{1,4}\b){1,7}(?:::)?",

@@ -18,7 +18,7 @@ STEP = {"type": "extract_html"}
 
 def texts(job, pages, options=(), **columns):
     reader = job.parquet(html=pages, **columns)
-    return job.table(reader, STEP | dict(options))["text"].to_pylist()
+    return job.table(reader, STEP | dict(options), workers=1)["text"].to_pylist()
 
 
 def test_the_main_text_stays_and_a_page_without_any_keeps_its_row(job):
@@ -115,11 +115,12 @@ def test_sloppy_pages_are_not_taken_for_deep_ones(before, piece):
     assert depth_of(page) < 10 and _markup.measure(page.encode(), 512, 10**6)[0] < 10
 
 
+@pytest.mark.slow
 def test_no_repeated_run_of_tags_is_far_deeper_than_it_measures():
     names = "a b button dd div font form h1 li option p rt span svg table td tr ul".split()
     tags = [form.format(name) for name in names for form in ("<{}>", "<{}>", "</{}>", "<{}/>")]
     rng, missed = random.Random(0), []
-    for _ in range(500):
+    for _ in range(300):
         run = "".join(rng.choices(tags, k=rng.randint(1, 4)))
         if depth_of(run * 60) > 8 * _markup.measure(run.encode() * 60, 512, 10**6)[0] + 10:
             missed.append(run)

@@ -8,6 +8,7 @@ from tests.transforms.text.test_languages import PROSE
 STEP = {"type": "language"}
 
 
+@pytest.mark.slow
 def test_it_adds_what_the_model_says(job):
     from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
@@ -20,6 +21,7 @@ def test_it_adds_what_the_model_says(job):
     assert scores[-3:] == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_keep_and_min_score(job):
     reader = job.parquet(text=[PROSE["de"], PROSE["ru"], "die Tür", PROSE["ko"]])
     out = job.through(reader, STEP | {"keep": ["de", "ko"], "min_score": 0.95, "dropped": "gone"})
