@@ -56,7 +56,7 @@ def option_schema(kind: Any) -> dict[str, Any]:
     for name, field in kind.__pydantic_fields__.items():
         option = schema["properties"][field.alias or name]
         option.pop("title", None)
-        option["description"] = descriptions[name]
+        option["description"] = descriptions.get(name) or field.description
     schema["description"] = inspect.getdoc(kind)
     return schema
 

@@ -368,12 +368,12 @@ class StepMethods:
 
     def deduplicate(
         self,
-        index: str | os.PathLike[str] | None = None,
+        key: str | Sequence[str] | None = None,
         *,
+        dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        index: str | os.PathLike[str] | None = None,
         index_as: str | None = None,
         id: str | None = None,
-        key: str | Sequence[str] | None = None,
-        dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -382,14 +382,14 @@ class StepMethods:
         """Drops each row whose key an earlier row has. Nulls are equal to each other.
 
         Args:
+            key: The columns to compare. By default, all.
+            dropped: A folder for the dropped rows, as Parquet with a column `reason`.
             index: A folder with the hashes of earlier runs, whose rows win. This run's are added
                 with its outputs.
             index_as: This run's name in the index. It replaces a run of that name. By default, a
                 rerun is told by its inputs and outputs.
             id: The column by which `duplicate_of` names a row. With `index`, by default `id` or
                 `url`, or else the run's name.
-            key: The columns to compare. By default, all.
-            dropped: A folder for the dropped rows, as Parquet with a column `reason`.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records
@@ -428,15 +428,15 @@ class StepMethods:
 
     def deduplicate_near(
         self,
-        index: str | os.PathLike[str] | None = None,
-        *,
-        index_as: str | None = None,
-        id: str | None = None,
         text: str = 'text',
+        *,
         ngram: int = 5,
         bands: int = 14,
         rows: int = 8,
         dropped: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+        index: str | os.PathLike[str] | None = None,
+        index_as: str | None = None,
+        id: str | None = None,
         name: str | None = None,
         only: str | Sequence[str] | None = None,
         allow_leak: str | Sequence[str] | None = None,
@@ -445,18 +445,18 @@ class StepMethods:
         """Of documents that share most of their wording, keeps the first.
 
         Args:
-            index: A folder with the hashes of earlier runs, whose rows win. This run's are added
-                with its outputs.
-            index_as: This run's name in the index. It replaces a run of that name. By default, a
-                rerun is told by its inputs and outputs.
-            id: The column by which `duplicate_of` names a row. With `index`, by default `id` or
-                `url`, or else the run's name.
             text: The column of documents or conversations. By default `text`, or else `messages`.
                 One with fewer than `ngram` words always stays.
             ngram: How many words in a row are compared.
             bands: Documents of similarity s match with the chance 1 - (1 - s^rows)^bands.
             rows: How many hashes make a band.
             dropped: A folder for the dropped rows, as Parquet with a column `reason`.
+            index: A folder with the hashes of earlier runs, whose rows win. This run's are added
+                with its outputs.
+            index_as: This run's name in the index. It replaces a run of that name. By default, a
+                rerun is told by its inputs and outputs.
+            id: The column by which `duplicate_of` names a row. With `index`, by default `id` or
+                `url`, or else the run's name.
             name: What other steps and messages call it. By default, its type.
             only: If it reads a whole split: the parts that it applies to. The others pass by.
             allow_leak: The rules against leaks that it is meant to break. The manifest records

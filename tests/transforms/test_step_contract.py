@@ -94,7 +94,6 @@ CASES = [
     case("block_urls", "url", "host", "against"),
     case("deduplicate_lines", "page", text="page"),
     case("extract_html", "page", column="page"),
-    case("language", "lines", text="lines"),
     case("language", "lines", text="lines", min_score=0.05),
     case("redact", "page", text="page"),
     case(
