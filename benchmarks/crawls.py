@@ -12,13 +12,13 @@ from benchmarks.results import Result, costs, versus
 
 MEGABYTES = int(os.environ.get("CRAWL_MEGABYTES", "1000"))
 _UNIT = "CPU s per GB"
-_INDEX, _EARLIER = FOLDER / "index", FOLDER / "earlier-index"
+_INDEX, _EARLIER, _EARLIER_OUT = FOLDER / "index", FOLDER / "earlier-index", FOLDER / "earlier"
 
 
-def _job(source, *settings):
+def _job(source, *settings, out=OUT):
     settings = f"input={source}/*.warc.gz", f"blocklist={source}/hosts.txt", *settings
-    flags = (f"--set={one}" for one in (*settings, "languages=en", f"output={OUT}"))
-    return recordmill("run", "crawl", *flags)
+    flags = (f"--set={one}" for one in (*settings, "languages=en", f"output={out}"))
+    return recordmill("run", "crawl", *flags, out=out)
 
 
 def _per_gigabyte(cost, share=1):
@@ -63,10 +63,12 @@ class _WithIndex(Job):
 
 
 def _against_index(what, job_of, earlier, new):
-    _WithIndex(*astuple(job_of(earlier))).run()
+    # With the same output, the new crawl would replace the earlier one.
+    _WithIndex(*astuple(job_of(earlier, _EARLIER_OUT))).run()
+    shutil.rmtree(_EARLIER_OUT)
     shutil.rmtree(_EARLIER, ignore_errors=True)
     _INDEX.rename(_EARLIER)
-    first = _WithIndex(*astuple(job_of(new)))
+    first = _WithIndex(*astuple(job_of(new, OUT)))
     later, first = in_turns(replace(first, has_earlier=True), first)
     for folder in (_INDEX, _EARLIER):
         shutil.rmtree(folder)
@@ -76,7 +78,7 @@ def _against_index(what, job_of, earlier, new):
 def crawl_index():
     yield _against_index(
         "`crawl` against an index ten times its size, and against none",
-        lambda source: _job(source, f"index={_INDEX}"),
+        lambda source, out: _job(source, f"index={_INDEX}", out=out),
         crawl(MEGABYTES, 1),
         crawl(MEGABYTES // 10, 2),
     )
@@ -84,7 +86,9 @@ def crawl_index():
     step = {"type": "deduplicate_near", "index": _INDEX}
     yield _against_index(
         "The same, `deduplicate_near` alone",
-        lambda source: steps({"type": "read_jsonl", "path": source}, step, to="jsonl"),
+        lambda source, out: steps(
+            {"type": "read_jsonl", "path": source}, step, to="jsonl", write={"path": out}
+        ),
         documents(MEGABYTES // 2, 1),
         documents(MEGABYTES // 20, 2),
     )
