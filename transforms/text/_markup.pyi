@@ -1,0 +1,3 @@
+def measure(
+    page: bytes | memoryview, most_depth: int, most_elements: int
+) -> tuple[int, int, int, int]: ...
