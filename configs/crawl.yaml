@@ -11,6 +11,7 @@ params:
   min_language_score: 0.4  # How sure the language must be.
   rules: [gopher_repetition, gopher, c4, fineweb]  # The sets of quality rules.
   index: ""          # A folder that remembers earlier crawls, so that their pages are dropped.
+  index_as: ""       # This run's name there, where it cannot be told whether it is a rerun.
   max_repeats: 1     # How often a line may stand in the result.
   model: ""          # An ONNX classifier of texts. It needs the extra `models`.
   label: ""          # The label that it scores, if it has several.
@@ -39,6 +40,7 @@ steps:
     dropped: ${output}/dropped/quality
   - type: deduplicate_near
     index: ${index}
+    index_as: ${index_as}
     dropped: ${output}/dropped/near_duplicates
   # Only now: what is left of a copy without its repeated lines would look new.
   - type: deduplicate_lines

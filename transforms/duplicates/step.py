@@ -44,7 +44,7 @@ _ID = (
     "The column by which `duplicate_of` names a row. With `index`, by "
     "default `id` or `url`, or else the run's name."
 )
-_RunName = Annotated[str, pydantic.Field(min_length=1, coerce_numbers_to_str=True)]
+_RunName = Annotated[str, pydantic.Field(coerce_numbers_to_str=True)]
 Index = Annotated[Location | None, pydantic.Field(description=_INDEX)]
 IndexAs = Annotated[_RunName | None, pydantic.Field(description=_INDEX_AS)]
 IdColumn = Annotated[str | None, pydantic.Field(description=_ID)]
