@@ -4,6 +4,7 @@
 """
 
 import os
+import shutil
 import statistics
 from pathlib import Path
 
@@ -91,6 +92,10 @@ def compared(what, name, inputs, own_job):
         inside("everyday_peers.py", peer, name, folder, *inputs, out=THEIRS / peer)
         for peer, folder in zip(peers, folders, strict=True)
     ]
+    for path in inputs:
+        # Otherwise the first to run would pay for the disk.
+        with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
+            shutil.copyfileobj(file, nowhere, 1 << 20)
     own, *others = in_turns(own_job, *jobs)
     wanted = contents(OUT, WORKS[name])
     for folder in folders:

@@ -105,7 +105,9 @@ def coalesce(stream: Iterable[Batch], size: int) -> Stream:
 
 
 def numbered(start: int, count: int) -> Hashes:
-    return np.uint64(start) + np.arange(count, dtype=np.uint64)
+    numbers = np.arange(count, dtype=np.int64).view(np.uint64)
+    numbers += np.uint64(start)
+    return numbers
 
 
 def with_positions(stream: Iterable[Batch], first: int = 0) -> Iterator[tuple[Batch, Hashes]]:

@@ -96,7 +96,7 @@ class SplitInput:
                 context.count(READ, batch.num_rows)
                 task.staging_area.heartbeat(rows_read=batch.num_rows)
                 if isinstance(self.ids, int):
-                    yield Batch(batch, numbered(self.ids, batch.num_rows) + seen)
+                    yield Batch(batch, numbered((self.ids + seen) % 2**64, batch.num_rows))
                 else:
                     start = seen + counts[self.label, REJECTED] - rejected_before
                     yield Batch(batch, self.ids[start : start + batch.num_rows])

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from recordmill import resources
 from recordmill.engine.compute.batch import take_column
 from recordmill.engine.compute.int64_keys import HIGHEST, Int64s
 from recordmill.engine.compute.keys import Key, KeyNumbers
@@ -33,36 +33,58 @@ class CountsAndSums:
             return None
         return cls(key, [(call.function, call.column) for call in calls])
 
+    def has_small_keys(self, batch: pa.RecordBatch) -> bool:
+        """Whether they are integers that can index arrays of totals."""
+        (keys,) = self.key.values(batch)
+        if not pa.types.is_integer(keys.type):
+            return False
+        most = resources.sizes().partial_aggregate_block // (8 * (1 + len(self.wanted)))
+        return all(0 <= end < most for end in _ends(keys))
+
     def most_added(self, batch: pa.RecordBatch) -> int:
         """By how much its rows may change a sum of integers."""
         summed = (batch[name] for function, name in self.wanted if function == "sum")
         whole = (column for column in summed if pa.types.is_integer(column.type))
-        ends = (end for column in whole for end in pc.min_max(column).as_py().values())
-        return max((abs(end or 0) for end in ends), default=0) * len(batch)
+        ends = (end for column in whole for end in _ends(column))
+        return max(map(abs, ends), default=0) * len(batch)
 
 
 class Totals:
-    """The counts and sums of the batches so far, by the number of their key. A null key's is 0."""
+    """The counts and sums of the batches so far, by the number of their key. A null key's is 0.
 
-    def __init__(self, plan: CountsAndSums) -> None:
-        self._plan, self._numbers = plan, KeyNumbers(nulls_match=True)
+    If it `is_direct`, a key's number is itself plus one, which spares the hash table.
+    """
+
+    def __init__(self, plan: CountsAndSums, is_direct: bool) -> None:
+        self._plan, self._numbers, self.is_direct = plan, KeyNumbers(nulls_match=True), is_direct
         self._keys = [pa.nulls(1, plan.key.types[0])]
+        self._highest = 0
         self._rows = np.zeros(1, np.int64)
         self._nulls: dict[str, NDArray[Any]] = {}
         self._sums: dict[str, NDArray[Any]] = {}
         self.size = 0
-        """About the bytes of the result."""
+        """About the bytes of the result, unless it is direct."""
         self.room = HIGHEST
         """How much more any sum is sure to hold."""
 
-    def add(self, batch: pa.RecordBatch) -> None:
-        known = len(self._numbers)
+    def _numbered(self, batch: pa.RecordBatch) -> Int64s:
+        (keys,), known = self._plan.key.values(batch), self._highest
+        if self.is_direct:
+            keys = keys.cast(pa.int64())
+            groups: Int64s = (keys.fill_null(-1) if keys.null_count else keys).to_numpy() + 1
+            self._highest = max(known, int(groups.max()))
+            return groups
         groups = self._numbers.add(self._plan.key, batch)
-        if added := len(self._numbers) - known:
+        self._highest = len(self._numbers)
+        if added := self._highest - known:
             new, some_row = np.flatnonzero(groups > known), np.empty(added, np.intp)
             some_row[groups[new] - known - 1] = new
-            self._keys.append(take_column(self._plan.key.values(batch)[0], some_row))
+            self._keys.append(take_column(keys, some_row))
             self.size += self._keys[-1].nbytes + 8 * added * (1 + len(self._plan.wanted))
+        return groups
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        groups = self._numbered(batch)
         self._rows = self._added(self._rows, groups, np.int64(1))
         for name in {name for _, name in self._plan.wanted if name and batch[name].null_count}:
             own = groups[batch[name].is_null().to_numpy(zero_copy_only=False)]
@@ -76,16 +98,19 @@ class Totals:
 
     def _added(self, totals: NDArray[Any] | None, groups: Int64s, values: Any) -> NDArray[Any]:
         totals = np.zeros(0, values.dtype) if totals is None else totals
-        if len(totals) <= len(self._numbers):
-            totals = np.pad(totals, (0, 2 * len(self._numbers) + 1 - len(totals)))
+        if len(totals) <= self._highest:
+            totals = np.pad(totals, (0, self._highest * 5 // 4 + 1 - len(totals)))
         with np.errstate(all="ignore"):
             np.add.at(totals, groups, values)
         return totals
 
     def columns(self) -> list[pa.Array]:
         """The keys, and then what is wanted. It must have been given a row."""
-        present = slice(0 if self._rows[0] else 1, len(self._numbers) + 1)
-        columns = [pa.concat_arrays(self._keys)[present]]
+        present = np.flatnonzero(self._rows)
+        if self.is_direct:
+            columns = [pa.array(present - 1, mask=present == 0)]
+        else:
+            columns = [pa.concat_arrays(self._keys)[present[0] :]]
         for function, name in self._plan.wanted:
             counts = self._rows[present]
             if name in self._nulls:
@@ -96,6 +121,11 @@ class Totals:
             else:
                 columns.append(pa.array(counts))
         return columns
+
+
+def _ends(integers: pa.Array) -> tuple[int, int]:
+    values = (integers.fill_null(0) if integers.null_count else integers).to_numpy()
+    return int(values.min(initial=0)), int(values.max(initial=0))
 
 
 def _is_count_or_sum(call: Call, schema: pa.Schema) -> bool:

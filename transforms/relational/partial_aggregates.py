@@ -14,6 +14,7 @@ from recordmill.casts import cast_batch
 from recordmill.engine.compute.batch import Batch, Stream, anonymous, grouped
 from recordmill.engine.compute.int64_keys import HIGHEST
 from recordmill.engine.compute.keys import Key
+from recordmill.engine.compute.streams import in_slices
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.sql import duck
 from recordmill.engine.sql.expressions import Expressions
@@ -21,6 +22,7 @@ from recordmill.schema import is_number, standard_type
 from recordmill.transforms.relational.aggregates import Call, with_calls_replaced
 from recordmill.transforms.relational.counts_and_sums import CountsAndSums, Totals
 
+_RESULT_ROWS = 1 << 16
 _MERGED_BY_THEMSELVES = {
     "sum",
     "min",
@@ -90,26 +92,30 @@ class Partials:
         if self.fast_path is None:
             yield from self._by_blocks(stream, context)
             return
-        totals = None
+        totals, is_direct = None, True
         for rows in stream:
             most = self.fast_path.most_added(rows.data)
+            is_direct = is_direct and self.fast_path.has_small_keys(rows.data)
             if totals and (
-                most > totals.room or totals.size >= resources.sizes().partial_aggregate_block
+                most > totals.room
+                or totals.is_direct != is_direct
+                or totals.size >= resources.sizes().partial_aggregate_block
             ):
-                yield self._as_batch(totals)
+                yield from self._results(totals)
                 totals = None
             if most > HIGHEST:
                 yield from self._by_blocks(iter([rows]), context)
             elif rows.size:
-                totals = totals or Totals(self.fast_path)
+                totals = totals or Totals(self.fast_path, is_direct)
                 totals.add(rows.data)
                 totals.room -= most
         if totals:
-            yield self._as_batch(totals)
+            yield from self._results(totals)
 
-    def _as_batch(self, totals: Totals) -> Batch:
-        batch = pa.record_batch(totals.columns(), self.schema.names)
-        return anonymous(cast_batch(batch, self.schema))
+    def _results(self, totals: Totals) -> Stream:
+        whole = anonymous(pa.record_batch(totals.columns(), self.schema.names))
+        for rows in in_slices([whole], _RESULT_ROWS):
+            yield Batch(cast_batch(rows.data, self.schema), rows.ids)
 
     def _by_blocks(self, stream: Stream, context: TaskContext) -> Stream:
         for block in grouped(stream, resources.sizes().partial_aggregate_block):
