@@ -13,7 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recordmill import ConfigError, DataError
+from recordmill.engine.physical.operators import Spill
+from recordmill.engine.physical.plan import walk
 from recordmill.engine.shuffle import scatter
+from recordmill.pipelines.config.loading import load_config
+from recordmill.pipelines.job_plan import plan_job
 from tests.support.tiny_sizes import LIMITS, Limits
 from tests.support.workbench import Workbench, contents, shard_values, values
 
@@ -226,3 +230,36 @@ def test_a_sum_that_outgrows_int64_fails(job):
 def test_bad_options(job, step, message):
     with pytest.raises(ConfigError, match=message):
         job.through(job.csv(id=[1], user=["a"]), step)
+
+
+@pytest.mark.parametrize("last_keys", [[3], [-1], [2**40]])
+@pytest.mark.parametrize("largest", [9, 2**59])
+def test_counts_and_sums_grow_over_merged_partitions(job, resize, last_keys, largest):
+    resize(batch=600, small_batch=600, partition=1000, fewest_merged=2, partial_aggregate_block=900)
+    keys = [[None, 0, 5, 7, 2][n % 5] for n in range(900)] + last_keys * 50 + [5] * 50
+    xs = [None if n % 7 == 0 or keys[n] == 2 else largest * (-1) ** (n // 35) for n in range(1000)]
+    table = pa.table({"k": keys, "x": xs})
+    pq.write_table(table, "in.parquet", row_group_size=40)
+    reader = {"type": "read_parquet", "path": "in.parquet", "split_bytes": 1000}
+    columns = {"n": "count(*)", "filled": "count(x)", "total": "sum(x)::DOUBLE"}
+    step = {"type": "group_by", "key": "k", "columns": columns}
+    select = ", ".join(["k", *(f"{sql} AS {name}" for name, sql in columns.items())])
+    wanted = duckdb.from_arrow(table).aggregate(select, "k").to_arrow_table()
+    assert job.table(reader, step).sort_by("k").to_pylist() == wanted.sort_by("k").to_pylist()
+    assert job.summary.rows_read == 1000
+
+
+@pytest.mark.parametrize("step", [{"type": "sort", "by": "k"}, {"type": "deduplicate", "key": "k"}])
+def test_parquet_is_read_again_for_its_key_and_counted_once(job, resize, step):
+    resize(cell=4000)
+    keys = [f"key {n * 7 % 300}" for n in range(1000)]
+    pq.write_table(pa.table({"id": range(1000), "k": keys}), "in.parquet", row_group_size=90)
+    reader = {"type": "read_parquet", "path": "in.parquet", "split_bytes": 3000}
+    writer = {"type": "write_parquet", "path": "out"}
+    plan = plan_job(load_config({"steps": [reader, step, writer]})).physical
+    assert not any(isinstance(node.operator, Spill) for node in walk(plan.roots))
+    assert job.run(reader, step, writer).rows_read == 1000
+    is_sort = step["type"] == "sort"
+    assert values("out") == (
+        sorted(range(1000), key=keys.__getitem__) if is_sort else [*range(300)]
+    )
