@@ -124,7 +124,12 @@ def query(sql: str, rows: pa.Table) -> pa.Table:
 def sort_keys(batch: pa.RecordBatch, terms: Sequence[tuple[str, str]]) -> pa.Array:
     """Bytes that compare as the rows do. A term is a column and its direction, in SQL."""
     arguments = ", ".join(f"{name}, '{way}'" for name, way in terms)
-    keys = relation(batch).project(f"create_sort_key({arguments})").to_arrow_table()
+    # With no text among them, a short key would come as a number.
+    keys = (
+        relation(batch)
+        .project(f"create_sort_key({arguments}, '', 'ASC NULLS LAST')")
+        .to_arrow_table()
+    )
     return keys.column(0).cast(pa.large_binary()).combine_chunks()
 
 

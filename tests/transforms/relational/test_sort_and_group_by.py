@@ -263,3 +263,10 @@ def test_parquet_is_read_again_for_its_key_and_counted_once(job, resize, step):
     assert values("out") == (
         sorted(range(1000), key=keys.__getitem__) if is_sort else [*range(300)]
     )
+
+
+def test_a_short_decimal_is_a_key(job):
+    prices = [decimal.Decimal(text) for text in ("1.50", "-3.25", "1.50")]
+    step = {"type": "group_by", "key": "price", "columns": {"n": "count(*)"}}
+    found = job.table(job.parquet(price=prices), step).sort_by("price")
+    assert found.to_pydict() == {"price": prices[1:], "n": [1, 2]}
