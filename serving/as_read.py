@@ -20,7 +20,7 @@ class AsRead:
         names = [name for name in schema.names if name not in stored.partition_by]
         self._names = [name for name in names + stored.partition_by if name not in lacking]
         self._fields = list(map(schema.field, self._names))
-        self._is_changed = stored.format in ("tfrecord", "array_record") and any(
+        self.changes_values = stored.format in ("tfrecord", "array_record") and any(
             storable(pa.nulls(0, field.type), field).type != field.type
             or has_struct(field.type)
             or item_type(field.type) == pa.float64()
@@ -32,7 +32,7 @@ class AsRead:
 
     def __call__(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         batch = batch if self._is_all else batch.select(self._names)
-        if not self._is_changed:
+        if not self.changes_values:
             return batch
         return pa.record_batch(dict(_as_features(batch, self._fields, self._read_as_float64)))
 

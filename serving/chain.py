@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Collection, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
 
 from recordmill.contracts import Context
 from recordmill.engine.compute.batch import Batch, anonymous, with_columns
+from recordmill.engine.compute.stacking import Stackable
 from recordmill.engine.logical.bound_step import BatchFunction, BoundStep, StepContext
 from recordmill.engine.logical.rules.prune_columns import needed_columns
 from recordmill.engine.logical.step import Step, options_meaning
@@ -17,6 +20,7 @@ from recordmill.engine.user_code.loading import load_user_code
 from recordmill.errors import ConfigError, DataError
 from recordmill.lazy import load
 from recordmill.options import APPLIED_FILE, STEP_NAME, options_holding
+from recordmill.serving.stacks import FAILURES, MOST_ROWS, Stacks
 from recordmill.serving.stored import Stored, StoredStep
 from recordmill.transforms.registry import STEPS
 
@@ -47,7 +51,7 @@ class _Link:
 class Chain:
     def __init__(self, stored: Stored, allow_code: bool) -> None:
         self._links: list[_Link] = []
-        self.schema = stored.input
+        self.schema = self._input = stored.input
         bindings = []
         with stored.named_files() as paths:
             for name, step in [(s.name, _made(s, paths, allow_code)) for s in stored.steps]:
@@ -76,7 +80,33 @@ class Chain:
             if made and made <= lacking:
                 link = replace(link, function=functools.partial(_nulls, list(made), link.schema))
             links.append(link)
-        return functools.partial(_run, links), lacking
+        return functools.partial(_run, list(_joined(self._input, links))), lacking
+
+    @property
+    def stackable(self) -> list[Stackable] | None:
+        """Its steps, if all of them are."""
+        steps = [link.function for link in self._links if isinstance(link.function, Stackable)]
+        return steps if len(steps) == len(self._links) else None
+
+
+def _joined(given: pa.Schema, links: Sequence[_Link]) -> Iterator[_Link]:
+    """With one link for each run of steps that take stacks."""
+    for _, group in itertools.groupby(links, lambda link: isinstance(link.function, Stackable)):
+        run = list(group)
+        if steps := [link.function for link in run if isinstance(link.function, Stackable)]:
+            stacks = Stacks(given, steps, {name for step in steps for name in step.treatments})
+            yield replace(run[-1], function=functools.partial(_in_stacks, stacks, run))
+        else:
+            yield from run
+        given = run[-1].schema
+
+
+def _in_stacks(stacks: Stacks, links: Sequence[_Link], rows: Batch, _: StepContext) -> Batch:
+    if rows.size <= MOST_ROWS:
+        with contextlib.suppress(*FAILURES):
+            columns = stacks.columns(stacks.applied(stacks.stacked(rows.data)), rows.size)
+            return with_columns(rows, links[-1].schema, columns)
+    return Batch(_run(links, rows.data), rows.ids)
 
 
 def _link(name: str, step: BoundStep) -> _Link:

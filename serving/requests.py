@@ -17,6 +17,8 @@ from recordmill.casts import Allow, cast
 from recordmill.engine.compute.lists import with_item_type
 from recordmill.errors import DataError
 from recordmill.schema import is_list, is_number, item_type, standard_type, type_name
+from recordmill.serving._dicts import DictReader
+from recordmill.serving.stacks import Stacks
 
 _REFUSALS = (pa.ArrowException, TypeError, ValueError, OverflowError, DataError)
 _NONE = type(None)
@@ -77,12 +79,16 @@ class Fields:
     def __init__(self, schema: pa.Schema) -> None:
         self.schema = schema
         self._names, self._kinds = schema.names, schema.types
+        self._stacks = Stacks(schema, [])
+        self._reader = DictReader(self._stacks.names, self._stacks.types)
         self._row = pa.struct(schema)
         self._values = operator.itemgetter(*self._names, *self._names[:1]) if schema else None
         # For each flat field, the types that it is known to take.
         self._passed: list[set[type]] = [set() for _ in schema]
 
     def from_dicts(self, rows: Sequence[Mapping[str, Any]]) -> list[pa.Array]:
+        if (stacks := self._reader.read(rows)) is not None:
+            return list(map(self._stacks.columns(stacks, len(rows)).__getitem__, self._names))
         try:
             columns = list(zip(*map(self._values, rows), strict=True)) if self._values else []
         except KeyError:

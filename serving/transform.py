@@ -10,11 +10,14 @@ from typing import Any, overload
 import pyarrow as pa
 
 from recordmill.batches import concat, no_rows
+from recordmill.engine.compute.stacking import Stackable
 from recordmill.errors import DataError
 from recordmill.options import absolute
+from recordmill.serving._dicts import DictReader, DictWriter
 from recordmill.serving.as_read import AsRead
 from recordmill.serving.chain import Chain
 from recordmill.serving.requests import Fields, missing
+from recordmill.serving.stacks import FAILURES, Stacks
 from recordmill.serving.stored import Stored, read_stored
 
 _FORMS_REMEMBERED = 64
@@ -69,17 +72,13 @@ class Transform:
             rows = list(map(dict, rows))
         absent = self._names.difference(rows[0])
         form = self._form(frozenset(n for n in absent if not any(n in row for row in rows)))
-        batch = form.apply(form.fields.from_dicts(rows), len(rows))
-        # Faster than the batch's own `to_pylist`.
-        return (
-            list(batch.to_struct_array().to_pylist()) if batch.num_columns else [{} for _ in rows]
-        )
+        return form.answer(rows)
 
     def _batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         form = self._form(self._names.difference(batch.schema.names))
         if not batch.num_rows:
             return no_rows(form.as_read.schema)
-        return form.apply(form.fields.from_batch(batch), batch.num_rows)
+        return form.answer_batch(batch)
 
     def _new_form(self, absent: frozenset[str]) -> _Form:
         stored = self._stored
@@ -104,11 +103,44 @@ class _Form:
         ]
         self._run, lacking = chain.without(absent)
         self.as_read = AsRead(stored, chain.schema, lacking)
+        names = self.as_read.schema.names
+        self._writer = DictWriter([[name] for name in names], names)
+        steps = None if self.as_read.changes_values else chain.stackable
+        is_stacked = steps is not None and set(names) == set(self.fields.schema.names)
+        self._stacked = _Stacked(self.fields.schema, steps or [], names) if is_stacked else None
 
-    def apply(self, columns: list[pa.Array], rows: int) -> pa.RecordBatch:
+    def answer(self, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+        answers = self._stacked.answer(rows) if self._stacked else None
+        return answers or self._writer.write(
+            self._apply(self.fields.from_dicts(rows), len(rows)).columns, len(rows)
+        )
+
+    def answer_batch(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if not self._nulls and batch.schema.equals(self._input, check_metadata=True):
+            return self.as_read(self._run(batch))
+        return self._apply(self.fields.from_batch(batch), batch.num_rows)
+
+    def _apply(self, columns: list[pa.Array], rows: int) -> pa.RecordBatch:
         for number, kind in self._nulls:
             columns.insert(number, pa.nulls(rows, kind))
         return self.as_read(self._run(pa.RecordBatch.from_arrays(columns, schema=self._input)))
+
+
+class _Stacked:
+    """From dicts to dicts with no batch in between, if every step takes stacks."""
+
+    def __init__(self, given: pa.Schema, steps: Sequence[Stackable], names: Sequence[str]) -> None:
+        self._stacks = Stacks(given, steps)
+        self._reader = DictReader(self._stacks.names, self._stacks.types)
+        self._writer = DictWriter(self._stacks.names, names)
+
+    def answer(self, rows: Sequence[dict[str, Any]]) -> list[dict[str, Any]] | None:
+        """None if the rows need a closer look, which also gives the message for a bad one."""
+        try:
+            stacks = self._reader.read(rows)
+            return self._writer.write(self._stacks.applied(stacks), len(rows)) if stacks else None
+        except FAILURES:
+            return None
 
 
 def _no_request(given: Any) -> DataError:

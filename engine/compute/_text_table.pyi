@@ -29,3 +29,6 @@ class TextIndex:
         """Appends the texts. `first` must be the next place."""
     def find(self, texts: pa.Array) -> NDArray[np.int64]:
         """Each text's first place, or 0."""
+
+def find_each(tables: list[TextTable | TextIndex], texts: pa.Array) -> NDArray[np.int64]:
+    """As `find`, of the texts cut into an equal part for each table."""

@@ -159,12 +159,12 @@ cdef class TextTable:
 
     def count(self, arrays):
         for array in arrays:
-            self.visit(array, COUNT, 0, NULL)
+            self.visit(view(array), COUNT, 0, NULL)
 
     def number(self, texts, int64_t first):
         if not 0 < first <= <int64_t>UINT32_MAX - len(texts):
             raise ValueError("the numbers must be positive and fit 32 bits")
-        self.visit(texts, NUMBER, first, NULL)
+        self.visit(view(texts), NUMBER, first, NULL)
 
     def __len__(self):
         return self.filled
@@ -179,7 +179,7 @@ cdef class TextTable:
         found = zeros(len(texts))
         cdef int64_t[::1] numbers = found
         if len(texts):
-            self.visit(texts, action, 0, &numbers[0])
+            self.visit(view(texts), action, 0, &numbers[0])
         return found
 
     def entries(self):
@@ -207,8 +207,7 @@ cdef class TextTable:
         texts = pa.Array.from_buffers(_STRING, self.filled, [None, pa.py_buffer(ends), data], 0)
         return texts, all_numbers, all_hashes
 
-    cdef int visit(self, array, Action action, int64_t first, int64_t* found) except -1:
-        cdef Texts texts = view(array)
+    cdef int visit(self, Texts texts, Action action, int64_t first, int64_t* found) except -1:
         cdef Key[GROUP] keys
         cdef Key* unsettled[GROUP]
         cdef int64_t row = 0, held, left, i
@@ -419,3 +418,24 @@ cdef class TextIndex:
         memcpy(self.ends + END_BYTES * self.filled, &end, END_BYTES)
         if not slot[0]:
             slot[0] = self.tag(key) | self.filled
+
+
+def find_each(list tables, texts):
+    cdef Texts part = view(texts)
+    if not tables or part.rows % len(tables):
+        raise ValueError("the texts do not make an equal part for each table")
+    found = zeros(part.rows)
+    cdef int64_t[::1] numbers = found
+    cdef int64_t first = 0
+    part.rows //= len(tables)
+    for table in tables if part.rows else ():
+        if isinstance(table, TextIndex):
+            (<TextIndex>table).visit(part, &numbers[first])
+        elif isinstance(table, TextTable):
+            (<TextTable>table).visit(part, FIND, 0, &numbers[first])
+        else:
+            raise TypeError("expected tables of texts")
+        first += part.rows
+        part.offsets += part.rows
+        part.shift += part.rows
+    return found

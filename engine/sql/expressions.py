@@ -6,7 +6,7 @@ import contextlib
 import functools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -20,7 +20,16 @@ from recordmill.casts import LossError, cast
 from recordmill.engine.sql import duck, syntax
 from recordmill.engine.sql.prepared import project
 from recordmill.errors import ConfigError, DataError, suggestion
-from recordmill.schema import JSON, TIMESTAMP, is_json, is_list, parts, standard_type, with_parts
+from recordmill.schema import (
+    JSON,
+    TIMESTAMP,
+    is_json,
+    is_list,
+    is_number,
+    parts,
+    standard_type,
+    with_parts,
+)
 
 Key = tuple[str | int, ...]
 
@@ -103,6 +112,22 @@ class Expressions:
             rows = self._input(batches)
             table = (project if prepared else _query)(self.select_list, rows)
             return self._typed(table.to_batches()).columns
+
+    def of_column(self) -> Callable[[pa.Array], pa.Array]:
+        """`evaluate` for requests, if this is one expression of one column."""
+        (name,), (kind,) = self.uses, self.schema.types
+
+        def evaluate(column: pa.Array) -> pa.Array:
+            rows = pa.RecordBatch.from_arrays([column], [name])
+            with self._reporting(""):
+                # A number goes in as it is.
+                rows = rows if is_number(column.type) else self._input([rows])
+                values = project(self.select_list, rows).column(0)
+                return cast(
+                    values.chunk(0) if values.num_chunks == 1 else values.combine_chunks(), kind
+                )
+
+        return evaluate
 
     def in_pieces(
         self, batches: Sequence[pa.RecordBatch], label: str, size: int

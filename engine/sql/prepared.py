@@ -9,7 +9,7 @@ import warnings
 import pyarrow as pa
 
 from recordmill.batches import no_rows
-from recordmill.engine.sql import duck
+from recordmill.engine.sql import _streams, duck
 
 # DuckDB 2 advises a relation instead, which cannot run a prepared statement.
 warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__name__)
@@ -17,18 +17,21 @@ warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__na
 
 class _Statement:
     def __init__(self, select_list: str, empty: pa.RecordBatch) -> None:
-        self._input = duck.BareStream(empty)
+        # Anything but a capsule DuckDB scans with pyarrow.dataset, in five times the time. It takes
+        # the stream out at each run, so each run puts one in.
+        self._input = empty.__arrow_c_stream__()
         self._connection = duck.connect()
         self._connection.register("input", self._input)
         self._connection.execute(f"PREPARE own AS SELECT {select_list} FROM input")
         (self._execute,) = self._connection.extract_statements("EXECUTE own")
 
     def __call__(self, batch: pa.RecordBatch) -> pa.Table:
-        empty, self._input.rows = self._input.rows, batch
+        held = batch.__arrow_c_stream__()
+        _streams.swap(self._input, held)
         try:
             return self._connection.execute(self._execute).to_arrow_table(batch.num_rows)
         finally:
-            self._input.rows = empty
+            _streams.swap(self._input, held)
 
 
 @functools.lru_cache(maxsize=64)

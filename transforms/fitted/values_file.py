@@ -133,17 +133,17 @@ class Places:
     def __init__(self, size: int) -> None:
         self.size = size
         self.filled = 0
-        self._table = (
+        self.table = (
             TextTable(size)
             if size < resources.sizes().compact_vocabulary_values
             else TextIndex(size)
         )
-        self.find = self._table.find
+        self.find = self.table.find
 
     def add(self, texts: pa.Array) -> None:
         if texts.null_count or self.filled + len(texts) > self.size:
             raise ValueError("its values do not match its first line")
-        self._table.number(texts, self.filled + 1)
+        self.table.number(texts, self.filled + 1)
         self.filled += len(texts)
 
     def require_full(self) -> None:

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pydantic
 
 from recordmill.engine.compute.fields import field_names
-from recordmill.engine.compute.lists import Mappers
-from recordmill.engine.logical.bound_step import BoundStep, Use
+from recordmill.engine.compute.lists import map_items, replace_items
+from recordmill.engine.compute.stacking import Stackable, StackFunction
+from recordmill.engine.logical.bound_step import BatchFunction, BoundStep, Use
 from recordmill.engine.logical.step import ONE_TO_ONE, Fingerprint, step
 from recordmill.engine.physical.build_context import BroadcastRef, BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
@@ -26,7 +27,14 @@ from recordmill.transforms.fitted.base import FittedColumns
 from recordmill.transforms.fitted.header import read_header, reporting_damage
 from recordmill.transforms.fitted.listing import ListingStep
 from recordmill.transforms.fitted.unknown_rates import UnknownRates, encode_and_count
-from recordmill.transforms.fitted.vocabulary_file import KIND, Ids, Layout, label_feature, load_ids
+from recordmill.transforms.fitted.vocabulary_file import (
+    KIND,
+    Ids,
+    Layout,
+    label_feature,
+    load_ids,
+    stacked_encoder,
+)
 from recordmill.transforms.fitted.vocabulary_fit import COUNTS, Fit
 
 
@@ -99,9 +107,22 @@ class Vocabulary(ListingStep):
         counted = _counted_columns(groups)
         return {name: [counted[groups[name]]] for name in names}
 
-    def _mappers(self, names: Sequence[str]) -> Mappers:
+    def _replacer(self, columns: FittedColumns, schema: pa.Schema) -> BatchFunction:
         ids = self._load(self.path or "")
-        return {name: functools.partial(_ids_of, ids[name], name) for name in names}
+        mappers = {name: functools.partial(_ids_of, ids[name], name) for name in columns.names}
+        apply = functools.partial(replace_items, mappers, schema)
+        if not mappers.keys() <= set(schema.names):
+            return apply
+        texts = {field.name for field in columns.given if field.type == pa.string()}
+        alone = {name for name in mappers if name not in texts or not ids[name].are_places}
+
+        def for_stack(names: Sequence[str]) -> StackFunction:
+            if names[0] in alone:
+                return functools.partial(map_items, function=mappers[names[0]])
+            return stacked_encoder([ids[name] for name in names])
+
+        treatments = {name: name if name in alone else None for name in mappers}
+        return Stackable(apply, treatments, for_stack)
 
     @property
     def _starts_afresh(self) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from recordmill.engine.compute._text_table import find_each
 from recordmill.engine.compute.lists import null_like
 from recordmill.errors import DataError
 from recordmill.io_connectors.datasets.features import class_label
@@ -99,6 +100,11 @@ class Ids:
         self._tokens = Places(len(layout.tokens))
         self._tokens.add(pa.array(layout.tokens, pa.string()))
 
+    @property
+    def are_places(self) -> bool:
+        """Whether each value's id is its place in the file, and 0 if it has none."""
+        return self._may_be_unknown and not (self._unknown_place or self._reserved)
+
     def encode(self, values: pa.Array, column: str, counts: bool) -> tuple[pa.Array, int]:
         """The values' ids and, if it `counts`, how many were unknown."""
         texts = as_text(values, column)
@@ -118,6 +124,12 @@ class Ids:
             reason = f"{first[:80]!r} is not in the vocabulary, and `unknown` is error."
             raise DataError(reason, column=column)
         return null_like(ids, values), unknown
+
+
+def stacked_encoder(groups: Sequence[Ids]) -> Callable[[pa.Array], pa.Array]:
+    """`encode` for a column of text for each group, end to end. Their ids must be places."""
+    tables = [ids.places.table for ids in groups]
+    return lambda texts: null_like(find_each(tables, texts), texts)
 
 
 def load_ids(path: str) -> dict[str, Ids]:

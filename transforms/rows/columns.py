@@ -22,11 +22,13 @@ from recordmill.engine.compute.fields import (
     with_replaced,
     with_types,
 )
+from recordmill.engine.compute.stacking import Stackable
 from recordmill.engine.compute.streams import in_slices
 from recordmill.engine.logical.bound_step import (
     BatchFunction,
     BoundStep,
     Column,
+    Servable,
     StepContext,
     Use,
     reading,
@@ -253,7 +255,16 @@ class FillNull(RowStep):
             reads=[reading(names)],
             columns=_changed({path: str(filler) for path, filler in fillers.items()}),
         )
-        return bound if max(sizes) <= _SMALL_FILLER_BYTES else replace(bound, build=build_in_slices)
+        if max(sizes) > _SMALL_FILLER_BYTES:
+            return replace(bound, build=build_in_slices)
+        if any(path.names[1:] for path in fillers):
+            return bound
+        stackable = Stackable(
+            functools.partial(_fill, fillers, bound.schema_of("")),
+            {path.column: repr(value) for path, value in values.items()},
+            lambda stack: functools.partial(_filled, filler=fillers[FieldPath((stack[0],))]),
+        )
+        return replace(bound, serving=Servable(lambda: stackable))
 
 
 def _in_slices(function: BatchFunction, most: int, stream: Stream, context: StepContext) -> Stream:

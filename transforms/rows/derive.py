@@ -18,6 +18,7 @@ from recordmill.engine.compute.batch import (
     with_columns,
     with_fields,
 )
+from recordmill.engine.compute.stacking import Stackable
 from recordmill.engine.logical.bound_step import (
     BatchFunction,
     BoundStep,
@@ -31,7 +32,6 @@ from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.task import TaskContext
 from recordmill.engine.sql.expressions import Expressions, Key, revision_of, spelling, with_column
-from recordmill.errors import DataError
 from recordmill.options import Sql
 from recordmill.schema import match_columns
 from recordmill.transforms.rows.row_step import RowStep
@@ -59,11 +59,15 @@ class Derive(RowStep):
             )
 
         def load() -> BatchFunction:
+            apply = functools.partial(_derive_request, expressions, schema)
             is_each = all(single.uses == (name,) for name, single in singly.items())
+            # Each stack is a query, so several would cost more than one for all columns.
             is_alike = is_each and len({given.field(name).type for name in singly}) == 1
-            shares_one = is_alike and len(self.columns) == 1 < len(singly)
-            each = next(iter(singly.values())) if shares_one else None
-            return functools.partial(_derive_request, expressions, each, schema)
+            if not (is_alike and len(self.columns) == 1):
+                return apply
+            return Stackable(
+                apply, dict.fromkeys(singly), lambda names: singly[names[0]].of_column()
+            )
 
         return BoundStep(
             schema=schema,
@@ -123,27 +127,7 @@ def _sized_by_result(
 
 
 def _derive_request(
-    expressions: Expressions,
-    each: Expressions | None,
-    schema: pa.Schema,
-    rows: Batch,
-    context: StepContext,
+    expressions: Expressions, schema: pa.Schema, rows: Batch, context: StepContext
 ) -> Batch:
-    """`each` is set if one expression changes several columns of one type, each by itself."""
-    names = expressions.schema.names
-    values = _stacked(each, names, rows.data) if each else None
-    values = values or expressions.evaluate([rows.data], context.label, prepared=True)
-    return with_columns(rows, schema, dict(zip(names, values, strict=True)))
-
-
-def _stacked(
-    each: Expressions, names: Sequence[str], batch: pa.RecordBatch
-) -> list[pa.Array] | None:
-    """For a few rows, DuckDB's time goes by the number of expressions, so the columns share one."""
-    column = pa.concat_arrays(batch.select(names).columns)
-    try:
-        (values,) = each.evaluate([pa.record_batch([column], list(each.uses))], "", prepared=True)
-    except DataError:
-        # The message would name the wrong column.
-        return None
-    return [values.slice(number * len(batch), len(batch)) for number in range(len(names))]
+    values = expressions.evaluate([rows.data], context.label, prepared=True)
+    return with_columns(rows, schema, dict(zip(expressions.schema.names, values, strict=True)))
