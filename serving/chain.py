@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -80,25 +80,47 @@ class Chain:
             if made and made <= lacking:
                 link = replace(link, function=functools.partial(_nulls, list(made), link.schema))
             links.append(link)
-        return functools.partial(_run, list(_joined(self._input, links))), lacking
+        joined = list(itertools.starmap(_joined, _runs(self._input, links)))
+        return functools.partial(_run, joined), lacking
 
     @property
     def stackable(self) -> list[Stackable] | None:
-        """Its steps, if all of them are."""
-        steps = [link.function for link in self._links if isinstance(link.function, Stackable)]
-        return steps if len(steps) == len(self._links) else None
+        """Its steps, if they make one run that takes stacks."""
+        runs = [run for _, run in _runs(self._input, self._links)]
+        steps = _stackable(self._links)
+        return steps if len(runs) <= 1 and len(steps) == len(self._links) else None
 
 
-def _joined(given: pa.Schema, links: Sequence[_Link]) -> Iterator[_Link]:
-    """With one link for each run of steps that take stacks."""
-    for _, group in itertools.groupby(links, lambda link: isinstance(link.function, Stackable)):
-        run = list(group)
-        if steps := [link.function for link in run if isinstance(link.function, Stackable)]:
-            stacks = Stacks(given, steps, {name for step in steps for name in step.treatments})
-            yield replace(run[-1], function=functools.partial(_in_stacks, stacks, run))
+def _stackable(links: Sequence[_Link]) -> list[Stackable]:
+    return [link.function for link in links if isinstance(link.function, Stackable)]
+
+
+def _stacks_for(given: pa.Schema, links: Sequence[_Link]) -> Stacks:
+    steps = _stackable(links)
+    return Stacks(given, steps, {name for step in steps for name in step.treatments})
+
+
+def _runs(given: pa.Schema, links: Sequence[_Link]) -> list[tuple[pa.Schema, list[_Link]]]:
+    """Consecutive steps that can share their stacks, and other steps alone, each with its input."""
+    runs: list[tuple[pa.Schema, list[_Link]]] = []
+    for link in links:
+        start, run = runs[-1] if runs else (given, [])
+        # A step that treats each column its own way would cut up the stacks of the others.
+        if len(_stackable([*run[-1:], link])) == 2 and (
+            _stacks_for(start, [*run, link]).calls
+            <= _stacks_for(start, run).calls + _stacks_for(given, [link]).calls
+        ):
+            run.append(link)
         else:
-            yield from run
-        given = run[-1].schema
+            runs.append((given, [link]))
+        given = link.schema
+    return runs
+
+
+def _joined(given: pa.Schema, run: Sequence[_Link]) -> _Link:
+    if not _stackable(run):
+        return run[0]
+    return replace(run[-1], function=functools.partial(_in_stacks, _stacks_for(given, run), run))
 
 
 def _in_stacks(stacks: Stacks, links: Sequence[_Link], rows: Batch, _: StepContext) -> Batch:

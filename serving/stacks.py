@@ -36,6 +36,7 @@ class Stacks:
             for number, names in enumerate(self.names)
             if names[0] in step.treatments
         ]
+        self.calls = len(self._functions)
 
     def stacked(self, batch: pa.RecordBatch) -> list[pa.Array]:
         columns = dict(zip(batch.schema.names, batch.columns, strict=True))

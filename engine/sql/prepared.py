@@ -17,7 +17,7 @@ warnings.filterwarnings("ignore", "Arrow output on a DB-API result", module=__na
 
 class _Statement:
     def __init__(self, select_list: str, empty: pa.RecordBatch) -> None:
-        # Anything but a capsule DuckDB scans with pyarrow.dataset, in five times the time. It takes
+        # Anything but a capsule DuckDB scans with pyarrow.dataset, which is far slower. It takes
         # the stream out at each run, so each run puts one in.
         self._input = empty.__arrow_c_stream__()
         self._connection = duck.connect()

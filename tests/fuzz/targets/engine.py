@@ -7,13 +7,14 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from recordmill.engine.compute._text_table import TextIndex, TextTable
+from recordmill.engine.compute._text_table import TextIndex, TextTable, find_each
 from recordmill.engine.compute.batch import ENCODED, Batch
 from recordmill.engine.compute.hashing import key_hash
 from recordmill.engine.compute.int64_keys import sorted_order
 from recordmill.engine.shuffle._take import take
 from recordmill.engine.shuffle.ranges import KEYS, range_of
 from recordmill.engine.shuffle.row_buffer import RowBuffer
+from recordmill.engine.sql import _streams
 from tests.fuzz.inputs import column, size
 
 
@@ -67,6 +68,22 @@ def fuzz_text_tables(rng, folder):
     asked = column(rng, _key, pa.string())
     for table in (index, numbered):
         assert table.find(asked).tolist() == [places.get(own, 0) for own in asked.to_pylist()]
+    thirds = asked[len(asked) % 3 :]
+    found = find_each([index, numbered, index], thirds)
+    assert found.tolist() == [places.get(own, 0) for own in thirds.to_pylist()]
+
+
+def fuzz_stream_capsules(rng, folder):
+    batches = [pa.record_batch({"x": column(rng, _key, pa.string())}) for _ in range(2)]
+    capsules = [batch.__arrow_c_stream__() for batch in batches]
+    _streams.swap(*capsules)
+    assert pa.RecordBatchReader._import_from_c_capsule(capsules[0]).read_all() == pa.table(
+        batches[1]
+    )
+    _streams.swap(*capsules)
+    assert pa.RecordBatchReader._import_from_c_capsule(capsules[0]).read_all() == pa.table(
+        batches[0]
+    )
 
 
 def fuzz_ranges(rng, folder):
