@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import functools
+import itertools
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal, TypeVar
@@ -17,6 +18,19 @@ from recordmill.options import require_at_least
 from recordmill.schema import is_json
 
 _Item = TypeVar("_Item")
+_RAGGED = {
+    kind.id
+    for kind in (
+        pa.string(),
+        pa.large_string(),
+        pa.string_view(),
+        pa.binary(),
+        pa.large_binary(),
+        pa.binary_view(),
+        pa.list_(pa.null()),
+        pa.large_list(pa.null()),
+    )
+}
 
 
 class Ragged:
@@ -116,7 +130,7 @@ def to_numpy(array: pa.Array) -> Any:
                 matrix[_nulls(array)] = np.nan
             matrix[_nulls(array)] = np.ma.masked
         return matrix
-    if str(kind).removeprefix("large_").startswith(("string", "binary", "list<")):
+    if kind.id in _RAGGED:
         return Ragged(array)
     mask = _nulls(array)
     if pa.types.is_integer(kind) or pa.types.is_floating(kind):
@@ -151,15 +165,21 @@ def as_output(batch: pa.RecordBatch, output: str) -> Any:
     return batch if output == "arrow" else as_columns(batch)
 
 
+class _Bare(np.ndarray):
+    """Laid out as a masked array is, so that it can become one."""
+
+
 def _cut(column: Any, starts: range, size: int) -> Iterator[Any]:
     if isinstance(column, Ragged):
-        yield from (Ragged(column.arrow.slice(start, size)) for start in starts)
+        yield from map(Ragged, map(column.arrow.slice, starts, itertools.repeat(size)))
         return
-    values, mask = column.data, np.ma.getmaskarray(column)
+    values, mask = column.data.view(_Bare), np.ma.getmaskarray(column)
+    # Each way to make a masked array works out these same attributes anew, which is slow.
+    attributes = vars(column) | {"_sharedmask": True}
     for start in starts:
-        # Slicing a masked array is slow.
-        part = values[start : start + size].view(np.ma.MaskedArray)
-        part._mask, part._sharedmask = mask[start : start + size], True
+        part = values[start : start + size]
+        part.__class__ = np.ma.MaskedArray
+        part.__dict__ = attributes | {"_mask": mask[start : start + size]}
         yield part
 
 

@@ -99,12 +99,14 @@ class ByOffsets(RowAccess):
         header: bytes,
         positions: Numbers,
     ) -> pa.RecordBatch:
-        dataset, records = self._shards, Records(held.take(positions), starts[positions])
+        dataset, records = self._shards, Records(held.take(positions), starts.take(positions))
 
         def owners() -> Numbers:
             return shards[np.searchsorted(spans.sizes.cumsum(), positions, "right")]
 
-        for row in np.flatnonzero(dataset.source._damaged(records.values, entries[positions]))[:1]:
+        for row in np.flatnonzero(dataset.source._damaged(records.values, entries.take(positions)))[
+            :1
+        ]:
             shard = int(owners()[row])
             record = int(spans.rows()[positions[row]] - dataset.edges[shard]) + 1
             raise dataset.damage(

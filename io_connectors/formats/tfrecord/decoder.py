@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -97,6 +98,19 @@ class ExampleDecoder:
         kind = KIND_NAMES[actual] if name == "kind" else ""
         reason = _REASONS[name].format(found=actual, kind=kind, type=type_name(field.type))
         return Fault(row, reason, field.name)
+
+
+def kept_decoder(schema: pa.Schema, *, sequence: bool, known: pa.Schema | None) -> ExampleDecoder:
+    """One of the last few, if it was made of the same."""
+    # Schemas that differ in their metadata are equal, and their bytes are not.
+    stored = (None if own is None else own.serialize().to_pybytes() for own in (schema, known))
+    return _decoder_of(sequence, *stored)
+
+
+@functools.lru_cache(maxsize=8)
+def _decoder_of(sequence: bool, *stored: bytes | None) -> ExampleDecoder:
+    schema, known = (own and pa.ipc.read_schema(pa.py_buffer(own)) for own in stored)
+    return ExampleDecoder(schema, sequence=sequence, known=known)
 
 
 def _as_type(array: pa.Array, kind: pa.DataType) -> pa.Array:

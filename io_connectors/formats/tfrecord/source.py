@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -26,7 +26,11 @@ from recordmill.io_connectors.datasets.file_source import (
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.datasets.row_index import Records
 from recordmill.io_connectors.formats.tfrecord import framing
-from recordmill.io_connectors.formats.tfrecord.decoder import NOT_AN_EXAMPLE, ExampleDecoder
+from recordmill.io_connectors.formats.tfrecord.decoder import (
+    NOT_AN_EXAMPLE,
+    ExampleDecoder,
+    kept_decoder,
+)
 from recordmill.io_connectors.formats.tfrecord.features import RecordType, feature_spec
 from recordmill.io_connectors.formats.tfrecord.framing import Frames
 from recordmill.io_connectors.formats.tfrecord.inference import MAX_FEATURES, Findings
@@ -96,7 +100,8 @@ class TFRecordSource(FileSource):
         self, split: Any, header: bytes, records: Records, schema: pa.Schema
     ) -> Iterator[pa.RecordBatch]:
         frames = Frames(records.values.cast(pa.binary()), split.file, 0, None)
-        return self._decoded(split, [frames], schema, Context())
+        # A loader asks again and again, and a decoder learns how much room its columns need.
+        return self._decoded(split, [frames], schema, Context(), kept_decoder)
 
     def looks_plain(self, head: bytes) -> bool:
         return framing.starts_with_frame(head)
@@ -281,14 +286,19 @@ class TFRecordSource(FileSource):
         return self._decoded(split, self.frames(split, context), schema, context)
 
     def _decoded(
-        self, split: Any, stream: Iterable[Frames], schema: pa.Schema, context: Context
+        self,
+        split: Any,
+        stream: Iterable[Frames],
+        schema: pa.Schema,
+        context: Context,
+        decoder_for: Callable[..., ExampleDecoder] = ExampleDecoder,
     ) -> Iterator[pa.RecordBatch]:
         if split.raw:
             for frames in stream:
                 payloads = frames.payloads().cast(schema.field(0).type)
                 yield pa.RecordBatch.from_arrays([payloads], schema=schema)
             return
-        decoder = ExampleDecoder(schema, sequence=self.record != "example", known=split.guess)
+        decoder = decoder_for(schema, sequence=self.record != "example", known=split.guess)
         declared = set(self._declared_schema().names)
         for frames in stream:
             batch, faults = decoder.decode_leniently(frames.array, framed=True)
