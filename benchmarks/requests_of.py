@@ -28,7 +28,7 @@ def main(dataset, source, out, form, rows):
     transform = recordmill.load_transform(dataset)
     fields = transform.input_schema
     options = pyarrow.csv.ConvertOptions(column_types=fields, strings_can_be_null=True)
-    blocks = pyarrow.csv.ReadOptions(block_size=64 << 20)
+    blocks = pyarrow.csv.ReadOptions(block_size=(1 << 20) + rows * (128 << 10))
     logs = pa.table(next(pyarrow.csv.open_csv(source, blocks, convert_options=options)))
     # Each request has other rows, so that none finds its ids in the processor's cache.
     tables = [logs.slice(number * rows, rows) for number in range(300)]

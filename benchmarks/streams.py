@@ -64,12 +64,16 @@ def _per_million(cost, rows):
     return cost.cpu * 1e6 / rows
 
 
-def stream():
+def stream_clicks():
     clicks = click_records(ROWS)
     theirs = inside("peers.py", "tf_data", click_records(PEER_ROWS), "clicks", BATCH, "numpy")
     ours, theirs = in_turns(inside("loaders.py", "ours", clicks), theirs)
     figures = _per_million(ours, ROWS), _per_million(theirs, PEER_ROWS)
-    yield versus(f"Click log, in {ours.megabytes:.0f} MB", *figures, "tf.data, not shuffled", 6)
+    yield versus(f"Click log, in {ours.megabytes:.0f} MB", *figures, "tf.data, not shuffled", 8)
+
+
+def stream():
+    clicks = click_records(ROWS)
     peers = {
         "`StreamingDataset`": _peer("mosaic", tokens_for("mosaic")),
         "Grain": _peer("grain", tokens_for("grain"), 0),
@@ -128,4 +132,4 @@ def shuffles():
         )
 
 
-CASES = [stream, remote, shuffles]
+CASES = [stream_clicks, stream, remote, shuffles]
