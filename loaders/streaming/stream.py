@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
@@ -219,11 +219,14 @@ class Stream:
         for piece in one_ahead(pieces):
             yield from piece
 
-    def _cut(self, take: Taker, picks: Numbers) -> list[Any]:
+    def _cut(self, take: Taker, picks: Numbers) -> Iterable[Any]:
         output = self._options.output
         if not picks.size:
             return [as_output(no_rows(self._data.schema), output)]
-        return list(in_batches(take(picks.ravel()), picks.shape[1], output))
+        batches = in_batches(take(picks.ravel()), picks.shape[1], output)
+        # The first converts all the rows. The others are views, which are cut when they are asked
+        # for: so many objects kept waiting would set off the garbage collector.
+        return itertools.chain([next(batches)], batches)
 
     def _windows(self, step: int) -> Iterator[tuple[Taker, Numbers]]:
         options, schedule, datasets = self._options, self._schedule, self._data.datasets
