@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +12,7 @@ import pyarrow as pa
 
 from recordmill.contracts import Context
 from recordmill.engine.compute.batch import Batch, anonymous, with_columns
+from recordmill.engine.compute.stacking import Stackable
 from recordmill.engine.logical.bound_step import BatchFunction, BoundStep, StepContext
 from recordmill.engine.logical.rules.prune_columns import needed_columns
 from recordmill.engine.logical.step import Step, options_meaning
@@ -17,6 +20,7 @@ from recordmill.engine.user_code.loading import load_user_code
 from recordmill.errors import ConfigError, DataError
 from recordmill.lazy import load
 from recordmill.options import APPLIED_FILE, STEP_NAME, options_holding
+from recordmill.serving.stacks import FAILURES, MOST_ROWS, Stacks
 from recordmill.serving.stored import Stored, StoredStep
 from recordmill.transforms.registry import STEPS
 
@@ -47,7 +51,7 @@ class _Link:
 class Chain:
     def __init__(self, stored: Stored, allow_code: bool) -> None:
         self._links: list[_Link] = []
-        self.schema = stored.input
+        self.schema = self._input = stored.input
         bindings = []
         with stored.named_files() as paths:
             for name, step in [(s.name, _made(s, paths, allow_code)) for s in stored.steps]:
@@ -76,7 +80,55 @@ class Chain:
             if made and made <= lacking:
                 link = replace(link, function=functools.partial(_nulls, list(made), link.schema))
             links.append(link)
-        return functools.partial(_run, links), lacking
+        joined = list(itertools.starmap(_joined, _runs(self._input, links)))
+        return functools.partial(_run, joined), lacking
+
+    @property
+    def stackable(self) -> list[Stackable] | None:
+        """Its steps, if they make one run that takes stacks."""
+        runs = [run for _, run in _runs(self._input, self._links)]
+        steps = _stackable(self._links)
+        return steps if len(runs) <= 1 and len(steps) == len(self._links) else None
+
+
+def _stackable(links: Sequence[_Link]) -> list[Stackable]:
+    return [link.function for link in links if isinstance(link.function, Stackable)]
+
+
+def _stacks_for(given: pa.Schema, links: Sequence[_Link]) -> Stacks:
+    steps = _stackable(links)
+    return Stacks(given, steps, {name for step in steps for name in step.treatments})
+
+
+def _runs(given: pa.Schema, links: Sequence[_Link]) -> list[tuple[pa.Schema, list[_Link]]]:
+    """Consecutive steps that can share their stacks, and other steps alone, each with its input."""
+    runs: list[tuple[pa.Schema, list[_Link]]] = []
+    for link in links:
+        start, run = runs[-1] if runs else (given, [])
+        # A step that treats each column its own way would cut up the stacks of the others.
+        if len(_stackable([*run[-1:], link])) == 2 and (
+            _stacks_for(start, [*run, link]).calls
+            <= _stacks_for(start, run).calls + _stacks_for(given, [link]).calls
+        ):
+            run.append(link)
+        else:
+            runs.append((given, [link]))
+        given = link.schema
+    return runs
+
+
+def _joined(given: pa.Schema, run: Sequence[_Link]) -> _Link:
+    if not _stackable(run):
+        return run[0]
+    return replace(run[-1], function=functools.partial(_in_stacks, _stacks_for(given, run), run))
+
+
+def _in_stacks(stacks: Stacks, links: Sequence[_Link], rows: Batch, _: StepContext) -> Batch:
+    if rows.size <= MOST_ROWS:
+        with contextlib.suppress(*FAILURES):
+            columns = stacks.columns(stacks.applied(stacks.stacked(rows.data)), rows.size)
+            return with_columns(rows, links[-1].schema, columns)
+    return Batch(_run(links, rows.data), rows.ids)
 
 
 def _link(name: str, step: BoundStep) -> _Link:
