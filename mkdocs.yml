@@ -88,3 +88,4 @@ nav:
       - running.md
       - scaling.md
       - performance.md
+      - tested.md

@@ -9,6 +9,7 @@ from pathlib import Path
 from recordmill.cli.jobs import all_jobs, find_job
 from recordmill.cli.samples.files import Files, write
 from recordmill.errors import ConfigError, OutputConflictError, StorageError
+from recordmill.extras import install_command
 
 
 def list_jobs() -> None:
@@ -36,7 +37,7 @@ def write_job(name: str, output: str | None, with_sample: bool, overwrite: bool)
     if places := sorted({"/".join(path.split("/")[:2]) for path in files}):
         print(f"made-up input: {', '.join(places)}")
     if job.extra:
-        print(f'needs: pip install "recordmill[{job.extra}]"')
+        print(f"needs: {install_command(job.extra)}")
     required = [f"--set {param.name}=..." for param in job.params if param.default == "null"]
     print("next: recordmill run", shlex.quote(config), *required)
 

@@ -144,7 +144,9 @@ def require_extra(extra: str, *modules: str) -> None:
     """Fails with the install command unless the modules of an optional extra are installed."""
     for module in modules:
         if not _is_installed(module):
+            from recordmill.extras import install_command
+
             raise ConfigError(
                 f"this needs the '{extra}' extra ({module} is not installed). "
-                f'In the recordmill folder, run: pip install ".[{extra}]"'
+                f"Run: {install_command(extra)}"
             )

@@ -105,10 +105,17 @@ def update(page, shell=in_shell, judged=False):
     page.write_text(content, "utf-8")
 
 
+def install(extra):
+    """Runs what the installation itself advises."""
+    from recordmill.extras import install_command
+
+    subprocess.run(f"'{sys.executable}' -m {install_command(extra)} -q", shell=True, check=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("page", nargs="*", type=Path, help="by default, every page")
-    parser.add_argument("--install", action="store_true", help="run each page's `pip install` too")
+    parser.add_argument("--install", action="store_true", help="install each page's extras too")
     parser.add_argument("--judged", action="store_true", help="also what needs other libraries")
     parser.add_argument("--update", action="store_true", help="write the outputs into the pages")
     given, failures = parser.parse_args(), 0
@@ -119,8 +126,8 @@ def main():
             continue
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             try:
-                for install in pages.installs_of(page) if given.install else ():
-                    subprocess.run(f"'{sys.executable}' -m {install} -q", shell=True, check=True)
+                for extra in pages.extras_of(page) if given.install else ():
+                    install(extra)
                 (update if given.update else follow)(page, judged=given.judged)
                 print(f"ok: {pages.name_of(page)}", flush=True)
             except Exception as failure:

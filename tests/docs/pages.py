@@ -74,8 +74,9 @@ def blocks_of(page):
     return blocks
 
 
-def installs_of(page):
-    """The page's own commands that add an extra."""
-    blocks = (own for own in blocks_of(page) if own.language == "sh" and not own.not_run)
-    lines = (line for own in blocks for line in own.text.splitlines())
-    return [line for line in lines if re.fullmatch(r'pip install "recordmill\[[\w,-]+\]"', line)]
+def extras_of(page):
+    """The extras that the page tells its reader to install."""
+    named = re.findall(
+        r"\[extras?\]\([./]*install\.md#extras\) (`.*?`)[.:,]", page.read_text("utf-8")
+    )
+    return [extra for names in named for extra in re.findall(r"`([\w-]+)`", names)]

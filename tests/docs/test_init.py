@@ -10,6 +10,7 @@ import pytest
 
 from recordmill.cli.jobs import all_jobs
 from recordmill.cli.samples.by_job import SAMPLES
+from recordmill.extras import install_command
 from recordmill.pipelines.config.document import parse_document
 from tests.docs.in_process import run
 from tests.support.cluster import ROOT
@@ -33,7 +34,7 @@ def test_it_writes_the_config_as_it_is_and_says_what_to_set():
     code, out, _ = run("init", "glue")
     assert contents(".") == {"glue.yaml": (ROOT / "configs/glue.yaml").read_bytes()}
     assert code == 0 and out.splitlines()[1:] == [
-        'needs: pip install "recordmill[text]"',
+        f"needs: {install_command('text')}",
         "next: recordmill run glue.yaml --set input=... --set output=...",
     ]
 

@@ -17,7 +17,7 @@ from recordmill.cli.commands import app
 from recordmill.cli.jobs import all_jobs
 from recordmill.pipelines.config.document import parse_document
 from tests.docs import follow, in_process
-from tests.docs.pages import PAGES, ROOT, blocks_of, installs_of, name_of
+from tests.docs.pages import PAGES, ROOT, blocks_of, extras_of, name_of
 from tests.support import text_judges
 from tests.support.cluster import BIN
 
@@ -125,12 +125,11 @@ def test_the_json_schema_accepts_every_config_and_catches_slips():
 @pytest.mark.parametrize("job", all_jobs(), ids=lambda job: job.name)
 def test_the_manual_leads_to_each_job_and_runs_it(job):
     extra = f"`{job.extra}` " if job.extra else ""
-    for table in (ROOT / "README.md", ROOT / "docs/index.md"):
-        row = rf"^\| \[`{job.name}`\]\(([^#)]+).*\| {extra}\|$"
-        guide = table.parent / re.search(row, table.read_text(), re.MULTILINE)[1]
-        assert f"recordmill init {job.name} --sample" in commands_of(guide)
-        assert any(own.startswith(f"recordmill run {job.name}.yaml") for own in commands_of(guide))
-        assert not job.extra or any(job.extra in own for own in installs_of(guide))
+    row = rf"^\| \[`{job.name}`\]\(([^#)]+).*\| {extra}\|$"
+    guide = ROOT / "docs" / re.search(row, (ROOT / "docs/index.md").read_text(), re.MULTILINE)[1]
+    assert f"recordmill init {job.name} --sample" in commands_of(guide)
+    assert any(own.startswith(f"recordmill run {job.name}.yaml") for own in commands_of(guide))
+    assert not job.extra or job.extra in extras_of(guide)
 
 
 @pytest.mark.parametrize(

@@ -157,5 +157,5 @@ def test_limits_and_damage(path, resize):
 
 def test_a_missing_extra_gives_the_install_command(path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(ConfigError, match=r'pip install "\.\[excel\]"'):
+    with pytest.raises(ConfigError, match="pip install 'python-calamine"):
         ExcelSource(path=path)

@@ -317,7 +317,7 @@ def test_urls(url, public, secrets):
 
 def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(ConfigError, match=r'pip install "\.\[sql\]"'):
+    with pytest.raises(ConfigError, match="pip install 'adbc-driver-postgresql"):
         SqlSource(url="env:SHOP", table="t")
 
 

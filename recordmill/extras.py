@@ -1,0 +1,33 @@
+"""How to install an optional extra."""
+
+from __future__ import annotations
+
+import importlib.metadata
+import re
+import shlex
+import tomllib
+from pathlib import Path
+
+_PYPROJECT = Path(__file__).resolve().parents[1] / "pyproject.toml"
+
+
+def install_command(extra: str) -> str:
+    """The command that adds an extra to this installation, wherever that came from.
+
+    It names the extra's own libraries. We are not on PyPI, where our name may be anyone's.
+    """
+    return shlex.join(["pip", "install", *(_of_the_clone(extra) or _as_installed(extra))])
+
+
+def _of_the_clone(extra: str) -> list[str] | None:
+    """A clone that runs in place may be newer than its installed metadata, or have none."""
+    if not _PYPROJECT.is_file():
+        return None
+    project = tomllib.loads(_PYPROJECT.read_text("utf-8")).get("project", {})
+    return project["optional-dependencies"][extra] if project.get("name") == "recordmill" else None
+
+
+def _as_installed(extra: str) -> list[str]:
+    marker = re.compile(rf"""\s*(;|\band)\s*extra == ["']{re.escape(extra)}["']$""")
+    requirements = importlib.metadata.requires("recordmill") or []
+    return [marker.sub("", own) for own in requirements if marker.search(own)]
