@@ -158,7 +158,7 @@ def read_csv(
     max_cell_bytes: int = 33554432,
     name: str | None = None,
 ) -> Rows:
-    """Reads delimited text. Types that `schema` does not give are inferred without loss.
+    """Reads delimited text. Types that `schema` does not give are inferred from all rows.
 
     Args:
         path: A file, folder, glob, list file or URL, or a list of these.
@@ -528,7 +528,7 @@ def read_jsonl(
     max_depth: int = 32,
     name: str | None = None,
 ) -> Rows:
-    """Reads one JSON object a line. Types that `schema` does not give are inferred without loss.
+    """Reads one JSON object a line. Types not in `schema` are inferred from all rows.
 
     Args:
         path: A file, folder, glob, list file or URL, or a list of these.

@@ -74,7 +74,7 @@ class _Findings:
 
 
 class CsvSource(CsvOptions, ReadsSplitsTogether, NumbersLines):
-    """Reads delimited text. Types that `schema` does not give are inferred without loss."""
+    """Reads delimited text. Types that `schema` does not give are inferred from all rows."""
 
     _wire_name = "CsvSource"
 

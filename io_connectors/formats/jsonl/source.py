@@ -55,7 +55,7 @@ class _Findings:
 
 
 class JsonlSource(FileSource, NumbersLines):
-    """Reads one JSON object a line. Types that `schema` does not give are inferred without loss."""
+    """Reads one JSON object a line. Types not in `schema` are inferred from all rows."""
 
     _wire_name = "JsonlSource"
     format: ClassVar[str] = "jsonl"
