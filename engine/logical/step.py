@@ -128,11 +128,8 @@ class Step(_Base):
     """See `recordmill.wire_names`."""
     _later_options: ClassVar[tuple[str, ...]] = ()
     """Options that are newer than the step. Unless set, they leave stored fingerprints alone."""
-    takes_any_inputs: ClassVar[bool] = False
-    """Whether it takes one input or several alike, and learns from `wired` how many."""
-
-    takes_several: ClassVar[bool] = False
-    """Whether `input` lists several steps, and so whether its method takes other rows."""
+    takes_inputs: ClassVar[Literal["one", "several", "any"]] = "one"
+    """How many steps `input` lists. With `any`, the step learns from `wired` how many."""
 
     @abc.abstractmethod
     def bind(self, *inputs: pa.Schema) -> BoundStep:

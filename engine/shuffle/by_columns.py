@@ -25,6 +25,12 @@ _LONGEST_RANKED = 64
 _DIRECTION = re.compile(r"(?is)(.*\S)\s+(asc|desc)")
 
 
+def split_direction(text: str, schema: pa.Schema) -> tuple[str, str | None]:
+    """A name, and the `asc` or `desc` after it, unless that is part of a column's name."""
+    match = None if text in schema.names else _DIRECTION.fullmatch(text)
+    return (match[1], match[2].lower()) if match else (text, None)
+
+
 @dataclass(frozen=True)
 class ByColumns:
     """Nulls come last in either direction, and NaN is the largest number."""
@@ -38,8 +44,8 @@ class ByColumns:
         """From names, each with an optional ` desc`."""
         terms = []
         for text in texts:
-            match = None if text in schema.names else _DIRECTION.fullmatch(text)
-            name, falls = (match[1], match[2].lower() == "desc") if match else (text, False)
+            name, direction = split_direction(text, schema)
+            falls = direction == "desc"
             terms += [(path, falls) for path in match_fields(schema, [name], key)]
         return cls(tuple(terms))
 

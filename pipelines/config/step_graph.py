@@ -200,7 +200,7 @@ class StepGraph:
             if error.reason.startswith("unknown key. Choose"):
                 error.reason += _nearest_wiring_key({str(error.key[0]): None})
             raise
-        if isinstance(spec, Step) and spec.takes_any_inputs:
+        if isinstance(spec, Step) and spec.takes_inputs == "any":
             return spec.wired(Wiring(len(inputs), names or list(map(str, inputs))))
         many = isinstance(spec, Step) and spec.signature().rows.other_inputs != "consulted"
         if many != (len(inputs) > 1):

@@ -105,20 +105,15 @@ def _forms(option: Any, definitions: dict[str, Any]) -> Iterator[str]:
         yield _SCALARS.get(option.get("type", ""), "Any")
 
 
-def takes_several(step_type: str) -> bool:
-    """Whether a config lists its inputs, so that the method takes the others first."""
-    return bool(getattr(kind_of(step_type), "takes_several", False))
-
-
-def _takes_any(step_type: str) -> bool:
-    """Then the others follow its main option, since there may be none."""
-    return bool(getattr(kind_of(step_type), "takes_any_inputs", False))
+def _takes_inputs(step_type: str) -> str:
+    """With `several`, a method takes the others first. With `any`, they follow its main option."""
+    return getattr(kind_of(step_type), "takes_inputs", "one")
 
 
 def docstring_of(step_type: str, width: int = 92) -> str:
     summary = option_schema(kind_of(step_type))["description"].partition("\n\n")[0]
     lines = [*textwrap.wrap(" ".join(summary.split()), width), "", "Args:"]
-    if takes_several(step_type) or _takes_any(step_type):
+    if _takes_inputs(step_type) != "one":
         lines.append("    others: The inputs after this one.")
     for argument in arguments_of(step_type):
         lines += textwrap.wrap(
@@ -135,13 +130,13 @@ def signature_of(step_type: str) -> inspect.Signature:
     is_reader = step_type.startswith("read_")
     parameters = [] if is_reader else [kinds("self", kinds.POSITIONAL_OR_KEYWORD)]
     others = kinds("others", kinds.VAR_POSITIONAL, annotation=_Source("Rows | Sequence[Rows]"))
-    if is_several := takes_several(step_type):
+    if is_several := _takes_inputs(step_type) == "several":
         parameters.append(others)
     for number, (name, annotation, default, _) in enumerate(arguments_of(step_type)):
         is_main = main and not number and not is_several
         how = kinds.POSITIONAL_OR_KEYWORD if is_main else kinds.KEYWORD_ONLY
         parameters.append(kinds(name, how, default=default, annotation=_Source(annotation)))
-    if _takes_any(step_type):
+    if _takes_inputs(step_type) == "any":
         parameters.insert(2, others)
     result = "Job" if step_type.startswith("write_") else "Rows"
     return inspect.Signature(parameters, return_annotation=_Source(result))

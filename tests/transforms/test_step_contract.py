@@ -265,7 +265,7 @@ def test_a_step_does_what_it_declares(job, generated_models, step, first, second
         trial = Experiment(folder, step, (first, second), as_option, random.Random(seed))
         node, tables = trial.node, trial.tables
         kind, lists_inputs = type(node.spec), node.rows.other_inputs != "consulted"
-        assert kind.takes_any_inputs or kind.takes_several == lists_inputs
+        assert kind.takes_inputs in ("any", "several" if lists_inputs else "one")
         refs = [
             ColumnRef(n, name) for n, table in enumerate(tables) for name in table if name != "row"
         ]

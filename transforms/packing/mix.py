@@ -48,7 +48,7 @@ class Mix(Step):
     """Draws from each input so that it makes up its share. Columns line up by name."""
 
     _wire_name = "Mix"
-    takes_several = True
+    takes_inputs = "several"
 
     weights: Annotated[dict[str, _Weight], INPUT_NAMES]
     """Each input's share, by its name. They need not add up to 1. In Python, in the inputs'

@@ -35,7 +35,7 @@ class Concat(Step):
     """The rows of each input in turn. Columns line up by name."""
 
     _wire_name = "Concat"
-    takes_several = True
+    takes_inputs = "several"
 
     fill_missing: bool = False
     """Fill a column that an input lacks with null, instead of refusing it."""
@@ -114,7 +114,7 @@ class Zip(Step):
     To pair files by name, use `read_files` with `group_by: stem`."""
 
     _wire_name = "Zip"
-    takes_several = True
+    takes_inputs = "several"
 
     def signature(self) -> Signature:
         return Signature(rows=replace(ONE_TO_ONE, depends_on="all", other_inputs="paired"))

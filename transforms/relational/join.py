@@ -42,7 +42,7 @@ class Join(Step):
     """Gives each row of the left input the columns of its match in the right."""
 
     _wire_name = "Join"
-    takes_several = True
+    takes_inputs = "several"
     _later_options = ("dates", "complete_until", "unfinished", "max_added_rows")
 
     key: Names | NamePairs | None = None

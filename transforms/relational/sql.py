@@ -45,7 +45,7 @@ class Sql(Step):
     """
 
     _wire_name = "Sql"
-    takes_any_inputs = True
+    takes_inputs = "any"
 
     query: options.Sql
     """One SELECT."""

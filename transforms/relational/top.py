@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -24,7 +23,7 @@ from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.partition import Partition
 from recordmill.engine.runtime.task import TaskContext
-from recordmill.engine.shuffle.by_columns import ByColumns
+from recordmill.engine.shuffle.by_columns import ByColumns, split_direction
 from recordmill.engine.shuffle.partitioning import HashPartitioning, SinglePartition
 from recordmill.errors import ConfigError
 from recordmill.options import Location, Names
@@ -64,18 +63,14 @@ class Top(DroppingStep):
 
     def bind(self, *inputs: pa.Schema) -> BoundStep:
         (schema,) = inputs
-        way = (
-            None if self.by in schema.names else re.fullmatch(r"(?is)(.*\S)\s+(asc|desc)", self.by)
-        )
-        by = require_field(schema, way[1] if way else self.by, "by")
+        name, direction = split_direction(self.by, schema)
+        by = require_field(schema, name, "by")
         kind = by.field(schema).type
         if not (fits_int64_key(kind) or pa.types.is_decimal(kind)):
             reason = f"should be a number or time, not {type_name(kind)}. Cast it first."
             raise ConfigError(reason, key="by")
         key = match_fields(schema, self.key, "key") if self.key else []
-        ranking = _Ranking(
-            by, bool(way and way[2].lower() == "asc"), key, self.fraction, self.count
-        )
+        ranking = _Ranking(by, direction == "asc", key, self.fraction, self.count)
 
         def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
             own = ranking.schema(kind)

@@ -61,7 +61,7 @@ class _StepTransform(beam.PTransform):
         pipeline, step = host_of(inputs), self._step()
         builder = builder_of(pipeline)
         given = list(map(builder.rows_of, inputs if isinstance(inputs, list | tuple) else [inputs]))
-        is_alone = step.signature().rows.other_inputs == "consulted" and not step.takes_any_inputs
+        is_alone = step.signature().rows.other_inputs == "consulted" and step.takes_inputs != "any"
         if is_alone and len(given) > 1 + len(options_holding(self._plain, STEP_NAME)):
             raise ConfigError(
                 "this step takes one input. Combine several with concat.", key="input"
