@@ -55,6 +55,7 @@ cdef inline uint8_t* put_text(
     return out + 4 + size
 
 
+@cython.final
 cdef class Values:
     cdef object array, scratch
     cdef const uint8_t* data
@@ -97,13 +98,16 @@ cdef class Values:
                         count, bits = count + 1, bits & bits - 1
         self.count = count
 
+    cdef inline int64_t text_bytes(self) noexcept nogil:
+        return self.offsets[self.rows[self.count - 1] + 1] - self.offsets[self.rows[0]]
+
     def plain(self, bytes before):
         cdef int64_t place, row, size = self.count * self.width, skipped = len(before)
         cdef const int32_t* offsets = self.offsets
         cdef const int32_t* rows = self.rows
         cdef const uint8_t* data = self.data
         if self.count and not self.width:
-            size = 4 * self.count + offsets[rows[self.count - 1] + 1] - offsets[rows[0]]
+            size = 4 * self.count + self.text_bytes()
         page = pa.allocate_buffer(skipped + size + SLACK)
         cdef uint8_t* start = address(page)
         cdef uint8_t* out = start + skipped
@@ -122,10 +126,8 @@ cdef class Values:
 
 
 cdef struct Key:
-    # A number, or a text's first 8 bytes.
+    # A number or a short text itself, or else a long text's hash.
     uint64_t word
-    # The next 8 or, if there are more, a hash of all those.
-    uint64_t rest
     int32_t size
     # Its first slot or, once it is in the dictionary, where its text starts.
     uint32_t place
@@ -138,6 +140,9 @@ cdef class Dictionary:
     cdef int shift
     # By code plus one. An empty slot points to the first, which matches nothing.
     cdef Key* keys
+    # If the first texts are long, a key has only their first 8 bytes, and these the rest.
+    cdef uint64_t* rests
+    cdef bint is_wide
     cdef object page
     cdef uint8_t* content
     cdef int64_t most, room, size
@@ -150,10 +155,11 @@ cdef class Dictionary:
         self.most, self.room = min(most_values, most_bytes // 4), most_bytes
         cdef int bits = int(2 * self.most + 1).bit_length()
         cdef int64_t entries = self.most + 1, slots = 1 << bits
-        self.memory = pa.allocate_buffer(sizeof(Key) * entries + 4 * slots)
+        self.memory = pa.allocate_buffer((sizeof(Key) + 8) * entries + 4 * slots)
         self.page, self.shift = pa.allocate_buffer(most_bytes + SLACK), 64 - bits
         self.keys, self.content = <Key*>address(self.memory), address(self.page)
-        self.keys[0], self.slots = Key(0, 0, -1, 0), <uint32_t*>(self.keys + entries)
+        self.keys[0], self.rests = Key(0, -1, 0), <uint64_t*>(self.keys + entries)
+        self.rests[0], self.slots = 0, <uint32_t*>(self.rests + entries)
         memset(self.slots, 0, 4 * slots)
 
     @property
@@ -161,7 +167,8 @@ cdef class Dictionary:
         return self.page.slice(0, self.size)
 
     cdef inline uint64_t match(
-        self, Values values, int width, int64_t first, int count, Key* found, uint32_t* codes
+        self, Values values, int width, int64_t first, int count, Key* found, uint32_t* codes,
+        bint is_wide, uint64_t* rests,
     ) noexcept nogil:
         """Makes up to 64 keys, and gives a bit for each that its first slot does not settle.
 
@@ -183,44 +190,53 @@ cdef class Dictionary:
             else:
                 start = offsets[rows[place]]
                 size = offsets[rows[place] + 1] - start
-                word, rest = first_word(data + start, size, end), 0
-                if size > 8:
-                    rest = first_word(data + start + 8, size - 8, end)
+                word = first_word(data + start, size, end)
+                if is_wide:
+                    rest = first_word(data + start + 8, size - 8, end) if size > 8 else 0
                     for part in range(16, size, 8):
                         rest = mixed(rest) ^ first_word(data + start + part, size - part, end)
-            found[place] = Key(word, rest, size, mixed(word + size + (rest ^ rest >> 29) * MIXER) >> shift)
+                    rests[place] = rest
+                else:
+                    for part in range(8, size, 8):
+                        word = mixed(word) ^ first_word(data + start + part, size - part, end)
+            found[place] = Key(word, size, mixed(word + size + (rest ^ rest >> 29) * MIXER) >> shift)
             __builtin_prefetch(slots + found[place].place)
         for place in range(count):
-            codes[place] = slots[found[place].place]
-            __builtin_prefetch(keys + codes[place])
-        for place in range(count):
-            code = codes[place]
+            code = slots[found[place].place]
             codes[place] = code - 1
             unsettled |= <uint64_t>(
                 (keys[code].word != found[place].word)
                 | (keys[code].size != found[place].size)
-                | (keys[code].rest != found[place].rest)
-                | (found[place].size > 16)
+                | (is_wide and self.rests[code] != rests[place])
+                | (found[place].size > 8 + 8 * is_wide)
             ) << place
         return unsettled
 
-    cdef inline int64_t settle(self, Key key, const uint8_t* text, const uint8_t* end) noexcept nogil:
+    cdef inline int64_t settle(
+        self, Key key, uint64_t rest, const uint8_t* text, const uint8_t* end
+    ) noexcept nogil:
         """The code plus one, or 0 if there is no room. A number has no `text`."""
         cdef uint64_t slot = key.place
         cdef uint32_t code = self.slots[slot]
         cdef Key* held
         while code:
             held = self.keys + code
-            if held.word == key.word and held.rest == key.rest and held.size == key.size:
-                if key.size <= 16 or not memcmp(self.content + held.place, text, key.size):
+            if held.word == key.word and held.size == key.size:
+                if key.size <= 8:
                     return code
+                if not self.is_wide or self.rests[code] == rest:
+                    if self.is_wide and key.size <= 16:
+                        return code
+                    if not memcmp(self.content + held.place, text, key.size):
+                        return code
             slot = (slot + 1) & (~(<uint64_t>0) >> self.shift)
             code = self.slots[slot]
         if self.count == self.most or self.size + key.size + 4 * (text != NULL) > self.room:
             return 0
         self.count += 1
-        key.place = self.size + 4
-        self.slots[slot], self.keys[self.count] = self.count, key
+        self.slots[slot], self.keys[self.count] = self.count, Key(key.word, key.size, self.size + 4)
+        if self.is_wide:
+            self.rests[self.count] = rest
         if text == NULL:
             memcpy(self.content + self.size, &key.word, 8)
             self.size += key.size
@@ -230,25 +246,31 @@ cdef class Dictionary:
 
     cdef bint look_up(self, Values values, uint32_t* codes) noexcept nogil:
         cdef Key[64] found
+        cdef uint64_t[64] rests
         cdef int64_t first, place, code, count_before = self.count, size_before = self.size
         cdef int count
         cdef uint64_t unsettled
         cdef const uint8_t* text = NULL
+        memset(rests, 0, sizeof(rests))
+        if values.count and not (values.width or self.count):
+            self.is_wide = values.text_bytes() > 8 * values.count
         for first in range(0, values.count, 64):
             count = min(64, values.count - first)
             # With a constant width, the compiler makes a loop for each.
             if values.width == 8:
-                unsettled = self.match(values, 8, first, count, found, codes + first)
+                unsettled = self.match(values, 8, first, count, found, codes + first, False, rests)
             elif values.width:
-                unsettled = self.match(values, 4, first, count, found, codes + first)
+                unsettled = self.match(values, 4, first, count, found, codes + first, False, rests)
+            elif self.is_wide:
+                unsettled = self.match(values, 0, first, count, found, codes + first, True, rests)
             else:
-                unsettled = self.match(values, 0, first, count, found, codes + first)
+                unsettled = self.match(values, 0, first, count, found, codes + first, False, rests)
             while unsettled:
                 place = __builtin_ctzll(unsettled)
                 unsettled &= unsettled - 1
                 if not values.width:
                     text = values.data + values.offsets[values.rows[first + place]]
-                code = self.settle(found[place], text, values.end)
+                code = self.settle(found[place], rests[place], text, values.end)
                 if not code:
                     self.count, self.size = count_before, size_before
                     return False

@@ -157,9 +157,12 @@ def _seldom_repeats(page: pa.Array) -> bool:
     """Going by a sample, since filling a dictionary with new values is the slowest way to know."""
     rows = _sampled_rows()
     rows = rows[: rows.searchsorted(len(page))]
-    if len(rows) < _FEWEST_SAMPLED:
-        return False
-    sample = page.take(rows)
+    # Most columns show their repeats in the first few.
+    samples = (page.take(some) for some in (rows[: _FEWEST_SAMPLED // 8], rows))
+    return len(rows) >= _FEWEST_SAMPLED and all(map(_has_few_repeats, samples))
+
+
+def _has_few_repeats(sample: pa.Array) -> bool:
     dictionary, values = Dictionary(len(sample), min(sample.nbytes, 1 << 24)), Values(sample)
     dictionary.encode(values)
     repeats = values.count - dictionary.count

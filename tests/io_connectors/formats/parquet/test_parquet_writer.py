@@ -109,6 +109,17 @@ def test_codes_of_every_width(tmp_path, width):
     assert pq.read_table(path).equals(table)
 
 
+@pytest.mark.parametrize("short_ones", [0, 9000])
+def test_texts_that_differ_in_one_byte_get_codes_of_their_own(tmp_path, short_ones):
+    texts = [
+        "a" * at + mark + "a" * rest for at in range(26) for rest in range(9) for mark in "b\0"
+    ]
+    table = pa.table({"text": [""] * short_ones + texts * 3})
+    path = written(table, tmp_path / "ours")
+    assert "RLE_DICTIONARY" in pq.read_metadata(path).row_group(0).column(0).encodings
+    assert pq.read_table(path).equals(table)
+
+
 def test_bytes_do_not_depend_on_where_batches_end(tmp_path):
     draw = np.random.default_rng(0)
     numbers = pa.array(draw.integers(0, 9999, 200_000), mask=np.arange(200_000) < 5)
