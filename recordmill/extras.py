@@ -8,8 +8,6 @@ import shlex
 import tomllib
 from pathlib import Path
 
-_PYPROJECT = Path(__file__).resolve().parents[1] / "pyproject.toml"
-
 
 def install_command(extra: str) -> str:
     """The command that adds an extra to this installation, wherever that came from.
@@ -21,9 +19,10 @@ def install_command(extra: str) -> str:
 
 def _of_the_clone(extra: str) -> list[str] | None:
     """A clone that runs in place may be newer than its installed metadata, or have none."""
-    if not _PYPROJECT.is_file():
+    pyproject = Path(__file__).resolve().parents[1] / "pyproject.toml"
+    if not pyproject.is_file():
         return None
-    project = tomllib.loads(_PYPROJECT.read_text("utf-8")).get("project", {})
+    project = tomllib.loads(pyproject.read_text("utf-8")).get("project", {})
     return project["optional-dependencies"][extra] if project.get("name") == "recordmill" else None
 
 

@@ -30,7 +30,7 @@ def test_the_advice_names_the_libraries_of_the_extra_and_not_us(extra):
 
 
 def test_a_wheel_or_a_git_url_is_advised_from_its_metadata(monkeypatch, tmp_path):
-    monkeypatch.setattr(extras, "_PYPROJECT", tmp_path / "pyproject.toml")
+    monkeypatch.setattr(extras, "__file__", str(tmp_path / "recordmill" / "extras.py"))
     assert set(map(Requirement, advised("text"))) == set(map(Requirement, EXTRAS["text"]))
     # As setuptools spells a requirement that has a marker of its own.
     lines = ['a>=1; python_version < "3.14" and extra == "text"', 'b; extra == "fasttext"', "c"]
