@@ -17,6 +17,7 @@ from recordmill.engine.commit.effects import Check, Effects
 from recordmill.engine.logical.pipeline import Node, Pipeline
 from recordmill.engine.physical.endpoints import Scan
 from recordmill.engine.physical.plan import walk
+from recordmill.engine.physical.rules.skip_by_statistics import skip_by_statistics
 from recordmill.engine.planner import Planner
 from recordmill.engine.runtime.partition_spec import pack
 from recordmill.engine.runtime.scheduler import head_start
@@ -132,7 +133,8 @@ class Driver(contextlib.ExitStack):
                     self._survey(work, job, node)
             job, wrong = job.replanned() if wrong else job, []
             try:
-                physical = caching.rewrite(job.physical) if caching else job.physical
+                physical = skip_by_statistics(job.physical)
+                physical = caching.rewrite(physical) if caching else physical
                 return self._attempt(work, dataclasses.replace(job, physical=physical))
             except _StaleWorkError:
                 continue

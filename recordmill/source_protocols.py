@@ -35,8 +35,12 @@ class ReadsSplitsTogether(abc.ABC):
         """The rows of several tiny splits at once and how many each has, or None to use `read`."""
 
 
-class Columnar:
+class Columnar(abc.ABC):
     """Reading a few columns costs little, and gives the rows that reading all does."""
+
+    @abc.abstractmethod
+    def bounds_of(self, split: Any, schema: pa.Schema) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+        """For runs of the split's rows, the least and the greatest values. Null if unknown."""
 
 
 class Lines(NamedTuple):

@@ -6,6 +6,7 @@ import dataclasses
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from recordmill import resources
 from recordmill.contracts import Sink, Source, SourcePlan
@@ -23,6 +24,9 @@ from recordmill.engine.runtime.stages import Deferred, Stages
 from recordmill.engine.shuffle.ordering import Order
 from recordmill.source_protocols import Columnar
 
+if TYPE_CHECKING:
+    from recordmill.engine.sql.range_tests import RangeTest
+
 
 @dataclass(frozen=True)
 class Scan(Operator):
@@ -33,6 +37,8 @@ class Scan(Operator):
     """The numbers of the splits that are not read."""
     by_split: bool = False
     """Whether maps below it run on each split by itself."""
+    screen: tuple[str, RangeTest] | None = None
+    """See `SplitInput.screen`."""
 
     def __str__(self) -> str:
         return f"scan {len(self.plan.splits) - len(self.skipped):,} split(s)"
@@ -49,7 +55,16 @@ class Scan(Operator):
     def partitions(self, node: PhysicalNode) -> list[PartitionSpec]:
         ids = row_ids(self.source, self.plan.splits)
         splits = (
-            SplitInput(node.label, self.source, node.schema, split, n, ids[n], self.wanted_bytes)
+            SplitInput(
+                node.label,
+                self.source,
+                node.schema,
+                split,
+                n,
+                ids[n],
+                self.wanted_bytes,
+                self.screen,
+            )
             for n, split in enumerate(self.plan.splits)
             if n not in self.skipped
         )

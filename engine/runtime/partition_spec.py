@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,12 +16,15 @@ from recordmill.batches import edges_of
 from recordmill.contracts import Source, Split
 from recordmill.engine.compute.batch import Batch, Stream, coalesce, numbered
 from recordmill.engine.compute.streams import in_slices
-from recordmill.engine.runtime.metrics import READ, REJECTED
+from recordmill.engine.runtime.metrics import FILTERED, READ, REJECTED
 from recordmill.engine.runtime.subtasks import map_in_processes, read_on_threads
 from recordmill.engine.runtime.task import RejectingContext, Task, TaskContext
 from recordmill.io_connectors.datasets.file_source import FileSource
 from recordmill.randomness import Hashes
-from recordmill.source_protocols import ReadsSplitsTogether
+from recordmill.source_protocols import Columnar, ReadsSplitsTogether
+
+if TYPE_CHECKING:
+    from recordmill.engine.sql.range_tests import RangeTest
 
 _Item = TypeVar("_Item")
 
@@ -70,6 +73,8 @@ class SplitInput:
     ids: int | Hashes = dataclasses.field(compare=False)
     """Of its first row, from which the others count on. Or else of each."""
     wanted_bytes: int = 0
+    screen: tuple[str, RangeTest] | None = None
+    """The filter that all its rows meet first, and what of it stored bounds can settle."""
 
     materialized = False
 
@@ -92,6 +97,11 @@ class SplitInput:
         keeps_content = isinstance(self.source, FileSource) and self.source.bad_row_content
         with RejectingContext(task, self.label, budget, self.ordinal, keeps_content) as context:
             context.wanted_bytes = self.wanted_bytes
+            if self.screen and self.rows and self._is_ruled_out(self.screen[1]):
+                context.count(READ, self.rows)
+                task.context(self.screen[0]).count(FILTERED, self.rows)
+                task.staging_area.heartbeat(rows_read=self.rows, bytes_read=self.size)
+                return
             for batch in task.timed(self.label, self.source.read(self.split, self.schema, context)):
                 context.count(READ, batch.num_rows)
                 task.staging_area.heartbeat(rows_read=batch.num_rows)
@@ -102,6 +112,13 @@ class SplitInput:
                     yield Batch(batch, self.ids[start : start + batch.num_rows])
                 seen += batch.num_rows
         context.count(READ, counts[self.label, REJECTED] - rejected_before)
+
+    def _is_ruled_out(self, test: RangeTest) -> bool:
+        assert isinstance(self.source, Columnar)
+        if self.size < resources.sizes().small_batch:
+            return False
+        schema = pa.schema(field for field in self.schema if field.name in test.columns)
+        return test.rules_out(*self.source.bounds_of(self.split, schema))
 
 
 @dataclass(frozen=True)

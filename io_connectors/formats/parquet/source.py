@@ -25,6 +25,7 @@ from recordmill.io_connectors.codecs.typed_files import common_features, joined_
 from recordmill.io_connectors.datasets.file_source import FileSource, FileSplit, open_input
 from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.formats.parquet import other_writers
+from recordmill.io_connectors.formats.parquet.bounds import stored_bounds
 from recordmill.io_connectors.formats.parquet.row_groups import (
     open_parquet,
     packed_groups,
@@ -122,6 +123,15 @@ class ParquetSource(FileSource, Columnar):
             warnings=warnings,
             features=common_features([file_plan.schema for file_plan in file_plans]),
         )
+
+    def bounds_of(self, split: Any, schema: pa.Schema) -> tuple[pa.RecordBatch, pa.RecordBatch]:
+        if self.declared:
+            unknown = pa.record_batch([pa.nulls(1, kind) for kind in schema.types], schema.names)
+            return unknown, unknown
+        with _open(split.input) as (file, _):
+            groups = range(split.start, file.num_row_groups if split.end is None else split.end)
+            least, greatest = zip(*(stored_bounds(file, groups, f) for f in schema), strict=True)
+        return pa.record_batch([*least], schema.names), pa.record_batch([*greatest], schema.names)
 
     def read_split(
         self, split: Any, schema: pa.Schema, context: Context
