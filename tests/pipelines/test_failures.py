@@ -168,7 +168,7 @@ def test_of_two_runs_one_wins_and_the_other_says_so(job, request, monkeypatch, s
             job.run(job.csv("other.csv", id=[-1]), held.config["steps"][-1], overwrite=True)
         held.go()
         assert first.result().outputs[0].rows == 1000
-    assert len(snapshot(out)) == 5
+    assert len(snapshot(out).keys() - {".huggingface.yaml"}) == 5
 
 
 def test_one_of_many_takes_over_a_dead_lease(s3, monkeypatch):
