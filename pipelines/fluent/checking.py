@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from recordmill.engine.logical.pipeline import Pipeline
+from recordmill.engine.logical.pipeline import Pipeline, Port
+from recordmill.engine.logical.plan_nodes import InputShare
 from recordmill.engine.planner import Planner, physical_plan
 from recordmill.pipelines.config.resolved import ports_of
 from recordmill.pipelines.fluent.calls import Call, Listed
@@ -32,4 +33,10 @@ def checked_schemas(call: Call) -> dict[str, pa.Schema]:
     for source, one in readers.items():
         one.source_plans[""] = planner.sources[source]
     ports = {} if is_write else ports_of(graph.rows[name])
-    return {part: logical.schema(port) for part, port in ports.items()}
+    return {part: logical.schema(_above_shares(port, pipeline)) for part, port in ports.items()}
+
+
+def _above_shares(port: Port, pipeline: Pipeline) -> Port:
+    """A step that asks for a share has moved in the plan, and changes no column."""
+    node = next(node for node in pipeline.nodes if node.name == port.step)
+    return _above_shares(node.inputs[0], pipeline) if isinstance(node.spec, InputShare) else port

@@ -32,6 +32,14 @@ def test_the_stubs_are_current_and_every_reader_is_exported():
     assert set(STEP_TYPES) - readers < set(dir(rm.Rows))
 
 
+@pytest.mark.parametrize("policy", ["auto", "data", "hint", "off"])
+def test_a_value_may_end_in_a_step_that_the_plan_moves(policy):
+    rows = numbers(12).shard_hint() if policy == "hint" else numbers(12)
+    share = rows.derive({"y": "x + 1"}).auto_shard(4, index=1, policy=policy)
+    assert share.schema.names == ["id", "x", "y"]
+    assert share.to_arrow()["id"].to_pylist() == ([*range(12)] if policy == "off" else [1, 5, 9])
+
+
 def test_a_method_shows_its_options():
     method = numbers().sample
     assert list(inspect.signature(method).parameters)[:3] == ["fraction", "key", "where"]
