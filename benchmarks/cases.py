@@ -67,15 +67,15 @@ def tfx_chain(*compression):
 def convert():
     ours, parse = in_turns(plain(), peer("parse_only", data.clicks(ROWS)))
     times = per_million(ours.cpu), per_million(parse.cpu)
-    yield within_memory(versus("CSV to TFRecord", *times, "pyarrow's parse alone", 1), ours)
+    yield within_memory(versus("CSV to TFRecord", *times, "pyarrow's parse alone"), ours)
 
 
 def tfx():
     ours, chain = in_turns(plain(), tfx_chain())
     peer("same_data", RECORDS, THEIRS).run()
     ours, chain = per_million(ours.cpu), per_million(chain.cpu, TFX_ROWS)
-    name, chart = "pyarrow + tfx-bsl + TF writer", "CSV to TFRecord\nvs tfx-bsl"
-    yield versus("CSV to TFRecord", ours, chain, name, 6, chart)
+    name = "pyarrow + tfx-bsl + TF writer"
+    yield versus("CSV to TFRecord", ours, chain, name)
 
 
 def beam():
@@ -90,8 +90,6 @@ def beam():
         per_million(ours.wall),
         per_million(whole.wall - start_up.wall, BEAM_ROWS),
         "Beam's own transforms, start-up left out",
-        25,
-        "CSV to TFRecord, wall time\nvs Beam's transforms",
         "s per million rows",
     )
 
@@ -112,18 +110,16 @@ def against_plain():
         plain(workers=1),
         recordmill("convert", data.clicks(100), OUT),
     )
-    for what, own, limit in [
-        ("Shuffled into 16 shards", mixed, 1.7),
-        ("From Parquet", parquet, 1),
-        ("`criteo.yaml`", whole, 2.5),
+    for what, own in [
+        ("Shuffled into 16 shards", mixed),
+        ("From Parquet", parquet),
+        ("`criteo.yaml`", whole),
     ]:
-        yield within_memory(
-            costs(f"{what}, against plain", own.cpu, usual.cpu, "CPU s", limit), own
-        )
+        yield within_memory(costs(f"{what}, against plain", own.cpu, usual.cpu, "CPU s"), own)
     what = "`--shards 1` against plain, wall time"
-    yield within_memory(costs(what, single.wall, usual.wall, "s", 1.3), single)
+    yield within_memory(costs(what, single.wall, usual.wall, "s"), single)
     what, times = "2 workers, start-up left out", (usual.wall - tiny.wall, one.wall - tiny.wall)
-    yield within_memory(versus(what, *times, "1 worker", 1.8, unit="s"), usual)
+    yield within_memory(versus(what, *times, "1 worker", unit="s"), usual)
 
 
 def gzip():
@@ -133,8 +129,6 @@ def gzip():
         per_million(ours.cpu),
         per_million(chain.cpu, TFX_ROWS),
         "the tfx-bsl chain, gzip level 1, unshuffled",
-        4,
-        "Shuffled gzip shards\nvs tfx-bsl, unshuffled",
     )
     sizes = f"{size_of(OUT) / ROWS:.0f} against {size_of(THEIRS) / TFX_ROWS:.0f} bytes a row"
     yield Result("Their size", sizes)
@@ -144,8 +138,8 @@ def loading():
     recordmill("convert", data.clicks(MILLION), RECORDS, "--shards", 8, out=RECORDS).run()
     theirs = [peer("tf_data", RECORDS, "clicks", 1024, form) for form in ("numpy", "tensors")]
     ours, arrays, tensors = in_turns(library("batches", RECORDS, 1024), *theirs)
-    name, chart = "tf.data + `parse_example`", "TFRecord to NumPy\nvs tf.data"
-    yield within_memory(versus("`batches` of TFRecord", ours.cpu, arrays.cpu, name, 6, chart), ours)
+    name = "tf.data + `parse_example`"
+    yield within_memory(versus("`batches` of TFRecord", ours.cpu, arrays.cpu, name), ours)
     yield versus("The same", ours.cpu, tensors.cpu, "tf.data, left as tensors")
 
 
@@ -154,18 +148,18 @@ def older_loaders():
     theirs = [peer("record_input", RECORDS, MILLION, threads) for threads in (1, 2, 16)]
     ours, *others = in_turns(library("record_input", RECORDS, MILLION), *theirs, repeats=1)
     best = min(cost.cpu for cost in others)
-    yield versus("`RecordInput`", ours.cpu, best, "TensorFlow's, at its best thread count", 1)
+    yield versus("`RecordInput`", ours.cpu, best, "TensorFlow's, at its best thread count")
     script = f"import recordmill; data = recordmill.open_dataset({str(RECORDS)!r})"
     script += "; next(iter(data.batches(batch_size=256)))"
     ours, imported = in_turns(python(script), python("import tensorflow"))
     what = "Process start to first batch"
-    yield versus(what, ours.wall, imported.wall, "`import tensorflow`", 3, unit="s")
+    yield versus(what, ours.wall, imported.wall, "`import tensorflow`", unit="s")
 
 
 def shapes():
-    for kind, name, rows, copies, batch, target in [
-        ("tokens", "Token lists", 200_000, 5, 1024, 3),
-        ("images", "100 kB images", 10_000, 2, 32, 1.5),
+    for kind, name, rows, copies, batch in [
+        ("tokens", "Token lists", 200_000, 5, 1024),
+        ("images", "100 kB images", 10_000, 2, 32),
     ]:
         source = data.in_arrow(kind, rows)
         writers = {
@@ -173,7 +167,7 @@ def shapes():
             "tfx-bsl": peer("tfx_encode", source, OUT, python=PEER_PYTHON),
             "TensorFlow": peer("tf_encode", source, OUT),
         }
-        yield against_the_faster(f"{name} written", writers, rows, target)
+        yield against_the_faster(f"{name} written", writers, rows)
         # Reading the rows only once would be over before any reader had warmed up.
         library("encode", source, RECORDS, copies, out=RECORDS).run()
         readers = {
@@ -181,14 +175,14 @@ def shapes():
             "tfx-bsl": peer("tfx_decode", RECORDS, kind, batch, python=PEER_PYTHON),
             "tf.data": peer("tf_data", RECORDS, kind, batch, "numpy"),
         }
-        yield against_the_faster(f"{name} read", readers, rows * copies, target)
+        yield against_the_faster(f"{name} read", readers, rows * copies)
 
 
-def against_the_faster(what, jobs, rows, target):
+def against_the_faster(what, jobs, rows):
     times = [per_million(cost.cpu, rows) for cost in in_turns(*jobs.values())]
     (_, ours), *peers = zip(jobs, times, strict=True)
     best, theirs = min(peers, key=lambda pair: pair[1])
-    return versus(what, ours, theirs, best, target, f"{what}\nvs {best}")
+    return versus(what, ours, theirs, best)
 
 
 def start_up():
@@ -210,9 +204,9 @@ def start_up():
     }
     jobs = (Job([RECORDMILL, *words]) for words in commands.values())
     imported, *own = in_turns(python("import apache_beam"), *jobs, repeats=5)
-    for (name, words), cost in zip(commands.items(), own, strict=True):
-        what, limit = f"{name} against `import apache_beam`", 1.5 if "convert" in words else 0.5
-        yield within_memory(costs(what, cost.wall, imported.wall, "s", limit), cost)
+    for name, cost in zip(commands, own, strict=True):
+        what = f"{name} against `import apache_beam`"
+        yield within_memory(costs(what, cost.wall, imported.wall, "s"), cost)
 
 
 def processes():
@@ -239,9 +233,9 @@ def gil_bound():
             )
         )
         what = f"{what} on one file of {file.stat().st_size / 1e6:.0f} MB, 2 workers"
-        yield versus(what, two.wall, one.wall, "1 worker", 1.8, unit="s")
+        yield versus(what, two.wall, one.wall, "1 worker", unit="s")
         times = two.wall - start_up.wall, one.wall - start_up.wall
-        yield versus("The same, less the time of a 10-row job", *times, "1 worker", 1.8, unit="s")
+        yield versus("The same, less the time of a 10-row job", *times, "1 worker", unit="s")
 
 
 def scaling():
@@ -268,7 +262,7 @@ def scaling():
     ]:
         small, large = in_turns(job(source), job(data.copies(source, 10)), repeats=1)
         what = f"Ten times the rows, {name}"
-        yield within_memory(costs(what, large.wall, small.wall, "s", 11), small, large)
+        yield within_memory(costs(what, large.wall, small.wall, "s"), small, large)
 
 
 def large_shuffle():
@@ -291,7 +285,7 @@ def compressible():
         jobs = (recordmill("convert", data.repeated_text(n), OUT, *flags) for n in (10**5, MILLION))
         small, large = in_turns(*jobs, repeats=1)
         what = f"4 GB against 0.4 GB that Parquet compresses 1,500 times, shuffled to {to}: memory"
-        yield costs(what, large.megabytes, small.megabytes, "MB", 1.2)
+        yield costs(what, large.megabytes, small.megabytes, "MB")
 
 
 def extremes():
@@ -323,16 +317,14 @@ def sources():
     yield versus(what, per_million(fixed.cpu), per_million(csv.cpu), "ours from CSV")
     for name, cost in {"Delta": delta, "Iceberg": iceberg}.items():
         what = f"{name} to TFRecord, in {cost.megabytes:.0f} MB"
-        yield versus(
-            what, per_million(cost.cpu), per_million(parquet.cpu), "ours from Parquet", 0.8
-        )
+        yield versus(what, per_million(cost.cpu), per_million(parquet.cpu), "ours from Parquet")
 
 
 def tokenize():
     step = {"type": "tokenize", "tokenizer": "google-bert/bert-base-uncased", "max_length": 128}
-    for what, accented, target, options in [
-        ("CSV, `tokenize`, TFRecord; 10% of the pairs not ASCII", 0.1, 0.8, {}),
-        ("The same; none of them ASCII", 1, "", {"repeats": 1}),
+    for what, accented, options in [
+        ("CSV, `tokenize`, TFRecord; 10% of the pairs not ASCII", 0.1, {}),
+        ("The same; none of them ASCII", 1, {"repeats": 1}),
     ]:
         job = steps(
             {"type": "read_csv", "path": data.sentence_pairs(ROWS, accented)},
@@ -342,7 +334,7 @@ def tokenize():
         alone = peer("tokenize", data.sentence_pairs(PEER_PAIRS, accented))
         ours, theirs = in_turns(job, alone, **options)
         ours, theirs = per_million(ours.cpu), per_million(theirs.cpu, PEER_PAIRS)
-        yield versus(what, ours, theirs, "`encode_batch` alone, on one thread", target)
+        yield versus(what, ours, theirs, "`encode_batch` alone, on one thread")
 
 
 def clean_up():

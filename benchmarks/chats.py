@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.measure import OUT, in_turns, inside, steps
-from benchmarks.results import Result, versus
+from benchmarks.results import versus, within_memory
 from benchmarks.text_data import chats
 
 MODEL, CHATS = "HuggingFaceTB/SmolLM2-135M-Instruct", 200_000
@@ -25,7 +25,4 @@ def tokenize_chat():
     *costs, theirs = in_turns(ours, beside_judges(ours), peer)
     for version, cost in zip(("1.x", "0.23"), costs, strict=True):
         what = f"`tokenize_chat` on {CHATS:,} chats, with `tokenizers` {version}"
-        yield versus(what, cost.cpu, theirs.cpu, "`datasets.map`", 2, unit="CPU s")
-        yield Result(
-            "Its memory, in MB", f"{cost.wall:.1f} s of wall time", cost.megabytes, "at most 700"
-        )
+        yield within_memory(versus(what, cost.cpu, theirs.cpu, "`datasets.map`", "CPU s"), cost)

@@ -8,7 +8,7 @@ from benchmarks.chats import beside_judges
 from benchmarks.crawl_data import FILES, crawl, documents
 from benchmarks.data import FOLDER
 from benchmarks.measure import OUT, Job, in_turns, inside, recordmill, steps
-from benchmarks.results import Result, costs, versus
+from benchmarks.results import costs, versus, within_memory
 
 MEGABYTES = int(os.environ.get("CRAWL_MEGABYTES", "1000"))
 _UNIT = "CPU s per GB"
@@ -30,10 +30,7 @@ def crawl_job():
     peer = beside_judges(inside("crawl_peers.py", "datatrove", source, "0.warc.gz", OUT))
     ours, theirs = in_turns(_job(source), peer)
     figures = _per_gigabyte(ours), _per_gigabyte(theirs, 1 / FILES)
-    yield versus("`crawl`", *figures, "datatrove, with Resiliparse", 5, unit=_UNIT)
-    yield Result(
-        "Its memory, in GB", f"{ours.wall:.1f} s of wall time", ours.megabytes / 1000, "at most 1"
-    )
+    yield within_memory(versus("`crawl`", *figures, "datatrove, with Resiliparse", _UNIT), ours)
 
 
 def crawl_extraction():
@@ -47,7 +44,7 @@ def crawl_extraction():
     bare, *ours = map(_per_gigabyte, in_turns(inside("crawl_peers.py", "bare", source, OUT), *jobs))
     for workers, own in enumerate(ours, 1):
         what = f"WARC to text in Parquet, {workers} worker(s)"
-        yield versus(what, own, bare, "FastWARC, Resiliparse and pyarrow", 0.9, unit=_UNIT)
+        yield versus(what, own, bare, "FastWARC, Resiliparse and pyarrow", unit=_UNIT)
 
 
 @dataclass(frozen=True)
@@ -72,7 +69,7 @@ def _against_index(what, job_of, earlier, new):
     later, first = in_turns(replace(first, has_earlier=True), first)
     for folder in (_INDEX, _EARLIER):
         shutil.rmtree(folder)
-    return costs(what, later.cpu, first.cpu, "CPU s", 1.5)
+    return costs(what, later.cpu, first.cpu, "CPU s")
 
 
 def crawl_index():

@@ -7,7 +7,7 @@ import duckdb
 
 from benchmarks import data, text_data
 from benchmarks.measure import OUT, Job, in_turns, recordmill, size_of
-from benchmarks.results import Result, costs, versus, within_memory
+from benchmarks.results import costs, versus, within_memory
 
 DUCKDB, POLARS = data.FOLDER / "duckdb", data.FOLDER / "polars"
 CSV_ROWS, JSON_ROWS, DOCUMENTS, TINY_FILES = 4_000_000, 1_500_000, 500_000, 20_000
@@ -44,34 +44,33 @@ def require_same_rows(*folders):
         assert _rows_in(folder) == wanted, f"{folder.name} wrote other rows"
 
 
-def _beside_both(what, reader, source, target, shuffled=False):
+def _beside_both(what, reader, source, shuffled=False):
     polars = _script("in_polars.py", reader, source, POLARS, *["shuffled"] * shuffled, out=POLARS)
     own, *others = in_turns(ours(source, shuffled), in_duckdb(reader, source, shuffled), polars)
     require_same_rows(DUCKDB, POLARS)
     peers = sorted(zip((cost.cpu for cost in others), ("DuckDB", "Polars"), strict=True))
     (best, name), (second, other) = peers
-    chart = f"{what}\nvs {name}"
-    result = versus(what, own.cpu, best, f"{name}; {other} {second:.3g}", target, chart, "CPU s")
+    result = versus(what, own.cpu, best, f"{name}; {other} {second:.3g}", "CPU s")
     yield within_memory(result, own)
-    yield costs("Its size against DuckDB's", size_of(OUT) / 1e6, size_of(DUCKDB) / 1e6, "MB", 1.1)
+    yield costs("Its size against DuckDB's", size_of(OUT) / 1e6, size_of(DUCKDB) / 1e6, "MB")
 
 
 def csv_to_parquet():
-    yield from _beside_both("Click log, CSV to Parquet", "csv", data.clicks(CSV_ROWS), 1)
+    yield from _beside_both("Click log, CSV to Parquet", "csv", data.clicks(CSV_ROWS))
 
 
 def shuffled_parquet():
     source = data.clicks(CSV_ROWS)
-    yield from _beside_both("Click log, shuffled to Parquet", "csv", source, 1.5, shuffled=True)
+    yield from _beside_both("Click log, shuffled to Parquet", "csv", source, shuffled=True)
 
 
 def jsonl_to_parquet():
-    yield from _beside_both("Click log, JSONL to Parquet", "jsonl", data.clicks_jsonl(JSON_ROWS), 1)
+    yield from _beside_both("Click log, JSONL to Parquet", "jsonl", data.clicks_jsonl(JSON_ROWS))
 
 
 def documents_to_parquet():
     source = text_data.nested_documents(DOCUMENTS)
-    yield from _beside_both("Documents, JSONL to Parquet", "jsonl", source, 1)
+    yield from _beside_both("Documents, JSONL to Parquet", "jsonl", source)
 
 
 def tiny_files():
@@ -82,10 +81,10 @@ def tiny_files():
     declared = _script("in_duckdb.py", query, DUCKDB, out=DUCKDB)
     own, told, theirs = in_turns(ours(folder), declared, in_duckdb("csv", folder / "*.csv"))
     require_same_rows(DUCKDB)
-    what = f"{TINY_FILES:,} CSV files of 5 rows to Parquet against DuckDB, wall time"
-    yield within_memory(costs(what, own.wall, theirs.wall, "s", 3), own)
+    what = f"{TINY_FILES:,} CSV files of 5 rows to Parquet, wall time"
+    yield within_memory(versus(what, own.wall, theirs.wall, "DuckDB", "s"), own)
     what = "The same, if only DuckDB is told the layout and the types"
-    yield Result(what, f"{own.wall:.3g} against {told.wall:.3g} s", own.wall / told.wall)
+    yield versus(what, own.wall, told.wall, "DuckDB", "s")
 
 
 CASES = [csv_to_parquet, shuffled_parquet, jsonl_to_parquet, documents_to_parquet, tiny_files]

@@ -1,132 +1,145 @@
-"""Everyday work on tables of three shapes, beside DuckDB and Polars. All are whole processes.
+"""Each `Work` beside its peers. All are whole processes. `WORKS` chooses among them by name."""
 
-`WORKS` chooses among the lines by their first words.
-"""
-
+import math
 import os
 import shutil
 import statistics
+import sys
 from pathlib import Path
 
 import duckdb
 
-from benchmarks import everyday_data as data
-from benchmarks.everyday_peers import WORKS, format_of
-from benchmarks.measure import OUT, in_turns, inside, steps
-from benchmarks.relational import THEIRS
+import recordmill
+from benchmarks import everyday_data, everyday_works, library_works, step_works
+from benchmarks.data import FOLDER
+from benchmarks.measure import OUT, Job, in_turns, job_of
 from benchmarks.results import Result, costs, versus, within_memory
 
 ROWS, FEW_ROWS = 20_000_000, 100_000
-# By name: what it is, the work, and its inputs for a number of rows.
-LINES = {
-    "csv": ("Quoted CSV to Parquet", "to_parquet", lambda n: [data.orders_csv(n)]),
-    "gzip": ("The same from gzip", "to_parquet", lambda n: [data.orders_gzip(n)]),
-    "to_csv": ("Parquet to CSV", "to_csv", lambda n: [data.orders(n)]),
-    "to_jsonl": ("Parquet to JSONL", "to_jsonl", lambda n: [data.orders(n)]),
-    "filter": ("`filter` and `derive`", "filter", lambda n: [data.orders(n)]),
-    "join": ("`join` on text", "join_on_text", lambda n: [data.orders(n), data.customers(n)]),
-    "group_by": (
-        "`group_by` on text, with a distinct count",
-        "group_by_text",
-        lambda n: [data.orders(n)],
-    ),
-    "sort": ("`sort` on text", "sort_on_text", lambda n: [data.orders(n)]),
-    "deduplicate": ("`deduplicate` on two columns", "deduplicate", lambda n: [data.orders(n)]),
-    "explode": ("`explode` of a list of structs", "explode", lambda n: [data.baskets(n // 4)]),
-    "partition_by": ("`partition_by` 60 days", "partition_by", lambda n: [data.orders(n)]),
-    "nested": ("Nested JSONL to Parquet", "to_parquet", lambda n: [data.baskets_jsonl(n // 4)]),
-    "to_nested": ("Nested Parquet to JSONL", "to_jsonl", lambda n: [data.baskets(n // 4)]),
-    "int_filter": (
-        "A range of sorted numbers",
-        "narrow_filter",
-        lambda n: [data.numbers(5 * n, 100)],
-    ),
-    "int_join": (
-        "`join` on numbers, both sides large",
-        "join_on_numbers",
-        lambda n: [data.numbers(n, 1), data.users(n)],
-    ),
-    "int_sort": ("`sort` on numbers", "sort_on_numbers", lambda n: [data.numbers(n, 100)]),
-    "int_group_by": (
-        "`group_by` on numbers, five times the rows",
-        "group_by_numbers",
-        lambda n: [data.numbers(5 * n, 100)],
-    ),
-}
+_THEIRS = FOLDER / "theirs"
+_MODULES = everyday_works, step_works, library_works
+_READ_BY_DUCKDB = {"parquet": "read_parquet", "csv": "read_csv", "jsonl": "read_ndjson"}
 
 
-def chosen():
+def chosen(*modules):
     names = os.environ.get("WORKS", "").split()
-    return {name: line for name, line in LINES.items() if not names or name in names}
+    return [(own, name) for own in modules for name in own.WORKS if not names or name in names]
 
 
-def ours(name, inputs):
-    work, names = WORKS[name], [f"input{number}" for number in range(len(inputs))]
-    readers = [
-        {"type": f"read_{format_of(path)}", "name": name, "path": path}
-        for name, path in zip(names, inputs, strict=True)
-    ]
-    own = [step | {"input": names} for step in work.steps[:1]] + work.steps[1:]
-    return steps(*readers, *own, to=work.to, write={"partition_by": work.partition_by})
+def inputs_of(work, rows):
+    return [getattr(everyday_data, name)(rows) for name in work.inputs.split()]
+
+
+def from_config(work, inputs):
+    names = [f"input{number}" for number in range(len(inputs))]
+    readers = [work.reader(path) | {"name": name} for name, path in zip(names, inputs, strict=True)]
+    first, *rest = *work.steps, work.writer(OUT)
+    first = first | {"input": [name for name in names if name not in first.values()]}
+    if "weights" in first:
+        first["weights"] = dict(zip(names, first["weights"], strict=True))
+    return job_of(*readers, first, *rest)
+
+
+def _by(tool, module, name, folder, inputs):
+    words = tool, module.__name__, name, folder, *inputs
+    return Job([sys.executable, "-m", "benchmarks.work", *words], folder)
+
+
+def _rows_in(connection, folder, work):
+    if work.to not in _READ_BY_DUCKDB:
+        shutil.rmtree(copy := FOLDER / "read-back", ignore_errors=True)
+        writer = {"type": "write_parquet", "path": str(copy)}
+        recordmill.run({"steps": [work.output_reader(folder), writer]})
+        return _rows_in(connection, copy, work._replace(to="parquet"))
+    files = sorted(Path(folder).rglob(f"*.{work.to}"))
+    files = [str(own) for own in files if not own.parent.name.startswith("_")]
+    return connection.sql(f"FROM {_READ_BY_DUCKDB[work.to]}({files})")
 
 
 def contents(folder, work):
     """The count and a hash of the rows, with their places if they are ordered."""
-    files = sorted(map(str, Path(folder).rglob(f"*.{work.to}")))
     with duckdb.connect() as connection:
         connection.execute("SET enable_progress_bar = false")
-        rows = connection.sql(f"FROM read_{work.to.replace('jsonl', 'ndjson')}({files})")
+        rows = _rows_in(connection, folder, work)
+        if work.alike:
+            return rows.query("t", f"SELECT {work.alike} FROM t").fetchone()
         # A mean's last digit follows the order of its sum.
         columns = [f'"{name}"' for name in sorted(rows.columns)]
         row = ", ".join(columns).replace('"mean"', "round(mean, 6)")
         row += ", row_number() OVER ()" * work.is_ordered
         query = f"SELECT count(*), sum(h) FROM (SELECT hash({row}) h FROM t)"
-        return columns, rows.query("t", query).fetchone()
+        return *rows.query("t", query).fetchone(), *columns
 
 
-def compared(what, name, inputs, own_job):
-    """Each side's cost is measured in turn, and its rows are compared."""
-    peers = ("DuckDB", "Polars")
-    folders = [THEIRS / peer for peer in peers]
-    jobs = [
-        inside("everyday_peers.py", peer, name, folder, *inputs, out=THEIRS / peer)
-        for peer, folder in zip(peers, folders, strict=True)
-    ]
-    for path in inputs:
-        # Otherwise the first to run would pay for the disk.
+def _require_same_rows(work, folders, rows):
+    # Chance weighs more among few rows.
+    tolerance = 0.01 if rows == ROWS else 0.1
+    wanted = contents(OUT, work)
+    assert wanted[0], f"{work.what}: no rows"
+    for folder in folders:
+        found = contents(folder, work)
+        pairs = zip(found, wanted, strict=True)
+        is_near = work.alike and all(math.isclose(*pair, rel_tol=tolerance) for pair in pairs)
+        assert found == wanted or is_near, f"{work.what}: {folder} has {found}, not {wanted}"
+
+
+def _warm(inputs):
+    """Otherwise the first to run would pay for the disk."""
+    for path in (own for one in inputs for own in (one, *one.rglob("*")) if own.is_file()):
         with open(path, "rb") as file, open(os.devnull, "wb") as nowhere:
             shutil.copyfileobj(file, nowhere, 1 << 20)
-    own, *others = in_turns(own_job, *jobs)
-    wanted = contents(OUT, WORKS[name])
-    for folder in folders:
-        assert wanted[1][0] and contents(folder, WORKS[name]) == wanted, f"{what}: {folder} differs"
-    (best, peer), (second, other) = sorted(zip((cost.cpu for cost in others), peers, strict=True))
-    result = versus(what, own.cpu, best, f"{peer}; {other} {second:.3g}", unit="CPU s")
-    return within_memory(result, own)
+
+
+def compared(module, name, rows):
+    """Few rows go through the Python API, and many through a config."""
+    work = module.WORKS[name]
+    inputs, peers = inputs_of(work, rows), work.peers()
+    folders = [_THEIRS / str(number) for number in range(len(peers))]
+    ours = (
+        from_config(work, inputs) if rows == ROWS else _by("recordmill", module, name, OUT, inputs)
+    )
+    jobs = (_by(peer, module, name, own, inputs) for peer, own in zip(peers, folders, strict=True))
+    _warm(inputs)
+    own, *others = in_turns(ours, *jobs)
+    _require_same_rows(work, folders, rows)
+    (best, peer), *slower = sorted(zip((cost.cpu for cost in others), peers, strict=True))
+    names = "; ".join([peer, *(f"{other} {cpu:.3g}" for cpu, other in slower)])
+    return within_memory(versus(work.what, own.cpu, best, names, unit="CPU s"), own)
+
+
+def _table(rows, *modules):
+    ratios = []
+    for module, name in chosen(*modules):
+        yield (result := compared(module, name, rows))
+        ratios.append(result.ratio)
+    if ratios:
+        yield Result("Their geometric mean", "", statistics.geometric_mean(ratios))
 
 
 def everyday():
-    ratios = []
-    for what, name, inputs in chosen().values():
-        yield (result := compared(what, name, inputs(ROWS), ours(name, inputs(ROWS))))
-        ratios.append(result.ratio)
-    yield Result("Their geometric mean", "", statistics.geometric_mean(ratios))
+    return _table(ROWS, everyday_works)
 
 
-def everyday_small():
-    """Through the Python API, on so few rows that start-up is most of it."""
-    for what, name, inputs in chosen().values():
-        own = inside("everyday_peers.py", "recordmill", name, OUT, *inputs(FEW_ROWS))
-        yield compared(f"{what}, {FEW_ROWS:,} rows from Python", name, inputs(FEW_ROWS), own)
+def other_steps():
+    return _table(ROWS, step_works)
 
 
-def everyday_at_scale():
-    for what, name, inputs in chosen().values():
-        few, many = (ours(name, inputs(rows)) for rows in (ROWS // 10, ROWS))
-        small, large = in_turns(few, many, repeats=1)
-        yield within_memory(
-            costs(f"{what}, ten times the rows", large.wall, small.wall, "s", 11), large
-        )
+def beside_libraries():
+    return _table(ROWS, library_works)
 
 
-CASES = [everyday, everyday_small, everyday_at_scale]
+def few_rows():
+    """So few that start-up is most of it."""
+    return _table(FEW_ROWS, *_MODULES)
+
+
+def ten_times():
+    for module, name in chosen(*_MODULES):
+        work = module.WORKS[name]
+        jobs = (from_config(work, inputs_of(work, rows)) for rows in (ROWS // 10, ROWS))
+        small, large = in_turns(*jobs, repeats=1)
+        what = f"{work.what}, ten times the rows"
+        yield within_memory(costs(what, large.wall, small.wall, "s"), large)
+
+
+CASES = [everyday, other_steps, beside_libraries, few_rows, ten_times]

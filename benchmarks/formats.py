@@ -10,13 +10,13 @@ ROWS, SLOW_ROWS, SHEET_ROWS = 1_000_000, 200_000, 20_000
 def _speed(what, rows, place, peers):
     jobs = (inside("readers.py", reader, rows, *place) for reader in ["ours", *peers])
     ours, *others = (cost.cpu * 1e6 / rows for cost in in_turns(*jobs))
-    for number, (peer, theirs) in enumerate(zip(peers.values(), others, strict=True)):
-        yield versus(what, ours, theirs, peer, "" if number else 0.8)
+    for peer, theirs in zip(peers.values(), others, strict=True):
+        yield versus(what, ours, theirs, peer)
 
 
 def _memory(what, small, large):
     small, large = in_turns(small, large, repeats=1)
-    return costs(f"{what}, ten times the rows", large.megabytes, small.megabytes, "MB", 1.2)
+    return costs(f"{what}, ten times the rows", large.megabytes, small.megabytes, "MB")
 
 
 def _files(what, path_of, peers, rows=ROWS):
@@ -58,7 +58,7 @@ def frames():
     ours, file = (
         cost.cpu * 1e6 / ROWS for cost in in_turns(small, recordmill("convert", paths[0], OUT))
     )
-    yield versus("A stream as a frame, to TFRecord", ours, file, "ours from its Arrow file", 0.8)
+    yield versus("A stream as a frame, to TFRecord", ours, file, "ours from its Arrow file")
 
 
 def databases():

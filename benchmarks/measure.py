@@ -71,10 +71,15 @@ def recordmill(*words, workers=2, out=OUT):
     return Job([RECORDMILL, command, "--workers", workers, *rest], out)
 
 
-def steps(*before_write, workers=2, to="tfrecord", write=()):
-    writer = {"type": f"write_{to}", "path": OUT, **dict(write)}
-    config = json.dumps({"steps": [*before_write, writer]}, default=str)
+def job_of(*all_steps, workers=2):
+    config = json.dumps({"steps": all_steps}, default=str)
     return replace(recordmill("run", CONFIG, workers=workers), config=config)
+
+
+def steps(*before_write, workers=2, to="tfrecord", write=()):
+    return job_of(
+        *before_write, {"type": f"write_{to}", "path": OUT, **dict(write)}, workers=workers
+    )
 
 
 def inside(script, *words, python=sys.executable, out=OUT):

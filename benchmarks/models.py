@@ -76,11 +76,11 @@ def embed():
         ),
     ]
     ours, daft, script = in_turns(*(_Checked(job) for job in jobs))
-    for what, theirs, peer, target in [
-        (f"`embed`, {TEXTS:,} texts of mixed lengths", daft, "a Daft class function", "2"),
-        ("The same", script, "a script that sorts by length", "0.95"),
+    for what, theirs, peer in [
+        (f"`embed`, {TEXTS:,} texts of mixed lengths", daft, "a Daft class function"),
+        ("The same", script, "a script that sorts by length"),
     ]:
-        yield versus(what, ours.cpu, theirs.cpu, peer, target, unit="CPU s")
+        yield versus(what, ours.cpu, theirs.cpu, peer, unit="CPU s")
 
 
 class _Checked:

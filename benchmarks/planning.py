@@ -5,7 +5,7 @@ import time
 
 from benchmarks import data
 from benchmarks.measure import OUT, in_turns, steps
-from benchmarks.results import Result, costs
+from benchmarks.results import costs
 
 PARTS = {"train": 0.8, "eval": 0.1, "test": 0.1}
 SPLIT = {"type": "split", "name": "parts", "fractions": PARTS}
@@ -45,8 +45,7 @@ def leak_analysis():
     binding = time.perf_counter() - began
     # The physical plan works the facts out again.
     took = _median_seconds(lambda: Analysis(planner.without_leaks(plan, None))) * 1000
-    figures = f"{took:.3g} against {binding * 1000:.3g} ms"
-    yield Result("The leak rules on 200 steps, against binding them", figures, took / binding / 1e3)
+    yield costs("The leak rules on 200 steps, against binding them", took, binding * 1000, "ms")
 
 
 def one_chain():
@@ -65,7 +64,7 @@ def one_chain():
         steps(reader, SPLIT, *chain, to="parquet"),
         steps(reader, SPLIT, *pasted[:-1], to="parquet", write=pasted[-1]),
     )
-    yield costs("One chain over three parts, against three", one.cpu, three.cpu, "CPU s", 1)
+    yield costs("One chain over three parts, against three", one.cpu, three.cpu, "CPU s")
 
 
 CASES = [leak_analysis, one_chain]

@@ -23,7 +23,6 @@ class Work:
     name: str
     step: dict
     sql: str
-    target: float
     right: Callable | None = None
     """The second input, for a number of rows and a hot share."""
     ordered: bool = False
@@ -51,14 +50,12 @@ WORKS = [
         "broadcast_join",
         {"type": "join", "key": "item"},
         "FROM {events} JOIN {other} USING (item)",
-        0.7,
         lambda rows, hot: data.facts("item", 50_000),
     ),
     Work(
         "large_join",
         {"type": "join", "key": "user"},
         "FROM {events} JOIN {other} USING (user)",
-        0.5,
         lambda rows, hot: data.facts("user", rows),
         # As many users as rows, or DuckDB would see from the statistics that few can match.
         left=lambda rows, hot: data.events(rows, hot, 1),
@@ -68,20 +65,17 @@ WORKS = [
         {"type": "join", "key": "user", "time": {"ts": "since"}, "how": "left"},
         "SELECT e.*, since, level FROM {events} e ASOF LEFT JOIN {other} p "
         "ON e.user = p.user AND e.ts > p.since",
-        0.5,
         data.profiles,
     ),
     Work(
         "group_by",
         {"type": "group_by", "key": "user", "columns": {"n": "count(*)", "mean": "avg(item)"}},
         "SELECT user, count(*) n, avg(item) mean FROM {events} GROUP BY user",
-        0.5,
     ),
     Work(
         "sort",
         {"type": "sort", "by": ["user", "ts"]},
         "FROM {events} ORDER BY user, ts, id",
-        0.5,
         ordered=True,
     ),
     Work(
@@ -103,7 +97,6 @@ WORKS = [
         FROM (SELECT *, row_number() OVER (PARTITION BY user, ts ORDER BY id) - 1 tied
             FROM {events})
         WINDOW own AS (PARTITION BY user)""",
-        1,
     ),
 ]
 
@@ -134,15 +127,15 @@ def relations():
         ours, theirs = in_turns(work.ours(ROWS, hot), work.theirs(ROWS, hot), **options)
         require_equal(work.ordered)
         what = f"{work.name}{suffix}, in {ours.megabytes:.0f} against {theirs.megabytes:.0f} MB"
-        yield versus(what, ours.cpu, theirs.cpu, "DuckDB", "" if hot else work.target, unit="CPU s")
+        yield versus(what, ours.cpu, theirs.cpu, "DuckDB", unit="CPU s")
 
 
 def relations_at_scale():
     for work, (hot, suffix) in itertools.product(chosen(), HOT.items()):
         small, large = in_turns(work.ours(ROWS, hot), work.ours(10 * ROWS, hot), repeats=1)
         what = f"200 million rows against 20 million, {work.name}{suffix}"
-        yield costs(f"{what}: time", large.wall, small.wall, "s", 12)
-        yield costs(f"{what}: memory", large.megabytes, small.megabytes, "MB", 1.2)
+        yield costs(f"{what}: time", large.wall, small.wall, "s")
+        yield costs(f"{what}: memory", large.megabytes, small.megabytes, "MB")
 
 
 CASES = [relations, relations_at_scale]

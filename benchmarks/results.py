@@ -2,30 +2,29 @@
 
 from dataclasses import dataclass, replace
 
-MOST_MEGABYTES = 500
-
 
 @dataclass(frozen=True)
 class Result:
     what: str
     figures: str
     ratio: float | None = None
-    target: str = ""
-    chart: str = ""
-    """Its label in the chart of speed-ups, if it belongs there."""
+    """Our speed as a multiple of the peer's."""
     megabytes: float | None = None
-    """Our peak memory, where it should stay under `MOST_MEGABYTES`."""
+    """Our peak memory."""
+
+    def as_row(self):
+        ratio = "" if self.ratio is None else f"{self.ratio:.2f}"
+        memory = "" if self.megabytes is None else f"{self.megabytes:.0f}"
+        return f"| {self.what} | {self.figures} | {ratio} | {memory} |"
 
 
-def versus(what, ours, theirs, peer, target="", chart="", unit="CPU s per million rows"):
-    """How many times as fast ours is."""
-    figures = f"{ours:.3g} against {theirs:.3g} {unit} ({peer})"
-    return Result(what, figures, theirs / ours, target and f"at least {target}", chart)
+def versus(what, ours, theirs, peer, unit="CPU s per million rows"):
+    return Result(what, f"{ours:.3g} against {theirs:.3g} {unit} ({peer})", theirs / ours)
 
 
-def costs(what, more, less, unit, limit):
-    """How many times as much one of our jobs takes as something smaller."""
-    return Result(what, f"{more:.3g} against {less:.3g} {unit}", more / less, f"at most {limit}")
+def costs(what, one, other, unit):
+    """Two figures of our own."""
+    return Result(what, f"{one:.3g} against {other:.3g} {unit}: {one / other:.2f} times as much")
 
 
 def within_memory(result, *own):

@@ -26,9 +26,9 @@ def serving():
     forms = [("run", 1), ("dicts", 1), ("dicts", 500), ("arrow", 1), ("arrow", 500)]
     jobs = (inside("requests_of.py", SERVED / "train", source, OUT, *form) for form in forms)
     run, one, many, one_in_arrow, many_in_arrow = (1000 * cost.wall for cost in in_turns(*jobs))
-    yield versus("One Criteo row served", one, run, "`recordmill.run` on it", 100, unit="ms")
-    yield costs("500 rows against one, as dicts", many, one, "ms", 5)
-    yield costs("500 rows against one, as Arrow tables", many_in_arrow, one_in_arrow, "ms", 5)
+    yield versus("One Criteo row served", one, run, "`recordmill.run` on it", unit="ms")
+    yield costs("500 rows against one, as dicts", many, one, "ms")
+    yield costs("500 rows against one, as Arrow tables", many_in_arrow, one_in_arrow, "ms")
     shutil.rmtree(SERVED)
 
 
@@ -49,7 +49,7 @@ def serving_beside():
             job = inside("requests_of.py", SERVED / "train", source, OUT, form, rows)
             ours, theirs = (1000 * cost.wall for cost in in_turns(job, there(job)))
             what = f"Serving `criteo.yaml`: {rows} {'rows' if rows > 1 else 'row'} as {name}"
-            yield versus(what, ours, theirs, "the other checkout", 5, unit="ms")
+            yield versus(what, ours, theirs, "the other checkout", unit="ms")
     shutil.rmtree(SERVED)
 
 

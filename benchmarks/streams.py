@@ -69,7 +69,7 @@ def stream_clicks():
     theirs = inside("peers.py", "tf_data", click_records(PEER_ROWS), "clicks", BATCH, "numpy")
     ours, theirs = in_turns(inside("loaders.py", "ours", clicks), theirs)
     figures = _per_million(ours, ROWS), _per_million(theirs, PEER_ROWS)
-    yield versus(f"Click log, in {ours.megabytes:.0f} MB", *figures, "tf.data, not shuffled", 8)
+    yield versus(f"Click log, in {ours.megabytes:.0f} MB", *figures, "tf.data, not shuffled")
 
 
 def stream():
@@ -80,9 +80,9 @@ def stream():
     }
     ours, *others = in_turns(inside("loaders.py", "ours", tokens(ROWS)), *peers.values())
     for name, theirs in zip(peers, others, strict=True):
-        yield versus("Tokens", _per_million(ours, ROWS), _per_million(theirs, PEER_ROWS), name, 1)
+        yield versus("Tokens", _per_million(ours, ROWS), _per_million(theirs, PEER_ROWS), name)
     late, fresh = in_turns(*(inside("loaders.py", "first_batch", clicks, own) for own in (0.9, 0)))
-    yield costs("First batch at 90% of an epoch, and at its start", late.wall, fresh.wall, "s", 1.5)
+    yield costs("First batch at 90% of an epoch, and at its start", late.wall, fresh.wall, "s")
 
 
 def remote():
@@ -95,9 +95,7 @@ def remote():
         places = "s3://bucket/tokens", tokens(ROWS)
         jobs = (inside("loaders.py", "second_epoch", own, OUT) for own in places)
         there, here = in_turns(*jobs, repeats=1)
-    yield versus(
-        "Tokens from S3, later epochs", there.wall, here.wall, "a local disk", 0.9, unit="s"
-    )
+    yield versus("Tokens from S3, later epochs", there.wall, here.wall, "a local disk", unit="s")
     yield versus("The first epoch", there.cpu, here.wall, "a local disk", unit="s")
 
 

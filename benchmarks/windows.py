@@ -20,13 +20,12 @@ _COLUMNS = {
     "so_far": "sum(item)",
     "mean": "avg(item) over (rows 6 preceding)",
 }
-# Each work's step, and its target.
 WORKS = {
-    "window": (_BY_USER | {"columns": _COLUMNS}, 0.8),
-    "sessionize": ({"key": "user", "time": "ts", "gap": GAP}, 0.8),
-    "sql": ({"key": "user", "query": QUERY}, 0.8),
-    "sequences": (_BY_USER | {"columns": "item", "length": LENGTH, "min_length": 1}, 1.5),
-    "next_item": ({}, 1.5),
+    "window": _BY_USER | {"columns": _COLUMNS},
+    "sessionize": {"key": "user", "time": "ts", "gap": GAP},
+    "sql": {"key": "user", "query": QUERY},
+    "sequences": _BY_USER | {"columns": "item", "length": LENGTH, "min_length": 1},
+    "next_item": {},
 }
 
 
@@ -44,7 +43,7 @@ def ours(work, rows, hot=0):
     if work == "next_item":
         return recordmill("run", work, "--set", f"input={path}", "--set", f"output={OUT}")
     reader = {"type": "read_parquet", "path": path}
-    return steps(reader, {"type": work, **WORKS[work][0]}, to="parquet")
+    return steps(reader, {"type": work, **WORKS[work]}, to="parquet")
 
 
 def contents(folder):
@@ -73,23 +72,22 @@ def windows():
         best, other = sorted(peers, key=lambda peer: peers[peer].cpu)
         what = f"{work}, in {own.megabytes:.0f} against {peers[best].megabytes:.0f} MB"
         rivals = f"{best}; {other} {peers[other].cpu:.3g}"
-        yield versus(what, own.cpu, peers[best].cpu, rivals, WORKS[work][1], unit="CPU s")
+        yield versus(what, own.cpu, peers[best].cpu, rivals, unit="CPU s")
 
 
 def windows_of_one_key():
     hot, suffix = list(HOT.items())[-1]
     for work in chosen():
         cost = ours(work, ROWS, hot).run()
-        figures = f"{cost.megabytes:.0f} MB, in {cost.cpu:.3g} CPU s"
-        yield Result(f"{work}{suffix}: GB", figures, cost.megabytes / 1000, "at most 1")
+        yield Result(f"{work}{suffix}", f"{cost.cpu:.3g} CPU s", megabytes=cost.megabytes)
 
 
 def windows_at_scale():
     for work in chosen():
         small, large = in_turns(ours(work, SCALED_ROWS), ours(work, 10 * SCALED_ROWS), repeats=1)
         what = f"50 million rows against 5 million, {work}, in {large.megabytes:.0f} MB"
-        yield costs(what, large.wall, small.wall, "s", 12)
-        yield costs("The same in CPU time", large.cpu, small.cpu, "CPU s", 12)
+        yield costs(what, large.wall, small.wall, "s")
+        yield costs("The same in CPU time", large.cpu, small.cpu, "CPU s")
 
 
 CASES = [windows, windows_of_one_key, windows_at_scale]

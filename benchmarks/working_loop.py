@@ -68,11 +68,9 @@ def cache():
     shutil.rmtree(CACHE)
     for unit, kind in {"CPU s": "cpu", "s": "wall"}.items():
         costs_of = [getattr(cost, kind) for cost in (plain, first, edited, grown)]
-        yield costs("Filling the cache, against a plain run", costs_of[1], costs_of[0], unit, 1.25)
-        yield costs("After an edit below `deduplicate_near`", costs_of[2], costs_of[1], unit, 0.2)
-        yield Result(
-            "With one new file of 20", f"{costs_of[3]:.3g} {unit}", costs_of[3] / costs_of[1]
-        )
+        yield costs("Filling the cache, against a plain run", costs_of[1], costs_of[0], unit)
+        yield costs("After an edit below `deduplicate_near`", costs_of[2], costs_of[1], unit)
+        yield costs("With one new file of 20", costs_of[3], costs_of[1], unit)
     yield Result(
         "The files that `text_quality` then reads", f"{20 - quality['files_reused']} of 20"
     )
@@ -91,7 +89,7 @@ def preview():
         Job([RECORDMILL, "preview", CONFIG], OUT, config), python("import apache_beam"), repeats=7
     )
     yield costs(
-        f"A preview of {size / 1e9:.1f} GB, against importing Beam", ours.wall, beam.wall, "s", 1
+        f"A preview of {size / 1e9:.1f} GB, against importing Beam", ours.wall, beam.wall, "s"
     )
 
 
