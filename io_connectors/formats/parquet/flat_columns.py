@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import cramjam
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from recordmill import resources
-from recordmill.io_connectors.codecs.varints import read_varint
 from recordmill.io_connectors.formats.parquet._pages import Dictionary, Page, read_header
 
 _MOST_HEADER_BYTES, _USUAL_HEADER_BYTES = 16 << 20, 1 << 10
@@ -28,7 +28,9 @@ _DECODED_AS = {
     ("BYTE_ARRAY", pa.large_string()): pa.string(),
     ("BYTE_ARRAY", pa.binary()): pa.binary(),
 }
-_CODECS = {"UNCOMPRESSED": None, "SNAPPY": pa.Codec("snappy"), "ZSTD": pa.Codec("zstd")}
+_CODECS = {"UNCOMPRESSED": None, "SNAPPY": "snappy", "ZSTD": "zstd"}
+# Snappy's longest copy, of 64 bytes, is stored in 3.
+_MOST_SNAPPY_GROWTH = 22
 # Spark lists BIT_PACKED for the levels that a flat column does not have.
 _ENCODINGS = {"PLAIN", "PLAIN_DICTIONARY", "RLE_DICTIONARY", "RLE", "BIT_PACKED"}
 # The numbers of parquet.thrift.
@@ -61,6 +63,8 @@ class FlatColumn:
     ) -> None:
         self.field = field
         kind = self._kind = _DECODED_AS[leaf.physical_type, field.type]
+        self.is_number = pa.types.is_primitive(kind)
+        self.stored_size = sum(chunk.total_compressed_size for chunk in chunks)
         is_optional = bool(leaf.max_definition_level)
         # It must not refer to `self`: a cycle would keep its pages until the next collection.
         self._pages = (
@@ -72,7 +76,7 @@ class FlatColumn:
 
     def rows_within(self, rows: int, size: int) -> int:
         """How many of the next `rows` take no more than about `size` bytes. At least one."""
-        if pa.types.is_primitive(self._kind):
+        if self.is_number:
             return rows
         fitting, number = 0, 0
         while fitting < rows:
@@ -182,10 +186,13 @@ class _Stored:
         """Has that many bytes at hand, or all that the chunk has left."""
         if self._held.size < size and self._next < self._end:
             wanted = max(size - self._held.size + _USUAL_HEADER_BYTES, self._buffer_bytes)
+            kept = self._held.size
+            room = pa.allocate_buffer(kept + min(wanted, self._end - self._next))
+            view = memoryview(room)
+            view[:kept] = memoryview(self._held)
             self._stream.seek(self._next)
-            more = self._stream.read(min(wanted, self._end - self._next))
-            self._held = pa.py_buffer(b"".join([self._held, more]))
-            self._next += len(more)
+            added = self._stream.readinto(view[kept:])
+            self._held, self._next = room[: kept + added], self._next + added
 
 
 def _require(is_sound: bool) -> None:
@@ -196,10 +203,17 @@ def _require(is_sound: bool) -> None:
 def _unpacked(content: pa.Buffer, size: int, codec: Any) -> pa.Buffer:
     if codec is None or not content.size:
         return content
-    # Arrow does not say if Snappy gave fewer bytes than it was asked for.
-    _require(codec.name != "snappy" or read_varint(pa.BufferReader(content)) == size)
     _require(0 <= size < 1 << 31)
-    return codec.decompress(content, size)
+    if codec != "snappy":
+        return pa.decompress(content, size, codec)
+    # cramjam takes two thirds of Arrow's time for this.
+    _require(size <= _MOST_SNAPPY_GROWTH * content.size)
+    page = pa.allocate_buffer(size)
+    try:
+        _require(cramjam.snappy.decompress_raw_into(content, page) == size)
+    except cramjam.DecompressionError:
+        raise pa.ArrowInvalid("a page cannot be decompressed") from None
+    return page
 
 
 def flat_columns(
@@ -222,9 +236,8 @@ def flat_columns(
         if is_known and all(map(_is_usual, chunks, metadata)):
             columns.append(FlatColumn(field, leaf, chunks, stream, buffer_bytes))
     if len(columns) == len(wanted):
-        columns.remove(
-            min(columns, key=lambda column: not pa.types.is_primitive(column.field.type))
-        )
+        # Arrow is the slower, above all with texts and with Snappy.
+        columns.remove(min(columns, key=lambda column: (not column.is_number, column.stored_size)))
     return columns
 
 
