@@ -48,10 +48,7 @@ class ByIds:
         return rows.ids if self.seed is None else scramble(rows.ids, self.seed)
 
     def arrange(self, buffer: RowBuffer) -> NDArray[np.intp]:
-        if self.seed is None:
-            return sorted_order([to_int64_keys(pa.array(buffer.ids))])
-        # No two rows of a shuffle have one id, so there is no tie to keep in order.
-        return np.argsort(self.hashes(buffer))
+        return sorted_order([to_int64_keys(pa.array(self.hashes(buffer)))])
 
     def keys(self, rows: Batch, positions: Hashes) -> pa.Array:
         return ranges.as_keys([self.hashes(rows), positions])

@@ -17,6 +17,21 @@ cdef inline uint64_t next_random(uint64_t* state) noexcept nogil:
     return bits ^ (bits >> 31)
 
 
+cdef inline int64_t find(
+    const int64_t* edges, int64_t candidates, int64_t point, int64_t usual
+) noexcept nogil:
+    """The candidate under a point. If all may be of the `usual` width, that is tried first."""
+    cdef int64_t half, low = point // usual if usual else -1
+    if 0 <= low < candidates and edges[low] <= point < edges[low + 1]:
+        return low
+    low = 0
+    while candidates > 1:
+        half = candidates >> 1
+        low += half * (edges[low + half] <= point)
+        candidates -= half
+    return low
+
+
 def draw(
     const int64_t[::1] edges,
     const int64_t[::1] excluded,
@@ -40,6 +55,9 @@ def draw(
     cdef int64_t[::1] begins = np.empty(count + 1, np.int64), widths = np.empty(count + 1, np.int64)
     cdef int64_t row, filled = 0, taken, left, point, passed, cut, low, high, middle, at
     cdef uint64_t state, base
+    cdef int64_t usual = max(edges[1], 0) if candidates else 0
+    if usual and edges[candidates] // usual != candidates:
+        usual = 0
     with nogil:
         for row in range(rows):
             state, base, taken = seeds[row], excluded_before[starts[row]], 0
@@ -59,11 +77,7 @@ def draw(
                     else:
                         high = middle
                 cut = <int64_t>(excluded_before[low] - base)
-                low, high = 0, candidates
-                while high > 1:
-                    middle = high >> 1
-                    low += middle * (edges[low + middle] <= point + cut)
-                    high -= middle
+                low = find(&edges[0], candidates, point + cut, usual)
                 for at in range(taken, passed, -1):
                     begins[at], widths[at] = begins[at - 1], widths[at - 1]
                 begins[passed], widths[passed] = edges[low] - cut, edges[low + 1] - edges[low]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Annotated
@@ -14,7 +13,7 @@ import pydantic
 
 from recordmill.engine.compute.batch import Batch, Stream, with_positions
 from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields, require_field
-from recordmill.engine.compute.int64_keys import Int64s, fits_int64_key
+from recordmill.engine.compute.int64_keys import Int64s, fits_int64_key, to_int64_keys
 from recordmill.engine.compute.keys import Key
 from recordmill.engine.compute.streams import POSITIONS, as_positions
 from recordmill.engine.logical.bound_step import BoundStep, reading
@@ -70,15 +69,16 @@ class Top(DroppingStep):
             reason = f"should be a number or time, not {type_name(kind)}. Cast it first."
             raise ConfigError(reason, key="by")
         key = match_fields(schema, self.key, "key") if self.key else []
-        ranking = _Ranking(by, direction == "asc", key, self.fraction, self.count)
+        is_number = len(key) == 1 and pa.types.is_integer(key[0].field(schema).type)
+        ranking = _Ranking(by, kind, direction == "asc", key, is_number, self.fraction, self.count)
 
         def build(context: BuildContext, builder: PlanBuilder) -> dict[str, PlanBuilder]:
-            own = ranking.schema(kind)
+            own = ranking.schema
             needs = HashPartitioning(Key.parse(["low"], own, "key")) if key else SinglePartition()
-            values = builder.map_partitions(ranking.values, own).sized(builder.size / 4)
-            rest = values.map_partitions(
-                functools.partial(ranking.rest, own), POSITIONS, needs=needs
-            )
+            values = builder.map_partitions(ranking.values, own, reads=columns_of([by, *key]))
+            # Where there are few other columns, the hashes take as much room as they did.
+            values = values.sized(builder.size * max(1 / 4, min(1, len(own) / len(schema))))
+            rest = values.map_partitions(ranking.rest, POSITIONS, needs=needs)
             return self._dropping_positions(_REASON, builder, rest)
 
         return BoundStep(
@@ -92,8 +92,11 @@ class Top(DroppingStep):
 @dataclass(frozen=True)
 class _Ranking:
     by: FieldPath
+    kind: pa.DataType
     rises: bool
     key: list[FieldPath]
+    key_is_number: bool
+    """It then stands for its hash, and is quicker to sort."""
     fraction: float | None
     count: int | None
 
@@ -101,8 +104,16 @@ class _Ranking:
     def _hashes(self) -> list[str]:
         return ["high", "low"] if self.key else []
 
-    def schema(self, kind: pa.DataType) -> pa.Schema:
-        return pa.schema([*((name, pa.uint64()) for name in self._hashes), ("value", kind)])
+    @property
+    def schema(self) -> pa.Schema:
+        kinds = [pa.int8(), pa.int64()] if self.key_is_number else [pa.uint64(), pa.uint64()]
+        return pa.schema([*zip(self._hashes, kinds, strict=False), ("value", self.kind)])
+
+    def _groups(self, rows: Batch) -> list[pa.Array]:
+        if not self.key_is_number:
+            return hashes_of(self.key, rows).columns if self.key else []
+        numbers = self.key[0].values(rows.data)
+        return [numbers.is_null().cast(pa.int8()), pa.array(to_int64_keys(numbers))]
 
     def values(self, partition: Partition, _: TaskContext) -> Stream:
         """Their ids are the rows' places."""
@@ -110,12 +121,11 @@ class _Ranking:
             values = self.by.values(rows.data)
             if pa.types.is_floating(values.type):
                 values = pc.if_else(pc.is_nan(values), None, values)
-            hashes = hashes_of(self.key, rows).columns if self.key else []
-            yield Batch(pa.record_batch([*hashes, values], self.schema(values.type)), positions)
+            yield Batch(pa.record_batch([*self._groups(rows), values], self.schema), positions)
 
-    def rest(self, schema: pa.Schema, values: Partition, _: TaskContext) -> Stream:
+    def rest(self, values: Partition, _: TaskContext) -> Stream:
         order = ByColumns.parse(
-            [*self._hashes, "value" if self.rises else "value desc"], schema, "by"
+            [*self._hashes, "value" if self.rises else "value desc"], self.schema, "by"
         )
         wanted = None
         if self.fraction:

@@ -49,6 +49,16 @@ def test_ties_across_partitions_and_sorted_runs(job, key):
     assert kept == [n for n in range(1500) if n % 10 >= 5]
 
 
+@pytest.mark.parametrize(
+    ("kind", "keys"),
+    [("int64", [0, None, -(2**63), 2**63 - 1]), ("uint64", [0, None, 2**63, 2**64 - 1])],
+)
+def test_a_null_key_is_no_number(job, kind, keys):
+    reader = job.parquet(id=range(12), k=pa.array(keys * 3, kind), s=[1] * 4 + [3] * 4 + [2] * 4)
+    kept = values(job.through(reader, {"type": "top", "by": "s", "count": 1, "key": "k"}))
+    assert kept == [4, 5, 6, 7]
+
+
 def test_it_needs_one_amount_and_a_number(job):
     with pytest.raises(ConfigError, match="either"):
         job.through(job.csv(s=[1]), {"type": "top", "by": "s"})
