@@ -135,6 +135,10 @@ def pages(path, rows):
     _write(path, query, "FORMAT parquet, ROW_GROUP_SIZE 10000")
 
 
+def few_pages(rows):
+    return pages(rows // 10)
+
+
 @kept(".parquet")
 def hosts(path, rows):
     _write(path, "SELECT 'site' || i * 10 || '.example' AS host FROM range(100000) t(i)")

@@ -227,7 +227,7 @@ WORKS = {
     ),
     "language": Work(
         "`language`",
-        "pages",
+        "few_pages",
         [{"type": "language"}],
         script=("py3langid", _language),
         alike="count(*), count(*) FILTER (language = 'en')",

@@ -41,6 +41,13 @@ def _vocabulary(pl, rows):
     return rows.join(ids, "product").with_columns(product=pl.col.id).drop("id")
 
 
+def _negatives(pl, rows):
+    """They may repeat, or be the row's own, which ours never do."""
+    items = pl.col.item.unique()
+    draws = [items.gather((pl.col.id * 4 + n).hash() % items.len()) for n in range(4)]
+    return rows.with_columns(negatives=pl.concat_list(draws))
+
+
 def _resampled(pl, rows):
     sums = rows.group_by("product", pl.col.ts.dt.truncate("1d")).agg(sold=pl.col.quantity.sum())
     days = sums.group_by("product").agg(first=pl.col.ts.min(), last=pl.col.ts.max())
@@ -210,13 +217,7 @@ WORKS = {
         "`negatives`, 4 a row",
         "numbers",
         [{"type": "negatives", "column": "item", "count": 4}],
-        # It does not see to it that they are distinct.
-        "SET VARIABLE items = (SELECT list(DISTINCT item) FROM {0}); SELECT *, ["
-        + ", ".join(
-            f"getvariable('items')[1 + (hash(id * 4 + {n}) % len(getvariable('items')))::INT]"
-            for n in range(4)
-        )
-        + "] AS negatives FROM {0}",
+        polars=_negatives,
         alike="count(*), avg(list_avg(negatives))",
     ),
     "k_core": Work(
