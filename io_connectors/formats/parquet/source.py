@@ -44,6 +44,9 @@ from recordmill.schema import (
 )
 from recordmill.source_protocols import Columnar
 
+_LARGE_FOOTER_BYTES = 64 << 10
+_last_large_footer: dict[tuple[str, str], pq.FileMetaData] = {}
+
 
 @dataclass(frozen=True, kw_only=True)
 class ParquetSplit(FileSplit):
@@ -63,11 +66,23 @@ class _PlannedFile:
 def _open(file: InputFile) -> Iterator[tuple[pq.ParquetFile, Any]]:
     with open_input(file, "none", hops=True) as stream:
         try:
-            yield open_parquet(stream), stream
+            yield _opened(file, stream), stream
         except (pa.ArrowException, OSError) as failure:
             if storage.is_the_stores(failure):
                 raise
             raise DataError(_why_unreadable(failure), file=file.name) from failure
+
+
+def _opened(file: InputFile, stream: Any) -> pq.ParquetFile:
+    """A large footer is kept, or each of a large file's splits would parse it again."""
+    key = file.path, file.version
+    parquet = open_parquet(stream, metadata=(footer := _last_large_footer.get(key)))
+    is_large = parquet.metadata.serialized_size >= _LARGE_FOOTER_BYTES
+    # A version that ends in a colon says nothing about the content.
+    if footer is None and is_large and not file.version.endswith(":"):
+        _last_large_footer.clear()
+        _last_large_footer[key] = parquet.metadata
+    return parquet
 
 
 def _why_unreadable(failure: Exception) -> str:

@@ -99,3 +99,12 @@ def test_hopping_between_columns_fetches_each_once(s3, gate, columns):
     batches = source.read(plan.splits[0], wanted.schema, Context())
     assert pa.Table.from_batches(batches) == wanted
     assert 1 < gate.served["bytes"] / (len(content) * wanted.num_columns / 40) < 1.05
+
+
+def test_a_large_footer_is_not_kept_for_a_file_that_has_changed(job, tmp_path):
+    path = tmp_path / "many_groups.parquet"
+    for ids in (range(3000), range(5000, 7500)):
+        pq.write_table(pa.table({"id": ids}), path, row_group_size=2)
+        assert pq.read_metadata(path).serialized_size > 100_000
+        reader = {"type": "read_parquet", "path": str(path), "split_bytes": 20_000}
+        assert values(job.through(reader)) == list(ids)
