@@ -17,6 +17,14 @@ _Item = TypeVar("_Item")
 _LARGE = (pa.large_binary(), pa.large_string())
 
 
+def distinct(*arrays: NDArray[Any]) -> NDArray[Any]:
+    """Their values in order, each once. `np.unique` hashes integers, up to 40 times as slowly."""
+    values = np.sort(np.concatenate(arrays))
+    is_first = np.ones(len(values), bool)
+    is_first[1:] = values[1:] != values[:-1]
+    return values[is_first]
+
+
 def concat(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     """One batch from one or more, without a copy if there is only one."""
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)

@@ -74,8 +74,8 @@ def _lines(source: Any, split: Split, schema: pa.Schema, before: int) -> Places:
 
 def _records(source: Source, split: Split, schema: pa.Schema, before: int) -> Places:
     count, bad = _count(source, split, schema, before)
-    numbers = np.setdiff1d(np.arange(before + 1, before + count + 1), np.array(bad, np.int64))
-    return Places({"record": numbers}, before + count)
+    numbers = np.arange(before + 1, before + count + 1)
+    return Places({"record": numbers[~np.isin(numbers, bad)]}, before + count)
 
 
 def _count(source: Source, split: Split, schema: pa.Schema, before: int) -> tuple[int, list[int]]:

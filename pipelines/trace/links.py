@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from recordmill.batches import list_items, list_offsets
+from recordmill.batches import distinct, list_items, list_offsets
 from recordmill.engine.compute.batch import Batch, with_columns, with_fields
 from recordmill.engine.compute.fields import match_fields, named_values
 from recordmill.engine.compute.hashing import key_hash
@@ -161,7 +161,7 @@ def _runs(lists: pa.Array, children: Records, has_positions: bool) -> Records:
     while is_list(items.type):
         offsets, items, has_positions = list_offsets(items)[offsets], list_items(items), False
     parents = items.fill_null(0).to_numpy()
-    starts = np.union1d(np.flatnonzero(parents[1:] != parents[:-1]) + 1, offsets)
+    starts = distinct(np.flatnonzero(parents[1:] != parents[:-1]) + 1, offsets)
     starts, stops = starts[:-1], starts[1:]
     rows = np.searchsorted(offsets, starts, "right") - 1
     found = links(parents[starts], children[rows])
@@ -186,7 +186,7 @@ def _by_key(
     none = np.empty(0, _KEYED)
     known = probes.collect(near, functools.partial(_keyed, key, "id", wanted.ids), none)
     others = probes.collect(
-        far, functools.partial(_keyed, key, "key", np.unique(known["key"])), none
+        far, functools.partial(_keyed, key, "key", distinct(known["key"])), none
     )
     others = others if is_exact else first_of_each(others, "key", MOST_UNCERTAIN)
     ones, twos = pairs_of(known["key"], others["key"])

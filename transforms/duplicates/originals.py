@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pyarrow as pa
 
+from recordmill.batches import distinct
 from recordmill.engine.compute.batch import Batch, Stream, concat_batches, with_positions
 from recordmill.engine.compute.hashing import key_hash
 from recordmill.engine.physical.builder import PlanBuilder
@@ -63,7 +64,7 @@ def _looked_up(
 ) -> Stream:
     from recordmill.transforms.duplicates.sorted_tables import rows_between
 
-    wanted = np.unique(np.concatenate([np.empty(0, np.uint64), *(rows.ids for rows in pairs)]))
+    wanted = distinct(np.empty(0, np.uint64), *(rows.ids for rows in pairs))
     if not len(wanted):
         return
     streams = own, rows_between(tables, wanted, context)

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from recordmill.batches import edges_of, list_offsets
+from recordmill.batches import distinct, edges_of, list_offsets
 
 Numbers = NDArray[np.int64]
 
@@ -56,7 +56,7 @@ class Sequences(NamedTuple):
         )
 
     def cut_at(self, places: Numbers) -> Sequences:
-        return Sequences(self.values, np.union1d(self.edges, places))
+        return Sequences(self.values, distinct(self.edges, places))
 
     def take(self, rows: NDArray[np.intp]) -> Sequences:
         return Sequences.of([lists.take(rows) for lists in self.lists()])

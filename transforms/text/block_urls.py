@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recordmill.batches import distinct
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.compute.fields import FieldPath
 from recordmill.engine.compute.hashing import key_hash
@@ -108,7 +109,7 @@ def _hashes(path: FieldPath, entries: Partition, context: TaskContext) -> Hashes
         hosts = hosts.filter(pc.not_equal(hosts, ""))
         hashes.append(key_hash([hosts], len(hosts)))
         seen += rows.size
-    known = np.unique(np.concatenate(hashes))
+    known = distinct(*hashes)
     context.count("hosts", len(known))
     if not len(known):
         context.warn(f"step '{context.label}' was given no host, and so drops no row.")

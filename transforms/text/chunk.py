@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pydantic
 
+from recordmill.batches import distinct
 from recordmill.engine.compute.batch import Batch, Stream, with_columns, with_fields
 from recordmill.engine.compute.fields import FieldPath, with_replaced
 from recordmill.engine.compute.int64_keys import Int64s
@@ -136,13 +137,13 @@ class _Words:
     def __init__(self, texts: pa.Array, longest: int) -> None:
         data, offsets = text_bytes(texts)
         is_space = data[offsets[0] : offsets[-1]] <= ord(" ")
-        edges = np.union1d(offsets, np.flatnonzero(is_space[:-1] & ~is_space[1:]) + 1 + offsets[0])
+        edges = distinct(offsets, np.flatnonzero(is_space[:-1] & ~is_space[1:]) + 1 + offsets[0])
         extra = (np.diff(edges) - 1) // longest
         ranks = np.arange(extra.sum()) - np.repeat(growth.totals(extra)[:-1], extra)
         within = np.repeat(edges[:-1], extra) + (ranks + 1) * longest
         for _ in range(3):
             within -= data[within] & 0xC0 == 0x80
-        edges = np.union1d(edges, within).astype(np.int32)
+        edges = distinct(edges, within).astype(np.int32)
         self.all = pa.StringArray.from_buffers(
             len(edges) - 1, pa.py_buffer(edges), pa.py_buffer(data)
         )
@@ -158,9 +159,9 @@ class _Words:
 
     def pieces(self, tokenizer: BatchTokenizer, room: int, overlap: int) -> tuple[Int64s, ...]:
         """For each piece in order: its text's number, its first word, and the word after it."""
-        distinct = pc.ascii_trim_whitespace(self.all).dictionary_encode()
-        counts = tokenizer.counts(pc.binary_join_element_wise(" ", distinct.dictionary, ""))
-        tokens = growth.totals(counts[distinct.indices.to_numpy()].astype(np.int64))
+        coded = pc.ascii_trim_whitespace(self.all).dictionary_encode()
+        counts = tokenizer.counts(pc.binary_join_element_wise(" ", coded.dictionary, ""))
+        tokens = growth.totals(counts[coded.indices.to_numpy()].astype(np.int64))
         # Where a space is a token, a piece has one or two more than its words.
         guess = room - 2 * int(tokenizer.counts(pa.array([" "]))[0] > 0)
         owners, starts = np.arange(len(self.firsts) - 1), self.firsts[:-1]

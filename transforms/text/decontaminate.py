@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pydantic
 from numpy.typing import NDArray
 
-from recordmill.batches import list_items, list_offsets, map_entries
+from recordmill.batches import distinct, list_items, list_offsets, map_entries
 from recordmill.engine.compute.batch import Batch
 from recordmill.engine.compute.fields import FieldPath, columns_of, match_fields
 from recordmill.engine.logical.bound_step import BoundStep, StepResources, reading
@@ -148,7 +148,7 @@ def _save_grams(
         for column in columns:
             for texts, owners in _texts_in(column.values(rows.data), np.arange(rows.size)):
                 hashes, words = grams_of(texts, ngram).hashes()
-                grams.append(np.unique(hashes))
+                grams.append(distinct(hashes))
                 added = list(map(np.unique, _whole_hashes(texts, words, range(min_words, ngram))))
                 wholes += added
                 count += len(grams[-1]) + sum(map(len, added))
@@ -174,7 +174,7 @@ def _save_grams(
         )
     if not count:
         context.warn(f"step '{context.label}' has nothing to look for, and so drops no document.")
-    sets = [np.unique(np.concatenate(hashes)) for hashes in (grams, wholes)]
+    sets = [distinct(*hashes) for hashes in (grams, wholes)]
     stored = np.concatenate([np.array([len(sets[0])], np.uint64), *sets], dtype="<u8")
     storage.write_bytes(path, stored.tobytes())
 

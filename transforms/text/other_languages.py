@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from recordmill.batches import list_offsets
+from recordmill.batches import distinct, list_offsets
 
 # Common words of languages in Latin letters. None is a common word of English.
 _FUNCTION_WORDS = {
@@ -82,7 +82,7 @@ def in_other_language(texts: pa.Array) -> NDArray[np.bool_]:
 
     numbers = pc.index_in(words, _WORDS)
     pairs = (owners * len(_WORDS) + numbers.fill_null(0).to_numpy())[np.asarray(numbers.is_valid())]
-    distinct = np.bincount(np.unique(pairs) // len(_WORDS), minlength=len(texts))
-    has_words = (distinct >= _LEAST_WORDS) & (count(numbers.is_valid()) >= _LEAST_SHARE * counts)
+    different = np.bincount(distinct(pairs) // len(_WORDS), minlength=len(texts))
+    has_words = (different >= _LEAST_WORDS) & (count(numbers.is_valid()) >= _LEAST_SHARE * counts)
     accented = count(pc.match_substring_regex(words, r"[^\P{L}a-z]"))
     return has_words | (accented >= _LEAST_ACCENTED_SHARE * counts)
