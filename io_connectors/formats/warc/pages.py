@@ -9,15 +9,13 @@ from typing import Literal, NamedTuple
 
 from fastwarc.warc import WarcHeader, WarcRecord
 from isal import isal_zlib
-from resiliparse.parse.encoding import bytes_to_str, detect_encoding, map_encoding_to_html5
 
+from recordmill.io_connectors.codecs.page_text import as_utf8, encoding_named, is_utf16
 from recordmill.io_connectors.formats.warc.framing import HEADER_BYTES, IsalError, Record
 from recordmill.io_connectors.storage.signatures import signature_of
 
 _Decoding = Literal["all", "transfer", "content", "none"]
 _HTML_TYPES = ("text/html", "application/xhtml+xml")
-_BOM = b"\xef\xbb\xbf"
-_UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
 _MARKUP = re.compile(rb"(\xef\xbb\xbf)?\s*<")
 _HTML = re.compile(rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)")
 _SNIFFED_BYTES = 512
@@ -46,7 +44,8 @@ def page_of(record: Record, limit: int) -> Page | str:
             media_type = _media_type(parsed.headers.get("Content-Type"))
             if media_type and not media_type.startswith("text/"):
                 return "conversions that are not text"
-            return _page(parsed, media_type, _as_utf8(_read(record, parsed, limit), "utf-8"))
+            text = _read(record, parsed, limit).decode("utf-8-sig", "replace")
+            return _page(parsed, media_type, text.encode())
         return _response(record, parsed, limit)
     except (OSError, ValueError):
         raise BadPageError("the record's headers are damaged") from None
@@ -88,16 +87,13 @@ def _response(record: Record, parsed: WarcRecord, limit: int) -> Page | str:
         body = _mislabelled_body(record, limit)
     if not media_type and not _HTML.match(body):
         return "responses that are not HTML"
-    charset = map_encoding_to_html5((parsed.http_charset or "").strip("\"' "), False)
-    head = body[:_SNIFFED_BYTES]
-    if head.startswith(_UTF16_BOMS):
-        charset = "utf-16"
-    elif not _MARKUP.match(head) and "16" not in (charset or ""):
+    encoding, head = encoding_named(parsed.http_charset), body[:_SNIFFED_BYTES]
+    if not (_MARKUP.match(head) or is_utf16(head, encoding)):
         signature = signature_of(head)
         if signature or b"\0" in head:
             what = signature.what if signature else "binary"
             raise BadPageError(f"the page is served as HTML, but is {what}")
-    return _page(parsed, media_type or _HTML_TYPES[0], _as_utf8(body, charset))
+    return _page(parsed, media_type or _HTML_TYPES[0], as_utf8(body, encoding))
 
 
 def _read(record: Record, parsed: WarcRecord, limit: int) -> bytes:
@@ -132,19 +128,6 @@ def _mislabelled_body(record: Record, limit: int) -> bytes:
         if _MARKUP.match(body):
             return body
     raise BadPageError("the page's Transfer-Encoding or Content-Encoding cannot be undone")
-
-
-def _as_utf8(body: bytes, charset: str | None) -> bytes:
-    # Text in these is valid UTF-8 by chance. In any other it almost never is, whatever it claims.
-    if not (charset or "").startswith(("utf-16", "iso2022")) and b"\x1b$B" not in body[:4096]:
-        try:
-            if not body.isascii():
-                body.decode()
-            return body.removeprefix(_BOM)
-        except UnicodeDecodeError:
-            pass
-    charset = charset or detect_encoding(body, from_html_meta=True) or "utf-8"
-    return bytes_to_str(body, charset, errors="replace", fallback_encodings=()).encode()
 
 
 def _media_type(content_type: str | None) -> str | None:

@@ -152,6 +152,9 @@ def test_http_encodings_are_undone(tmp_path, body, headers):
         ("<p>“5 €”", "cp1252", "ISO-8859-1"),
         ("<p>Größe", "utf-8", "ISO-8859-1"),
         ("<p>Größe", "utf-16", "utf-8"),
+        ("<p>Größe", "utf-16-le", "UTF-16"),
+        ("<p>Größe", "utf-8", "UTF-16"),
+        ('<meta charset="windows-1251"><p>Да', "cp1251", "utf-8"),
         ('<meta charset="windows-1251"><p>Да', "cp1251", "nonsense"),
     ],
 )
@@ -166,6 +169,11 @@ def test_charsets(tmp_path, text, stored_as, declared):
 def test_a_page_that_the_crawler_cut_inside_a_character_keeps_the_rest(tmp_path, media):
     page = response("<p>Größe €".encode()[:-1], media=media, warc=["WARC-Truncated: length"])
     assert read(tmp_path, [page])["html"].to_pylist() == ["<p>Größe \ufffd"]
+
+
+def test_a_stray_byte_does_not_change_the_encoding(tmp_path):
+    page = response("<p>Привет".encode() + b"\xa0.", media="text/html; charset=latin1")
+    assert read(tmp_path, [page])["html"].to_pylist() == ["<p>Привет\ufffd."]
 
 
 def test_what_is_no_page_is_left_out_and_counted(tmp_path):
