@@ -8,10 +8,13 @@ from recordmill.io_connectors.datasets.manifest import Manifest, StoredFile
 from recordmill.io_connectors.datasets.staged import ChecksummedStream, Nowhere
 
 
-def checksum_of(path: str) -> tuple[int, str]:
-    """A file's size and CRC-32C, as a manifest has them."""
+def checksum_of(file: str | bytes) -> tuple[int, str]:
+    """The size and CRC-32C of a path's file or of some content, as a manifest has them."""
     stream = ChecksummedStream(Nowhere())
-    storage.copy_into(path, stream)
+    if isinstance(file, bytes):
+        stream.write(file)
+    else:
+        storage.copy_into(file, stream)
     return stream.size, f"{stream.checksum:08x}"
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import posixpath
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import pyarrow as pa
 import pydantic
@@ -29,6 +29,14 @@ from recordmill.transforms.text.tokenizer_files import TokenizerFiles
 _LONGEST = 1 << 20
 # These number their positions from 2.
 _SHIFTED = ("roberta", "xlm-roberta", "camembert", "mpnet")
+
+
+class _Graph(NamedTuple):
+    name: str
+    path: str
+    weights: list[str]
+    """The names of the files that it takes weights from."""
+    checksum: tuple[int, str]
 
 
 @step
@@ -65,7 +73,7 @@ class OnnxStep(ModelStep):
 
     @functools.cached_property
     def _checksums(self) -> list[Any]:
-        return [self._tokenizer.digest, *map(checksum_of, self._paths)]
+        return [self._tokenizer.digest, self._graph.checksum, *map(checksum_of, self._paths[1:])]
 
     def _from_files(self) -> dict[str, Any]:
         """The step's own options, with what the model's files say for those that are not given."""
@@ -104,10 +112,16 @@ class OnnxStep(ModelStep):
         return TokenizerFiles(self._files.folder or self.model, self.revision)
 
     @functools.cached_property
+    def _graph(self) -> _Graph:
+        name, path = self._files.graph(self.file)
+        content = storage.read_bytes(path)
+        return _Graph(name, path, weights_files(content), checksum_of(content))
+
+    @functools.cached_property
     def _paths(self) -> list[str]:
         """Of the graph, and of its weights if they lie apart."""
-        name, graph = self._files.graph(self.file)
-        match weights_files(storage.read_bytes(graph)):
+        name, graph, weights, _ = self._graph
+        match weights:
             case []:
                 return [graph]
             case [_] if self.weights and storage.is_file(absolute(self.weights)):
