@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from recordmill.contracts import SourcePlan
 from recordmill.engine.logical.binder import Binder
-from recordmill.engine.logical.leaks.analysis import Analysis
 from recordmill.engine.logical.leaks.corrections import corrected
 from recordmill.engine.logical.leaks.key_types import unstable_types
 from recordmill.engine.logical.leaks.refusals import refuse_leaks
@@ -121,13 +120,11 @@ class Planner:
 def without_leaks(plan: LogicalPlan, binder: Binder) -> LogicalPlan:
     if not plan.steps:
         return plan
-    analysis = Analysis(plan)
-    if pipeline := corrected(analysis):
+    if pipeline := corrected(plan.analysis):
         sources = {node.name: node.scan.plan for node in plan.sources}
         plan = require_whole(binder.bind(pipeline, sources).but(warnings=plan.warnings))
-        analysis = Analysis(plan)
-    refuse_leaks(analysis)
-    return plan.but(warnings=[*plan.warnings, *dict.fromkeys(unstable_types(analysis))])
+    refuse_leaks(plan.analysis)
+    return plan.but(warnings=[*plan.warnings, *dict.fromkeys(unstable_types(plan.analysis))])
 
 
 def physical_plan(logical: LogicalPlan) -> PhysicalPlan:

@@ -167,11 +167,9 @@ def above(
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pipeline:
-    """The one value that every front end gives to the planner. It has opened no file."""
+class JobOptions:
+    """What holds for a job as a whole, from its config to its plan."""
 
-    nodes: Sequence[Node]
-    """Each after those that it reads."""
     seed: int = 0
     name: str = ""
     """Of its config's file, or of the command that made it."""
@@ -179,6 +177,17 @@ class Pipeline:
     """A hash of each parameter that may shape the rows, as one in a filter does."""
     incremental: bool = False
     if_changed: str = "error"
+
+    def but(self, **changes: Any) -> Self:
+        return dataclasses.replace(self, **changes)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline(JobOptions):
+    """The one value that every front end gives to the planner. It has opened no file."""
+
+    nodes: Sequence[Node]
+    """Each after those that it reads."""
     identified_by: Literal["config", "lineage"] = "config"
     """What an output's fingerprint covers: the whole job with its steps' names or, since Python
     has no lasting names, only what lies above that output."""
@@ -198,9 +207,6 @@ class Pipeline:
     @property
     def sinks(self) -> list[Node]:
         return [node for node in self.nodes if node.is_sink]
-
-    def but(self, **changes: Any) -> Pipeline:
-        return dataclasses.replace(self, **changes)
 
     def with_specs(self, specs: Mapping[str, Any]) -> Pipeline:
         """With other sources or sinks under these names."""

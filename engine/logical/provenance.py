@@ -36,17 +36,14 @@ def run_of(plan: LogicalPlan, sink: LogicalNode, job: str, stores: Sequence[str]
     steps = [node for node in nodes if node.is_step]
     carrying = above([sink], nodes, by=operator.attrgetter("row_inputs"))
     names = {node.name: _input_names(node) for node in sources}
-
-    def versions(some: Sequence[LogicalNode]) -> dict[str, str]:
-        return {names[n.name][k]: v for n in some for k, v in n.scan.plan.inputs.items()}
-
+    versions = _versions(sources, names)
     options = list(map(options_but_paths, nodes))
     recipe = digest(options, pipeline.seed, [getattr(node.spec, "path", None) for node in sources])
     code, same_steps = code_of([*nodes, sink]), digest(options, pipeline.seed)
     rewritten = {
         names[node.name][name] for node in sources for name in rewritten_inputs(node, sink)
     }
-    others = {name: version for name, version in versions(sources).items() if name not in rewritten}
+    others = {name: version for name, version in versions.items() if name not in rewritten}
     provenance = Provenance(
         recordmill=VERSION,
         job=job,
@@ -57,8 +54,8 @@ def run_of(plan: LogicalPlan, sink: LogicalNode, job: str, stores: Sequence[str]
         recipe=recipe,
         steps=same_steps,
         bounds=_bounds(plan, sink) if appends(sink.spec) else {},
-        inputs=versions([node for node in sources if node in carrying]),
-        lookups=versions([node for node in sources if node not in carrying]),
+        inputs=_versions([node for node in sources if node in carrying], names),
+        lookups=_versions([node for node in sources if node not in carrying], names),
         rewrite=digest(same_steps, code, others)[:32] if rewritten else "",
         incremental=pipeline.incremental,
         trial=pipeline.trial_rows,
@@ -74,7 +71,7 @@ def run_of(plan: LogicalPlan, sink: LogicalNode, job: str, stores: Sequence[str]
         provenance.revisions | _revisions([*sources, sink]),
         _links(steps, names),
         [version_of_data(path) for path in _datasets_read(steps, plan)],
-        "" if all(map(is_told, versions(sources).values())) else uuid.uuid4().hex,
+        "" if all(map(is_told, versions.values())) else uuid.uuid4().hex,
         *stores,
     ]
     return Run(
@@ -88,12 +85,14 @@ def run_of(plan: LogicalPlan, sink: LogicalNode, job: str, stores: Sequence[str]
 
 def versions_read(nodes: Sequence[LogicalNode]) -> dict[str, str]:
     """Of the inputs of the sources among these."""
-    return {
-        name: node.scan.plan.inputs[given]
-        for node in nodes
-        if node.is_source
-        for given, name in _input_names(node).items()
-    }
+    sources = [node for node in nodes if node.is_source]
+    return _versions(sources, {node.name: _input_names(node) for node in sources})
+
+
+def _versions(
+    sources: Sequence[LogicalNode], names: Mapping[str, Mapping[str, str]]
+) -> dict[str, str]:
+    return {names[n.name][k]: v for n in sources for k, v in n.scan.plan.inputs.items()}
 
 
 def rewritten_inputs(source: LogicalNode, sink: LogicalNode) -> list[str]:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import Any, Literal, TypedDict
 
 from recordmill.contracts import Sink
 from recordmill.engine.logical.parts import Bundle
-from recordmill.engine.logical.pipeline import Node, Pipeline, Port, above
+from recordmill.engine.logical.pipeline import JobOptions, Node, Pipeline, Port, above
 from recordmill.errors import ConfigError
 from recordmill.options import Options
 from recordmill.pipelines.config.step_graph import StepGraph, WrittenStep
@@ -43,20 +42,11 @@ class TopKeys(TypedDict, total=False):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Config:
+class Config(JobOptions):
     """The steps of a job as its author wrote them. It has opened no input."""
 
     steps: Sequence[WrittenStep]
-    seed: int = 0
-    name: str = ""
-    params: Mapping[str, str] = field(default_factory=dict)
-    """A hash of each parameter that may shape the rows."""
-    incremental: bool = False
-    if_changed: str = "error"
     store_config: bool = True
-
-    def but(self, **changes: Any) -> Config:
-        return dataclasses.replace(self, **changes)
 
     def with_settings(self, **keys: Any) -> Config:
         """With those `JobKeys` that are not None."""
@@ -75,16 +65,9 @@ class Config:
         nodes += _own_sinks(nodes)
         _require_one_writer_each(nodes)
         steps = list(map(stored_step, self.steps, graph.kinds))
-        pipeline = Pipeline(
-            nodes=nodes,
-            seed=self.seed,
-            name=self.name,
-            params=self.params,
-            incremental=self.incremental,
-            if_changed=self.if_changed,
-            resolved={"seed": self.seed, "steps": steps} if self.store_config else None,
-        )
-        return pipeline.apart_from_outputs()
+        resolved = {"seed": self.seed, "steps": steps} if self.store_config else None
+        options = {one.name: getattr(self, one.name) for one in fields(JobOptions)}
+        return Pipeline(nodes=nodes, resolved=resolved, **options).apart_from_outputs()
 
     def up_to(self, graph: StepGraph, port: Port) -> Pipeline:
         """Only what it takes to give these rows, which leave at the node `LOOK`."""
