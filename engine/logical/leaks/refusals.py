@@ -258,8 +258,13 @@ def _from_held_out(
     )
     if learning.kind == "fit":
         is_below = split.parts_in(analysis.facts[node.inputs[0]].routes)
-        mend = "Set" if is_below else f"Move it below '{name}', and set"
-        return Leak("fit_on_held_out", node, f"{what} {mend} `fit_on: {training}`.")
+        if is_below:
+            mend = f"Set `fit_on: {training}`."
+        elif node.fits_by_default:
+            mend = f"Move it below '{name}', where it learns from '{training}'."
+        else:
+            mend = f"Move it below '{name}', and set `fit_on: {training}`."
+        return Leak("fit_on_held_out", node, f"{what} {mend}")
     if learning.kind == "aggregate":
         mend = (
             f"Split first, and give it `input: {training}`. Join that to '{name}', which applies "

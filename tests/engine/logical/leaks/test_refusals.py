@@ -90,7 +90,9 @@ def moving_above(config, error):
 
 def fitting_below(config, error):
     config.move("scaled", *re.search(r"Move it (below) '(\w+)'", error.reason).groups())
-    config["scaled"].update(line(error, "fit_on"))
+    assert ("`fit_on:" in error.reason) == ("fit_on" in config["scaled"])
+    if "fit_on" in config["scaled"]:
+        config["scaled"].update(line(error, "fit_on"))
 
 
 def aggregating_train(config, error):
@@ -143,6 +145,12 @@ def drawing_in_one_chain(config, error):
 
 REFUSALS = {
     "a fit above a split": ([SCALE, BY_CHANCE], "fit_on_held_out", "scaled", fitting_below),
+    "a saved fit above a split": (
+        [SCALE | {"fit_on": "rows", "path": "scale.json"}, BY_CHANCE],
+        "fit_on_held_out",
+        "scaled",
+        fitting_below,
+    ),
     "a fit on all rows": (
         [BY_CHANCE, SCALE | {"fit_on": "rows"}],
         "fit_on_held_out",
