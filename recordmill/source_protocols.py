@@ -80,6 +80,14 @@ class NumbersRows(abc.ABC):
         """How many lines or records a split of a settled plan takes up."""
 
 
+class LocatesRows(abc.ABC):
+    """Its rows are few of its records, so only a byte offset leads to one."""
+
+    @abc.abstractmethod
+    def offset_of(self, split: Any, row: int) -> int | None:
+        """Of a split's sound row, counted from 0. It reads the split again as far as that."""
+
+
 class MayReadOutputs(abc.ABC):
     """It can tell what its own job writes."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import operator
+import pickle
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -26,6 +27,7 @@ from recordmill.engine.runtime.partition import BroadcastFile
 from recordmill.engine.runtime.row_names import RowNames
 from recordmill.errors import ConfigError
 from recordmill.io_connectors import storage
+from recordmill.source_protocols import LocatesRows
 
 
 @dataclass(frozen=True)
@@ -151,8 +153,11 @@ class BuildContext:
             return RowNames()
         # Rows that a source rejects have no id, so the others' numbers would be too low.
         is_countable = not source.spec.reject_budget
-        splits = _listed(source, is_countable)
-        return RowNames(self.ship_bytes(json.dumps(list(splits)).encode()))
+        listing = self.ship_bytes(json.dumps(list(_listed(source, is_countable))).encode())
+        if not isinstance(source.spec, LocatesRows):
+            return RowNames(listing)
+        splits = pickle.dumps(list(source.scan.plan.splits))
+        return RowNames(listing, source.spec, self.ship_bytes(splits))
 
 
 def allows_empty(plan: LogicalPlan, sink: LogicalNode) -> bool:

@@ -25,7 +25,7 @@ from recordmill.io_connectors.datasets.inputs import InputFile, Listing
 from recordmill.io_connectors.formats.warc import framing
 from recordmill.io_connectors.formats.warc.framing import Damage, Layout, Record
 from recordmill.options import require_extra
-from recordmill.source_protocols import Numbered, NumbersRows
+from recordmill.source_protocols import LocatesRows, Numbered, NumbersRows
 
 if TYPE_CHECKING:
     from recordmill.io_connectors.formats.warc.pages import Page
@@ -62,7 +62,7 @@ class _Span(NamedTuple):
     """Where the record after its last begins."""
 
 
-class WarcSource(FileSource, NumbersRows):
+class WarcSource(FileSource, NumbersRows, LocatesRows):
     """Reads the pages of a crawl: `html` from WARC files, or `text` from WET files."""
 
     _wire_name = "WarcSource"
@@ -193,6 +193,20 @@ class WarcSource(FileSource, NumbersRows):
             raise WrongGuessError("a page is bad, and it may lie inside another record")
         reason += ". To leave such pages out, set `max_bad_rows`."
         context.reject(DataError(reason, file=split.file, offset=record.offset), record.data)
+
+    def offset_of(self, split: Any, row: int) -> int | None:
+        from recordmill.io_connectors.formats.warc.pages import BadPageError, page_of
+
+        def is_row(record: Record | Damage) -> bool:
+            if isinstance(record, Damage) or record.type != split.page_type:
+                return False
+            with contextlib.suppress(BadPageError):
+                return not isinstance(page_of(record, self.max_page_bytes), str)
+            return False
+
+        with contextlib.closing(self._records(split)) as records:
+            found = next(itertools.islice(filter(is_row, records), row, None), None)
+        return None if found is None else found.offset
 
     def count_numbers(self, split: Any) -> int:
         return sum(1 for _ in self._records(split))

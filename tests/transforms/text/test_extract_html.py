@@ -85,6 +85,17 @@ def test_bad_pages_of_a_crawl_are_set_aside_and_counted(job):
     assert reject["file"].endswith("a.warc.gz") and "000000000001>" in reject["reason"]
 
 
+@pytest.mark.parametrize("options", [{}, {"split_bytes": 600}, {"max_bad_rows": 1}])
+def test_a_page_that_stops_a_crawl_is_found_by_its_offset(job, options):
+    pages = [*[b"<p>One"] * 4, b"", b"<p>Two", BAD["max_depth"], b"<p>Three"]
+    pages[1] = bytes(99) if "max_bad_rows" in options else pages[1]
+    records = [response(n, f"https://pier.example/{n}", page) for n, page in enumerate(pages)]
+    (job.folder / "a.warc.gz").write_bytes(b"".join(records))
+    offset = sum(map(len, records[:6]))
+    with pytest.raises(recordmill.DataError, match=f"a.warc.gz, byte offset {offset},.*0006>"):
+        job.through({"type": "read_warc", "path": "a.warc.gz"} | options, STEP)
+
+
 def depth_of(page):
     level, depth = [HTMLTree.parse(page).body], -1
     while level:
