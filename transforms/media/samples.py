@@ -22,6 +22,10 @@ _BLOCK_SAMPLES = 1 << 16
 _HIGHEST_RATE, _LOWEST_RATE = 768_000, 1000
 # A WAV that was written to a pipe claims about 2 or 4 GB.
 _UNKNOWN_SIZE = 0x7FFF0000
+# PyAV 18 fails on tags that are not UTF-8 without this key, and 19 does not know it.
+_ANY_TAGS: dict[str, Any] = (
+    {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
+)
 
 
 @dataclass(frozen=True)
@@ -40,9 +44,7 @@ class Preparation:
             raise ValueError("the file is shorter than its header says")
         try:
             options = {"format_whitelist": _FORMATS, "protocol_whitelist": "none"}
-            with av.open(
-                io.BytesIO(content), "r", container_options=options, metadata_errors="ignore"
-            ) as file:
+            with av.open(io.BytesIO(content), "r", container_options=options, **_ANY_TAGS) as file:
                 return self._prepared(content, file)
         except av.FFmpegError:
             raise ValueError("it is damaged, or in no known audio format") from None

@@ -84,6 +84,17 @@ def test_a_phones_recording(job):
     assert decoded(row["content"]).std() == pytest.approx(0.2, abs=0.01)
 
 
+def test_a_tag_that_is_not_utf8_is_passed_over(job):
+    file = io.BytesIO()
+    with soundfile.SoundFile(file, "w", 8000, 2, format="wav") as out:
+        out.title = "Gruesse"
+        out.write(tones(8000))
+    content = file.getvalue().replace(b"Gruesse", "Grüße!!".encode("latin1"))
+    assert job.table(job.parquet(content=[content]), {"type": "audio"})["seconds"].to_pylist() == [
+        2
+    ]
+
+
 def test_broken_cut_and_long_clips_are_bad_rows_and_a_playlist_is_not_followed(job):
     wav, flac = (saved(tones(8000), 8000, format) for format in ("wav", "flac"))
     Path("private.wav").write_bytes(wav)
