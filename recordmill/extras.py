@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib.metadata
+import importlib.util
 import re
 import shlex
+import sys
 import tomllib
 from pathlib import Path
 
@@ -13,8 +15,13 @@ def install_command(extra: str) -> str:
     """The command that adds an extra to this installation, wherever that came from.
 
     It names the extra's own libraries. We are not on PyPI, where our name may be anyone's.
+    It names this Python too, since the `pip` on the PATH may be another's.
     """
-    return shlex.join(["pip", "install", *(_of_the_clone(extra) or _as_installed(extra))])
+    install = ["pip", "install", *(_of_the_clone(extra) or _as_installed(extra))]
+    if importlib.util.find_spec("pip"):
+        return shlex.join([sys.executable, "-m", *install])
+    # The environments that uv makes have no pip.
+    return shlex.join(["uv", *install, "--python", sys.executable])
 
 
 def _of_the_clone(extra: str) -> list[str] | None:

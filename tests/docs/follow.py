@@ -109,7 +109,7 @@ def install(extra):
     """Runs what the installation itself advises."""
     from recordmill.extras import install_command
 
-    subprocess.run(f"'{sys.executable}' -m {install_command(extra)} -q", shell=True, check=True)
+    subprocess.run(f"{install_command(extra)} -q", shell=True, check=True)
 
 
 def main():

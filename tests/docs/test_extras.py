@@ -1,8 +1,10 @@
 """Advice on a missing extra works for any kind of install, and never asks an index for our name."""
 
 import importlib.metadata
+import importlib.util
 import re
 import shlex
+import sys
 import tomllib
 
 import pytest
@@ -19,7 +21,14 @@ EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["option
 def advised(extra):
     with pytest.raises(ConfigError, match=f"the '{extra}' extra") as refusal:
         require_extra(extra, "no_such_module")
-    return shlex.split(str(refusal.value).partition("Run: pip install ")[2])
+    match shlex.split(str(refusal.value).partition("Run: ")[2]):
+        case [python, "-m", "pip", "install", *libraries]:
+            assert python == sys.executable and importlib.util.find_spec("pip")
+        case ["uv", "pip", "install", *libraries, "--python", python]:
+            assert python == sys.executable and not importlib.util.find_spec("pip")
+        case other:
+            pytest.fail(f"this installs nothing: {other}")
+    return libraries
 
 
 @pytest.mark.parametrize("extra", EXTRAS)
@@ -36,6 +45,12 @@ def test_a_wheel_or_a_git_url_is_advised_from_its_metadata(monkeypatch, tmp_path
     lines = ['a>=1; python_version < "3.14" and extra == "text"', 'b; extra == "fasttext"', "c"]
     monkeypatch.setattr(importlib.metadata, "requires", lambda _: lines)
     assert advised("text") == ['a>=1; python_version < "3.14"']
+
+
+def test_an_environment_without_pip_is_advised_to_use_uv(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pip", None)
+    assert extras.install_command("image").startswith("uv pip install ")
+    assert advised("image") == EXTRAS["image"]
 
 
 def test_no_page_or_config_installs_us_by_name():
