@@ -26,10 +26,10 @@ from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.rejects import RejectBudget
 from recordmill.engine.runtime.row_names import RowNames
-from recordmill.engine.runtime.task import RejectingContext, TaskContext
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError
 from recordmill.schema import item_type, type_name
-from recordmill.transforms.rows.bad_rows import bad_row, naming_columns
+from recordmill.transforms.rows.bad_rows import bad_row, map_rejecting, naming_columns
 
 Warn = Callable[[str], None]
 
@@ -88,13 +88,7 @@ class _Decode:
     names: RowNames = field(default_factory=RowNames)
 
     def __call__(self, stream: Stream, context: TaskContext) -> Stream:
-        for rows in stream:
-            with RejectingContext(
-                context.task, context.label, self.budget, int(rows.ids[0])
-            ) as own:
-                prepared = self.batch(rows, own)
-            context.task.staging_area.heartbeat()
-            yield prepared
+        return map_rejecting(self.batch, stream, context, self.budget)
 
     def batch(self, rows: Batch, context: StepContext) -> Batch:
         column, is_good = self.path.values(rows.data), np.ones(rows.size, bool)

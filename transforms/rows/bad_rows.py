@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import pyarrow as pa
 
-from recordmill.engine.compute.batch import Batch
+from recordmill.engine.compute.batch import Batch, Stream
 from recordmill.engine.runtime.row_names import RowNames
-from recordmill.engine.runtime.task import TaskContext
+from recordmill.engine.runtime.task import RejectingContext, TaskContext
 from recordmill.errors import DataError
 
 
 def naming_columns(schema: pa.Schema) -> list[str]:
     """The column that names a row's file, as `read_files` gives it, if there is one."""
     return [name for name in ("path", "stem") if name in schema.names][:1]
+
+
+def map_rejecting(
+    function: Callable[[Batch, RejectingContext], Batch],
+    stream: Stream,
+    context: TaskContext,
+    budget: int,
+) -> Stream:
+    """Applies a slow function to each batch. It may reject `budget` rows in all."""
+    for rows in stream:
+        with RejectingContext(context.task, context.label, budget, int(rows.ids[0])) as own:
+            made = function(rows, own)
+        context.task.staging_area.heartbeat()
+        yield made
 
 
 def bad_row(

@@ -31,11 +31,11 @@ from recordmill.engine.physical.build_context import BuildContext
 from recordmill.engine.physical.builder import PlanBuilder
 from recordmill.engine.runtime.rejects import RejectBudget
 from recordmill.engine.runtime.row_names import RowNames
-from recordmill.engine.runtime.task import RejectingContext, TaskContext
+from recordmill.engine.runtime.task import TaskContext
 from recordmill.errors import ConfigError
 from recordmill.options import require_extra
 from recordmill.schema import type_name
-from recordmill.transforms.rows.bad_rows import bad_row, naming_columns
+from recordmill.transforms.rows.bad_rows import bad_row, map_rejecting, naming_columns
 from recordmill.transforms.text.columns import text_bytes
 
 _CONTENT_TYPE, _ID = "content_type", "id"
@@ -111,13 +111,7 @@ class _Extract:
     names: RowNames = field(default_factory=RowNames)
 
     def __call__(self, stream: Stream, context: TaskContext) -> Stream:
-        for rows in stream:
-            with RejectingContext(
-                context.task, context.label, self.budget, int(rows.ids[0])
-            ) as own:
-                extracted = self.batch(rows, own)
-            context.task.staging_area.heartbeat()
-            yield extracted
+        return map_rejecting(self.batch, stream, context, self.budget)
 
     def batch(self, rows: Batch, context: StepContext) -> Batch:
         from recordmill.transforms.text.pages import BadPageError, checked_text, extractor
