@@ -239,7 +239,7 @@ def _taken_whole(tree: Any) -> Iterator[str]:
         else:
             name = node.get("function_name", "").lower()
             if name == "date_part" and given and given[0]["class"] == "CONSTANT":
-                name, given = str(given[0].get("value", {}).get("value")).lower(), given[1:]
+                name, given = syntax.unparse(given[0]).strip("'").lower(), given[1:]
             is_part = name in _PARTS_OF_A_TIME
         is_of_column = [one["class"] for one in given] == ["COLUMN_REF"]
         return {"class": "CONSTANT"} if is_part and is_of_column else None
