@@ -137,7 +137,9 @@ def _through(
         if (links := links_of(probes, node, number, port.part, wanted)) is None:
             is_aside = True
         else:
-            moved[port], left = wanted.followed(given, links), np.setdiff1d(left, links["parent"])
+            moved[port] = wanted.followed(given, links)
+            # NumPy 2.0's other kind overflows on ids of 2**63 and more.
+            left = left[~np.isin(left, links["parent"], kind="sort")]
     reason = "it goes to a part that no step writes" if isinstance(node.spec, Parts) else ""
     if number and node.rows.other_inputs != "merged":
         reason = (
@@ -145,7 +147,7 @@ def _through(
             if is_aside
             else "no row of the first input takes it"
         )
-    for origin, id, is_exact, _, _ in given[np.isin(given["id"], left)].tolist():
+    for origin, id, is_exact, _, _ in given[np.isin(given["id"], left, kind="sort")].tolist():
         found[origin].is_exact &= is_exact
         found[origin].losses.append(_Loss(node, id, reason, is_aside))
     return moved
