@@ -84,9 +84,21 @@ def next_increment(pipeline: Pipeline, recipe: str) -> Increment:
             "its rows in that release's way. Finish with that release, or rebuild with --force.",
             file=min(behind),
         )
+    # Only the last addition can be made again.
+    if any(one and len(one.inputs.keys() - behind) < _taken_earlier(one) for one in manifests):
+        raise DataError(
+            "one output lacks this file, and those of other runs. Restore that output, or "
+            "rebuild all with --force.",
+            file=min(behind),
+        )
     rest = pipeline.with_specs({reader.name: reader.spec.without_files(frozenset(names - new))})
     rest = rest.but(is_addition=bool(by_any))
     return Increment(rest if new else None, manifests, bool(behind))
+
+
+def _taken_earlier(manifest: Manifest) -> int:
+    """How many inputs came before the last run that added a shard."""
+    return max((shard.addition for shard in manifest.shards), default=0)
 
 
 def plan_increment(increment: Increment) -> JobPlan:

@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 
 import pytest
 
@@ -170,6 +171,16 @@ class TestIncremental:
         job.csv("in/c.csv", id=[4, 5])
         self.run()
         assert (values("even"), values("odd")) == ([0, 2, 4], [1, 3, 5])
+
+    def test_an_output_that_lacks_several_runs_is_rebuilt_by_force(self, job):
+        for name, ids in [("a", [0, 1]), ("b", [2, 3])]:
+            job.csv(f"in/{name}.csv", id=ids)
+            self.run()
+        shutil.rmtree("odd")
+        with pytest.raises(DataError, match="a.csv: one output lacks.*--force"):
+            self.run()
+        self.run(force=True)
+        assert (values("even"), values("odd")) == ([0, 2], [1, 3])
 
     def test_refuses_a_step_that_needs_all_rows(self, job):
         with pytest.raises(ConfigError, match="cannot be incremental"):
