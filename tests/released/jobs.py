@@ -249,3 +249,5 @@ def resumable(folder):
 
 
 RELEASES = sorted(path for path in Path(__file__).parent.iterdir() if path.name[0].isdigit())
+# Row ids, and some readers and steps, have been corrected since these.
+BEFORE_0_4 = ("0.2.1", "0.3.0")

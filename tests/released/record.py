@@ -8,7 +8,7 @@ from pathlib import Path
 
 import recordmill
 from recordmill.pipelines.config.loading import ready_made
-from tests.released import jobs, stored_jobs, surface
+from tests.released import jobs, newer_jobs, stored_jobs, surface
 
 
 def save(path, facts):
@@ -59,6 +59,17 @@ def record_stored(folder, scratch):
     save(folder / "stored.json", facts)
 
 
+def record_newer(folder, scratch):
+    newer_jobs.put_crawls()
+    for kind in newer_jobs.DEDUPLICATING:
+        for number in range(2):
+            newer_jobs.deduplicated(kind, folder / "indexes" / kind, number)
+    recordmill.run(newer_jobs.fitting(folder / "noted", scratch / "fitting"))
+    recordmill.run(newer_jobs.traceable(folder / "traceable"))
+    applied = newer_jobs.applied(folder / "noted", scratch / "other day", 1)
+    save(folder / "newer.json", {"applied": applied})
+
+
 def record_ready_made(folder, scratch):
     outputs = {}
     for name in ready_made():
@@ -85,6 +96,7 @@ def main(folder, scratch):
     datasets = [*(f"featured/{to}" for to in jobs.FORMATS), "incremental/a", "incremental/b"]
     save(folder / "datasets.json", {name: written(folder / name) for name in datasets})
     record_stored(folder, scratch)
+    record_newer(folder, scratch)
     record_ready_made(folder, scratch)
 
 

@@ -19,6 +19,8 @@ SINCE_0_3 = [release for release in RELEASES if (release / "stored.json").exists
 TABLES = Path("/tmp/recordmill-released/tables")
 FITTED = ["shared.json", "ids.parquet", "means.json"]
 REQUEST = {"id": 3, "user": "u9", "label": 1, "x": 2.5}
+# The last bits of these columns depend on the processor's vector instructions.
+BY_PROCESSOR = ("embedding", "flac")
 INDEXED = {
     "tfrecord": {},
     "csv": {},
@@ -127,7 +129,8 @@ def ready_made_output(name):
 
 
 def _described(folder):
-    rows = json.dumps(rows_of(folder), default=str).replace(str(Path.cwd()), "")
+    kept = [{k: v for k, v in row.items() if k not in BY_PROCESSOR} for row in rows_of(folder)]
+    rows = json.dumps(kept, default=str).replace(str(Path.cwd()), "")
     return {
         "schema": manifest(folder)["schema"],
         "shards": [shard["rows"] for shard in manifest(folder)["shards"]],

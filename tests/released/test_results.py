@@ -30,14 +30,16 @@ BELOW_ANOTHER_DRAW = ("split by key within a split", "split by class", "split af
 @pytest.mark.parametrize("name", jobs.JOBS)
 def test_the_same_rows_are_chosen_in_the_same_order(release, name, tmp_path, monkeypatch):
     """One named file gives its rows as it is. Others do once their rows have the old ids."""
-    if any(step.get("path", "").endswith("/csv") for step in jobs.JOBS[name]):
+    reads_folder = any(step.get("path", "").endswith("/csv") for step in jobs.JOBS[name])
+    if reads_folder and release.name in jobs.BEFORE_0_4:
         draw_as_before(monkeypatch, name in BELOW_ANOTHER_DRAW)
     assert jobs.chosen_by(name, tmp_path) == recorded(release, "chosen")[name]
 
 
 @pytest.mark.slow
 def test_a_pipeline_built_in_python(release, tmp_path, monkeypatch):
-    draw_as_before(monkeypatch, below_another_draw=True)
+    if release.name in jobs.BEFORE_0_4:
+        draw_as_before(monkeypatch, below_another_draw=True)
     assert jobs.chosen_in_python(tmp_path) == recorded(release, "chosen")["python"]
 
 
@@ -59,8 +61,9 @@ def test_a_finished_job_needs_no_flag_and_is_fitted_alike_again(release, tmp_pat
     for name, content in fitted.items():
         jobs.put(f"fitted/{name}", content)
     rows = {to: jobs.rows_of(old / to) for to in jobs.FORMATS}
-    # Its reader and its `bucketize` have been corrected since.
-    assert [recordmill.run(jobs.featured(old)).status for _ in "12"] == ["written", "up_to_date"]
+    # Its reader and its `bucketize` were corrected in 0.4.
+    first = "written" if release.name in jobs.BEFORE_0_4 else "up_to_date"
+    assert [recordmill.run(jobs.featured(old)).status for _ in "12"] == [first, "up_to_date"]
     assert recordmill.run(jobs.featured(tmp_path / "new")).status == "written"
     assert jobs.fitted_files() == fitted
     for to in jobs.FORMATS:
@@ -86,5 +89,7 @@ def test_but_one_output_cannot_catch_up_with_an_old_split(release, tmp_path):
     shutil.rmtree(folder / "b")
     for day in range(2):
         jobs.put_day(day)
-    with pytest.raises(recordmill.DataError, match="earlier release added this file"):
+    is_old = release.name in jobs.BEFORE_0_4
+    reason = "earlier release added this file" if is_old else "those of other runs"
+    with pytest.raises(recordmill.DataError, match=reason):
         recordmill.run(jobs.incremental(folder))

@@ -12,7 +12,11 @@ from tests.released import jobs, stored_jobs
 from tests.support.old_draws import draw_as_before
 from tests.support.workbench import command
 
-pytestmark = pytest.mark.parametrize("release", stored_jobs.SINCE_0_3, ids=lambda path: path.name)
+EACH_RELEASE = pytest.mark.parametrize("release", stored_jobs.SINCE_0_3, ids=lambda path: path.name)
+READY_MADE = {
+    release.name: json.loads((release / "ready_made.json").read_text())
+    for release in stored_jobs.SINCE_0_3
+}
 # Their manifests said float64 of what a tf.Example holds as float32.
 ROUNDED_IN_0_3 = ("csv_to_tfrecord", "daily_table")
 
@@ -38,6 +42,7 @@ def ids(path):
 
 
 @pytest.mark.slow
+@EACH_RELEASE
 def test_datasets_and_their_indexes(release, stored):
     for name, rows in stored["rows"].items():
         data = recordmill.open_dataset(release / name)
@@ -46,6 +51,7 @@ def test_datasets_and_their_indexes(release, stored):
         assert command("verify", release / name).stdout == f"ok: {len(rows)} rows\n"
 
 
+@EACH_RELEASE
 def test_fitted_files_and_served_steps(release, stored, tmp_path):
     assert stored_jobs.applied(release / "fitted", tmp_path) == stored["applied"]
     answer = recordmill.load_transform(release / "served")(stored_jobs.REQUEST)
@@ -53,6 +59,7 @@ def test_fitted_files_and_served_steps(release, stored, tmp_path):
 
 
 @pytest.mark.slow
+@EACH_RELEASE
 def test_the_same_files_are_fitted_again(release, stored, tmp_path):
     recordmill.run(stored_jobs.served(tmp_path))
     assert jobs.rows_of(tmp_path) == stored["rows"]["served"]
@@ -60,6 +67,7 @@ def test_the_same_files_are_fitted_again(release, stored, tmp_path):
         assert stored_jobs.fitted_files()[name] == (release / "fitted" / name).read_bytes()
 
 
+@EACH_RELEASE
 def test_statistics_are_compared_with(release, job):
     like = str(release / "served")
     check = {"type": "check", "like": like, "columns": {"x": {"max_drift": 0.01}}}
@@ -69,6 +77,7 @@ def test_statistics_are_compared_with(release, job):
 
 
 @pytest.mark.parametrize("name", stored_jobs.STREAMS)
+@EACH_RELEASE
 def test_stream_states(release, stored, name):
     stream = stored_jobs.stream(release / "partitioned", **stored_jobs.STREAMS[name])
     stream.load_state_dict(stored["streams"][name]["state"])
@@ -77,6 +86,7 @@ def test_stream_states(release, stored, name):
 
 
 @pytest.mark.slow
+@EACH_RELEASE
 def test_partitioned_datasets_go_on_growing(release, tmp_path):
     by_day = shutil.copytree(release / "partitioned", tmp_path / "by_day")
     growing = shutil.copytree(release / "incremental_partitions", tmp_path / "growing")
@@ -89,6 +99,7 @@ def test_partitioned_datasets_go_on_growing(release, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["delta", "iceberg"])
+@EACH_RELEASE
 def test_a_finished_append_is_not_repeated(release, kind):
     with stored_jobs.tables_folder() as tables:
         shutil.copytree(release / "tables", tables)
@@ -102,19 +113,20 @@ def test_a_finished_append_is_not_repeated(release, kind):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", json.loads((stored_jobs.SINCE_0_3[-1] / "ready_made.json").read_text())
+    ("version", "name"), [(version, name) for version in READY_MADE for name in READY_MADE[version]]
 )
-def test_ready_made_jobs(release, job, name, monkeypatch):
-    if name.startswith("image"):
+def test_ready_made_jobs(version, job, name, monkeypatch):
+    is_old, recorded = version in jobs.BEFORE_0_4, READY_MADE[version][name]
+    if is_old and name.startswith("image"):
         draw_as_before(monkeypatch)
-    recorded = json.loads((release / "ready_made.json").read_text())
-    for dataset in recorded[name].values() if name in ROUNDED_IN_0_3 else ():
+    for dataset in recorded.values() if is_old and name in ROUNDED_IN_0_3 else ():
         dataset["schema"] = {
             k: v.replace("float64", "float32") for k, v in dataset["schema"].items()
         }
-    assert stored_jobs.ready_made_output(name) == recorded[name]
+    assert stored_jobs.ready_made_output(name) == recorded
 
 
+@EACH_RELEASE
 def test_wire_names_are_the_names_that_the_classes_had(release):
     released = json.loads((release / "names.json").read_text())
     names = {name.partition(":")[2] for name in released}

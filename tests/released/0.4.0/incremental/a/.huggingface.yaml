@@ -1,0 +1,17 @@
+# Written by recordmill, which replaces this file while it starts with this line.
+{
+ "configs": [
+  {
+   "config_name": "default",
+   "data_files": [
+    {
+     "split": "train",
+     "path": [
+      "part-00000-of-00001-05c26088.jsonl",
+      "part-00001-of-00002-11683868.jsonl"
+     ]
+    }
+   ]
+  }
+ ]
+}
