@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import itertools
 from collections.abc import Iterator
@@ -88,6 +89,8 @@ class Preparation:
         self, frames: Iterator[Any], file: Any, rate: int, channels: int
     ) -> Iterator[NDArray[Any]]:
         """Floats, with a column for each channel."""
+        # PyAV's resamplers are reference cycles of about 1 MB, which would pile up.
+        gc.collect(0)
         gather, samples = av.AudioResampler("flt", frame_size=_BLOCK_SAMPLES), 0
         for frame in itertools.chain(frames, [None]):
             for block in gather.resample(frame):

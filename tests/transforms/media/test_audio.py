@@ -1,5 +1,6 @@
 """`audio` decodes with FFmpeg, and is held against libsndfile and SciPy."""
 
+import gc
 import io
 import json
 import tarfile
@@ -14,6 +15,7 @@ import soundfile
 
 import recordmill
 from recordmill.errors import DataError
+from recordmill.transforms.media.samples import Preparation
 from tests.support.workbench import values
 
 
@@ -150,3 +152,16 @@ def test_the_speech_job(job):
         f"{stem}.{kind}" for stem in "ad" for kind in ("flac", "json", "txt")
     ]
     assert members["d.txt"] == b"Clip d." and decoded(members["d.flac"]).shape == (48000, 1)
+
+
+def test_resamplers_do_not_pile_up_between_collections():
+    content = saved(tones(8000, 0.1), 8000, "wav")
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(20):
+            Preparation(None, False, None, 60).apply(content, print)
+        graphs = sum(type(kept) is av.filter.Graph for kept in gc.get_objects())
+    finally:
+        gc.enable()
+    assert graphs <= 1
