@@ -7,8 +7,11 @@ from numpy.typing import NDArray
 class TextTable:
     """A map from texts to positive 32-bit numbers. Threads may `find` together; no more."""
 
-    def __init__(self, expected: int) -> None:
-        """Makes room for `expected` texts. It grows past that."""
+    def __init__(self, expected: int, in_hash_order: bool = False) -> None:
+        """Makes room for `expected` texts. It grows past that.
+
+        `entries` come about in the order of their hashes only if that is asked for.
+        """
     def count(self, arrays: Sequence[pa.Array]) -> None:
         """Adds one to a text's number each time that it occurs. Nulls are passed over."""
     def number(self, texts: pa.Array, first: int) -> None:

@@ -116,8 +116,10 @@ cdef inline void fill_key(
     key.hash = state >> 32
 
 
-cdef inline Slot* home_of(const Key* key, Slot* slots, uint64_t capacity) noexcept nogil:
-    return slots + (key.hash * capacity >> 32)
+cdef inline Slot* home_of(
+    const Key* key, Slot* slots, uint64_t capacity, uint32_t stir
+) noexcept nogil:
+    return slots + (<uint32_t>(key.hash * stir) * capacity >> 32)
 
 
 cdef inline int is_inline_match(const Slot* slot, const Key* key) noexcept nogil:
@@ -125,7 +127,7 @@ cdef inline int is_inline_match(const Slot* slot, const Key* key) noexcept nogil
 
 
 cdef inline int64_t fetch_keys(
-    Texts texts, int64_t first, Key* keys, Slot* slots, uint64_t capacity
+    Texts texts, int64_t first, Key* keys, Slot* slots, uint64_t capacity, uint32_t stir
 ) noexcept nogil:
     """Makes the keys of one group's texts, asks for their slots, and returns their count."""
     cdef int64_t row, start, held = 0
@@ -133,7 +135,7 @@ cdef inline int64_t fetch_keys(
     for row in range(first, min(first + GROUP, texts.rows)):
         start = texts.offsets[row]
         fill_key(&key, texts.data + start, texts.offsets[row + 1] - start, texts.data_bytes - start)
-        key.row, key.home = row, home_of(&key, slots, capacity)
+        key.row, key.home = row, home_of(&key, slots, capacity, stir)
         __builtin_prefetch(key.home)
         keys[held] = key
         held += is_valid(&texts, row)
@@ -146,11 +148,14 @@ cdef class TextTable:
     cdef object slot_buffer
     cdef Slot* slots
     cdef uint64_t capacity, filled, text_bytes
+    cdef uint32_t stir
     # The longer texts, end to end.
     cdef uint8_t* store
     cdef uint64_t stored, store_capacity
 
-    def __cinit__(self, uint64_t expected):
+    def __cinit__(self, uint64_t expected, bint in_hash_order=False):
+        # Texts that came from one table would crowd into a few slots of another of the same order.
+        self.stir = 1 if in_hash_order else 0x9E3779B1U
         # A sparse table is quicker, but a large one must spare memory.
         self.resize(min(3 * expected, 3 * expected // 2 + (1 << 20)) + 2 * GROUP)
 
@@ -219,7 +224,7 @@ cdef class TextTable:
                 if action != FIND and 4 * (self.filled + GROUP) > 3 * self.capacity:
                     with gil:
                         self.resize(3 * self.capacity)
-                held = fetch_keys(texts, row, keys, self.slots, self.capacity)
+                held = fetch_keys(texts, row, keys, self.slots, self.capacity, self.stir)
                 row, left = row + GROUP, 0
                 # Most keys are settled by their first slot, with no branch to mispredict.
                 for i in range(held):
@@ -304,7 +309,7 @@ cdef class TextTable:
             for place in range(old_capacity):
                 if old[place].number:
                     self.key_of(&old[place], &key)
-                    self.probe(&key, home_of(&key, self.slots, capacity))[0] = old[place]
+                    self.probe(&key, home_of(&key, self.slots, capacity, self.stir))[0] = old[place]
         self.slot_buffer = fresh
         return 0
 

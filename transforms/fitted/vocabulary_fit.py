@@ -132,7 +132,7 @@ class Fit:
 
 
 def _counted(number: int, arrays: Sequence[pa.Array], expected: int, count: int = 0) -> Batch:
-    table = TextTable(expected)
+    table = TextTable(expected, in_hash_order=True)
     table.count(arrays)
     texts, counts, hashes = table.entries()
     counts = np.full_like(counts, count) if count else counts

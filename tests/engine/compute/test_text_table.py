@@ -1,6 +1,8 @@
 from collections import Counter
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -53,3 +55,15 @@ def test_growing_loses_nothing_and_keeps_each_hash():
         for t, _, h in (grown.entries(), roomy.entries())
     )
     assert one == other
+
+
+def test_neighbours_in_hash_order_spread_over_another_table():
+    """Otherwise adding them takes quadratic time."""
+    texts = pa.array(map(str, range(10_000)))
+    ordered, other = TextTable(0, in_hash_order=True), TextTable(0)
+    ordered.count([texts])
+    other.add(texts)
+    in_order, _, hashes = ordered.entries()
+    assert np.median(hashes[:1000]) < 1 << 29
+    places = np.flatnonzero(pc.is_in(other.entries()[0], in_order[:1000]))
+    assert np.bincount(places // 1000, minlength=10).min() > 50

@@ -48,7 +48,7 @@ def fuzz_hashing(rng, folder):
 
 def fuzz_text_tables(rng, folder):
     parts = [column(rng, _key, pa.string(), size(rng, 400)) for _ in range(rng.randrange(1, 4))]
-    added, counted, numbered = (TextTable(size(rng)) for _ in range(3))
+    added, counted, numbered = (TextTable(size(rng), rng.random() < 0.5) for _ in range(3))
     index, numbers, places, first = TextIndex(sum(map(len, parts))), {}, {}, 1
     for part in parts:
         wanted = [
