@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import io
 import itertools
 from collections.abc import Iterator
@@ -89,20 +88,34 @@ class Preparation:
         self, frames: Iterator[Any], file: Any, rate: int, channels: int
     ) -> Iterator[NDArray[Any]]:
         """Floats, with a column for each channel."""
-        # PyAV's resamplers are reference cycles of about 1 MB, which would pile up.
-        gc.collect(0)
-        gather, samples = av.AudioResampler("flt", frame_size=_BLOCK_SAMPLES), 0
-        for frame in itertools.chain(frames, [None]):
-            for block in gather.resample(frame):
-                samples += block.samples
-                if samples > self.max_seconds * rate:
-                    raise UnfitFileError(
-                        f"the clip is longer than {self.max_seconds:g} s. Raise `max_seconds`"
-                    )
-                yield block.to_ndarray().reshape(-1, channels)
+        # Not PyAV's resampler: each is a reference cycle with threads and 1 MB, and they pile up.
+        held: list[NDArray[Any]] = []
+        samples = yielded = 0
+        for frame in frames:
+            if (frame.sample_rate, frame.layout.nb_channels) != (rate, channels):
+                raise ValueError("its sample rate or its channels change midway")
+            if (samples := samples + frame.samples) > self.max_seconds * rate:
+                raise UnfitFileError(
+                    f"the clip is longer than {self.max_seconds:g} s. Raise `max_seconds`"
+                )
+            held.append(_floats(frame))
+            if samples - yielded >= _BLOCK_SAMPLES:
+                yield np.concatenate(held)
+                held, yielded = [], samples
+        if held:
+            yield np.concatenate(held)
         # Only this format's header counts the samples. For others, FFmpeg may guess.
         if file.format.name == "flac" and samples < (file.streams.audio[0].duration or 0):
             raise ValueError("the file is shorter than its header says")
+
+
+def _floats(frame: Any) -> NDArray[Any]:
+    levels = frame.to_ndarray()
+    levels = levels.T if frame.format.is_planar else levels.reshape(frame.samples, -1)
+    floats: NDArray[Any] = levels.astype(np.float32, order="C")
+    if levels.dtype.kind != "f":
+        floats *= 2.0 ** (1 - frame.format.bits)
+    return floats - 1 if levels.dtype.kind == "u" else floats
 
 
 def _resampled(

@@ -37,7 +37,9 @@ def decoded(content):
 CLIPS = [
     ("wav", "PCM_16", 44100),
     ("wav", "PCM_24", 48000),
+    ("wav", "PCM_U8", 8000),
     ("wav", "FLOAT", 22050),
+    ("wav", "DOUBLE", 22050),
     ("wav", "ULAW", 8000),
     ("flac", "PCM_16", 44100),
     ("aiff", "PCM_16", 44100),
@@ -164,4 +166,20 @@ def test_resamplers_do_not_pile_up_between_collections():
         graphs = sum(type(kept) is av.filter.Graph for kept in gc.get_objects())
     finally:
         gc.enable()
-    assert graphs <= 1
+    assert graphs == 0
+
+
+@pytest.mark.parametrize("channels", [8, 10])
+def test_many_channels_keep_their_samples(job, channels):
+    samples = np.tile(tones(16000), channels // 2)
+    content = saved(samples, 16000, "ogg", "VORBIS")
+    step = {"type": "audio", "mono": True}
+    (mono,) = values(job.through(job.parquet(content=[content]), step), "content")
+    assert np.abs(decoded(mono)[:, 0] - decoded(content).mean(axis=1)).max() < 1e-4
+
+
+def test_a_clip_whose_channels_change_is_a_bad_row(job):
+    sound = tones(44100)
+    content = saved(sound, 44100, "mp3") + saved(sound[:, 0], 44100, "mp3")
+    with pytest.raises(DataError, match="change midway"):
+        job.table(job.parquet(content=[content]), {"type": "audio"})
