@@ -17,7 +17,8 @@ PEER_PYTHON = ROOT / ".venv-peers/bin/python"
 OUT = FOLDER / "out"
 CONFIG = FOLDER / "job.yaml"
 REPEATS = int(os.environ.get("REPEATS", "3"))
-_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "3"}
+# Without stored bytecode, which pip would have written, each run would compile its libraries.
+_SETTINGS = {"TF_CPP_MIN_LOG_LEVEL": "3", "PYTHONDONTWRITEBYTECODE": ""}
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Job:
         os.sync()
         timed = [sys.executable, "-S", Path(__file__).with_name("stopwatch.py"), *self.command]
         done = subprocess.run(
-            list(map(str, timed)), capture_output=True, text=True, env=os.environ | _QUIET
+            list(map(str, timed)), capture_output=True, text=True, env=os.environ | _SETTINGS
         )
         if done.returncode:
             raise RuntimeError(f"{self.command} failed:\n{done.stderr[-3000:]}")
