@@ -14,6 +14,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
+from recordmill.batches import groups
 from recordmill.transforms.media.decoding import UnfitFileError, Warn
 
 # FFmpeg would follow a playlist to the files and hosts that it names.
@@ -61,7 +62,8 @@ class Preparation:
             raise ValueError(f"it claims {first.sample_rate:,} samples a second")
         stored = first.sample_rate, first.layout.nb_channels
         rate, channels = self.sample_rate or stored[0], 1 if self.mono else stored[1]
-        blocks = self._blocks(itertools.chain([first], frames), file, *stored)
+        pieces = self._checked(itertools.chain([first], frames), file, *stored)
+        blocks: Iterator[NDArray[Any]] = map(np.concatenate, groups(pieces, len, _BLOCK_SAMPLES))
         if (rate, channels) == stored and self.encode_as in (None, file.format.name):
             return content, sum(map(len, blocks)) / rate, rate, channels
         if channels != stored[1]:
@@ -84,13 +86,11 @@ class Preparation:
             samples = out.frames
         return saved.getvalue(), samples / rate, rate, channels
 
-    def _blocks(
+    def _checked(
         self, frames: Iterator[Any], file: Any, rate: int, channels: int
     ) -> Iterator[NDArray[Any]]:
-        """Floats, with a column for each channel."""
-        # Not PyAV's resampler: each is a reference cycle with threads and 1 MB, and they pile up.
-        held: list[NDArray[Any]] = []
-        samples = yielded = 0
+        """Each frame as floats, with a column for each channel."""
+        samples = 0
         for frame in frames:
             if (frame.sample_rate, frame.layout.nb_channels) != (rate, channels):
                 raise ValueError("its sample rate or its channels change midway")
@@ -98,18 +98,14 @@ class Preparation:
                 raise UnfitFileError(
                     f"the clip is longer than {self.max_seconds:g} s. Raise `max_seconds`"
                 )
-            held.append(_floats(frame))
-            if samples - yielded >= _BLOCK_SAMPLES:
-                yield np.concatenate(held)
-                held, yielded = [], samples
-        if held:
-            yield np.concatenate(held)
+            yield _floats(frame)
         # Only this format's header counts the samples. For others, FFmpeg may guess.
         if file.format.name == "flac" and samples < (file.streams.audio[0].duration or 0):
             raise ValueError("the file is shorter than its header says")
 
 
 def _floats(frame: Any) -> NDArray[Any]:
+    # Not PyAV's resampler: each is a reference cycle with threads and 1 MB, and they pile up.
     levels = frame.to_ndarray()
     levels = levels.T if frame.format.is_planar else levels.reshape(frame.samples, -1)
     floats: NDArray[Any] = levels.astype(np.float32, order="C")
