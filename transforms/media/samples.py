@@ -20,6 +20,8 @@ from recordmill.transforms.media.decoding import UnfitFileError, Warn
 # FFmpeg would follow a playlist to the files and hosts that it names.
 _FORMATS = "wav,w64,flac,mp3,ogg,mov,matroska,aac,aiff,au,caf,amr,asf,nistsphere"
 _BLOCK_SAMPLES = 1 << 16
+# PyAV's `to_ndarray` lacks s64.
+_SAMPLE_TYPES = {"u8": "u1", "s16": "i2", "s32": "i4", "s64": "i8", "flt": "f4", "dbl": "f8"}
 _HIGHEST_RATE, _LOWEST_RATE = 768_000, 1000
 # A WAV that was written to a pipe claims about 2 or 4 GB.
 _UNKNOWN_SIZE = 0x7FFF0000
@@ -106,9 +108,10 @@ class Preparation:
 
 def _floats(frame: Any) -> NDArray[Any]:
     # Not PyAV's resampler: each is a reference cycle with threads and 1 MB, and they pile up.
-    levels = frame.to_ndarray()
-    levels = levels.T if frame.format.is_planar else levels.reshape(frame.samples, -1)
-    floats: NDArray[Any] = levels.astype(np.float32, order="C")
+    kind, channels = _SAMPLE_TYPES[frame.format.packed.name], frame.layout.nb_channels
+    count = frame.samples * (1 if frame.format.is_planar else channels)
+    levels = np.column_stack([np.frombuffer(plane, kind, count) for plane in frame.planes])
+    floats: NDArray[Any] = levels.reshape(-1, channels).astype(np.float32)
     if levels.dtype.kind != "f":
         floats *= 2.0 ** (1 - frame.format.bits)
     return floats - 1 if levels.dtype.kind == "u" else floats

@@ -183,3 +183,15 @@ def test_a_clip_whose_channels_change_is_a_bad_row(job):
     content = saved(sound, 44100, "mp3") + saved(sound[:, 0], 44100, "mp3")
     with pytest.raises(DataError, match="change midway"):
         job.table(job.parquet(content=[content]), {"type": "audio"})
+
+
+def test_samples_of_64_bit_integers(job):
+    levels, file = (tones(8000) * 2**15).astype(np.int16), io.BytesIO()
+    with av.open(file, "w", format="wav") as wav:
+        stream = wav.add_stream("pcm_s64le", rate=8000, layout="stereo")
+        frame = av.AudioFrame.from_ndarray(levels.reshape(1, -1), format="s16", layout="stereo")
+        frame.sample_rate = 8000
+        wav.mux(stream.encode(frame) + stream.encode(None))
+    step = {"type": "audio", "encode_as": "flac"}
+    (same,) = values(job.through(job.parquet(content=[file.getvalue()]), step), "content")
+    assert np.array_equal(decoded(same), levels / 2**15)
