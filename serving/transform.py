@@ -16,6 +16,7 @@ from recordmill.options import absolute
 from recordmill.serving._dicts import DictReader, DictWriter
 from recordmill.serving.as_read import AsRead
 from recordmill.serving.chain import Chain
+from recordmill.serving.forks import no_fork
 from recordmill.serving.requests import Fields, missing
 from recordmill.serving.stacks import FAILURES, Stacks
 from recordmill.serving.stored import Stored, read_stored
@@ -36,12 +37,13 @@ class Transform:
 
     def __init__(self, stored: Stored, allow_code: bool) -> None:
         self._stored, self._allow_code = stored, allow_code
-        self._chain = Chain(stored, allow_code)
-        self.input_schema = pa.schema([f for f in stored.input if f.name in self._chain.needed])
-        """The fields that a request has, the label included. Any others are ignored."""
-        self._names = frozenset(self.input_schema.names)
         self._form = functools.lru_cache(_FORMS_REMEMBERED)(self._new_form)
-        self.output_schema = self._form(frozenset()).as_read.schema
+        with no_fork:
+            self._chain = Chain(stored, allow_code)
+            self.input_schema = pa.schema([f for f in stored.input if f.name in self._chain.needed])
+            """The fields that a request has, the label included. Any others are ignored."""
+            self._names = frozenset(self.input_schema.names)
+            self.output_schema = self._form(frozenset()).as_read.schema
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Transform, (self._stored, self._allow_code)
@@ -53,15 +55,16 @@ class Transform:
     @overload
     def __call__(self, request: pa.Table) -> pa.Table: ...
     def __call__(self, request: Any) -> Any:
-        if isinstance(request, Mapping):
-            return self._dicts([request])[0]
-        if isinstance(request, list | tuple):
-            return self._dicts(request) if request else []
-        if isinstance(request, pa.RecordBatch):
-            return self._batch(request)
-        if isinstance(request, pa.Table):
-            batches = request.to_batches() or [no_rows(request.schema)]
-            return pa.Table.from_batches([self._batch(concat(batches))])
+        with no_fork:
+            if isinstance(request, Mapping):
+                return self._dicts([request])[0]
+            if isinstance(request, list | tuple):
+                return self._dicts(request) if request else []
+            if isinstance(request, pa.RecordBatch):
+                return self._batch(request)
+            if isinstance(request, pa.Table):
+                batches = request.to_batches() or [no_rows(request.schema)]
+                return pa.Table.from_batches([self._batch(concat(batches))])
         raise _no_request(request)
 
     def _dicts(self, rows: Sequence[Any]) -> list[dict[str, Any]]:
