@@ -27,6 +27,7 @@ class _Gate:
 
     def __enter__(self) -> None:
         thread = threading.get_ident()
+        # A call within a call must not wait for the fork that waits for it.
         if thread in self._inside:
             self._inside.append(thread)
             return
@@ -54,4 +55,5 @@ class _Gate:
         self._closed.release()
 
 
+# Hooks run last first. So this is imported after `user_code.loading`, whose lock a call may need.
 no_fork = _Gate()

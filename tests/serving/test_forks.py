@@ -9,15 +9,15 @@ from tests.support.cluster import ROOT
 pytestmark = pytest.mark.slow
 
 DURING_A_REQUEST = """
-import os, signal, sys, threading, time
+import os, signal, sys, threading
 import recordmill
+from tests.support.cluster import wait_for
 
 transform = recordmill.load_transform(sys.argv[1], allow_code=True)
 from tests.serving.functions import LOCK
 
 threading.Thread(target=transform, args=({"n": 5},)).start()
-while not LOCK.locked():
-    time.sleep(0.001)
+wait_for(LOCK.locked)
 if not os.fork():
     signal.alarm(20)
     os._exit(transform({"n": 1})["n"])
